@@ -18,6 +18,8 @@
 #include "cuelight/messages/result.h"
 #include "cuelight/runtime/graph/port.h"
 #include "cuelight/runtime/plan/options.h"
+#include "cuelight/runtime/plan/part_info.h"
+#include "cuelight/runtime/plan/schedule_info.h"
 #include "cuelight/runtime/plan/task_graph.h"
 #include "cuelight/runtime/tensor/tensor.h"
 #include "cuelight/runtime/tensor/tensor_file.h"
@@ -69,6 +71,22 @@ class Stream {
   std::shared_ptr<State> state_;
 };
 
+// With workers of either kind, all of a runtime's models run on them.
+struct ClusterOptions {
+  static constexpr size_t kMaxWorkers = 256;  // Each model has a link to each.
+
+  std::vector<std::string> workers;  // "HOST:PORT", by which the workers also reach each other.
+  // Worker processes to start on this machine. They end with the runtime, and each has its threads (or an
+  // equal share of all), device and memory cap.
+  int local_workers = 0;
+  // The cuelight command, for local workers. Unless given: this program if it is that, or else from PATH.
+  std::filesystem::path program;
+  // A folder from make_keys(). Unless given: CUELIGHT_KEYS, or else the user's own, which first use makes.
+  std::filesystem::path keys;
+
+  bool is_used() const { return !workers.empty() || local_workers > 0; }
+};
+
 struct RuntimeOptions {
   static constexpr int kMaxThreads = 1024;
 
@@ -76,6 +94,16 @@ struct RuntimeOptions {
   std::string device = "cpu";
   LogLevel log_level = LogLevel::kWarning;  // The log goes to standard error.
   PoolLimits pool;                          // Of the device's own pool.
+  // In bytes, for the weights and arenas of all its models; 0 is none. Runs wait for each other to stay under
+  // it.
+  size_t memory_cap = 0;
+  ClusterOptions cluster;
+};
+
+// How a model is put on workers.
+enum class Spread : uint8_t {
+  kSplit,      // A part on each.
+  kReplicate,  // All of it on each.
 };
 
 // A plan keeps the options that it was compiled with; those given when it is loaded narrow them further.
@@ -88,9 +116,10 @@ struct ModelOptions {
   // Each field that is set replaces the plan's.
   ScheduleOptions schedule;
 
-  // A plan does not keep these two.
+  // A plan does not keep these.
   int priority = 0;  // Of the ready launches that fit, the highest starts first.
   std::optional<StreamPool> pool;
+  Spread placement = Spread::kSplit;
 };
 
 struct RunOptions {
@@ -105,49 +134,6 @@ struct ModelInfo {
   std::vector<Port> outputs;
   size_t nodes = 0;  // After constant folding.
   size_t weight_bytes = 0;
-};
-
-struct StepInfo {
-  std::string kernel;
-  std::vector<std::string> nodes;    // The ONNX nodes that it covers.
-  std::vector<std::string> inputs;   // Tensor names; weights are left out.
-  std::vector<std::string> outputs;  // Tensor names.
-  std::vector<size_t> after;         // The steps whose outputs it reads, by index.
-  size_t stream = 0;
-  size_t task = 0;  // Its place on that stream.
-  size_t launch = 0;
-  int cores = 0;
-};
-
-// One step, or a super kernel of several.
-struct LaunchInfo {
-  std::string scope;  // Or a piece of one, "<scope>_split_<a>_<b>". Empty for a step that is in none.
-  std::vector<size_t> steps;
-  std::vector<size_t> streams;
-  int cores = 0;
-  // Why it is apart from the scope's piece before it, as one word and as a sentence; else empty.
-  std::string cut;  // "obstacle", "bypass", "deadlock", "width" or "length"
-  std::string cut_detail;
-};
-
-struct EventInfo {
-  struct Wait {
-    size_t step = 0;
-    bool in_memory = false;  // Inside a super kernel, which keeps its cores meanwhile.
-  };
-  size_t after_step = 0;
-  std::vector<Wait> waits;
-};
-
-// How a model runs for one set of input shapes.
-struct ScheduleInfo {
-  std::vector<TensorType> output_types;
-  std::vector<StepInfo> steps;
-  std::vector<LaunchInfo> launches;
-  std::vector<EventInfo> events;
-  size_t streams = 0;
-  int reserved_cores = 0;  // What a run must reserve first, if its super kernels wait in memory.
-  size_t work_bytes = 0;   // The arena of one run.
 };
 
 // A subscriber's place on a model. Copies share it; the last one detaches it.
@@ -192,6 +178,9 @@ class Model {
   // The schedule that run() would use for these inputs.
   Result<ScheduleInfo> describe(std::span<const NamedTensor> inputs) const;
 
+  // Where it runs at present. Empty without workers, and while it is being placed again.
+  Result<std::vector<PartInfo>> parts() const;
+
   // The subscriber sees the runs that begin from now on. It changes no bit of their outputs, and the time
   // that they spend on it does not count towards their deadlines. One subscriber is attached only once.
   Result<Subscription> attach(std::shared_ptr<Subscriber> subscriber) const;
@@ -220,11 +209,18 @@ class Runtime {
   Status compile(const std::filesystem::path& path, const std::filesystem::path& plan_path,
                  const ModelOptions& options = {}) const;
 
+  // Where load() would put the model now, and the sizes that it would have for these inputs, whose data is
+  // read only where it decides a shape. The workers are asked for their room, and sent nothing.
+  Result<std::vector<PartInfo>> preview(const std::filesystem::path& path,
+                                        std::span<const NamedTensor> inputs,
+                                        const ModelOptions& options = {}) const;
+
   Result<StreamPool> make_pool(const PoolLimits& limits) const;
   // A stream's priority, if it has one, stands for the model's in the runs on it.
   Result<Stream> make_stream(std::optional<int> priority = {}) const;
 
-  // Takes a bare task graph through the deadlock loop, with this runtime's device as the judge.
+  // Takes a bare task graph through the deadlock loop, with this runtime's device, or a worker's, as the
+  // judge.
   Result<Verdict> verify(TaskGraph graph) const;
 
  private:

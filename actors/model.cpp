@@ -2,7 +2,6 @@
 #include "cuelight/actors/lease_desk.h"
 #include "cuelight/actors/model_actor.h"
 #include "cuelight/actors/observation.h"
-#include "cuelight/actors/schedule_info.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/workshop.h"
 

@@ -36,10 +36,10 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
   if (override_options(plan.options.schedule, options.schedule)) plan.schedules.clear();
 
   CUELIGHT_ASSIGN(const size_t widened_bytes, widen_weights(graph, target.evaluate));
-  if (spill && widened_bytes + (plan.weights_file ? 0 : weight_bytes(graph)) >= kLeastSpilledBytes) {
+  if (spill && widened_bytes + (plan.weight_files.empty() ? weight_bytes(graph) : 0) >= kLeastSpilledBytes) {
     if (auto file = spill_weights(graph)) {
-      if (plan.weights_file) plan.weights_file->release_pages();
-      plan.weights_file = std::move(*file);
+      plan.release_weight_pages();
+      plan.weight_files = {std::move(*file)};
       malloc_trim(0);
     } else {
       log.write(LogLevel::kWarning, "the plain weights stay in memory beside the packed ones: {}",

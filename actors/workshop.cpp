@@ -78,7 +78,7 @@ Result<SharedSchedule> Workshop::finish(Job& job) {
   CUELIGHT_ASSIGN(Schedule schedule,
                   finish_schedule(std::move(job.program), std::move(job.draft), *job.loop));
   warn_of_unformed_scopes(directives_, schedule, services_.log);
-  if (plan_.weights_file) std::call_once(first_finished_, [this] { plan_.weights_file->release_pages(); });
+  std::call_once(first_finished_, [this] { plan_.release_weight_pages(); });
   return std::move(*job.kernels).place(std::move(schedule));
 }
 

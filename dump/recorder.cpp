@@ -95,7 +95,7 @@ class TraceRecorder final : public Subscriber {
     const Plan& plan = *model_.plan;
     const EncodedPlan encoded = encode_plan({plan.graph, plan.options});
     CUELIGHT_TRY(writer->append(RecordHead::Type::kModel, flat_and_padded(message), encoded.pieces));
-    if (plan.weights_file) plan.weights_file->release_pages();
+    plan.release_weight_pages();
     writer_ = std::move(writer);
     return {};
   }

@@ -9,6 +9,7 @@
 
 #include "cuelight/messages/frame.h"
 #include "cuelight/runtime/graph/graph.h"
+#include "cuelight/runtime/plan/schedule_info.h"
 
 // What a subscriber is told of a model's runs. It speaks of ONNX nodes and tensors, by their ids in the
 // graph, and gets its own copies of tensors, in host memory and ONNX's layout.
@@ -53,6 +54,7 @@ struct Interest {
   bool failures = false;
   bool timeline = false;
   Record record = Record::kNever;
+  bool records_tensors = true;  // Else a record has only the messages.
 };
 
 struct Operand {
@@ -85,6 +87,7 @@ struct NodeReport {
   std::string error;  // For kFailed.
   // For kNonFinite: each output element follows from the inputs' elements that broadcast to it.
   bool is_elementwise = false;
+  std::string worker;  // "HOST:PORT", if the node ran in another process.
 };
 
 using Instant = std::chrono::steady_clock::time_point;
@@ -97,6 +100,21 @@ struct StepTime {
   Instant end;
 };
 
+// What one process did for a run. Its times are by the subscriber's clock.
+struct PartReport {
+  struct Source {
+    size_t part = 0;  // An earlier one of the run's.
+    size_t bytes = 0;
+  };
+
+  std::string worker;  // "HOST:PORT"; empty for the process that has the model.
+  Instant begin;       // When it had all its inputs.
+  Instant end;
+  std::shared_ptr<const ScheduleInfo> schedule;  // The same object for as long as runs share a schedule.
+  std::vector<StepTime> timeline;                // The steps that ran, by index.
+  std::vector<Source> sources;                   // The parts that sent it tensors.
+};
+
 struct RunMessage {
   std::string actor;  // That received it.
   Frame frame;        // A Message of protocol.capnp.
@@ -107,12 +125,15 @@ struct RunReport {
   Status outcome;
   Instant begin;
   Instant end;
-  std::shared_ptr<const Schedule> schedule;  // Null if the run failed for want of one.
+  std::shared_ptr<const Schedule> schedule;  // Null if the run failed for want of one, or ran elsewhere.
 
+  std::vector<PartReport> parts;   // If a timeline is wanted: those that got as far as a schedule.
   std::vector<StepTime> timeline;  // If wanted: the steps that ran, by index.
 
   bool is_recorded = false;  // Whether the rest is filled in, as Interest::record asks.
   std::vector<NamedTensor> inputs;
+  // Beside `inputs`, or empty: whether an earlier part had computed it ahead of the run.
+  std::vector<bool> known_inputs;
   std::vector<uint64_t> output_hashes;  // By hash_of(). None if it failed.
   std::vector<uint32_t> launch_order;   // As they got their cores.
   std::vector<RunMessage> messages;     // In an order that respects cause and effect.

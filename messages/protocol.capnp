@@ -91,6 +91,14 @@ struct Message {
     nodeRan @40 :UInt32;  # The node's place.
     runEnded @41 :Void;
 
+    # ---- Between a link and its owner. None of these crosses it.
+
+    linkUp @42 :Text;  # The other end's "HOST:PORT".
+    linkDown :group {
+      fault @43 :Fault;  # Why. The link has quit.
+    }
+    closeLink @44 :Void;  # To a link. What it was given is still sent. No `linkDown` follows.
+
     # ---- To several.
 
     launchEnded :group {

@@ -41,13 +41,16 @@ class FrameReader {
   capnp::FlatArrayMessageReader reader_;
 };
 
+inline capnp::Text::Reader to_wire(const std::string& text) { return {text.c_str(), text.size()}; }
+inline std::string from_wire(capnp::Text::Reader text) { return {text.begin(), text.size()}; }
+
 // For a group with a `fault` field, which is null on success.
 template <class Builder>
 void write_status(Builder group, const Status& status) {
   if (status) return;
   auto fault = group.initFault();
   fault.setKind(static_cast<uint16_t>(status.error().kind));
-  fault.setMessage({status.error().message.c_str(), status.error().message.size()});
+  fault.setMessage(to_wire(status.error().message));
 }
 
 template <class Reader>
@@ -55,7 +58,7 @@ Status read_status(Reader group) {
   if (!group.hasFault()) return {};
   const auto fault = group.getFault();
   const auto kind = std::min(static_cast<ErrorKind>(fault.getKind()), ErrorKind::kInternal);
-  return Failure(Error{kind, {fault.getMessage().begin(), fault.getMessage().size()}});
+  return Failure(Error{kind, from_wire(fault.getMessage())});
 }
 
 }  // namespace cuelight

@@ -24,6 +24,10 @@ uint64_t digest_of(const Program& program) {
 
 }  // namespace
 
+void Plan::release_weight_pages() const {
+  for (const auto& file : weight_files) file->release_pages();
+}
+
 StoredSchedule store(const Schedule& schedule) { return {digest_of(schedule.program), schedule.placement}; }
 
 const Placement* find_placement(const Plan& plan, const Program& program, int device_cores) {

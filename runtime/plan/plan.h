@@ -26,7 +26,10 @@ struct Plan {
   std::shared_ptr<const Graph> graph;
   PlanOptions options;
   std::vector<StoredSchedule> schedules;
-  std::shared_ptr<const MappedFile> weights_file;  // Behind the graph's constants, if they are file-backed.
+  std::vector<std::shared_ptr<const MappedFile>> weight_files;  // Behind the constants that are file-backed.
+
+  // They come back when read.
+  void release_weight_pages() const;
 };
 
 StoredSchedule store(const Schedule& schedule);

@@ -23,4 +23,13 @@ struct EncodedPlan {
 EncodedPlan encode_plan(const Plan& plan);
 Status write_plan(const std::filesystem::path& path, const Plan& plan);
 
+// A plan as it crosses a link: one flat Plan message, in which a tensor's offset is its place in `weights`.
+struct PlanSkeleton {
+  Tensor message;  // Of uint8.
+  std::vector<Tensor> weights;
+};
+Result<PlanSkeleton> encode_skeleton(const Plan& plan);
+// Only the weights' bytes count, not their types. The graph has passed check_graph.
+Result<Plan> read_skeleton(const PlanSkeleton& skeleton);
+
 }  // namespace cuelight

@@ -158,7 +158,7 @@ Result<Plan> read_contents(const std::shared_ptr<const MappedFile>& file, std::s
                   GraphReader(file, rest.subspan(message_bytes + padding)).read(root.getGraph()));
   Plan plan{.graph = std::make_shared<Graph>(std::move(graph)),
             .options = {root.getFuse(), read_scheduling(root.getScheduling())},
-            .weights_file = file};
+            .weight_files = {file}};
   for (const auto schedule : root.getSchedules()) plan.schedules.push_back(read_schedule(schedule));
   return plan;
 }

@@ -114,8 +114,8 @@ TEST_F(TraceFile, ReadsBackWhatWasReported) {
 
   const Tensor weight = plan->graph->values.front().constant.value_or(Tensor());
   EXPECT_TRUE(same_bits(weight, random_floats({5}, 99)));
-  EXPECT_GT(weight.data(), plan->weights_file->bytes().data());
-  EXPECT_LT(weight.data(), &plan->weights_file->bytes().back());
+  EXPECT_GT(weight.data(), plan->weight_files.at(0)->bytes().data());
+  EXPECT_LT(weight.data(), &plan->weight_files.at(0)->bytes().back());
   EXPECT_NE(find_placement(*plan, schedule_->program, 2), nullptr);
 
   const Trace trace = must(Trace::open(path_));

@@ -1,4 +1,6 @@
-#include "cuelight/actors/schedule_info.h"
+#include "cuelight/runtime/plan/schedule_info.h"
+
+#include "cuelight/runtime/plan/schedule.h"
 
 namespace cuelight {
 namespace {
@@ -19,6 +21,8 @@ StepInfo step_info(const Schedule& schedule, StepId id) {
                 .task = schedule.wiring.task_index[id],
                 .launch = index_of(task.launch),
                 .cores = task.cores};
+  info.name =
+      step.main == kNoNode ? program.tensor_name(step.outputs[0]) : program.graph->nodes[step.main].name;
   for (const NodeId node : step.nodes) info.nodes.push_back(program.graph->nodes[node].name);
   for (const SlotId slot : step.inputs) {
     if (slot == kNoSlot) continue;

@@ -1,0 +1,99 @@
+#pragma once
+
+// The public API for keys, for being a worker, and for watching one. To put models on workers, see
+// ClusterOptions.
+
+#include <functional>
+
+#include "cuelight/actors/cuelight.h"
+
+namespace cuelight {
+
+// Writes a new cluster's keys, which only their owner can read. It creates the folder, and overwrites
+// nothing.
+Status make_keys(const std::filesystem::path& folder);
+
+struct WorkerOptions {
+  std::string listen;  // "HOST:PORT"; port 0 picks a free one.
+  // Of its cluster options, only the keys may be set. With no memory cap it has the machine's memory.
+  RuntimeOptions runtime;
+  size_t cache_bytes = size_t{4} << 30;  // Of temporary files, for weights that no model uses at present.
+};
+
+// Offers a device to the holders of its keys. Copies share it; the last one cuts all links at once.
+class Worker {
+ public:
+  struct State;
+  explicit Worker(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  static Result<Worker> start(const WorkerOptions& options);
+
+  // "HOST:PORT", with the port that it got.
+  const std::string& address() const;
+  // Takes no more links, and returns when its clients have finished their runs and left, or on `give_up`.
+  void drain(const std::stop_token& give_up = {}) const;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+// A model, or a part of one, on a worker.
+struct HostedModel {
+  uint64_t id = 0;  // Unique on the worker. A model that is placed again gets a new one.
+  std::string name;
+  std::string client;  // "HOST:PORT"
+  size_t part = 0;
+  size_t parts = 1;
+  size_t nodes = 0;
+  size_t weight_bytes = 0;
+  bool is_loaded = false;
+  uint64_t runs_ended = 0;
+  size_t runs_waiting = 0;  // For their tensors.
+  size_t runs_in_hand = 0;  // Queued or running.
+};
+
+struct WorkerStatus {
+  std::string version;
+  std::string device;
+  std::string instruction_set;
+  bool is_draining = false;
+  size_t links = 0;
+  std::vector<HostedModel> models;
+
+  int cores = 0;
+  int busy_cores = 0;
+  size_t streams = 0;  // That its pools have made.
+  size_t leased_streams = 0;
+  size_t waiting_leases = 0;
+  size_t waiting_launches = 0;
+
+  size_t memory_cap = 0;
+  size_t memory_used = 0;  // Of the cap.
+  size_t resident_bytes = 0;
+  size_t cached_bytes = 0;  // Of weights, in use or not.
+  uint64_t received_weight_bytes = 0;
+};
+
+// `runtime` gives the keys and the log level.
+Result<WorkerStatus> worker_status(const std::string& address, const RuntimeOptions& runtime = {});
+
+// Its calls come on the thread that watches.
+class Watcher {
+ public:
+  using Attach = std::function<Result<Subscription>(std::shared_ptr<Subscriber>)>;
+  virtual ~Watcher() = default;
+
+  // For each model that the worker has or gets. One that it gets waits for this before its first run.
+  // `attach` works during this call only. An error ends the watch.
+  virtual Status model_came(const HostedModel& model, const Attach& attach) = 0;
+  // Its subscribers have been sent all that they will get.
+  virtual void model_went(uint64_t id) = 0;
+  // Once: the models that the worker had have come, and later ones will wait.
+  virtual void is_watching() {}
+};
+
+// Blocks until `stop`, or until the worker has drained; it is an error if the link is lost. Each model that
+// came has gone by then.
+Status watch_worker(const std::string& address, Watcher& watcher, const std::stop_token& stop,
+                    const RuntimeOptions& runtime = {});
+
+}  // namespace cuelight
