@@ -5,6 +5,7 @@
 #include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/detail/thread_safe_actor_clock.hpp>
 #include <caf/event_based_actor.hpp>
+#include <caf/io/middleman.hpp>
 #include <caf/scheduler/abstract_coordinator.hpp>
 #include <caf/send.hpp>
 
@@ -106,7 +107,7 @@ void ActorRef::send(Frame frame) const { caf::anon_send(handle_of(actor_), std::
 ActorRef Actor::self() const { return ActorRef(host_->ctrl()); }
 ActorRef Actor::sender() const { return ActorRef(host_->current_sender().get()); }
 void Actor::send(const ActorRef& to, Frame frame) const {
-  host_->send(handle_of(to.actor_), std::move(frame));
+  host_->send(handle_of(to.native()), std::move(frame));
 }
 ActorRef Actor::spawn(std::unique_ptr<Actor> actor) const {
   return Host::spawn_in(host_->system(), std::move(actor));
@@ -118,10 +119,15 @@ void Actor::remind(std::chrono::steady_clock::time_point when, Frame frame) cons
       when, host_->ctrl(), caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(frame)));
 }
 
-ActorSystem::ActorSystem(std::optional<uint64_t> seed)
+ActorSystem::ActorSystem(std::optional<uint64_t> seed, bool with_middleman)
     : config_(std::make_unique<caf::actor_system_config>()) {
   config_->module_factories.emplace_back(
       [seed](caf::actor_system& system) { return new Coordinator(system, seed); });
+  if (with_middleman) {
+    // Links use only its multiplexer. These keep its other parts from starting threads.
+    config_->set("middleman.workers", 0).set("middleman.attach-utility-actors", true);
+    config_->load<caf::io::middleman>();
+  }
   system_ = std::make_unique<caf::actor_system>(*config_);
 }
 

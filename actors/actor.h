@@ -8,7 +8,7 @@
 #include "cuelight/messages/frame.h"
 
 // The adapter to CAF. Models, streams and devices are written against this, so that CAF's headers and the
-// calls that change between its versions stay in one file.
+// calls that change between its versions stay in actor.cpp and link/broker.cpp, which alone use `native`.
 
 namespace caf {
 class actor_control_block;
@@ -37,9 +37,9 @@ class ActorRef {
   bool operator==(const ActorRef&) const = default;
   // From outside any actor.
   void send(Frame frame) const;
+  caf::actor_control_block* native() const { return actor_; }
 
  private:
-  friend class Actor;
   caf::actor_control_block* actor_ = nullptr;
 };
 
@@ -67,8 +67,8 @@ class Actor {
 // Its destructor waits until all its actors have quit.
 class ActorSystem {
  public:
-  // With a seed it has the seeded scheduler.
-  explicit ActorSystem(std::optional<uint64_t> seed = {});
+  // With a seed it has the seeded scheduler. Links need the middleman, which costs one thread.
+  explicit ActorSystem(std::optional<uint64_t> seed = {}, bool with_middleman = false);
   ~ActorSystem();
 
   ActorRef spawn(std::unique_ptr<Actor> actor);
@@ -76,6 +76,7 @@ class ActorSystem {
   ActorRef spawn_on_own_thread(std::unique_ptr<Actor> actor);
   void await_all_quit();
   Scheduler& scheduler();
+  caf::actor_system& native() { return *system_; }
 
  private:
   std::unique_ptr<caf::actor_system_config> config_;
