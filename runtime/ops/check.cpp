@@ -105,8 +105,8 @@ bool fits(const TensorType& type, const Port& port) {
                                                                type.shape.begin(), type.shape.end(), holds));
 }
 
-Status check_input(const Port& port, const std::optional<Tensor>& default_value) {
-  if (!port.dtype) return invalid("it has no element type");
+Status check_input(const Port& port, const std::optional<Tensor>& default_value, InputTypes input_types) {
+  if (!port.dtype && input_types == InputTypes::kDeclared) return invalid("it has no element type");
   CUELIGHT_TRY(check_port(port));
   if (port.has_default != default_value.has_value()) {
     return invalid("it {}", port.has_default ? "lacks the default that it declares" : "is also a constant");
@@ -118,7 +118,7 @@ Status check_input(const Port& port, const std::optional<Tensor>& default_value)
   return {};
 }
 
-Status check_types(const Graph& graph) {
+Status check_types(const Graph& graph, InputTypes input_types) {
   for (const Value& value : graph.values) {
     if (!value.constant) continue;
     if (auto status = check_type(value.constant->type()); !status) {
@@ -129,7 +129,7 @@ Status check_types(const Graph& graph) {
   for (const GraphPort& input : graph.inputs) {
     if (!names.insert(input.port.name).second)
       return invalid("two inputs are named '{}'", printable(input.port.name));
-    if (auto status = check_input(input.port, graph.values[input.value].constant); !status) {
+    if (auto status = check_input(input.port, graph.values[input.value].constant, input_types); !status) {
       return within_port("input", input, status.error());
     }
   }
@@ -203,9 +203,9 @@ Status check_node(const Node& node, const OpRule& rule) {
 
 }  // namespace
 
-Status check_graph(const Graph& graph) {
+Status check_graph(const Graph& graph, InputTypes input_types) {
   CUELIGHT_TRY(check_definitions(graph));
-  CUELIGHT_TRY(check_types(graph));
+  CUELIGHT_TRY(check_types(graph, input_types));
   CUELIGHT_TRY(check_supported(graph.nodes));
   for (const Node& node : graph.nodes) {
     if (auto status = check_node(node, *find_rule(node.op)); !status)

@@ -1,7 +1,9 @@
 #include <capnp/serialize.h>
 
 #include <cstring>
+#include <functional>
 
+#include "cuelight/messages/protocol.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
@@ -11,8 +13,6 @@
 namespace cuelight {
 namespace {
 
-std::string text(capnp::Text::Reader value) { return {value.begin(), value.size()}; }
-
 template <class Items, class List>
 Items read_numbers(List list) {
   Items items;
@@ -21,27 +21,29 @@ Items read_numbers(List list) {
   return items;
 }
 
+// The weight that a stored tensor's offset stands for. Its type is within the limits.
+using FindWeight = std::function<Result<Tensor>(TensorType type, uint64_t offset)>;
+
 class GraphReader {
  public:
-  GraphReader(std::shared_ptr<const MappedFile> file, std::span<const std::byte> weights)
-      : file_(std::move(file)), weights_(weights) {}
+  explicit GraphReader(const FindWeight& find_weight) : find_weight_(find_weight) {}
 
   Result<Graph> read(stored::Graph::Reader in) const {
-    Graph graph{.name = text(in.getName())};
+    Graph graph{.name = from_wire(in.getName())};
     for (const auto stored : in.getValues()) {
-      Value& value = graph.values.emplace_back(Value{text(stored.getName())});
+      Value& value = graph.values.emplace_back(Value{from_wire(stored.getName())});
       if (stored.hasConstant()) {
         CUELIGHT_ASSIGN(value.constant, read_tensor(stored.getConstant()));
       }
     }
     for (const auto stored : in.getNodes()) {
-      Node& node =
-          graph.nodes.emplace_back(Node{text(stored.getName()), text(stored.getOp()), stored.getOpset(),
-                                        read_numbers<std::vector<ValueId>>(stored.getInputs()),
-                                        read_numbers<std::vector<ValueId>>(stored.getOutputs())});
+      Node& node = graph.nodes.emplace_back(Node{from_wire(stored.getName()), from_wire(stored.getOp()),
+                                                 stored.getOpset(),
+                                                 read_numbers<std::vector<ValueId>>(stored.getInputs()),
+                                                 read_numbers<std::vector<ValueId>>(stored.getOutputs())});
       for (const auto attribute : stored.getAttributes()) {
         CUELIGHT_ASSIGN(AttributeValue value, read_attribute(attribute));
-        node.attributes.all.push_back({text(attribute.getName()), std::move(value)});
+        node.attributes.all.push_back({from_wire(attribute.getName()), std::move(value)});
       }
     }
     CUELIGHT_ASSIGN(graph.inputs, read_ports(in.getInputs(), graph));
@@ -55,12 +57,7 @@ class GraphReader {
     if (!dtype) return invalid("a weight has the unknown element type {}", in.getDtype());
     TensorType type{*dtype, read_numbers<Shape>(in.getShape())};
     CUELIGHT_TRY(check_limits(type));
-    const uint64_t offset = in.getOffset();
-    if (offset % kTensorAlignment || offset > weights_.size() ||
-        type.byte_size() > weights_.size() - offset) {
-      return invalid("a weight is misaligned or lies outside the file");
-    }
-    return Tensor(std::move(type), weights_.data() + offset, file_);
+    return find_weight_(std::move(type), in.getOffset());
   }
 
   Result<AttributeValue> read_attribute(stored::Attribute::Reader in) const {
@@ -70,7 +67,7 @@ class GraphReader {
       case stored::Attribute::REAL:
         return in.getReal();
       case stored::Attribute::TEXT:
-        return text(in.getText());
+        return from_wire(in.getText());
       case stored::Attribute::INTEGERS:
         return read_numbers<std::vector<int64_t>>(in.getIntegers());
       case stored::Attribute::REALS:
@@ -79,11 +76,11 @@ class GraphReader {
         return read_tensor(in.getTensor());
       case stored::Attribute::TEXTS: {
         std::vector<std::string> texts;
-        for (const auto item : in.getTexts()) texts.push_back(text(item));
+        for (const auto item : in.getTexts()) texts.push_back(from_wire(item));
         return texts;
       }
     }
-    return invalid("attribute '{}' is of an unknown kind", text(in.getName()));
+    return invalid("attribute '{}' is of an unknown kind", from_wire(in.getName()));
   }
 
   static Result<std::vector<GraphPort>> read_ports(capnp::List<stored::Port>::Reader list,
@@ -98,28 +95,27 @@ class GraphReader {
       if (in.hasDims()) {
         port.dims.emplace();
         for (const auto dim : in.getDims())
-          port.dims->push_back({dim.getMin(), dim.getMax(), text(dim.getSymbol())});
+          port.dims->push_back({dim.getMin(), dim.getMax(), from_wire(dim.getSymbol())});
       }
       ports.push_back({value, std::move(port)});
     }
     return ports;
   }
 
-  std::shared_ptr<const MappedFile> file_;
-  std::span<const std::byte> weights_;
+  const FindWeight& find_weight_;
 };
 
 ScheduleOptions read_scheduling(stored::Scheduling::Reader in) {
   using Action = ScheduleOptions::StrictCheck::Action;
   ScheduleOptions options{.streams = in.getStreams(), .super_kernels = in.getSuperKernels()};
   for (const auto scope : in.getScopes())
-    options.scopes.push_back({text(scope.getName()), text(scope.getPattern())});
+    options.scopes.push_back({from_wire(scope.getName()), from_wire(scope.getPattern())});
   for (const auto check : in.getStrictChecks()) {
     options.strict_checks.push_back(
-        {text(check.getScope()), check.getAborts() ? Action::kAbort : Action::kBypass});
+        {from_wire(check.getScope()), check.getAborts() ? Action::kAbort : Action::kBypass});
   }
   for (const auto limit : in.getCoreLimits())
-    options.core_limits.push_back({text(limit.getPattern()), limit.getCores()});
+    options.core_limits.push_back({from_wire(limit.getPattern()), limit.getCores()});
   return options;
 }
 
@@ -143,24 +139,53 @@ Result<PlanHeader> read_header(std::span<const std::byte> bytes) {
   return header;
 }
 
+Result<Plan> read_plan_message(std::span<const std::byte> bytes, const FindWeight& find_weight) {
+  const size_t words = bytes.size() / sizeof(capnp::word);
+  try {
+    // Each word is read once; a message that takes more is pointing into itself.
+    capnp::FlatArrayMessageReader message({reinterpret_cast<const capnp::word*>(bytes.data()), words},
+                                          {.traversalLimitInWords = 2 * words});
+    const auto root = message.getRoot<stored::Plan>();
+    CUELIGHT_ASSIGN(Graph graph, GraphReader(find_weight).read(root.getGraph()));
+    Plan plan{.graph = std::make_shared<Graph>(std::move(graph)),
+              .options = {root.getFuse(), read_scheduling(root.getScheduling())}};
+    for (const auto schedule : root.getSchedules()) plan.schedules.push_back(read_schedule(schedule));
+    return plan;
+  } catch (const kj::Exception& exception) {
+    return invalid("{}", exception.getDescription().cStr());
+  }
+}
+
 Result<Plan> read_contents(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> rest,
                            uint64_t message_bytes) {
   const uint64_t padding = -message_bytes % kTensorAlignment;
   if (message_bytes > rest.size() || padding > rest.size() - message_bytes)
     return invalid("its message overruns the file");
+  const std::span<const std::byte> weights = rest.subspan(message_bytes + padding);
+  return read_plan_message(rest.first(message_bytes),
+                           [&](TensorType type, uint64_t offset) -> Result<Tensor> {
+                             if (offset % kTensorAlignment || offset > weights.size() ||
+                                 type.byte_size() > weights.size() - offset)
+                               return invalid("a weight is misaligned or lies outside the file");
+                             return Tensor(std::move(type), weights.data() + offset, file);
+                           });
+}
 
-  const size_t words = message_bytes / sizeof(capnp::word);
-  // Each word is read once; a message that takes more is pointing into itself.
-  capnp::FlatArrayMessageReader message({reinterpret_cast<const capnp::word*>(rest.data()), words},
-                                        {.traversalLimitInWords = 2 * words});
-  const auto root = message.getRoot<stored::Plan>();
-  CUELIGHT_ASSIGN(Graph graph,
-                  GraphReader(file, rest.subspan(message_bytes + padding)).read(root.getGraph()));
-  Plan plan{.graph = std::make_shared<Graph>(std::move(graph)),
-            .options = {root.getFuse(), read_scheduling(root.getScheduling())},
-            .weight_files = {file}};
-  for (const auto schedule : root.getSchedules()) plan.schedules.push_back(read_schedule(schedule));
-  return plan;
+bool is_aligned_to(const Tensor& tensor, size_t alignment) {
+  return reinterpret_cast<uintptr_t>(tensor.data()) % alignment == 0;
+}
+
+Result<Plan> read_skeleton_contents(const PlanSkeleton& skeleton) {
+  if (!is_aligned_to(skeleton.message, sizeof(capnp::word))) return invalid("its message is misaligned");
+  return read_plan_message(skeleton.message.bytes(), [&](TensorType type, uint64_t place) -> Result<Tensor> {
+    if (place >= skeleton.weights.size())
+      return invalid("it names weight {}, and has {}", place, skeleton.weights.size());
+    const Tensor& weight = skeleton.weights[place];
+    if (weight.bytes().size() != type.byte_size())
+      return invalid("weight {} has {} bytes, but is {}", place, weight.bytes().size(), to_string(type));
+    if (!is_aligned_to(weight, size_of(type.dtype))) return invalid("weight {} is misaligned", place);
+    return Tensor(std::move(type), weight.data(), std::make_shared<Tensor>(weight));
+  });
 }
 
 }  // namespace
@@ -175,7 +200,7 @@ StoredSchedule read_schedule(stored::Schedule::Reader in) {
                          task.getCores(), read_numbers<std::vector<StepId>>(task.getWaits())});
   }
   for (const auto launch : in.getLaunches()) {
-    placement.origins.add({text(launch.getScope()), static_cast<Cut>(launch.getCut()),
+    placement.origins.add({from_wire(launch.getScope()), static_cast<Cut>(launch.getCut()),
                            static_cast<StepId>(launch.getObstacle())});
   }
   return {in.getProgramDigest(), std::move(placement)};
@@ -192,14 +217,17 @@ Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file) {
 
 Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> part) {
   CUELIGHT_ASSIGN(const PlanHeader header, read_header(part));
-  Result<Plan> plan;
-  try {
-    plan = read_contents(file, part.subspan(sizeof header), header.message_bytes);
-  } catch (const kj::Exception& exception) {
-    plan = invalid("{}", exception.getDescription().cStr());
-  }
+  Result<Plan> plan = read_contents(file, part.subspan(sizeof header), header.message_bytes);
   if (!plan) return within("the plan is corrupt", plan.error());
   CUELIGHT_TRY(check_graph(*plan->graph));
+  plan->weight_files = {file};
+  return plan;
+}
+
+Result<Plan> read_skeleton(const PlanSkeleton& skeleton) {
+  Result<Plan> plan = read_skeleton_contents(skeleton);
+  if (!plan) return within("the plan is corrupt", plan.error());
+  CUELIGHT_TRY(check_graph(*plan->graph, InputTypes::kMayBeOpen));
   return plan;
 }
 

@@ -1,6 +1,10 @@
 #include <capnp/message.h>
 #include <capnp/serialize.h>
 
+#include <functional>
+#include <map>
+
+#include "cuelight/messages/protocol.h"
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/schedule_wire.h"
@@ -8,8 +12,6 @@
 
 namespace cuelight {
 namespace {
-
-capnp::Text::Reader text(const std::string& value) { return {value.c_str(), value.size()}; }
 
 template <class List, class Items>
 void write_numbers(List list, const Items& items) {
@@ -22,27 +24,30 @@ void write_each(List list, const Items& items, Write write) {
   for (unsigned index = 0; index < list.size(); ++index) write(list[index], items.data()[index]);
 }
 
-void write_tensor(stored::Tensor::Builder out, const Tensor& tensor, WeightBlock& weights) {
+// Puts a weight with the others, and gives the offset to store for it.
+using PlaceWeight = std::function<uint64_t(const Tensor&)>;
+
+void write_tensor(stored::Tensor::Builder out, const Tensor& tensor, const PlaceWeight& place_weight) {
   out.setDtype(static_cast<uint8_t>(tensor.dtype()));
   write_numbers(out.initShape(tensor.shape().size()), tensor.shape());
-  out.setOffset(weights.add(tensor.bytes()));
+  out.setOffset(place_weight(tensor));
 }
 
 struct AttributeWriter {
   stored::Attribute::Builder out;
-  WeightBlock& weights;
+  const PlaceWeight& place_weight;
 
   void operator()(int64_t value) { out.setInteger(value); }
   void operator()(float value) { out.setReal(value); }
-  void operator()(const std::string& value) { out.setText(text(value)); }
+  void operator()(const std::string& value) { out.setText(to_wire(value)); }
   void operator()(const std::vector<int64_t>& values) {
     write_numbers(out.initIntegers(values.size()), values);
   }
   void operator()(const std::vector<float>& values) { write_numbers(out.initReals(values.size()), values); }
-  void operator()(const Tensor& tensor) { write_tensor(out.initTensor(), tensor, weights); }
+  void operator()(const Tensor& tensor) { write_tensor(out.initTensor(), tensor, place_weight); }
   void operator()(const std::vector<std::string>& values) {
     auto list = out.initTexts(values.size());
-    for (unsigned index = 0; index < values.size(); ++index) list.set(index, text(values[index]));
+    for (unsigned index = 0; index < values.size(); ++index) list.set(index, to_wire(values[index]));
   }
 };
 
@@ -54,26 +59,26 @@ void write_port(stored::Port::Builder out, const GraphPort& port) {
   write_each(out.initDims(port.port.dims->size()), *port.port.dims, [](auto stored, const Dim& dim) {
     stored.setMin(dim.min);
     stored.setMax(dim.max);
-    stored.setSymbol(text(dim.symbol));
+    stored.setSymbol(to_wire(dim.symbol));
   });
 }
 
-void write_graph(stored::Graph::Builder out, const Graph& graph, WeightBlock& weights) {
-  out.setName(text(graph.name));
+void write_graph(stored::Graph::Builder out, const Graph& graph, const PlaceWeight& place_weight) {
+  out.setName(to_wire(graph.name));
   write_each(out.initValues(graph.values.size()), graph.values, [&](auto stored, const Value& value) {
-    stored.setName(text(value.name));
-    if (value.constant) write_tensor(stored.initConstant(), *value.constant, weights);
+    stored.setName(to_wire(value.name));
+    if (value.constant) write_tensor(stored.initConstant(), *value.constant, place_weight);
   });
   write_each(out.initNodes(graph.nodes.size()), graph.nodes, [&](auto stored, const Node& node) {
-    stored.setName(text(node.name));
-    stored.setOp(text(node.op));
+    stored.setName(to_wire(node.name));
+    stored.setOp(to_wire(node.op));
     stored.setOpset(node.opset);
     write_numbers(stored.initInputs(node.inputs.size()), node.inputs);
     write_numbers(stored.initOutputs(node.outputs.size()), node.outputs);
     write_each(stored.initAttributes(node.attributes.all.size()), node.attributes.all,
                [&](auto entry, const Attribute& attribute) {
-                 entry.setName(text(attribute.name));
-                 std::visit(AttributeWriter{entry, weights}, attribute.value);
+                 entry.setName(to_wire(attribute.name));
+                 std::visit(AttributeWriter{entry, place_weight}, attribute.value);
                });
   });
   write_each(out.initInputs(graph.inputs.size()), graph.inputs, write_port);
@@ -84,19 +89,29 @@ void write_scheduling(stored::Scheduling::Builder out, const ScheduleOptions& op
   out.setStreams(options.streams.value_or(ScheduleOptions::kAutoStreams));
   out.setSuperKernels(options.super_kernels.value_or(true));
   write_each(out.initScopes(options.scopes.size()), options.scopes, [](auto stored, const auto& scope) {
-    stored.setName(text(scope.name));
-    stored.setPattern(text(scope.pattern));
+    stored.setName(to_wire(scope.name));
+    stored.setPattern(to_wire(scope.pattern));
   });
   write_each(out.initStrictChecks(options.strict_checks.size()), options.strict_checks,
              [](auto stored, const auto& check) {
-               stored.setScope(text(check.scope));
+               stored.setScope(to_wire(check.scope));
                stored.setAborts(check.action == ScheduleOptions::StrictCheck::Action::kAbort);
              });
   write_each(out.initCoreLimits(options.core_limits.size()), options.core_limits,
              [](auto stored, const auto& limit) {
-               stored.setPattern(text(limit.pattern));
+               stored.setPattern(to_wire(limit.pattern));
                stored.setCores(limit.cores);
              });
+}
+
+kj::Array<capnp::word> write_plan_message(const Plan& plan, const PlaceWeight& place_weight) {
+  capnp::MallocMessageBuilder message;
+  auto root = message.initRoot<stored::Plan>();
+  write_graph(root.initGraph(), *plan.graph, place_weight);
+  root.setFuse(plan.options.fuse);
+  write_scheduling(root.initScheduling(), plan.options.schedule);
+  write_each(root.initSchedules(plan.schedules.size()), plan.schedules, write_schedule);
+  return capnp::messageToFlatArray(message);
 }
 
 }  // namespace
@@ -113,7 +128,7 @@ void write_schedule(stored::Schedule::Builder out, const StoredSchedule& schedul
   });
   write_each(out.initLaunches(placement.origins.size()), placement.origins,
              [](auto stored, const LaunchOrigin& origin) {
-               stored.setScope(text(origin.scope));
+               stored.setScope(to_wire(origin.scope));
                stored.setCut(static_cast<stored::Schedule::Launch::Cut>(origin.cut));
                stored.setObstacle(index_of(origin.obstacle));
              });
@@ -123,21 +138,14 @@ void write_schedule(stored::Schedule::Builder out, const StoredSchedule& schedul
 }
 
 EncodedPlan encode_plan(const Plan& plan) {
-  capnp::MallocMessageBuilder message;
-  auto root = message.initRoot<stored::Plan>();
-  WeightBlock weights;
-  write_graph(root.initGraph(), *plan.graph, weights);
-  root.setFuse(plan.options.fuse);
-  write_scheduling(root.initScheduling(), plan.options.schedule);
-  write_each(root.initSchedules(plan.schedules.size()), plan.schedules, write_schedule);
-
   struct Owned {
     PlanHeader header;
     kj::Array<capnp::word> words;
   };
   const auto owned = std::make_shared<Owned>();
   auto& [header, words] = *owned;
-  words = capnp::messageToFlatArray(message);
+  WeightBlock weights;
+  words = write_plan_message(plan, [&](const Tensor& weight) { return weights.add(weight.bytes()); });
 
   WeightBlock front;
   front.add(std::as_bytes(std::span(words.begin(), words.size())));
@@ -153,6 +161,19 @@ EncodedPlan encode_plan(const Plan& plan) {
 
 Status write_plan(const std::filesystem::path& path, const Plan& plan) {
   return write_file(path, encode_plan(plan).pieces);
+}
+
+Result<PlanSkeleton> encode_skeleton(const Plan& plan) {
+  PlanSkeleton skeleton;
+  std::map<std::pair<const std::byte*, size_t>, uint64_t> places;  // A reshaped weight shares its bytes.
+  const kj::Array<capnp::word> words = write_plan_message(plan, [&](const Tensor& weight) {
+    const auto [place, is_new] = places.try_emplace({weight.data(), weight.bytes().size()}, places.size());
+    if (is_new) skeleton.weights.push_back(weight);
+    return place->second;
+  });
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(words.begin(), words.size()));
+  CUELIGHT_ASSIGN(skeleton.message, Tensor::copy_of({DType::kUint8, {std::ssize(bytes)}}, bytes));
+  return skeleton;
 }
 
 }  // namespace cuelight

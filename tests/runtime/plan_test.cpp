@@ -53,6 +53,46 @@ TEST_F(PlanFile, ReadsBackWhatWasWritten) {
   EXPECT_EQ(bytes_of(plan), bytes);
 }
 
+TEST_F(PlanFile, RefusesAnInputWithNoTypeThatASkeletonMayHave) {
+  Plan plan = diamond();
+  Graph graph = *plan.graph;
+  graph.inputs[0].port = {"x"};
+  plan.graph = std::make_shared<Graph>(graph);
+  EXPECT_THAT(error_of(read(bytes_of(plan))), HasSubstr("input 'x': it has no element type"));
+  EXPECT_EQ(bytes_of(must(read_skeleton(must(encode_skeleton(plan))))), bytes_of(plan));
+}
+
+TEST_F(PlanFile, ASkeletonListsEachWeightOnceAndTakesThemBackAsBytes) {
+  GraphBuilder builder;
+  const Tensor weight = random_floats({4}, 1);
+  const ValueId ones = builder.node("ConstantOfShape", {builder.input("shape", {1}, DType::kInt64)},
+                                    {{"value", floats({1}, {1})}});
+  const Plan plan = builder.plan(
+      {builder.node("Sum", {ones, builder.constant(weight), builder.constant(weight.reshaped({4, 1}))})});
+  PlanSkeleton skeleton = must(encode_skeleton(plan));
+  ASSERT_EQ(skeleton.weights.size(), 2);
+  EXPECT_EQ(skeleton.weights[0].data(), weight.data());
+  for (Tensor& each : skeleton.weights)
+    each = must(Tensor::copy_of({DType::kUint8, {std::ssize(each.bytes())}}, each.bytes()));
+  const Plan arrived = must(read_skeleton(skeleton));
+  skeleton = {};
+  EXPECT_EQ(bytes_of(arrived), bytes_of(plan));
+}
+
+TEST_F(PlanFile, RefusesADamagedSkeleton) {
+  const PlanSkeleton good = must(encode_skeleton(diamond()));
+  const auto error = [](const PlanSkeleton& skeleton) { return error_of(read_skeleton(skeleton)); };
+  const Tensor longer = random_floats({65}, 1);
+  EXPECT_THAT(error({good.message, {}}), HasSubstr("it names weight 0, and has 0"));
+  EXPECT_THAT(error({good.message, {longer}}), HasSubstr("weight 0 has 260 bytes, but is float32[64]"));
+  EXPECT_THAT(error({good.message, {Tensor({DType::kUint8, {256}}, longer.data() + 1)}}),
+              HasSubstr("weight 0 is misaligned"));
+  for (int64_t size = 1; size < good.message.size(); size += 13) {
+    EXPECT_THAT(error({Tensor({DType::kUint8, {size}}, good.message.data()), good.weights}),
+                HasSubstr("the plan is corrupt"));
+  }
+}
+
 TEST_F(PlanFile, KeepsItsSchedulingOptions) {
   Plan plan = diamond();
   plan.options.schedule = {
