@@ -124,7 +124,7 @@ class ConfiguredDump final : public Dump {
                         .slot = {is_output, operand.slot},
                         .name = model_.graph->values[operand.value].name,
                         .tensor = operand.tensor,
-                        .device = model_.device,
+                        .device = device_of(model_, report),
                         .place = report.place,
                         .failed = report.cause == NodeReport::Cause::kFailed};
     if (!is_output && makers_[operand.value] != kNoNode) dumped.made_by = dumped_node(makers_[operand.value]);

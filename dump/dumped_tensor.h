@@ -8,6 +8,11 @@ namespace cuelight {
 constexpr std::string_view kDumpIndexName = "index.jsonl";
 constexpr std::string_view kDumpStatisticsName = "statistics.csv";
 
+// "cpu", or on a worker "HOST:PORT/cpu".
+inline std::string device_of(const ObservedModel& model, const NodeReport& report) {
+  return report.worker.empty() ? model.device : report.worker + '/' + model.device;
+}
+
 // A node, or a model input, as a dump names it.
 struct DumpedNode {
   std::string_view name;
@@ -22,7 +27,7 @@ struct DumpedTensor {
   NodeSlot slot;
   std::string_view name;
   Tensor tensor;
-  std::string_view device;
+  std::string device;
   std::optional<TaskPlace> place;
   std::optional<DumpedNode> made_by;  // For an input that a node made.
   std::optional<DumpedNode> after;    // For a watched tensor. The place is that node's.

@@ -61,11 +61,11 @@ Status record_one_run(const std::filesystem::path& path, const ObservedModel& mo
 Status write_exception_report(const std::filesystem::path& folder, size_t number, const ObservedModel& model,
                               const RunReport& run, const NodeReport* failed) {
   const bool has_node = failed && failed->node != kNoNode;
-  const std::string text =
-      fmt::format("{{\"run\":{},\n \"error\":{},\n {},\n {}}}\n", run.run,
-                  json_literal(failed ? failed->error : run.outcome.error().message),
-                  json_place(model.device, failed ? failed->place : std::nullopt),
-                  has_node ? failed_node_members(model, *failed) : R"("node":null,"op":null)");
+  const std::string text = fmt::format(
+      "{{\"run\":{},\n \"error\":{},\n {},\n {}}}\n", run.run,
+      json_literal(failed ? failed->error : run.outcome.error().message),
+      failed ? json_place(device_of(model, *failed), failed->place) : json_place(model.device, std::nullopt),
+      has_node ? failed_node_members(model, *failed) : R"("node":null,"op":null)");
   const std::string name = number == 0 ? "exception.json" : fmt::format("exception-{}.json", number + 1);
   return create_file(folder / name, std::array{std::as_bytes(std::span(text))});
 }
