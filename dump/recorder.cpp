@@ -2,6 +2,7 @@
 
 #include "cuelight/dump/trace.h"
 #include "cuelight/dump/trace_writer.h"
+#include "cuelight/dump/wire_lists.h"
 #include "cuelight/messages/protocol.h"
 #include "cuelight/messages/trace.capnp.h"
 #include "cuelight/runtime/plan/plan_file.h"
@@ -13,8 +14,6 @@ namespace {
 
 // Bounds the memory of a model that meets new shapes for ever. A schedule that is forgotten is written again.
 constexpr size_t kMostRememberedSchedules = 4096;
-
-capnp::Text::Reader text_to_trace(const std::string& value) { return {value.c_str(), value.size()}; }
 
 std::vector<std::byte> flat_and_padded(capnp::MessageBuilder& message) {
   const size_t size = capnp::computeSerializedSizeInWords(message) * sizeof(capnp::word);
@@ -31,21 +30,18 @@ void fill_traced_run(traced::Run::Builder out, const RunReport& report, WeightBl
   auto inputs = out.initInputs(report.inputs.size());
   for (unsigned index = 0; index < inputs.size(); ++index) {
     const auto& [name, tensor] = report.inputs[index];
-    inputs[index].setName(text_to_trace(name));
+    inputs[index].setName(to_wire(name));
     inputs[index].setDtype(static_cast<uint8_t>(tensor.dtype()));
     inputs[index].setShape({tensor.shape().data(), tensor.shape().size()});
     inputs[index].setHash(hash_of(tensor));
+    inputs[index].setIsKnown(index < report.known_inputs.size() && report.known_inputs[index]);
     blobs.add(tensor.bytes());
   }
   out.setOutputHashes({report.output_hashes.data(), report.output_hashes.size()});
-  out.setLaunchOrder({report.launch_order.data(), report.launch_order.size()});
-  auto messages = out.initMessages(report.messages.size());
-  for (unsigned index = 0; index < messages.size(); ++index) {
-    const std::span<const uint64_t> words = report.messages[index].frame.words();
-    messages[index].setActor(text_to_trace(report.messages[index].actor));
-    if (!words.empty())
-      messages[index].setFrame({reinterpret_cast<const kj::byte*>(words.data()), words.size_bytes()});
-  }
+  // Its indices mean nothing without the schedule.
+  if (report.schedule) out.setLaunchOrder({report.launch_order.data(), report.launch_order.size()});
+  write_each(out.initMessages(report.messages.size()), report.messages,
+             write_delivery<traced::Run::Delivery>);
 }
 
 class TraceRecorder final : public Subscriber {
@@ -86,10 +82,10 @@ class TraceRecorder final : public Subscriber {
     CUELIGHT_ASSIGN(std::unique_ptr<TraceWriter> writer, TraceWriter::open(path_));
     capnp::MallocMessageBuilder message;
     auto out = message.initRoot<traced::Model>();
-    out.setName(text_to_trace(model_.file_stem));
-    out.setDevice(text_to_trace(model_.device));
-    out.setInstructionSet(text_to_trace(model_.instruction_set));
-    out.setVersion(text_to_trace(model_.version));
+    out.setName(to_wire(model_.file_stem));
+    out.setDevice(to_wire(model_.device));
+    out.setInstructionSet(to_wire(model_.instruction_set));
+    out.setVersion(to_wire(model_.version));
     out.setCores(model_.cores);
     // Without the plan's own schedules, which a replay might take for those that the runs had.
     const Plan& plan = *model_.plan;

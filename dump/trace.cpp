@@ -29,8 +29,6 @@ struct TraceSection {
 
 namespace {
 
-std::string traced_text(capnp::Text::Reader value) { return {value.begin(), value.size()}; }
-
 // Gives a flat message's root to `read`, and turns what Cap'n Proto throws into an error.
 template <class Root, class Read>
 auto read_flat(std::span<const std::byte> bytes, Read read) -> decltype(read(typename Root::Reader())) {
@@ -47,8 +45,8 @@ auto read_flat(std::span<const std::byte> bytes, Read read) -> decltype(read(typ
 
 Result<TracedModel> read_traced_model(traced::Model::Reader in) {
   if (in.getCores() < 1) return invalid("a model is said to have had {} cores", in.getCores());
-  return TracedModel{traced_text(in.getName()), traced_text(in.getDevice()),
-                     traced_text(in.getInstructionSet()), traced_text(in.getVersion()), in.getCores()};
+  return TracedModel{from_wire(in.getName()), from_wire(in.getDevice()), from_wire(in.getInstructionSet()),
+                     from_wire(in.getVersion()), in.getCores()};
 }
 
 Result<TracedMessage> read_delivery(traced::Run::Delivery::Reader in) {
@@ -57,14 +55,14 @@ Result<TracedMessage> read_delivery(traced::Run::Delivery::Reader in) {
       std::as_bytes(std::span(frame.begin(), frame.size())), [&](auto message) -> Result<TracedMessage> {
         std::string kind = "unknown";  // To this version.
         KJ_IF_MAYBE (field, capnp::toDynamic(message).which()) kind = field->getProto().getName().cStr();
-        return TracedMessage{traced_text(in.getActor()), std::move(kind), kj::str(message).cStr()};
+        return TracedMessage{from_wire(in.getActor()), std::move(kind), kj::str(message).cStr()};
       });
 }
 
 // Takes it off the front of `blobs`.
 Result<NamedTensor> read_traced_input(traced::Run::Input::Reader in, std::span<const std::byte>& blobs,
                                       const std::shared_ptr<const MappedFile>& file) {
-  std::string name = traced_text(in.getName());
+  std::string name = from_wire(in.getName());
   const auto refuse = [&](std::string_view why) { return invalid("input '{}' {}", printable(name), why); };
   const std::optional<DType> dtype = dtype_from_onnx(in.getDtype());
   if (!dtype) return refuse("has an unknown element type");
@@ -119,7 +117,9 @@ struct Trace::State {
     std::span<const std::byte> blobs = place.record.blobs;
     for (const auto input : in.getInputs()) {
       CUELIGHT_ASSIGN(run.inputs.emplace_back(), read_traced_input(input, blobs, file));
+      run.known_inputs.push_back(input.getIsKnown());
     }
+    if (std::ranges::count(run.known_inputs, true) == 0) run.known_inputs.clear();
     if (!blobs.empty()) return invalid("it has {} bytes that belong to no input", blobs.size());
     for (const uint64_t hash : in.getOutputHashes()) run.output_hashes.push_back(hash);
 

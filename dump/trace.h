@@ -33,7 +33,7 @@ struct TracedRun {
   double seconds = 0;
   Status outcome;
   std::vector<NamedTensor> inputs;  // They keep the file mapped.
-  std::vector<bool> known_inputs;   // As in RunReport.
+  std::vector<bool> known_inputs;   // As in RunReport; empty if none was known.
   std::vector<uint64_t> output_hashes;
   std::vector<uint32_t> launch_order;
   uint64_t program_digest = 0;  // Of its schedule, among the plan's; 0 if it had none.

@@ -45,10 +45,12 @@ struct Run {
   number @0 :UInt64;  # From 0, counting the model's runs since the recorder was attached.
   nanoseconds @1 :UInt64;
   fault @2 :Protocol.Fault;  # Null if it succeeded.
-  schedule @3 :UInt64;  # The checksum of its Schedule's message, or 0 if it failed for want of one.
+  schedule @3 :UInt64;
+  # The checksum of its Schedule's message. 0 if it failed for want of one, or if it ran on workers, each of
+  # which schedules its own part.
   inputs @4 :List(Input);
   outputHashes @5 :List(UInt64);  # Made like an input's, in the order of the model's outputs. None if it failed.
-  launchOrder @6 :List(UInt32);  # Indices into the schedule's launches, as they got their cores.
+  launchOrder @6 :List(UInt32);  # Indices into the schedule's launches, as they got their cores. None without one.
   messages @7 :List(Delivery);  # In an order that respects cause and effect.
 
   struct Input {
@@ -56,10 +58,11 @@ struct Run {
     dtype @1 :UInt8;  # As in ONNX's TensorProto.
     shape @2 :List(Int64);
     hash @3 :UInt64;  # XXH3-64 of the elements, seeded with XXH3-64 of the type as text: "float32[1,3]".
+    isKnown @4 :Bool;  # An earlier part of a model had computed it ahead of the run, so a replay takes it as known.
   }
 
   struct Delivery {
-    actor @0 :Text;  # That received it.
+    actor @0 :Text;  # That received it. One on a worker is named with that worker.
     frame @1 :Data;  # One flat Message of protocol.capnp.
   }
 }

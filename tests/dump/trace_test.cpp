@@ -133,6 +133,21 @@ TEST_F(TraceFile, ReadsBackWhatWasReported) {
   EXPECT_THAT(error_of(trace.plan(1)), HasSubstr("has only 1"));
 }
 
+TEST_F(TraceFile, HoldsARunOfWorkersWithoutASchedule) {
+  RunReport remote = report(0);
+  remote.schedule = nullptr;
+  remote.known_inputs = {false, false, true};
+  record({remote, report(1)});
+  const Trace trace = must(Trace::open(path_));
+  const TracedRun run = must(trace.run(0));
+  EXPECT_TRUE(run.outcome);
+  EXPECT_EQ(run.known_inputs, remote.known_inputs);
+  EXPECT_EQ(run.program_digest, 0);
+  EXPECT_THAT(run.launch_order, ElementsAre());
+  EXPECT_THAT(run.output_hashes, ElementsAre(kOutputHash));
+  EXPECT_TRUE(must(trace.run(1)).known_inputs.empty());
+}
+
 TEST_F(TraceFile, HoldsEachScheduleOfItsRunsOnce) {
   plan_.schedules.push_back(store(must(schedule_of(plan_, 4))));
   std::vector<RunReport> reports = {report(0), report(1), report(2), report(3)};
