@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "cuelight/runtime/compiler/bonds.h"
+
 namespace cuelight {
 
 Dataflow::Dataflow(const Graph& graph, Facts facts)
@@ -9,12 +11,14 @@ Dataflow::Dataflow(const Graph& graph, Facts facts)
       facts_(std::move(facts)),
       producers_(facts_.size(), kNoOperation),
       readers_(facts_.size()) {
+  Table<NodeId, bool> is_needed(graph.nodes.size());
   for (const NodeId node :
        needed_nodes(graph, [&](ValueId value) { return facts_[value].data.has_value(); })) {
     const OperationId id = operations_.add({.main = node,
                                             .nodes = {node},
                                             .inputs = graph.nodes[node].inputs,
                                             .outputs = graph.nodes[node].outputs});
+    is_needed[node] = true;
     count_reads(id, 1);
     for (const ValueId output : operations_[id].outputs) {
       if (output != kNoValue) producers_[output] = id;
@@ -22,6 +26,13 @@ Dataflow::Dataflow(const Graph& graph, Facts facts)
   }
   // Counted twice, so that the caller is never taken for a sole user.
   for (const GraphPort& output : graph.outputs) readers_[output.value].count += 2;
+  // So is a node that these shapes do not need. It may lie in a later part, and then its input must be sent.
+  for (const NodeId node : graph.nodes.ids()) {
+    if (is_needed[node] || !reads_data(graph.nodes[node])) continue;
+    for (const ValueId input : graph.nodes[node].inputs) {
+      if (input != kNoValue) readers_[input].count += 2;
+    }
+  }
 }
 
 void Dataflow::count_reads(OperationId id, int change) {

@@ -51,4 +51,14 @@ void fuse_activation(Dataflow& flow, OperationId id) {
   }
 }
 
+Table<NodeId, bool> bond_activations(Bonds& bonds) {
+  Table<NodeId, bool> is_member(bonds.graph().nodes.size());
+  for (const Spelling& spelling : make_spellings()) {
+    for (const NodeId id : is_member.ids()) {
+      for (const NodeId member : bond_matches(bonds, spelling.pattern, id)) is_member[member] = true;
+    }
+  }
+  return is_member;
+}
+
 }  // namespace cuelight

@@ -109,6 +109,25 @@ bool try_fuse(Dataflow& flow, OperationId softmax, OperationId weighted_sum, Val
                    {.form = form, .main = flow[softmax].main, .inputs = inputs, .outputs = {result}});
 }
 
+// Joins what leads up to `last` through these operators, and is read by nothing else. Returns it and `last`.
+std::vector<NodeId> bond_backwards(Bonds& bonds, NodeId last, std::initializer_list<std::string_view> ops) {
+  std::vector<NodeId> members = {last};
+  for (size_t next = 0; next < members.size(); ++next) {
+    for (const ValueId input : bonds.graph().nodes[members[next]].inputs) {
+      if (bonds.sole_reader(input) == kNoNode || !bonds.is(bonds.producer(input), ops)) continue;
+      members.push_back(bonds.producer(input));
+      bonds.join(members.back(), last);
+    }
+  }
+  return members;
+}
+
+bool may_be_attention_product(const Bonds& bonds, NodeId id) {
+  return bonds.is(id, {"MatMul"}) && std::ranges::none_of(bonds.graph().nodes[id].inputs, [&](ValueId input) {
+           return bonds.is_weight(input);
+         });
+}
+
 }  // namespace
 
 void fuse_attention(Dataflow& flow, OperationId id) {
@@ -132,6 +151,25 @@ void fuse_attention(Dataflow& flow, OperationId id) {
   const ValueId left = flow[add].inputs[0];
   const ValueId right = flow[add].inputs[1];
   if (!try_fuse(flow, id, weighted_sum, left, right)) try_fuse(flow, id, weighted_sum, right, left);
+}
+
+void bond_attentions(Bonds& bonds) {
+  for (const NodeId id : bonds.graph().nodes.ids()) {
+    if (!bonds.is(id, {"Softmax"}) || !may_be_attention_product(bonds, bonds.follower(id))) continue;
+    const NodeId weighted_sum = bonds.follower(id);
+    std::vector<NodeId> products = {weighted_sum};
+    for (const NodeId member : bond_backwards(bonds, id, {"Add", "Mul", "Div"})) {
+      for (const ValueId input : bonds.graph().nodes[member].inputs) {
+        if (bonds.sole_reader(input) != kNoNode && may_be_attention_product(bonds, bonds.producer(input)))
+          products.push_back(bonds.producer(input));
+      }
+    }
+    for (const NodeId product : products) {
+      bonds.join(id, product);
+      bond_backwards(bonds, product, {"Transpose", "Mul", "Div"});
+    }
+    if (bonds.is(bonds.follower(weighted_sum), {"Transpose"})) bonds.join(id, bonds.follower(weighted_sum));
+  }
 }
 
 }  // namespace cuelight

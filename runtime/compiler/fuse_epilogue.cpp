@@ -175,6 +175,12 @@ Status fuse_after_batch_norm(Dataflow& flow, OperationId id) {
   return {};
 }
 
+bool may_be_activation(const Node& node) {
+  const Fact float32;
+  const Fact* input = &float32;
+  return activation_of({node, {&input, 1}}).has_value();
+}
+
 }  // namespace
 
 Status fuse_epilogue(Dataflow& flow, OperationId id) {
@@ -189,6 +195,24 @@ Status fuse_epilogue(Dataflow& flow, OperationId id) {
   inputs.resize(3, is_gemm ? kNoValue : chain.take_bias());
   finish_product(chain, std::move(inputs));
   return {};
+}
+
+void bond_epilogues(Bonds& bonds, const Table<NodeId, bool>& spells_activation) {
+  const Graph& graph = bonds.graph();
+  Table<NodeId, bool> extends_chain(graph.nodes.size());
+  const auto spells = [&](NodeId reader) { return reader != kNoNode && spells_activation[reader]; };
+  for (const NodeId id : graph.nodes.ids()) {
+    if (!extends_chain[id] && !bonds.is(id, {"Conv", "BatchNormalization", "Gemm", "MatMul"})) continue;
+    const NodeId next = bonds.follower(id);
+    const std::vector<NodeId>& readers = bonds.readers(graph.nodes[id].outputs[0]);
+    if (bonds.is(next, {"BatchNormalization", "Mul", "Add", "Sum"})) {
+      bonds.join(id, next);
+      extends_chain[next] = true;
+    } else if (next != kNoNode ? may_be_activation(graph.nodes[next])
+                               : !readers.empty() && std::ranges::all_of(readers, spells)) {
+      bonds.join(id, readers[0]);
+    }
+  }
 }
 
 }  // namespace cuelight

@@ -66,4 +66,17 @@ void fuse_layer_norm(Dataflow& flow, OperationId id) {
                              .outputs = {result}});
 }
 
+void bond_layer_norms(Bonds& bonds) {
+  const Pattern pattern = make_pattern();
+  for (const NodeId id : bonds.graph().nodes.ids()) {
+    if (bond_matches(bonds, pattern, id).empty()) continue;
+    NodeId last = id;
+    for (const std::string_view op : {"Mul", "Add"}) {
+      if (!bonds.is(bonds.follower(last), {op})) continue;
+      last = bonds.follower(last);
+      bonds.join(id, last);
+    }
+  }
+}
+
 }  // namespace cuelight

@@ -14,6 +14,8 @@ bool is_number(const Dataflow& flow, ValueId value, double wanted) {
   return std::abs(data->as_double(0) - wanted) <= slack;
 }
 
+size_t operand_orders(const Pattern& pattern) { return pattern.op == "Add" || pattern.op == "Mul" ? 2 : 1; }
+
 // Leaves `found` as it was unless it matches.
 bool extend(const Dataflow& flow, const Pattern& pattern, ValueId value, Match& found) {
   switch (pattern.kind) {
@@ -32,8 +34,7 @@ bool extend(const Dataflow& flow, const Pattern& pattern, ValueId value, Match& 
   if (!flow.is(id, pattern.op)) return false;
   const auto captures = found.captures;
   const size_t member_count = found.members.size();
-  const size_t orders = pattern.op == "Add" || pattern.op == "Mul" ? 2 : 1;
-  for (size_t swap = 0; swap < orders; ++swap) {
+  for (size_t swap = 0; swap < operand_orders(pattern); ++swap) {
     size_t part = 0;
     while (part < pattern.parts.size() &&
            extend(flow, pattern.parts[part], flow[id].inputs[part ^ swap], found))
@@ -46,6 +47,30 @@ bool extend(const Dataflow& flow, const Pattern& pattern, ValueId value, Match& 
     found.members.resize(member_count);
   }
   return false;
+}
+
+// Adds the members of all the ways in which it may match. Whether there is one.
+bool add_possible_members(const Bonds& bonds, const Pattern& pattern, ValueId value,
+                          std::vector<NodeId>& members) {
+  if (pattern.kind == Pattern::Kind::kCapture || pattern.kind == Pattern::Kind::kNumber) return true;
+  bool may_match = false;
+  if (pattern.kind == Pattern::Kind::kOneOf) {
+    for (const Pattern& part : pattern.parts) may_match |= add_possible_members(bonds, part, value, members);
+    return may_match;
+  }
+  const NodeId id = bonds.producer(value);
+  if (!bonds.is(id, {pattern.op})) return false;
+  const std::vector<ValueId>& inputs = bonds.graph().nodes[id].inputs;
+  for (size_t swap = 0; swap < operand_orders(pattern); ++swap) {
+    const size_t member_count = members.size();
+    bool fits = true;
+    for (size_t part = 0; fits && part < pattern.parts.size(); ++part)
+      fits = add_possible_members(bonds, pattern.parts[part], inputs[part ^ swap], members);
+    if (!fits) members.resize(member_count);
+    may_match |= fits;
+  }
+  if (may_match) members.push_back(id);
+  return may_match;
 }
 
 }  // namespace
@@ -63,6 +88,13 @@ std::optional<Match> match(const Dataflow& flow, const Pattern& pattern, ValueId
   Match found;
   if (!extend(flow, pattern, result, found)) return std::nullopt;
   return found;
+}
+
+std::vector<NodeId> bond_matches(Bonds& bonds, const Pattern& pattern, NodeId last) {
+  std::vector<NodeId> members;
+  add_possible_members(bonds, pattern, bonds.graph().nodes[last].outputs[0], members);
+  for (const NodeId member : members) bonds.join(member, last);
+  return members;
 }
 
 }  // namespace cuelight

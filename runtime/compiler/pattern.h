@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "cuelight/runtime/compiler/bonds.h"
 #include "cuelight/runtime/compiler/dataflow.h"
 
 namespace cuelight {
@@ -30,5 +31,8 @@ struct Match {
 };
 
 std::optional<Match> match(const Dataflow& flow, const Pattern& pattern, ValueId result);
+
+// Joins, and returns, every node that a match ending in `last` could have. It goes by the operators alone.
+std::vector<NodeId> bond_matches(Bonds& bonds, const Pattern& pattern, NodeId last);
 
 }  // namespace cuelight

@@ -1,0 +1,144 @@
+#include "cuelight/runtime/compiler/parts/clumps.h"
+
+#include "cuelight/runtime/compiler/fusions.h"
+
+namespace cuelight {
+namespace {
+
+constexpr uint32_t kUnnumbered = UINT32_MAX;
+
+void bond_fusions(Bonds& bonds) {
+  bond_epilogues(bonds, bond_activations(bonds));
+  bond_layer_norms(bonds);
+  bond_attentions(bonds);
+}
+
+void bond_shape_readers(Bonds& bonds) {
+  for (const NodeId id : bonds.graph().nodes.ids()) {
+    const Node& node = bonds.graph().nodes[id];
+    if (!reads_data(node) && bonds.producer(node.inputs[0]) != kNoNode)
+      bonds.join(id, bonds.producer(node.inputs[0]));
+  }
+}
+
+void bond_strict_scopes(Bonds& bonds, const Directives& directives) {
+  Table<ScopeId, NodeId> latest(directives.scopes.size(), kNoNode);
+  for (const NodeId id : directives.nodes.ids()) {
+    const ScopeId scope = directives.nodes[id].scope;
+    if (scope == kNoScope || !directives.scopes[scope].on_obstacle) continue;
+    if (latest[scope] != kNoNode) bonds.join(latest[scope], id);
+    latest[scope] = id;
+  }
+}
+
+// The graph's order, with two exceptions. An input's shape is read first, where the input mostly goes anyway.
+// What follows from weights alone comes last, so that it is placed only once a reader asks for it.
+std::vector<NodeId> preferred_order(const Bonds& bonds) {
+  enum class Turn : uint8_t { kFirst, kInOrder, kLast };
+  const Graph& graph = bonds.graph();
+  Table<NodeId, Turn> turns(graph.nodes.size(), Turn::kInOrder);
+  const auto follows_from_weights = [&](ValueId value) {
+    return value == kNoValue || graph.values[value].constant ||
+           (bonds.producer(value) != kNoNode && turns[bonds.producer(value)] == Turn::kLast);
+  };
+  std::vector<NodeId> order;
+  for (const NodeId id : graph.nodes.ids()) {
+    const Node& node = graph.nodes[id];
+    if (std::ranges::all_of(node.inputs, follows_from_weights)) {
+      turns[id] = Turn::kLast;
+    } else if (!reads_data(node) && bonds.producer(node.inputs[0]) == kNoNode) {
+      turns[id] = Turn::kFirst;
+    }
+    order.push_back(id);
+  }
+  std::ranges::stable_sort(order, {}, [&](NodeId id) { return turns[id]; });
+  return order;
+}
+
+// A node can be no earlier than the producers of its inputs, nor than its partners. The clumps are the
+// strongly connected components of that relation, which Tarjan's search closes in just the order wanted. It
+// has a stack of its own, as a chain may be as long as the model.
+class ClumpSearch {
+ public:
+  explicit ClumpSearch(const Bonds& bonds)
+      : bonds_(bonds),
+        entered_(bonds.graph().nodes.size(), kUnnumbered),
+        clumps_{Table<NodeId, uint32_t>(entered_.size(), kUnnumbered), 0} {}
+
+  void place(NodeId root) {
+    if (entered_[root] == kUnnumbered) enter(root);
+    while (!path_.empty()) {
+      Visit& visit = path_.back();
+      const std::vector<ValueId>& inputs = bonds_.graph().nodes[visit.node].inputs;
+      const std::vector<NodeId>& partners = bonds_.partners(visit.node);
+      const size_t edge = visit.next_edge++;
+      if (edge < inputs.size()) {
+        if (inputs[edge] != kNoValue) follow(bonds_.producer(inputs[edge]));
+      } else if (edge < inputs.size() + partners.size()) {
+        follow(partners[edge - inputs.size()]);
+      } else {
+        leave();
+      }
+    }
+  }
+
+  Grouping clumps() && { return {std::move(clumps_.group_of), std::max(clumps_.count, 1U)}; }
+
+ private:
+  struct Visit {
+    NodeId node;
+    uint32_t earliest;  // When the first of the unplaced nodes that it reaches was entered.
+    size_t next_edge = 0;
+  };
+
+  void enter(NodeId id) {
+    entered_[id] = clock_++;
+    unplaced_.push_back(id);
+    path_.push_back({id, entered_[id]});
+  }
+
+  void follow(NodeId id) {
+    if (id == kNoNode || clumps_.group_of[id] != kUnnumbered) return;
+    if (entered_[id] == kUnnumbered) return enter(id);
+    path_.back().earliest = std::min(path_.back().earliest, entered_[id]);
+  }
+
+  void leave() {
+    const Visit visit = path_.back();
+    path_.pop_back();
+    if (visit.earliest < entered_[visit.node]) {
+      path_.back().earliest = std::min(path_.back().earliest, visit.earliest);
+      return;
+    }
+    for (; clumps_.group_of[visit.node] == kUnnumbered; unplaced_.pop_back())
+      clumps_.group_of[unplaced_.back()] = clumps_.count;
+    ++clumps_.count;
+  }
+
+  const Bonds& bonds_;
+  Table<NodeId, uint32_t> entered_;
+  Grouping clumps_;
+  uint32_t clock_ = 0;
+  std::vector<Visit> path_;
+  std::vector<NodeId> unplaced_;
+};
+
+}  // namespace
+
+Grouping find_clumps(const Graph& graph, bool fuse, const Directives& directives) {
+  Bonds bonds(graph);
+  if (fuse) bond_fusions(bonds);
+  bond_shape_readers(bonds);
+  bond_strict_scopes(bonds, directives);
+  ClumpSearch search(bonds);
+  for (const NodeId root : preferred_order(bonds)) search.place(root);
+  return std::move(search).clumps();
+}
+
+std::vector<std::vector<NodeId>> members_of(const Grouping& grouping) {
+  std::vector<std::vector<NodeId>> members(grouping.count);
+  for (const NodeId id : grouping.group_of.ids()) members[grouping.group_of[id]].push_back(id);
+  return members;
+}
+
+}  // namespace cuelight

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cuelight/runtime/compiler/directives.h"
+
+namespace cuelight {
+
+// The nodes in numbered groups, none of which reads from a later one. There is at least one group.
+struct Grouping {
+  Table<NodeId, uint32_t> group_of;
+  uint32_t count = 1;
+};
+
+// The pieces that a model may be cut between, close to its own order. None divides a possible fusion or a
+// scope with a strict check, or parts a tensor from the nodes that read only its shape.
+Grouping find_clumps(const Graph& graph, bool fuse, const Directives& directives);
+
+// For each group its nodes, in the graph's order.
+std::vector<std::vector<NodeId>> members_of(const Grouping& grouping);
+
+}  // namespace cuelight

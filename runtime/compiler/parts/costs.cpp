@@ -1,0 +1,87 @@
+#include "cuelight/runtime/compiler/parts/costs.h"
+
+#include "cuelight/runtime/compiler/compile.h"
+
+namespace cuelight {
+namespace {
+
+// For each step, as if one stream ran them. Half is added for an arena's gaps, which is what ResNet-50 has.
+Table<StepId, size_t> arena_in_use(const Program& program) {
+  Table<BufferId, StepId> last_uses(program.buffers.size(), kNoStep);
+  for (const StepId step : program.steps.ids()) {
+    const auto use = [&](BufferId buffer) { last_uses[buffer] = step; };
+    program.for_each_buffer(program.steps[step].inputs, use);
+    program.for_each_buffer(program.steps[step].outputs, use);
+  }
+  Table<StepId, size_t> taken(program.steps.size());
+  Table<StepId, size_t> freed(program.steps.size());
+  for (const BufferId id : program.buffers.ids()) {
+    const Buffer& buffer = program.buffers[id];
+    if (buffer.home != Buffer::Home::kArena) continue;
+    taken[buffer.writer] += buffer.bytes;
+    freed[last_uses[id]] += buffer.bytes;
+  }
+  Table<StepId, size_t> in_use;
+  size_t kept = 0;
+  for (const StepId step : program.steps.ids()) {
+    kept += taken[step];
+    in_use.add(kept + kept / 2);
+    kept -= freed[step];
+  }
+  return in_use;
+}
+
+Costs costs_without_sizes(const Graph& graph, const Target& target) {
+  // Little beside any weight, and enough to prefer even node counts and cuts that few tensors cross.
+  constexpr double kNodeNanoseconds = 1000;
+  constexpr size_t kTensorBytes = 64;
+  Costs costs{.arena_bytes = Table<NodeId, size_t>(graph.nodes.size()),
+              .bytes = Table<ValueId, size_t>(graph.values.size(), kTensorBytes),
+              .has_sizes = false};
+  for (const Node& node : graph.nodes) {
+    size_t weights = 0;
+    for (const ValueId input : node.inputs)
+      weights += input == kNoValue ? 0 : resident_bytes(graph.values[input]);
+    costs.nanoseconds.add(kNodeNanoseconds + static_cast<double>(weights) / target.bytes_per_nanosecond);
+  }
+  return costs;
+}
+
+}  // namespace
+
+Result<Costs> costs_at(const Plan& plan, const Signature& signature, const Target& target) {
+  CUELIGHT_ASSIGN(const Program program, make_program(plan, signature, target));
+  const Graph& graph = *plan.graph;
+  Costs costs{Table<NodeId, double>(graph.nodes.size()), Table<NodeId, size_t>(graph.nodes.size())};
+  for (const ValueId value : graph.values.ids()) costs.bytes.add(program.facts[value].type.byte_size());
+  if (graph.nodes.empty()) return costs;
+
+  // A step that only moves data is charged to the next node, for which it mostly does so.
+  const Table<StepId, size_t> in_use = arena_in_use(program);
+  auto node = static_cast<NodeId>(graph.nodes.size() - 1);
+  for (size_t index = program.steps.size(); index-- > 0;) {
+    const auto step = static_cast<StepId>(index);
+    if (program.steps[step].main != kNoNode) node = program.steps[step].main;
+    costs.nanoseconds[node] += program.steps[step].nanoseconds;
+    costs.arena_bytes[node] = std::max(costs.arena_bytes[node], in_use[step]);
+  }
+  return costs;
+}
+
+Costs assumed_costs(const Plan& plan, const Target& target) {
+  const std::vector<bool> shape_inputs = find_shape_inputs(*plan.graph);
+  for (const int64_t size : {128, 256, 1}) {  // A usual sentence; an image that survives the usual halvings.
+    const std::optional<Feeds> feeds = fixed_feeds(*plan.graph, shape_inputs, size);
+    if (!feeds) continue;
+    const Result<Signature> signature = signature_of(*feeds, shape_inputs);
+    if (!signature) continue;
+    if (Result<Costs> costs = costs_at(plan, *signature, target)) return std::move(*costs);
+  }
+  return costs_without_sizes(*plan.graph, target);
+}
+
+size_t resident_bytes(const Value& value) {
+  return value.widened ? value.widened->bytes().size() : value.constant ? value.constant->bytes().size() : 0;
+}
+
+}  // namespace cuelight

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "cuelight/runtime/compiler/signature.h"
+#include "cuelight/runtime/compiler/target.h"
+#include "cuelight/runtime/plan/plan.h"
+
+namespace cuelight {
+
+// Estimates for one run of a whole model.
+struct Costs {
+  Table<NodeId, double> nanoseconds;  // On one core. A fused step's are its main node's.
+  Table<NodeId, size_t> arena_bytes;  // In use while it runs.
+  Table<ValueId, size_t> bytes;       // Of each tensor.
+  bool has_sizes = true;              // If not, they go by the weights and the number of nodes.
+};
+
+Result<Costs> costs_at(const Plan& plan, const Signature& signature, const Target& target);
+// At the model's fixed sizes, and likely ones for the rest.
+Costs assumed_costs(const Plan& plan, const Target& target);
+
+// 0 unless it is a constant.
+size_t resident_bytes(const Value& value);
+
+}  // namespace cuelight

@@ -1,0 +1,113 @@
+#include "cuelight/runtime/compiler/parts/extract.h"
+
+#include <unordered_map>
+
+namespace cuelight {
+namespace {
+
+class Extraction {
+ public:
+  Extraction(const Plan& plan, uint32_t part_count)
+      : plan_(plan), whole_(*plan.graph), drafts_(part_count), sources_(whole_.values.size()) {
+    partition_.parts.resize(part_count);
+    for (uint32_t port = 0; port < whole_.inputs.size(); ++port)
+      sources_[whole_.inputs[port].value].input = port;
+  }
+
+  // In the graph's order.
+  void add_node(NodeId id, uint32_t part) {
+    Node node = whole_.nodes[id];
+    for (ValueId& input : node.inputs) {
+      if (input != kNoValue) input = obtain(input, part);
+    }
+    for (ValueId& output : node.outputs) {
+      if (output == kNoValue) continue;
+      sources_[output].part = part;
+      output = add_value(output, part);
+    }
+    drafts_[part].graph.nodes.add(std::move(node));
+    partition_.parts[part].whole_nodes.add(id);
+  }
+
+  Partition finish() && {
+    for (uint32_t port = 0; port < whole_.outputs.size(); ++port) {
+      const GraphPort& output = whole_.outputs[port];
+      const uint32_t part = sources_[output.value].part.value_or(0);
+      obtain(output.value, part);
+      const Terminal from = offer(output.value, part);
+      drafts_[part].graph.outputs[from.port].port = output.port;
+      partition_.crossings.push_back({from, {Terminal::kCaller, port}});
+    }
+    for (size_t part = 0; part < drafts_.size(); ++part) {
+      Graph& graph = drafts_[part].graph;
+      graph.name = whole_.name;
+      Plan& plan = partition_.parts[part].plan;
+      plan.options = plan_.options;
+      drop_unmatched_patterns(graph, plan.options.schedule);
+      plan.graph = std::make_shared<Graph>(std::move(graph));
+      plan.weight_files = plan_.weight_files;
+      if (drafts_.size() == 1) plan.schedules = plan_.schedules;
+    }
+    return std::move(partition_);
+  }
+
+ private:
+  struct PartDraft {
+    Graph graph;
+    std::unordered_map<ValueId, ValueId> own_ids;  // By the whole graph's.
+  };
+  // A weight has neither of the first two.
+  struct Source {
+    std::optional<uint32_t> input;  // Its port in the model.
+    std::optional<uint32_t> part;
+    std::optional<uint32_t> output;  // Its port in the part that gives it, once it has one.
+  };
+
+  ValueId add_value(ValueId value, uint32_t part) {
+    partition_.parts[part].whole_values.add(value);
+    return drafts_[part].own_ids[value] = drafts_[part].graph.values.add(whole_.values[value]);
+  }
+
+  Terminal offer(ValueId value, uint32_t part) {
+    std::optional<uint32_t>& port = sources_[value].output;
+    if (!port) {
+      std::vector<GraphPort>& outputs = drafts_[part].graph.outputs;
+      port = outputs.size();
+      outputs.push_back({drafts_[part].own_ids[value], {whole_.values[value].name}});
+    }
+    return {part, *port};
+  }
+
+  // The part's own id for a tensor that it reads.
+  ValueId obtain(ValueId value, uint32_t part) {
+    PartDraft& draft = drafts_[part];
+    if (const auto found = draft.own_ids.find(value); found != draft.own_ids.end()) return found->second;
+    const ValueId own = add_value(value, part);
+    const Source& source = sources_[value];
+    const Terminal to{part, static_cast<uint32_t>(draft.graph.inputs.size())};
+    if (source.input) {
+      draft.graph.inputs.push_back({own, whole_.inputs[*source.input].port});
+      partition_.crossings.push_back({{Terminal::kCaller, *source.input}, to});
+    } else if (source.part) {
+      draft.graph.inputs.push_back({own, {whole_.values[value].name}});
+      partition_.crossings.push_back({offer(value, *source.part), to});
+    }
+    return own;
+  }
+
+  const Plan& plan_;
+  const Graph& whole_;
+  std::vector<PartDraft> drafts_;
+  Table<ValueId, Source> sources_;
+  Partition partition_;
+};
+
+}  // namespace
+
+Partition extract_parts(const Plan& plan, const Grouping& groups) {
+  Extraction extraction(plan, groups.count);
+  for (const NodeId id : groups.group_of.ids()) extraction.add_node(id, groups.group_of[id]);
+  return std::move(extraction).finish();
+}
+
+}  // namespace cuelight

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cuelight/runtime/compiler/parts/clumps.h"
+#include "cuelight/runtime/compiler/parts/partition.h"
+
+namespace cuelight {
+
+// Makes a part of each group, but for its host and its info. The first also gives those outputs of the model
+// that no node makes.
+Partition extract_parts(const Plan& plan, const Grouping& groups);
+
+}  // namespace cuelight
