@@ -1,0 +1,44 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <list>
+#include <string>
+#include <vector>
+
+#include "cuelight/messages/result.h"
+#include "cuelight/runtime/tensor/descriptor.h"
+
+namespace cuelight {
+
+struct HostAndPort {
+  std::string host;  // Without brackets.
+  uint16_t port = 0;
+};
+
+Result<HostAndPort> parse_address(const std::string& address);
+std::string to_string(const HostAndPort& address);
+
+struct Endpoint {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof(storage);
+
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+  HostAndPort numeric() const;
+};
+
+enum class Lookup : uint8_t { kLiteralOnly, kMayBlock };
+// At least one.
+Result<std::vector<Endpoint>> resolve(const HostAndPort& address, Lookup lookup);
+
+// A socket that does not block and that no child inherits, or -1.
+int open_socket(const Endpoint& endpoint);
+
+struct ListeningSockets {
+  std::list<Descriptor> sockets;  // One for each of the host's addresses that this machine has.
+  HostAndPort address;            // With the port that they got.
+};
+
+Result<ListeningSockets> listen_on(const HostAndPort& address);
+
+}  // namespace cuelight

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "cuelight/actors/link/framing.h"
+#include "cuelight/actors/link/tls_socket.h"
+
+namespace cuelight {
+
+// Frames and heartbeats over a socket that has passed the handshake. Each call does a bounded amount of
+// work, and an error is the connection's end.
+class Connection {
+ public:
+  // `queued` holds what was sent during the dial.
+  Connection(std::unique_ptr<TlsSocket> socket, FrameEncoder queued)
+      : socket_(std::move(socket)), encoder_(std::move(queued)) {}
+
+  int socket() const { return socket_->number(); }
+
+  Status send(Frame frame);
+  bool wants_to_write() const { return socket_->has_unsent() || !encoder_.is_empty(); }
+  void write();
+  // Frames that were whole before an error are added too.
+  Status read(std::vector<Frame>& frames);
+  // It counts ticks and not time, so that a process that was itself stopped does not blame its peers.
+  Status tick();
+  // Sends what is queued and then the end, which the peer answers with its own.
+  void close();
+
+ private:
+  std::unique_ptr<TlsSocket> socket_;
+  FrameEncoder encoder_;
+  FrameDecoder decoder_;
+  bool has_written_in_tick_ = false;
+  bool is_closing_ = false;
+  bool has_finished_ = false;
+  uint64_t progress_at_tick_ = 0;
+  int missed_ticks_ = 0;
+};
+
+}  // namespace cuelight

@@ -1,0 +1,98 @@
+#include "cuelight/actors/link/tls_network.h"
+
+#include "cuelight/actors/link/broker.h"
+#include "cuelight/actors/link/doorway.h"
+
+namespace cuelight {
+namespace {
+
+class TlsListener final : public Network::Listener {
+ public:
+  TlsListener(std::shared_ptr<Doorway> doorway, std::shared_ptr<Entrance> entrance,
+              std::shared_ptr<Admission> admission, std::string address)
+      : doorway_(std::move(doorway)),
+        entrance_(entrance.get()),
+        admission_(std::move(admission)),
+        address_(std::move(address)) {
+    doorway_->open(std::move(entrance));
+  }
+
+  ~TlsListener() override {
+    doorway_->close(entrance_);
+    const std::lock_guard lock(admission_->mutex);
+    admission_->is_open = false;
+  }
+
+  std::string address() const override { return address_; }
+
+ private:
+  std::shared_ptr<Doorway> doorway_;
+  const Entrance* entrance_;
+  std::shared_ptr<Admission> admission_;
+  std::string address_;
+};
+
+class TlsNetwork final : public Network {
+ public:
+  TlsNetwork(ActorSystem& actors, std::shared_ptr<const ClusterKeys> keys, Log log,
+             const LinkTimings& timings, std::shared_ptr<Doorway> doorway)
+      : keys_(std::move(keys)),
+        log_(std::move(log)),
+        timings_(timings),
+        doorway_(std::move(doorway)),
+        brokers_(actors, timings) {}
+
+  ~TlsNetwork() override { doorway_->stop(); }
+
+  ActorRef dial(const std::string& address, const ActorRef& owner) override {
+    const std::stop_source abandon;
+    ActorRef link = brokers_.spawn({.owner = owner, .peer = address, .dial = abandon});
+    if (const Result<HostAndPort> parsed = parse_address(address)) {
+      doorway_->dial(
+          *parsed, keys_, timings_.handshake, abandon.get_token(),
+          [link](Result<std::unique_ptr<TlsSocket>> socket) { Brokers::connect(link, std::move(socket)); });
+    } else {
+      Brokers::connect(link, Failure(parsed.error()));
+    }
+    return link;
+  }
+
+  Result<std::unique_ptr<Listener>> listen(const std::string& address, const ActorRef& owner) override {
+    CUELIGHT_ASSIGN(const HostAndPort parsed, parse_address(address));
+    Result<ListeningSockets> listening = listen_on(parsed);
+    if (!listening) return within("cannot listen on " + address, listening.error());
+
+    std::string bound = to_string(listening->address);
+    auto admission = std::make_shared<Admission>();
+    const auto admit = [this, owner, admission](std::unique_ptr<TlsSocket> socket, const std::string& peer) {
+      Brokers::connect(brokers_.spawn({.owner = owner, .peer = peer, .admission = admission}),
+                       std::move(socket));
+    };
+    auto entrance = std::make_shared<Entrance>(std::move(*listening), keys_, timings_.handshake, log_, admit);
+    return std::make_unique<TlsListener>(doorway_, std::move(entrance), std::move(admission),
+                                         std::move(bound));
+  }
+
+ private:
+  std::shared_ptr<const ClusterKeys> keys_;
+  Log log_;
+  LinkTimings timings_;
+  std::shared_ptr<Doorway> doorway_;
+  Brokers brokers_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Network>> make_tls_network(ActorSystem& actors, const std::filesystem::path& keys,
+                                                  const Log& log, const LinkTimings& timings) {
+  CUELIGHT_ASSIGN(auto loaded, load_keys(keys, log));
+  CUELIGHT_ASSIGN(auto doorway, Doorway::start());
+  return std::make_unique<TlsNetwork>(actors, std::move(loaded), log, timings, std::move(doorway));
+}
+
+Result<std::unique_ptr<Network>> make_tls_network(ActorSystem& actors, const std::filesystem::path& keys,
+                                                  const Log& log) {
+  return make_tls_network(actors, keys, log, {});
+}
+
+}  // namespace cuelight
