@@ -1,5 +1,7 @@
 #include "cuelight/actors/link/framing.h"
 
+#include <sys/mman.h>
+
 #include <bit>
 
 #include "cuelight/messages/protocol.h"
@@ -10,6 +12,14 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "numbers cross a link as they lie in memory");
 
 uint64_t two_halves(size_t first, size_t second) { return first | uint64_t{second} << 32; }
+
+// Faulting in small pages, and freeing them, takes longer than decrypting their bytes.
+void ask_for_huge_pages(std::span<std::byte> bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  void* start = bytes.data();
+  size_t size = bytes.size();
+  if (std::align(kHugePage, kHugePage, start, size)) ::madvise(start, size - size % kHugePage, MADV_HUGEPAGE);
+}
 
 Status check_frame_size(size_t words, size_t tensors) {
   if (words == 0) return invalid("a frame has no message");
@@ -101,6 +111,7 @@ Status FrameDecoder::end_part(std::vector<Frame>& frames) {
     case Part::kShape: {
       CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(type_));
       expect(Part::kElements, {tensor.mutable_data(), type_.byte_size()});
+      ask_for_huge_pages(space_);
       cargo_->tensors.push_back(std::move(tensor));
       return {};
     }
