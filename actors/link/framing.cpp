@@ -13,7 +13,7 @@ static_assert(std::endian::native == std::endian::little, "numbers cross a link 
 
 uint64_t two_halves(size_t first, size_t second) { return first | uint64_t{second} << 32; }
 
-// Faulting in small pages, and freeing them, takes longer than decrypting their bytes.
+// Faulting in small pages, and freeing them, takes about as long as decrypting their bytes.
 void ask_for_huge_pages(std::span<std::byte> bytes) {
   constexpr size_t kHugePage = 2 << 20;
   void* start = bytes.data();
