@@ -13,45 +13,42 @@ size_t bytes_in(const std::vector<Operand>& operands) {
   return bytes;
 }
 
+size_t bytes_in(const InputReport& report) { return report.input.tensor.bytes().size(); }
+
+size_t bytes_in(const NodeReport& report) {
+  return bytes_in(report.inputs) + bytes_in(report.outputs) + bytes_in(report.watched);
+}
+
+size_t bytes_in(const RunReport& report) {
+  size_t bytes = 0;
+  for (const PartReport& part : report.parts) bytes += part.timeline.size() * sizeof(StepTime);
+  for (const NamedTensor& input : report.inputs) bytes += input.tensor.bytes().size();
+  for (const RunMessage& message : report.messages)
+    bytes += sizeof message + message.frame.words().size_bytes();
+  return bytes;
+}
+
+Status tell_subscriber(Subscriber& subscriber, const Report& report) {
+  if (const auto* node = std::get_if<NodeReport>(&report)) return subscriber.node_ran(*node);
+  if (const auto* run = std::get_if<RunReport>(&report)) return subscriber.run_ended(*run);
+  const auto& [run, input] = std::get<InputReport>(report);
+  return subscriber.input_is_not_finite(run, input);
+}
+
 }  // namespace
 
-// With each message to a subscriber.
-class Channel::Delivery final : public Attachment {
- public:
-  std::function<Status(Subscriber&)> call;
-  size_t bytes = 0;
-};
-
-class Channel::SubscriberActor final : public ProtocolActor {
- public:
-  SubscriberActor(Subscriber& subscriber, Channel& channel, const Services& services)
-      : ProtocolActor("subscriber", services), subscriber_(subscriber), channel_(channel) {}
-
- private:
-  void handle(RunId, wire::Message::Reader message, const Frame& frame) override {
-    const std::shared_ptr<Delivery> delivery = frame.attached<Delivery>();
-    if (!channel_.has_failed() || message.isQuit()) {
-      if (const Status status = guarded([&] { return delivery->call(subscriber_); }); !status)
-        channel_.fail(status.error());
-    }
-    delivery->call = nullptr;  // Its tensors go before its credit comes back.
-    if (message.isQuit()) quit();
-    channel_.give_back(delivery->bytes);
-  }
-
-  Subscriber& subscriber_;
-  Channel& channel_;
-};
-
-Channel::Channel(Subscriber& subscriber, Interest interest, const Services& services)
-    : interest_(std::move(interest)),
-      actor_(services.actors.spawn_on_own_thread(
-          std::make_unique<SubscriberActor>(subscriber, *this, services))) {}
+void Channel::name_report(wire::Message::Builder out, const Report& report) {
+  if (const auto* node = std::get_if<NodeReport>(&report)) return out.setNodeRan(index_of(node->node));
+  if (const auto* input = std::get_if<InputReport>(&report))
+    return out.setInputIsNotFinite(input->input.slot);
+  out.setRunEnded();
+}
 
 void Channel::fail(const Error& error) {
   const std::lock_guard lock(mutex_);
   if (status_) status_ = Failure(error);
   has_failed_ = true;
+  changed_.notify_all();
 }
 
 uint64_t Channel::begin_run() {
@@ -65,54 +62,50 @@ void Channel::end_run() {
   changed_.notify_all();
 }
 
-template <class Fill>
-void Channel::deliver(RunId run, Fill fill, size_t bytes, const std::stop_token& cancel,
-                      std::function<Status(Subscriber&)> call) {
+bool Channel::has_runs() const {
+  const std::lock_guard lock(mutex_);
+  return runs_ended_ != runs_begun_;
+}
+
+bool Channel::is_closed() const {
+  const std::lock_guard lock(mutex_);
+  return is_closed_;
+}
+
+void Channel::send(RunId run, Report report, const std::stop_token& cancel) {
+  const size_t credit = kBytesPerReport + std::visit([](const auto& kind) { return bytes_in(kind); }, report);
   auto delivery = std::make_shared<Delivery>();
-  delivery->call = std::move(call);
-  delivery->bytes = bytes += kBytesPerReport;
-  Frame frame = make_frame(run, fill, std::move(delivery));
+  delivery->report = std::move(report);
+  delivery->credit = credit;
 
   std::unique_lock lock(mutex_);
   // A report of more than the whole credit goes alone.
   changed_.wait(lock, cancel,
-                [&] { return bytes_under_way_ == 0 || bytes_under_way_ + bytes <= kCreditBytes; });
-  // Under the lock, so that reports are handled in the order that flush() counts them in.
-  actor_.send(std::move(frame));
-  bytes_under_way_ += bytes;
+                [&] { return has_failed_ || credit_taken_ == 0 || credit_taken_ + credit <= kCreditBytes; });
+  if (has_failed_) return;
+  transmit(run, std::move(delivery));
+  credit_taken_ += credit;
   ++sent_;
 }
 
-void Channel::give_back(size_t bytes) {
+void Channel::pass_on(Report report, std::function<void()> taken) {
+  std::unique_lock lock(mutex_);
+  if (is_closed_) {
+    lock.unlock();
+    return taken();
+  }
+  auto delivery = std::make_shared<Delivery>();
+  delivery->report = std::move(report);
+  delivery->taken = std::move(taken);
+  transmit({}, std::move(delivery));
+  ++sent_;
+}
+
+void Channel::give_back(size_t credit) {
   const std::lock_guard lock(mutex_);
-  bytes_under_way_ -= bytes;
+  credit_taken_ -= std::min(credit, credit_taken_);
   ++handled_;
   changed_.notify_all();
-}
-
-void Channel::send(RunId run, NodeReport report, const std::stop_token& cancel) {
-  const size_t bytes = bytes_in(report.inputs) + bytes_in(report.outputs) + bytes_in(report.watched);
-  const auto fill = [node = report.node](auto out) { out.setNodeRan(index_of(node)); };
-  deliver(run, fill, bytes, cancel,
-          [report = std::move(report)](Subscriber& to) { return to.node_ran(report); });
-}
-
-void Channel::send(RunId run, uint64_t number, Operand input, const std::stop_token& cancel) {
-  const size_t bytes = input.tensor.bytes().size();
-  const auto fill = [slot = input.slot](auto out) { out.setInputIsNotFinite(slot); };
-  deliver(run, fill, bytes, cancel, [number, input = std::move(input)](Subscriber& to) {
-    return to.input_is_not_finite(number, input);
-  });
-}
-
-void Channel::send(RunId run, RunReport report, const std::stop_token& cancel) {
-  size_t bytes = report.timeline.size() * sizeof(StepTime);
-  for (const NamedTensor& input : report.inputs) bytes += input.tensor.bytes().size();
-  for (const RunMessage& message : report.messages)
-    bytes += sizeof message + message.frame.words().size_bytes();
-  const auto fill = [](auto out) { out.setRunEnded(); };
-  deliver(run, fill, bytes, cancel,
-          [report = std::move(report)](Subscriber& to) { return to.run_ended(report); });
 }
 
 Status Channel::flush() {
@@ -121,15 +114,55 @@ Status Channel::flush() {
   return status_;
 }
 
-Status Channel::close() {
-  std::call_once(closed_, [this] {
-    {
-      std::unique_lock lock(mutex_);
-      changed_.wait(lock, [this] { return runs_ended_ == runs_begun_; });
+void Channel::close_with(const std::function<void()>& last) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return runs_ended_ == runs_begun_; });
+  if (std::exchange(is_closed_, true)) return;
+  last();
+  ++sent_;
+}
+
+class SubscriberChannel::SubscriberActor final : public ProtocolActor {
+ public:
+  SubscriberActor(Subscriber& subscriber, Channel& channel, const Services& services)
+      : ProtocolActor("subscriber", services), subscriber_(subscriber), channel_(channel) {}
+
+ private:
+  void handle(RunId, wire::Message::Reader message, const Frame& frame) override {
+    if (message.isQuit()) {
+      call([&] { return subscriber_.detach(); });
+      quit();
+      return channel_.give_back(0);
     }
-    deliver(
-        {}, [](auto out) { out.setQuit(); }, 0, {}, [](Subscriber& to) { return to.detach(); });
-  });
+    const std::shared_ptr<Delivery> delivery = frame.attached<Delivery>();
+    if (!channel_.has_failed()) call([&] { return tell_subscriber(subscriber_, delivery->report); });
+    delivery->report = {};  // Its tensors go before its credit comes back.
+    if (delivery->taken) std::exchange(delivery->taken, nullptr)();
+    channel_.give_back(delivery->credit);
+  }
+
+  template <class Call>
+  void call(Call subscribers_code) {
+    if (const Status status = guarded(subscribers_code); !status) channel_.fail(status.error());
+  }
+
+  Subscriber& subscriber_;
+  Channel& channel_;
+};
+
+SubscriberChannel::SubscriberChannel(Subscriber& subscriber, Interest interest, const Services& services)
+    : Channel(std::move(interest)),
+      actor_(services.actors.spawn_on_own_thread(
+          std::make_unique<SubscriberActor>(subscriber, *this, services))) {}
+
+void SubscriberChannel::transmit(RunId run, std::shared_ptr<Delivery> delivery) {
+  const Report& report = delivery->report;
+  actor_.send(make_frame(
+      run, [&](auto out) { name_report(out, report); }, std::move(delivery)));
+}
+
+Status SubscriberChannel::close() {
+  close_with([this] { actor_.send(quit_frame()); });
   return flush();
 }
 

@@ -6,57 +6,84 @@
 #include <stop_token>
 
 #include "cuelight/actors/services.h"
-#include "cuelight/dump/subscriber.h"
+#include "cuelight/dump/report_wire.h"
 
 namespace cuelight {
 
-// The way to one subscriber's actor. Reports take credit, which the actor gives back when the subscriber has
-// dealt with them, so a slow subscriber slows the runs and its mailbox stays small.
+// The way to one subscriber. Reports take credit, which comes back when the subscriber has dealt with them,
+// so a slow subscriber slows the runs and what waits for it stays small.
 class Channel {
  public:
   // Some dozen feature maps: enough to keep a disk busy while the next step computes.
   static constexpr size_t kCreditBytes = size_t{32} << 20;
 
-  // `subscriber` must last until close() has returned.
-  Channel(Subscriber& subscriber, Interest interest, const Services& services);
+  explicit Channel(Interest interest) : interest_(std::move(interest)) {}
+  virtual ~Channel() = default;
 
   const Interest& interest() const { return interest_; }
   bool has_failed() const { return has_failed_; }
-  void fail(const Error& error);
+  virtual void fail(const Error& error);
 
-  // Gives a run its number. close() waits for its end_run().
+  // Gives a run its number.
   uint64_t begin_run();
-  // These wait for credit, unless the run is cancelled.
-  void send(RunId run, NodeReport report, const std::stop_token& cancel);
-  void send(RunId run, uint64_t number, Operand input, const std::stop_token& cancel);
-  void send(RunId run, RunReport report, const std::stop_token& cancel);
+  // Waits for credit, unless the run is cancelled.
+  void send(RunId run, Report report, const std::stop_token& cancel);
+  // For a report that has taken credit in another process. Calls `taken`, on any thread, once it is dealt
+  // with.
+  void pass_on(Report report, std::function<void()> taken);
+  void give_back(size_t credit);
   void end_run();
 
+  bool has_runs() const;
+  bool is_closed() const;
+
+ protected:
+  struct Delivery final : Attachment {
+    Report report;
+    size_t credit = 0;
+    std::function<void()> taken;
+  };
+  // The message that stands for the report.
+  static void name_report(wire::Message::Builder out, const Report& report);
+
+  // Waits for the runs that have begun, and calls `last`. Reports that come later are dropped.
+  void close_with(const std::function<void()>& last);
+  // Waits until all that was sent is dealt with. The first error, if there was one.
   Status flush();
-  // No run may begin afterwards.
-  Status close();
 
  private:
-  class Delivery;
-  class SubscriberActor;
-  template <class Fill>
-  void deliver(RunId run, Fill fill, size_t bytes, const std::stop_token& cancel,
-               std::function<Status(Subscriber&)> call);
-  void give_back(size_t bytes);
+  // Under the lock, so that reports are handled in the order that flush() counts them in.
+  virtual void transmit(RunId run, std::shared_ptr<Delivery> delivery) = 0;
 
   Interest interest_;
-  ActorRef actor_;
   std::atomic<bool> has_failed_ = false;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   Status status_;
+  bool is_closed_ = false;
   uint64_t runs_begun_ = 0;
   uint64_t runs_ended_ = 0;
   uint64_t sent_ = 0;
   uint64_t handled_ = 0;
-  size_t bytes_under_way_ = 0;
-  std::once_flag closed_;
+  size_t credit_taken_ = 0;
+};
+
+// To a subscriber in this process, as an actor with a thread of its own.
+class SubscriberChannel final : public Channel {
+ public:
+  // `subscriber` must last until close() has returned.
+  SubscriberChannel(Subscriber& subscriber, Interest interest, const Services& services);
+
+  using Channel::flush;
+  // No run may begin afterwards.
+  Status close();
+
+ private:
+  class SubscriberActor;
+  void transmit(RunId run, std::shared_ptr<Delivery> delivery) override;
+
+  ActorRef actor_;
 };
 
 // The channels of one model.

@@ -36,6 +36,7 @@ class CoreQueue {
   std::list<Ticket> withdraw(RunId run);
 
   int free_cores() const { return free_cores_; }
+  size_t waiting() const { return waiting_.size(); }
   int cores_held_by(RunId run) const;
   const std::list<Ticket>& running() const { return running_; }
 

@@ -45,12 +45,24 @@ class DeviceActor final : public ProtocolActor {
         return abort(run);
       case wire::Message::CHECK_GRAPH:
         return check_graph(run, frame);
+      case wire::Message::ASK_STATUS:
+        return frame.attached<ReturnAddress>()->actor.send(
+            make_frame(run, [&](auto out) { write_device_status(out.initDeviceStatus()); }));
       case wire::Message::QUIT:
         dismiss(leases_.close_all());
         return quit();
       default:
         return;
     }
+  }
+
+  void write_device_status(wire::DeviceStatus::Builder out) const {
+    describe_device(out, services_.device);
+    out.setBusyCores(services_.device.target().cores - cores_.free_cores());
+    out.setStreams(leases_.streams_made());
+    out.setLeasedStreams(leases_.streams_leased());
+    out.setWaitingLeases(leases_.waiting());
+    out.setWaitingLaunches(cores_.waiting());
   }
 
   void dismiss(const std::vector<ActorRef>& streams) {
@@ -148,7 +160,8 @@ class DeviceActor final : public ProtocolActor {
 
   // Outside the handler, because a large graph takes long enough to hold up other runs' launches.
   void check_graph(RunId run, const Frame& frame) {
-    services_.scheduler.compile(run, [run, frame, asker = sender(), &check = services_.seams.check_graph] {
+    services_.scheduler.compile(run, [run, frame, asker = frame.attached<ReturnAddress>()->actor,
+                                      &check = services_.seams.check_graph] {
       const Result<std::vector<Split>> splits =
           guarded([&] { return check(read_task_graph(FrameReader(frame).message().getCheckGraph())); });
       asker.send(make_frame(run, [&](auto out) {
@@ -165,6 +178,12 @@ class DeviceActor final : public ProtocolActor {
 };
 
 }  // namespace
+
+void describe_device(wire::DeviceStatus::Builder out, const Device& device) {
+  out.setName(to_wire(device.name()));
+  out.setInstructionSet(to_wire(device.instruction_set()));
+  out.setCores(device.target().cores);
+}
 
 std::unique_ptr<Actor> make_device_actor(const Services& services) {
   return std::make_unique<DeviceActor>(services);

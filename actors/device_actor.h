@@ -1,10 +1,11 @@
 #pragma once
 
-#include "cuelight/actors/actor.h"
+#include "cuelight/actors/services.h"
 
 namespace cuelight {
 
-struct Services;
+// The fields that never change.
+void describe_device(wire::DeviceStatus::Builder out, const Device& device);
 
 // Leases streams and events to runs, grants cores to launches, and judges task graphs for the deadlock loop.
 std::unique_ptr<Actor> make_device_actor(const Services& services);

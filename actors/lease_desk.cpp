@@ -128,4 +128,16 @@ std::optional<LeaseDesk::Withdrawn> LeaseDesk::withdraw(RunId run) {
   return withdrawn;
 }
 
+size_t LeaseDesk::streams_made() const {
+  size_t count = 0;
+  for (const auto& [id, pool] : pools_) count += pool.streams.items.size();
+  return count;
+}
+
+size_t LeaseDesk::streams_leased() const {
+  size_t count = 0;
+  for (const auto& [run, held] : held_) count += held.grant.stream_ids.size();
+  return count;
+}
+
 }  // namespace cuelight

@@ -50,6 +50,10 @@ class LeaseDesk {
   // Empty unless the run was still waiting.
   std::optional<Withdrawn> withdraw(RunId run);
 
+  size_t streams_made() const;
+  size_t streams_leased() const;
+  size_t waiting() const { return waiting_.size(); }
+
  private:
   // Grows on demand up to its limit, and hands out the most recently used first.
   template <class T>

@@ -24,7 +24,9 @@ class LoopActor final : public ProtocolActor {
         return quit();
       }
     }
-    send(device_, make_frame(run, [&](auto out) { write_task_graph(out.initCheckGraph(), loop_.graph()); }));
+    device_.send(make_frame(
+        run, [&](auto out) { write_task_graph(out.initCheckGraph(), loop_.graph()); },
+        std::make_shared<ReturnAddress>(self())));
   }
 
   DeadlockLoop loop_;

@@ -1,10 +1,11 @@
 #include "cuelight/actors/model_actor.h"
 
-#include <deque>
 #include <map>
 
 #include "cuelight/actors/log.h"
+#include "cuelight/actors/memory.h"
 #include "cuelight/actors/observation.h"
+#include "cuelight/actors/run_queue.h"
 #include "cuelight/actors/schedule_cache.h"
 #include "cuelight/actors/scheduler.h"
 #include "cuelight/actors/workshop.h"
@@ -12,11 +13,6 @@
 
 namespace cuelight {
 namespace {
-
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-
-constexpr size_t kMaxRunsInFlight = 4;  // Each run pins an arena; later callers queue.
 
 // A step's own failure, or else what each stream that was stopped was doing.
 Error combined(const std::map<uint32_t, Error>& faults) {
@@ -40,42 +36,40 @@ class ModelActor final : public ProtocolActor {
         device_(std::move(device)) {}
 
  private:
-  enum class Phase : uint8_t { kQueued, kScheduling, kLeasing, kRunning };
+  enum class Phase : uint8_t { kScheduling, kAwaitingMemory, kLeasing, kRunning };
 
+  // One that is admitted.
   struct Run {
-    std::shared_ptr<Request> request;
-    bool schedule_only = false;
-    int priority = 0;
-    uint64_t own_stream = 0;
-    std::chrono::nanoseconds timeout{};
-    Clock::time_point deadline;
-
-    Phase phase = Phase::kQueued;
+    const Terms& terms;
+    Request& request;
+    Phase phase = Phase::kScheduling;
     std::string key;
+    SharedSchedule bound;
     std::shared_ptr<RunWork> work;
     Arena arena;
     std::vector<Tensor> outputs;
     size_t busy_streams = 0;
     bool is_aborted = false;
-    std::optional<Error> interruption;  // The deadline or a cancel.
-    std::map<uint32_t, Error> faults;   // By logical stream.
+    std::map<uint32_t, Error> faults;  // By logical stream.
   };
 
   void handle(RunId id, wire::Message::Reader message, const Frame& frame) override {
     const auto found = runs_.find(id);
     switch (message.which()) {
       case wire::Message::SUBMIT:
-        submit(id, message.getSubmit(), frame.attached<Request>());
+        queue_.add(id, message.getSubmit(), frame.attached<Request>());
         break;
       case wire::Message::CANCEL:
-        if (found != runs_.end())
-          interrupt(id, found->second, {ErrorKind::kCancelled, "the run was cancelled"});
+        if (queue_.cancel(id)) interrupt(id);
         break;
       case wire::Message::CHECK_DEADLINES:
-        check_deadlines();
+        for (const RunId overdue : queue_.check_deadlines()) interrupt(overdue);
         break;
       case wire::Message::SCHEDULED:
         take_schedule(id, found->second, frame.attached<MadeSchedule>()->schedule);
+        break;
+      case wire::Message::MEMORY_FREED:
+        if (found != runs_.end()) begin(id, found->second);
         break;
       case wire::Message::LEASED:
         take_lease(id, found->second, message.getLeased(), frame.attached<Lease>());
@@ -84,6 +78,7 @@ class ModelActor final : public ProtocolActor {
         stream_drained(id, found->second, message.getStreamDrained());
         break;
       case wire::Message::QUIT:
+        services_.memory.drop_idle_arenas();
         return quit();
       default:
         return;
@@ -91,57 +86,17 @@ class ModelActor final : public ProtocolActor {
     admit_runs();
   }
 
-  void submit(RunId id, wire::Message::Submit::Reader submit, std::shared_ptr<Request> request) {
-    constexpr uint64_t kLongestTimeout = uint64_t{1} << 61;  // 73 years, which no clock overflows on.
-    const std::chrono::nanoseconds timeout(std::min(submit.getTimeoutNanos(), kLongestTimeout));
-    const Clock::time_point deadline = Clock::now() + timeout - request->time_used;
-    const int priority = submit.getPriority();
-    const uint64_t own_stream = submit.getOwnStream();
-    runs_.emplace(id,
-                  Run{std::move(request), submit.getScheduleOnly(), priority, own_stream, timeout, deadline});
-    const auto stays_ahead = [&](RunId other) { return runs_.at(other).priority >= priority; };
-    queue_.insert(std::find_if(queue_.rbegin(), queue_.rend(), stays_ahead).base(), id);
-    wake_by(deadline);
-  }
-
-  // One timer serves all runs, so a run that ends in time costs the clock nothing.
-  void wake_by(Clock::time_point deadline) {
-    if (deadline >= next_check_) return;
-    next_check_ = deadline;
-    remind(deadline, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
-  }
-
-  void check_deadlines() {
-    const Clock::time_point now = Clock::now();
-    if (now < next_check_) return;  // A reminder that an earlier one replaced.
-    next_check_ = Clock::time_point::max();
-    Clock::time_point earliest = next_check_;
-    for (auto next = runs_.begin(); next != runs_.end();) {
-      auto& [id, run] = *next++;
-      const Observation* observation = run.request->observation;
-      const Clock::time_point deadline =
-          run.deadline + (observation ? observation->time_on_subscribers() : 0ns);
-      if (deadline > now) {
-        // While a subscriber holds a run up, its deadline keeps moving, and may stay ever so near.
-        earliest = std::min(earliest, observation ? std::max(deadline, now + 1ms) : deadline);
-      } else {
-        const double seconds = std::chrono::duration<double>(run.timeout).count();
-        interrupt(id, run,
-                  {ErrorKind::kTimedOut, fmt::format("the run passed its deadline of {:g} s", seconds)});
-      }
+  void interrupt(RunId id) {
+    const auto found = runs_.find(id);
+    if (found == runs_.end()) {
+      return queue_.finish(id, failure(ErrorKind::kCancelled,
+                                       "it was queued behind {} other runs of the model", runs_.size()));
     }
-    wake_by(earliest);
-  }
-
-  void interrupt(RunId id, Run& run, Error why) {
-    if (run.interruption) return;
-    run.interruption = std::move(why);
+    Run& run = found->second;
     if (run.phase == Phase::kScheduling) return;  // That reads the caller's tensors, and cannot be stopped.
-    if (run.phase != Phase::kQueued) return abort(id, run);
-    std::erase(queue_, id);
-    finish(
-        id, run,
-        failure(ErrorKind::kCancelled, "it was queued behind {} other runs of the model", in_flight_.size()));
+    if (run.phase != Phase::kAwaitingMemory) return abort(id, run);
+    finish(id, run,
+           failure(ErrorKind::kCancelled, "it waited for other runs to leave it room under the memory cap"));
   }
 
   void abort(RunId id, Run& run) {
@@ -153,30 +108,18 @@ class ModelActor final : public ProtocolActor {
   }
 
   void admit_runs() {
-    // A run whose stream is taken would only keep others out.
-    const auto can_begin = [&](RunId id) {
-      const uint64_t stream = runs_.at(id).own_stream;
-      return stream == 0 || !std::ranges::count(in_flight_, stream);
-    };
-    while (in_flight_.size() < kMaxRunsInFlight) {
-      const auto next = std::ranges::find_if(queue_, can_begin);
-      if (next == queue_.end()) return;
-      const RunId id = *next;
-      queue_.erase(next);
-      Run& run = runs_.at(id);
-      run.phase = Phase::kScheduling;
-      in_flight_.push_back(run.own_stream);
-      run.key = workshop_->key_of(run.request->inputs);
-      if (auto schedule = run.request->schedule ? run.request->schedule : schedules_.find(run.key)) {
-        begin(id, run, std::move(schedule));
-      } else {
-        order_schedule(id, run);
-      }
+    while (runs_.size() < kMaxRunsInFlight) {
+      const std::optional<RunQueue::Admitted> next = queue_.admit();
+      if (!next) return;
+      Run& run = runs_.emplace(next->id, Run{next->terms, next->request}).first->second;
+      if (!run.request.schedule) run.key = workshop_->key_of(run.request);
+      run.bound = run.request.schedule ? run.request.schedule : schedules_.find(run.key);
+      run.bound ? begin(next->id, run) : order_schedule(next->id, run);
     }
   }
 
   void order_schedule(RunId id, const Run& run) {
-    workshop_->order(id, run.request->inputs, [id, model = self()](Result<SharedSchedule> schedule) {
+    workshop_->order(id, run.request, [id, model = self()](Result<SharedSchedule> schedule) {
       auto made = std::make_shared<MadeSchedule>();
       made->schedule = std::move(schedule);
       model.send(make_frame(
@@ -191,46 +134,46 @@ class ModelActor final : public ProtocolActor {
         LogLevel::kInfo, "{}: new schedule of {} steps in {} launches, with an arena of {} bytes", name(),
         schedule.program.steps.size(), schedule.wiring.launches.size(), schedule.placement.arena_bytes);
     schedules_.insert(run.key, *made);
-    if (run.interruption)
+    if (queue_.is_interrupted(id))
       return finish(id, run, failure(ErrorKind::kCancelled, "its schedule was being made"));
-    begin(id, run, *made);
+    run.bound = *made;
+    begin(id, run);
   }
 
-  void begin(RunId id, Run& run, SharedSchedule bound) {
-    if (run.schedule_only) return finish(id, run, Answer{std::move(bound)});
-    const Schedule& schedule = bound->schedule();
-    if (const Status got = take_memory(run, schedule); !got) return finish(id, run, Failure(got.error()));
+  void begin(RunId id, Run& run) {
+    if (run.terms.schedule_only) return finish(id, run, Answer{run.bound});
+    const Schedule& schedule = run.bound->schedule();
+    run.phase = Phase::kAwaitingMemory;
+    const Result<bool> has_memory = take_memory(id, run, schedule);
+    if (!has_memory) return finish(id, run, Failure(has_memory.error()));
+    if (!*has_memory) return;
     run.phase = Phase::kLeasing;
     run.work = std::make_shared<RunWork>();
-    run.work->bound = std::move(bound);
-    run.work->observation = run.request->observation;
-    run.work->launches_due.assign(run.request->launch_order.rbegin(), run.request->launch_order.rend());
+    run.work->bound = run.bound;
+    run.work->observation = run.request.observation;
+    run.work->launches_due.assign(run.request.launch_order.rbegin(), run.request.launch_order.rend());
     send(device_, make_frame(id, [&](auto out) {
            auto lease = out.initLease();
            lease.setPool(pool_);
-           lease.setOwnStream(run.own_stream);
+           lease.setOwnStream(run.terms.own_stream);
            lease.setStreams(schedule.wiring.streams.size());
            lease.setEvents(schedule.wiring.events.size());
            lease.setReservedCores(schedule.wiring.reserved_cores);
-           lease.setPriority(run.priority);
+           lease.setPriority(run.terms.priority);
          }));
   }
 
-  Status take_memory(Run& run, const Schedule& schedule) {
-    if (!arenas_.empty()) {
-      run.arena = std::move(arenas_.back());
-      arenas_.pop_back();
-    }
-    if (run.arena.bytes < schedule.placement.arena_bytes) {
-      run.arena = {};
-      CUELIGHT_ASSIGN(run.arena, services_.device.allocate(schedule.placement.arena_bytes));
-    }
+  Result<bool> take_memory(RunId id, Run& run, const Schedule& schedule) {
+    CUELIGHT_ASSIGN(std::optional<Arena> arena,
+                    services_.memory.take_arena(schedule.placement.arena_bytes, self(), id));
+    if (!arena) return false;
+    run.arena = std::move(*arena);
     run.outputs.reserve(schedule.program.outputs.size());
     for (const SlotId output : schedule.program.outputs) {
       CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(schedule.program.type_of(output)));
       run.outputs.push_back(std::move(tensor));
     }
-    return {};
+    return true;
   }
 
   void take_lease(RunId id, Run& run, wire::Message::Leased::Reader leased,
@@ -244,14 +187,14 @@ class ModelActor final : public ProtocolActor {
     run.phase = Phase::kRunning;
     RunWork& work = *run.work;
     work.lease = std::move(lease);
-    work.on_device = work.bound->begin_run({run.arena, run.request->inputs, run.outputs, work.lease->events,
+    work.on_device = work.bound->begin_run({run.arena, run.request.inputs, run.outputs, work.lease->events,
                                             announcer(id, work), work.observation});
     run.busy_streams = work.lease->streams.size();
     for (const StreamId logical : work.lease->streams.ids()) {
       const auto start = [&](auto out) {
         auto fields = out.initStart();
         fields.setLogicalStream(index_of(logical));
-        fields.setPriority(run.priority);
+        fields.setPriority(run.terms.priority);
       };
       send(work.lease->streams[logical], make_frame(id, start, run.work));
     }
@@ -289,7 +232,7 @@ class ModelActor final : public ProtocolActor {
     }
     release(id);
     if (!run.faults.empty()) return finish(id, run, Failure(combined(run.faults)));
-    finish(id, run, Answer{run.work->bound, std::move(run.outputs)});
+    finish(id, run, Answer{run.bound, std::move(run.outputs)});
   }
 
   // Before the answer, so that the device hears of it before the caller can close the pool.
@@ -298,15 +241,9 @@ class ModelActor final : public ProtocolActor {
   }
 
   void finish(RunId id, Run& run, Result<Answer> answer) {
-    if (!answer && answer.error().kind == ErrorKind::kCancelled && run.interruption) {
-      answer = failure(run.interruption->kind, "{}; {}", run.interruption->message, answer.error().message);
-    }
-    if (run.phase != Phase::kQueued) in_flight_.erase(std::ranges::find(in_flight_, run.own_stream));
-    if (run.arena.memory) arenas_.push_back(std::move(run.arena));
-    const std::shared_ptr<Request> request = std::move(run.request);
+    services_.memory.give_back(std::move(run.arena));
     runs_.erase(id);
-    request->inputs.clear();
-    request->answer(std::move(answer));
+    queue_.finish(id, std::move(answer));
   }
 
   std::shared_ptr<Workshop> workshop_;
@@ -314,11 +251,8 @@ class ModelActor final : public ProtocolActor {
   ActorRef device_;
   std::vector<std::optional<uint64_t>> bindings_;  // As last logged, by logical stream.
   ScheduleCache schedules_;
-  std::vector<Arena> arenas_;
+  RunQueue queue_{[this](auto when, Frame frame) { remind(when, std::move(frame)); }};
   std::map<RunId, Run> runs_;
-  std::deque<RunId> queue_;          // Those not admitted yet, by priority and then arrival.
-  std::vector<uint64_t> in_flight_;  // The caller's stream, or 0, of each admitted run.
-  Clock::time_point next_check_ = Clock::time_point::max();
 };
 
 }  // namespace

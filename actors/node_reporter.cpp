@@ -65,24 +65,10 @@ NodeReporter::Moment NodeReporter::moment_of(StepId step, const StepMemory* memo
   return moment;
 }
 
-void NodeReporter::report_start() {
-  std::vector<size_t> bad_inputs;
-  for (size_t port = 0; scans_ && port < inputs_.size(); ++port) {
-    if (inputs_[port] && has_non_finite(*inputs_[port], inputs_[port]->dtype())) bad_inputs.push_back(port);
-  }
-  const bool is_hit = !bad_inputs.empty() || (scans_ && folds_to_non_finite(program_));
+void NodeReporter::report_start(bool has_bad_input) {
+  const bool is_hit = has_bad_input || (scans_ && folds_to_non_finite(program_));
   if (!has_news(kNoStep, is_hit)) return;
   Moment moment = moment_of(kNoStep, nullptr);
-  for (const Ear& ear : ears_) {
-    if (ear.channel.interest().scan == Interest::Scan::kNone) continue;
-    for (const size_t port : bad_inputs) {
-      const ValueId value = program_.graph->inputs[port].value;
-      const auto send = [&](Tensor tensor) {
-        ear.channel.send(run_, ear.run, {port, value, std::move(tensor)}, cancel_);
-      };
-      note_failure(ear.channel, moment.probe.tensor(value).map(send));
-    }
-  }
   report_nodes(moment, is_hit);
 }
 

@@ -12,7 +12,7 @@ class NodeReporter {
   NodeReporter(RunId run, const std::vector<Audience::Listener>& listeners, const Schedule& schedule,
                const Feeds& inputs, const Evaluate& evaluate, std::stop_token cancel);
 
-  void report_start();
+  void report_start(bool has_bad_input);
   // Whether a step that has ended wrote what a scan looks for.
   bool is_hit(StepId step, const StepMemory& memory) const;
   bool has_news(StepId step, bool is_hit) const;

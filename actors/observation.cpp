@@ -2,6 +2,7 @@
 
 #include "cuelight/actors/guarded.h"
 #include "cuelight/actors/message_log.h"
+#include "cuelight/runtime/tensor/scan.h"
 
 namespace cuelight {
 namespace {
@@ -15,32 +16,26 @@ bool wants_record(const Interest& interest, bool has_failed) {
 
 }  // namespace
 
-// Stops the run's deadline for as long as it lives.
-class Observation::Pause {
- public:
-  explicit Pause(Observation& run) : run_(run) {
-    const std::lock_guard lock(run_.pause_mutex_);
-    if (run_.paused_streams_++ == 0) run_.paused_since_ = instant_now();
-  }
-  Pause(const Pause&) = delete;
-  Pause& operator=(const Pause&) = delete;
-  ~Pause() {
-    const std::lock_guard lock(run_.pause_mutex_);
-    if (--run_.paused_streams_ == 0) run_.paused_for_ += instant_now() - run_.paused_since_;
-  }
+Observation::Pause::Pause(Observation& run) : run_(run) {
+  const std::lock_guard lock(run_.pause_mutex_);
+  if (run_.paused_streams_++ == 0) run_.paused_since_ = instant_now();
+}
 
- private:
-  Observation& run_;
-};
+Observation::Pause::~Pause() {
+  const std::lock_guard lock(run_.pause_mutex_);
+  if (--run_.paused_streams_ == 0) run_.paused_for_ += instant_now() - run_.paused_since_;
+}
 
 Observation::Observation(RunId run, std::vector<Audience::Listener> listeners, const Graph& graph,
-                         Feeds inputs, std::stop_token cancel, const Services& services)
+                         const Request& request, std::stop_token cancel, const Services& services)
     : run_(run),
       listeners_(std::move(listeners)),
       graph_(graph),
-      inputs_(std::move(inputs)),
+      inputs_(request.inputs),
+      known_(request.known),
       cancel_(std::move(cancel)),
-      services_(services) {}
+      services_(services),
+      parts_(listeners_.size()) {}
 
 Observation::~Observation() {
   services_.messages.close(run_);
@@ -55,10 +50,7 @@ std::chrono::nanoseconds Observation::time_on_subscribers() const {
 // Whatever goes wrong here fails the subscribers, and the run goes on.
 template <class Work>
 void Observation::report(Work work) {
-  const Status status = guarded([&] {
-    work();
-    return Status();
-  });
+  const Status status = guarded(work);
   if (status) return;
   for (const auto& listener : listeners_) listener.channel->fail(status.error());
 }
@@ -67,11 +59,44 @@ void Observation::begin(const SharedSchedule& schedule) {
   bound_ = schedule;
   for (const auto& listener : listeners_) {
     const Interest& interest = listener.channel->interest();
-    if (interest.timeline) timeline_.resize(bound_->schedule().program.steps.size());
+    if (interest.timeline && bound_) timeline_.resize(bound_->schedule().program.steps.size());
     if (interest.record != Interest::Record::kNever) services_.messages.open(run_);
   }
-  nodes_.emplace(run_, listeners_, bound_->schedule(), inputs_, services_.device.target().evaluate, cancel_);
-  report([&] { nodes_->report_start(); });
+  if (bound_)
+    nodes_.emplace(run_, listeners_, bound_->schedule(), inputs_, services_.device.target().evaluate,
+                   cancel_);
+  report([&]() -> Status {
+    CUELIGHT_ASSIGN(const bool has_bad_input, report_inputs());
+    if (nodes_) nodes_->report_start(has_bad_input);
+    return {};
+  });
+}
+
+Result<bool> Observation::report_inputs() {
+  const auto scans = [](const auto& listener) {
+    return listener.channel->interest().scan != Interest::Scan::kNone;
+  };
+  if (std::ranges::none_of(listeners_, scans)) return false;
+  bool has_bad_input = false;
+  for (size_t port = 0; port < inputs_.size(); ++port) {
+    if (!inputs_[port] || !has_non_finite(*inputs_[port], inputs_[port]->dtype())) continue;
+    has_bad_input = true;
+    CUELIGHT_ASSIGN(const Tensor copy, Tensor::copy_of(inputs_[port]->type(), inputs_[port]->bytes()));
+    for (const auto& listener : listeners_) {
+      if (scans(listener))
+        listener.channel->send(run_, InputReport{listener.run, {port, graph_.inputs[port].value, copy}},
+                               cancel_);
+    }
+  }
+  return has_bad_input;
+}
+
+bool Observation::is_news(size_t listener, const NodeReport& report) {
+  return told_.emplace(listener, report.node, report.cause).second;
+}
+
+void Observation::begin_attempt() {
+  for (std::vector<PartReport>& parts : parts_) parts.clear();
 }
 
 void Observation::step_begins(StepId step) {
@@ -85,15 +110,30 @@ void Observation::step_ended(StepId step, const StepMemory& memory, const Status
   const Pause pause(*this);
   report([&] {
     status ? nodes_->report_step(step, memory, is_hit) : nodes_->report_failure(step, memory, status.error());
+    return Status();
   });
 }
 
+PartReport Observation::own_part(Instant end) {
+  const Schedule& schedule = bound_->schedule();
+  for (const StepId step : timeline_.ids()) {
+    StepTime& time = timeline_[step];
+    time.step = index_of(step);
+    time.node = schedule.program.steps[step].main;
+    time.place = {index_of(schedule.placement.tasks[step].stream), schedule.wiring.task_index[step]};
+  }
+  PartReport part{.begin = begin_, .end = end, .schedule = bound_->info()};
+  std::ranges::copy_if(timeline_, std::back_inserter(part.timeline),
+                       [](const StepTime& time) { return time.end != Instant(); });
+  return part;
+}
+
 Status Observation::fill_record(const Result<Answer>& answer, RunReport& report) {
-  report.is_recorded = true;
   for (size_t port = 0; port < inputs_.size(); ++port) {
     if (!inputs_[port]) continue;
     CUELIGHT_ASSIGN(Tensor copy, Tensor::copy_of(inputs_[port]->type(), inputs_[port]->bytes()));
     report.inputs.push_back({graph_.inputs[port].port.name, std::move(copy)});
+    if (!known_.empty()) report.known_inputs.push_back(known_[port]);
   }
   if (answer) std::ranges::transform(answer->outputs, std::back_inserter(report.output_hashes), hash_of);
   report.launch_order = launch_order_;
@@ -106,25 +146,22 @@ void Observation::end(const Result<Answer>& answer) {
         .outcome = answer ? Status() : Failure(answer.error()), .begin = begin_, .end = instant_now()};
     if (bound_) common.schedule = std::shared_ptr<const Schedule>(bound_, &bound_->schedule());
     const std::vector<RunMessage> messages = services_.messages.close(run_);
-    for (const StepId step : timeline_.ids()) {
-      const Schedule& schedule = *common.schedule;
-      StepTime& time = timeline_[step];
-      time.step = index_of(step);
-      time.node = schedule.program.steps[step].main;
-      time.place = {index_of(schedule.placement.tasks[step].stream), schedule.wiring.task_index[step]};
-    }
-    std::erase_if(timeline_, [](const StepTime& time) { return time.end == Instant(); });
 
-    for (const auto& [channel, number] : listeners_) {
+    for (size_t index = 0; index < listeners_.size(); ++index) {
+      Channel& channel = *listeners_[index].channel;
       RunReport report = common;
-      report.run = number;
-      if (channel->interest().timeline) report.timeline = timeline_;
-      if (wants_record(channel->interest(), !answer)) {
-        if (const Status filled = fill_record(answer, report); !filled) channel->fail(filled.error());
-        report.messages = messages;
+      report.run = listeners_[index].run;
+      report.parts = std::move(parts_[index]);
+      if (bound_ && channel.interest().timeline) report.parts.push_back(own_part(report.end));
+      if (!report.parts.empty()) report.timeline = report.parts[0].timeline;
+      report.is_recorded = wants_record(channel.interest(), !answer);
+      if (report.is_recorded) report.messages = messages;
+      if (report.is_recorded && channel.interest().records_tensors) {
+        if (const Status filled = fill_record(answer, report); !filled) channel.fail(filled.error());
       }
-      channel->send(run_, std::move(report), cancel_);
+      channel.send(run_, std::move(report), cancel_);
     }
+    return Status();
   });
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "cuelight/actors/node_reporter.h"
 #include "cuelight/actors/run.h"
 
@@ -9,13 +11,13 @@ namespace cuelight {
 // The run's caller owns it.
 class Observation final : public StepObserver {
  public:
-  Observation(RunId run, std::vector<Audience::Listener> listeners, const Graph& graph, Feeds inputs,
-              std::stop_token cancel, const Services& services);
+  Observation(RunId run, std::vector<Audience::Listener> listeners, const Graph& graph,
+              const Request& request, std::stop_token cancel, const Services& services);
   Observation(const Observation&) = delete;
   Observation& operator=(const Observation&) = delete;
   ~Observation() override;
 
-  // Before the run is submitted.
+  // Before the run is submitted. `schedule` is null for a run on workers.
   void begin(const SharedSchedule& schedule);
   // Once it is answered, or cannot begin.
   void end(const Result<Answer>& answer);
@@ -25,19 +27,40 @@ class Observation final : public StepObserver {
   // From the device's actor.
   void launch_starts(LaunchId launch) { launch_order_.push_back(index_of(launch)); }
 
+  // For a run on workers, from the model's actor.
+  const std::vector<Audience::Listener>& listeners() const { return listeners_; }
+  // False if an earlier attempt has told that listener the same.
+  bool is_news(size_t listener, const NodeReport& report);
+  void begin_attempt();
+  void add_part(size_t listener, PartReport part) { parts_[listener].push_back(std::move(part)); }
+
+  // Stops the run's deadline for as long as it lives.
+  class Pause {
+   public:
+    explicit Pause(Observation& run);
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause();
+
+   private:
+    Observation& run_;
+  };
   // For how long some stream has been busy with subscribers, or waiting for them.
   std::chrono::nanoseconds time_on_subscribers() const;
 
  private:
-  class Pause;
   template <class Work>
   void report(Work work);
+  // Whether a scan has found any that is not finite.
+  Result<bool> report_inputs();
+  PartReport own_part(Instant end);
   Status fill_record(const Result<Answer>& answer, RunReport& report);
 
   RunId run_;
   std::vector<Audience::Listener> listeners_;
   const Graph& graph_;
   Feeds inputs_;
+  std::vector<bool> known_;
   std::stop_token cancel_;
   const Services& services_;
   Instant begin_ = std::chrono::steady_clock::now();
@@ -46,6 +69,8 @@ class Observation final : public StepObserver {
   std::optional<NodeReporter> nodes_;
   Table<StepId, StepTime> timeline_;  // Empty if nobody wants it.
   std::vector<uint32_t> launch_order_;
+  std::vector<std::vector<PartReport>> parts_;  // By listener.
+  std::set<std::tuple<size_t, NodeId, NodeReport::Cause>> told_;
 
   mutable std::mutex pause_mutex_;
   int paused_streams_ = 0;

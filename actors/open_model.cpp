@@ -25,16 +25,7 @@ Result<Plan> read_model(const std::shared_ptr<const MappedFile>& file, const std
 
 }  // namespace
 
-Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, const Target& target,
-                          const Log& log) {
-  Graph graph = *std::exchange(plan.graph, nullptr);
-  CUELIGHT_TRY(restrict_input_shapes(graph, options.input_shape));
-  CUELIGHT_TRY(select_outputs(graph, options.outputs));
-  CUELIGHT_TRY(simplify(graph, target.evaluate));
-  plan.options.fuse &= options.fuse;
-  if (!options.outputs.empty()) drop_unmatched_patterns(graph, plan.options.schedule);
-  if (override_options(plan.options.schedule, options.schedule)) plan.schedules.clear();
-
+Result<Plan> ready_weights(Plan plan, Graph graph, bool spill, const Target& target, const Log& log) {
   CUELIGHT_ASSIGN(const size_t widened_bytes, widen_weights(graph, target.evaluate));
   if (spill && widened_bytes + (plan.weight_files.empty() ? weight_bytes(graph) : 0) >= kLeastSpilledBytes) {
     if (auto file = spill_weights(graph)) {
@@ -48,6 +39,18 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
   }
   plan.graph = std::make_shared<Graph>(std::move(graph));
   return plan;
+}
+
+Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, const Target& target,
+                          const Log& log) {
+  Graph graph = *std::exchange(plan.graph, nullptr);
+  CUELIGHT_TRY(restrict_input_shapes(graph, options.input_shape));
+  CUELIGHT_TRY(select_outputs(graph, options.outputs));
+  CUELIGHT_TRY(simplify(graph, target.evaluate));
+  plan.options.fuse &= options.fuse;
+  if (!options.outputs.empty()) drop_unmatched_patterns(graph, plan.options.schedule);
+  if (override_options(plan.options.schedule, options.schedule)) plan.schedules.clear();
+  return ready_weights(std::move(plan), std::move(graph), spill, target, log);
 }
 
 Result<Plan> open_model(const std::filesystem::path& path, const ModelOptions& options, bool spill,

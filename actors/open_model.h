@@ -8,8 +8,11 @@ namespace cuelight {
 
 class Log;
 
-// Applies the options: the half of compiling that needs no shapes. With `spill`, large weights that are not
+// Widens the graph's 16-bit weights, and makes it the plan's. With `spill`, large weights that are not
 // file-backed yet become so.
+Result<Plan> ready_weights(Plan plan, Graph graph, bool spill, const Target& target, const Log& log);
+
+// Applies the options, and readies the weights: the half of compiling that needs no shapes.
 Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, const Target& target,
                           const Log& log);
 

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/runtime/graph/printable.h"
 
@@ -20,11 +21,24 @@ std::vector<LaunchId> launch_order_for(const Schedule& schedule, const Plan& pla
   return order;
 }
 
-// A step's stream and task differ on another schedule, while its node and cause do not.
+// A step's stream, task and worker differ on another schedule, while its node and cause do not.
 std::string without_place(std::string message) {
+  message.resize(std::min(message.size(), message.rfind(kOnWorker)));
   const size_t stream = message.find(", stream ");
   const size_t cause = message.find(": ", stream);
   return cause == std::string::npos ? message : message.erase(stream, cause - stream);
+}
+
+// A part's inputs come with what its sender knew ahead, which decides its fusions and so its bits.
+Result<std::shared_ptr<Request>> recorded_request(const Graph& graph, const TracedRun& recorded) {
+  auto request = std::make_shared<Request>();
+  CUELIGHT_ASSIGN(request->inputs, match_inputs(graph, recorded.inputs));
+  request->known.resize(graph.inputs.size());
+  for (size_t port = 0, given = 0; port < graph.inputs.size() && given < recorded.known_inputs.size();
+       ++port) {
+    if (request->inputs[port]) request->known[port] = recorded.known_inputs[given++];
+  }
+  return request;
 }
 
 // Empty if the two runs agree.
@@ -60,7 +74,11 @@ ReplayedRun Model::replay(const TracedRun& recorded, const RunOptions& options) 
     has_streams = schedule.placement.stream_count > 1;
     return launch_order_for(schedule, *state_->plan, recorded);
   };
-  ReplayedRun replayed{.outputs = state_->run(recorded.inputs, options, order_for)};
+  ReplayedRun replayed{.outputs = guarded([&]() -> Result<std::vector<Tensor>> {
+                         CUELIGHT_ASSIGN(const auto request,
+                                         recorded_request(*state_->plan->graph, recorded));
+                         return state_->run(request, options, order_for);
+                       })};
   if (depends_on_circumstances(recorded.outcome)) {
     replayed.finding = ReplayedRun::Finding::kIncomparable;
     replayed.detail = "the recorded run did not finish: " + recorded.outcome.error().message;

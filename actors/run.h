@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <stop_token>
 
 #include "cuelight/actors/actor.h"
 #include "cuelight/devices/device.h"
@@ -15,19 +16,35 @@ class Observation;
 using SharedSchedule = std::shared_ptr<const BoundSchedule>;
 
 struct Answer {
-  SharedSchedule schedule;
+  SharedSchedule schedule;  // Null from a model on workers,
   std::vector<Tensor> outputs;
+  std::shared_ptr<const ScheduleInfo> outline;  // which gives this to a request for the schedule only.
+  std::chrono::nanoseconds time_on_subscribers{};
 };
 
 // With `submit`.
 struct Request final : Attachment {
   Feeds inputs;
+  std::vector<bool> known;               // Beside the inputs of a part: whether its schedule has their data.
   SharedSchedule schedule;               // If the caller has asked for it already.
-  std::chrono::nanoseconds time_used{};  // Of its timeout, for that.
+  std::chrono::nanoseconds time_used{};  // Of its timeout, for that or by earlier parts.
   Observation* observation = nullptr;    // The caller's, until it is answered.
   std::vector<LaunchId> launch_order;    // For a replay: these start first, and in this order.
   std::function<void(Result<Answer>)> answer;
+  std::optional<std::stop_callback<std::function<void()>>> on_cancel;
 };
+
+// The fields of a `submit`, and its cancel.
+struct Terms {
+  std::chrono::nanoseconds timeout{};
+  int priority = 0;
+  uint64_t own_stream = 0;
+  bool schedule_only = false;
+  std::stop_token cancel;
+};
+void write_terms(wire::Message::Submit::Builder out, const Terms& terms);
+std::chrono::nanoseconds read_duration(uint64_t nanoseconds);
+Terms read_terms(wire::Message::Submit::Reader in);
 
 // With `scheduled`.
 struct MadeSchedule final : Attachment {

@@ -1,5 +1,7 @@
+#include "cuelight/actors/cluster/preview.h"
 #include "cuelight/actors/device_actor.h"
 #include "cuelight/actors/guarded.h"
+#include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/loop_actor.h"
 #include "cuelight/actors/open_model.h"
 #include "cuelight/actors/state.h"
@@ -10,6 +12,7 @@ namespace cuelight {
 namespace {
 
 namespace fs = std::filesystem;
+using Use = Model::State::Use;
 
 Status check_limits(const PoolLimits& limits) {
   if (limits.streams >= 1 && limits.streams <= PoolLimits::kMaxStreams) return {};
@@ -31,15 +34,15 @@ Status check_replaceable(const fs::path& plan_path, const fs::path& model_path, 
 }
 
 Result<SharedSchedule> schedule_for(const Model::State& model, Feeds feeds, const fs::path& path) {
-  Result<SharedSchedule> schedule = model.schedule_for(std::move(feeds));
-  if (!schedule) return within(path.string(), schedule.error());
-  return schedule;
+  Result<Answer> answer = model.ask_for_schedule(std::move(feeds));
+  if (!answer) return within(path.string(), answer.error());
+  return std::move(answer->schedule);
 }
 
 // Where the shapes are known ahead, their errors and the packing of weights belong to loading. Otherwise
 // null.
 Result<SharedSchedule> schedule_ahead(const Model::State& model, const fs::path& path) {
-  std::optional<Feeds> feeds = fixed_feeds(*model.graph, find_shape_inputs(*model.graph));
+  std::optional<Feeds> feeds = fixed_feeds(*model.plan->graph, find_shape_inputs(*model.plan->graph));
   return feeds ? schedule_for(model, std::move(*feeds), path) : nullptr;
 }
 
@@ -50,9 +53,11 @@ Status try_strict_checks(const Model::State& model, Plan plan, const fs::path& p
   if (!std::ranges::count(plan.options.schedule.strict_checks, Check::Action::kAbort, &Check::action))
     return {};
   plan.options.schedule.strict_checks.clear();
-  CUELIGHT_ASSIGN(const auto lenient, Model::State::create(model.runtime, std::move(plan), path, {}));
+  CUELIGHT_ASSIGN(const auto lenient,
+                  Model::State::create(model.runtime, std::move(plan), path, {}, Use::kCompile));
   for (const int64_t size : {1, 256}) {  // An image of 256 survives the usual halvings.
-    const std::optional<Feeds> feeds = fixed_feeds(*model.graph, find_shape_inputs(*model.graph), size);
+    const std::optional<Feeds> feeds =
+        fixed_feeds(*model.plan->graph, find_shape_inputs(*model.plan->graph), size);
     if (!feeds || !schedule_for(*lenient, *feeds, path)) continue;
     CUELIGHT_TRY(schedule_for(model, *feeds, path));
     break;
@@ -62,31 +67,58 @@ Status try_strict_checks(const Model::State& model, Plan plan, const fs::path& p
 
 }  // namespace
 
-Result<std::shared_ptr<Runtime::State>> Runtime::State::create(const RuntimeOptions& options,
-                                                               TestSeams seams) {
+Result<std::shared_ptr<Runtime::State>> Runtime::State::create(const RuntimeOptions& options, TestSeams seams,
+                                                               Links links) {
   if (options.threads < 0 || options.threads > RuntimeOptions::kMaxThreads) {
     return invalid("{} threads were asked for; give 1 to {}, or 0 for all", options.threads,
                    RuntimeOptions::kMaxThreads);
   }
   CUELIGHT_TRY(check_limits(options.pool));
-  CUELIGHT_ASSIGN(std::unique_ptr<Device> device, open_device(options.device, options.threads));
-  return std::make_shared<State>(std::move(device), options, std::move(seams));
+  CUELIGHT_TRY(check_cluster(options.cluster));
+  const bool has_workers = options.cluster.is_used();
+  const bool has_links = has_workers || links == Links::kAlways;
+  const auto make_network = seams.make_network;
+  // A client's own device only folds constants and compiles; the device that is asked for is its workers'.
+  CUELIGHT_ASSIGN(std::unique_ptr<Device> device,
+                  open_device(has_workers ? "cpu" : options.device, options.threads));
+  auto state =
+      std::make_shared<State>(std::move(device), options, std::move(seams), has_links && !make_network);
+  if (!has_links) return state;
+
+  fs::path keys;
+  if (make_network) {
+    state->network = make_network(*state->actors);
+  } else {
+    CUELIGHT_ASSIGN(keys, find_keys(options.cluster.keys));
+    CUELIGHT_ASSIGN(state->network, make_tls_network(*state->actors, keys, state->log));
+  }
+  if (has_workers) {
+    CUELIGHT_ASSIGN(state->cluster, open_cluster(options, keys, *state->network, state->services));
+  }
+  return state;
 }
 
-Runtime::State::State(std::unique_ptr<Device> opened, const RuntimeOptions& options, TestSeams seams)
+Runtime::State::State(std::unique_ptr<Device> opened, const RuntimeOptions& options, TestSeams seams,
+                      bool with_middleman)
     : log(options.log_level),
       device(std::move(opened)),
-      actors(std::make_unique<ActorSystem>(seams.seed)),
-      services{*device, *actors, actors->scheduler(), log, messages, std::move(seams)},
+      memory(*device, options.memory_cap),
+      actors(std::make_unique<ActorSystem>(seams.seed, with_middleman)),
+      services{*device, *actors, actors->scheduler(), log, messages, memory, std::move(seams)},
       device_actor(actors->spawn(make_device_actor(services))),
       device_pool(options.pool) {
   open_pool(device_pool);
 }
 
 Runtime::State::~State() {
+  observed_runs.stop();
+  if (cluster) tell(std::exchange(cluster->judge, {}), quit_frame());
   tell(std::exchange(device_actor, {}), quit_frame());
   // The device's threads resume actors too, so they end after the last actor and before the system.
   actors->await_all_quit();
+  network.reset();
+  cluster.reset();
+  memory.drop_idle_arenas();
   device.reset();
   actors.reset();
 }
@@ -127,8 +159,13 @@ int Runtime::threads() const { return state_->device->target().cores; }
 Result<Model> Runtime::load(const fs::path& path, const ModelOptions& options) const {
   return guarded([&]() -> Result<Model> {
     CUELIGHT_ASSIGN(Plan plan, open_model(path, options, true, state_->device->target(), state_->log));
-    CUELIGHT_ASSIGN(auto model, Model::State::create(state_, std::move(plan), path, options));
-    CUELIGHT_TRY(schedule_ahead(*model, path));
+    const Use use = state_->cluster ? Use::kRunOnWorkers : Use::kRunHere;
+    CUELIGHT_ASSIGN(auto model, Model::State::create(state_, std::move(plan), path, options, use));
+    Status fits = state_->cluster ? model->whereabouts(true).map([](auto&&) {}) : Status();
+    if (!fits) return within(path.string(), fits.error());
+    CUELIGHT_ASSIGN(const SharedSchedule bound, schedule_ahead(*model, path));
+    if (bound) fits = state_->memory.check_arena(bound->schedule().placement.arena_bytes);
+    if (!fits) return within(path.string(), fits.error());
     return Model(std::move(model));
   });
 }
@@ -147,7 +184,7 @@ Status Runtime::compile(const fs::path& path, const fs::path& plan_path, const M
   return guarded([&]() -> Status {
     CUELIGHT_ASSIGN(Plan plan, open_model(path, options, false, state_->device->target(), state_->log));
     CUELIGHT_TRY(check_replaceable(plan_path, path, *plan.graph));
-    CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options));
+    CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options, Use::kCompile));
     CUELIGHT_ASSIGN(const SharedSchedule bound, schedule_ahead(*model, path));
     plan.schedules.clear();
     if (bound) {
@@ -156,6 +193,17 @@ Status Runtime::compile(const fs::path& path, const fs::path& plan_path, const M
       CUELIGHT_TRY(try_strict_checks(*model, plan, path));
     }
     return write_plan(plan_path, plan);
+  });
+}
+
+Result<std::vector<PartInfo>> Runtime::preview(const fs::path& path, std::span<const NamedTensor> inputs,
+                                               const ModelOptions& options) const {
+  if (!state_->cluster) return invalid("the runtime has no workers to put '{}' on", path.string());
+  return guarded([&]() -> Result<std::vector<PartInfo>> {
+    CUELIGHT_ASSIGN(const Plan plan, open_model(path, options, true, state_->device->target(), state_->log));
+    Result<std::vector<PartInfo>> parts = preview_parts(*state_, plan, inputs, options.placement);
+    if (!parts) return within(path.string(), parts.error());
+    return parts;
   });
 }
 
@@ -173,9 +221,9 @@ Result<Stream> Runtime::make_stream(std::optional<int> priority) const {
 
 Result<Verdict> Runtime::verify(TaskGraph graph) const {
   return guarded([&]() -> Result<Verdict> {
-    const RunId run = state_->new_run();
+    const RunId run = state_->services.new_run();
     CUELIGHT_ASSIGN(const DeadlockLoop loop, state_->await<DeadlockLoop>(run, [&](auto answer) {
-      run_deadlock_loop(run, DeadlockLoop(std::move(graph)), state_->device_actor, state_->services,
+      run_deadlock_loop(run, DeadlockLoop(std::move(graph)), state_->judge(), state_->services,
                         std::move(answer));
     }));
     return loop.verdict();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "cuelight/actors/actor.h"
@@ -10,7 +11,9 @@ namespace cuelight {
 
 class Device;
 class Log;
+class Memory;
 class MessageLog;
+class Network;
 
 // What tests may change in a runtime. The public API reaches none of it.
 struct TestSeams {
@@ -18,6 +21,7 @@ struct TestSeams {
   // Sees each message before its actor does.
   std::function<void(std::string_view actor, wire::Message::Reader)> tap;
   std::function<Result<std::vector<Split>>(const TaskGraph&)> check_graph = find_splits;
+  std::function<std::unique_ptr<Network>(ActorSystem&)> make_network;  // In place of TLS.
 };
 
 // What all actors of a runtime share. It outlives them.
@@ -27,7 +31,11 @@ struct Services {
   Scheduler& scheduler;
   const Log& log;
   MessageLog& messages;
+  Memory& memory;
   TestSeams seams;
+  mutable std::atomic<uint64_t> last_run = 0;
+
+  RunId new_run() const { return static_cast<RunId>(++last_run); }
 };
 
 // An actor that speaks the protocol.
@@ -35,7 +43,7 @@ class ProtocolActor : public Actor {
  public:
   ProtocolActor(std::string name, const Services& services) : services_(services), name_(std::move(name)) {}
 
-  void receive(const Frame& frame) final;
+  void receive(const Frame& frame) override;
 
  protected:
   const std::string& name() const { return name_; }
@@ -46,6 +54,13 @@ class ProtocolActor : public Actor {
   virtual void handle(RunId run, wire::Message::Reader message, const Frame& frame) = 0;
 
   std::string name_;
+};
+
+// With a question to a device. An actor that owns links takes each sender for a link, so neither the question
+// nor the answer has one.
+struct ReturnAddress final : Attachment {
+  explicit ReturnAddress(ActorRef asker) : actor(std::move(asker)) {}
+  ActorRef actor;
 };
 
 inline Frame quit_frame() {

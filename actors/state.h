@@ -3,25 +3,33 @@
 #include <atomic>
 
 #include "cuelight/actors/channel.h"
+#include "cuelight/actors/cluster/cluster.h"
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/log.h"
+#include "cuelight/actors/memory.h"
 #include "cuelight/actors/message_log.h"
 #include "cuelight/actors/run.h"
 #include "cuelight/actors/scheduler.h"
 #include "cuelight/actors/services.h"
+#include "cuelight/actors/work_queue.h"
 #include "cuelight/devices/signal.h"
 #include "cuelight/runtime/plan/plan.h"
 
-// What stands behind the public handles. No actor holds one of these, so they end on a caller's thread.
+// What stands behind the public handles. No actor is the last to hold a runtime, so that ends on a caller's
+// thread.
 
 namespace cuelight {
 
 struct Runtime::State {
-  static Result<std::shared_ptr<State>> create(const RuntimeOptions& options, TestSeams seams = {});
-  State(std::unique_ptr<Device> opened, const RuntimeOptions& options, TestSeams seams);
+  // With workers it has links in any case.
+  enum class Links : bool { kIfNeeded, kAlways };
+  static Result<std::shared_ptr<State>> create(const RuntimeOptions& options, TestSeams seams = {},
+                                               Links links = Links::kIfNeeded);
+  State(std::unique_ptr<Device> opened, const RuntimeOptions& options, TestSeams seams, bool with_middleman);
   ~State();
 
-  RunId new_run() { return static_cast<RunId>(++last_run); }
+  // The actor that checks task graphs for verify() and compile().
+  const ActorRef& judge() const { return cluster ? cluster->judge : device_actor; }
   // For a message that gets no answer. It is handled on this thread where possible.
   void tell(const ActorRef& actor, const Frame& frame);
   // Returns its id, which is also that of its first stream.
@@ -50,11 +58,16 @@ struct Runtime::State {
   Log log;
   MessageLog messages;
   std::unique_ptr<Device> device;
+  Memory memory;
   std::unique_ptr<ActorSystem> actors;
   Services services;
   ActorRef device_actor;
   PoolLimits device_pool;
-  std::atomic<uint64_t> last_run = 0;
+  std::unique_ptr<Network> network;
+  std::unique_ptr<Cluster> cluster;  // Null without workers.
+  // An observed run blocks a thread while it waits for subscribers. Past this many with no caller, they
+  // queue.
+  WorkQueue observed_runs{"cuelight.watch", 64, 0};
   std::atomic<uint64_t> next_stream_id = 0;
 };
 
@@ -70,40 +83,72 @@ struct StreamPool::State {
 };
 
 struct Stream::State {
+  static constexpr PoolLimits kLimits{.streams = 1, .events = 0};
+
   State(std::shared_ptr<Runtime::State> owner, std::optional<int> priority)
-      : pool(std::move(owner), {.streams = 1, .events = 0}), priority(priority) {}
+      : pool(std::move(owner), kLimits), priority(priority) {}
 
   StreamPool::State pool;
   std::optional<int> priority;
 };
 
-struct Model::State {
-  // Errors name `path`.
-  static Result<std::shared_ptr<State>> create(std::shared_ptr<Runtime::State> runtime, Plan plan,
-                                               const std::filesystem::path& path,
-                                               const ModelOptions& options);
+struct Subscription::State {
+  // Calls the subscriber's attach(). It is in no audience yet.
+  static Result<std::shared_ptr<State>> create(std::shared_ptr<Runtime::State> runtime,
+                                               const ObservedModel& model,
+                                               std::shared_ptr<Subscriber> subscriber);
   ~State();
 
-  // Sends a request to the model's actor. The options have been checked, and their cancel is not watched.
-  void submit(RunId run, std::shared_ptr<Request> request, const RunOptions& options,
-              bool schedule_only) const;
+  Status detach();
+  Status told(Status status);
+
+  std::shared_ptr<Runtime::State> runtime;
+  std::shared_ptr<Audience> audience;  // Null for a watcher's.
+  std::shared_ptr<Subscriber> subscriber;
+  std::shared_ptr<SubscriberChannel> channel;
+  std::atomic<bool> has_told_error = false;
+};
+
+struct Model::State {
+  enum class Use : uint8_t {
+    kRunHere,
+    kRunOnWorkers,
+    kCompile,  // It claims no memory, and a worker judges its deadlock loops if the runtime has any.
+  };
+  // Errors name `path`.
+  static Result<std::shared_ptr<State>> create(std::shared_ptr<Runtime::State> runtime, Plan plan,
+                                               const std::filesystem::path& path, const ModelOptions& options,
+                                               Use use = Use::kRunHere);
+  ~State();
+
+  Result<Terms> terms_of(const RunOptions& options) const;
+  // Sends a request to the model's actor. It is answered unless this fails.
+  Status submit(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const;
   // Likewise, and waits. It sets the request's `answer`.
-  Result<Answer> ask(RunId run, std::shared_ptr<Request> request, const RunOptions& options,
-                     bool schedule_only) const;
-  Result<SharedSchedule> schedule_for(Feeds inputs, const RunOptions& options = {}) const;
+  Result<Answer> ask(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const;
+  Result<Answer> ask_for_schedule(Feeds inputs) const;
+  // Like submit(), but the listeners see the run, and a failure is an answer. This must last until the
+  // answer.
+  void start(RunId run, const std::shared_ptr<Request>& request, const Terms& terms,
+             std::vector<Audience::Listener> listeners) const;
 
   using LaunchOrder = std::function<std::vector<LaunchId>(const Schedule&)>;
-  Result<std::vector<Tensor>> run(std::span<const NamedTensor> inputs, const RunOptions& options,
+  // Like ask(), in two requests, because observing and replaying need the schedule before the run.
+  Result<Answer> observe(RunId run, const std::shared_ptr<Request>& request, const Terms& terms,
+                         std::vector<Audience::Listener> listeners, const LaunchOrder& order = {}) const;
+  Result<std::vector<Tensor>> run(const std::shared_ptr<Request>& request, const RunOptions& options,
                                   const LaunchOrder& order = {}) const;
-  // In two requests, because observing and replaying need the schedule before the run.
-  Result<Answer> schedule_and_run(RunId run, std::shared_ptr<Request> request, const RunOptions& options,
-                                  const LaunchOrder& order) const;
+
+  // Of a model on workers.
+  Result<Whereabouts> whereabouts(bool waits_until_placed) const;
 
   std::shared_ptr<Runtime::State> runtime;
   std::optional<StreamPool> pool;
   int priority = 0;
+  bool is_on_workers = false;
+  std::vector<bool> shape_inputs;  // If so.
   std::shared_ptr<const Plan> plan;
-  std::shared_ptr<const Graph> graph;
+  Memory::Claim weights;
   std::string file_stem;
   std::shared_ptr<Audience> audience = std::make_shared<Audience>();
   ModelInfo info;

@@ -17,31 +17,35 @@ Status check_interest(const Interest& interest, const Graph& graph) {
 
 }  // namespace
 
-struct Subscription::State {
-  Status detach() {
-    audience->remove(channel);
-    return told(channel->close());
-  }
+Result<std::shared_ptr<Subscription::State>> Subscription::State::create(
+    std::shared_ptr<Runtime::State> runtime, const ObservedModel& model,
+    std::shared_ptr<Subscriber> subscriber) {
+  if (!subscriber) return invalid("the subscriber is null");
+  CUELIGHT_ASSIGN(Interest interest, subscriber->attach(model));
+  CUELIGHT_TRY(check_interest(interest, *model.graph));
+  auto state = std::make_shared<State>();
+  state->channel = std::make_shared<SubscriberChannel>(*subscriber, std::move(interest), runtime->services);
+  state->runtime = std::move(runtime);
+  state->subscriber = std::move(subscriber);
+  return state;
+}
 
-  Status told(Status status) {
-    if (!status) has_told_error = true;
-    return status;
-  }
+Subscription::State::~State() {
+  if (!channel) return;
+  const bool is_known = has_told_error;
+  if (const Status status = detach(); !status && !is_known)
+    runtime->log.write(LogLevel::kWarning, "a subscriber failed: {}", status.error().message);
+}
 
-  ~State() {
-    if (!channel) return;
-    const bool is_known = has_told_error;
-    if (const Status status = detach(); !status && !is_known) {
-      runtime->log.write(LogLevel::kWarning, "a subscriber failed: {}", status.error().message);
-    }
-  }
+Status Subscription::State::detach() {
+  if (audience) audience->remove(channel);
+  return told(channel->close());
+}
 
-  std::shared_ptr<Runtime::State> runtime;
-  std::shared_ptr<Audience> audience;
-  std::shared_ptr<Subscriber> subscriber;
-  std::shared_ptr<Channel> channel;
-  std::atomic<bool> has_told_error = false;
-};
+Status Subscription::State::told(Status status) {
+  if (!status) has_told_error = true;
+  return status;
+}
 
 Status Subscription::flush() const { return state_->told(state_->channel->flush()); }
 
@@ -50,23 +54,23 @@ Status Subscription::detach() const {
 }
 
 Result<Subscription> Model::attach(std::shared_ptr<Subscriber> subscriber) const {
-  if (!subscriber) return invalid("the subscriber is null");
   return guarded([&]() -> Result<Subscription> {
     const Device& device = *state_->runtime->device;
-    CUELIGHT_ASSIGN(Interest interest, subscriber->attach({.graph = state_->graph,
-                                                           .file_stem = state_->file_stem,
-                                                           .device = device.name(),
-                                                           .instruction_set = device.instruction_set(),
-                                                           .version = std::string(version()),
-                                                           .cores = device.target().cores,
-                                                           .plan = state_->plan}));
-    CUELIGHT_TRY(check_interest(interest, *state_->graph));
-    const auto subscription = std::make_shared<Subscription::State>();
-    subscription->runtime = state_->runtime;
+    ObservedModel model{.graph = state_->plan->graph,
+                        .file_stem = state_->file_stem,
+                        .device = device.name(),
+                        .instruction_set = device.instruction_set(),
+                        .version = std::string(version()),
+                        .cores = device.target().cores,
+                        .plan = state_->plan};
+    if (state_->is_on_workers) {
+      CUELIGHT_ASSIGN(const Whereabouts found, state_->whereabouts(false));
+      model.device = found.device;
+      model.instruction_set = found.instruction_set;
+    }
+    CUELIGHT_ASSIGN(const auto subscription,
+                    Subscription::State::create(state_->runtime, model, std::move(subscriber)));
     subscription->audience = state_->audience;
-    subscription->subscriber = std::move(subscriber);
-    subscription->channel =
-        std::make_shared<Channel>(*subscription->subscriber, std::move(interest), state_->runtime->services);
     state_->audience->add(subscription->channel);
     return Subscription(subscription);
   });

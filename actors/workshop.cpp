@@ -47,7 +47,19 @@ Workshop::Workshop(Plan plan, Directives directives, const PoolLimits& limits, A
       shape_inputs_(find_shape_inputs(*plan_.graph)),
       binder_(services.device.make_binder()) {}
 
-void Workshop::order(RunId run, Feeds inputs, Done done) {
+std::vector<bool> Workshop::known_inputs(const Request& request) const {
+  std::vector<bool> known = shape_inputs_;
+  for (size_t port = 0; port < request.known.size(); ++port) known[port] = known[port] || request.known[port];
+  return known;
+}
+
+std::string Workshop::key_of(const Request& request) const {
+  if (request.known.empty()) return signature_key(request.inputs, shape_inputs_);
+  const std::vector<bool> known = known_inputs(request);
+  return "\xff" + std::string(known.begin(), known.end()) + signature_key(request.inputs, known);
+}
+
+void Workshop::order(RunId run, const Request& request, Done done) {
   const auto job = std::make_shared<Job>(Job{std::move(done)});
   const auto self = shared_from_this();
   const auto after_loop = [self, job, run](Result<DeadlockLoop> loop) {
@@ -55,16 +67,17 @@ void Workshop::order(RunId run, Feeds inputs, Done done) {
     self->services_.scheduler.compile(
         run, [self, job] { job->done(guarded([&] { return self->finish(*job); })); });
   };
-  services_.scheduler.compile(run, [self, job, run, after_loop, inputs = std::move(inputs)] {
-    const Status drafted = guarded([&] { return self->draft(*job, inputs); });
-    if (!drafted) return job->done(Failure(drafted.error()));
-    run_deadlock_loop(run, std::move(*job->loop), self->device_, self->services_, after_loop);
-  });
+  services_.scheduler.compile(
+      run, [self, job, run, after_loop, inputs = request.inputs, known = known_inputs(request)] {
+        const Status drafted = guarded([&] { return self->draft(*job, inputs, known); });
+        if (!drafted) return job->done(Failure(drafted.error()));
+        run_deadlock_loop(run, std::move(*job->loop), self->device_, self->services_, after_loop);
+      });
 }
 
-Status Workshop::draft(Job& job, const Feeds& inputs) {
+Status Workshop::draft(Job& job, const Feeds& inputs, const std::vector<bool>& known) {
   const Target& target = services_.device.target();
-  CUELIGHT_ASSIGN(const Signature signature, signature_of(inputs, shape_inputs_));
+  CUELIGHT_ASSIGN(const Signature signature, signature_of(inputs, known));
   CUELIGHT_ASSIGN(job.program, make_program(plan_, signature, target));
   CUELIGHT_ASSIGN(job.kernels, binder_->bind(job.program));
   const Room room{job.kernels->widths(), limits_.streams, limits_.events};

@@ -19,13 +19,14 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
            const Services& services);
 
   // Equal for inputs that one schedule serves.
-  std::string key_of(const Feeds& inputs) const { return signature_key(inputs, shape_inputs_); }
+  std::string key_of(const Request& request) const;
   // The inputs' data is read until `done` is called.
-  void order(RunId run, Feeds inputs, Done done);
+  void order(RunId run, const Request& request, Done done);
 
  private:
   struct Job;
-  Status draft(Job& job, const Feeds& inputs);
+  std::vector<bool> known_inputs(const Request& request) const;
+  Status draft(Job& job, const Feeds& inputs, const std::vector<bool>& known);
   Result<SharedSchedule> finish(Job& job);
 
   Plan plan_;

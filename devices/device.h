@@ -3,11 +3,13 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "cuelight/runtime/compiler/signature.h"
 #include "cuelight/runtime/compiler/target.h"
 #include "cuelight/runtime/plan/schedule.h"
+#include "cuelight/runtime/plan/schedule_info.h"
 
 // What a device must do. tests/devices/conformance_test.cpp holds every device to it. All calls are safe from
 // any thread.
@@ -77,10 +79,14 @@ class BoundSchedule {
   virtual ~BoundSchedule() = default;
 
   const Schedule& schedule() const { return schedule_; }
+  // Made at first need.
+  const std::shared_ptr<const ScheduleInfo>& info() const;
   virtual std::unique_ptr<DeviceRun> begin_run(RunOperands operands) const = 0;
 
  private:
   Schedule schedule_;
+  mutable std::once_flag info_made_;
+  mutable std::shared_ptr<const ScheduleInfo> info_;
 };
 
 // A program with its kernels made and its weights packed.

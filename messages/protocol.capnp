@@ -2,6 +2,8 @@
 # What actors say to each other. Every message is one Message, in one Frame.
 
 using Cxx = import "/capnp/c++.capnp";
+using Cluster = import "cluster.capnp";
+using Reports = import "report.capnp";
 using Tasks = import "task_graph.capnp";
 $Cxx.namespace("cuelight::wire");
 
@@ -12,6 +14,18 @@ struct Fault {
 
 struct Message {
   run @0 :UInt64;  # The run that this is about. Unique in a runtime; 0 where it is about none.
+  remote @45 :Remote;  # Across a link, in place of what is attached inside a process.
+
+  struct Remote {
+    attempt @0 :UInt64;  # In place of `run`. It rises with each submit on a link, and a retry has new links.
+    passages @1 :List(Cluster.Passage);
+    usedNanos @2 :UInt64;  # Of the run's timeout.
+    listeners @3 :List(Cluster.Listener);  # Of a submit.
+    berth @4 :UInt64;  # For a watcher: the part that this is about.
+    subscription @5 :UInt64;
+    report @6 :Reports.Report;
+    credit @7 :UInt64;  # That the report took.
+  }
 
   union {
     # ---- To a model.
@@ -36,6 +50,8 @@ struct Message {
       logicalStream @10 :UInt32;
       fault @11 :Fault;  # After an abort: what the stream was doing.
     }
+    memoryFreed @46 :Void;  # The run waited for an arena, and may try again.
+    askParts @47 :Bool;  # From a caller, to a model on workers. If set, it is answered once the model is placed.
 
     # ---- To a device.
 
@@ -65,6 +81,8 @@ struct Message {
       isFollowed @27 :Bool;  # The stream will ask for its next launch at once, and should not lose its turn.
     }
     checkGraph @28 :Tasks.TaskGraph;  # From a deadlock loop. Answered by `graphChecked`.
+    askStatus @48 :Void;  # Answered by `deviceStatus`; or to a worker, by `workerStatus`.
+    deviceStatus @49 :Cluster.DeviceStatus;
 
     # ---- To a stream.
 
@@ -76,6 +94,7 @@ struct Message {
     notify @31 :UInt32;
     # From the stream whose step fired this event, or from its cores in the middle of a super kernel. The event's
     # flag is set first, so a stream that has not reached the wait yet, or has left the run, drops the message.
+    # Between workers, the event is the end of the part with this index, and brings its tensors.
 
     # ---- To a deadlock loop.
 
@@ -90,6 +109,64 @@ struct Message {
     inputIsNotFinite @39 :UInt32;  # The input's place.
     nodeRan @40 :UInt32;  # The node's place.
     runEnded @41 :Void;
+    observingFailed :group {
+      # From a worker that could not read or compute a tensor for this subscription.
+      fault @50 :Fault;
+    }
+
+    # ---- To a worker, from a model. A link holds one part, which goes when the link does.
+    # Then come `submit` and `cancel`, as to any model. `checkGraph` and `askStatus` may come on any link.
+
+    hello @51 :UInt64;  # Answered by `offer`. A part replaces the older ones that came with the same number.
+    stagePart @52 :Cluster.Part;  # Answered by `wantWeights`, and by `partStaged` once it has all and its peers.
+    weights @53 :List(UInt32);  # Their places in the part's digests. Answered by `weightsTaken`.
+    loadPart @54 :Void;  # Answered by `partLoaded`. Until now the parts that it replaces could still run.
+    subscribe @55 :Reports.Interest;
+    unsubscribe @56 :Void;
+    reportTaken @57 :Void;  # Gives credit back.
+
+    # ---- From a worker, to a model.
+
+    offer @58 :Cluster.Offer;
+    wantWeights @59 :List(UInt32);  # Those that are not in its cache.
+    weightsTaken @60 :Void;
+    partStaged @61 :Void;
+    partLoaded @62 :Void;
+    partFailed :group {
+      blamed @63 :UInt32;  # This part, or one that it cannot reach.
+      fault @64 :Fault;
+    }
+    answered :group {
+      # For each submit that was not cancelled, after its reports. It brings the model's outputs that this part makes.
+      fault @65 :Fault;
+      schedule @66 :Reports.Outline;  # If only that was asked for.
+    }
+    draining @67 :Void;  # It finishes the runs that it has, and wants no more. To a watcher: this is the end.
+
+    # ---- Between workers. Then comes a `notify` for each run.
+
+    feed :group {
+      epoch @68 :UInt64;
+      berth @69 :UInt64;
+    }
+    feedAnswered :group {
+      fault @70 :Fault;
+    }
+
+    # ---- Between a watcher and a worker, beside the messages of subscriptions.
+
+    workerStatus @71 :Cluster.WorkerStatus;
+    watch @72 :Void;
+    partCame :group {
+      # The cargo is its plan, and then the weights. Answered by `partWatched`, after any `subscribe`.
+      model @73 :Cluster.HostedModel;
+      device @74 :Cluster.DeviceStatus;
+      version @75 :Text;
+    }
+    partWatched @76 :Void;
+    watching @77 :Void;  # The parts that were there at `watch` are watched.
+    partWent @78 :Void;
+    unwatch @79 :Void;  # Each part goes once its runs have ended.
 
     # ---- Between a link and its owner. None of these crosses it.
 
@@ -107,6 +184,7 @@ struct Message {
       fault @36 :Fault;
     }
     abort @37 :Void;  # From a model to the device and the streams: what waits ends now, and what runs soon.
+    choreDone @80 :Void;  # To an actor, from the thread that did some long work for it.
     quit @38 :Void;  # To any actor, once it has no run left.
   }
 }

@@ -23,7 +23,7 @@ Status check_input(const Port& port, const Tensor& tensor, std::vector<BoundSymb
   if (const Status limits = check_limits(tensor.type()); !limits) {
     return within(fmt::format("input '{}'", port.name), limits.error());
   }
-  if (tensor.dtype() != port.dtype) {
+  if (port.dtype && tensor.dtype() != port.dtype) {
     return invalid("input '{}' is {}, but the model takes {}", port.name, name_of(tensor.dtype()),
                    type_text(port));
   }
@@ -153,6 +153,7 @@ std::string signature_key(const Feeds& feeds, const std::vector<bool>& shape_inp
   for (size_t index = 0; index < feeds.size(); ++index) {
     key += static_cast<char>(feeds[index] ? 1 + feeds[index]->shape().size() : 0);
     if (!feeds[index]) continue;
+    key += static_cast<char>(feeds[index]->dtype());  // A part's port leaves it open.
     append_bytes<int64_t>(key, feeds[index]->shape());
     if (shape_inputs[index]) append_bytes(key, feeds[index]->bytes());
   }

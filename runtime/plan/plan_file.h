@@ -12,7 +12,8 @@ namespace cuelight {
 bool looks_like_plan(std::span<const std::byte> bytes);
 // The graph has passed check_graph, and its constants point into `file`.
 Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file);
-// Likewise, from `part` of the file, which begins at a multiple of kTensorAlignment.
+// Likewise, from `part` of the file, which begins at a multiple of kTensorAlignment. This is for traces,
+// which may hold one worker's part of a model, so the inputs' types may be open.
 Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> part);
 
 // A plan file's bytes, as pieces to be written end to end. The weights among them are the graph's own.

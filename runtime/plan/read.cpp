@@ -188,6 +188,16 @@ Result<Plan> read_skeleton_contents(const PlanSkeleton& skeleton) {
   });
 }
 
+Result<Plan> read_plan_in(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> bytes,
+                          InputTypes input_types) {
+  CUELIGHT_ASSIGN(const PlanHeader header, read_header(bytes));
+  Result<Plan> plan = read_contents(file, bytes.subspan(sizeof header), header.message_bytes);
+  if (!plan) return within("the plan is corrupt", plan.error());
+  CUELIGHT_TRY(check_graph(*plan->graph, input_types));
+  plan->weight_files = {file};
+  return plan;
+}
+
 }  // namespace
 
 StoredSchedule read_schedule(stored::Schedule::Reader in) {
@@ -212,16 +222,11 @@ bool looks_like_plan(std::span<const std::byte> bytes) {
 }
 
 Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file) {
-  return read_plan(file, file->bytes());
+  return read_plan_in(file, file->bytes(), InputTypes::kDeclared);
 }
 
 Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> part) {
-  CUELIGHT_ASSIGN(const PlanHeader header, read_header(part));
-  Result<Plan> plan = read_contents(file, part.subspan(sizeof header), header.message_bytes);
-  if (!plan) return within("the plan is corrupt", plan.error());
-  CUELIGHT_TRY(check_graph(*plan->graph));
-  plan->weight_files = {file};
-  return plan;
+  return read_plan_in(file, part, InputTypes::kMayBeOpen);
 }
 
 Result<Plan> read_skeleton(const PlanSkeleton& skeleton) {

@@ -41,7 +41,7 @@ class Batch {
   void add(const Plan& plan, const ModelOptions& options, const Tensor& input, int runs) {
     const auto model = must(Model::State::create(
         runtime_, {.graph = plan.graph, .options = {.schedule = options.schedule}}, "", options));
-    must(model->schedule_for({input}));
+    must(model->ask_for_schedule({input}));
     jobs_.insert(jobs_.end(), runs, {model, input});
   }
 
@@ -55,7 +55,8 @@ class Batch {
         request->answer = [&, index](Result<Answer> answer) {
           answers.emplace_back(index, answer ? answer->outputs : std::vector<Tensor>());
         };
-        jobs_[index].first->submit(runtime_->new_run(), std::move(request), {}, false);
+        const Model::State& model = *jobs_[index].first;
+        model.start(runtime_->services.new_run(), request, must(model.terms_of({})), {});
       }
     });
     // The seeded scheduler returns when nothing can happen, so this catches a deadlock without a wait.

@@ -1,0 +1,38 @@
+#include "cuelight/actors/cluster/cluster.h"
+
+#include "cuelight/actors/cluster/remote_judge.h"
+#include "cuelight/actors/link/tls_network.h"
+#include "cuelight/actors/linked_actor.h"
+#include "cuelight/devices/device.h"
+
+namespace cuelight {
+
+Status check_cluster(const ClusterOptions& options) {
+  const int64_t count = std::ssize(options.workers) + options.local_workers;
+  if (options.local_workers < 0 || std::cmp_greater(count, ClusterOptions::kMaxWorkers)) {
+    return invalid("{} workers were asked for; give up to {}",
+                   options.local_workers < 0 ? options.local_workers : count, ClusterOptions::kMaxWorkers);
+  }
+  for (const std::string& address : options.workers) {
+    CUELIGHT_TRY(check_address(address));
+    if (std::ranges::count(options.workers, address) > 1)
+      return invalid("worker {} is listed twice", address);
+  }
+  return {};
+}
+
+Result<std::unique_ptr<Cluster>> open_cluster(const RuntimeOptions& options,
+                                              const std::filesystem::path& keys, Network& network,
+                                              const Services& services) {
+  auto cluster = std::make_unique<Cluster>(Cluster{network, options.cluster.workers, draw_token()});
+  if (const int count = options.cluster.local_workers; count > 0) {
+    const int threads =
+        options.threads > 0 ? options.threads : std::max(services.device.target().cores / count, 1);
+    CUELIGHT_ASSIGN(cluster->processes, LocalWorkers::start(options, threads, keys));
+    std::ranges::move(cluster->processes->addresses(), std::back_inserter(cluster->workers));
+  }
+  cluster->judge = services.actors.spawn(make_remote_judge(*cluster, services));
+  return cluster;
+}
+
+}  // namespace cuelight

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "cuelight/actors/cluster/local_workers.h"
+#include "cuelight/actors/link/network.h"
+#include "cuelight/actors/services.h"
+
+namespace cuelight {
+
+// Follows an error that a worker reported, with its address and a closing bracket.
+constexpr std::string_view kOnWorker = " (on worker ";
+
+// A runtime's workers. Each of its models makes links of its own to them.
+struct Cluster {
+  Network& network;
+  std::vector<std::string> workers;
+  uint64_t client = 0;  // Tells this runtime's pools and streams from those of others.
+  ActorRef judge;       // Has a worker's device check task graphs.
+  std::unique_ptr<LocalWorkers> processes;
+};
+
+Status check_cluster(const ClusterOptions& options);
+// Starts the local workers, and dials nobody yet.
+Result<std::unique_ptr<Cluster>> open_cluster(const RuntimeOptions& options,
+                                              const std::filesystem::path& keys, Network& network,
+                                              const Services& services);
+
+// Where a model on workers is.
+struct Whereabouts {
+  std::vector<PartInfo> parts;
+  // Of the workers that it was last placed on.
+  std::string device;
+  std::string instruction_set;
+};
+
+// With `askParts`.
+struct PartsQuestion final : Attachment {
+  std::function<void(Result<Whereabouts>)> answer;
+};
+
+}  // namespace cuelight

@@ -1,0 +1,280 @@
+#include "cuelight/actors/cluster/cluster_model.h"
+
+#include <fmt/format.h>
+
+#include "cuelight/actors/cluster/pipeline.h"
+#include "cuelight/actors/cluster/roster.h"
+#include "cuelight/actors/log.h"
+#include "cuelight/runtime/graph/printable.h"
+
+namespace cuelight {
+namespace {
+
+// A run whose input is what ends its workers must not go on to end them all, again and again.
+constexpr int kMostAttempts = 8;
+
+// The workers that share one copy of the model: all of them if it is split, and else one.
+struct Crew {
+  std::vector<size_t> workers;
+  uint64_t token = draw_token();
+  std::unique_ptr<Pipeline> pipeline;
+  std::unique_ptr<Placing> placing;
+  // Those that were there when the last placing was cut. Another is only worth it with others.
+  std::vector<size_t> considered;
+  std::vector<size_t> served_with;  // Likewise, for the pipeline.
+  std::optional<Error> misfit;
+  RunId last_run{};
+
+  bool is_serving() const { return pipeline && !pipeline->is_retiring(); }
+};
+
+class ClusterModel final : public LinkedActor {
+ public:
+  ClusterModel(ModelToPlace model, const Cluster& cluster, const Services& services)
+      : LinkedActor(fmt::format("model '{}'", printable(model.name)), services),
+        model_(std::move(model)),
+        cluster_(cluster),
+        roster_(cluster, *this) {
+    for (size_t worker = 0; worker < cluster.workers.size(); ++worker) {
+      if (crews_.empty() || model_.spread == Spread::kReplicate) crews_.emplace_back();
+      crews_.back().workers.push_back(worker);
+    }
+  }
+
+ private:
+  void take_own(RunId run, wire::Message::Reader message, const Frame& frame) override {
+    switch (message.which()) {
+      case wire::Message::SUBMIT:
+        return queue_.add(run, message.getSubmit(), frame.attached<Request>());
+      case wire::Message::CANCEL:
+        if (queue_.cancel(run)) interrupt(run);
+        return;
+      case wire::Message::CHECK_DEADLINES:
+        for (const RunId overdue : queue_.check_deadlines()) interrupt(overdue);
+        return;
+      case wire::Message::ASK_PARTS:
+        if (message.getAskParts()) return loads_.push_back(frame.attached<PartsQuestion>());
+        return frame.attached<PartsQuestion>()->answer(whereabouts());
+      case wire::Message::QUIT:
+        crews_.clear();
+        roster_.forget_losses();
+        return retire();
+      default:
+        return;
+    }
+  }
+
+  Status take(const Letter& letter) override {
+    for (const Crew& crew : crews_) {
+      if (crew.pipeline && crew.pipeline->owns(letter.link)) return crew.pipeline->take(letter);
+      if (crew.placing && crew.placing->owns(letter.link)) return crew.placing->take(letter);
+    }
+    roster_.take_answer(letter.link);
+    return {};
+  }
+
+  void lose(const ActorRef& link, const Error& why) override {
+    for (const Crew& crew : crews_) {
+      if (crew.pipeline && crew.pipeline->owns(link)) return crew.pipeline->lose(link, why);
+      if (crew.placing && crew.placing->owns(link)) return crew.placing->lose(link, why);
+    }
+    roster_.take_silence(link);
+  }
+
+  void interrupt(RunId run) {
+    std::optional<std::string> doing;
+    for (const Crew& crew : crews_) {
+      if (crew.pipeline && !doing) doing = crew.pipeline->withdraw(run);
+    }
+    if (!doing)
+      doing = is_serving() ? "it was queued behind other runs of the model" : "the model was being placed";
+    queue_.finish(run, failure(ErrorKind::kCancelled, "{}", *doing));
+  }
+
+  bool is_serving() const { return std::ranges::any_of(crews_, &Crew::is_serving); }
+
+  void settle() override {
+    for (Crew& crew : crews_) {
+      if (crew.pipeline) tend_pipeline(crew);
+      if (crew.placing) tend_placing(crew);
+      if (!crew.placing) place_if_worth_it(crew);
+    }
+    const bool is_placing =
+        std::ranges::any_of(crews_, [](const Crew& crew) { return crew.placing != nullptr; });
+    if (is_serving()) {
+      dispatch_runs();
+      warn_of_absences();
+      if (!is_placing && !loads_.empty()) answer_loads(whereabouts());
+    } else if (!is_placing && (!queue_.waiting().empty() || !loads_.empty())) {
+      try_all_or_give_up();
+    }
+    wake_for_probes();
+  }
+
+  void note_loss(Crew& crew, const Loss& loss) {
+    roster_.note_loss(loss);
+    std::erase(crew.considered, loss.worker);
+    std::erase(crew.served_with, loss.worker);
+  }
+
+  // Only while the model goes on, as otherwise the callers' error says the same.
+  void warn_of_absences() {
+    for (const std::string& loss : roster_.untold_losses())
+      services_.log.write(LogLevel::kWarning, "{} goes on without {}", name(), loss);
+    for (Crew& crew : crews_) {
+      if (const std::optional<Error> misfit = std::exchange(crew.misfit, std::nullopt))
+        services_.log.write(LogLevel::kWarning, "{} goes on where it is: {}", name(), misfit->message);
+    }
+  }
+
+  void tend_pipeline(Crew& crew) {
+    Pipeline& pipeline = *crew.pipeline;
+    for (auto& [run, answer] : pipeline.take_answers()) queue_.finish(run, std::move(answer));
+    const std::vector<Loss> losses = pipeline.take_losses();
+    for (const Loss& loss : losses) {
+      note_loss(crew, loss);
+      // It might take seconds to learn the same.
+      if (crew.placing && crew.placing->has_worker(loss.worker)) crew.placing.reset();
+      if (!crew.placing) crew.considered.clear();
+    }
+    if (pipeline.is_broken()) {
+      const std::string why =
+          fmt::format("worker {}: {}", cluster_.workers[losses.back().worker], losses.back().why.message);
+      for (const RunId run : pipeline.withdraw_all(why)) {
+        if (queue_.attempts(run) < kMostAttempts) {
+          queue_.put_back(run);
+        } else {
+          queue_.finish(run, unavailable("the run lost a worker in each of {} attempts; the last was {}",
+                                         kMostAttempts, why));
+        }
+      }
+    }
+    if (pipeline.is_broken() || (pipeline.is_retiring() && pipeline.run_count() == 0)) crew.pipeline.reset();
+  }
+
+  void tend_placing(Crew& crew) {
+    const std::vector<Loss> losses = crew.placing->take_losses();
+    for (const Loss& loss : losses) note_loss(crew, loss);
+    const Placing::Phase phase = crew.placing->phase();
+    if (phase == Placing::Phase::kFailed || (crew.is_serving() && !losses.empty())) {
+      crew.misfit = crew.placing->misfit();
+      if (!crew.misfit) crew.considered = crew.is_serving() ? crew.served_with : std::vector<size_t>();
+      crew.placing.reset();
+    } else if (phase == Placing::Phase::kStaged) {
+      // The workers may have no room for both, so the old parts finish their runs and go.
+      if (crew.pipeline) crew.pipeline->retire();
+      if (crew.pipeline && crew.pipeline->run_count() == 0) crew.pipeline.reset();
+      if (!crew.pipeline) crew.placing->load();
+    } else if (phase == Placing::Phase::kLoaded) {
+      begin_service(crew, std::move(*std::exchange(crew.placing, nullptr)).finish());
+    }
+  }
+
+  void begin_service(Crew& crew, Placed placed) {
+    last_offer_ = placed.stations.front().offer;
+    for (size_t part = 0; part < placed.stations.size(); ++part) {
+      const Station& station = placed.stations[part];
+      const bool is_back = roster_.note_service(station.worker);
+      services_.log.write(is_back ? LogLevel::kWarning : LogLevel::kInfo,
+                          "{}: part {} of {} is on worker {}{}", name(), part + 1, placed.stations.size(),
+                          station.offer.host.name, is_back ? ", which is back" : "");
+    }
+    crew.pipeline =
+        std::make_unique<Pipeline>(std::move(placed), model_.plan->graph, name(), services_.messages);
+    crew.served_with = crew.considered;
+    has_tried_all_ = false;
+  }
+
+  void place_if_worth_it(Crew& crew) {
+    const auto is_there = [&](size_t worker) { return roster_.is_there(worker); };
+    const auto is_new = [&](size_t worker) {
+      return is_there(worker) && !std::ranges::binary_search(crew.considered, worker);
+    };
+    if (std::ranges::none_of(crew.workers, is_new)) return;
+    std::vector<size_t> there;
+    std::ranges::copy_if(crew.workers, std::back_inserter(there), is_there);
+    crew.placing = std::make_unique<Placing>(
+        Placing::Setting{*this, cluster_, model_, services_.device.target(), digests_}, there, crew.token);
+    crew.considered = std::move(there);
+    crew.misfit.reset();
+  }
+
+  // What is known of the workers may be out of date, so callers get one fresh attempt before an error.
+  void try_all_or_give_up() {
+    has_tried_all_ = !has_tried_all_;
+    if (has_tried_all_) {
+      roster_.forget_losses();
+      for (Crew& crew : crews_) {
+        crew.considered.clear();
+        place_if_worth_it(crew);
+      }
+      return;
+    }
+    std::vector<std::string> reasons = roster_.losses();
+    const bool is_all_lost = reasons.size() == cluster_.workers.size();
+    for (const Crew& crew : crews_) {
+      if (crew.misfit) reasons.push_back(crew.misfit->message);
+    }
+    const Failure error =
+        unavailable("{}{}", is_all_lost ? "no worker is left: " : "", fmt::join(reasons, "; "));
+    while (!queue_.waiting().empty()) queue_.finish(queue_.waiting().front(), error);
+    answer_loads(error);
+  }
+
+  void dispatch_runs() {
+    while (!queue_.waiting().empty()) {
+      Crew* idlest = nullptr;
+      const auto rank = [](const Crew& crew) { return std::pair(crew.pipeline->load(), crew.last_run); };
+      for (Crew& crew : crews_) {
+        if (crew.is_serving() && crew.pipeline->has_room() && (!idlest || rank(crew) < rank(*idlest)))
+          idlest = &crew;
+      }
+      const std::optional<RunQueue::Admitted> run = idlest ? queue_.admit() : std::nullopt;
+      if (!run) return;
+      idlest->last_run = run->id;
+      idlest->pipeline->start(*run, queue_.time_used(run->id));
+    }
+  }
+
+  void wake_for_probes() {
+    const auto due = roster_.probe();
+    if (due == Roster::Clock::time_point::max() || (next_probe_ > Roster::Clock::now() && next_probe_ <= due))
+      return;
+    next_probe_ = due;
+    remind(due, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
+  }
+
+  Whereabouts whereabouts() const {
+    Whereabouts found{.device = last_offer_.device, .instruction_set = last_offer_.instruction_set};
+    for (const Crew& crew : crews_) {
+      if (crew.is_serving())
+        std::ranges::transform(crew.pipeline->partition().parts, std::back_inserter(found.parts),
+                               &Part::info);
+    }
+    return found;
+  }
+
+  void answer_loads(const Result<Whereabouts>& answer) {
+    for (const auto& load : std::exchange(loads_, {})) load->answer(answer);
+  }
+
+  ModelToPlace model_;
+  const Cluster& cluster_;
+  Roster roster_;
+  std::shared_ptr<Digests> digests_ = std::make_shared<Digests>();
+  RunQueue queue_{[this](auto when, Frame frame) { remind(when, std::move(frame)); }};
+  std::vector<Crew> crews_;
+  std::vector<std::shared_ptr<PartsQuestion>> loads_;
+  bool has_tried_all_ = true;  // As the first placing does.
+  Roster::Clock::time_point next_probe_;
+  Offer last_offer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Actor> make_cluster_model(ModelToPlace model, const Cluster& cluster,
+                                          const Services& services) {
+  return std::make_unique<ClusterModel>(std::move(model), cluster, services);
+}
+
+}  // namespace cuelight

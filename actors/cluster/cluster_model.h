@@ -1,0 +1,26 @@
+#pragma once
+
+#include "cuelight/actors/cluster/cluster.h"
+#include "cuelight/runtime/plan/plan.h"
+
+namespace cuelight {
+
+struct ModelToPlace {
+  struct Pool {
+    uint64_t id = 0;
+    PoolLimits limits;
+  };
+
+  std::shared_ptr<const Plan> plan;
+  std::string name;
+  std::string file_stem;
+  Spread spread = Spread::kSplit;
+  std::optional<Pool> pool;
+};
+
+// The actor of a model on workers. It takes the messages of any model, keeps the model placed on the workers
+// that are there, and retries the runs that a lost one had.
+std::unique_ptr<Actor> make_cluster_model(ModelToPlace model, const Cluster& cluster,
+                                          const Services& services);
+
+}  // namespace cuelight

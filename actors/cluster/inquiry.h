@@ -1,0 +1,27 @@
+#pragma once
+
+#include "cuelight/actors/state.h"
+
+namespace cuelight {
+
+// Sends one question to each address over a link of its own, and waits for all the first answers. They may be
+// malformed. Errors name the worker.
+std::vector<Result<Frame>> inquire(Runtime::State& runtime, std::span<const std::string> addresses,
+                                   const Frame& question);
+
+// Calls `read` with the answer's message.
+template <class Read>
+auto read_answer(const std::string& address, const Result<Frame>& answer, Read read)
+    -> decltype(read(wire::Message::Reader())) {
+  if (!answer) return Failure(answer.error());
+  try {
+    FrameReader reader(*answer);
+    auto result = read(reader.message());
+    if (!result) return within("worker " + address, result.error());
+    return result;
+  } catch (const kj::Exception& exception) {
+    return invalid("worker {} sent a malformed answer: {}", address, exception.getDescription().cStr());
+  }
+}
+
+}  // namespace cuelight

@@ -1,0 +1,181 @@
+#include "cuelight/actors/cluster/pipeline.h"
+
+#include "cuelight/actors/message_log.h"
+#include "cuelight/actors/passage.h"
+
+namespace cuelight {
+namespace {
+
+// Each part's streams, steps, launches and events follow those of the parts before it.
+void append_schedule(ScheduleInfo& whole, ScheduleInfo part, size_t index) {
+  const auto shift = [](std::vector<size_t>& ids, size_t by) {
+    for (size_t& id : ids) id += by;
+  };
+  const size_t steps = whole.steps.size();
+  for (StepInfo& step : part.steps) {
+    shift(step.after, steps);
+    step.stream += whole.streams;
+    step.launch += whole.launches.size();
+    step.part = index;
+    whole.steps.push_back(std::move(step));
+  }
+  for (LaunchInfo& launch : part.launches) {
+    shift(launch.steps, steps);
+    shift(launch.streams, whole.streams);
+    whole.launches.push_back(std::move(launch));
+  }
+  for (EventInfo& event : part.events) {
+    event.after_step += steps;
+    for (EventInfo::Wait& wait : event.waits) wait.step += steps;
+    whole.events.push_back(std::move(event));
+  }
+  whole.streams += part.streams;
+  whole.reserved_cores = std::max(whole.reserved_cores, part.reserved_cores);
+  whole.work_bytes += part.work_bytes;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(Placed placed, std::shared_ptr<const Graph> graph, std::string actor_name,
+                   MessageLog& messages)
+    : partition_(std::move(placed.partition)),
+      stations_(std::move(placed.stations)),
+      graph_(std::move(graph)),
+      actor_name_(std::move(actor_name)),
+      messages_(messages),
+      feeds_(stations_.size()),
+      relay_(*partition_, stations_, messages) {
+  for (const Crossing& crossing : partition_->crossings) {
+    if (crossing.from.part == Terminal::kCaller) feeds_[crossing.to.part].push_back(crossing);
+  }
+}
+
+void Pipeline::start(const RunQueue::Admitted& run, std::chrono::nanoseconds time_used) {
+  const uint64_t number = ++last_attempt_;
+  Attempt& attempt = attempts_[number] = {run.id, run.terms.schedule_only};
+  attempt.outputs.resize(graph_->outputs.size());
+  attempt.replies.resize(stations_.size());
+  if (run.request.observation) attempt.observed = relay_.begin(run.id, *run.request.observation);
+
+  for (size_t part = 0; part < stations_.size(); ++part) {
+    std::vector<Passage> passages;
+    for (const auto& [from, to] : feeds_[part]) {
+      const bool is_known = run.request.known[from.port];
+      if (const std::optional<Tensor>& input = run.request.inputs[from.port])
+        passages.push_back({to.port, *input, is_known, is_known || !run.terms.schedule_only});
+    }
+    send_passages(stations_[part].link, number, passages, [&](wire::Message::Builder out) {
+      write_terms(out.initSubmit(), run.terms);
+      out.getRemote().setUsedNanos(std::max<int64_t>(time_used.count(), 0));
+      if (attempt.observed) attempt.observed->write_listeners(out.getRemote());
+    });
+  }
+}
+
+Status Pipeline::take(const Letter& letter) {
+  const size_t part = find_station(stations_, letter.link);
+  switch (letter.message.which()) {
+    case wire::Message::ANSWERED:
+      return take_reply(part, letter);
+    case wire::Message::DRAINING:
+      losses_.push_back({stations_[part].worker, unavailable("it is draining").value()});
+      retire();
+      return {};
+    case wire::Message::PART_FAILED: {
+      CUELIGHT_ASSIGN(Loss loss, read_part_failure(letter, stations_, part));
+      note_break(std::move(loss));
+      return {};
+    }
+    default:
+      return relay_.take(part, letter);
+  }
+}
+
+void Pipeline::lose(const ActorRef& link, const Error& why) {
+  note_break({stations_[find_station(stations_, link)].worker, why});
+}
+
+void Pipeline::note_break(Loss loss) {
+  losses_.push_back(std::move(loss));
+  is_broken_ = true;
+}
+
+Status Pipeline::take_reply(size_t part, const Letter& letter) {
+  const auto found = attempts_.find(letter.message.getRemote().getAttempt());
+  if (found == attempts_.end()) return {};  // It was withdrawn, or another part has failed it.
+  Attempt& attempt = found->second;
+  if (attempt.replies[part]) return letter.unexpected();
+
+  const auto answered = letter.message.getAnswered();
+  Reply reply{letter.frame.words_only(), read_status(answered)};
+  if (reply.status && attempt.schedule_only) {
+    CUELIGHT_ASSIGN(reply.schedule, read_schedule_info(answered.getSchedule()));
+  }
+  CUELIGHT_ASSIGN(std::vector<Passage> passages, read_passages(letter, attempt.outputs.size()));
+  for (Passage& passage : passages) {
+    if (!passage.has_data && !attempt.schedule_only) return letter.unexpected();
+    attempt.outputs[passage.port] = std::move(passage.tensor);
+  }
+  attempt.replies[part] = std::move(reply);
+
+  Status status;
+  for (; status && attempt.turn < stations_.size() && attempt.replies[attempt.turn]; ++attempt.turn) {
+    const Reply& counted = *attempt.replies[attempt.turn];
+    messages_.note(attempt.run, actor_name_, counted.frame);
+    if (!counted.status) {
+      const Error& error = counted.status.error();
+      status =
+          failure(error.kind, "{}{}{})", error.message, kOnWorker, stations_[attempt.turn].offer.host.name);
+    } else if (attempt.observed) {
+      attempt.observed->pass_turn();
+    }
+  }
+  if (status && attempt.turn < stations_.size()) return {};
+  answers_.emplace_back(attempt.run, status ? assemble(attempt) : Failure(status.error()));
+  end(found);
+  return {};
+}
+
+Result<Answer> Pipeline::assemble(Attempt& attempt) const {
+  Answer answer;
+  for (std::optional<Tensor>& output : attempt.outputs) {
+    if (!output) return failure(ErrorKind::kInternal, "the workers left out one of the model's outputs");
+    answer.outputs.push_back(std::move(*output));
+  }
+  if (!attempt.schedule_only) return answer;
+  const auto whole = std::make_shared<ScheduleInfo>();
+  for (size_t part = 0; part < stations_.size(); ++part)
+    append_schedule(*whole, std::move(*attempt.replies[part]->schedule), part);
+  std::ranges::transform(answer.outputs, std::back_inserter(whole->output_types), &Tensor::type);
+  return Answer{.outline = whole};
+}
+
+void Pipeline::end(Attempts::iterator attempt) {
+  for (size_t part = 0; part < stations_.size(); ++part) {
+    if (!attempt->second.replies[part])
+      send_passages(stations_[part].link, attempt->first, {}, [](auto out) { out.setCancel(); });
+  }
+  attempts_.erase(attempt);
+}
+
+std::optional<std::string> Pipeline::withdraw(RunId run) {
+  const auto found = std::ranges::find(attempts_, run, [](const auto& entry) { return entry.second.run; });
+  if (found == attempts_.end()) return std::nullopt;
+  const size_t turn = found->second.turn;
+  end(found);
+  return fmt::format("it was at part {} of {}, on worker {}", turn + 1, stations_.size(),
+                     stations_[turn].offer.host.name);
+}
+
+std::vector<RunId> Pipeline::withdraw_all(const std::string& why) {
+  const Frame lost =
+      make_frame({}, [&](auto out) { write_status(out.initLinkDown(), unavailable("{}", why)); });
+  std::vector<RunId> runs;
+  for (const auto& [number, attempt] : std::exchange(attempts_, {})) {
+    messages_.note(attempt.run, actor_name_, lost);
+    runs.push_back(attempt.run);
+  }
+  return runs;
+}
+
+}  // namespace cuelight

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "cuelight/actors/cluster/cluster_model.h"
+#include "cuelight/actors/cluster/offer.h"
+#include "cuelight/actors/linked_actor.h"
+#include "cuelight/runtime/plan/plan_file.h"
+
+namespace cuelight {
+
+// A worker, by its place in the cluster, that can no longer serve.
+struct Loss {
+  size_t worker = 0;
+  Error why;
+};
+
+// A link to a worker, for one part.
+struct Station {
+  size_t worker = 0;
+  Link link;
+  Offer offer;
+  std::chrono::nanoseconds clock_offset{};  // Ours less the worker's.
+};
+
+// Parts that are loaded, with a station for each.
+struct Placed {
+  std::shared_ptr<const Partition> partition;
+  std::vector<Station> stations;
+};
+
+// stations.size() if it is none of theirs.
+size_t find_station(std::span<const Station> stations, const ActorRef& link);
+
+// The loss that a station's `partFailed` tells of.
+Result<Loss> read_part_failure(const Letter& letter, std::span<const Station> stations, size_t sender);
+
+// The digests of a model's weights, each computed once. Only chores use it, one at a time.
+using Digests = std::map<std::pair<const std::byte*, size_t>, std::string>;
+
+// Puts a model on some workers: dials them, cuts it for those that answer, sends what their caches lack, and
+// has them dial each other. Until load(), the parts that these replace can go on running.
+class Placing {
+ public:
+  enum class Phase : uint8_t { kDialling, kCutting, kStaging, kStaged, kLoading, kLoaded, kFailed };
+
+  struct Setting {
+    LinkedActor& actor;
+    const Cluster& cluster;
+    const ModelToPlace& model;
+    const Target& target;
+    std::shared_ptr<Digests> digests;
+  };
+
+  Placing(Setting setting, std::span<const size_t> workers, uint64_t token);
+
+  Phase phase() const { return phase_; }
+  // Set if it failed through no worker's fault.
+  const std::optional<Error>& misfit() const { return misfit_; }
+  std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
+  bool has_worker(size_t worker) const;
+
+  bool owns(const ActorRef& link) const { return find_station(stations_, link) < stations_.size(); }
+  Status take(const Letter& letter);
+  void lose(const ActorRef& link, const Error& why);
+
+  void load();
+  Placed finish() && { return {std::move(partition_), std::move(stations_)}; }
+
+ private:
+  // What a part's worker is sent.
+  struct Parcel {
+    PlanSkeleton skeleton;
+    std::vector<std::string> digests;
+    std::deque<uint32_t> wanted;
+    size_t batches_under_way = 0;
+  };
+  struct Packed {
+    std::shared_ptr<const Partition> partition;
+    std::vector<Parcel> parcels;
+  };
+
+  static Result<Packed> pack(const Plan& plan, std::span<const Host> hosts, const Target& target,
+                             Digests& digests);
+  Status take_offer(size_t station, const Letter& letter);
+  void cut_once_all_have_answered();
+  void stage(Packed packed);
+  void write_part(wire::Part::Builder out, uint32_t part) const;
+  void send_weights(size_t part);
+  Status count_answer(Phase during, Phase after, const Letter& letter);
+
+  Setting setting_;
+  std::shared_ptr<const void> alive_ = std::make_shared<int>();
+  Phase phase_ = Phase::kDialling;
+  std::vector<Station> stations_;  // From staging on, by part.
+  std::shared_ptr<const Partition> partition_;
+  std::vector<Parcel> parcels_;
+  size_t answers_ = 0;  // In this phase.
+  std::vector<Loss> losses_;
+  std::optional<Error> misfit_;
+};
+
+}  // namespace cuelight

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cuelight/actors/state.h"
+
+namespace cuelight {
+
+// The parts that the runtime's workers would get now, with their sizes for these inputs.
+Result<std::vector<PartInfo>> preview_parts(Runtime::State& runtime, const Plan& plan,
+                                            std::span<const NamedTensor> inputs, Spread spread);
+
+}  // namespace cuelight

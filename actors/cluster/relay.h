@@ -1,0 +1,82 @@
+#pragma once
+
+#include <list>
+
+#include "cuelight/actors/cluster/placing.h"
+#include "cuelight/actors/observation.h"
+
+namespace cuelight {
+
+// Lets a model's subscribers see its runs on one pipeline as if they ran here: by the whole graph's ids, part
+// after part, once each, and by this process's clock. A report keeps its worker's credit until it has been
+// dealt with.
+class Relay {
+  // One subscriber, on every part.
+  struct Tap {
+    std::weak_ptr<Channel> channel;
+    std::vector<ReportReader> readers;  // By part.
+  };
+
+  struct Parcel {
+    size_t listener = 0;
+    Report report;
+    std::function<void()> taken;
+    Instant came;
+  };
+
+ public:
+  // An observed run, for as long as it is on the pipeline.
+  class Run {
+   public:
+    Run(Relay& relay, RunId id, Observation& observation);
+    Run(const Run&) = delete;
+    Run& operator=(const Run&) = delete;
+    ~Run();
+
+    void write_listeners(wire::Message::Remote::Builder out) const;
+    // A part has replied, so the next one's reports may follow.
+    void pass_turn();
+
+   private:
+    friend class Relay;
+    void deliver(Parcel parcel);
+    void take_part(size_t listener, RunReport report, Instant came);
+
+    Relay& relay_;
+    RunId id_;
+    Observation& observation_;
+    // Only the workers know what of their time goes to subscribers, so they keep the deadline meanwhile.
+    Observation::Pause pause_;
+    std::vector<uint64_t> taps_;             // By listener.
+    std::vector<std::vector<Parcel>> held_;  // By part.
+    size_t turn_ = 0;
+    bool has_messages_ = false;                            // Of the part whose turn it is.
+    Instant earliest_ = std::chrono::steady_clock::now();  // For that part to have begun.
+    Instant latest_end_ = earliest_;
+    std::vector<std::shared_ptr<const ScheduleInfo>> schedules_;  // By part, where a timeline is wanted.
+  };
+
+  Relay(const Partition& partition, std::vector<Station>& stations, MessageLog& messages)
+      : partition_(partition), stations_(stations), messages_(messages) {}
+
+  std::unique_ptr<Run> begin(RunId id, Observation& observation);
+  // A report, or `observingFailed`.
+  Status take(size_t part, const Letter& letter);
+
+ private:
+  uint64_t tap_for(const std::shared_ptr<Channel>& channel);
+  void drop_closed_taps();
+
+  const Partition& partition_;
+  std::vector<Station>& stations_;
+  MessageLog& messages_;
+  std::map<uint64_t, Tap> taps_;
+  uint64_t last_tap_ = 0;
+  std::list<Run*> runs_;
+};
+
+// What a subscriber's actor calls when it has dealt with the report in `letter`. A watcher gives the berth.
+std::function<void()> receipt_for(const Letter& letter, uint64_t berth = 0);
+void shift_times(PartReport& report, std::chrono::nanoseconds by);
+
+}  // namespace cuelight

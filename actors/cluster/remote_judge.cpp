@@ -1,0 +1,74 @@
+#include "cuelight/actors/cluster/remote_judge.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "cuelight/actors/linked_actor.h"
+#include "cuelight/runtime/plan/task_graph_wire.h"
+
+namespace cuelight {
+namespace {
+
+class RemoteJudge final : public LinkedActor {
+ public:
+  RemoteJudge(const Cluster& cluster, const Services& services)
+      : LinkedActor("remote judge", services), cluster_(cluster) {}
+
+ private:
+  struct Question {
+    ActorRef asker;
+    Frame frame;
+  };
+
+  void take_own(RunId run, wire::Message::Reader message, const Frame& frame) override {
+    if (message.isQuit()) return retire();
+    if (!message.isCheckGraph()) return;
+    questions_.emplace(run, Question{frame.attached<ReturnAddress>()->actor, frame.words_only()});
+    link_ ? link_.actor().send(frame.words_only()) : dial();
+  }
+
+  void dial() {
+    link_ = Link(cluster_.network.dial(cluster_.workers[worker_], self()));
+    for (const auto& [run, question] : questions_) link_.actor().send(question.frame);
+  }
+
+  Status take(const Letter& letter) override {
+    if (letter.link != link_.actor() || letter.message.isLinkUp()) return {};
+    const auto found = questions_.find(static_cast<RunId>(letter.message.getRun()));
+    if (!letter.message.isGraphChecked() || found == questions_.end()) return letter.unexpected();
+    // Reading all of it here keeps a malformed answer from the loop.
+    std::ignore = read_status(letter.message.getGraphChecked());
+    std::ignore = read_splits(letter.message.getGraphChecked().getSplits());
+    send(found->second.asker, letter.frame);
+    questions_.erase(found);
+    reasons_.clear();
+    return {};
+  }
+
+  void lose(const ActorRef& link, const Error& why) override {
+    if (link != link_.actor()) return;
+    link_ = {};
+    if (questions_.empty()) return;
+    reasons_.push_back(fmt::format("worker {}: {}", cluster_.workers[worker_], why.message));
+    worker_ = (worker_ + 1) % cluster_.workers.size();
+    if (reasons_.size() < cluster_.workers.size()) return dial();
+    const Status status = unavailable("{}", fmt::join(std::exchange(reasons_, {}), "; "));
+    for (const auto& [run, question] : std::exchange(questions_, {}))
+      send(question.asker, make_frame(run, [&](auto out) { write_status(out.initGraphChecked(), status); }));
+  }
+
+  const Cluster& cluster_;
+  size_t worker_ = 0;
+  Link link_;
+  std::vector<std::string> reasons_;  // One for each worker that has failed the open questions.
+  std::map<RunId, Question> questions_;
+};
+
+}  // namespace
+
+std::unique_ptr<Actor> make_remote_judge(const Cluster& cluster, const Services& services) {
+  return std::make_unique<RemoteJudge>(cluster, services);
+}
+
+}  // namespace cuelight

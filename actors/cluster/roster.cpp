@@ -1,0 +1,88 @@
+#include "cuelight/actors/cluster/roster.h"
+
+namespace cuelight {
+namespace {
+
+constexpr std::chrono::milliseconds kProbeInterval{500};
+// A worker that answers and then fails its part costs the others a placing, so its interval doubles, up to 32
+// s.
+constexpr int kMostDoublings = 6;
+
+}  // namespace
+
+void Roster::note_loss(const Loss& loss) {
+  Member& member = members_[loss.worker];
+  if (member.why_lost) return;
+  member.why_lost = loss.why;
+  member.due = Clock::now() + kProbeInterval * (1 << std::min(member.failures, kMostDoublings));
+}
+
+bool Roster::note_service(size_t worker) {
+  members_[worker].failures = 0;
+  return std::exchange(members_[worker].is_told, false);
+}
+
+void Roster::forget_losses() {
+  for (Member& member : members_) {
+    member.why_lost.reset();
+    member.probe = {};
+  }
+}
+
+Roster::Clock::time_point Roster::probe() {
+  Clock::time_point next = Clock::time_point::max();
+  for (size_t worker = 0; worker < members_.size(); ++worker) {
+    Member& member = members_[worker];
+    if (!member.why_lost || member.probe) continue;
+    if (member.due <= Clock::now()) {
+      member.probe = Link(cluster_.network.dial(cluster_.workers[worker], actor_.self()));
+    } else {
+      next = std::min(next, member.due);
+    }
+  }
+  return next;
+}
+
+Roster::Member* Roster::prober(const ActorRef& link) {
+  const auto found =
+      std::ranges::find_if(members_, [&](const Member& member) { return member.probe.actor() == link; });
+  return found == members_.end() ? nullptr : &*found;
+}
+
+void Roster::take_answer(const ActorRef& link) {
+  if (Member* member = prober(link)) {
+    member->probe = {};
+    member->why_lost.reset();
+    ++member->failures;
+  }
+}
+
+void Roster::take_silence(const ActorRef& link) {
+  if (Member* member = prober(link)) {
+    member->probe = {};
+    member->due = Clock::now() + kProbeInterval;
+  }
+}
+
+std::string Roster::describe_loss(size_t worker) const {
+  return fmt::format("worker {}: {}", cluster_.workers[worker], members_[worker].why_lost->message);
+}
+
+std::vector<std::string> Roster::losses() const {
+  std::vector<std::string> texts;
+  for (size_t worker = 0; worker < members_.size(); ++worker) {
+    if (!is_there(worker)) texts.push_back(describe_loss(worker));
+  }
+  return texts;
+}
+
+std::vector<std::string> Roster::untold_losses() {
+  std::vector<std::string> texts;
+  for (size_t worker = 0; worker < members_.size(); ++worker) {
+    if (!is_there(worker) && !std::exchange(members_[worker].is_told, true))
+      texts.push_back(describe_loss(worker));
+  }
+  return texts;
+}
+
+}  // namespace cuelight

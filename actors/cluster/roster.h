@@ -1,0 +1,50 @@
+#pragma once
+
+#include "cuelight/actors/cluster/placing.h"
+
+namespace cuelight {
+
+// Which of the workers one model can count on. It dials those that are lost until they answer again.
+class Roster {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  Roster(const Cluster& cluster, const LinkedActor& actor)
+      : cluster_(cluster), actor_(actor), members_(cluster.workers.size()) {}
+
+  bool is_there(size_t worker) const { return !members_[worker].why_lost; }
+  void note_loss(const Loss& loss);
+  // It has a part that is loaded. Whether its loss had been told.
+  bool note_service(size_t worker);
+  // Counts all as there again, for an attempt that cannot wait.
+  void forget_losses();
+
+  // Dials the lost workers that are due. When the next one is.
+  Clock::time_point probe();
+  // Both do nothing for a link that is no probe.
+  void take_answer(const ActorRef& link);
+  void take_silence(const ActorRef& link);
+
+  // Each is "worker HOST:PORT: why".
+  std::vector<std::string> losses() const;
+  // Those that this has not given since the worker last served.
+  std::vector<std::string> untold_losses();
+
+ private:
+  struct Member {
+    std::optional<Error> why_lost;
+    bool is_told = false;
+    int failures = 0;  // Since it last served.
+    Link probe;
+    Clock::time_point due;
+  };
+
+  Member* prober(const ActorRef& link);
+  std::string describe_loss(size_t worker) const;
+
+  const Cluster& cluster_;
+  const LinkedActor& actor_;
+  std::vector<Member> members_;
+};
+
+}  // namespace cuelight

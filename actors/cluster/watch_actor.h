@@ -1,0 +1,43 @@
+#pragma once
+
+#include <deque>
+
+#include "cuelight/actors/state.h"
+#include "cuelight/actors/workers.h"
+
+namespace cuelight {
+
+// What a watch's actor has for the thread that watches.
+struct WatchNews {
+  struct Came {
+    HostedModel model;
+    ObservedModel observed;     // Without its graph and plan,
+    std::vector<Tensor> cargo;  // which are in here.
+  };
+  struct Went {
+    uint64_t berth = 0;
+  };
+  struct Began {};
+  using Ended = Status;
+  using Item = std::variant<Came, Went, Began, Ended>;
+
+  void add(Item item);
+
+  std::mutex mutex;
+  std::condition_variable_any changed;
+  std::deque<Item> items;
+};
+
+// With `partWatched`, from the thread that watches.
+struct WatchedPart final : Attachment {
+  uint64_t berth = 0;
+  std::shared_ptr<const Graph> graph;
+  std::vector<std::shared_ptr<Channel>> channels;
+};
+
+// It dials on `watch`, and also takes `partWatched`, `unwatch` and `quit`. It passes reports straight to
+// channels.
+std::unique_ptr<Actor> make_watch_actor(Runtime::State& runtime, const std::string& address,
+                                        std::shared_ptr<WatchNews> news);
+
+}  // namespace cuelight

@@ -1,0 +1,96 @@
+#pragma once
+
+#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/link/network.h"
+#include "cuelight/actors/services.h"
+
+namespace cuelight {
+
+// A number that no other process draws.
+uint64_t draw_token();
+
+// This end of a link, which it closes.
+class Link {
+ public:
+  Link() = default;
+  explicit Link(ActorRef actor) : actor_(std::move(actor)) {}
+  Link(Link&&) = default;
+  Link& operator=(Link other) noexcept {
+    std::swap(actor_, other.actor_);
+    return *this;
+  }
+  ~Link();
+
+  explicit operator bool() const { return static_cast<bool>(actor_); }
+  const ActorRef& actor() const { return actor_; }
+
+  // `fill` gets the wire::Message::Builder.
+  template <class Fill>
+  void send(Fill fill, std::vector<Tensor> cargo = {}) const {
+    actor_.send(make_frame({}, fill, cargo.empty() ? nullptr : std::make_shared<Cargo>(std::move(cargo))));
+  }
+
+ private:
+  ActorRef actor_;
+};
+
+// What has come over a link, or from it.
+struct Letter {
+  const ActorRef& link;
+  wire::Message::Reader message;
+  const Frame& frame;
+
+  // It lasts as long as the frame.
+  std::span<const Tensor> cargo() const;
+  Failure unexpected() const;
+};
+
+// An actor that owns links. Only they are senders to it, and what they bring is not trusted: it cannot pass
+// for a message from this process, and one that is malformed costs only its link.
+class LinkedActor : public ProtocolActor {
+ public:
+  using ProtocolActor::ProtocolActor;
+  using ProtocolActor::self;
+
+  void receive(const Frame& frame) final;
+
+  // A function to call once, from any thread. `take` then gets its argument in a handler, unless `owner` has
+  // gone.
+  template <class T, class Take>
+  std::function<void(T)> expect(std::weak_ptr<const void> owner, Take take) {
+    ++chores_;
+    return [owner = std::move(owner), take, actor = self()](T value) {
+      post(actor, [owner, take, value = std::make_shared<T>(std::move(value))] {
+        if (!owner.expired()) take(std::move(*value));
+      });
+    };
+  }
+
+  // Likewise, for the Result of `work`, which is too long for a handler.
+  template <class Work, class Take>
+  void chore(std::weak_ptr<const void> owner, Work work, Take take) {
+    set_aside([work, done = expect<decltype(work())>(std::move(owner), take)] { done(guarded(work)); });
+  }
+
+ protected:
+  // It gets no more calls, and quits when all that it expects has come.
+  void retire() { is_retired_ = true; }
+
+ private:
+  virtual void take_own(RunId run, wire::Message::Reader message, const Frame& frame) = 0;
+  // Also `linkUp`. A link that it has closed may still bring some. An error ends the link.
+  virtual Status take(const Letter& letter) = 0;
+  // The link is down, or has to be closed. It may be one that was closed before.
+  virtual void lose(const ActorRef& link, const Error& why) = 0;
+  // After each message.
+  virtual void settle() {}
+
+  void handle(RunId run, wire::Message::Reader message, const Frame& frame) final;
+  static void post(const ActorRef& actor, std::function<void()> sequel);
+  void set_aside(std::function<void()> work) const;
+
+  size_t chores_ = 0;
+  bool is_retired_ = false;
+};
+
+}  // namespace cuelight

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "cuelight/actors/linked_actor.h"
+
+namespace cuelight {
+
+// A tensor on its way to a port in another process.
+struct Passage {
+  uint32_t port = 0;
+  Tensor tensor;
+  bool is_known = false;
+  bool has_data = true;  // Only a run that asks for the schedule alone may go without.
+};
+
+// Returns the cargo.
+std::vector<Tensor> write_passages(wire::Message::Remote::Builder out, std::span<const Passage> passages);
+// Each port is below `port_count`.
+Result<std::vector<Passage>> read_passages(const Letter& letter, size_t port_count);
+
+// Sends what `fill` writes, with the passages, as a message about that attempt.
+template <class Fill>
+void send_passages(const Link& link, uint64_t attempt, std::span<const Passage> passages, Fill fill) {
+  const auto cargo = std::make_shared<Cargo>(std::vector<Tensor>());
+  const auto fill_all = [&](wire::Message::Builder out) {
+    auto remote = out.initRemote();
+    remote.setAttempt(attempt);
+    cargo->tensors = write_passages(remote, passages);
+    fill(out);
+  };
+  link.actor().send(make_frame({}, fill_all, cargo));
+}
+
+}  // namespace cuelight

@@ -1,0 +1,101 @@
+#include "cuelight/actors/run_queue.h"
+
+#include "cuelight/actors/observation.h"
+
+namespace cuelight {
+
+RunQueue::Clock::time_point RunQueue::Entry::moved_deadline() const {
+  return request->observation ? deadline + request->observation->time_on_subscribers() : deadline;
+}
+
+void RunQueue::add(RunId id, wire::Message::Submit::Reader submit, std::shared_ptr<Request> request) {
+  const Terms terms = read_terms(submit);
+  const Clock::time_point deadline = Clock::now() + terms.timeout - request->time_used;
+  runs_.emplace(id, Entry{terms, std::move(request), deadline});
+  const auto stays_ahead = [&](RunId other) { return runs_.at(other).terms.priority >= terms.priority; };
+  waiting_.insert(std::find_if(waiting_.rbegin(), waiting_.rend(), stays_ahead).base(), id);
+  wake_by(deadline);
+}
+
+std::optional<RunQueue::Admitted> RunQueue::admit() {
+  // A run whose stream is taken would only keep others out.
+  const auto next = std::ranges::find_if(
+      waiting_, [&](RunId id) { return !std::ranges::count(taken_streams_, runs_.at(id).terms.own_stream); });
+  if (next == waiting_.end()) return std::nullopt;
+  const RunId id = *next;
+  waiting_.erase(next);
+  Entry& run = runs_.at(id);
+  run.is_admitted = true;
+  if (run.terms.own_stream != 0) taken_streams_.push_back(run.terms.own_stream);
+  ++run.attempts;
+  return Admitted{id, run.terms, *run.request};
+}
+
+std::chrono::nanoseconds RunQueue::time_used(RunId id) const {
+  const Entry& run = runs_.at(id);
+  return run.terms.timeout - (run.moved_deadline() - Clock::now());
+}
+
+void RunQueue::free_stream(Entry& run) {
+  run.is_admitted = false;
+  std::erase(taken_streams_, run.terms.own_stream);
+}
+
+void RunQueue::put_back(RunId id) {
+  Entry& run = runs_.at(id);
+  free_stream(run);
+  const auto comes_later = [&](RunId other) {
+    const int priority = runs_.at(other).terms.priority;
+    return priority < run.terms.priority || (priority == run.terms.priority && other > id);
+  };
+  waiting_.insert(std::ranges::find_if(waiting_, comes_later), id);
+}
+
+void RunQueue::finish(RunId id, Result<Answer> answer) {
+  auto finished = runs_.extract(id);
+  Entry& run = finished.mapped();
+  if (!answer && answer.error().kind == ErrorKind::kCancelled && run.interruption)
+    answer = failure(run.interruption->kind, "{}; {}", run.interruption->message, answer.error().message);
+  run.is_admitted ? free_stream(run) : void(waiting_.erase(std::ranges::find(waiting_, id)));
+  run.request->inputs.clear();
+  std::exchange(run.request->answer, nullptr)(std::move(answer));
+}
+
+bool RunQueue::cancel(RunId id) {
+  const auto found = runs_.find(id);
+  if (found == runs_.end() || found->second.interruption) return false;
+  found->second.interruption = {ErrorKind::kCancelled, "the run was cancelled"};
+  return true;
+}
+
+// One timer serves all runs, so a run that ends in time costs the clock nothing.
+void RunQueue::wake_by(Clock::time_point deadline) {
+  if (deadline >= next_check_) return;
+  next_check_ = deadline;
+  remind_(deadline, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
+}
+
+std::vector<RunId> RunQueue::check_deadlines() {
+  using namespace std::chrono_literals;
+  const Clock::time_point now = Clock::now();
+  if (now < next_check_) return {};  // A reminder that an earlier one replaced.
+  next_check_ = Clock::time_point::max();
+  Clock::time_point earliest = next_check_;
+  std::vector<RunId> overdue;
+  for (auto& [id, run] : runs_) {
+    if (run.interruption) continue;
+    if (const Clock::time_point deadline = run.moved_deadline(); deadline > now) {
+      // While a subscriber holds a run up, its deadline keeps moving, and may stay ever so near.
+      earliest = std::min(earliest, run.request->observation ? std::max(deadline, now + 1ms) : deadline);
+    } else {
+      const double seconds = std::chrono::duration<double>(run.terms.timeout).count();
+      run.interruption = {ErrorKind::kTimedOut,
+                          fmt::format("the run passed its deadline of {:g} s", seconds)};
+      overdue.push_back(id);
+    }
+  }
+  wake_by(earliest);
+  return overdue;
+}
+
+}  // namespace cuelight

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "cuelight/actors/worker/intake.h"
+#include "cuelight/actors/worker/part_runs.h"
+#include "cuelight/actors/workers.h"
+
+namespace cuelight {
+
+// A part on a worker, from its client's `hello` until that link has ended and its last run with it.
+class HostedPart {
+ public:
+  enum class Phase : uint8_t {
+    kOffered,
+    kStaging,
+    kStaged,
+    kAwaitingRoom,      // For the parts that it replaces to go.
+    kAwaitingWatchers,  // To subscribe.
+    kServing,
+    kFailed,  // Its client has been told.
+    kClosed,
+  };
+
+  HostedPart(Premises& premises, uint64_t berth, uint64_t token, Link client, std::string client_address);
+
+  Phase phase() const { return phase_; }
+  uint64_t token() const { return token_; }
+  const Link& client() const { return client_; }
+  // Null unless it is loaded.
+  const Model::State* model() const { return runs_ ? &runs_->model() : nullptr; }
+  // Empty until its client has said what it is.
+  std::optional<HostedModel> summary() const;
+  bool is_gone() const { return phase_ == Phase::kClosed && (!runs_ || runs_->in_hand() == 0); }
+
+  Status take(const Letter& letter);
+  Status take_notify(const Letter& letter);
+  // The links that it has dialled, to later parts.
+  size_t route_count() const { return routes_.to_parts.size(); }
+  bool has_route(const ActorRef& link) const;
+  Status take_on_route(const Letter& letter);
+  void lose_route(const ActorRef& link, const Error& why);
+
+  // Does what has become possible while it is staging.
+  void advance();
+  void load();
+  void serve();
+  void close();
+
+ private:
+  Status stage(const Letter& letter);
+  Routes::Route& route_of(const ActorRef& link);
+  Status check_routes(const Graph& graph) const;
+  void fail(uint32_t blamed, const Error& why);
+
+  Premises& premises_;
+  uint64_t token_;
+  Link client_;
+  Phase phase_ = Phase::kOffered;
+  HostedModel summary_;
+  uint64_t client_token_ = 0;
+  ModelOptions options_;
+  Routes routes_;
+  Intake intake_{premises_, client_};
+  std::optional<PartRuns> runs_;
+};
+
+}  // namespace cuelight

@@ -1,0 +1,73 @@
+#include "cuelight/actors/worker/intake.h"
+
+#include "cuelight/actors/open_model.h"
+
+namespace cuelight {
+
+Status Intake::begin(const Letter& letter) {
+  if (letter.cargo().size() != 1) return letter.unexpected();
+  message_ = letter.cargo().front();
+  std::vector<uint32_t> wanted;
+  for (const capnp::Data::Reader listed : letter.message.getStagePart().getDigests()) {
+    const std::string& digest = digests_.emplace_back(listed.begin(), listed.end());
+    if (auto cached = premises_.weights.find(digest)) {
+      batches_.insert(std::move(cached));
+    } else if (missing_.insert(digest).second) {
+      wanted.push_back(digests_.size() - 1);
+    }
+  }
+  client_.send([&](auto out) { out.setWantWeights({wanted.data(), wanted.size()}); });
+  assemble_if_whole();
+  return {};
+}
+
+Status Intake::take_weights(const Letter& letter) {
+  std::vector<std::string> digests;
+  for (const uint32_t place : letter.message.getWeights()) {
+    if (place >= digests_.size() || missing_.erase(digests_[place]) == 0) return letter.unexpected();
+    digests.push_back(digests_[place]);
+  }
+  if (digests.empty() || digests.size() != letter.cargo().size()) return letter.unexpected();
+  ++batches_in_hand_;
+  premises_.actor.chore(
+      alive_,
+      [cargo = letter.frame.attached<Cargo>(), digests, &log = premises_.runtime->log] {
+        return WeightBatch::make(std::exchange(cargo->tensors, {}), digests, log);
+      },
+      [this](Result<std::shared_ptr<const WeightBatch>> batch) {
+        if (batch) return keep(std::move(*batch));
+        plan_ = Failure(batch.error());
+      });
+  return {};
+}
+
+void Intake::keep(std::shared_ptr<const WeightBatch> batch) {
+  --batches_in_hand_;
+  premises_.weights.add(batch);
+  batches_.insert(std::move(batch));
+  client_.send([](auto out) { out.setWeightsTaken(); });
+  assemble_if_whole();
+}
+
+void Intake::assemble_if_whole() {
+  if (!missing_.empty() || batches_in_hand_ > 0) return;
+  std::map<std::string_view, const Tensor*> held;
+  std::vector<std::shared_ptr<const MappedFile>> files;
+  for (const auto& batch : batches_) {
+    for (const auto& [digest, tensor] : batch->by_digest) held.emplace(digest, &tensor);
+    if (batch->file) files.push_back(batch->file);
+  }
+  PlanSkeleton skeleton{std::exchange(message_, {})};
+  for (const std::string& digest : digests_) skeleton.weights.push_back(*held.at(digest));
+  premises_.actor.chore(
+      alive_,
+      [skeleton, files, &services = premises_.runtime->services]() -> Result<Plan> {
+        CUELIGHT_ASSIGN(Plan plan, read_skeleton(skeleton));
+        plan.weight_files = files;
+        Graph graph = *plan.graph;
+        return ready_weights(std::move(plan), std::move(graph), true, services.device.target(), services.log);
+      },
+      [this](Result<Plan> plan) { plan_ = std::move(plan); });
+}
+
+}  // namespace cuelight

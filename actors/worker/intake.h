@@ -1,0 +1,36 @@
+#pragma once
+
+#include <set>
+
+#include "cuelight/actors/worker/premises.h"
+#include "cuelight/runtime/plan/plan_file.h"
+
+namespace cuelight {
+
+// Gathers one part's plan: its weights from the store or else from the client. It keeps them in use.
+class Intake {
+ public:
+  Intake(Premises& premises, const Link& client) : premises_(premises), client_(client) {}
+
+  // With `stagePart`, once.
+  Status begin(const Letter& letter);
+  Status take_weights(const Letter& letter);
+  // Empty until it has all, or has failed.
+  const std::optional<Result<Plan>>& plan() const { return plan_; }
+
+ private:
+  void keep(std::shared_ptr<const WeightBatch> batch);
+  void assemble_if_whole();
+
+  Premises& premises_;
+  const Link& client_;
+  std::shared_ptr<const void> alive_ = std::make_shared<int>();
+  Tensor message_;
+  std::vector<std::string> digests_;
+  std::set<std::string> missing_;
+  size_t batches_in_hand_ = 0;
+  std::set<std::shared_ptr<const WeightBatch>> batches_;
+  std::optional<Result<Plan>> plan_;
+};
+
+}  // namespace cuelight

@@ -1,0 +1,168 @@
+#include "cuelight/actors/worker/part_runs.h"
+
+#include "cuelight/actors/passage.h"
+#include "cuelight/runtime/graph/printable.h"
+
+namespace cuelight {
+namespace {
+
+std::vector<Passage> passages_along(std::span<const Routes::Wire> wires, const Answer& answer,
+                                    bool schedule_only) {
+  const Program& program = answer.schedule->schedule().program;
+  std::vector<Passage> passages;
+  for (const auto& [output, port] : wires) {
+    const Fact& fact = program.facts[program.graph->outputs[output].value];
+    const bool is_known = fact.data.has_value();
+    if (schedule_only) {
+      passages.push_back({port, fact.data.value_or(Tensor(fact.type, nullptr)), is_known, is_known});
+    } else {
+      passages.push_back({port, answer.outputs[output], is_known});
+    }
+  }
+  return passages;
+}
+
+}  // namespace
+
+PartRuns::PartRuns(Premises& premises, std::shared_ptr<Model::State> model, const Link& client,
+                   uint64_t client_token, const Routes& routes)
+    : premises_(premises),
+      model_(std::move(model)),
+      client_(client),
+      client_token_(client_token),
+      routes_(routes),
+      shape_inputs_(find_shape_inputs(*model_->plan->graph)) {}
+
+Status PartRuns::take(const Letter& letter) {
+  const uint64_t attempt = letter.message.getRemote().getAttempt();
+  if (letter.message.isSubmit()) return take_submit(attempt, letter);
+  if (!letter.message.isCancel()) return subscriptions_.take(letter, *model_->plan->graph);
+  waiting_.erase(attempt);
+  if (const auto found = in_hand_.find(attempt); found != in_hand_.end()) found->second.cancel.request_stop();
+  return {};
+}
+
+Status PartRuns::take_submit(uint64_t attempt, const Letter& letter) {
+  if (attempt != ++last_submitted_) return letter.unexpected();
+  Waiting& run = waiting_[attempt];
+  run.terms = read_terms(letter.message.getSubmit());
+  for (const auto listener : letter.message.getRemote().getListeners()) {
+    const auto found = subscriptions_.channels().find(listener.getSubscription());
+    if (found == subscriptions_.channels().end()) return letter.unexpected();
+    run.listeners.emplace_back(found->second, listener.getRun());
+  }
+  return take_tensors(attempt, letter);
+}
+
+Status PartRuns::take_notify(const Letter& letter) {
+  if (!letter.message.isNotify()) return letter.unexpected();
+  // It may be ahead of its submit, which has another link. If it is behind and finds nothing, that was
+  // cancelled.
+  const uint64_t attempt = letter.message.getRemote().getAttempt();
+  if (attempt <= last_submitted_ && !waiting_.contains(attempt)) return {};
+  ++waiting_[attempt].notifies;
+  return take_tensors(attempt, letter);
+}
+
+Status PartRuns::take_tensors(uint64_t attempt, const Letter& letter) {
+  Waiting& run = waiting_.at(attempt);
+  Request& request = *run.request;
+  const size_t ports = shape_inputs_.size();
+  request.inputs.resize(ports);
+  request.known.resize(ports);
+  run.lacks_data.resize(ports);
+  CUELIGHT_ASSIGN(std::vector<Passage> passages, read_passages(letter, ports));
+  for (Passage& passage : passages) {
+    request.inputs[passage.port] = std::move(passage.tensor);
+    request.known[passage.port] = passage.is_known;
+    run.lacks_data[passage.port] = !passage.has_data;
+  }
+  request.time_used = std::max(request.time_used, read_duration(letter.message.getRemote().getUsedNanos()));
+  run.received.push_back(letter.frame.words_only());
+  if (run.terms && run.notifies >= routes_.awaited)
+    begin(attempt, std::move(waiting_.extract(attempt).mapped()));
+  return {};
+}
+
+Status PartRuns::check_inputs(const Waiting& run) const {
+  const Graph& graph = *model_->plan->graph;
+  for (size_t port = 0; port < graph.inputs.size(); ++port) {
+    const Port& input = graph.inputs[port].port;
+    if (run.request->inputs[port] ? run.lacks_data[port] && !run.terms->schedule_only : !input.has_default)
+      return invalid("tensor '{}' did not arrive", printable(input.name));
+    if (run.lacks_data[port] && shape_inputs_[port]) {
+      return unsupported("a shape depends on the data in '{}', which cannot be computed ahead of a run",
+                         printable(input.name));
+    }
+  }
+  return {};
+}
+
+void PartRuns::begin(uint64_t attempt, Waiting run) {
+  if (const Status whole = check_inputs(run); !whole) return answer_with_error(attempt, whole.error());
+  const Services& services = premises_.runtime->services;
+  const RunId id = services.new_run();
+  Terms& terms = *run.terms;
+  InHand& held = in_hand_[attempt];
+  held.schedule_only = terms.schedule_only;
+  held.used_since = std::chrono::steady_clock::now() - run.request->time_used;
+  terms.cancel = held.cancel.get_token();
+  if (terms.own_stream != 0) {
+    held.stream = premises_.pool(client_token_, terms.own_stream, Stream::State::kLimits);
+    terms.own_stream = held.stream->id;
+  }
+
+  std::vector<Audience::Listener> listeners;
+  if (!terms.schedule_only) {
+    listeners = model_->audience->begin_run();
+    for (auto& [channel, number] : run.listeners) {
+      channel->begin_run();
+      listeners.push_back({std::move(channel), number});
+    }
+  }
+  const auto records = [](const auto& listener) {
+    return listener.channel->interest().record != Interest::Record::kNever;
+  };
+  if (std::ranges::any_of(listeners, records)) {
+    services.messages.open(id);
+    for (const Frame& frame : run.received) services.messages.note(id, "worker", frame);
+  }
+  run.request->answer = premises_.actor.expect<Result<Answer>>(
+      model_, [this, attempt](const Result<Answer>& answer) { end(attempt, answer); });
+  model_->start(id, run.request, terms, std::move(listeners));
+}
+
+void PartRuns::end(uint64_t attempt, const Result<Answer>& answer) {
+  const InHand run = std::move(in_hand_.extract(attempt).mapped());
+  ended_ += !run.schedule_only;
+  if (run.cancel.stop_requested()) return;
+  answer ? pass_on(attempt, run, *answer) : answer_with_error(attempt, answer.error());
+}
+
+void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer) const {
+  const auto used = std::chrono::steady_clock::now() - run.used_since - answer.time_on_subscribers;
+  for (const Routes::Route& route : routes_.to_parts) {
+    send_passages(route.link, attempt, passages_along(route.wires, answer, run.schedule_only), [&](auto out) {
+      out.setNotify(routes_.own_part);
+      out.getRemote().setUsedNanos(std::max<int64_t>(std::chrono::nanoseconds(used).count(), 0));
+    });
+  }
+  send_passages(client_, attempt, passages_along(routes_.to_client, answer, run.schedule_only),
+                [&](auto out) {
+                  auto answered = out.initAnswered();
+                  if (run.schedule_only)
+                    write_schedule_info(answered.initSchedule(), *answer.schedule->info());
+                });
+}
+
+void PartRuns::answer_with_error(uint64_t attempt, const Error& error) const {
+  send_passages(client_, attempt, {}, [&](auto out) { write_status(out.initAnswered(), Failure(error)); });
+}
+
+void PartRuns::cancel_all() {
+  waiting_.clear();
+  subscriptions_.abandon();
+  for (auto& [attempt, run] : in_hand_) run.cancel.request_stop();
+}
+
+}  // namespace cuelight

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "cuelight/actors/worker/link_channel.h"
+#include "cuelight/actors/worker/premises.h"
+
+namespace cuelight {
+
+// Where a part's outputs go.
+struct Routes {
+  struct Wire {
+    uint32_t output = 0;
+    uint32_t port = 0;
+  };
+  struct Route {
+    uint32_t part = 0;
+    std::vector<Wire> wires;
+    Link link;
+    bool is_accepted = false;
+  };
+
+  uint32_t own_part = 0;
+  uint32_t awaited = 0;  // How many parts notify this one.
+  std::vector<Route> to_parts;
+  std::vector<Wire> to_client;
+};
+
+// The runs of a part that is loaded. Each waits for its submit and for the parts before it, goes through the
+// model's actor like any other, and is passed on.
+class PartRuns {
+ public:
+  PartRuns(Premises& premises, std::shared_ptr<Model::State> model, const Link& client, uint64_t client_token,
+           const Routes& routes);
+
+  const Model::State& model() const { return *model_; }
+  // From the client.
+  Status take(const Letter& letter);
+  Status take_notify(const Letter& letter);
+  // Nothing is sent afterwards. This must last until in_hand() is 0.
+  void cancel_all();
+
+  size_t waiting() const { return waiting_.size(); }
+  size_t in_hand() const { return in_hand_.size(); }
+  uint64_t ended() const { return ended_; }
+
+ private:
+  struct Waiting {
+    std::shared_ptr<Request> request = std::make_shared<Request>();
+    std::vector<bool> lacks_data;
+    std::optional<Terms> terms;  // Once it is submitted.
+    uint32_t notifies = 0;
+    std::vector<std::pair<std::shared_ptr<Channel>, uint64_t>> listeners;
+    std::vector<Frame> received;
+  };
+  struct InHand {
+    std::stop_source cancel;
+    std::shared_ptr<StreamPool::State> stream;
+    bool schedule_only = false;
+    Instant used_since;  // As if all the time that earlier parts took had passed here.
+  };
+
+  Status take_submit(uint64_t attempt, const Letter& letter);
+  Status take_tensors(uint64_t attempt, const Letter& letter);
+  Status check_inputs(const Waiting& run) const;
+  void begin(uint64_t attempt, Waiting run);
+  void end(uint64_t attempt, const Result<Answer>& answer);
+  void pass_on(uint64_t attempt, const InHand& run, const Answer& answer) const;
+  void answer_with_error(uint64_t attempt, const Error& error) const;
+
+  Premises& premises_;
+  std::shared_ptr<Model::State> model_;
+  const Link& client_;
+  uint64_t client_token_;
+  const Routes& routes_;
+  std::vector<bool> shape_inputs_;
+  LinkSubscriptions subscriptions_;
+  std::map<uint64_t, Waiting> waiting_;
+  std::map<uint64_t, InHand> in_hand_;
+  uint64_t last_submitted_ = 0;
+  uint64_t ended_ = 0;
+};
+
+}  // namespace cuelight

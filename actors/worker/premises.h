@@ -1,0 +1,32 @@
+#pragma once
+
+#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/state.h"
+#include "cuelight/actors/worker/weight_store.h"
+
+namespace cuelight {
+
+// What all parts on one worker share.
+class Premises {
+ public:
+  Premises(LinkedActor& owner, std::shared_ptr<Runtime::State> shared_runtime, size_t cache_bytes)
+      : actor(owner), runtime(std::move(shared_runtime)), weights(cache_bytes) {}
+
+  // What stands here for one of a client's pools or streams, for as long as anyone holds it.
+  std::shared_ptr<StreamPool::State> pool(uint64_t client, uint64_t id, const PoolLimits& limits) {
+    if (auto open = pools_[{client, id}].lock()) return open;
+    std::erase_if(pools_, [](const auto& entry) { return entry.second.expired(); });
+    auto opened = std::make_shared<StreamPool::State>(runtime, limits);
+    pools_[{client, id}] = opened;
+    return opened;
+  }
+
+  LinkedActor& actor;
+  const std::shared_ptr<Runtime::State> runtime;
+  WeightStore weights;
+
+ private:
+  std::map<std::pair<uint64_t, uint64_t>, std::weak_ptr<StreamPool::State>> pools_;
+};
+
+}  // namespace cuelight

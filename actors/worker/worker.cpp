@@ -1,0 +1,60 @@
+#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/worker/process_memory.h"
+#include "cuelight/actors/worker/worker_actor.h"
+#include "cuelight/actors/worker/worker_state.h"
+
+namespace cuelight {
+
+Result<std::shared_ptr<Worker::State>> Worker::State::create(std::shared_ptr<Runtime::State> runtime,
+                                                             const WorkerOptions& options) {
+  auto state = std::make_shared<State>();
+  state->runtime = std::move(runtime);
+  const auto reach = [&](bool Progress::*milestone) {
+    return [milestone, progress = state->progress] {
+      const std::lock_guard lock(progress->mutex);
+      (*progress).*milestone = true;
+      progress->changed.notify_all();
+    };
+  };
+  state->actor = state->runtime->actors->spawn(make_worker_actor(
+      state->runtime, options.cache_bytes, {reach(&Progress::has_drained), reach(&Progress::has_ended)}));
+  CUELIGHT_ASSIGN(state->listener, state->runtime->network->listen(options.listen, state->actor));
+  state->address = state->listener->address();
+  return state;
+}
+
+Worker::State::~State() {
+  if (!actor) return;
+  stop_listening();
+  runtime->tell(actor, quit_frame());
+  std::unique_lock lock(progress->mutex);
+  progress->changed.wait(lock, [this] { return progress->has_ended; });
+}
+
+void Worker::State::stop_listening() {
+  const std::lock_guard lock(listener_mutex);
+  listener.reset();
+}
+
+Result<Worker> Worker::start(const WorkerOptions& options) {
+  if (options.runtime.cluster.is_used()) return invalid("a worker has no workers of its own");
+  return guarded([&]() -> Result<Worker> {
+    RuntimeOptions capped = options.runtime;
+    if (capped.memory_cap == 0) capped.memory_cap = usable_memory();
+    CUELIGHT_ASSIGN(auto runtime, Runtime::State::create(capped, {}, Runtime::State::Links::kAlways));
+    CUELIGHT_ASSIGN(auto state, State::create(std::move(runtime), options));
+    return Worker(std::move(state));
+  });
+}
+
+const std::string& Worker::address() const { return state_->address; }
+
+void Worker::drain(const std::stop_token& give_up) const {
+  state_->stop_listening();
+  state_->runtime->tell(state_->actor, make_frame({}, [](auto out) { out.setDraining(); }));
+  State::Progress& progress = *state_->progress;
+  std::unique_lock lock(progress.mutex);
+  progress.changed.wait(lock, give_up, [&] { return progress.has_drained; });
+}
+
+}  // namespace cuelight

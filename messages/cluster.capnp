@@ -1,0 +1,99 @@
+@0xa6f2d94c18e7b350;
+# What the messages between a client and a worker carry. Tensors go beside a message, as its cargo.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("cuelight::wire");
+
+struct Offer {
+  epoch @0 :UInt64;  # Drawn when the worker starts, so it tells one worker from another and from its past.
+  berth @1 :UInt64;  # The id that a part which comes over this link will have.
+  cores @2 :Int32;
+  roomBytes @3 :UInt64;  # Under its memory cap, once the parts that this one replaces have gone.
+  device @4 :Text;
+  instructionSet @5 :Text;
+  clockNanos @6 :Int64;
+}
+
+struct Part {
+  # The cargo is its plan, without the weights.
+  name @0 :Text;  # Of the model's file.
+  index @1 :UInt32;
+  count @2 :UInt32;
+  digests @3 :List(Data);  # The SHA-256 of each weight's bytes.
+  awaited @4 :UInt32;  # How many parts notify it in each run.
+  routes @5 :List(Route);  # To the parts that it notifies. The next part is always among them.
+  results @6 :List(Wire);  # To the model's outputs.
+  client @7 :UInt64;  # Drawn by each runtime. Its pools and streams are named within it.
+  pool @8 :Pool;  # Null for the device's own.
+
+  struct Route {
+    part @0 :UInt32;
+    address @1 :Text;
+    epoch @2 :UInt64;
+    berth @3 :UInt64;
+    wires @4 :List(Wire);
+  }
+
+  struct Wire {
+    output @0 :UInt32;  # Of this part.
+    port @1 :UInt32;  # At the other end.
+  }
+
+  struct Pool {
+    id @0 :UInt64;
+    streams @1 :UInt32;
+    events @2 :UInt32;
+  }
+}
+
+struct Passage {
+  # One tensor on its way to a port. It is the next of the cargo, unless only its type goes.
+  port @0 :UInt32;
+  isKnown @1 :Bool;  # One process would know its data ahead of the run, so the receiver's schedule must too.
+  dtype @2 :UInt8;  # 0 unless only its type goes, which is enough for a run that only asks for the schedule.
+  shape @3 :List(Int64);
+}
+
+struct Listener {
+  subscription @0 :UInt64;
+  run @1 :UInt64;  # As that subscriber counts.
+}
+
+struct HostedModel {
+  # This and what follows are as in actors/workers.h.
+  id @0 :UInt64;
+  name @1 :Text;
+  client @2 :Text;
+  part @3 :UInt32;
+  parts @4 :UInt32;
+  nodes @5 :UInt64;
+  weightBytes @6 :UInt64;
+  isLoaded @7 :Bool;
+  runsEnded @8 :UInt64;
+  runsWaiting @9 :UInt64;
+  runsInHand @10 :UInt64;
+}
+
+struct DeviceStatus {
+  name @0 :Text;
+  instructionSet @1 :Text;
+  cores @2 :Int32;
+  busyCores @3 :Int32;
+  streams @4 :UInt64;
+  leasedStreams @5 :UInt64;
+  waitingLeases @6 :UInt64;
+  waitingLaunches @7 :UInt64;
+}
+
+struct WorkerStatus {
+  version @0 :Text;
+  isDraining @1 :Bool;
+  links @2 :UInt64;
+  models @3 :List(HostedModel);
+  device @4 :DeviceStatus;
+  memoryCap @5 :UInt64;
+  memoryUsed @6 :UInt64;
+  residentBytes @7 :UInt64;
+  cachedBytes @8 :UInt64;
+  receivedWeightBytes @9 :UInt64;
+}

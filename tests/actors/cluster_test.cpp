@@ -1,0 +1,337 @@
+#include <gmock/gmock.h>
+
+#include <future>
+#include <thread>
+
+#include "actors/loading.h"
+#include "actors/memory_network.h"
+#include "actors/witness.h"
+#include "cuelight/actors/cluster/inquiry.h"
+#include "cuelight/actors/worker/status_wire.h"
+#include "cuelight/actors/worker/worker_state.h"
+
+namespace cuelight::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::AllOf;
+using testing::HasSubstr;
+
+const std::vector<std::string> kThreeWorkers = {"a:1", "b:1", "c:1"};
+
+// A client and three workers, in one actor system.
+class SmallCluster {
+ public:
+  explicit SmallCluster(std::optional<uint64_t> seed, size_t cache_bytes = 1 << 20) {
+    TestSeams seams{.seed = seed};
+    seams.tap = [this](std::string_view actor, wire::Message::Reader message) {
+      if (on_message) on_message(actor, message);
+    };
+    seams.make_network = [this](ActorSystem& actors) {
+      auto made = std::make_unique<MemoryNetwork>(actors);
+      network = made.get();
+      return made;
+    };
+    state = must(Runtime::State::create(
+        {.threads = 2, .log_level = LogLevel::kOff, .cluster = {.workers = kThreeWorkers}},
+        std::move(seams)));
+    for (const std::string& address : kThreeWorkers)
+      workers.emplace_back(
+          must(Worker::State::create(state, {.listen = address, .cache_bytes = cache_bytes})));
+  }
+
+  Result<Model> place(const Plan& plan, const ModelOptions& options = {}) const {
+    CUELIGHT_ASSIGN(auto model,
+                    Model::State::create(state, plan, "small", options, Model::State::Use::kRunOnWorkers));
+    CUELIGHT_TRY(model->whereabouts(true));
+    last_model = model;
+    return Model(std::move(model));
+  }
+
+  WorkerStatus status(const std::string& address) const {
+    const auto replies = inquire(*state, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));
+    return read_worker_status(FrameReader(must(replies.front())).message().getWorkerStatus());
+  }
+
+  std::function<void(std::string_view, wire::Message::Reader)> on_message;
+  MemoryNetwork* network = nullptr;
+  std::shared_ptr<Runtime::State> state;
+  std::vector<Worker> workers;
+  mutable std::weak_ptr<Model::State> last_model;
+};
+
+// Three products. The first one's result skips a part, the input is read again late, and an early tensor is
+// an output.
+Plan three_layers() {
+  GraphBuilder builder;
+  const ValueId x = builder.input("x", {-1, 32});
+  std::vector<ValueId> layers = {x};
+  for (unsigned layer = 0; layer < 3; ++layer) {
+    const ValueId weights = builder.constant(random_floats({32, 32}, layer));
+    layers.push_back(builder.node("Relu", {builder.node("MatMul", {layers.back(), weights})}));
+  }
+  return builder.plan({builder.node("Concat", {layers[3], layers[1], x}, {{"axis", int64_t{1}}}), layers[1]});
+}
+
+bool same_outputs(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected) {
+  return std::ranges::equal(actual, expected, same_bits);
+}
+
+std::vector<std::string> workers_of(const Model& model) {
+  std::vector<std::string> workers;
+  for (const PartInfo& part : must(model.parts())) workers.push_back(part.worker);
+  return workers;
+}
+
+template <class Condition>
+bool comes_true(Condition condition) {
+  for (int tries = 0; tries < 3000 && !condition(); ++tries) std::this_thread::sleep_for(10ms);
+  return condition();
+}
+
+class ClusterDeaths : public testing::TestWithParam<Spread> {};
+
+TEST_P(ClusterDeaths, EachRunGetsOneRightAnswerWhicheverMessageAWorkerDiesAt) {
+  const Plan plan = three_layers();
+  const std::vector<Tensor> inputs = {random_floats({2, 32}, 7), random_floats({3, 32}, 8)};
+  const Model here = load(runtime_with(1), plan);
+  const std::vector<std::vector<Tensor>> expected = {must(run(here, inputs[0])), must(run(here, inputs[1]))};
+
+  size_t deaths = 0;
+  for (const std::string& victim : kThreeWorkers) {
+    for (size_t fatal = 0, messages = 1; fatal < messages; ++fatal, ++deaths) {
+      SCOPED_TRACE(fmt::format("{} dies at message {}", victim, fatal));
+      SmallCluster cluster(deaths);
+      size_t seen = 0;
+      cluster.state->services.scheduler.lend({}, [&] {
+        cluster.on_message = [&](auto, auto) {
+          if (seen++ == fatal) cluster.network->kill(victim);
+        };
+      });
+      std::vector<std::vector<Result<Answer>>> answers(inputs.size());
+      {
+        const Model model = must(cluster.place(plan, {.placement = GetParam()}));
+        const Model::State& state = *cluster.last_model.lock();
+        // It returns when no message is left.
+        cluster.state->services.scheduler.lend({}, [&] {
+          for (size_t index = 0; index < inputs.size(); ++index) {
+            const auto request = std::make_shared<Request>();
+            request->inputs = {inputs[index]};
+            request->answer = [&, index](Result<Answer> answer) {
+              answers[index].push_back(std::move(answer));
+            };
+            state.start(cluster.state->services.new_run(), request, must(state.terms_of({})), {});
+          }
+        });
+        cluster.state->services.scheduler.lend({}, [&] {
+          cluster.on_message = nullptr;
+          messages = seen;
+        });
+      }
+      for (size_t index = 0; index < inputs.size(); ++index) {
+        ASSERT_EQ(answers[index].size(), 1);
+        ASSERT_TRUE(same_outputs(must(answers[index][0]).outputs, expected[index]));
+      }
+      cluster.network->revive(victim);
+      for (const std::string& address : kThreeWorkers)
+        ASSERT_THAT(cluster.status(address).models, testing::IsEmpty());
+      ASSERT_EQ(cluster.state->memory.used(), 0);
+    }
+  }
+  EXPECT_GT(deaths, 150);
+}
+
+INSTANTIATE_TEST_SUITE_P(Placements, ClusterDeaths, testing::Values(Spread::kSplit, Spread::kReplicate));
+
+TEST(Cluster, ASubscriberSeesEachNodeOnceAndInOrderThroughARetry) {
+  const Plan plan = three_layers();
+  const Tensor input = random_floats({2, 32}, 7);
+  const auto witness_on = [&](const Model& model) {
+    auto witness = std::make_shared<Witness>(Interest{.timeline = true, .record = Interest::Record::kAlways});
+    const Subscription subscription = must(model.attach(witness));
+    must(run(model, input));
+    must(subscription.detach());
+    return witness;
+  };
+  const auto expected = witness_on(load(runtime_with(1), plan));
+
+  SmallCluster cluster(std::nullopt);
+  std::atomic<int> notifies = 0;
+  cluster.on_message = [&](std::string_view actor, auto message) {
+    if (actor == "worker" && message.isNotify() && ++notifies == 3) cluster.network->kill("c:1");
+  };
+  const auto seen = witness_on(must(cluster.place(plan)));
+  ASSERT_EQ(seen->names(), expected->names());
+  for (size_t index = 0; index < seen->nodes.size(); ++index) {
+    EXPECT_EQ(seen->graph->values[seen->nodes[index].outputs.at(0).value].name, seen->names()[index]);
+    EXPECT_TRUE(same_bits(seen->nodes[index].outputs[0].tensor, expected->nodes[index].outputs.at(0).tensor));
+  }
+  ASSERT_EQ(seen->runs.size(), 1);
+  const RunReport& report = seen->runs[0];
+  EXPECT_EQ(report.output_hashes, expected->runs[0].output_hashes);
+  ASSERT_EQ(report.parts.size(), 2);
+  EXPECT_LE(report.begin, report.parts[0].begin);
+  EXPECT_LE(report.parts[0].end, report.parts[1].begin);
+  EXPECT_THAT(report.messages, testing::Contains(testing::Field(&RunMessage::actor, "device cpu on b:1")));
+}
+
+TEST(Cluster, WithNoWorkerLeftTheErrorNamesThemAndALaterRunFindsOneThatIsBack) {
+  SmallCluster cluster(1);
+  const Model model = must(cluster.place(three_layers()));
+  for (const std::string& address : kThreeWorkers) cluster.network->kill(address);
+  const auto lost = run(model, random_floats({1, 32}, 1));
+  EXPECT_EQ(kind_of(lost), ErrorKind::kUnavailable);
+  EXPECT_THAT(error_of(lost), AllOf(HasSubstr("no worker is left"), HasSubstr("a:1"), HasSubstr("c:1")));
+  cluster.network->revive("b:1");
+  must(run(model, random_floats({1, 32}, 1)));
+  EXPECT_THAT(workers_of(model), testing::ElementsAre("b:1"));
+  cluster.network->revive("a:1");
+  cluster.network->revive("c:1");
+  EXPECT_TRUE(comes_true([&] { return workers_of(model) == kThreeWorkers; }));
+}
+
+TEST(Cluster, AWorkerThatOnlyTheClientCanReachIsLeftOut) {
+  SmallCluster cluster(1);
+  cluster.network->hide_from_workers("b:1");
+  const Model model = must(cluster.place(three_layers()));
+  must(run(model, random_floats({1, 32}, 1)));
+  EXPECT_THAT(workers_of(model), testing::ElementsAre("a:1", "c:1"));
+}
+
+TEST(Cluster, ADrainingWorkerFinishesItsRunsWhileTheOthersTakeOver) {
+  SmallCluster cluster(std::nullopt);
+  const Model model = must(cluster.place(three_layers()));
+  const Tensor input = random_floats({4, 32}, 1);
+  const std::vector<Tensor> expected = must(run(model, input));
+  auto drained = std::async(std::launch::async, [&] { cluster.workers[1].drain(); });
+  do {
+    ASSERT_TRUE(same_outputs(must(run(model, input)), expected));
+  } while (drained.wait_for(0s) != std::future_status::ready);
+  must(run(model, input));
+  EXPECT_THAT(workers_of(model), testing::ElementsAre("a:1", "c:1"));
+}
+
+TEST(Cluster, ADeadlineOrACancelNamesTheWorkerAndStopsTheRunThere) {
+  SmallCluster cluster(std::nullopt);
+  const Model model = must(cluster.place(slow_plan()));
+  const Tensor endless = random_floats({kEndlessRows, 256}, 1);
+  const auto late = run(model, endless, {.timeout = 50ms});
+  EXPECT_EQ(kind_of(late), ErrorKind::kTimedOut);
+  EXPECT_THAT(error_of(late), AllOf(HasSubstr("deadline of 0.05 s"), HasSubstr("worker a:1")));
+
+  std::stop_source stop;
+  auto cancelled =
+      std::async(std::launch::async, [&] { return run(model, endless, {.cancel = stop.get_token()}); });
+  EXPECT_TRUE(comes_true([&] { return cluster.status("a:1").models.at(0).runs_in_hand > 0; }));
+  stop.request_stop();
+  EXPECT_EQ(kind_of(cancelled.get()), ErrorKind::kCancelled);
+  EXPECT_TRUE(comes_true([&] { return cluster.status("a:1").models.at(0).runs_in_hand == 0; }));
+
+  const Subscription watched =
+      must(model.attach(std::make_shared<Witness>(Interest{.timeline = true}, false)));
+  EXPECT_EQ(kind_of(run(model, endless, {.timeout = 50ms})), ErrorKind::kTimedOut);
+  must(run(model, random_floats({1, 256}, 1)));
+}
+
+TEST(Cluster, TheCacheKeepsUnusedWeightsUpToItsLimit) {
+  const size_t bytes = weight_bytes(*three_layers().graph);
+  for (const size_t limit : {bytes, bytes - 1}) {
+    SmallCluster cluster(1, limit);
+    must(cluster.place(three_layers(), {.placement = Spread::kReplicate}));
+    EXPECT_EQ(cluster.status("b:1").cached_bytes, limit == bytes ? bytes : 0);
+    must(cluster.place(three_layers(), {.placement = Spread::kReplicate}));
+    EXPECT_EQ(cluster.status("b:1").received_weight_bytes, limit == bytes ? bytes : 2 * bytes);
+  }
+}
+
+TEST(Cluster, DescribeJoinsThePartsSchedules) {
+  SmallCluster cluster(1);
+  const std::vector<NamedTensor> inputs = {{"x", random_floats({5, 32}, 1)}};
+  const ScheduleInfo whole = must(load(runtime_with(2), three_layers()).describe(inputs));
+  const ScheduleInfo split = must(must(cluster.place(three_layers())).describe(inputs));
+  EXPECT_EQ(split.output_types, whole.output_types);
+  ASSERT_EQ(split.steps.size(), whole.steps.size());
+  EXPECT_EQ(split.steps.back().part, 2);
+  for (size_t step = 0; step < split.steps.size(); ++step) {
+    EXPECT_EQ(split.steps[step].nodes, whole.steps[step].nodes);
+    EXPECT_THAT(split.launches.at(split.steps[step].launch).steps, testing::Contains(step));
+  }
+}
+
+TEST(Cluster, AWorkersDeviceLeasesTheCallersStreamAndPool) {
+  SmallCluster cluster(1);
+  const Runtime runtime(cluster.state);
+  const Model model = must(cluster.place(three_layers(), {.pool = must(runtime.make_pool({.streams = 2}))}));
+  std::vector<std::pair<uint64_t, uint64_t>> leases;
+  cluster.on_message = [&](auto, auto message) {
+    if (message.isLease())
+      leases.emplace_back(message.getLease().getPool(), message.getLease().getOwnStream());
+  };
+  must(run(model, random_floats({1, 32}, 1), {.stream = must(runtime.make_stream())}));
+  cluster.on_message = nullptr;
+  EXPECT_THAT(leases,
+              AllOf(testing::SizeIs(3), testing::Each(testing::Pair(testing::Ne(0), testing::Ne(0)))));
+}
+
+TEST(Cluster, TheDeadlockLoopGoesToTheFirstWorkerThatAnswers) {
+  SmallCluster cluster(1);
+  const ScratchFolder folder;
+  GraphBuilder builder;
+  must(write_plan(folder / "in.plan", builder.plan({builder.node("Relu", {builder.input("x", {4})})})));
+  cluster.network->kill("a:1");
+  size_t checks = 0;
+  cluster.on_message = [&](auto actor, auto message) {
+    checks += actor == "worker" && message.isCheckGraph();
+  };
+  must(Runtime(cluster.state).compile(folder / "in.plan", folder / "out.plan"));
+  cluster.on_message = nullptr;
+  EXPECT_EQ(checks, 1);
+  cluster.network->kill("b:1");
+  cluster.network->kill("c:1");
+  EXPECT_THAT(error_of(Runtime(cluster.state).compile(folder / "in.plan", folder / "out.plan")),
+              HasSubstr("worker c:1"));
+}
+
+TEST(Cluster, AMessageThatHasNoPlaceCostsOnlyItsLink) {
+  SmallCluster cluster(1);
+  const Model model = must(cluster.place(three_layers()));
+  const std::string address = "a:1";
+  for (const Frame& frame : {quit_frame(), make_frame({}, [](auto out) { out.setChoreDone(); }),
+                             make_frame({}, [](auto out) { out.setDraining(); }),
+                             make_frame({}, [](auto out) { out.initSubmit(); }),
+                             make_frame({}, [](auto out) { out.initDeviceStatus(); })}) {
+    EXPECT_THAT(error_of(inquire(*cluster.state, {&address, 1}, frame).front()),
+                HasSubstr("closed the link"));
+  }
+  must(run(model, random_floats({1, 32}, 1)));
+  EXPECT_EQ(workers_of(model), kThreeWorkers);
+}
+
+TEST(MemoryCap, RunsTakeTurnsUnderItAndWhatCannotFitSaysWhatItNeeds) {
+  const Plan plan = three_layers();
+  const Tensor input = random_floats({2048, 32}, 1);
+  const Model free = load(runtime_with(2), plan);
+  const size_t need =
+      free.info().weight_bytes + must(free.describe(std::vector<NamedTensor>{{"", input}})).work_bytes;
+  const std::vector<Tensor> expected = must(run(free, input));
+
+  const auto state = must(Runtime::State::create({.threads = 2, .memory_cap = need}));
+  const Model model = load(Runtime(state), plan);
+  std::vector<std::jthread> callers(4);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] {
+      for (int round = 0; round < 10; ++round) {
+        EXPECT_TRUE(same_outputs(must(run(model, input)), expected));
+        EXPECT_LE(state->memory.used(), need);
+      }
+    });
+  }
+  callers.clear();
+  EXPECT_THAT(error_of(run(load(must(Runtime::create({.memory_cap = need - 1})), plan), input)),
+              HasSubstr(fmt::format("would have to be {}", need)));
+  EXPECT_THAT([&] { load(must(Runtime::create({.memory_cap = 100})), plan); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("its weights need 12288 bytes")));
+}
+
+}  // namespace
+}  // namespace cuelight::test
