@@ -9,17 +9,19 @@ using Replies = std::vector<Result<Frame>>;
 
 class Inquiry final : public LinkedActor {
  public:
-  Inquiry(Runtime::State& runtime, std::span<const std::string> addresses, std::function<void(Replies)> done)
+  Inquiry(Runtime::State& runtime, std::span<const std::string> addresses, Frame question,
+          std::function<void(Replies)> done)
       : LinkedActor("inquiry", runtime.services),
         network_(*runtime.network),
         addresses_(addresses),
+        question_(std::move(question)),
         replies_(addresses.size()),
         done_(std::move(done)) {}
 
  private:
-  void take_own(RunId, wire::Message::Reader, const Frame& question) override {
+  void take_own(RunId, wire::Message::Reader, const Frame&) override {
     for (const std::string& address : addresses_)
-      links_.emplace_back(network_.dial(address, self())).actor().send(question);
+      links_.emplace_back(network_.dial(address, self())).actor().send(question_);
   }
 
   Status take(const Letter& letter) override {
@@ -44,6 +46,7 @@ class Inquiry final : public LinkedActor {
 
   Network& network_;
   std::span<const std::string> addresses_;
+  Frame question_;
   std::vector<Link> links_;
   Replies replies_;
   std::function<void(Replies)> done_;
@@ -53,7 +56,8 @@ class Inquiry final : public LinkedActor {
 
 Replies inquire(Runtime::State& runtime, std::span<const std::string> addresses, const Frame& question) {
   return *runtime.await<Replies>(runtime.services.new_run(), [&](auto answer) {
-    runtime.actors->spawn(std::make_unique<Inquiry>(runtime, addresses, std::move(answer))).send(question);
+    runtime.actors->spawn(std::make_unique<Inquiry>(runtime, addresses, question, std::move(answer)))
+        .send(make_frame({}, [](auto out) { out.setAskStatus(); }));
   });
 }
 
