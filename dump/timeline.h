@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "cuelight/dump/profile.h"
-#include "cuelight/runtime/plan/schedule.h"
 
 namespace cuelight {
 
@@ -28,38 +27,62 @@ class Timeline {
  private:
   // All of a slice's event that is the same in each run, up to its last argument.
   struct Labels {
-    std::weak_ptr<const Schedule> schedule;
-    Table<StepId, std::string> steps;
-    Table<LaunchId, std::string> launches;  // Empty for one that is no super kernel.
-    Table<StepId, StepCost*> costs;
+    struct Step {
+      std::string label;
+      std::vector<size_t> awaited_events;
+      StepCost* cost = nullptr;  // Null until it has run.
+    };
+
+    std::weak_ptr<const ScheduleInfo> schedule;
+    std::vector<Step> steps;
+    std::vector<std::string> launches;  // Empty for one that is no super kernel.
   };
 
-  // The tracks of runs that follow each other. Slices on one track may nest, but not otherwise overlap.
+  struct Track {
+    int process = 0;
+    int number = 0;  // Unique in the file.
+  };
+
+  // The tracks of runs, or parts, that follow each other. Slices on one track may nest, but not otherwise
+  // overlap.
   struct Lane {
+    size_t index = 0;
     Instant free_from;
-    int run_track = 0;
-    Table<StreamId, int> stream_tracks;
+    Track whole;
+    std::vector<Track> streams;
+  };
+
+  struct Process {
+    int number = 0;
+    std::deque<Lane> lanes;
+    std::deque<Labels> labels;
   };
 
   struct Slice {
-    int track = 0;  // 0 for a step that did not run.
+    Track track;  // Number 0 for a step that did not run.
     Instant begin;
     Instant end;
   };
 
-  const Labels& labels_of(const std::shared_ptr<const Schedule>& schedule);
-  const Lane& take_lane(const RunReport& report);
-  int add_track(const std::string& name, size_t lane);
-  void add_steps(const RunReport& report, const Lane& lane);
+  static Labels& labels_of(Process& process, const std::shared_ptr<const ScheduleInfo>& schedule);
+  StepCost& cost_of(const StepInfo& step, NodeId main);
+  Process& process_of(const std::string& worker);
+  Lane& take_lane(Process& process, std::string_view name, Instant begin, Instant end);
+  void add_streams(Lane& lane, const PartReport& part);
+  Track add_track(int process, std::string_view name, size_t lane);
+  Slice add_remote_part(const RunReport& report, size_t index);
+  void add_steps(const PartReport& part, uint64_t run, Process& process, const Lane& lane);
   void add_slice(std::string_view label, const Slice& slice, uint64_t run);
-  void add_arrow(EventId event, const Slice& from, const Slice& to);
-  void add_time(std::chrono::nanoseconds time);
+  void add_event(size_t event, const Slice& from, const Slice& to);
+  void add_transfer(size_t bytes, const Slice& from, const Slice& to);
+  template <class... Label>
+  void add_arrow(Track from, Instant leaves, Track to, Instant arrives, const Label&... label);
 
   Instant origin_;
   std::string text_;
-  std::deque<Labels> labels_;
-  std::vector<Lane> lanes_;
-  int last_track_ = 1;  // Which is the process's own number.
+  Process own_{1};
+  std::map<std::string, Process> workers_;
+  int last_number_ = 1;  // Of processes and tracks alike, as a thread with its process's number is special.
   uint64_t arrows_ = 0;
   std::map<std::tuple<NodeId, std::string, std::string>, StepCost> costs_;  // By main node, name and kernel.
 };

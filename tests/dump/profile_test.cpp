@@ -32,63 +32,93 @@ class ProfileJson : public testing::Test {
     schedule.placement.tasks = {
         {}, {}, {StreamId{1}, LaunchId{0}, 1, {StepId{0}}}, {StreamId{0}, LaunchId{1}, 2, {StepId{2}}}};
     schedule.wiring = wire_up(schedule.placement);
-    schedule_ = std::make_shared<Schedule>(std::move(schedule));
+    schedule_ = std::make_shared<ScheduleInfo>(schedule_info(schedule));
     profile_ = make_profile(folder_ / "p.json");
     attached_ = profile_->attach(observed_by_hand(plan, first_name));
     origin_ = std::chrono::steady_clock::now();
   }
 
-  RunReport report(uint64_t run, int64_t begin) const {
-    const auto at = [&](int64_t time) { return origin_ + std::chrono::nanoseconds(begin + time); };
-    RunReport report{.run = run, .begin = at(0), .end = at(10'000), .schedule = schedule_};
+  Instant at(int64_t time) const { return origin_ + std::chrono::nanoseconds(time); }
+
+  PartReport part(const std::string& worker, int64_t begin,
+                  std::vector<PartReport::Source> sources = {}) const {
+    PartReport part{worker, at(begin), at(begin + 10'000), schedule_, {}, std::move(sources)};
     const std::pair<int, int> times[] = {{1, 1002}, {1002, 5009}, {1500, 3500}, {6000, 6007}};
     for (uint32_t step = 0; step < 4; ++step)
-      report.timeline.push_back(
-          {.step = step, .begin = at(times[step].first), .end = at(times[step].second)});
-    return report;
+      part.timeline.push_back(
+          {.step = step, .begin = at(begin + times[step].first), .end = at(begin + times[step].second)});
+    return part;
+  }
+
+  RunReport report(uint64_t run, int64_t begin) const {
+    return {.run = run, .begin = at(begin), .end = at(begin + 10'000), .parts = {part("", begin)}};
   }
 
   static int64_t nanoseconds(const nlohmann::json& time) { return std::llround(time.get<double>() * 1000); }
 
-  // Slices become "<track>: <name> <begin>-<end>", from the first one's begin, and arrows "<from> > <to>".
+  // The step or part that the end of an arrow lies in.
+  static std::string slice_at(const nlohmann::json& events, const nlohmann::json& end) {
+    for (const nlohmann::json& event : events) {
+      if (event.value("cat", "") != (end.at("cat") == "event" ? "step" : "part")) continue;
+      if (event.at("pid") != end.at("pid") || event.at("tid") != end.at("tid")) continue;
+      const int64_t into = nanoseconds(end.at("ts")) - nanoseconds(event.at("ts"));
+      if (into >= 0 && into < nanoseconds(event.at("dur"))) return event.at("name");
+    }
+    return "nothing";
+  }
+
+  // Slices become "<track>: <name> <begin>-<end>", from the first one's begin, and arrows "<from> > <to>". A
+  // worker's tracks are "<process>/<track>".
   void finish() {
     must(profile_->detach());
     const nlohmann::json events = nlohmann::json::parse(folder_.read("p.json")).at("traceEvents");
-    std::map<int, std::string> tracks;
+    std::map<int, std::string> prefixes;
+    std::map<std::pair<int, int>, std::string> tracks;
     std::map<int, std::string> sources;
-    const auto step_at = [&](const nlohmann::json& end) -> std::string {
-      for (const nlohmann::json& event : events) {
-        if (event.value("cat", "") != "step" || event.at("tid") != end.at("tid")) continue;
-        const int64_t into = nanoseconds(end.at("ts")) - nanoseconds(event.at("ts"));
-        if (into >= 0 && into <= nanoseconds(event.at("dur"))) return event.at("name");
-      }
-      return "nothing";
-    };
     int64_t zero = 0;
     for (const nlohmann::json& event : events) {
       const std::string name = event.at("name");
       const std::string phase = event.at("ph");
-      if (name == "process_name") process_ = event.at("args").at("name");
-      if (name == "thread_name") tracks[event.at("tid")] = event.at("args").at("name");
-      if (phase == "s") sources[event.at("id")] = step_at(event);
-      if (phase == "f") arrows_.push_back(sources.at(event.at("id")) + " > " + step_at(event));
-      if (phase != "X") continue;
+      const std::pair<int, int> track(event.at("pid"), event.value("tid", 0));
+      if (phase == "M") {
+        const std::string given = event.at("args").at("name");
+        if (name == "thread_name") {
+          EXPECT_TRUE(tracks.emplace(track, prefixes.at(track.first) + given).second);
+          continue;
+        }
+        EXPECT_TRUE(prefixes.emplace(track.first, track.first == 1 ? "" : given + "/").second);
+        (track.first == 1 ? process_ : workers_.emplace_back()) = given;
+        continue;
+      }
       if (slices_.empty()) zero = nanoseconds(event.at("ts"));
       const int64_t begin = nanoseconds(event.at("ts")) - zero;
-      slices_.push_back(fmt::format("{}: {} {}-{}", tracks.at(event.at("tid")), name, begin,
-                                    begin + nanoseconds(event.at("dur"))));
-      arguments_[name] = event.at("args").dump();
+      if (phase == "X") {
+        slices_.push_back(
+            fmt::format("{}: {} {}-{}", tracks.at(track), name, begin, begin + nanoseconds(event.at("dur"))));
+        arguments_[name] = event.at("args").dump();
+        continue;
+      }
+      const bool is_transfer = name == "transfer";
+      const std::string end = slice_at(events, event) + (is_transfer ? fmt::format(" @{}", begin) : "");
+      if (phase == "s") {
+        EXPECT_TRUE(sources.emplace(event.at("id"), end).second);
+        continue;
+      }
+      const std::string arrow = sources.at(event.at("id")) + " > " + end;
+      is_transfer ? transfers_.push_back(arrow + " " + event.at("args").dump()) : arrows_.push_back(arrow);
     }
   }
 
   ScratchFolder folder_;
-  std::shared_ptr<const Schedule> schedule_;
+  std::shared_ptr<const ScheduleInfo> schedule_;
   std::shared_ptr<Profile> profile_;
   Result<Interest> attached_;
   Instant origin_;
   std::string process_;
   std::vector<std::string> slices_;
   std::vector<std::string> arrows_;
+  std::vector<std::string> workers_;
+  std::vector<std::string> transfers_;
   std::map<std::string, std::string> arguments_;
 };
 
@@ -121,11 +151,71 @@ TEST_F(ProfileJson, PutsRunsThatOverlapOnFurtherTracks) {
   EXPECT_EQ(arrows_.size(), 8);
 }
 
+TEST_F(ProfileJson, GivesEachWorkerAProcessAndLinksTransfers) {
+  start();
+  must(profile_->run_ended({.run = 7,
+                            .begin = at(0),
+                            .end = at(50'000),
+                            .parts = {part("a:1", 100), part("b:2", 20'000, {{0, 64}}),
+                                      part("c:3", 35'000, {{0, 8}, {1, 1ULL << 33}})}}));
+  finish();
+  EXPECT_THAT(workers_, ElementsAre("a:1", "b:2", "c:3"));
+  ASSERT_EQ(slices_.size(), 22);
+  EXPECT_THAT(
+      std::vector(slices_.begin(), slices_.begin() + 9),
+      ElementsAre("runs: run 7 0-50000", "a:1/parts: run 7, part 0 100-10100", "a:1/stream 0: scope 101-5109",
+                  "a:1/stream 1: scope 1600-3600", "a:1/stream 0: top 101-1102",
+                  "a:1/stream 0: left 1102-5109", "a:1/stream 1: right 1600-3600",
+                  "a:1/stream 0: last 6100-6107", "b:2/parts: run 7, part 1 20000-30000"));
+  EXPECT_EQ(slices_.back(), "c:3/stream 0: last 41000-41007");
+  EXPECT_THAT(arrows_, ElementsAre("top > right", "right > last", "top > right", "right > last",
+                                   "top > right", "right > last"));
+  EXPECT_THAT(transfers_, ElementsAre(R"(run 7, part 0 @10099 > run 7, part 1 @20000 {"bytes":64})",
+                                      R"(run 7, part 0 @10099 > run 7, part 2 @35000 {"bytes":8})",
+                                      R"(run 7, part 1 @29999 > run 7, part 2 @35000 {"bytes":8589934592})"));
+  EXPECT_EQ(arguments_["run 7, part 2"], R"({"part":2,"run":7})");
+  EXPECT_EQ(profile_->costs().at(0).calls, 3);
+}
+
+TEST_F(ProfileJson, KeepsLanesForEachWorkerWhateverItHolds) {
+  start();
+  const auto run = [&](uint64_t number, int64_t begin, std::vector<PartReport> parts) {
+    must(profile_->run_ended(
+        {.run = number, .begin = at(begin), .end = at(begin + 30'000), .parts = std::move(parts)}));
+  };
+  run(0, 0, {part("a:1", 0), part("b:2", 10'000, {{0, 1}})});
+  run(1, 5000, {part("a:1", 5000), part("b:2", 20'000, {{0, 1}})});
+  // The first worker is lost, and the other gets a part with another schedule.
+  PartReport whole = part("b:2", 40'000);
+  auto renamed = std::make_shared<ScheduleInfo>(*schedule_);
+  renamed->steps[3].name = "other";
+  whole.schedule = renamed;
+  run(2, 40'000, {whole});
+  finish();
+  EXPECT_THAT(workers_, ElementsAre("a:1", "b:2"));
+  EXPECT_THAT(slices_, testing::IsSupersetOf(
+                           {"runs (lane 1): run 1 5000-35000", "a:1/parts (lane 1): run 1, part 0 5000-15000",
+                            "a:1/stream 1 (lane 1): right 6500-8500", "b:2/parts: run 1, part 1 20000-30000",
+                            "b:2/stream 0: last 26000-26007", "b:2/parts: run 2, part 0 40000-50000",
+                            "b:2/stream 0: other 46000-46007"}));
+}
+
+TEST_F(ProfileJson, PointsTransfersForwardWhenClocksDisagree) {
+  start();
+  must(profile_->run_ended(
+      {.begin = at(0),
+       .end = at(50'000),
+       .parts = {part("a:1", 1000), part("b:2", 9000, {{0, 1}}), part("c:3", 8000, {{1, 2}})}}));
+  finish();
+  EXPECT_THAT(transfers_, ElementsAre(R"(run 0, part 0 @9000 > run 0, part 1 @9000 {"bytes":1})",
+                                      R"(run 0, part 1 @9000 > run 0, part 2 @9000 {"bytes":2})"));
+}
+
 TEST_F(ProfileJson, ShowsWhatAFailedRunGotTo) {
   start();
   RunReport failed = report(0, 0);
   failed.outcome = invalid("\"broken\"");
-  failed.timeline.resize(1);
+  failed.parts[0].timeline.resize(1);
   must(profile_->run_ended(failed));
   must(profile_->run_ended(
       {.run = 1, .outcome = invalid("no schedule"), .begin = failed.end, .end = failed.end}));
@@ -157,7 +247,7 @@ TEST_F(ProfileJson, PutsNoBackslashBeforeAClosingQuote) {
 TEST_F(ProfileJson, SumsCostsOverRunsAndSchedules) {
   start();
   for (int run = 0; run < 100; ++run) {
-    schedule_ = std::make_shared<Schedule>(*schedule_);
+    schedule_ = std::make_shared<ScheduleInfo>(*schedule_);
     must(profile_->run_ended(report(run, run * 10'000)));
   }
   std::vector<std::string> lines;
