@@ -55,7 +55,7 @@ TEST(Subscribers, SeeEveryNodeOnceAfterItsInputsAndChangeNoBit) {
     for (size_t index = 0; index < graph.outputs.size(); ++index) {
       EXPECT_TRUE(same_bits(seen.at(witness->graph->outputs[index].value), unobserved[index]));
     }
-    EXPECT_EQ(witness->runs.at(0).timeline.size(),
+    EXPECT_EQ(witness->runs.at(0).parts.at(0).timeline.size(),
               must(model.describe(std::vector<NamedTensor>{{"", graph.input}})).steps.size());
   }
 }
