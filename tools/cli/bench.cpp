@@ -127,6 +127,7 @@ Result<Exit> bench(const BenchArguments& arguments) {
   if (arguments.json) {
     seen.json({{"median_ms", median * 1e3},
                {"p99_ms", p99 * 1e3},
+               {"max_ms", measured.durations.quantile(1) * 1e3},
                {"runs_per_s", runs_per_second},
                {"load_ms", load_seconds * 1e3},
                {"first_run_ms", first_seconds * 1e3},
@@ -140,9 +141,12 @@ Result<Exit> bench(const BenchArguments& arguments) {
   }
   if (!inputs.assumed.empty()) fmt::print("Assumed {}\n", inputs.assumed_text());
   fmt::print("Load {}, first run {}\n", time_text(load_seconds), time_text(first_seconds));
+  const ClusterOptions& cluster = arguments.model.runtime.cluster;
+  const std::string computers = cluster.is_used()
+                                    ? count_text(cluster.workers.size() + cluster.local_workers, "worker")
+                                    : count_text(runtime.threads(), "thread");
   fmt::print("Median {}, p99 {}, {:.1f} runs/s ({} on {}, {} in flight)\n", time_text(median), time_text(p99),
-             runs_per_second, count_text(runs, "run"), count_text(runtime.threads(), "thread"),
-             arguments.in_flight);
+             runs_per_second, count_text(runs, "run"), computers, arguments.in_flight);
   fmt::print("{}", seen.text({}));
   return seen.conclude({});
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cuelight/actors/cuelight.h"
+#include "cuelight/actors/workers.h"
 #include "observers.h"
 #include "outputs.h"
 #include "terminal.h"
@@ -68,6 +68,8 @@ Result<Exit> check(const CheckArguments& arguments);
 
 struct VerifyArguments {
   std::string path;
+  RuntimeOptions runtime = {.threads = 1};  // Each graph brings its own core counts, and no kernel runs.
+  Spread placement = Spread::kSplit;        // Taken so that one set of cluster options suits every command.
   bool json = false;
 };
 Result<Exit> verify(const VerifyArguments& arguments);
@@ -90,6 +92,28 @@ struct DiffArguments {
   bool json = false;
 };
 Result<Exit> diff(const DiffArguments& arguments);
+
+struct WorkerArguments {
+  WorkerOptions options;
+  // Of a runtime with local workers: it ends when standard input does, and says on standard output why it
+  // cannot start.
+  bool is_child = false;
+};
+Result<Exit> worker(const WorkerArguments& arguments);
+
+struct WatchArguments {
+  std::string address;
+  RuntimeOptions runtime;
+  ObserverArguments observers;
+  double seconds = 0;  // 0 is no limit.
+  bool json = false;
+};
+Result<Exit> watch(const WatchArguments& arguments);
+
+struct KeygenArguments {
+  std::string folder;
+};
+Result<Exit> keygen(const KeygenArguments& arguments);
 
 struct OperatorsArguments {
   bool json = false;

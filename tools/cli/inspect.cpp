@@ -11,21 +11,31 @@ Result<Inspection> describe(const Model& model, const std::vector<NamedTensor>& 
   CUELIGHT_ASSIGN(CompletedInputs inputs, complete_inputs(model.info(), given, inner_size));
   Result<ScheduleInfo> schedule = model.describe(inputs.tensors);
   if (!schedule) return inputs.explain(schedule.error());
-  return Inspection{model.info(), std::move(inputs), std::move(*schedule)};
+  return Inspection{model.info(), std::move(inputs), std::move(*schedule), {}};
+}
+
+Result<Inspection> inspect_in_one_process(const InspectArguments& arguments) {
+  ModelArguments alone = arguments.model;
+  alone.runtime.cluster = {};
+  alone.runtime.memory_cap = 0;
+  CUELIGHT_ASSIGN(const Model model, load(alone));
+  CUELIGHT_ASSIGN(const std::vector<NamedTensor> given, read_inputs(model.info(), arguments.inputs));
+  Result<Inspection> inspection = describe(model, given, 1);
+  if (!inspection) {
+    if (Result<Inspection> roomier = describe(model, given, kRoomySize)) return roomier;
+  }
+  return inspection;
 }
 
 }  // namespace
 
 Result<Exit> inspect(const InspectArguments& arguments) {
-  CUELIGHT_ASSIGN(const Model model, load(arguments.model));
-  CUELIGHT_ASSIGN(const std::vector<NamedTensor> given, read_inputs(model.info(), arguments.inputs));
-  Result<Inspection> inspection = describe(model, given, 1);
-  if (!inspection) {
-    Result<Inspection> roomier = describe(model, given, kRoomySize);
-    if (!roomier) return Failure(inspection.error());
-    inspection = std::move(roomier);
+  CUELIGHT_ASSIGN(Inspection inspection, inspect_in_one_process(arguments));
+  if (const ModelArguments& model = arguments.model; model.runtime.cluster.is_used() && !arguments.dot) {
+    CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create(model.runtime));
+    CUELIGHT_ASSIGN(inspection.parts, runtime.preview(model.path, inspection.inputs.tensors, model.options));
   }
-  (arguments.dot ? print_dot : arguments.json ? print_json : print_text)(*inspection);
+  (arguments.dot ? print_dot : arguments.json ? print_json : print_text)(inspection);
   return Exit::kDone;
 }
 

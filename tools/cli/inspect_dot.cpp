@@ -79,7 +79,7 @@ void print_arrows(const ScheduleInfo& schedule) {
 }  // namespace
 
 void print_dot(const Inspection& inspection) {
-  const auto& [model, inputs, schedule] = inspection;
+  const auto& [model, inputs, schedule, parts] = inspection;
   // With newrank, the steps of different clusters are ranked together.
   fmt::print("digraph schedule {{\n  newrank=true;\n  node [shape=box];\n");
   if (!inputs.assumed.empty()) fmt::print("  label={};\n", dot_string("Assumed " + inputs.assumed_text()));

@@ -46,10 +46,27 @@ Json event_json(const EventInfo& event) {
   return Json::object({{"after_step", event.after_step}, {"waits", Json::list(event.waits, wait_json)}});
 }
 
+Json arrival_json(const PartInfo::Arrival& arrival) {
+  return Json::object({{"tensor", arrival.tensor}, {"from", arrival.from}, {"bytes", arrival.bytes}});
+}
+
+Json part_json(const PartInfo& part) {
+  return Json::object({{"worker", part.worker},
+                       {"nodes", part.nodes},
+                       {"first_node", part.first_node},
+                       {"last_node", part.last_node},
+                       {"weight_bytes", part.weight_bytes},
+                       {"work_bytes", part.work_bytes},
+                       {"room_bytes", part.room_bytes},
+                       {"share", part.share},
+                       {"cut_bytes", arriving_bytes(part)},
+                       {"arrivals", Json::list(part.arrivals, arrival_json)}});
+}
+
 }  // namespace
 
 void print_json(const Inspection& inspection) {
-  const auto& [model, inputs, schedule] = inspection;
+  const auto& [model, inputs, schedule, parts] = inspection;
   Json::object({{"name", model.name},
                 {"inputs", Json::list(model.inputs, port_json)},
                 {"outputs", Json::list(model.outputs, port_json)},
@@ -65,7 +82,8 @@ void print_json(const Inspection& inspection) {
                 {"weight_bytes", model.weight_bytes},
                 {"schedule", Json::list(schedule.steps, step_json)},
                 {"launch_list", Json::list(schedule.launches, launch_json)},
-                {"event_list", Json::list(schedule.events, event_json)}})
+                {"event_list", Json::list(schedule.events, event_json)},
+                {"parts", Json::list(parts, part_json)}})
       .print();
 }
 

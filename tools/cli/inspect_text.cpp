@@ -23,16 +23,17 @@ void print_list(std::string_view heading, const std::vector<std::string>& lines)
 std::string first_node(const StepInfo& step) { return step.nodes.empty() ? step.kernel : step.nodes.front(); }
 std::string last_node(const StepInfo& step) { return step.nodes.empty() ? step.kernel : step.nodes.back(); }
 
-// "first .. last"
-std::string range_text(const ScheduleInfo& schedule, const std::vector<size_t>& steps) {
-  if (steps.empty()) return "nothing";
-  const std::string first = first_node(schedule.steps[steps.front()]);
-  const std::string last = last_node(schedule.steps[steps.back()]);
+std::string range_text(const std::string& first, const std::string& last) {
   return first == last ? first : fmt::format("{} .. {}", first, last);
 }
 
+std::string range_text(const ScheduleInfo& schedule, const std::vector<size_t>& steps) {
+  if (steps.empty()) return "nothing";
+  return range_text(first_node(schedule.steps[steps.front()]), last_node(schedule.steps[steps.back()]));
+}
+
 void print_ports(const Inspection& inspection) {
-  const auto& [model, inputs, schedule] = inspection;
+  const auto& [model, inputs, schedule, parts] = inspection;
   fmt::print("Inputs\n");
   for (const Port& port : model.inputs) {
     fmt::print("  {}: {}{}\n", port.name, type_text(port), port.has_default ? " (has a default)" : "");
@@ -106,10 +107,27 @@ void print_cuts(const ScheduleInfo& schedule) {
   for (const auto& [cause, lines] : causes) print_list("Cuts: " + cause, lines);
 }
 
+// Parts are numbered from 1 here, as in "part 1 of 2".
+void print_parts(const std::vector<PartInfo>& parts) {
+  for (size_t index = 0; index < parts.size(); ++index) {
+    const PartInfo& part = parts[index];
+    fmt::print("Part {} on {}: {}, {:.0f}% of the computing: {}\n", index + 1, part.worker,
+               count_text(part.nodes, "node"), 100 * part.share, range_text(part.first_node, part.last_node));
+    fmt::print("  weights {}, work memory {}, room for {}\n", bytes_text(part.weight_bytes),
+               bytes_text(part.work_bytes), bytes_text(part.room_bytes));
+    std::vector<std::string> lines(part.arrivals.size());
+    std::ranges::transform(part.arrivals, lines.begin(), [](const PartInfo::Arrival& arrival) {
+      return fmt::format("  {}: {} from part {}", arrival.tensor, bytes_text(arrival.bytes),
+                         arrival.from + 1);
+    });
+    print_list(fmt::format("  {} cross the cut before it", bytes_text(arriving_bytes(part))), lines);
+  }
+}
+
 }  // namespace
 
 void print_text(const Inspection& inspection) {
-  const auto& [model, inputs, schedule] = inspection;
+  const auto& [model, inputs, schedule, parts] = inspection;
   print_ports(inspection);
   print_kernels(schedule);
   print_streams(schedule);
@@ -123,6 +141,7 @@ void print_text(const Inspection& inspection) {
                count_text(schedule.reserved_cores, "core"));
   }
   fmt::print("Weights {}, work memory {}\n", bytes_text(model.weight_bytes), bytes_text(schedule.work_bytes));
+  print_parts(parts);
 }
 
 }  // namespace cuelight::cli

@@ -10,7 +10,8 @@ namespace cuelight::cli {
 struct Inspection {
   ModelInfo model;
   CompletedInputs inputs;
-  ScheduleInfo schedule;
+  ScheduleInfo schedule;        // Of the whole model in one process.
+  std::vector<PartInfo> parts;  // With workers.
 };
 
 void print_text(const Inspection& inspection);
@@ -20,6 +21,12 @@ void print_dot(const Inspection& inspection);
 // A cut may leave a piece of one step, which counts. The steps of a bypassed scope do not.
 inline bool is_super_kernel(const LaunchInfo& launch) {
   return !launch.scope.empty() && launch.cut != "bypass";
+}
+
+inline size_t arriving_bytes(const PartInfo& part) {
+  size_t bytes = 0;
+  for (const PartInfo::Arrival& arrival : part.arrivals) bytes += arrival.bytes;
+  return bytes;
 }
 
 inline std::string_view way_of(const EventInfo::Wait& wait) {

@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 
+#include "cluster_options.h"
 #include "commands.h"
 #include "schedule_options.h"
 #include "terminal.h"
@@ -50,13 +51,40 @@ void add_schedule_option(CLI::App& command, const ScheduleOption& option, Schedu
                                                  : CLI::MultiOptionPolicy::Throw);
 }
 
-void add_device_options(CLI::App& command, RuntimeOptions& runtime, const char* threads_help) {
+// `take` returns a Status, whose error is wrong usage.
+template <class Take>
+CLI::Option* add_parsed(CLI::App& command, const char* name, const char* form, Take take, const char* help) {
+  const auto take_or_throw = [=](const std::string& text) {
+    if (const Status taken = take(text); !taken) throw CLI::ValidationError(name, taken.error().message);
+  };
+  return command.add_option_function<std::string>(name, take_or_throw, help)->type_name(form);
+}
+
+// A `take` that stores what `parse` makes of the text.
+template <class Value>
+auto into(Value& target, Result<Value> (*parse)(std::string_view)) {
+  return [&target, parse](const std::string& text) -> Status {
+    CUELIGHT_ASSIGN(target, parse(text));
+    return {};
+  };
+}
+
+// An empty path is most likely an unset variable, and would silently stand for none.
+template <class Path>
+CLI::Option* add_path(CLI::App& command, const char* name, const char* form, Path& path, const char* help) {
+  const auto take = [&path](const std::string& text) -> Status {
+    if (text.empty()) return invalid("the path is empty");
+    path = text;
+    return {};
+  };
+  return add_parsed(command, name, form, take, help);
+}
+
+void add_log_level(CLI::App& command, RuntimeOptions& runtime) {
   static const std::map<std::string, LogLevel> levels = {{"debug", LogLevel::kDebug},
                                                          {"info", LogLevel::kInfo},
                                                          {"warning", LogLevel::kWarning},
                                                          {"off", LogLevel::kOff}};
-  add_number(command, "--threads", runtime.threads, RuntimeOptions::kMaxThreads, threads_help);
-  command.add_option("--device", runtime.device, "Where to compute")->capture_default_str();
   command
       .add_option_function<std::string>(
           "--log-level", [&runtime](const std::string& name) { runtime.log_level = levels.at(name); },
@@ -65,12 +93,60 @@ void add_device_options(CLI::App& command, RuntimeOptions& runtime, const char* 
       ->default_str("warning");
 }
 
+void add_device_options(CLI::App& command, RuntimeOptions& runtime, const char* threads_help) {
+  add_number(command, "--threads", runtime.threads, RuntimeOptions::kMaxThreads, threads_help);
+  command.add_option("--device", runtime.device, "Where to compute")->capture_default_str();
+  add_log_level(command, runtime);
+}
+
+void add_keys(CLI::App& command, RuntimeOptions& runtime) {
+  add_path(command, "--keys", "DIR", runtime.cluster.keys,
+           "The cluster's keys; by default CUELIGHT_KEYS, or else the user's own");
+}
+
+CLI::Option* add_memory_cap(CLI::App& command, RuntimeOptions& runtime, const char* help) {
+  const auto take = [&runtime](const std::string& text) -> Status {
+    CUELIGHT_ASSIGN(runtime.memory_cap, parse_size(text));
+    return runtime.memory_cap > 0 ? Status() : invalid("nothing fits under a cap of 0");
+  };
+  return add_parsed(command, "--memory-cap", "SIZE", take, help);
+}
+
+void add_cluster_options(CLI::App& command, RuntimeOptions& runtime, Spread& placement) {
+  ClusterOptions& cluster = runtime.cluster;
+  const CLI::Option* remote = add_parsed(command, "--workers", "HOST:PORT,...",
+                                         into(cluster.workers, parse_addresses), "Use these workers");
+  const CLI::Option* local =
+      add_number(command, "--local-workers", cluster.local_workers, ClusterOptions::kMaxWorkers,
+                 "Start this many workers, which end with the command");
+  std::error_code unknown;  // Then the runtime looks in PATH.
+  cluster.program = std::filesystem::read_symlink("/proc/self/exe", unknown);
+
+  const auto take_placement = [=, &placement](const std::string& text) -> Status {
+    if (text != "split" && text != "replicate") return invalid("'{}' is not split or replicate", text);
+    if (remote->empty() && local->empty()) return invalid("it needs --workers or --local-workers");
+    placement = text == "split" ? Spread::kSplit : Spread::kReplicate;
+    return {};
+  };
+  add_parsed(command, "--placement", "split|replicate", take_placement,
+             "A part of the model on each worker, which is the default, or all of it");
+  add_keys(command, runtime);
+  add_memory_cap(command, runtime, "For weights and work memory, in this process or in each local worker")
+      ->check([=](const std::string&) -> std::string {
+        return !remote->empty() && local->empty() ? "each of --workers has its own, from 'cuelight worker'"
+                                                  : "";
+      });
+}
+
 void add_runtime_options(CLI::App& command, RuntimeOptions& runtime, ModelOptions& model) {
-  add_device_options(command, runtime, "Threads that compute; by default, all that this process may use");
+  add_device_options(
+      command, runtime,
+      "Threads that compute, here or in each local worker; by default, all that this process may use");
   command.add_flag_callback(
       "--no-fuse", [&model] { model.fuse = false; }, "Give each node a step of its own");
   for (const ScheduleOption& option : schedule_options())
     add_schedule_option(command, option, model.schedule);
+  add_cluster_options(command, runtime, model.placement);
 }
 
 void add_model_options(CLI::App& command, ModelArguments& model) {
@@ -104,23 +180,17 @@ void add_timeout(CLI::App& command, double& seconds) {
 }
 
 void add_observers(CLI::App& command, ObserverArguments& observers) {
-  // An empty path is most likely an unset variable, and would silently observe nothing.
-  const auto add_path = [&](const char* name, const char* form, std::string& path, const char* help) {
-    command.add_option(name, path, help)->type_name(form)->check([](const std::string& text) {
-      return std::string(text.empty() ? "the path is empty" : "");
-    });
-  };
-  add_path("--dump", "CONFIG.json", observers.dump_configuration,
+  add_path(command, "--dump", "CONFIG.json", observers.dump_configuration,
            "Dump what this file's \"dump\" object says");
-  add_path("--dump-dir", "DIR", observers.dump_folder, "Dump every node's outputs into this folder");
+  add_path(command, "--dump-dir", "DIR", observers.dump_folder, "Dump every node's outputs into this folder");
   // As a flag, it takes a value only after '='.
   command
       .add_flag("--check-overflow{all}", observers.overflow_check,
                 "Find the nodes that make a NaN or an infinity; =fast scans only what steps write")
       ->check(CLI::IsMember({"all", "fast"}));
-  add_path("--profile", "FILE.json", observers.profile,
+  add_path(command, "--profile", "FILE.json", observers.profile,
            "Write a timeline for Perfetto, and print the costliest nodes");
-  add_path("--record", "FILE", observers.trace, "Append the model and its runs to this trace");
+  add_path(command, "--record", "FILE", observers.trace, "Append the model and its runs to this trace");
 }
 
 CLI::Option* add_json(CLI::App& command, bool& json) {
@@ -168,6 +238,7 @@ void add_options(CLI::App& command, CheckArguments& arguments) {
 
 void add_options(CLI::App& command, VerifyArguments& arguments) {
   command.add_option("GRAPHS", arguments.path, "A JSON file with a list of task graphs")->required();
+  add_cluster_options(command, arguments.runtime, arguments.placement);
   add_json(command, arguments.json);
 }
 
@@ -193,6 +264,40 @@ void add_options(CLI::App& command, DiffArguments& arguments) {
       ->type_name("T")
       ->capture_default_str();
   add_json(command, arguments.json);
+}
+
+void add_options(CLI::App& command, WorkerArguments& arguments) {
+  WorkerOptions& options = arguments.options;
+  add_parsed(command, "--listen", "HOST:PORT", into(options.listen, parse_address),
+             "Where to take links; port 0 picks a free one")
+      ->required();
+  add_device_options(command, options.runtime,
+                     "Threads that compute; by default, all that this process may use");
+  add_keys(command, options.runtime);
+  add_memory_cap(command, options.runtime,
+                 "For all models' weights and work memory; by default, the machine's");
+  add_parsed(command, "--cache", "SIZE", into(options.cache_bytes, parse_size),
+             "Temporary files to keep of weights that no model uses")
+      ->default_str(bytes_text(options.cache_bytes));
+  command.add_flag("--child", arguments.is_child)->group("");  // Hidden.
+}
+
+void add_options(CLI::App& command, WatchArguments& arguments) {
+  add_parsed(command, "WORKER", "HOST:PORT", into(arguments.address, parse_address), "A live worker")
+      ->required();
+  add_observers(command, arguments.observers);
+  // Options are checked in this order, so the observers are known by then.
+  add_number(command, "--seconds", arguments.seconds, kMaxSeconds, "Stop observing after this long")
+      ->check([&arguments](const std::string&) -> std::string {
+        return arguments.observers.is_any() ? "" : "it needs an observing option, such as --dump-dir";
+      });
+  add_keys(command, arguments.runtime);
+  add_log_level(command, arguments.runtime);
+  add_json(command, arguments.json);
+}
+
+void add_options(CLI::App& command, KeygenArguments& arguments) {
+  add_path(command, "DIR", "DIR", arguments.folder, "The folder to write them in")->required();
 }
 
 void add_options(CLI::App& command, OperatorsArguments& arguments) { add_json(command, arguments.json); }
@@ -226,6 +331,10 @@ Exit parse_and_run(int count, char** words) {
   add_command(app, action, "verify", verify, "Split the scopes of task graphs until none can deadlock");
   add_command(app, action, "replay", replay, "Run a trace's runs again, and compare the bits");
   add_command(app, action, "diff", diff, "Find the first tensor that differs between two dumps");
+  add_command(app, action, "worker", worker,
+              "Offer this machine's device to the holders of a cluster's keys");
+  add_command(app, action, "watch", watch, "Show a live worker's state, or observe the models on it");
+  add_command(app, action, "keygen", keygen, "Write a new cluster's keys");
   add_command(app, action, "operators", operators, "List the supported ONNX operators");
 
   try {

@@ -2,6 +2,8 @@
 
 #include <cstdio>
 
+#include "worker_report.h"
+
 namespace cuelight::cli {
 namespace {
 
@@ -23,37 +25,72 @@ Status check_destinations(const ObserverArguments& arguments, const std::string&
 
 }  // namespace
 
-Status Observers::attach(const Model& model, const ObserverArguments& arguments, const std::string& source) {
-  CUELIGHT_TRY(check_destinations(arguments, source));
-  arguments_ = arguments;
-  // Those that may refuse the model come first, so that the others have written nothing by then.
-  if (!arguments.dump_configuration.empty()) {
-    CUELIGHT_ASSIGN(const std::shared_ptr<Dump> dump, make_dump(arguments.dump_configuration));
-    CUELIGHT_TRY(subscribe(model, dumps_.emplace_back(dump)));
-    flush();
-    if (dump->summary().selects_nothing) {
-      print_error(
-          fmt::format("warning: no entry of the dump_list in '{}' is for the model '{}'; a model_name "
-                      "is the graph's name or the file's stem",
-                      arguments.dump_configuration, model.info().name));
-    }
-  }
-  if (!arguments.dump_folder.empty())
-    CUELIGHT_TRY(subscribe(model, dumps_.emplace_back(make_dump_of_outputs(arguments.dump_folder))));
-  if (!arguments.overflow_check.empty()) {
-    check_ = make_overflow_check(arguments.overflow_check == "fast" ? Interest::Scan::kSteps
-                                                                    : Interest::Scan::kNodes);
-    CUELIGHT_TRY(subscribe(model, check_));
-  }
-  if (!arguments.trace.empty()) CUELIGHT_TRY(subscribe(model, recorder_ = make_recorder(arguments.trace)));
-  if (!arguments.profile.empty()) CUELIGHT_TRY(subscribe(model, profile_ = make_profile(arguments.profile)));
+std::string numbered_path(const std::string& path, size_t number) {
+  if (path.empty() || number == 0) return path;
+  std::filesystem::path numbered = path;
+  return numbered.replace_extension(fmt::format("{}{}", number, numbered.extension().string()));
+}
+
+Status check_before_watching(const ObserverArguments& arguments) {
+  CUELIGHT_TRY(check_destinations(arguments, arguments.dump_configuration));
+  if (!arguments.dump_configuration.empty()) CUELIGHT_TRY(make_dump(arguments.dump_configuration));
   return {};
 }
 
-Status Observers::subscribe(const Model& model, std::shared_ptr<Subscriber> subscriber) {
-  if (!interrupts_) interrupts_.emplace();
+Status Observers::attach(const Model& model, const ObserverArguments& arguments, const std::string& source) {
+  CUELIGHT_TRY(check_destinations(arguments, source));
+  arguments_ = arguments;
+  if (arguments.is_any()) interrupts_.emplace();
+  const Watcher::Attach attach = std::bind_front(&Model::attach, &model);
+  // The one that may refuse the model comes first, so that the others have written nothing by then.
+  CUELIGHT_TRY(subscribe_configured(attach, model.info().name));
+  return subscribe_others(attach);
+}
+
+Status Observers::attach(const HostedModel& model, const Watcher::Attach& attach,
+                         const ObserverArguments& arguments) {
+  arguments_ = arguments;
+  if (const Status subscribed = subscribe_configured(attach, model.name); !subscribed) {
+    // The nodes that the list names may be in another part, or in another of the worker's models.
+    const std::string& reason = subscribed.error().message;
+    if (!reason.starts_with(arguments.dump_configuration + ": dump.dump_list")) return subscribed;
+    print_error(fmt::format("warning: --dump leaves out {}: {}", hosted_text(model), reason));
+  }
+  return subscribe_others(attach);
+}
+
+Status Observers::subscribe_configured(const Watcher::Attach& attach, const std::string& model_name) {
+  if (arguments_.dump_configuration.empty()) return {};
+  CUELIGHT_ASSIGN(const std::shared_ptr<Dump> dump, make_dump(arguments_.dump_configuration));
+  CUELIGHT_TRY(subscribe(attach, dump));
+  dumps_.push_back(dump);
+  flush();
+  if (dump->summary().selects_nothing) {
+    print_error(
+        fmt::format("warning: no entry of the dump_list in '{}' is for the model '{}'; a model_name "
+                    "is the graph's name or the file's stem",
+                    arguments_.dump_configuration, model_name));
+  }
+  return {};
+}
+
+Status Observers::subscribe_others(const Watcher::Attach& attach) {
+  if (!arguments_.dump_folder.empty())
+    CUELIGHT_TRY(subscribe(attach, dumps_.emplace_back(make_dump_of_outputs(arguments_.dump_folder))));
+  if (!arguments_.overflow_check.empty()) {
+    check_ = make_overflow_check(arguments_.overflow_check == "fast" ? Interest::Scan::kSteps
+                                                                     : Interest::Scan::kNodes);
+    CUELIGHT_TRY(subscribe(attach, check_));
+  }
+  if (!arguments_.trace.empty()) CUELIGHT_TRY(subscribe(attach, recorder_ = make_recorder(arguments_.trace)));
+  if (!arguments_.profile.empty())
+    CUELIGHT_TRY(subscribe(attach, profile_ = make_profile(arguments_.profile)));
+  return {};
+}
+
+Status Observers::subscribe(const Watcher::Attach& attach, std::shared_ptr<Subscriber> subscriber) {
   const Subscriber* key = subscriber.get();
-  CUELIGHT_ASSIGN(Subscription subscription, model.attach(std::move(subscriber)));
+  CUELIGHT_ASSIGN(Subscription subscription, attach(std::move(subscriber)));
   subscriptions_.emplace(key, std::move(subscription));
   return {};
 }

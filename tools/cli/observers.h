@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cuelight/actors/cuelight.h"
+#include "cuelight/actors/workers.h"
 #include "observations.h"
 #include "terminal.h"
 
@@ -17,7 +17,17 @@ struct ObserverArguments {
   std::string overflow_check;  // "all" or "fast"
   std::string profile;
   std::string trace;
+
+  bool is_any() const {
+    return !(dump_configuration + dump_folder + overflow_check + profile + trace).empty();
+  }
 };
+
+// A profile is of one model, so later ones need other names: p.json, p.1.json. An empty path stays empty.
+std::string numbered_path(const std::string& path, size_t number);
+
+// Finds what is wrong whichever model comes, as the first may be long in coming.
+Status check_before_watching(const ObserverArguments& arguments);
 
 // The subscribers that the command line asks for, on one model. From attach() to detach(), Ctrl-C and SIGTERM
 // cancel the runs, and end the process only once the subscribers' files are whole.
@@ -25,6 +35,8 @@ class Observers {
  public:
   // `source` is the file that the model came from, which no subscriber may write to.
   Status attach(const Model& model, const ObserverArguments& arguments, const std::string& source);
+  // On a worker's model. This leaves signals to the caller.
+  Status attach(const HostedModel& model, const Watcher::Attach& attach, const ObserverArguments& arguments);
   // For RunOptions::cancel.
   std::stop_token cancel() const { return interrupts_ ? interrupts_->token() : std::stop_token(); }
   // Waits until they have caught up. Their errors are left to detach().
@@ -33,7 +45,9 @@ class Observers {
   void detach(Observations& seen);
 
  private:
-  Status subscribe(const Model& model, std::shared_ptr<Subscriber> subscriber);
+  Status subscribe_configured(const Watcher::Attach& attach, const std::string& model_name);
+  Status subscribe_others(const Watcher::Attach& attach);
+  Status subscribe(const Watcher::Attach& attach, std::shared_ptr<Subscriber> subscriber);
   // Whether it had no error. One that was not asked for counts as failed.
   bool unsubscribe(const Subscriber* subscriber, Observations& seen);
 

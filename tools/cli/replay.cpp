@@ -94,10 +94,7 @@ class Replayer {
     const std::string other_build = build_difference(model, recorded);
 
     ObserverArguments wanted = arguments_.observers;
-    if (!seen_.profiles.empty()) {  // A profile is of one model.
-      std::filesystem::path path = wanted.profile;
-      wanted.profile = path.replace_extension(fmt::format("{}{}", index, path.extension().string()));
-    }
+    if (!seen_.profiles.empty()) wanted.profile = numbered_path(wanted.profile, index);
     Observers observers;
     CUELIGHT_TRY(observers.attach(model, wanted, arguments_.trace));
     const RunOptions run_options{.timeout = from_seconds(arguments_.timeout_seconds),

@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <cstdio>
+#include <mutex>
 
 namespace cuelight::cli {
 namespace {
@@ -27,7 +29,8 @@ sem_t& signal_bell() {
 void hold_signal(int signal, struct sigaction& before) {
   struct sigaction hold = {};
   hold.sa_handler = [](int caught) {
-    held_signal = caught;
+    // The handler has been reset, so this ends the process, where the first signal was of the other kind.
+    if (held_signal.exchange(caught) != 0) std::raise(caught);
     sem_post(&signal_bell());
   };
   hold.sa_flags = SA_RESTART | SA_RESETHAND;
@@ -50,7 +53,8 @@ std::string bytes_text(size_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   const double kibibytes = static_cast<double>(bytes) / 1024;
   if (kibibytes < 1024) return fmt::format("{:.1f} KiB", kibibytes);
-  return fmt::format("{:.1f} MiB", kibibytes / 1024);
+  if (kibibytes < 1024 * 1024) return fmt::format("{:.1f} MiB", kibibytes / 1024);
+  return fmt::format("{:.2f} GiB", kibibytes / (1024 * 1024));
 }
 
 std::string count_text(size_t count, std::string_view noun) {
@@ -58,6 +62,16 @@ std::string count_text(size_t count, std::string_view noun) {
 }
 
 void print_error(std::string_view message) { to_stderr(fmt::format("cuelight: {}\n", message)); }
+
+void print_note(std::string_view line) { to_stderr(fmt::format("{}\n", line)); }
+
+void wait_for_stop(const std::stop_token& stop, std::optional<double> seconds) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any stopped;
+  const auto never = [] { return false; };
+  seconds ? stopped.wait_for(lock, stop, from_seconds(*seconds), never) : stopped.wait(lock, stop, never);
+}
 
 Progress::Progress(std::string_view label) : label_(label), on_terminal_(isatty(STDERR_FILENO) != 0) {}
 
@@ -75,7 +89,7 @@ void Progress::clear() {
   visible_ = false;
 }
 
-HeldInterrupts::HeldInterrupts() {
+HeldInterrupts::HeldInterrupts(AfterInterrupt after) : after_(after) {
   signal_bell();  // Made here, and not in a handler.
   hold_signal(SIGINT, on_interrupt_);
   hold_signal(SIGTERM, on_terminate_);
@@ -84,11 +98,12 @@ HeldInterrupts::HeldInterrupts() {
 HeldInterrupts::~HeldInterrupts() {
   sigaction(SIGINT, &on_interrupt_, nullptr);
   sigaction(SIGTERM, &on_terminate_, nullptr);
-  if (const int signal = held_signal.exchange(0)) std::raise(signal);
+  const int signal = held_signal.exchange(0);
+  if (signal != 0 && after_ == AfterInterrupt::kEndProcess) std::raise(signal);
 }
 
-CancellingInterrupts::CancellingInterrupts()
-    : watcher_([this](const std::stop_token& done) {
+CancellingInterrupts::CancellingInterrupts(AfterInterrupt after)
+    : held_(after), watcher_([this](const std::stop_token& done) {
         while (held_signal == 0 && !done.stop_requested()) sem_wait(&signal_bell());
         stop_.request_stop();
       }) {}

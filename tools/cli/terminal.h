@@ -3,6 +3,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -30,6 +31,11 @@ std::string bytes_text(size_t bytes);
 std::string count_text(size_t count, std::string_view noun);
 
 void print_error(std::string_view message);
+// A line on standard error.
+void print_note(std::string_view line);
+
+// Blocks until `stop`, or for at most `seconds`.
+void wait_for_stop(const std::stop_token& stop, std::optional<double> seconds = {});
 
 // A bar on standard error, if that is a terminal and the work lasts long enough to need one.
 class Progress {
@@ -50,15 +56,22 @@ class Progress {
   Clock::time_point last_shown_ = Clock::now();
 };
 
+// What becomes of a signal that has waited.
+enum class AfterInterrupt : uint8_t {
+  kEndProcess,
+  kGoOn,  // For work whose usual end is a signal.
+};
+
 // While this lives, Ctrl-C and SIGTERM wait, so that no file is left half written. A second one does not.
 class HeldInterrupts {
  public:
-  HeldInterrupts();
+  explicit HeldInterrupts(AfterInterrupt after = AfterInterrupt::kEndProcess);
   HeldInterrupts(const HeldInterrupts&) = delete;
   HeldInterrupts& operator=(const HeldInterrupts&) = delete;
   ~HeldInterrupts();
 
  private:
+  AfterInterrupt after_;
   struct sigaction on_interrupt_ = {};
   struct sigaction on_terminate_ = {};
 };
@@ -66,7 +79,7 @@ class HeldInterrupts {
 // Holds them likewise, and meanwhile asks the work to stop. Only one may live at a time.
 class CancellingInterrupts {
  public:
-  CancellingInterrupts();
+  explicit CancellingInterrupts(AfterInterrupt after = AfterInterrupt::kEndProcess);
   CancellingInterrupts(const CancellingInterrupts&) = delete;
   CancellingInterrupts& operator=(const CancellingInterrupts&) = delete;
   ~CancellingInterrupts();

@@ -41,8 +41,7 @@ void print_text(std::string_view label, const Verdict& verdict) {
 
 Result<Exit> verify(const VerifyArguments& arguments) {
   CUELIGHT_ASSIGN(std::vector<LabelledGraph> graphs, read_task_graphs(arguments.path));
-  // Each graph brings its own core counts, and no kernel runs.
-  CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create({.threads = 1}));
+  CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create(arguments.runtime));
   std::vector<Verdict> verdicts;
   Progress progress("Verifying");
   for (auto& [label, graph] : graphs) {
