@@ -13,4 +13,8 @@ target_link_libraries(classify_digits PRIVATE cuelight::cuelight)
 add_executable(trace_ranges examples/trace_ranges.cpp)
 target_link_libraries(trace_ranges PRIVATE cuelight::cuelight)
 
-set_target_properties(cuelight classify_digits trace_ranges PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_executable(answer_requests examples/answer_requests.cpp)
+target_link_libraries(answer_requests PRIVATE cuelight::cuelight Threads::Threads)
+
+set_target_properties(cuelight classify_digits trace_ranges answer_requests
+  PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -18,17 +18,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from benchmarks.cluster import TRIALS, Settings, figure_lines
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.contest import Engine, Result, measure
 from benchmarks.environments import CUELIGHT, ROOT, interpreter
-from benchmarks.models import HubUnreachableError
+from benchmarks.models import HubUnreachableError, resnet50
+from benchmarks.processes import ClusterError, scratch_keys
 from benchmarks.rows import ROWS
 from benchmarks.variants import Gain, compare
 
-NAMES = [*ROWS, *COMPARISONS]
+NAMES = [*ROWS, *COMPARISONS, *TRIALS]
 AGAINST_ORT = {"rounds": 7, "seconds": 2}
 # A machine's speed wanders over seconds, and these differences are small: so many short rounds.
 AGAINST_ITSELF = {"rounds": 40, "seconds": 0.25}
+OF_CLUSTERS = {"rounds": 6, "seconds": 2}  # Each of three workers is lost twice.
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -44,7 +47,11 @@ def parse_arguments() -> argparse.Namespace:
     )
     for key, kind, meaning in (("rounds", int, "timings of each side"), ("seconds", float, "of each timing")):
         defaults = f"{AGAINST_ORT[key]} against ORT, {AGAINST_ITSELF[key]} against itself"
+        defaults += f", {OF_CLUSTERS[key]} in most rows of clusters"
         parser.add_argument(f"--{key}", type=kind, help=f"{meaning} (default: {defaults})")
+    parser.add_argument(
+        "--soak-runs", type=int, default=100_000, help="of cluster-soak (default: %(default)s)"
+    )
     parser.add_argument("--json", action="store_true", help="print only JSON on standard output")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in NAMES]:
@@ -52,6 +59,8 @@ def parse_arguments() -> argparse.Namespace:
     numbers = (arguments.threads, arguments.rounds, arguments.seconds)
     if not all(value is None or value > 0 for value in numbers):
         parser.error("--threads, --rounds and --seconds must be above 0")
+    if arguments.soak_runs < 10:
+        parser.error("--soak-runs must be at least 10")
     return arguments
 
 
@@ -102,11 +111,14 @@ def main() -> int:
     arguments = parse_arguments()
     rows = {name: ROWS[name] for name in arguments.rows if name in ROWS}
     comparisons = {name: COMPARISONS[name] for name in arguments.rows if name in COMPARISONS}
+    trials = {name: TRIALS[name] for name in arguments.rows if name in TRIALS}
     subprocess.run([ROOT / "tools/dev", "build"], stdout=sys.stderr, check=True)
     ours = Engine((CUELIGHT,))
     engines = [ours, newest_ort()] if rows else [ours]
     for row in (*rows.values(), *(comparison.row for comparison in comparisons.values())):
         row.model()  # A download that fails should do so before the long part.
+    if "cluster-costs" in trials:
+        resnet50()
 
     def show(text: str) -> None:
         if not arguments.json:
@@ -115,7 +127,14 @@ def main() -> int:
     versions = [engine.call("--version").strip() for engine in engines]
     show(f"{' against '.join(versions)} on {cpu_name()}")
     settings = settings_for(arguments, AGAINST_ORT)
-    report = {"versions": versions, "cpu": cpu_name(), **settings, "rows": [], "comparisons": []}
+    report = {
+        "versions": versions,
+        "cpu": cpu_name(),
+        **settings,
+        "rows": [],
+        "comparisons": [],
+        "trials": [],
+    }
     if rows:
         show(table_head(settings, "row", "cuelight, ms", "ORT, ms", "speed", "in single rounds", "error"))
     for name, row in rows.items():
@@ -123,24 +142,36 @@ def main() -> int:
         report["rows"].append(json_row(name, result))
         show(table_line(name, result))
 
-    settings = settings_for(arguments, AGAINST_ITSELF)
-    if comparisons:
-        show(table_head(settings, "row", "speed of", "median", "95% interval"))
+    shown_settings = None
     for name, comparison in comparisons.items():
-        outcome = compare(comparison, ours, **settings)
+        settings = settings_for(arguments, {**AGAINST_ITSELF, **comparison.defaults})
+        if settings != shown_settings:
+            show(table_head(shown_settings := settings, "row", "speed of", "median", "95% interval"))
+        with scratch_keys():
+            outcome = compare(comparison, ours, **settings)
         report["comparisons"].append({"name": name, **settings, **dataclasses.asdict(outcome)})
         for gain in outcome.gains:
             show(gain_line(name, gain, outcome.outputs_match))
 
+    settings = settings_for(arguments, OF_CLUSTERS) | {"threads": 1}
+    if trials:
+        show(table_head(settings, "row", "figure", "median", "in single rounds"))
+    for name, trial in trials.items():
+        with scratch_keys():
+            findings = trial(Settings(settings["rounds"], settings["seconds"], arguments.soak_runs))
+        report["trials"].append({"name": name, **settings, **dataclasses.asdict(findings)})
+        show("\n".join(figure_lines(name, findings)))
+
     if arguments.json:
         print(json.dumps(report, indent=2))
-    return 0 if all(entry["outputs_match"] for entry in report["rows"] + report["comparisons"]) else 3
+    entries = report["rows"] + report["comparisons"] + report["trials"]
+    return 3 if any(entry["outputs_match"] is False for entry in entries) else 0
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except (HubUnreachableError, subprocess.CalledProcessError) as error:
+    except (ClusterError, HubUnreachableError, subprocess.CalledProcessError) as error:
         sys.exit(f"tools/bench: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

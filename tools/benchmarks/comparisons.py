@@ -1,7 +1,7 @@
 """What cuelight is compared with itself on. A new comparison is one entry here."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from benchmarks import models
 from benchmarks.rows import ROWS, Row
@@ -14,6 +14,7 @@ class Variant:
     option: str  # It may be empty. {scratch} stands for a folder that is empty at each timing.
     threads: int | None = None  # By default, those of tools/bench --threads.
     processes: int = 1  # They run at once, and their speeds add up.
+    in_flight: int = 1  # Runs, in each of them.
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Comparison:
     # Speed is runs per second, rather than one over the median time. That is noisier, but a median does not
     # show that two processes take turns on one core.
     by_throughput: bool = False
+    defaults: Mapping[str, float] = field(default_factory=dict)  # Its own `rounds` and `seconds`.
 
 
 def _pair(row: str, option: str, new: str, old: str) -> Comparison:
@@ -87,4 +89,21 @@ COMPARISONS = {
         )
         for row in ("resnet50", "minilm-128")
     },
+    "cluster-split": Comparison(
+        ROWS["resnet50"],
+        {
+            "split": Variant("--local-workers=2", threads=1, in_flight=4),
+            "replicate": Variant("--local-workers=2 --placement=replicate", threads=1, in_flight=4),
+            "2 processes": Variant("", threads=1, processes=2),
+        },
+        {
+            "split over two 1-thread workers, over two processes": lambda speed: (
+                speed["split"] / speed["2 processes"]
+            ),
+            "replicated on them, over two processes": lambda speed: speed["replicate"] / speed["2 processes"],
+        },
+        by_throughput=True,
+        # Filling and emptying the pipeline must be a small part of a timing.
+        defaults={"rounds": 9, "seconds": 4},
+    ),
 }

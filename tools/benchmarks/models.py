@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from benchmarks.environments import cache_folder, interpreter
 from benchmarks.tensor_files import Inputs
 
+WIDE_INPUT_BYTES = 32 << 20
+
 
 class HubUnreachableError(Exception):
     """A model is not in the cache, and the Hugging Face hub did not supply it."""
@@ -133,6 +135,27 @@ def branches() -> Path:
         _save(path, "[16,64]", nodes, {branch: _rotation(random, 64) for branch in "abcd"})
 
     return _cached("branches.onnx", write)
+
+
+def layers() -> Path:
+    """Twelve small layers, which can be cut anywhere. Different inputs give different answers."""
+
+    def write(path: Path) -> None:
+        random = np.random.default_rng(0)
+        tensors = ["x", *(f"t{index}" for index in range(1, 12)), "y"]
+        nodes = [f"[layer{at}] {tensors[at + 1]} = MatMul({tensors[at]}, w{at})" for at in range(12)]
+        _save(path, "[1,64]", nodes, {f"w{at}": _rotation(random, 64) for at in range(12)})
+
+    return _cached("layers.onnx", write)
+
+
+def wide_input() -> Path:
+    """It reads one element of its input, so that on a worker its time is that of sending the rest."""
+    graph = (
+        f"(float[{WIDE_INPUT_BYTES // 4}] x) => (float[1] y) <int64[1] at = {{0}}> {{ y = Gather(x, at) }}"
+    )
+    text = f'<ir_version: 8, opset_import: ["": 17]> wide_input {graph}'
+    return _cached("wide-input.onnx", lambda path: onnx.save(onnx.parser.parse_model(text), path))
 
 
 def random_input(*shape: int) -> Inputs:

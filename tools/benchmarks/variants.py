@@ -53,7 +53,9 @@ def _call(engine: Engine, variant: Variant, *arguments: str | Path) -> str:
 def _time(engine: Engine, variant: Variant, arguments: list[str]) -> Timing:
     with ThreadPoolExecutor(variant.processes) as pool:
         calls = [
-            pool.submit(_call, engine, variant, "bench", *arguments, "--json")
+            pool.submit(
+                _call, engine, variant, "bench", *arguments, f"--in-flight={variant.in_flight}", "--json"
+            )
             for _ in range(variant.processes)
         ]
     reports = [json.loads(call.result()) for call in calls]

@@ -1,0 +1,167 @@
+"""What a cluster costs, and how it bears a loss. A new trial is one function here."""
+
+import itertools
+import json
+import signal
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import models
+from benchmarks.contest import take_turns
+from benchmarks.environments import CUELIGHT
+from benchmarks.processes import Client, Process, Worker, hashes, hashes_in_one_process
+from benchmarks.proxy import Proxy
+
+FAILOVER_RUNS = 1000
+IDLE_CLIENTS = 16
+
+
+@dataclass(frozen=True)
+class Settings:
+    rounds: int
+    seconds: float
+    soak_runs: int
+
+
+@dataclass(frozen=True)
+class Findings:
+    figures: dict[str, list[float]]  # In each round. A name ends with its unit.
+    outputs_match: bool | None = None  # None if the trial only times.
+
+
+@contextmanager
+def _workers(count: int) -> Iterator[list[Worker]]:
+    with ExitStack() as stack:
+        yield [stack.enter_context(Worker()) for _ in range(count)]
+
+
+def _on(workers: list[Worker]) -> str:
+    return f"--workers={','.join(worker.address for worker in workers)}" if workers else "--threads=1"
+
+
+def _bench(model: Path, workers: list[Worker], seconds: float) -> Mapping[str, float]:
+    command: list[str | Path] = [CUELIGHT, "bench", model, _on(workers), f"--seconds={seconds}", "--json"]
+    return dict(json.loads(subprocess.check_output(command)))
+
+
+def _median_times(model: Path, counts: tuple[int, ...], settings: Settings) -> list[list[float]]:
+    """For each count of workers, the ms of a run in each round. With 0, it runs in the client."""
+    times: dict[int, list[float]] = {count: [] for count in counts}
+    with _workers(max(counts)) as workers:
+        for count in take_turns(counts, settings.rounds):
+            times[count].append(_bench(model, workers[:count], settings.seconds)["median_ms"])
+    return list(times.values())
+
+
+def latency(settings: Settings) -> Findings:
+    alone, remote = _median_times(models.one_node(), (0, 1), settings)
+    return Findings({"one node on a worker, ms": remote, "in one process, ms": alone})
+
+
+def _lose_one_of_three(fault: str, victim: int) -> tuple[float, list[tuple[int, str]]]:
+    """The longest time between two answers, and the answers."""
+    with _workers(3) as workers, Proxy(workers[victim].address) as proxy:
+        addresses = [worker.address for worker in workers]
+        if fault == "a cut link":
+            addresses[victim] = proxy.address
+        with Client(models.layers(), addresses) as client:
+            client.ask(range(FAILOVER_RUNS // 2))
+            answers = client.answers(FAILOVER_RUNS // 4)
+            if fault == "a cut link":
+                proxy.cut()
+            else:
+                workers[victim].signal(signal.SIGKILL if fault == "kill -9" else signal.SIGSTOP)
+            client.ask(range(FAILOVER_RUNS // 2, FAILOVER_RUNS))
+            answers += client.answers(FAILOVER_RUNS - len(answers))
+            client.finish()
+    times = sorted(answer.seconds for answer in answers)
+    return max(later - earlier for earlier, later in itertools.pairwise(times)), hashes(answers)
+
+
+def failover(settings: Settings) -> Findings:
+    expected = hashes_in_one_process(models.layers(), range(FAILOVER_RUNS))
+    pauses: dict[str, list[float]] = {"kill -9": [], "SIGSTOP": [], "a cut link": []}
+    are_right = True
+    for fault in take_turns(list(pauses), settings.rounds):
+        pause, answers = _lose_one_of_three(fault, victim=len(pauses[fault]) % 3)
+        pauses[fault].append(pause)
+        are_right &= answers == expected
+    return Findings({f"time to resume after {fault}, s": pauses[fault] for fault in pauses}, are_right)
+
+
+def soak(settings: Settings) -> Findings:
+    """One long round. Memory is read after the first tenth of the runs, and after the last."""
+    numbers = range(settings.soak_runs)
+    early = len(numbers) // 10
+    figures, answers = {}, []
+    with _workers(3) as workers, Client(models.layers(), [worker.address for worker in workers]) as client:
+        processes: dict[str, Process] = {"client": client}
+        processes |= {f"worker {index + 1}": worker for index, worker in enumerate(workers)}
+        for stretch in (numbers[:early], numbers[early:]):
+            answers += client.call(stretch)
+            for name, process in processes.items():
+                figures[f"{name} after {len(answers)} runs, MB"] = [process.resident_bytes() / 1e6]
+        client.finish()
+    by_process = dict(sorted(figures.items(), key=lambda figure: figure[0].split(" after ")[0]))
+    return Findings(by_process, hashes(answers) == hashes_in_one_process(models.layers(), numbers))
+
+
+def _idle_cost(settings: Settings) -> list[float]:
+    """What a worker spends on each client that has a model loaded and asks nothing, in % of a core."""
+
+    def busy_share(worker: Worker) -> float:
+        before, start = worker.cpu_seconds(), time.monotonic()
+        time.sleep(settings.seconds)
+        return (worker.cpu_seconds() - before) / (time.monotonic() - start)
+
+    with Worker() as worker, ExitStack() as stack:
+        alone = busy_share(worker)
+        for _ in range(IDLE_CLIENTS):
+            stack.enter_context(Client(models.one_node(), [worker.address], in_flight=1)).call(range(1))
+        time.sleep(0.1)  # Cores spin for a moment after a run.
+        return [100 * (busy_share(worker) - alone) / IDLE_CLIENTS for _ in range(settings.rounds)]
+
+
+def _load_times(settings: Settings) -> dict[str, list[float]]:
+    times: dict[str, list[float]] = {}
+    for _ in range(settings.rounds):
+        with _workers(2) as pair:
+            for way, workers in (("in one process", []), ("split, cold", pair), ("split, cached", pair)):
+                load_ms = _bench(models.resnet50(), workers, seconds=0.001)["load_ms"]
+                times.setdefault(f"loading ResNet-50 {way}, ms", []).append(load_ms)
+    return times
+
+
+def costs(settings: Settings) -> Findings:
+    one, four = _median_times(models.layers(), (1, 4), settings)
+    alone, remote = _median_times(models.wide_input(), (0, 1), settings)
+    return Findings(
+        {
+            "a hop from worker to worker, ms": [(b - a) / 3 for a, b in zip(one, four, strict=True)],
+            "a link's speed, MB/s": [
+                models.WIDE_INPUT_BYTES / 1e3 / (b - a) for a, b in zip(alone, remote, strict=True)
+            ],
+            "an idle link, % of a core": _idle_cost(settings),
+            **_load_times(settings),
+        }
+    )
+
+
+TRIALS: dict[str, Callable[[Settings], Findings]] = {
+    "cluster-latency": latency,
+    "cluster-failover": failover,
+    "cluster-soak": soak,
+    "cluster-costs": costs,
+}
+
+
+def figure_lines(name: str, findings: Findings) -> Iterator[str]:
+    mark = " WRONG" if findings.outputs_match is False else ""
+    for figure, values in findings.figures.items():
+        median = statistics.median(values)
+        yield f"| {name} | {figure} | {median:.4g}{mark} | {min(values):.4g} to {max(values):.4g} |"
