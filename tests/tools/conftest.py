@@ -1,8 +1,10 @@
+import contextlib
 import os
 
 import pytest
 
 from benchmarks import models
+from benchmarks.processes import Worker
 from builders import floats, save_branches, save_chain, save_model, save_tensor
 
 
@@ -13,6 +15,36 @@ def _from_hub(get):
         if os.environ.get("CI"):
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _keep_off_the_users_keys(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.delenv("CUELIGHT_KEYS", raising=False)
+        yield
+
+
+@pytest.fixture
+def start():
+    """Takes a process or a proxy, and ends it with the test."""
+    with contextlib.ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def worker(start):
+    return start(Worker())
+
+
+@pytest.fixture
+def trio(start):
+    return [start(Worker()) for _ in range(3)]
+
+
+@pytest.fixture(scope="session")
+def layers():
+    return models.layers()
 
 
 @pytest.fixture(scope="session")

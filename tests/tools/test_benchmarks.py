@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 
 from benchmarks.accuracy import TOLERANCE, relative_error
+from benchmarks.cluster import TRIALS, Settings
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.contest import Engine, measure, take_turns
 from benchmarks.environments import CUELIGHT, ROOT
@@ -106,3 +107,19 @@ def test_gains_are_ratios_of_speeds_within_a_round():
     gains, timings = measure_once("streams-branches")
     auto, one, two, pair, single = (timing.runs_per_s for timing in timings.values())
     assert gains == pytest.approx([two / one, auto / one, pair / single, two / one / (pair / single)])
+
+
+def test_the_split_row_has_the_bits_of_one_process():
+    comparison = dataclasses.replace(COMPARISONS["cluster-split"], row=ROWS["chain-1000"])
+    outcome = compare(comparison, Engine((CUELIGHT,)), threads=1, rounds=1, seconds=0.01)
+    split, replicated, alone = (timing.runs_per_s for (timing,) in outcome.timings.values())
+    assert outcome.outputs_match
+    assert [gain.median for gain in outcome.gains] == pytest.approx([split / alone, replicated / alone])
+
+
+def test_a_soak_checks_its_answers_and_reads_each_process_twice():
+    findings = TRIALS["cluster-soak"](Settings(rounds=1, seconds=0.01, soak_runs=5000))
+    assert findings.outputs_match
+    early, late = (list(findings.figures.values())[at::2] for at in (0, 1))
+    assert len(early) == len(late) == 4
+    assert all(0 < after < before + 5 for (before,), (after,) in zip(early, late, strict=True))

@@ -24,4 +24,5 @@ def test_the_scenes_play_and_the_answers_are_the_labels(tmp_path):
     assert "in memory" in shown
     assert "Cuts: deadlock" in shown
     assert "node 'square' (Mul) made inf" in shown
+    assert "Part 2 on 127.0.0.1:" in shown
     assert "3 with the recorded bits" in shown
