@@ -153,7 +153,6 @@ void Observation::end(const Result<Answer>& answer) {
       report.run = listeners_[index].run;
       report.parts = std::move(parts_[index]);
       if (bound_ && channel.interest().timeline) report.parts.push_back(own_part(report.end));
-      if (!report.parts.empty()) report.timeline = report.parts[0].timeline;
       report.is_recorded = wants_record(channel.interest(), !answer);
       if (report.is_recorded) report.messages = messages;
       if (report.is_recorded && channel.interest().records_tensors) {

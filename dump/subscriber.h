@@ -127,8 +127,7 @@ struct RunReport {
   Instant end;
   std::shared_ptr<const Schedule> schedule;  // Null if the run failed for want of one, or ran elsewhere.
 
-  std::vector<PartReport> parts;   // If a timeline is wanted: those that got as far as a schedule.
-  std::vector<StepTime> timeline;  // If wanted: the steps that ran, by index.
+  std::vector<PartReport> parts;  // If a timeline is wanted: those that got as far as a schedule.
 
   bool is_recorded = false;  // Whether the rest is filled in, as Interest::record asks.
   std::vector<NamedTensor> inputs;

@@ -104,8 +104,8 @@ CUELIGHT_SPELL(PartReport::Source, part, bytes)
 CUELIGHT_SPELL(PartReport, worker, begin, end, schedule, timeline, sources)
 CUELIGHT_SPELL(NamedTensor, name, tensor)
 CUELIGHT_SPELL(RunMessage, actor, frame)
-CUELIGHT_SPELL(RunReport, run, outcome, begin, end, schedule, parts, timeline, is_recorded, inputs,
-               known_inputs, output_hashes, launch_order, messages)
+CUELIGHT_SPELL(RunReport, run, outcome, begin, end, schedule, parts, is_recorded, inputs, known_inputs,
+               output_hashes, launch_order, messages)
 #undef CUELIGHT_SPELL
 
 inline std::string spelled_struct(const Schedule&) { return "schedule"; }
