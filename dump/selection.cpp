@@ -44,8 +44,8 @@ class SlotBans {
 // An entry costs time for what it names and selects, not for the size of the graph.
 class DumpSelector {
  public:
-  DumpSelector(const DumpConfiguration& configuration, const Graph& graph)
-      : configuration_(configuration), graph_(graph) {
+  DumpSelector(const DumpConfiguration& configuration, const Graph& graph, bool is_watched)
+      : configuration_(configuration), graph_(graph), is_watched_(is_watched) {
     for (const NodeId id : graph.nodes.ids()) {
       const Node& node = graph.nodes[id];
       by_name_[node.name].push_back(id);
@@ -102,6 +102,7 @@ class DumpSelector {
   Result<std::span<const NodeId>> find(const NodesByName& table, std::string_view key,
                                        std::string_view name) const {
     if (const auto found = table.find(name); found != table.end()) return found->second;
+    if (is_watched_) return {};
     const bool is_op = &table == &by_op_;
     const bool takes_tensors = key == "layer";
     std::vector<std::string_view> known;
@@ -137,11 +138,15 @@ class DumpSelector {
     for (const DumpEntry::Range& range : entry.ranges) {
       CUELIGHT_ASSIGN(const std::span<const NodeId> begins, find(by_name_, "opname_range", range.begin));
       CUELIGHT_ASSIGN(const std::span<const NodeId> ends, find(by_name_, "opname_range", range.end));
-      if (begins.front() > ends.back()) {
+      if (begins.empty() && ends.empty()) continue;
+      // An end that is in another part lies beyond this one's.
+      const uint32_t first = begins.empty() ? 0 : index_of(begins.front());
+      const uint32_t last = ends.empty() ? graph_.nodes.size() - 1 : index_of(ends.back());
+      if (first > last) {
         return invalid("opname_range: the range is reversed: '{}' comes after '{}' in the model",
                        printable(range.begin), printable(range.end));
       }
-      spans.emplace_back(index_of(begins.front()), index_of(ends.back()) + 1);
+      spans.emplace_back(first, last + 1);
     }
     std::ranges::sort(spans);
     std::vector<NodeId> nodes;
@@ -190,6 +195,7 @@ class DumpSelector {
 
   const DumpConfiguration& configuration_;
   const Graph& graph_;
+  bool is_watched_;
   NodesByName by_name_;
   NodesByName by_op_;
   std::unordered_map<std::string_view, Home> homes_;
@@ -200,7 +206,7 @@ class DumpSelector {
 
 Result<DumpSelection> select_for_dump(const DumpConfiguration& configuration, const ObservedModel& model) {
   DumpSelection selection;
-  DumpSelector selector(configuration, *model.graph);
+  DumpSelector selector(configuration, *model.graph, model.is_watched);
   for (size_t index = 0; index < configuration.entries.size(); ++index) {
     const DumpEntry& entry = configuration.entries[index];
     if (entry.model_name && entry.model_name != model.graph->name && entry.model_name != model.file_stem)
@@ -210,6 +216,7 @@ Result<DumpSelection> select_for_dump(const DumpConfiguration& configuration, co
       return invalid("{}: dump.dump_list[{}].{}", configuration.source, index, added.error().message);
   }
   selection.wishes = selector.finish();
+  if (model.is_watched) selection.has_entry_for_model = !selection.wishes.empty();
   return selection;
 }
 

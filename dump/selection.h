@@ -9,7 +9,8 @@ struct DumpSelection {
   bool has_entry_for_model = false;
 };
 
-// What the entries that are for this model select, together. Fails for a name that the model lacks.
+// What the entries that are for this model select, together. Fails for a name that the model lacks, unless it
+// is watched.
 Result<DumpSelection> select_for_dump(const DumpConfiguration& configuration, const ObservedModel& model);
 
 }  // namespace cuelight

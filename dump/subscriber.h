@@ -28,6 +28,7 @@ struct ObservedModel {
   std::string version;
   int cores = 0;
   std::shared_ptr<const Plan> plan;
+  bool is_watched = false;  // It is one of a worker's models, and perhaps a part, so a name may mean another.
 };
 
 // What a subscriber wants. Runs pay only for this.

@@ -86,7 +86,8 @@ class WatchActor final : public LinkedActor {
                            .device = from_wire(came.getDevice().getName()),
                            .instruction_set = from_wire(came.getDevice().getInstructionSet()),
                            .version = from_wire(came.getVersion()),
-                           .cores = came.getDevice().getCores()};
+                           .cores = came.getDevice().getCores(),
+                           .is_watched = true};
     news_->add(WatchNews::Came{
         std::move(model), std::move(observed), {letter.cargo().begin(), letter.cargo().end()}});
     return {};

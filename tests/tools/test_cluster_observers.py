@@ -126,16 +126,16 @@ def test_watch_gives_each_model_its_own_files_and_ends_with_the_worker(loud, lay
     assert [report("replay", tmp_path / name)["same"] for name in ("r.trace", "r.1.trace")] == [2, 1]
 
 
-def test_a_layer_in_another_part_does_not_end_a_watch(layers, trio, start, tmp_path):
+def test_a_watch_dumps_the_listed_layers_that_each_part_has(layers, trio, start, tmp_path):
     configuration = save_configuration(
-        tmp_path / "dump.json", dump_path=str(tmp_path / "dump"), dump_list=[{"layer": ["layer0"]}]
+        tmp_path / "dump.json", dump_path=str(tmp_path / "dump"), dump_list=[{"layer": ["layer0", "elsewhere"]}]
     )
     watch = start_watch(start, trio[1], "--dump", configuration)
     run(layers, random_input(1, 64), on(*trio))
     run(layers, random_input(1, 64), on(trio[1]))
     watch.signal(signal.SIGINT)
     assert watch.wait() == 0
-    assert watch.errors.count("warning: --dump leaves out 'layers', part 2 of 3") == 1
+    assert watch.errors.count("is for 'layers', part 2 of 3") == 1
     assert [line["tensor"] for line in read_index(tmp_path / "dump")] == ["t1"]
 
 

@@ -43,23 +43,18 @@ Status Observers::attach(const Model& model, const ObserverArguments& arguments,
   if (arguments.is_any()) interrupts_.emplace();
   const Watcher::Attach attach = std::bind_front(&Model::attach, &model);
   // The one that may refuse the model comes first, so that the others have written nothing by then.
-  CUELIGHT_TRY(subscribe_configured(attach, model.info().name));
+  CUELIGHT_TRY(subscribe_configured(attach, fmt::format("the model '{}'", model.info().name)));
   return subscribe_others(attach);
 }
 
 Status Observers::attach(const HostedModel& model, const Watcher::Attach& attach,
                          const ObserverArguments& arguments) {
   arguments_ = arguments;
-  if (const Status subscribed = subscribe_configured(attach, model.name); !subscribed) {
-    // The nodes that the list names may be in another part, or in another of the worker's models.
-    const std::string& reason = subscribed.error().message;
-    if (!reason.starts_with(arguments.dump_configuration + ": dump.dump_list")) return subscribed;
-    print_error(fmt::format("warning: --dump leaves out {}: {}", hosted_text(model), reason));
-  }
+  CUELIGHT_TRY(subscribe_configured(attach, hosted_text(model)));
   return subscribe_others(attach);
 }
 
-Status Observers::subscribe_configured(const Watcher::Attach& attach, const std::string& model_name) {
+Status Observers::subscribe_configured(const Watcher::Attach& attach, const std::string& model_text) {
   if (arguments_.dump_configuration.empty()) return {};
   CUELIGHT_ASSIGN(const std::shared_ptr<Dump> dump, make_dump(arguments_.dump_configuration));
   CUELIGHT_TRY(subscribe(attach, dump));
@@ -67,9 +62,9 @@ Status Observers::subscribe_configured(const Watcher::Attach& attach, const std:
   flush();
   if (dump->summary().selects_nothing) {
     print_error(
-        fmt::format("warning: no entry of the dump_list in '{}' is for the model '{}'; a model_name "
-                    "is the graph's name or the file's stem",
-                    arguments_.dump_configuration, model_name));
+        fmt::format("warning: no entry of the dump_list in '{}' is for {}; a model_name is the graph's name "
+                    "or the file's stem",
+                    arguments_.dump_configuration, model_text));
   }
   return {};
 }

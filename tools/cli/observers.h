@@ -45,7 +45,7 @@ class Observers {
   void detach(Observations& seen);
 
  private:
-  Status subscribe_configured(const Watcher::Attach& attach, const std::string& model_name);
+  Status subscribe_configured(const Watcher::Attach& attach, const std::string& model_text);
   Status subscribe_others(const Watcher::Attach& attach);
   Status subscribe(const Watcher::Attach& attach, std::shared_ptr<Subscriber> subscriber);
   // Whether it had no error. One that was not asked for counts as failed.
