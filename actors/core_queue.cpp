@@ -21,9 +21,14 @@ void CoreQueue::arrive(Ticket ticket) {
     known->streams.push_back(ticket.streams.front());
     return;
   }
-  const auto lower =
-      std::ranges::find_if(waiting_, [&](const Ticket& other) { return other.priority < ticket.priority; });
-  waiting_.insert(lower, std::move(ticket));
+  // Runs that took equal turns would all end together, and leave the next worker of a pipeline idle till
+  // then.
+  const auto stays_ahead = [&](const Ticket& other) {
+    if (other.priority != ticket.priority) return other.priority > ticket.priority;
+    return other.run <= ticket.run || other.nanoseconds_left < ticket.nanoseconds_left;
+  };
+  const auto place = std::find_if(waiting_.rbegin(), waiting_.rend(), stays_ahead).base();
+  waiting_.insert(place, std::move(ticket));
 }
 
 const CoreQueue::Ticket* CoreQueue::start_next() {

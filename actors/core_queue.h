@@ -22,6 +22,7 @@ class CoreQueue {
     bool is_followed = false;
     std::vector<ActorRef> streams;  // Those that have got to it.
     std::shared_ptr<RunWork> work;
+    double nanoseconds_left = 0;  // For its run, by estimate.
     int times_passed = 0;
   };
 
@@ -42,7 +43,7 @@ class CoreQueue {
 
  private:
   int free_cores_;
-  std::list<Ticket> waiting_;  // By priority, then arrival.
+  std::list<Ticket> waiting_;  // By priority, then arrival, but a run passes younger ones with more to do.
   std::list<Ticket> running_;
 };
 

@@ -91,14 +91,17 @@ class DeviceActor final : public ProtocolActor {
   }
 
   void request_cores(RunId run, wire::Message::Launch::Reader launch, std::shared_ptr<RunWork> work) {
+    const auto index = static_cast<LaunchId>(launch.getIndex());
+    const double nanoseconds_left = work->schedule().nanoseconds_from[index];
     cores_.arrive({.run = run,
-                   .launch = static_cast<LaunchId>(launch.getIndex()),
+                   .launch = index,
                    .cores = launch.getCores(),
                    .priority = launch.getPriority(),
                    .stream_count = launch.getStreams(),
                    .is_followed = launch.getIsFollowed(),
                    .streams = {sender()},
-                   .work = std::move(work)});
+                   .work = std::move(work),
+                   .nanoseconds_left = nanoseconds_left});
     if (aborted_.contains(run)) refuse_cores(run);
     grant_cores();
   }

@@ -91,7 +91,14 @@ Result<Schedule> finish_schedule(Program program, Draft draft, const DeadlockLoo
   if (draft.is_stored && draft.placement.origins.size() != launches)
     return unsafe(draft, "its super kernels can deadlock");
   Wiring wiring = wire_up(draft.placement);
-  return Schedule{std::move(program), std::move(draft.placement), std::move(wiring)};
+  Table<LaunchId, double> nanoseconds_from(wiring.launches.size());
+  double later = 0;
+  for (size_t index = program.steps.size(); index-- > 0;) {
+    const auto step = static_cast<StepId>(index);
+    nanoseconds_from[draft.placement.tasks[step].launch] = later += program.steps[step].nanoseconds;
+  }
+  return Schedule{std::move(program), std::move(draft.placement), std::move(wiring),
+                  std::move(nanoseconds_from)};
 }
 
 }  // namespace cuelight

@@ -75,6 +75,7 @@ struct Schedule {
   Program program;
   Placement placement;
   Wiring wiring;
+  Table<LaunchId, double> nanoseconds_from;  // The estimates of all steps from its first on.
 
   // "task 3, node 'b' (Add),"
   std::string describe_task(StepId step) const;

@@ -42,6 +42,13 @@ TEST(CoreQueue, OfTheLaunchesThatFitTheHighestStartsFirst) {
   EXPECT_THAT(started(queue), ElementsAre(4));
 }
 
+TEST(CoreQueue, ARunPassesOnlyYoungerOnesWithMoreToDo) {
+  CoreQueue queue(4);
+  for (const auto& [run, left] : {std::pair(2, 1.0), {3, 9.0}, {4, 9.0}, {1, 5.0}})
+    queue.arrive({.run = static_cast<RunId>(run), .streams = {ActorRef()}, .nanoseconds_left = left});
+  EXPECT_THAT(started(queue), ElementsAre(2, 1, 3, 4));
+}
+
 TEST(CoreQueue, ALaunchOnTwoStreamsWaitsForBoth) {
   CoreQueue queue(1);
   ask(queue, 1, 1, 0, 0, 2);
