@@ -5,6 +5,8 @@
 #include "cuelight/actors/core_queue.h"
 #include "cuelight/actors/guarded.h"
 #include "cuelight/actors/lease_desk.h"
+#include "cuelight/actors/log.h"
+#include "cuelight/actors/memory.h"
 #include "cuelight/actors/observation.h"
 #include "cuelight/actors/scheduler.h"
 #include "cuelight/actors/services.h"
@@ -36,7 +38,14 @@ class DeviceActor final : public ProtocolActor {
       case wire::Message::RELEASE:
         leases_.release(run);
         aborted_.erase(run);
+        restart_once_idle();
         return grant_leases();
+      case wire::Message::RECOVER:
+        if (const auto asker = frame.attached<RecoveryWish>()) askers_.push_back(asker);
+        if (!askers_.empty() || services_.device.has_failed()) begin_recovery();
+        return;
+      case wire::Message::RESTARTED:
+        return end_recovery(read_status(message.getRestarted()));
       case wire::Message::LAUNCH:
         return request_cores(run, message.getLaunch(), frame.attached<RunWork>());
       case wire::Message::LAUNCH_ENDED:
@@ -49,11 +58,47 @@ class DeviceActor final : public ProtocolActor {
         return frame.attached<ReturnAddress>()->actor.send(
             make_frame(run, [&](auto out) { write_device_status(out.initDeviceStatus()); }));
       case wire::Message::QUIT:
-        dismiss(leases_.close_all());
-        return quit();
+        is_quitting_ = true;
+        return quit_if_asked();
       default:
         return;
     }
+  }
+
+  void quit_if_asked() {
+    if (!is_quitting_ || health_ == Health::kRestarting) return;
+    dismiss(leases_.close_all());
+    quit();
+  }
+
+  void begin_recovery() {
+    if (health_ == Health::kEmptying || health_ == Health::kRestarting) return;
+    health_ = Health::kEmptying;
+    services_.log.write(LogLevel::kWarning, "{} is being restarted", name());
+    for (const LeaseDesk::Wish* holder : leases_.holders())
+      send(holder->model, make_frame(holder->run, [](auto out) { out.setDeviceFailed(); }));
+    restart_once_idle();
+  }
+
+  void restart_once_idle() {
+    if (health_ != Health::kEmptying || !leases_.holders().empty()) return;
+    health_ = Health::kRestarting;
+    dismiss(leases_.take_streams());
+    services_.scheduler.compile(services_.new_run(), [&device = services_.device, actor = self()] {
+      const Status status = guarded([&] { return device.restart(); });
+      actor.send(make_frame({}, [&](auto out) { write_status(out.initRestarted(), status); }));
+    });
+  }
+
+  void end_recovery(Status status) {
+    if (!status) status = unavailable("{} could not be restarted: {}", name(), status.error().message);
+    health_ = status ? Health::kSound : Health::kBroken;
+    services_.memory.drop_idle_arenas();
+    for (const LeaseDesk::Wish& wish : status ? std::vector<LeaseDesk::Wish>() : leases_.withdraw_all())
+      send(wish.model, make_frame(wish.run, [&](auto out) { write_status(out.initLeased(), status); }));
+    grant_leases();
+    for (const auto& asker : std::exchange(askers_, {})) asker->answer(status);
+    quit_if_asked();
   }
 
   void write_device_status(wire::DeviceStatus::Builder out) const {
@@ -78,10 +123,12 @@ class DeviceActor final : public ProtocolActor {
                      .events = lease.getEvents(),
                      .reserved_cores = lease.getReservedCores(),
                      .priority = lease.getPriority()});
+    if (health_ == Health::kBroken) begin_recovery();
     grant_leases();
   }
 
   void grant_leases() {
+    if (health_ != Health::kSound) return;
     while (const LeaseDesk::Grant* grant = leases_.grant_next()) {
       const auto fill = [&](auto out) {
         out.initLeased().setStreams({grant->stream_ids.data(), grant->stream_ids.size()});
@@ -117,6 +164,8 @@ class DeviceActor final : public ProtocolActor {
 
   void end_launch(RunId run, wire::Message::LaunchEnded::Reader ended, const Frame& frame) {
     const CoreQueue::Ticket ticket = cores_.end(run, static_cast<LaunchId>(ended.getIndex()));
+    // First, so that the run's model knows why by the time that its streams have drained.
+    if (ended.hasFault() && services_.device.has_failed()) begin_recovery();
     for (const ActorRef& stream : ticket.streams) send(stream, frame);
     // Otherwise the launch that follows sets off the next grant, and so competes for it with its priority.
     if (!ticket.is_followed || ended.hasFault()) grant_cores();
@@ -175,6 +224,16 @@ class DeviceActor final : public ProtocolActor {
     });
   }
 
+  enum class Health : uint8_t {
+    kSound,
+    kEmptying,  // Its runs have been told to end.
+    kRestarting,
+    kBroken,  // The restart failed. The next lease tries again.
+  };
+
+  Health health_ = Health::kSound;
+  bool is_quitting_ = false;
+  std::vector<std::shared_ptr<RecoveryWish>> askers_;
   LeaseDesk leases_;
   CoreQueue cores_;
   std::set<RunId> aborted_;  // Until they release their leases.

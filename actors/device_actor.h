@@ -4,6 +4,11 @@
 
 namespace cuelight {
 
+// With a caller's `recover`.
+struct RecoveryWish final : Attachment {
+  std::function<void(Status)> answer;
+};
+
 // The fields that never change.
 void describe_device(wire::DeviceStatus::Builder out, const Device& device);
 

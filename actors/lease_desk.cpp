@@ -128,6 +128,22 @@ std::optional<LeaseDesk::Withdrawn> LeaseDesk::withdraw(RunId run) {
   return withdrawn;
 }
 
+std::vector<const LeaseDesk::Wish*> LeaseDesk::holders() const {
+  std::vector<const Wish*> wishes;
+  wishes.reserve(held_.size());
+  for (const auto& [run, held] : held_) wishes.push_back(&held.grant.wish);
+  return wishes;
+}
+
+std::vector<ActorRef> LeaseDesk::take_streams() {
+  std::vector<ActorRef> actors;
+  for (auto& [id, pool] : pools_) {
+    std::ranges::move(pool.streams.items, std::back_inserter(actors));
+    pool.streams = {pool.streams.limit};
+  }
+  return actors;
+}
+
 size_t LeaseDesk::streams_made() const {
   size_t count = 0;
   for (const auto& [id, pool] : pools_) count += pool.streams.items.size();

@@ -50,6 +50,11 @@ class LeaseDesk {
   // Empty unless the run was still waiting.
   std::optional<Withdrawn> withdraw(RunId run);
 
+  std::vector<Wish> withdraw_all() { return std::exchange(waiting_, {}); }
+  std::vector<const Wish*> holders() const;
+  // While none is leased. The pools make new ones on demand.
+  std::vector<ActorRef> take_streams();
+
   size_t streams_made() const;
   size_t streams_leased() const;
   size_t waiting() const { return waiting_.size(); }

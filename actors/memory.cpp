@@ -4,18 +4,28 @@ namespace cuelight {
 
 Result<Memory::Claim> Memory::claim_weights(size_t bytes) {
   std::unique_lock lock(mutex_);
-  if (const size_t taken = weight_bytes_ + busy_bytes_; bytes > cap_ - taken) {
-    return unavailable("its weights need {} bytes, and the memory cap of {} leaves {}", bytes, cap_,
-                       cap_ - taken);
-  }
+  if (const size_t room = room_without({}); bytes > room)
+    return unavailable("its weights need {} bytes, and the memory cap of {} leaves {}", bytes, cap_, room);
   drop_idle_for(bytes);
   weight_bytes_ += bytes;
+  const auto share = shares_.insert(shares_.end(), {bytes});
   lock.unlock();
-  return Claim(new size_t(bytes), [this](const size_t* claimed) {
+  return Claim(&*share, [this, share](const Share*) {
     const std::lock_guard released(mutex_);
-    weight_bytes_ -= *claimed;
-    delete claimed;
+    weight_bytes_ -= share->weight_bytes;
+    shares_.erase(share);
   });
+}
+
+size_t Memory::room_without(std::span<const Share* const> leaving) const {
+  size_t weights = 0;
+  size_t arena = 0;
+  for (const Share& share : shares_) {
+    if (std::ranges::count(leaving, &share)) continue;
+    weights += share.weight_bytes;
+    arena = std::max(arena, share.largest_arena);
+  }
+  return cap_ - weights - arena;
 }
 
 Status Memory::check_fits(size_t arena_bytes) const {
@@ -31,32 +41,36 @@ Status Memory::check_arena(size_t bytes) const {
 }
 
 void Memory::drop_idle_for(size_t bytes) {
-  while (!idle_.empty() && bytes > cap_ - weight_bytes_ - busy_bytes_ - idle_bytes_) {
+  while (!idle_.empty() && weight_bytes_ + busy_bytes_ + idle_bytes_ + bytes > cap_) {
     idle_bytes_ -= idle_.back().bytes;
     idle_.pop_back();
   }
 }
 
-Result<std::optional<Arena>> Memory::take_arena(size_t bytes, const ActorRef& model, RunId run) {
+Result<std::optional<Arena>> Memory::take_arena(Share& share, size_t bytes, const ActorRef& model,
+                                                RunId run) {
   if (bytes == 0) return Arena();
   const std::lock_guard lock(mutex_);
   CUELIGHT_TRY(check_fits(bytes));
+  share.largest_arena = std::max(share.largest_arena, bytes);
   // Behind those that wait already, or small runs would keep a large one waiting for ever.
-  if (!waiting_.empty() || bytes > cap_ - weight_bytes_ - busy_bytes_) {
+  if (!waiting_.empty() || weight_bytes_ + busy_bytes_ + bytes > cap_) {
     waiting_.emplace_back(model, run);
     return std::nullopt;
   }
+  const uint64_t generation = device_.generation();
   Arena arena;
   if (!idle_.empty()) {
     // If all are too small, one makes way, so there are never more arenas than runs have been in flight.
     const auto nearest = std::min(std::ranges::lower_bound(idle_, bytes, {}, &Arena::bytes), idle_.end() - 1);
     idle_bytes_ -= nearest->bytes;
-    if (nearest->bytes >= bytes) arena = std::move(*nearest);
+    if (nearest->bytes >= bytes && nearest->generation == generation) arena = std::move(*nearest);
     idle_.erase(nearest);
   }
   if (!arena.memory) {
     drop_idle_for(bytes);
     CUELIGHT_ASSIGN(arena, device_.allocate(bytes));
+    arena.generation = generation;
   }
   busy_bytes_ += arena.bytes;
   return arena;
@@ -84,9 +98,9 @@ size_t Memory::used() const {
   return weight_bytes_ + busy_bytes_ + idle_bytes_;
 }
 
-size_t Memory::room() const {
+size_t Memory::room(std::span<const Share* const> leaving) const {
   const std::lock_guard lock(mutex_);
-  return cap_ - weight_bytes_ - busy_bytes_;
+  return room_without(leaving);
 }
 
 }  // namespace cuelight

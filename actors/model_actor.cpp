@@ -3,7 +3,7 @@
 #include <map>
 
 #include "cuelight/actors/log.h"
-#include "cuelight/actors/memory.h"
+#include "cuelight/actors/model_memory.h"
 #include "cuelight/actors/observation.h"
 #include "cuelight/actors/run_queue.h"
 #include "cuelight/actors/schedule_cache.h"
@@ -32,6 +32,7 @@ class ModelActor final : public ProtocolActor {
              const Services& services)
       : ProtocolActor(fmt::format("model '{}'", printable(name)), services),
         workshop_(std::move(workshop)),
+        memory_(workshop_->memory()),
         pool_(pool),
         device_(std::move(device)) {}
 
@@ -77,9 +78,16 @@ class ModelActor final : public ProtocolActor {
       case wire::Message::STREAM_DRAINED:
         stream_drained(id, found->second, message.getStreamDrained());
         break;
+      case wire::Message::DEVICE_FAILED:
+        if (queue_.interrupt(
+                id, unavailable("device {} failed or was restarted", services_.device.name()).value()))
+          interrupt(id);
+        break;
+      case wire::Message::TRIM:
+        schedules_.trim();
+        return memory_->drop_idle_arenas();
       case wire::Message::QUIT:
-        services_.memory.drop_idle_arenas();
-        return quit();
+        return retire(frame);
       default:
         return;
     }
@@ -112,10 +120,33 @@ class ModelActor final : public ProtocolActor {
       const std::optional<RunQueue::Admitted> next = queue_.admit();
       if (!next) return;
       Run& run = runs_.emplace(next->id, Run{next->terms, next->request}).first->second;
-      if (!run.request.schedule) run.key = workshop_->key_of(run.request);
-      run.bound = run.request.schedule ? run.request.schedule : schedules_.find(run.key);
-      run.bound ? begin(next->id, run) : order_schedule(next->id, run);
+      run.bound = run.request.schedule;
+      find_schedule(next->id, run);
     }
+  }
+
+  bool is_stale(const SharedSchedule& bound) const {
+    return bound->generation != services_.device.generation();
+  }
+
+  void find_schedule(RunId id, Run& run) {
+    run.phase = Phase::kScheduling;
+    if (const uint64_t now = services_.device.generation(); std::exchange(generation_, now) != now)
+      schedules_.clear();
+    if (!run.bound || is_stale(run.bound)) {
+      run.key = workshop_->key_of(run.request);
+      run.bound = schedules_.find(run.key);
+    }
+    run.bound ? begin(id, run) : order_schedule(id, run);
+  }
+
+  // The caller of an unload waits for the memory.
+  void retire(const Frame& frame) {
+    schedules_.clear();
+    workshop_.reset();
+    std::exchange(memory_, nullptr)->drop_idle_arenas();
+    std::exchange(frame.attached<Request>()->answer, nullptr)({});
+    quit();
   }
 
   void order_schedule(RunId id, const Run& run) {
@@ -128,16 +159,19 @@ class ModelActor final : public ProtocolActor {
   }
 
   void take_schedule(RunId id, Run& run, const Result<SharedSchedule>& made) {
-    if (!made) return finish(id, run, Failure(made.error()));
+    if (!made) {
+      if (services_.device.has_failed()) send(device_, make_frame({}, [](auto out) { out.setRecover(); }));
+      return finish(id, run, Failure(made.error()));
+    }
     const Schedule& schedule = (*made)->schedule();
     services_.log.write(
         LogLevel::kInfo, "{}: new schedule of {} steps in {} launches, with an arena of {} bytes", name(),
         schedule.program.steps.size(), schedule.wiring.launches.size(), schedule.placement.arena_bytes);
-    schedules_.insert(run.key, *made);
+    if (!is_stale(*made)) schedules_.insert(run.key, *made);
     if (queue_.is_interrupted(id))
       return finish(id, run, failure(ErrorKind::kCancelled, "its schedule was being made"));
     run.bound = *made;
-    begin(id, run);
+    find_schedule(id, run);
   }
 
   void begin(RunId id, Run& run) {
@@ -165,12 +199,18 @@ class ModelActor final : public ProtocolActor {
 
   Result<bool> take_memory(RunId id, Run& run, const Schedule& schedule) {
     CUELIGHT_ASSIGN(std::optional<Arena> arena,
-                    services_.memory.take_arena(schedule.placement.arena_bytes, self(), id));
+                    memory_->take_arena(schedule.placement.arena_bytes, self(), id));
     if (!arena) return false;
     run.arena = std::move(*arena);
     run.outputs.reserve(schedule.program.outputs.size());
     for (const SlotId output : schedule.program.outputs) {
-      CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(schedule.program.type_of(output)));
+      const size_t port = run.outputs.size();
+      const TensorType& type = schedule.program.type_of(output);
+      const bool is_callers = !run.request.buffers.empty() && run.request.buffers[port].data();
+      CUELIGHT_ASSIGN(Tensor tensor, is_callers
+                                         ? tensor_in_buffer(run.request.buffers[port],
+                                                            schedule.program.graph->outputs[port].port, type)
+                                         : Tensor::allocate(type));
       run.outputs.push_back(std::move(tensor));
     }
     return true;
@@ -183,6 +223,12 @@ class ModelActor final : public ProtocolActor {
     if (run.is_aborted) {
       release(id);
       return finish(id, run, failure(ErrorKind::kCancelled, "it waited for its streams"));
+    }
+    if (is_stale(run.bound)) {  // It waited for its lease while the device restarted.
+      release(id);
+      memory_->give_back(std::exchange(run.arena, {}));
+      run.outputs.clear();
+      return find_schedule(id, run);
     }
     run.phase = Phase::kRunning;
     RunWork& work = *run.work;
@@ -241,16 +287,18 @@ class ModelActor final : public ProtocolActor {
   }
 
   void finish(RunId id, Run& run, Result<Answer> answer) {
-    services_.memory.give_back(std::move(run.arena));
+    memory_->give_back(std::move(run.arena));
     runs_.erase(id);
     queue_.finish(id, std::move(answer));
   }
 
   std::shared_ptr<Workshop> workshop_;
+  std::shared_ptr<ModelMemory> memory_;
   uint64_t pool_;
   ActorRef device_;
   std::vector<std::optional<uint64_t>> bindings_;  // As last logged, by logical stream.
-  ScheduleCache schedules_;
+  ScheduleCache schedules_{workshop_->gear_count()};
+  uint64_t generation_ = services_.device.generation();  // Of those.
   RunQueue queue_{[this](auto when, Frame frame) { remind(when, std::move(frame)); }};
   std::map<RunId, Run> runs_;
 };

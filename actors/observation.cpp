@@ -16,15 +16,23 @@ bool wants_record(const Interest& interest, bool has_failed) {
 
 }  // namespace
 
-Observation::Pause::Pause(Observation& run) : run_(run) {
-  const std::lock_guard lock(run_.pause_mutex_);
-  if (run_.paused_streams_++ == 0) run_.paused_since_ = instant_now();
-}
+// Stops the run's deadline for as long as it lives.
+class Observation::Pause {
+ public:
+  explicit Pause(Observation& run) : run_(run) {
+    const std::lock_guard lock(run_.pause_mutex_);
+    if (run_.paused_streams_++ == 0) run_.paused_since_ = instant_now();
+  }
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+  ~Pause() {
+    const std::lock_guard lock(run_.pause_mutex_);
+    if (--run_.paused_streams_ == 0) run_.paused_for_ += instant_now() - run_.paused_since_;
+  }
 
-Observation::Pause::~Pause() {
-  const std::lock_guard lock(run_.pause_mutex_);
-  if (--run_.paused_streams_ == 0) run_.paused_for_ += instant_now() - run_.paused_since_;
-}
+ private:
+  Observation& run_;
+};
 
 Observation::Observation(RunId run, std::vector<Audience::Listener> listeners, const Graph& graph,
                          const Request& request, std::stop_token cancel, const Services& services)

@@ -34,21 +34,11 @@ class Observation final : public StepObserver {
   void begin_attempt();
   void add_part(size_t listener, PartReport part) { parts_[listener].push_back(std::move(part)); }
 
-  // Stops the run's deadline for as long as it lives.
-  class Pause {
-   public:
-    explicit Pause(Observation& run);
-    Pause(const Pause&) = delete;
-    Pause& operator=(const Pause&) = delete;
-    ~Pause();
-
-   private:
-    Observation& run_;
-  };
   // For how long some stream has been busy with subscribers, or waiting for them.
   std::chrono::nanoseconds time_on_subscribers() const;
 
  private:
+  class Pause;
   template <class Work>
   void report(Work work);
   // Whether a scan has found any that is not finite.

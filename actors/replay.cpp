@@ -1,5 +1,6 @@
 #include <set>
 
+#include "cuelight/actors/call.h"
 #include "cuelight/actors/guarded.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/runtime/graph/printable.h"
@@ -27,18 +28,6 @@ std::string without_place(std::string message) {
   const size_t stream = message.find(", stream ");
   const size_t cause = message.find(": ", stream);
   return cause == std::string::npos ? message : message.erase(stream, cause - stream);
-}
-
-// A part's inputs come with what its sender knew ahead, which decides its fusions and so its bits.
-Result<std::shared_ptr<Request>> recorded_request(const Graph& graph, const TracedRun& recorded) {
-  auto request = std::make_shared<Request>();
-  CUELIGHT_ASSIGN(request->inputs, match_inputs(graph, recorded.inputs));
-  request->known.resize(graph.inputs.size());
-  for (size_t port = 0, given = 0; port < graph.inputs.size() && given < recorded.known_inputs.size();
-       ++port) {
-    if (request->inputs[port]) request->known[port] = recorded.known_inputs[given++];
-  }
-  return request;
 }
 
 // Empty if the two runs agree.
@@ -75,9 +64,10 @@ ReplayedRun Model::replay(const TracedRun& recorded, const RunOptions& options) 
     return launch_order_for(schedule, *state_->plan, recorded);
   };
   ReplayedRun replayed{.outputs = guarded([&]() -> Result<std::vector<Tensor>> {
-                         CUELIGHT_ASSIGN(const auto request,
-                                         recorded_request(*state_->plan->graph, recorded));
-                         return state_->run(request, options, order_for);
+                         Call call(*state_);
+                         CUELIGHT_TRY(call.prepare(recorded.inputs, options));
+                         call.take_as_known(recorded.known_inputs);
+                         return call.run(order_for);
                        })};
   if (depends_on_circumstances(recorded.outcome)) {
     replayed.finding = ReplayedRun::Finding::kIncomparable;

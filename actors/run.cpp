@@ -1,6 +1,7 @@
 #include "cuelight/actors/run.h"
 
 #include "cuelight/actors/guarded.h"
+#include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {
 
@@ -25,6 +26,33 @@ std::chrono::nanoseconds read_duration(uint64_t nanoseconds) {
 
 Terms read_terms(wire::Message::Submit::Reader in) {
   return {read_duration(in.getTimeoutNanos()), in.getPriority(), in.getOwnStream(), in.getScheduleOnly()};
+}
+
+Status send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Request>& request,
+                    const Terms& terms) {
+  if (terms.cancel.stop_requested())
+    return failure(ErrorKind::kCancelled, "the run was cancelled before it began");
+  // Copied first: once the request has gone it may be answered, and its sender be no more.
+  const std::stop_token token = terms.cancel;
+  std::function<void()> cancel;
+  if (token.stop_possible())
+    cancel = [run, actor] { actor.send(make_frame(run, [](auto out) { out.setCancel(); })); };
+  ActorRef(actor).send(make_frame(
+      run, [&](auto out) { write_terms(out.initSubmit(), terms); }, request));
+  // Only now would the actor know which run is meant.
+  if (cancel) request->on_cancel.emplace(token, std::move(cancel));
+  return {};
+}
+
+Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type) {
+  if (buffer.size() < type.byte_size()) {
+    return invalid("the buffer for output '{}' has {} bytes, and its {} needs {}", printable(output.name),
+                   buffer.size(), to_string(type), type.byte_size());
+  }
+  if (reinterpret_cast<uintptr_t>(buffer.data()) % size_of(type.dtype) != 0)
+    return invalid("the buffer for output '{}' is not aligned for {}", printable(output.name),
+                   name_of(type.dtype));
+  return Tensor(type, buffer.data());
 }
 
 Frame notify_frame(RunId run, EventId event) {

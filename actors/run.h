@@ -11,6 +11,7 @@
 
 namespace cuelight {
 
+class Kept;
 class Observation;
 
 using SharedSchedule = std::shared_ptr<const BoundSchedule>;
@@ -20,6 +21,7 @@ struct Answer {
   std::vector<Tensor> outputs;
   std::shared_ptr<const ScheduleInfo> outline;  // which gives this to a request for the schedule only.
   std::chrono::nanoseconds time_on_subscribers{};
+  std::vector<std::shared_ptr<Kept>> kept;  // Beside the request's, and null where the output has come.
 };
 
 // With `submit`.
@@ -30,6 +32,11 @@ struct Request final : Attachment {
   std::chrono::nanoseconds time_used{};  // Of its timeout, for that or by earlier parts.
   Observation* observation = nullptr;    // The caller's, until it is answered.
   std::vector<LaunchId> launch_order;    // For a replay: these start first, and in this order.
+  std::vector<std::span<std::byte>> buffers;  // Beside the outputs, or empty. The caller's, unless null.
+  // Beside the plan's states, if their new values may stay on workers: each present one that has stayed
+  // there.
+  std::vector<std::shared_ptr<Kept>> kept;
+  std::vector<uint64_t> lines;  // For the usher: the streams and state tensors that it needs its turn at.
   std::function<void(Result<Answer>)> answer;
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
 };
@@ -45,6 +52,12 @@ struct Terms {
 void write_terms(wire::Message::Submit::Builder out, const Terms& terms);
 std::chrono::nanoseconds read_duration(uint64_t nanoseconds);
 Terms read_terms(wire::Message::Submit::Reader in);
+
+// It is answered unless this fails.
+Status send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Request>& request,
+                    const Terms& terms);
+// Views the caller's buffer as that output of the graph.
+Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type);
 
 // With `scheduled`.
 struct MadeSchedule final : Attachment {

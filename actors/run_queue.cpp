@@ -18,16 +18,11 @@ void RunQueue::add(RunId id, wire::Message::Submit::Reader submit, std::shared_p
 }
 
 std::optional<RunQueue::Admitted> RunQueue::admit() {
-  // A run whose stream is taken would only keep others out.
-  const auto next = std::ranges::find_if(
-      waiting_, [&](RunId id) { return !std::ranges::count(taken_streams_, runs_.at(id).terms.own_stream); });
-  if (next == waiting_.end()) return std::nullopt;
-  const RunId id = *next;
-  waiting_.erase(next);
+  if (waiting_.empty()) return std::nullopt;
+  const RunId id = waiting_.front();
+  waiting_.pop_front();
   Entry& run = runs_.at(id);
   run.is_admitted = true;
-  if (run.terms.own_stream != 0) taken_streams_.push_back(run.terms.own_stream);
-  ++run.attempts;
   return Admitted{id, run.terms, *run.request};
 }
 
@@ -36,14 +31,9 @@ std::chrono::nanoseconds RunQueue::time_used(RunId id) const {
   return run.terms.timeout - (run.moved_deadline() - Clock::now());
 }
 
-void RunQueue::free_stream(Entry& run) {
-  run.is_admitted = false;
-  std::erase(taken_streams_, run.terms.own_stream);
-}
-
 void RunQueue::put_back(RunId id) {
   Entry& run = runs_.at(id);
-  free_stream(run);
+  run.is_admitted = false;
   const auto comes_later = [&](RunId other) {
     const int priority = runs_.at(other).terms.priority;
     return priority < run.terms.priority || (priority == run.terms.priority && other > id);
@@ -56,15 +46,15 @@ void RunQueue::finish(RunId id, Result<Answer> answer) {
   Entry& run = finished.mapped();
   if (!answer && answer.error().kind == ErrorKind::kCancelled && run.interruption)
     answer = failure(run.interruption->kind, "{}; {}", run.interruption->message, answer.error().message);
-  run.is_admitted ? free_stream(run) : void(waiting_.erase(std::ranges::find(waiting_, id)));
+  if (!run.is_admitted) waiting_.erase(std::ranges::find(waiting_, id));
   run.request->inputs.clear();
   std::exchange(run.request->answer, nullptr)(std::move(answer));
 }
 
-bool RunQueue::cancel(RunId id) {
+bool RunQueue::interrupt(RunId id, Error why) {
   const auto found = runs_.find(id);
   if (found == runs_.end() || found->second.interruption) return false;
-  found->second.interruption = {ErrorKind::kCancelled, "the run was cancelled"};
+  found->second.interruption = std::move(why);
   return true;
 }
 
@@ -84,7 +74,7 @@ std::vector<RunId> RunQueue::check_deadlines() {
   std::vector<RunId> overdue;
   for (auto& [id, run] : runs_) {
     if (run.interruption) continue;
-    if (const Clock::time_point deadline = run.moved_deadline(); deadline > now) {
+    if (const Clock::time_point deadline = std::max(run.moved_deadline(), run.spared_until); deadline > now) {
       // While a subscriber holds a run up, its deadline keeps moving, and may stay ever so near.
       earliest = std::min(earliest, run.request->observation ? std::max(deadline, now + 1ms) : deadline);
     } else {

@@ -27,41 +27,47 @@ class RunQueue {
   explicit RunQueue(Remind remind) : remind_(std::move(remind)) {}
 
   void add(RunId id, wire::Message::Submit::Reader submit, std::shared_ptr<Request> request);
-  // The first that waits and whose stream is not taken.
+  // The first that waits.
   std::optional<Admitted> admit();
   // For an admitted run, to wait again in its old place.
   void put_back(RunId id);
+  // How many there have been, with this one.
+  int count_failed_attempt(RunId id) { return ++runs_.at(id).failed_attempts; }
   // An error of kCancelled only tells what an interrupted run was doing, and follows the reason.
   void finish(RunId id, Result<Answer> answer);
 
-  // These two interrupt a run once, and the caller has to end it.
-  bool cancel(RunId id);
+  // These interrupt a run once, and the caller has to end it.
+  bool interrupt(RunId id, Error why);
+  bool cancel(RunId id) { return interrupt(id, {ErrorKind::kCancelled, "the run was cancelled"}); }
   std::vector<RunId> check_deadlines();
   bool is_interrupted(RunId id) const { return runs_.at(id).interruption.has_value(); }
 
+  // For time that a run has spent on subscribers elsewhere.
+  void extend_deadline(RunId id, std::chrono::nanoseconds by) { runs_.at(id).deadline += by; }
+  // Another process keeps its deadline until then.
+  void spare(RunId id, Clock::time_point until) { runs_.at(id).spared_until = until; }
+
   const std::deque<RunId>& waiting() const { return waiting_; }
   std::chrono::nanoseconds time_used(RunId id) const;
-  int attempts(RunId id) const { return runs_.at(id).attempts; }
 
  private:
   struct Entry {
     Terms terms;
     std::shared_ptr<Request> request;
     Clock::time_point deadline;
+    Clock::time_point spared_until;
     bool is_admitted = false;
-    int attempts = 0;
+    int failed_attempts = 0;
     std::optional<Error> interruption;
 
     Clock::time_point moved_deadline() const;
   };
 
-  void free_stream(Entry& run);
   void wake_by(Clock::time_point deadline);
 
   Remind remind_;
   std::map<RunId, Entry> runs_;
-  std::deque<RunId> waiting_;            // By priority, and then arrival.
-  std::vector<uint64_t> taken_streams_;  // The callers' streams of the admitted runs.
+  std::deque<RunId> waiting_;  // By priority, and then arrival.
   Clock::time_point next_check_ = Clock::time_point::max();
 };
 

@@ -1,68 +1,19 @@
-#include "cuelight/actors/cluster/preview.h"
+#include <malloc.h>
+
 #include "cuelight/actors/device_actor.h"
 #include "cuelight/actors/guarded.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/loop_actor.h"
-#include "cuelight/actors/open_model.h"
+#include "cuelight/actors/operators.h"
 #include "cuelight/actors/state.h"
-#include "cuelight/runtime/plan/plan_file.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/actors/usher.h"
 
 namespace cuelight {
 namespace {
 
-namespace fs = std::filesystem;
-using Use = Model::State::Use;
-
 Status check_limits(const PoolLimits& limits) {
   if (limits.streams >= 1 && limits.streams <= PoolLimits::kMaxStreams) return {};
   return invalid("a pool of {} streams was asked for; give 1 to {}", limits.streams, PoolLimits::kMaxStreams);
-}
-
-// Tab completion makes it easy to name a model, or its weights, as the plan to write.
-Status check_replaceable(const fs::path& plan_path, const fs::path& model_path, const Graph& graph) {
-  std::error_code absent;
-  const auto is_target = [&](const fs::path& source) { return fs::equivalent(source, plan_path, absent); };
-  bool is_model = is_target(model_path) || std::ranges::any_of(graph.data_files, is_target);
-  if (!is_model && plan_path.extension() == ".onnx") {
-    const auto existing = MappedFile::open(plan_path);
-    is_model = existing && !(*existing)->bytes().empty() && !looks_like_plan((*existing)->bytes());
-  }
-  if (!is_model) return {};
-  return invalid("the plan would replace '{}', which is a model or its weights; give it another name",
-                 plan_path.string());
-}
-
-Result<SharedSchedule> schedule_for(const Model::State& model, Feeds feeds, const fs::path& path) {
-  Result<Answer> answer = model.ask_for_schedule(std::move(feeds));
-  if (!answer) return within(path.string(), answer.error());
-  return std::move(answer->schedule);
-}
-
-// Where the shapes are known ahead, their errors and the packing of weights belong to loading. Otherwise
-// null.
-Result<SharedSchedule> schedule_ahead(const Model::State& model, const fs::path& path) {
-  std::optional<Feeds> feeds = fixed_feeds(*model.plan->graph, find_shape_inputs(*model.plan->graph));
-  return feeds ? schedule_for(model, std::move(*feeds), path) : nullptr;
-}
-
-// With open sizes there is no schedule yet for a strict check to fail. So this tries some sizes, and reports
-// an error that goes away without the checks.
-Status try_strict_checks(const Model::State& model, Plan plan, const fs::path& path) {
-  using Check = ScheduleOptions::StrictCheck;
-  if (!std::ranges::count(plan.options.schedule.strict_checks, Check::Action::kAbort, &Check::action))
-    return {};
-  plan.options.schedule.strict_checks.clear();
-  CUELIGHT_ASSIGN(const auto lenient,
-                  Model::State::create(model.runtime, std::move(plan), path, {}, Use::kCompile));
-  for (const int64_t size : {1, 256}) {  // An image of 256 survives the usual halvings.
-    const std::optional<Feeds> feeds =
-        fixed_feeds(*model.plan->graph, find_shape_inputs(*model.plan->graph), size);
-    if (!feeds || !schedule_for(*lenient, *feeds, path)) continue;
-    CUELIGHT_TRY(schedule_for(model, *feeds, path));
-    break;
-  }
-  return {};
 }
 
 }  // namespace
@@ -81,11 +32,12 @@ Result<std::shared_ptr<Runtime::State>> Runtime::State::create(const RuntimeOpti
   // A client's own device only folds constants and compiles; the device that is asked for is its workers'.
   CUELIGHT_ASSIGN(std::unique_ptr<Device> device,
                   open_device(has_workers ? "cpu" : options.device, options.threads));
+  if (seams.wrap_device) device = seams.wrap_device(std::move(device));
   auto state =
       std::make_shared<State>(std::move(device), options, std::move(seams), has_links && !make_network);
   if (!has_links) return state;
 
-  fs::path keys;
+  std::filesystem::path keys;
   if (make_network) {
     state->network = make_network(*state->actors);
   } else {
@@ -106,12 +58,15 @@ Runtime::State::State(std::unique_ptr<Device> opened, const RuntimeOptions& opti
       actors(std::make_unique<ActorSystem>(seams.seed, with_middleman)),
       services{*device, *actors, actors->scheduler(), log, messages, memory, std::move(seams)},
       device_actor(actors->spawn(make_device_actor(services))),
+      usher(actors->spawn(make_usher(services))),
       device_pool(options.pool) {
   open_pool(device_pool);
 }
 
 Runtime::State::~State() {
   observed_runs.stop();
+  callbacks.stop();
+  tell(std::exchange(usher, {}), quit_frame());
   if (cluster) tell(std::exchange(cluster->judge, {}), quit_frame());
   tell(std::exchange(device_actor, {}), quit_frame());
   // The device's threads resume actors too, so they end after the last actor and before the system.
@@ -147,6 +102,13 @@ StreamPool::State::~State() {
 
 uint64_t Stream::id() const { return state_->pool.id; }
 
+Status Stream::synchronize() const {
+  return guarded([&] { return Turn(*state_->pool.runtime).take({id()}); });
+}
+
+Runtime::Runtime(std::shared_ptr<State> state)
+    : state_(std::move(state)), operators_(std::make_shared<Operators>()) {}
+
 Result<Runtime> Runtime::create(const RuntimeOptions& options) {
   return guarded([&]() -> Result<Runtime> {
     CUELIGHT_ASSIGN(std::shared_ptr<State> state, State::create(options));
@@ -156,54 +118,27 @@ Result<Runtime> Runtime::create(const RuntimeOptions& options) {
 
 int Runtime::threads() const { return state_->device->target().cores; }
 
-Result<Model> Runtime::load(const fs::path& path, const ModelOptions& options) const {
-  return guarded([&]() -> Result<Model> {
-    CUELIGHT_ASSIGN(Plan plan, open_model(path, options, true, state_->device->target(), state_->log));
-    const Use use = state_->cluster ? Use::kRunOnWorkers : Use::kRunHere;
-    CUELIGHT_ASSIGN(auto model, Model::State::create(state_, std::move(plan), path, options, use));
-    Status fits = state_->cluster ? model->whereabouts(true).map([](auto&&) {}) : Status();
-    if (!fits) return within(path.string(), fits.error());
-    CUELIGHT_ASSIGN(const SharedSchedule bound, schedule_ahead(*model, path));
-    if (bound) fits = state_->memory.check_arena(bound->schedule().placement.arena_bytes);
-    if (!fits) return within(path.string(), fits.error());
-    return Model(std::move(model));
-  });
+void Runtime::trim() const {
+  operators_->clear();
+  std::vector<ActorRef> models;
+  {
+    const std::lock_guard lock(state_->models_mutex);
+    for (const auto& [model, actor] : state_->models) models.push_back(actor);
+  }
+  for (const ActorRef& model : models) state_->tell(model, make_frame({}, [](auto out) { out.setTrim(); }));
+  state_->memory.drop_idle_arenas();
+  malloc_trim(0);
 }
 
-Result<Model> Runtime::load(const Trace& trace, size_t model) const {
-  return guarded([&]() -> Result<Model> {
-    CUELIGHT_ASSIGN(const auto recorded, trace.plan(model));
-    CUELIGHT_ASSIGN(Plan plan, prepare_plan(*recorded, {}, true, state_->device->target(), state_->log));
-    CUELIGHT_ASSIGN(auto state,
-                    Model::State::create(state_, std::move(plan), trace.models()[model].name + ".plan", {}));
-    return Model(std::move(state));
-  });
-}
-
-Status Runtime::compile(const fs::path& path, const fs::path& plan_path, const ModelOptions& options) const {
-  return guarded([&]() -> Status {
-    CUELIGHT_ASSIGN(Plan plan, open_model(path, options, false, state_->device->target(), state_->log));
-    CUELIGHT_TRY(check_replaceable(plan_path, path, *plan.graph));
-    CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options, Use::kCompile));
-    CUELIGHT_ASSIGN(const SharedSchedule bound, schedule_ahead(*model, path));
-    plan.schedules.clear();
-    if (bound) {
-      plan.schedules.push_back(store(bound->schedule()));
-    } else {
-      CUELIGHT_TRY(try_strict_checks(*model, plan, path));
-    }
-    return write_plan(plan_path, plan);
-  });
-}
-
-Result<std::vector<PartInfo>> Runtime::preview(const fs::path& path, std::span<const NamedTensor> inputs,
-                                               const ModelOptions& options) const {
-  if (!state_->cluster) return invalid("the runtime has no workers to put '{}' on", path.string());
-  return guarded([&]() -> Result<std::vector<PartInfo>> {
-    CUELIGHT_ASSIGN(const Plan plan, open_model(path, options, true, state_->device->target(), state_->log));
-    Result<std::vector<PartInfo>> parts = preview_parts(*state_, plan, inputs, options.placement);
-    if (!parts) return within(path.string(), parts.error());
-    return parts;
+Status Runtime::recover() const {
+  return guarded([&] {
+    const RunId run = state_->services.new_run();
+    return state_->await<void>(run, [&](auto answer) {
+      const auto wish = std::make_shared<RecoveryWish>();
+      wish->answer = std::move(answer);
+      state_->device_actor.send(make_frame(
+          run, [](auto out) { out.setRecover(); }, wish));
+    });
   });
 }
 

@@ -14,6 +14,9 @@ class ScheduleCache {
   // Enough for the batch sizes and padded lengths of a service. A schedule holds no weights of its own.
   static constexpr size_t kCapacity = 64;
 
+  // A model with gears has no other schedules, and keeps them all.
+  explicit ScheduleCache(size_t gears) : gears_(gears) {}
+
   // Null if it is not there.
   std::shared_ptr<const BoundSchedule> find(const std::string& key) {
     const auto found = by_key_.find(key);
@@ -26,12 +29,22 @@ class ScheduleCache {
     if (find(key)) return;
     entries_.push_front({key, std::move(schedule)});
     by_key_.emplace(entries_.front().key, entries_.begin());
-    if (entries_.size() <= kCapacity) return;
-    by_key_.erase(entries_.back().key);
-    entries_.pop_back();
+    shrink_to(kCapacity);
+  }
+
+  // The latest keeps the packed weights.
+  void trim() { shrink_to(1); }
+  void clear() {
+    by_key_.clear();
+    entries_.clear();
   }
 
  private:
+  void shrink_to(size_t count) {
+    for (; entries_.size() > std::max(count, gears_); entries_.pop_back()) by_key_.erase(entries_.back().key);
+  }
+
+  size_t gears_;
   struct Entry {
     std::string key;
     std::shared_ptr<const BoundSchedule> schedule;

@@ -1,4 +1,7 @@
+#include <atomic>
+#include <mutex>
 #include <random>
+#include <thread>
 #include <vector>
 
 #include "cuelight/actors/run.h"

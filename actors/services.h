@@ -21,6 +21,7 @@ struct TestSeams {
   // Sees each message before its actor does.
   std::function<void(std::string_view actor, wire::Message::Reader)> tap;
   std::function<Result<std::vector<Split>>(const TaskGraph&)> check_graph = find_splits;
+  std::function<std::unique_ptr<Device>(std::unique_ptr<Device>)> wrap_device;
   std::function<std::unique_ptr<Network>(ActorSystem&)> make_network;  // In place of TLS.
 };
 

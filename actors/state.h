@@ -5,9 +5,11 @@
 #include "cuelight/actors/channel.h"
 #include "cuelight/actors/cluster/cluster.h"
 #include "cuelight/actors/cuelight.h"
+#include "cuelight/actors/gate.h"
 #include "cuelight/actors/log.h"
 #include "cuelight/actors/memory.h"
 #include "cuelight/actors/message_log.h"
+#include "cuelight/actors/model_memory.h"
 #include "cuelight/actors/run.h"
 #include "cuelight/actors/scheduler.h"
 #include "cuelight/actors/services.h"
@@ -62,13 +64,17 @@ struct Runtime::State {
   std::unique_ptr<ActorSystem> actors;
   Services services;
   ActorRef device_actor;
+  ActorRef usher;
   PoolLimits device_pool;
   std::unique_ptr<Network> network;
   std::unique_ptr<Cluster> cluster;  // Null without workers.
   // An observed run blocks a thread while it waits for subscribers. Past this many with no caller, they
   // queue.
   WorkQueue observed_runs{"cuelight.watch", 64, 0};
-  std::atomic<uint64_t> next_stream_id = 0;
+  WorkQueue callbacks{"cuelight.done", 1, 0};
+  std::atomic<uint64_t> next_stream_id = 0;  // State tensors draw from it too, for their lines at the usher.
+  std::mutex models_mutex;
+  std::map<const void*, ActorRef> models;
 };
 
 struct StreamPool::State {
@@ -109,6 +115,20 @@ struct Subscription::State {
   std::atomic<bool> has_told_error = false;
 };
 
+// All but its name belongs to whoever has the turn at it.
+struct StateTensor::State {
+  // Calls `done`, on any thread, once `value` is up to date.
+  void bring_home(std::function<void(Status)> done);
+  void set(Tensor tensor);
+
+  std::shared_ptr<Runtime::State> runtime;
+  std::string name;
+  uint64_t line = 0;
+  Tensor initial;
+  Tensor value;
+  std::shared_ptr<Kept> kept;  // If set, it stands for `value`.
+};
+
 struct Model::State {
   enum class Use : uint8_t {
     kRunHere,
@@ -119,10 +139,14 @@ struct Model::State {
   static Result<std::shared_ptr<State>> create(std::shared_ptr<Runtime::State> runtime, Plan plan,
                                                const std::filesystem::path& path, const ModelOptions& options,
                                                Use use = Use::kRunHere);
+  // It does not wait for the actor, so it may end in a handler once it has no calls.
   ~State();
+  void unload(Runs runs);
+  // Once it has no runs. Calls `done` in a handler, when the actor has let go of its memory.
+  void dismiss(std::function<void()> done);
 
-  Result<Terms> terms_of(const RunOptions& options) const;
-  // Sends a request to the model's actor. It is answered unless this fails.
+  // These send a request to the model's actor. None takes a turn or passes the gate: see Call.
+  // It is answered unless this fails.
   Status submit(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const;
   // Likewise, and waits. It sets the request's `answer`.
   Result<Answer> ask(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const;
@@ -131,27 +155,29 @@ struct Model::State {
   // answer.
   void start(RunId run, const std::shared_ptr<Request>& request, const Terms& terms,
              std::vector<Audience::Listener> listeners) const;
-
   using LaunchOrder = std::function<std::vector<LaunchId>(const Schedule&)>;
   // Like ask(), in two requests, because observing and replaying need the schedule before the run.
   Result<Answer> observe(RunId run, const std::shared_ptr<Request>& request, const Terms& terms,
                          std::vector<Audience::Listener> listeners, const LaunchOrder& order = {}) const;
-  Result<std::vector<Tensor>> run(const std::shared_ptr<Request>& request, const RunOptions& options,
-                                  const LaunchOrder& order = {}) const;
-
   // Of a model on workers.
   Result<Whereabouts> whereabouts(bool waits_until_placed) const;
 
   std::shared_ptr<Runtime::State> runtime;
-  std::optional<StreamPool> pool;
   int priority = 0;
   bool is_on_workers = false;
   std::vector<bool> shape_inputs;  // If so.
-  std::shared_ptr<const Plan> plan;
-  Memory::Claim weights;
   std::string file_stem;
   std::shared_ptr<Audience> audience = std::make_shared<Audience>();
   ModelInfo info;
+  std::shared_ptr<ModelMemory> memory;
+  std::stop_source unloading;
+
+  // An unload takes the rest away, so the public API uses it only from inside the gate.
+  mutable Gate gate;
+  std::once_flag unloaded;
+  std::shared_ptr<const Plan> plan;
+  std::optional<StreamPool> pool;
+  std::vector<StateTensor> states;  // Beside the plan's.
   ActorRef actor;
 };
 

@@ -1,11 +1,7 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
 #include <functional>
-#include <mutex>
-#include <thread>
-#include <vector>
+#include <memory>
 
 namespace cuelight {
 
@@ -13,24 +9,18 @@ namespace cuelight {
 class WorkQueue {
  public:
   explicit WorkQueue(const char* thread_name, size_t most_threads = 1, size_t first_threads = 1);
+  WorkQueue(const WorkQueue&) = delete;
+  WorkQueue& operator=(const WorkQueue&) = delete;
   ~WorkQueue() { stop(); }
 
   void push(std::function<void()> work);
-  // Returns when the queue is empty and the threads have ended.
+  // Returns when the queue is empty and the threads have ended. If one of them calls this, it does the rest
+  // later.
   void stop();
 
  private:
-  void add_thread();
-  void serve();
-
-  const char* thread_name_;
-  size_t most_threads_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<std::function<void()>> queue_;
-  bool stopping_ = false;
-  size_t busy_threads_ = 0;
-  std::vector<std::thread> threads_;
+  struct Shared;
+  std::shared_ptr<Shared> shared_;
 };
 
 }  // namespace cuelight

@@ -31,6 +31,8 @@ void warn_of_unformed_scopes(const Directives& directives, const Schedule& sched
 
 struct Workshop::Job {
   Done done;
+  std::shared_ptr<Binder> binder;
+  uint64_t generation = 0;
   Program program;
   std::unique_ptr<BoundProgram> kernels;
   Draft draft;
@@ -38,14 +40,14 @@ struct Workshop::Job {
 };
 
 Workshop::Workshop(Plan plan, Directives directives, const PoolLimits& limits, ActorRef device,
-                   const Services& services)
+                   std::shared_ptr<ModelMemory> memory, const Services& services)
     : plan_(std::move(plan)),
       directives_(std::move(directives)),
       limits_(limits),
       device_(std::move(device)),
       services_(services),
       shape_inputs_(find_shape_inputs(*plan_.graph)),
-      binder_(services.device.make_binder()) {}
+      memory_(std::move(memory)) {}
 
 std::vector<bool> Workshop::known_inputs(const Request& request) const {
   std::vector<bool> known = shape_inputs_;
@@ -75,11 +77,24 @@ void Workshop::order(RunId run, const Request& request, Done done) {
       });
 }
 
+// A device that has restarted has lost what the old binder packed.
+void Workshop::take_binder(Job& job) {
+  const std::lock_guard lock(binder_mutex_);
+  job.generation = services_.device.generation();
+  if (!binder_ || generation_ != job.generation) {
+    binder_.reset();
+    binder_ = memory_->make_binder();
+    generation_ = job.generation;
+  }
+  job.binder = binder_;
+}
+
 Status Workshop::draft(Job& job, const Feeds& inputs, const std::vector<bool>& known) {
   const Target& target = services_.device.target();
   CUELIGHT_ASSIGN(const Signature signature, signature_of(inputs, known));
   CUELIGHT_ASSIGN(job.program, make_program(plan_, signature, target));
-  CUELIGHT_ASSIGN(job.kernels, binder_->bind(job.program));
+  take_binder(job);
+  CUELIGHT_ASSIGN(job.kernels, std::exchange(job.binder, nullptr)->bind(job.program));
   const Room room{job.kernels->widths(), limits_.streams, limits_.events};
   CUELIGHT_ASSIGN(job.draft, make_draft(plan_, directives_, job.program, target, room));
   job.loop = begin_deadlock_loop(job.draft.placement);
@@ -92,7 +107,9 @@ Result<SharedSchedule> Workshop::finish(Job& job) {
                   finish_schedule(std::move(job.program), std::move(job.draft), *job.loop));
   warn_of_unformed_scopes(directives_, schedule, services_.log);
   std::call_once(first_finished_, [this] { plan_.release_weight_pages(); });
-  return std::move(*job.kernels).place(std::move(schedule));
+  std::shared_ptr<BoundSchedule> bound = std::move(*job.kernels).place(std::move(schedule));
+  bound->generation = job.generation;
+  return bound;
 }
 
 }  // namespace cuelight

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "cuelight/actors/cuelight.h"
+#include "cuelight/actors/model_memory.h"
 #include "cuelight/actors/run.h"
 #include "cuelight/actors/services.h"
 #include "cuelight/runtime/compiler/directives.h"
@@ -16,8 +17,10 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   using Done = std::function<void(Result<SharedSchedule>)>;
 
   Workshop(Plan plan, Directives directives, const PoolLimits& limits, ActorRef device,
-           const Services& services);
+           std::shared_ptr<ModelMemory> memory, const Services& services);
 
+  const std::shared_ptr<ModelMemory>& memory() const { return memory_; }
+  size_t gear_count() const { return plan_.options.gears.size(); }
   // Equal for inputs that one schedule serves.
   std::string key_of(const Request& request) const;
   // The inputs' data is read until `done` is called.
@@ -26,6 +29,7 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
  private:
   struct Job;
   std::vector<bool> known_inputs(const Request& request) const;
+  void take_binder(Job& job);
   Status draft(Job& job, const Feeds& inputs, const std::vector<bool>& known);
   Result<SharedSchedule> finish(Job& job);
 
@@ -35,7 +39,10 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   ActorRef device_;
   const Services& services_;
   std::vector<bool> shape_inputs_;
-  std::unique_ptr<Binder> binder_;
+  std::shared_ptr<ModelMemory> memory_;
+  std::mutex binder_mutex_;
+  std::shared_ptr<Binder> binder_;
+  uint64_t generation_ = 0;  // The binder's.
   std::once_flag first_finished_;
 };
 

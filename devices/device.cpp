@@ -9,6 +9,12 @@ const std::shared_ptr<const ScheduleInfo>& BoundSchedule::info() const {
   return info_;
 }
 
+Status Device::restart() {
+  Status status = reset();
+  ++generation_;
+  return status;
+}
+
 Result<std::unique_ptr<Device>> open_device(std::string_view name, int cores) {
   if (name == "cpu") return cpu::open(cores);
   return unsupported("there is no device '{}'; this build has 'cpu'", name);

@@ -20,6 +20,7 @@ namespace cuelight {
 struct Arena {
   std::shared_ptr<std::byte> memory;
   size_t bytes = 0;
+  uint64_t generation = 0;  // The device's, when it was allocated.
 };
 
 // Set once the step that notifies the event has ended.
@@ -83,6 +84,8 @@ class BoundSchedule {
   const std::shared_ptr<const ScheduleInfo>& info() const;
   virtual std::unique_ptr<DeviceRun> begin_run(RunOperands operands) const = 0;
 
+  uint64_t generation = 0;  // The device's, when its binder was made.
+
  private:
   Schedule schedule_;
   mutable std::once_flag info_made_;
@@ -96,7 +99,7 @@ class BoundProgram {
 
   // How many cores each step could keep busy.
   virtual Table<StepId, int64_t> widths() const = 0;
-  virtual std::shared_ptr<const BoundSchedule> place(Schedule schedule) && = 0;
+  virtual std::shared_ptr<BoundSchedule> place(Schedule schedule) && = 0;
 };
 
 // Binds the programs of one graph, which share one copy of its packed weights.
@@ -119,6 +122,18 @@ class Device {
   virtual std::unique_ptr<Binder> make_binder() = 0;
   // Calls `work` on one of the device's own threads, for a launch that has its cores and no caller to run it.
   virtual void start(std::function<void()> work) = 0;
+
+  // Whether an error has left it unfit for more work.
+  virtual bool has_failed() const { return false; }
+  // While it runs no launch. Its earlier arenas, binders and schedules may still be freed, but not be used.
+  Status restart();
+  // Counts the restarts.
+  uint64_t generation() const { return generation_; }
+
+ private:
+  virtual Status reset() { return {}; }
+
+  std::atomic<uint64_t> generation_ = 0;
 };
 
 // `name` is "cpu". With 0 cores it takes all that the process may use.

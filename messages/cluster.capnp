@@ -54,6 +54,13 @@ struct Passage {
   shape @3 :List(Int64);
 }
 
+struct Keeping {
+  # One value of a state tensor, which stays on a worker from the run that makes it until it is forgotten.
+  id @0 :UInt64;
+  port @1 :UInt32;
+  isKnown @2 :Bool;  # As in a Passage.
+}
+
 struct Listener {
   subscription @0 :UInt64;
   run @1 :UInt64;  # As that subscriber counts.

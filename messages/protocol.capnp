@@ -25,6 +25,8 @@ struct Message {
     subscription @5 :UInt64;
     report @6 :Reports.Report;
     credit @7 :UInt64;  # That the report took.
+    keeps @8 :List(Cluster.Keeping);  # Of a submit: the model's outputs that stay on the worker.
+    reuses @9 :List(Cluster.Keeping);  # Of a submit: the part's inputs that stayed there.
   }
 
   union {
@@ -51,7 +53,11 @@ struct Message {
       fault @11 :Fault;  # After an abort: what the stream was doing.
     }
     memoryFreed @46 :Void;  # The run waited for an arena, and may try again.
+    deviceFailed @81 :Void;  # From the device, for each run that has a lease. It restarts once all are released.
+    trim @82 :Void;
     askParts @47 :Bool;  # From a caller, to a model on workers. If set, it is answered once the model is placed.
+
+    # The usher takes `submit`, `cancel` and `release` too: for a run's turn at callers' streams and state tensors.
 
     # ---- To a device.
 
@@ -83,6 +89,11 @@ struct Message {
     checkGraph @28 :Tasks.TaskGraph;  # From a deadlock loop. Answered by `graphChecked`.
     askStatus @48 :Void;  # Answered by `deviceStatus`; or to a worker, by `workerStatus`.
     deviceStatus @49 :Cluster.DeviceStatus;
+    recover @83 :Void;  # From a caller, or from a model that finds the device failed.
+    restarted :group {
+      # From the thread that restarted the device.
+      fault @84 :Fault;
+    }
 
     # ---- To a stream.
 
@@ -124,6 +135,8 @@ struct Message {
     subscribe @55 :Reports.Interest;
     unsubscribe @56 :Void;
     reportTaken @57 :Void;  # Gives credit back.
+    fetchKept @85 :UInt64;  # A state tensor's value that stayed there. Answered by `kept`.
+    forgetKept @86 :UInt64;  # A model takes both from its own process too, and passes them on.
 
     # ---- From a worker, to a model.
 
@@ -140,7 +153,12 @@ struct Message {
       # For each submit that was not cancelled, after its reports. It brings the model's outputs that this part makes.
       fault @65 :Fault;
       schedule @66 :Reports.Outline;  # If only that was asked for.
+      nanosOnSubscribers @88 :UInt64;
     }
+    keepsDeadline @89 :Void;
+    # Ten times a second, for each run that has subscribers there, a watcher's too. Only the worker knows what of the
+    # time goes to them, so the model leaves the deadline to it for as long as these come.
+    kept @87 :UInt64;  # The cargo is the tensor.
     draining @67 :Void;  # It finishes the runs that it has, and wants no more. To a watcher: this is the end.
 
     # ---- Between workers. Then comes a `notify` for each run.

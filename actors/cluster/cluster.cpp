@@ -29,7 +29,9 @@ Result<std::unique_ptr<Cluster>> open_cluster(const RuntimeOptions& options,
     const int threads =
         options.threads > 0 ? options.threads : std::max(services.device.target().cores / count, 1);
     CUELIGHT_ASSIGN(cluster->processes, LocalWorkers::start(options, threads, keys));
-    std::ranges::move(cluster->processes->addresses(), std::back_inserter(cluster->workers));
+    // First, as parts dial only later ones, and no other machine can dial these.
+    const std::vector<std::string> local = cluster->processes->addresses();
+    cluster->workers.insert(cluster->workers.begin(), local.begin(), local.end());
   }
   cluster->judge = services.actors.spawn(make_remote_judge(*cluster, services));
   return cluster;

@@ -13,6 +13,8 @@ namespace {
 // A run whose input is what ends its workers must not go on to end them all, again and again.
 constexpr int kMostAttempts = 8;
 
+constexpr std::chrono::seconds kMisfitInterval{4};  // Until other clients' models may have gone.
+
 // The workers that share one copy of the model: all of them if it is split, and else one.
 struct Crew {
   std::vector<size_t> workers;
@@ -23,6 +25,8 @@ struct Crew {
   std::vector<size_t> considered;
   std::vector<size_t> served_with;  // Likewise, for the pipeline.
   std::optional<Error> misfit;
+  bool is_misfit_told = false;
+  Roster::Clock::time_point next_try = Roster::Clock::time_point::max();  // After a misfit.
   RunId last_run{};
 
   bool is_serving() const { return pipeline && !pipeline->is_retiring(); }
@@ -55,10 +59,15 @@ class ClusterModel final : public LinkedActor {
       case wire::Message::ASK_PARTS:
         if (message.getAskParts()) return loads_.push_back(frame.attached<PartsQuestion>());
         return frame.attached<PartsQuestion>()->answer(whereabouts());
+      case wire::Message::FETCH_KEPT:
+      case wire::Message::FORGET_KEPT:
+        for (const Crew& crew : crews_) {
+          if (crew.pipeline) crew.pipeline->keeper().pass_on(message);
+        }
+        return;
       case wire::Message::QUIT:
-        crews_.clear();
-        roster_.forget_losses();
-        return retire();
+        farewell_ = frame;
+        return;
       default:
         return;
     }
@@ -93,7 +102,21 @@ class ClusterModel final : public LinkedActor {
 
   bool is_serving() const { return std::ranges::any_of(crews_, &Crew::is_serving); }
 
+  // State tensors outlive it, so their values come home first.
+  void wind_down() {
+    roster_.forget_losses();
+    std::erase_if(crews_, [](Crew& crew) {
+      crew.placing.reset();
+      return !crew.pipeline || crew.pipeline->wind_down();
+    });
+    if (!crews_.empty()) return;
+    model_.plan.reset();
+    std::exchange(farewell_->attached<Request>()->answer, nullptr)({});
+    retire();
+  }
+
   void settle() override {
+    if (farewell_) return wind_down();
     for (Crew& crew : crews_) {
       if (crew.pipeline) tend_pipeline(crew);
       if (crew.placing) tend_placing(crew);
@@ -113,8 +136,9 @@ class ClusterModel final : public LinkedActor {
 
   void note_loss(Crew& crew, const Loss& loss) {
     roster_.note_loss(loss);
-    std::erase(crew.considered, loss.worker);
-    std::erase(crew.served_with, loss.worker);
+    const auto is_lost = [&](size_t worker) { return !roster_.is_there(worker); };
+    std::erase_if(crew.considered, is_lost);
+    std::erase_if(crew.served_with, is_lost);
   }
 
   // Only while the model goes on, as otherwise the callers' error says the same.
@@ -122,8 +146,8 @@ class ClusterModel final : public LinkedActor {
     for (const std::string& loss : roster_.untold_losses())
       services_.log.write(LogLevel::kWarning, "{} goes on without {}", name(), loss);
     for (Crew& crew : crews_) {
-      if (const std::optional<Error> misfit = std::exchange(crew.misfit, std::nullopt))
-        services_.log.write(LogLevel::kWarning, "{} goes on where it is: {}", name(), misfit->message);
+      if (crew.misfit && !std::exchange(crew.is_misfit_told, true))
+        services_.log.write(LogLevel::kWarning, "{} goes on where it is: {}", name(), crew.misfit->message);
     }
   }
 
@@ -137,11 +161,11 @@ class ClusterModel final : public LinkedActor {
       if (crew.placing && crew.placing->has_worker(loss.worker)) crew.placing.reset();
       if (!crew.placing) crew.considered.clear();
     }
-    if (pipeline.is_broken()) {
+    if (pipeline.is_broken() && !losses.empty()) {
       const std::string why =
           fmt::format("worker {}: {}", cluster_.workers[losses.back().worker], losses.back().why.message);
       for (const RunId run : pipeline.withdraw_all(why)) {
-        if (queue_.attempts(run) < kMostAttempts) {
+        if (queue_.count_failed_attempt(run) < kMostAttempts) {
           queue_.put_back(run);
         } else {
           queue_.finish(run, unavailable("the run lost a worker in each of {} attempts; the last was {}",
@@ -149,7 +173,7 @@ class ClusterModel final : public LinkedActor {
         }
       }
     }
-    if (pipeline.is_broken() || (pipeline.is_retiring() && pipeline.run_count() == 0)) crew.pipeline.reset();
+    if (pipeline.is_retiring() && pipeline.wind_down()) crew.pipeline.reset();
   }
 
   void tend_placing(Crew& crew) {
@@ -158,12 +182,13 @@ class ClusterModel final : public LinkedActor {
     const Placing::Phase phase = crew.placing->phase();
     if (phase == Placing::Phase::kFailed || (crew.is_serving() && !losses.empty())) {
       crew.misfit = crew.placing->misfit();
+      if (crew.misfit) crew.next_try = Roster::Clock::now() + kMisfitInterval;
       if (!crew.misfit) crew.considered = crew.is_serving() ? crew.served_with : std::vector<size_t>();
       crew.placing.reset();
     } else if (phase == Placing::Phase::kStaged) {
       // The workers may have no room for both, so the old parts finish their runs and go.
       if (crew.pipeline) crew.pipeline->retire();
-      if (crew.pipeline && crew.pipeline->run_count() == 0) crew.pipeline.reset();
+      if (crew.pipeline && crew.pipeline->wind_down()) crew.pipeline.reset();
       if (!crew.pipeline) crew.placing->load();
     } else if (phase == Placing::Phase::kLoaded) {
       begin_service(crew, std::move(*std::exchange(crew.placing, nullptr)).finish());
@@ -180,12 +205,17 @@ class ClusterModel final : public LinkedActor {
                           station.offer.host.name, is_back ? ", which is back" : "");
     }
     crew.pipeline =
-        std::make_unique<Pipeline>(std::move(placed), model_.plan->graph, name(), services_.messages);
+        std::make_unique<Pipeline>(std::move(placed), *model_.plan, queue_, self(), name(), services_);
     crew.served_with = crew.considered;
+    crew.is_misfit_told = false;
     has_tried_all_ = false;
   }
 
   void place_if_worth_it(Crew& crew) {
+    if (crew.misfit && crew.next_try <= Roster::Clock::now()) {
+      crew.considered = crew.is_serving() ? crew.served_with : std::vector<size_t>();
+      crew.next_try = Roster::Clock::time_point::max();
+    }
     const auto is_there = [&](size_t worker) { return roster_.is_there(worker); };
     const auto is_new = [&](size_t worker) {
       return is_there(worker) && !std::ranges::binary_search(crew.considered, worker);
@@ -231,13 +261,31 @@ class ClusterModel final : public LinkedActor {
       }
       const std::optional<RunQueue::Admitted> run = idlest ? queue_.admit() : std::nullopt;
       if (!run) return;
+      const Result<const Kept*> away = take_states_at_home(run->request, *model_.plan);
+      if (!away) {
+        queue_.finish(run->id, Failure(away.error()));
+        continue;
+      }
+      if (*away) {  // The model's runs go one at a time then, so that copy has room.
+        idlest = crew_that_keeps(**away);
+        if (!idlest) return queue_.put_back(run->id);  // It is on its way home.
+      }
       idlest->last_run = run->id;
-      idlest->pipeline->start(*run, queue_.time_used(run->id));
+      idlest->pipeline->start(*run);
     }
   }
 
+  Crew* crew_that_keeps(const Kept& kept) {
+    const auto found = std::ranges::find_if(
+        crews_, [&](const Crew& crew) { return crew.is_serving() && crew.pipeline->keeper().has(kept); });
+    return found == crews_.end() ? nullptr : &*found;
+  }
+
   void wake_for_probes() {
-    const auto due = roster_.probe();
+    auto due = roster_.probe();
+    for (const Crew& crew : crews_) {
+      if (crew.misfit) due = std::min(due, crew.next_try);
+    }
     if (due == Roster::Clock::time_point::max() || (next_probe_ > Roster::Clock::now() && next_probe_ <= due))
       return;
     next_probe_ = due;
@@ -268,6 +316,7 @@ class ClusterModel final : public LinkedActor {
   bool has_tried_all_ = true;  // As the first placing does.
   Roster::Clock::time_point next_probe_;
   Offer last_offer_;
+  std::optional<Frame> farewell_;  // Its `quit`.
 };
 
 }  // namespace

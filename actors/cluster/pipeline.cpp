@@ -6,6 +6,9 @@
 namespace cuelight {
 namespace {
 
+// Several of its notes may be late, behind reports on the same link.
+constexpr std::chrono::seconds kTrustInADeadlineKeeper{1};
+
 // Each part's streams, steps, launches and events follow those of the parts before it.
 void append_schedule(ScheduleInfo& whole, ScheduleInfo part, size_t index) {
   const auto shift = [](std::vector<size_t>& ids, size_t by) {
@@ -36,26 +39,30 @@ void append_schedule(ScheduleInfo& whole, ScheduleInfo part, size_t index) {
 
 }  // namespace
 
-Pipeline::Pipeline(Placed placed, std::shared_ptr<const Graph> graph, std::string actor_name,
-                   MessageLog& messages)
+Pipeline::Pipeline(Placed placed, const Plan& plan, RunQueue& queue, const ActorRef& actor,
+                   std::string actor_name, const Services& services)
     : partition_(std::move(placed.partition)),
       stations_(std::move(placed.stations)),
-      graph_(std::move(graph)),
+      graph_(plan.graph),
       actor_name_(std::move(actor_name)),
-      messages_(messages),
+      queue_(queue),
+      messages_(services.messages),
       feeds_(stations_.size()),
-      relay_(*partition_, stations_, messages) {
+      relay_(*partition_, stations_, services.messages),
+      keeper_(*partition_, stations_, plan.options.states, actor, services) {
   for (const Crossing& crossing : partition_->crossings) {
     if (crossing.from.part == Terminal::kCaller) feeds_[crossing.to.part].push_back(crossing);
   }
 }
 
-void Pipeline::start(const RunQueue::Admitted& run, std::chrono::nanoseconds time_used) {
+void Pipeline::start(const RunQueue::Admitted& run) {
+  const std::chrono::nanoseconds time_used = queue_.time_used(run.id);
   const uint64_t number = ++last_attempt_;
   Attempt& attempt = attempts_[number] = {run.id, run.terms.schedule_only};
   attempt.outputs.resize(graph_->outputs.size());
   attempt.replies.resize(stations_.size());
   if (run.request.observation) attempt.observed = relay_.begin(run.id, *run.request.observation);
+  attempt.kept = keeper_.prepare(run.request);
 
   for (size_t part = 0; part < stations_.size(); ++part) {
     std::vector<Passage> passages;
@@ -68,6 +75,7 @@ void Pipeline::start(const RunQueue::Admitted& run, std::chrono::nanoseconds tim
       write_terms(out.initSubmit(), run.terms);
       out.getRemote().setUsedNanos(std::max<int64_t>(time_used.count(), 0));
       if (attempt.observed) attempt.observed->write_listeners(out.getRemote());
+      keeper_.write(out.getRemote(), part, run.request, attempt.kept);
     });
   }
 }
@@ -77,6 +85,13 @@ Status Pipeline::take(const Letter& letter) {
   switch (letter.message.which()) {
     case wire::Message::ANSWERED:
       return take_reply(part, letter);
+    case wire::Message::KEEPS_DEADLINE:
+      if (const auto found = attempts_.find(letter.message.getRemote().getAttempt());
+          found != attempts_.end())
+        queue_.spare(found->second.run, RunQueue::Clock::now() + kTrustInADeadlineKeeper);
+      return {};
+    case wire::Message::KEPT:
+      return keeper_.take(letter);
     case wire::Message::DRAINING:
       losses_.push_back({stations_[part].worker, unavailable("it is draining").value()});
       retire();
@@ -92,8 +107,12 @@ Status Pipeline::take(const Letter& letter) {
 }
 
 void Pipeline::lose(const ActorRef& link, const Error& why) {
-  note_break({stations_[find_station(stations_, link)].worker, why});
+  const size_t part = find_station(stations_, link);
+  keeper_.lose(part, why);
+  note_break({stations_[part].worker, why});
 }
+
+bool Pipeline::wind_down() { return attempts_.empty() && keeper_.fetch_all(); }
 
 void Pipeline::note_break(Loss loss) {
   losses_.push_back(std::move(loss));
@@ -117,6 +136,9 @@ Status Pipeline::take_reply(size_t part, const Letter& letter) {
     attempt.outputs[passage.port] = std::move(passage.tensor);
   }
   attempt.replies[part] = std::move(reply);
+  queue_.extend_deadline(attempt.run,
+                         std::min<std::chrono::nanoseconds>(read_duration(answered.getNanosOnSubscribers()),
+                                                            std::chrono::days(1)));
 
   Status status;
   for (; status && attempt.turn < stations_.size() && attempt.replies[attempt.turn]; ++attempt.turn) {
@@ -137,7 +159,10 @@ Status Pipeline::take_reply(size_t part, const Letter& letter) {
 }
 
 Result<Answer> Pipeline::assemble(Attempt& attempt) const {
-  Answer answer;
+  Answer answer{.kept = attempt.kept};
+  for (size_t state = 0; state < attempt.kept.size(); ++state) {
+    if (attempt.kept[state]) attempt.outputs[keeper_.states()[state].output].emplace();
+  }
   for (std::optional<Tensor>& output : attempt.outputs) {
     if (!output) return failure(ErrorKind::kInternal, "the workers left out one of the model's outputs");
     answer.outputs.push_back(std::move(*output));
@@ -171,9 +196,9 @@ std::vector<RunId> Pipeline::withdraw_all(const std::string& why) {
   const Frame lost =
       make_frame({}, [&](auto out) { write_status(out.initLinkDown(), unavailable("{}", why)); });
   std::vector<RunId> runs;
-  for (const auto& [number, attempt] : std::exchange(attempts_, {})) {
-    messages_.note(attempt.run, actor_name_, lost);
-    runs.push_back(attempt.run);
+  for (; !attempts_.empty(); end(attempts_.begin())) {
+    runs.push_back(attempts_.begin()->second.run);
+    messages_.note(runs.back(), actor_name_, lost);
   }
   return runs;
 }

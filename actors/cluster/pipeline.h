@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuelight/actors/cluster/keeper.h"
 #include "cuelight/actors/cluster/placing.h"
 #include "cuelight/actors/cluster/relay.h"
 #include "cuelight/actors/run_queue.h"
@@ -10,23 +11,28 @@ namespace cuelight {
 // collects the outputs; what goes from part to part does not come here. Its end unloads the parts.
 class Pipeline {
  public:
-  Pipeline(Placed placed, std::shared_ptr<const Graph> graph, std::string actor_name, MessageLog& messages);
+  Pipeline(Placed placed, const Plan& plan, RunQueue& queue, const ActorRef& actor, std::string actor_name,
+           const Services& services);
 
   const Partition& partition() const { return *partition_; }
-  size_t run_count() const { return attempts_.size(); }
   // Enough to keep each part busy while tensors are on their way to it.
   bool has_room() const { return attempts_.size() < kMaxRunsInFlight + 2 * (stations_.size() - 1); }
   double load() const { return static_cast<double>(attempts_.size()) / stations_.front().offer.host.cores; }
 
-  void start(const RunQueue::Admitted& run, std::chrono::nanoseconds time_used);
+  void start(const RunQueue::Admitted& run);
   // What the run was doing, if it was here.
   std::optional<std::string> withdraw(RunId run);
   std::vector<RunId> withdraw_all(const std::string& why);
   std::vector<std::pair<RunId, Result<Answer>>> take_answers() { return std::exchange(answers_, {}); }
 
+  Keeper& keeper() { return keeper_; }
+  // For one that is retiring or broken, whose end loses nothing once this is so. It fetches state tensors
+  // meanwhile.
+  bool wind_down();
+
   // It is to get no more runs.
   void retire() { is_retiring_ = true; }
-  bool is_retiring() const { return is_retiring_; }
+  bool is_retiring() const { return is_retiring_ || is_broken_; }
   // Its runs will get no answers. The last of its losses is why.
   bool is_broken() const { return is_broken_; }
   std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
@@ -51,6 +57,7 @@ class Pipeline {
     std::vector<std::optional<Reply>> replies;  // By part. They count in that order, however they come.
     size_t turn = 0;                            // The first part whose reply has not counted.
     std::unique_ptr<Relay::Run> observed;
+    std::vector<std::shared_ptr<Kept>> kept;
   };
   using Attempts = std::map<uint64_t, Attempt>;
 
@@ -64,9 +71,11 @@ class Pipeline {
   std::vector<Station> stations_;
   std::shared_ptr<const Graph> graph_;
   std::string actor_name_;
+  RunQueue& queue_;
   MessageLog& messages_;
   std::vector<std::vector<Crossing>> feeds_;  // By part: those from the model's inputs.
   Relay relay_;
+  Keeper keeper_;
 
   Attempts attempts_;
   uint64_t last_attempt_ = 0;

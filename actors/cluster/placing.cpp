@@ -46,7 +46,8 @@ Result<Loss> read_part_failure(const Letter& letter, std::span<const Station> st
   return Loss{
       stations[failed.getBlamed()].worker,
       unavailable("worker {} cannot reach it: {}", stations[sender].offer.host.name, status.error().message)
-          .value()};
+          .value(),
+      stations[sender].worker};
 }
 
 Placing::Placing(Setting setting, std::span<const size_t> workers, uint64_t token)

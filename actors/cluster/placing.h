@@ -14,6 +14,7 @@ namespace cuelight {
 struct Loss {
   size_t worker = 0;
   Error why;
+  std::optional<size_t> accuser;  // The worker that could not reach it, if that is all.
 };
 
 // A link to a worker, for one part.

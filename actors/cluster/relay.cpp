@@ -130,7 +130,6 @@ Relay::Run::Run(Relay& relay, RunId id, Observation& observation)
     : relay_(relay),
       id_(id),
       observation_(observation),
-      pause_(observation),
       held_(relay.stations_.size()),
       schedules_(relay.stations_.size()) {
   observation.begin_attempt();

@@ -45,8 +45,6 @@ class Relay {
     Relay& relay_;
     RunId id_;
     Observation& observation_;
-    // Only the workers know what of their time goes to subscribers, so they keep the deadline meanwhile.
-    Observation::Pause pause_;
     std::vector<uint64_t> taps_;             // By listener.
     std::vector<std::vector<Parcel>> held_;  // By part.
     size_t turn_ = 0;

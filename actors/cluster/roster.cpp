@@ -11,14 +11,33 @@ constexpr int kMostDoublings = 6;
 }  // namespace
 
 void Roster::note_loss(const Loss& loss) {
+  // What this process sees itself outweighs what another worker said.
+  if (!loss.accuser) members_[loss.worker].accuser.reset();
+  const auto was_accused = [&](const Member& member) {
+    return &member != &members_[loss.worker] && member.why_lost && member.accuser == loss.accuser;
+  };
+  if (!loss.accuser || (!members_[*loss.accuser].cannot_dial && std::ranges::none_of(members_, was_accused)))
+    return mark_lost(loss);
+  for (Member& member : members_) {
+    if (!was_accused(member)) continue;
+    member.why_lost.reset();
+    member.probe = {};
+  }
+  members_[*loss.accuser].cannot_dial = true;
+  mark_lost({*loss.accuser, unavailable("it cannot reach the other workers").value()});
+}
+
+void Roster::mark_lost(const Loss& loss) {
   Member& member = members_[loss.worker];
   if (member.why_lost) return;
   member.why_lost = loss.why;
+  member.accuser = loss.accuser;
   member.due = Clock::now() + kProbeInterval * (1 << std::min(member.failures, kMostDoublings));
 }
 
 bool Roster::note_service(size_t worker) {
   members_[worker].failures = 0;
+  members_[worker].cannot_dial = false;
   return std::exchange(members_[worker].is_told, false);
 }
 
@@ -60,6 +79,7 @@ void Roster::take_answer(const ActorRef& link) {
 void Roster::take_silence(const ActorRef& link) {
   if (Member* member = prober(link)) {
     member->probe = {};
+    member->accuser.reset();
     member->due = Clock::now() + kProbeInterval;
   }
 }

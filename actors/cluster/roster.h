@@ -13,6 +13,7 @@ class Roster {
       : cluster_(cluster), actor_(actor), members_(cluster.workers.size()) {}
 
   bool is_there(size_t worker) const { return !members_[worker].why_lost; }
+  // A worker that cannot reach two others, which this process can, is the one that is lost.
   void note_loss(const Loss& loss);
   // It has a part that is loaded. Whether its loss had been told.
   bool note_service(size_t worker);
@@ -33,12 +34,15 @@ class Roster {
  private:
   struct Member {
     std::optional<Error> why_lost;
+    std::optional<size_t> accuser;
+    bool cannot_dial = false;  // Since it last served.
     bool is_told = false;
     int failures = 0;  // Since it last served.
     Link probe;
     Clock::time_point due;
   };
 
+  void mark_lost(const Loss& loss);
   Member* prober(const ActorRef& link);
   std::string describe_loss(size_t worker) const;
 

@@ -34,6 +34,8 @@ std::optional<HostedModel> HostedPart::summary() const {
 }
 
 Status HostedPart::take(const Letter& letter) {
+  if (runs_ && (letter.message.isFetchKept() || letter.message.isForgetKept()))
+    return runs_->take_about_kept(letter);
   if (phase_ == Phase::kServing) return runs_->take(letter);
   if (phase_ == Phase::kOffered && letter.message.isStagePart()) return stage(letter);
   if (phase_ == Phase::kStaging && letter.message.isWeights()) return intake_.take_weights(letter);
@@ -116,6 +118,7 @@ Status HostedPart::check_routes(const Graph& graph) const {
 }
 
 void HostedPart::advance() {
+  if (phase_ == Phase::kClosed && (!runs_ || runs_->unload())) phase_ = Phase::kGone;
   if (phase_ != Phase::kStaging || !intake_.plan()) return;
   const Result<Plan>& plan = *intake_.plan();
   if (const Status sound = plan ? check_routes(*plan->graph) : Failure(plan.error()); !sound)
@@ -133,6 +136,7 @@ void HostedPart::load() {
     return Model::State::create(premises_.runtime, **intake_.plan(), summary_.name + ".part", options_);
   });
   if (!model) return fail(routes_.own_part, model.error());
+  share_ = (*model)->memory->share();
   runs_.emplace(premises_, std::move(*model), client_, client_token_, routes_);
   phase_ = Phase::kAwaitingWatchers;
 }

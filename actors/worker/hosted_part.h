@@ -18,6 +18,7 @@ class HostedPart {
     kServing,
     kFailed,  // Its client has been told.
     kClosed,
+    kGone,
   };
 
   HostedPart(Premises& premises, uint64_t berth, uint64_t token, Link client, std::string client_address);
@@ -27,9 +28,12 @@ class HostedPart {
   const Link& client() const { return client_; }
   // Null unless it is loaded.
   const Model::State* model() const { return runs_ ? &runs_->model() : nullptr; }
+  const PartRuns* runs() const { return runs_ ? &*runs_ : nullptr; }
+  // Only to tell it from others by. Null unless it is loaded.
+  const Memory::Share* share() const { return share_; }
   // Empty until its client has said what it is.
   std::optional<HostedModel> summary() const;
-  bool is_gone() const { return phase_ == Phase::kClosed && (!runs_ || runs_->in_hand() == 0); }
+  bool is_gone() const { return phase_ == Phase::kGone; }
 
   Status take(const Letter& letter);
   Status take_notify(const Letter& letter);
@@ -39,7 +43,7 @@ class HostedPart {
   Status take_on_route(const Letter& letter);
   void lose_route(const ActorRef& link, const Error& why);
 
-  // Does what has become possible while it is staging.
+  // Does what has become possible while it is staging or closed.
   void advance();
   void load();
   void serve();
@@ -61,6 +65,7 @@ class HostedPart {
   Routes routes_;
   Intake intake_{premises_, client_};
   std::optional<PartRuns> runs_;
+  const Memory::Share* share_ = nullptr;
 };
 
 }  // namespace cuelight

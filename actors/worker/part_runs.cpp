@@ -51,6 +51,8 @@ Status PartRuns::take_submit(uint64_t attempt, const Letter& letter) {
     if (found == subscriptions_.channels().end()) return letter.unexpected();
     run.listeners.emplace_back(found->second, listener.getRun());
   }
+  for (const auto keep : letter.message.getRemote().getKeeps())
+    run.keeps.emplace(keep.getPort(), keep.getId());
   return take_tensors(attempt, letter);
 }
 
@@ -62,6 +64,17 @@ Status PartRuns::take_notify(const Letter& letter) {
   if (attempt <= last_submitted_ && !waiting_.contains(attempt)) return {};
   ++waiting_[attempt].notifies;
   return take_tensors(attempt, letter);
+}
+
+Status PartRuns::take_about_kept(const Letter& letter) {
+  if (letter.message.isForgetKept()) {
+    kept_.erase(letter.message.getForgetKept());
+    return {};
+  }
+  const auto found = kept_.find(letter.message.getFetchKept());
+  if (found == kept_.end()) return letter.unexpected();
+  client_.send([&](auto out) { out.setKept(found->first); }, {found->second});
+  return {};
 }
 
 Status PartRuns::take_tensors(uint64_t attempt, const Letter& letter) {
@@ -76,6 +89,11 @@ Status PartRuns::take_tensors(uint64_t attempt, const Letter& letter) {
     request.inputs[passage.port] = std::move(passage.tensor);
     request.known[passage.port] = passage.is_known;
     run.lacks_data[passage.port] = !passage.has_data;
+  }
+  for (const auto reuse : letter.message.getRemote().getReuses()) {
+    if (reuse.getPort() >= ports || !kept_.contains(reuse.getId())) return letter.unexpected();
+    request.inputs[reuse.getPort()] = kept_.at(reuse.getId());
+    request.known[reuse.getPort()] = reuse.getIsKnown();
   }
   request.time_used = std::max(request.time_used, read_duration(letter.message.getRemote().getUsedNanos()));
   run.received.push_back(letter.frame.words_only());
@@ -105,6 +123,7 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
   Terms& terms = *run.terms;
   InHand& held = in_hand_[attempt];
   held.schedule_only = terms.schedule_only;
+  held.keeps = std::move(run.keeps);
   held.used_since = std::chrono::steady_clock::now() - run.request->time_used;
   terms.cancel = held.cancel.get_token();
   if (terms.own_stream != 0) {
@@ -127,6 +146,8 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
     services.messages.open(id);
     for (const Frame& frame : run.received) services.messages.note(id, "worker", frame);
   }
+  held.is_observed = !listeners.empty();
+  if (held.is_observed) send_passages(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
   run.request->answer = premises_.actor.expect<Result<Answer>>(
       model_, [this, attempt](const Result<Answer>& answer) { end(attempt, answer); });
   model_->start(id, run.request, terms, std::move(listeners));
@@ -139,7 +160,7 @@ void PartRuns::end(uint64_t attempt, const Result<Answer>& answer) {
   answer ? pass_on(attempt, run, *answer) : answer_with_error(attempt, answer.error());
 }
 
-void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer) const {
+void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer) {
   const auto used = std::chrono::steady_clock::now() - run.used_since - answer.time_on_subscribers;
   for (const Routes::Route& route : routes_.to_parts) {
     send_passages(route.link, attempt, passages_along(route.wires, answer, run.schedule_only), [&](auto out) {
@@ -147,16 +168,42 @@ void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer
       out.getRemote().setUsedNanos(std::max<int64_t>(std::chrono::nanoseconds(used).count(), 0));
     });
   }
-  send_passages(client_, attempt, passages_along(routes_.to_client, answer, run.schedule_only),
-                [&](auto out) {
-                  auto answered = out.initAnswered();
-                  if (run.schedule_only)
-                    write_schedule_info(answered.initSchedule(), *answer.schedule->info());
-                });
+  std::vector<Passage> results;
+  for (Passage& result : passages_along(routes_.to_client, answer, run.schedule_only)) {
+    if (const auto keep = run.keeps.find(result.port); keep != run.keeps.end() && result.has_data) {
+      kept_[keep->second] = std::move(result.tensor);
+    } else {
+      results.push_back(std::move(result));
+    }
+  }
+  send_passages(client_, attempt, results, [&](auto out) {
+    auto answered = out.initAnswered();
+    answered.setNanosOnSubscribers(answer.time_on_subscribers.count());
+    if (run.schedule_only) write_schedule_info(answered.initSchedule(), *answer.schedule->info());
+  });
 }
 
 void PartRuns::answer_with_error(uint64_t attempt, const Error& error) const {
   send_passages(client_, attempt, {}, [&](auto out) { write_status(out.initAnswered(), Failure(error)); });
+}
+
+bool PartRuns::has_observed_runs() const {
+  return std::ranges::any_of(in_hand_, [](const auto& entry) { return entry.second.is_observed; });
+}
+
+void PartRuns::keep_deadlines() const {
+  for (const auto& [attempt, run] : in_hand_) {
+    if (run.is_observed && !run.cancel.stop_requested())
+      send_passages(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
+  }
+}
+
+bool PartRuns::unload() {
+  if (in_hand_.empty() && model_->actor) {
+    const auto done = premises_.actor.expect<bool>(model_, [this](bool) { is_unloaded_ = true; });
+    model_->dismiss([done] { done(true); });
+  }
+  return is_unloaded_;
 }
 
 void PartRuns::cancel_all() {

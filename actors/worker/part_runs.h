@@ -35,8 +35,14 @@ class PartRuns {
   // From the client.
   Status take(const Letter& letter);
   Status take_notify(const Letter& letter);
+  // `fetchKept` or `forgetKept`, also after cancel_all().
+  Status take_about_kept(const Letter& letter);
+  bool has_observed_runs() const;
+  void keep_deadlines() const;
   // Nothing is sent afterwards. This must last until in_hand() is 0.
   void cancel_all();
+  // After that. True once the part has no runs, and has given its memory back.
+  bool unload();
 
   size_t waiting() const { return waiting_.size(); }
   size_t in_hand() const { return in_hand_.size(); }
@@ -50,11 +56,14 @@ class PartRuns {
     uint32_t notifies = 0;
     std::vector<std::pair<std::shared_ptr<Channel>, uint64_t>> listeners;
     std::vector<Frame> received;
+    std::map<uint32_t, uint64_t> keeps;  // The id for each of the model's outputs that stays here.
   };
   struct InHand {
     std::stop_source cancel;
     std::shared_ptr<StreamPool::State> stream;
     bool schedule_only = false;
+    bool is_observed = false;
+    std::map<uint32_t, uint64_t> keeps;
     Instant used_since;  // As if all the time that earlier parts took had passed here.
   };
 
@@ -63,7 +72,7 @@ class PartRuns {
   Status check_inputs(const Waiting& run) const;
   void begin(uint64_t attempt, Waiting run);
   void end(uint64_t attempt, const Result<Answer>& answer);
-  void pass_on(uint64_t attempt, const InHand& run, const Answer& answer) const;
+  void pass_on(uint64_t attempt, const InHand& run, const Answer& answer);
   void answer_with_error(uint64_t attempt, const Error& error) const;
 
   Premises& premises_;
@@ -75,8 +84,10 @@ class PartRuns {
   LinkSubscriptions subscriptions_;
   std::map<uint64_t, Waiting> waiting_;
   std::map<uint64_t, InHand> in_hand_;
+  std::map<uint64_t, Tensor> kept_;
   uint64_t last_submitted_ = 0;
   uint64_t ended_ = 0;
+  bool is_unloaded_ = false;
 };
 
 }  // namespace cuelight

@@ -15,6 +15,8 @@ using Phase = HostedPart::Phase;
 // first.
 constexpr std::chrono::seconds kPatienceWithWatchers{30};
 
+constexpr std::chrono::milliseconds kDeadlineNoteInterval{100};
+
 // Calls a function when it ends.
 class Farewell {
  public:
@@ -124,10 +126,11 @@ class WorkerActor final : public LinkedActor {
   }
 
   void offer(Visitor& visitor, uint64_t token) {
-    size_t room = services_.memory.room();
+    std::vector<const Memory::Share*> replaced;
     for (const auto& [berth, part] : parts_) {
-      if (part.token() == token && part.model()) room += *part.model()->weights;
+      if (part.token() == token && part.share()) replaced.push_back(part.share());
     }
+    const size_t room = services_.memory.room(replaced);
     visitor.role = Visitor::Role::kClient;
     visitor.berth = ++last_berth_;
     visitor.link.send([&](auto out) {
@@ -211,9 +214,9 @@ class WorkerActor final : public LinkedActor {
 
   void settle() override {
     for (auto& [berth, part] : parts_) {
-      part.advance();
       if (part.phase() == Phase::kAwaitingRoom) close_predecessors(berth, part.token());
     }
+    for (auto& [berth, part] : parts_) part.advance();
     remove_parts_that_have_gone();
     for (auto& [berth, part] : parts_) {
       if (part.phase() == Phase::kAwaitingRoom && !has_predecessor(berth, part.token())) load(berth, part);
@@ -229,10 +232,23 @@ class WorkerActor final : public LinkedActor {
         part.serve();
       }
     }
+    keep_deadlines();
     const bool has_drained = is_draining_ && parts_.empty();
     for (auto& [key, lookout] : lookouts_) lookout.settle(has_drained);
     // Watchers leave once they have all their reports.
     if (has_drained && lookouts_.empty() && drained_) std::exchange(drained_, nullptr)();
+  }
+
+  void keep_deadlines() {
+    const auto is_observed = [](const auto& entry) {
+      return entry.second.runs() && entry.second.runs()->has_observed_runs();
+    };
+    if (std::ranges::none_of(parts_, is_observed) || std::chrono::steady_clock::now() < next_note_) return;
+    for (const auto& [berth, part] : parts_) {
+      if (part.runs()) part.runs()->keep_deadlines();
+    }
+    next_note_ = std::chrono::steady_clock::now() + kDeadlineNoteInterval;
+    remind(next_note_, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
   }
 
   // A link that was cut takes seconds to end, and the part behind it is in the way.
@@ -280,6 +296,7 @@ class WorkerActor final : public LinkedActor {
   const uint64_t epoch_ = draw_token();
   uint64_t last_berth_ = 0;
   bool is_draining_ = false;
+  Instant next_note_;
   std::map<LinkKey, Visitor> visitors_;
   std::map<uint64_t, HostedPart> parts_;  // By berth.
   std::map<uint64_t, Instant> patience_;  // Likewise, while they wait for watchers.

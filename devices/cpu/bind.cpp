@@ -63,7 +63,7 @@ class CpuProgram final : public BoundProgram {
     return slices;
   }
 
-  std::shared_ptr<const BoundSchedule> place(Schedule schedule) && override {
+  std::shared_ptr<BoundSchedule> place(Schedule schedule) && override {
     for (const StepId id : steps_.ids()) {
       const Step& step = schedule.program.steps[id];
       const Task& task = schedule.placement.tasks[id];

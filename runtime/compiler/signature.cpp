@@ -77,7 +77,17 @@ void append_bytes(std::string& key, std::span<const T> items) {
 
 }  // namespace
 
-Result<Feeds> match_inputs(const Graph& graph, std::span<const NamedTensor> given) {
+Status check_feed(const Port& port, const Tensor& tensor) {
+  std::vector<BoundSymbol> symbols;
+  return check_input(port, tensor, symbols);
+}
+
+Result<Feeds> match_inputs(const Graph& graph, std::span<const NamedTensor> given,
+                           std::span<const StatePorts> states) {
+  const auto is_state = [&](size_t port) { return std::ranges::count(states, port, &StatePorts::input) > 0; };
+  const auto is_required = [&](size_t port) {
+    return !graph.inputs[port].port.has_default && !is_state(port);
+  };
   const size_t count = graph.inputs.size();
   Feeds feeds(count);
   // Callers mostly keep the model's order, so each search starts where the last one ended.
@@ -88,17 +98,18 @@ Result<Feeds> match_inputs(const Graph& graph, std::span<const NamedTensor> give
     for (; tried < count && graph.inputs[index].port.name != input.name; ++tried) index = (index + 1) % count;
     if (tried == count) return unknown_input(graph, input.name);
     if (feeds[index]) return invalid("input '{}' is given twice", input.name);
+    if (is_state(index)) return invalid("input '{}' comes from a state tensor; write to that", input.name);
     feeds[index] = input.tensor;
   }
 
   index = 0;
   for (const NamedTensor& input : given) {
     if (!input.name.empty()) continue;
-    while (index < count && (feeds[index] || graph.inputs[index].port.has_default)) ++index;
+    while (index < count && (feeds[index] || !is_required(index))) ++index;
     if (index == count) {
-      return invalid(
-          "too many inputs: {} are given, and the model requires {}", given.size(),
-          std::ranges::count(graph.inputs, false, [](const GraphPort& in) { return in.port.has_default; }));
+      size_t required = 0;
+      for (size_t port = 0; port < count; ++port) required += is_required(port);
+      return invalid("too many inputs: {} are given, and the model requires {}", given.size(), required);
     }
     feeds[index] = input.tensor;
   }
@@ -108,7 +119,7 @@ Result<Feeds> match_inputs(const Graph& graph, std::span<const NamedTensor> give
     const Port& port = graph.inputs[index].port;
     if (feeds[index]) {
       CUELIGHT_TRY(check_input(port, *feeds[index], symbols));
-    } else if (!port.has_default) {
+    } else if (is_required(index)) {
       return invalid("input '{}' is missing; the model takes {} there", port.name, type_text(port));
     }
   }

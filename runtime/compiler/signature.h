@@ -7,6 +7,7 @@
 
 #include "cuelight/runtime/graph/graph.h"
 #include "cuelight/runtime/ops/rule.h"
+#include "cuelight/runtime/plan/plan.h"
 
 namespace cuelight {
 
@@ -16,8 +17,12 @@ using Feeds = std::vector<std::optional<Tensor>>;
 // All that a schedule depends on: for each input that is fed its type, and its data if that decides a shape.
 using Signature = std::vector<std::optional<Fact>>;
 
-// Puts a caller's tensors in the graph's order, and checks their names, types and shapes.
-Result<Feeds> match_inputs(const Graph& graph, std::span<const NamedTensor> given);
+// Puts a caller's tensors in the graph's order, and checks their names, types and shapes. The inputs of
+// `states` stay empty.
+Result<Feeds> match_inputs(const Graph& graph, std::span<const NamedTensor> given,
+                           std::span<const StatePorts> states = {});
+// Of one input alone.
+Status check_feed(const Port& port, const Tensor& tensor);
 
 // For each of the graph's inputs, whether some shape depends on its data.
 std::vector<bool> find_shape_inputs(const Graph& graph);

@@ -10,9 +10,20 @@ namespace cuelight {
 
 class MappedFile;
 
+// The shape of each of the graph's inputs; none where the default stands.
+using Gear = std::vector<std::optional<Shape>>;
+
+// An output of the graph that feeds an input in the next run.
+struct StatePorts {
+  uint32_t input = 0;
+  uint32_t output = 0;
+};
+
 struct PlanOptions {
   bool fuse = true;
   ScheduleOptions schedule;
+  std::vector<Gear> gears;         // If there are any, it takes no other shapes.
+  std::vector<StatePorts> states;  // In no plan file.
 };
 
 // A program is cheap to make again from the graph, so a plan holds only its digest and its placement.

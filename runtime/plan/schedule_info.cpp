@@ -65,7 +65,7 @@ std::pair<std::string, std::string> explain_cut(const Program& program, const La
 }  // namespace
 
 ScheduleInfo schedule_info(const Schedule& schedule) {
-  const auto& [program, placement, wiring] = schedule;
+  const auto& [program, placement, wiring, nanoseconds_from] = schedule;
   ScheduleInfo info{.streams = placement.stream_count,
                     .reserved_cores = wiring.reserved_cores,
                     .work_bytes = placement.arena_bytes};

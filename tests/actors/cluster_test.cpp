@@ -3,12 +3,8 @@
 #include <future>
 #include <thread>
 
-#include "actors/loading.h"
-#include "actors/memory_network.h"
+#include "actors/small_cluster.h"
 #include "actors/witness.h"
-#include "cuelight/actors/cluster/inquiry.h"
-#include "cuelight/actors/worker/status_wire.h"
-#include "cuelight/actors/worker/worker_state.h"
 
 namespace cuelight::test {
 namespace {
@@ -17,48 +13,7 @@ using namespace std::chrono_literals;
 using testing::AllOf;
 using testing::HasSubstr;
 
-const std::vector<std::string> kThreeWorkers = {"a:1", "b:1", "c:1"};
-
-// A client and three workers, in one actor system.
-class SmallCluster {
- public:
-  explicit SmallCluster(std::optional<uint64_t> seed, size_t cache_bytes = 1 << 20) {
-    TestSeams seams{.seed = seed};
-    seams.tap = [this](std::string_view actor, wire::Message::Reader message) {
-      if (on_message) on_message(actor, message);
-    };
-    seams.make_network = [this](ActorSystem& actors) {
-      auto made = std::make_unique<MemoryNetwork>(actors);
-      network = made.get();
-      return made;
-    };
-    state = must(Runtime::State::create(
-        {.threads = 2, .log_level = LogLevel::kOff, .cluster = {.workers = kThreeWorkers}},
-        std::move(seams)));
-    for (const std::string& address : kThreeWorkers)
-      workers.emplace_back(
-          must(Worker::State::create(state, {.listen = address, .cache_bytes = cache_bytes})));
-  }
-
-  Result<Model> place(const Plan& plan, const ModelOptions& options = {}) const {
-    CUELIGHT_ASSIGN(auto model,
-                    Model::State::create(state, plan, "small", options, Model::State::Use::kRunOnWorkers));
-    CUELIGHT_TRY(model->whereabouts(true));
-    last_model = model;
-    return Model(std::move(model));
-  }
-
-  WorkerStatus status(const std::string& address) const {
-    const auto replies = inquire(*state, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));
-    return read_worker_status(FrameReader(must(replies.front())).message().getWorkerStatus());
-  }
-
-  std::function<void(std::string_view, wire::Message::Reader)> on_message;
-  MemoryNetwork* network = nullptr;
-  std::shared_ptr<Runtime::State> state;
-  std::vector<Worker> workers;
-  mutable std::weak_ptr<Model::State> last_model;
-};
+constexpr std::chrono::seconds kRoomyTimeout{4};
 
 // Three products. The first one's result skips a part, the input is read again late, and an early tensor is
 // an output.
@@ -75,18 +30,6 @@ Plan three_layers() {
 
 bool same_outputs(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected) {
   return std::ranges::equal(actual, expected, same_bits);
-}
-
-std::vector<std::string> workers_of(const Model& model) {
-  std::vector<std::string> workers;
-  for (const PartInfo& part : must(model.parts())) workers.push_back(part.worker);
-  return workers;
-}
-
-template <class Condition>
-bool comes_true(Condition condition) {
-  for (int tries = 0; tries < 3000 && !condition(); ++tries) std::this_thread::sleep_for(10ms);
-  return condition();
 }
 
 class ClusterDeaths : public testing::TestWithParam<Spread> {};
@@ -120,7 +63,7 @@ TEST_P(ClusterDeaths, EachRunGetsOneRightAnswerWhicheverMessageAWorkerDiesAt) {
             request->answer = [&, index](Result<Answer> answer) {
               answers[index].push_back(std::move(answer));
             };
-            state.start(cluster.state->services.new_run(), request, must(state.terms_of({})), {});
+            state.start(cluster.state->services.new_run(), request, {.timeout = RunOptions().timeout}, {});
           }
         });
         cluster.state->services.scheduler.lend({}, [&] {
@@ -198,6 +141,26 @@ TEST(Cluster, AWorkerThatOnlyTheClientCanReachIsLeftOut) {
   EXPECT_THAT(workers_of(model), testing::ElementsAre("a:1", "c:1"));
 }
 
+TEST(Cluster, AWorkerThatCanReachNoOtherIsLeftOutAndNotThey) {
+  SmallCluster cluster(1);
+  cluster.network->mute("a:1");
+  EXPECT_THAT(workers_of(must(cluster.place(three_layers()))), testing::ElementsAre("b:1", "c:1"));
+}
+
+TEST(Cluster, TimeOnSubscribersDoesNotCountTowardsTheDeadline) {
+  SmallCluster cluster(std::nullopt);
+  const Model model = must(cluster.place(three_layers()));
+  const auto witness = std::make_shared<Witness>();
+  // Each report is more than the whole credit, so the workers wait.
+  const Tensor input = random_floats({150000, 32}, 1);
+  witness->on_node = [is_first = true](const NodeReport&) mutable {
+    if (std::exchange(is_first, false)) std::this_thread::sleep_for(kRoomyTimeout + 500ms);
+    return Status();
+  };
+  const Subscription subscription = must(model.attach(witness));
+  must(run(model, input, {.timeout = kRoomyTimeout}));
+}
+
 TEST(Cluster, ADrainingWorkerFinishesItsRunsWhileTheOthersTakeOver) {
   SmallCluster cluster(std::nullopt);
   const Model model = must(cluster.place(three_layers()));
@@ -218,6 +181,7 @@ TEST(Cluster, ADeadlineOrACancelNamesTheWorkerAndStopsTheRunThere) {
   const auto late = run(model, endless, {.timeout = 50ms});
   EXPECT_EQ(kind_of(late), ErrorKind::kTimedOut);
   EXPECT_THAT(error_of(late), AllOf(HasSubstr("deadline of 0.05 s"), HasSubstr("worker a:1")));
+  EXPECT_TRUE(comes_true([&] { return cluster.status("a:1").models.at(0).runs_in_hand == 0; }));
 
   std::stop_source stop;
   auto cancelled =
@@ -327,6 +291,8 @@ TEST(MemoryCap, RunsTakeTurnsUnderItAndWhatCannotFitSaysWhatItNeeds) {
     });
   }
   callers.clear();
+  EXPECT_THAT([&] { load(Runtime(state), plan); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("leaves 0")));
   EXPECT_THAT(error_of(run(load(must(Runtime::create({.memory_cap = need - 1})), plan), input)),
               HasSubstr(fmt::format("would have to be {}", need)));
   EXPECT_THAT([&] { load(must(Runtime::create({.memory_cap = 100})), plan); },

@@ -11,7 +11,8 @@ inline Runtime runtime_with(int threads, TestSeams seams = {}) {
   return Runtime(must(Runtime::State::create({.threads = threads}, std::move(seams))));
 }
 
-inline ErrorKind kind_of(const Result<std::vector<Tensor>>& result) {
+template <class T>
+ErrorKind kind_of(const Result<T>& result) {
   return result ? ErrorKind::kInternal : result.error().kind;
 }
 

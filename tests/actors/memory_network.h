@@ -13,7 +13,8 @@ namespace cuelight::test {
 // Links between the actors of one system, so that one seeded scheduler orders all the messages of a cluster.
 class MemoryNetwork final : public Network {
  public:
-  explicit MemoryNetwork(ActorSystem& actors) : actors_(actors) {}
+  // Like real ones, threaded links go on while the thread that sent to them is blocked.
+  MemoryNetwork(ActorSystem& actors, bool is_threaded) : actors_(actors), is_threaded_(is_threaded) {}
 
   ActorRef dial(const std::string& address, const ActorRef& owner) override {
     const std::lock_guard lock(mutex_);
@@ -21,9 +22,13 @@ class MemoryNetwork final : public Network {
     const auto wire = std::make_shared<Wire>();
     wire->owners = {owner, listener == listeners_.end() ? ActorRef() : listener->second};
     const bool is_answered = wire->owners[1] && !dead_.contains(address) &&
-                             !(is_deaf_to_workers_.contains(address) && is_worker(owner));
-    for (size_t side = 0; side < (is_answered ? 2 : 1); ++side)
-      wire->ends[side] = actors_.spawn(std::make_unique<End>(wire, side));
+                             !(is_deaf_to_workers_.contains(address) && is_worker(owner)) &&
+                             !(listeners_.contains(mute_) && listeners_.at(mute_) == owner);
+    for (size_t side = 0; side < (is_answered ? 2 : 1); ++side) {
+      auto end = std::make_unique<End>(wire, side);
+      wire->ends[side] =
+          is_threaded_ ? actors_.spawn_on_own_thread(std::move(end)) : actors_.spawn(std::move(end));
+    }
     for (const ActorRef& end : wire->ends) {
       if (end)
         end.send(is_answered ? make_frame({}, [](auto out) { out.setLinkUp("peer:1"); }) : down("refused"));
@@ -61,6 +66,12 @@ class MemoryNetwork final : public Network {
   void hide_from_workers(const std::string& address) {
     const std::lock_guard lock(mutex_);
     is_deaf_to_workers_.insert(address);
+  }
+
+  // Its own dials fail.
+  void mute(const std::string& address) {
+    const std::lock_guard lock(mutex_);
+    mute_ = address;
   }
 
  private:
@@ -117,8 +128,10 @@ class MemoryNetwork final : public Network {
   }
 
   ActorSystem& actors_;
+  bool is_threaded_;
   std::mutex mutex_;
   std::map<std::string, ActorRef> listeners_;
+  std::string mute_;
   std::set<std::string> dead_;
   std::set<std::string> is_deaf_to_workers_;
   std::list<std::weak_ptr<Wire>> wires_;

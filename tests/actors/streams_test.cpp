@@ -56,7 +56,8 @@ class Batch {
           answers.emplace_back(index, answer ? answer->outputs : std::vector<Tensor>());
         };
         const Model::State& model = *jobs_[index].first;
-        model.start(runtime_->services.new_run(), request, must(model.terms_of({})), {});
+        model.start(runtime_->services.new_run(), request,
+                    {.timeout = RunOptions().timeout, .priority = model.priority}, {});
       }
     });
     // The seeded scheduler returns when nothing can happen, so this catches a deadlock without a wait.
@@ -296,12 +297,12 @@ TEST(Pools, ARunOnABusyStreamSaysSoAtItsDeadline) {
     return run(slow, random_floats({kEndlessRows, 256}, 1), {.cancel = cancel.get_token(), .stream = own});
   });
   std::string error;
-  for (int attempt = 0; attempt < 3000 && error.find("another run had") == std::string::npos; ++attempt) {
+  for (int attempt = 0; attempt < 3000 && error.find("earlier runs") == std::string::npos; ++attempt) {
     hog.wait_for(10ms);
     error = error_of(run(quick, random_floats({4}, 1), {.timeout = 20ms, .stream = own}));
   }
   cancel.request_stop();
-  EXPECT_THAT(error, HasSubstr(fmt::format("it waited for stream {}, which another run had", own.id())));
+  EXPECT_THAT(error, HasSubstr("it waited for earlier runs on its stream"));
   EXPECT_THAT(error_of(hog.get()),
               AllOf(HasSubstr("the run was cancelled; stream 0"), HasSubstr("node 'MatMul")));
   EXPECT_TRUE(run(quick, random_floats({4}, 1), {.stream = own}));

@@ -28,7 +28,7 @@ class Parts : public testing::Test {
   }
 
   static Grouping clumps_of(const Plan& plan) {
-    return find_clumps(*plan.graph, plan.options.fuse, must(resolve_options(*plan.graph, {})));
+    return find_clumps(*plan.graph, plan.options, must(resolve_options(*plan.graph, {})));
   }
 
   std::unique_ptr<Device> device_ = must(open_device("cpu", 1));

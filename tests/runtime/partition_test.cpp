@@ -190,7 +190,7 @@ TEST(Partition, KnowsWhatEachStretchWouldHoldAndCarry) {
   for (unsigned seed = 0; seed < 10; ++seed) {
     const Plan plan = random_graph(seed, 16, 2, 4).plan;
     const Costs costs = assumed_costs(plan, target_with(1));
-    const Grouping clumps = find_clumps(*plan.graph, true, must(resolve_options(*plan.graph, {})));
+    const Grouping clumps = find_clumps(*plan.graph, {}, must(resolve_options(*plan.graph, {})));
     const Stretches stretches(*plan.graph, costs, clumps);
     for (uint32_t begin = 0; begin < clumps.count; ++begin) {
       for (uint32_t end = begin + 1; end <= clumps.count; ++end) {

@@ -31,6 +31,19 @@ void bond_strict_scopes(Bonds& bonds, const Directives& directives) {
   }
 }
 
+// So that a state tensor can stay on one worker.
+void bond_states(Bonds& bonds, std::span<const StatePorts> states) {
+  const Graph& graph = bonds.graph();
+  Table<ValueId, NodeId> renewers(graph.values.size(), kNoNode);
+  for (const auto& [input, output] : states)
+    renewers[graph.inputs[input].value] = bonds.producer(graph.outputs[output].value);
+  for (const NodeId id : graph.nodes.ids()) {
+    for (const ValueId input : graph.nodes[id].inputs) {
+      if (input != kNoValue && renewers[input] != kNoNode) bonds.join(id, renewers[input]);
+    }
+  }
+}
+
 // The graph's order, with two exceptions. An input's shape is read first, where the input mostly goes anyway.
 // What follows from weights alone comes last, so that it is placed only once a reader asks for it.
 std::vector<NodeId> preferred_order(const Bonds& bonds) {
@@ -125,9 +138,10 @@ class ClumpSearch {
 
 }  // namespace
 
-Grouping find_clumps(const Graph& graph, bool fuse, const Directives& directives) {
+Grouping find_clumps(const Graph& graph, const PlanOptions& options, const Directives& directives) {
   Bonds bonds(graph);
-  if (fuse) bond_fusions(bonds);
+  if (options.fuse) bond_fusions(bonds);
+  bond_states(bonds, options.states);
   bond_shape_readers(bonds);
   bond_strict_scopes(bonds, directives);
   ClumpSearch search(bonds);

@@ -1,5 +1,7 @@
 #include "cuelight/runtime/compiler/parts/costs.h"
 
+#include <array>
+
 #include "cuelight/runtime/compiler/compile.h"
 
 namespace cuelight {
@@ -68,9 +70,10 @@ Result<Costs> costs_at(const Plan& plan, const Signature& signature, const Targe
   return costs;
 }
 
-Costs assumed_costs(const Plan& plan, const Target& target) {
+Costs assumed_costs(const Plan& plan, const Target& target, OpenSizes open) {
   const std::vector<bool> shape_inputs = find_shape_inputs(*plan.graph);
-  for (const int64_t size : {128, 256, 1}) {  // A usual sentence; an image that survives the usual halvings.
+  // 128 is a usual sentence. An image survives the usual halvings from 32 on, and some only from 256.
+  for (const int64_t size : open == OpenSizes::kLikely ? std::array{128, 256, 1} : std::array{1, 32, 256}) {
     const std::optional<Feeds> feeds = fixed_feeds(*plan.graph, shape_inputs, size);
     if (!feeds) continue;
     const Result<Signature> signature = signature_of(*feeds, shape_inputs);

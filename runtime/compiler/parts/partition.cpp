@@ -16,7 +16,7 @@ Result<Grouping> candidate_groups(const Plan& plan, const Costs& costs, size_t h
   const Graph& graph = *plan.graph;
   CUELIGHT_ASSIGN(const Directives directives, resolve_options(graph, plan.options.schedule));
   if (host_count == 1) return Grouping{Table<NodeId, uint32_t>(graph.nodes.size())};
-  return coarsen(graph, costs, find_clumps(graph, plan.options.fuse, directives),
+  return coarsen(graph, costs, find_clumps(graph, plan.options, directives),
                  std::max(kMostCandidateCuts, kCandidateCutsPerHost * host_count));
 }
 
@@ -26,6 +26,15 @@ Grouping merge_into_parts(Grouping groups, const std::vector<Assignment>& assign
   for (uint32_t& group : groups.group_of) group = part_of[group];
   groups.count = assignments.size();
   return groups;
+}
+
+Result<Partition> cut_by(const Plan& plan, std::span<const Host> hosts, const Costs& costs) {
+  CUELIGHT_ASSIGN(Grouping groups, candidate_groups(plan, costs, hosts.size()));
+  CUELIGHT_ASSIGN(const std::vector<Assignment> assignments,
+                  balance(Stretches(*plan.graph, costs, groups), hosts));
+  Partition result = extract_parts(plan, merge_into_parts(std::move(groups), assignments));
+  for (size_t part = 0; part < assignments.size(); ++part) result.parts[part].host = assignments[part].host;
+  return result;
 }
 
 void describe_parts(Partition& partition, std::span<const Host> hosts, const Costs& costs) {
@@ -60,12 +69,10 @@ Result<Partition> partition(const Plan& plan, std::span<const Host> hosts, const
                             const Signature* measured) {
   if (hosts.empty()) return unavailable("there is no worker to put the model on");
   Costs costs = assumed_costs(plan, target);
-  CUELIGHT_ASSIGN(Grouping groups, candidate_groups(plan, costs, hosts.size()));
-  CUELIGHT_ASSIGN(const std::vector<Assignment> assignments,
-                  balance(Stretches(*plan.graph, costs, groups), hosts));
-
-  Partition result = extract_parts(plan, merge_into_parts(std::move(groups), assignments));
-  for (size_t part = 0; part < assignments.size(); ++part) result.parts[part].host = assignments[part].host;
+  Result<Partition> cut = cut_by(plan, hosts, costs);
+  // A guess at the sizes is no reason to refuse a model. A run that is too large says so itself.
+  if (!cut) cut = cut_by(plan, hosts, costs = assumed_costs(plan, target, OpenSizes::kLeast));
+  CUELIGHT_ASSIGN(Partition result, std::move(cut));
   if (measured) {
     CUELIGHT_ASSIGN(costs, costs_at(plan, *measured, target));
   }

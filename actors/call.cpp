@@ -1,0 +1,187 @@
+#include "cuelight/actors/call.h"
+
+#include "cuelight/actors/cluster/kept.h"
+#include "cuelight/actors/guarded.h"
+#include "cuelight/runtime/compiler/gears.h"
+#include "cuelight/runtime/graph/nearest_name.h"
+#include "cuelight/runtime/graph/printable.h"
+
+namespace cuelight {
+namespace {
+
+bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
+  const std::less<> is_before;
+  return !a.empty() && !b.empty() && is_before(a.data(), b.data() + b.size()) &&
+         is_before(b.data(), a.data() + a.size());
+}
+
+}  // namespace
+
+Call::~Call() {
+  for (const Audience::Listener& listener : listeners_) listener.channel->end_run();
+}
+
+Status Call::prepare(std::span<const NamedTensor> inputs, const RunOptions& options,
+                     const std::stop_token& also) {
+  CUELIGHT_ASSIGN(pass_, model_.gate.enter());
+  const Plan& plan = *model_.plan;
+  CUELIGHT_ASSIGN(request_->inputs, match_inputs(*plan.graph, inputs, plan.options.states));
+  CUELIGHT_ASSIGN(gear_, pick_gear(plan, request_->inputs));
+  CUELIGHT_TRY(take_terms(options, also));
+  return take_buffers(options.outputs);
+}
+
+Status Call::take_terms(const RunOptions& options, const std::stop_token& also) {
+  if (options.timeout.count() <= 0) return invalid("the timeout must be more than zero");
+  terms_ = {.timeout = options.timeout, .priority = model_.priority, .cancel = model_.unloading.get_token()};
+  if (options.cancel.stop_possible() || also.stop_possible()) {
+    const RequestStop any;
+    stops_[0].emplace(terms_.cancel, any);
+    stops_[1].emplace(options.cancel, any);
+    stops_[2].emplace(also, any);
+    terms_.cancel = any.source.get_token();
+  }
+  if (!options.stream) return {};
+  if (options.stream->state().pool.runtime != model_.runtime)
+    return invalid("the stream belongs to another runtime");
+  stream_ = options.stream;
+  terms_.priority = stream_->state().priority.value_or(model_.priority);
+  terms_.own_stream = stream_->id();
+  return {};
+}
+
+Status Call::take_buffers(std::span<const OutputBuffer> buffers) {
+  if (buffers.empty()) return {};
+  const std::vector<GraphPort>& ports = model_.plan->graph->outputs;
+  request_->buffers.resize(ports.size());
+  for (const auto& [name, bytes] : buffers) {
+    if (std::ranges::find(model_.info.outputs, name, &Port::name) == model_.info.outputs.end()) {
+      std::vector<std::string_view> names;
+      for (const Port& port : model_.info.outputs) names.push_back(port.name);
+      return invalid("a buffer is given for '{}', which is no output of the model{}", printable(name),
+                     did_you_mean(name, names));
+    }
+    const size_t port = std::ranges::find(
+                            ports, name, [](const GraphPort& out) -> auto& { return out.port.name; }) -
+                        ports.begin();
+    if (request_->buffers[port].data())
+      return invalid("two buffers are given for output '{}'", printable(name));
+    const auto overlaps = [&bytes = bytes](std::span<const std::byte> other) {
+      return overlap(bytes, other);
+    };
+    if (std::ranges::any_of(request_->buffers, overlaps) ||
+        std::ranges::any_of(request_->inputs,
+                            [&](const auto& input) { return input && overlaps(input->bytes()); })) {
+      return invalid("the buffer for output '{}' overlaps an input or another buffer", printable(name));
+    }
+    static std::max_align_t nowhere;  // A buffer of no bytes is still one.
+    request_->buffers[port] = bytes.data() ? bytes : std::span(reinterpret_cast<std::byte*>(&nowhere), 0);
+  }
+  return {};
+}
+
+void Call::take_as_known(const std::vector<bool>& known) {
+  request_->known.resize(request_->inputs.size());
+  for (size_t port = 0, given = 0; port < request_->inputs.size() && given < known.size(); ++port) {
+    if (request_->inputs[port]) request_->known[port] = known[given++];
+  }
+}
+
+void Call::get_ready(bool is_a_run, std::function<void(Status)> done) {
+  const auto after_turn = [this, is_a_run, done = std::move(done),
+                           asked = std::chrono::steady_clock::now()](const Status& turn) {
+    if (!turn) return done(turn);
+    request_->time_used = std::chrono::steady_clock::now() - asked;
+    if (is_a_run) listeners_ = model_.audience->begin_run();
+    // Subscribers are shown a run's inputs and outputs, so then the states go by way of this process.
+    if (is_a_run && model_.is_on_workers && listeners_.empty()) request_->kept.resize(model_.states.size());
+    gather_states(0, done);
+  };
+  std::vector<uint64_t> lines;
+  if (stream_) lines.push_back(stream_->id());
+  for (const StateTensor& state : model_.states) lines.push_back(state.state().line);
+  lines.empty() ? after_turn({}) : turn_.ask(std::move(lines), terms_, after_turn);
+}
+
+Status Call::await_readiness(bool is_a_run) {
+  if (stream_ || !model_.states.empty())
+    return model_.runtime->await<void>(id_, [&](auto answer) { get_ready(is_a_run, std::move(answer)); });
+  if (is_a_run) listeners_ = model_.audience->begin_run();
+  return {};
+}
+
+void Call::gather_states(size_t first, const std::function<void(Status)>& done) {
+  for (size_t index = first; index < model_.states.size(); ++index) {
+    StateTensor::State& state = model_.states[index].state();
+    if (state.kept && !request_->kept.empty() && state.kept->can_serve(model_.actor)) {
+      request_->kept[index] = state.kept;
+      continue;
+    }
+    if (state.kept) {
+      return state.bring_home(
+          [this, index, done](const Status& home) { home ? gather_states(index, done) : done(home); });
+    }
+    const uint32_t port = model_.plan->options.states[index].input;
+    if (const Status fits = check_feed(model_.plan->graph->inputs[port].port, state.value); !fits)
+      return done(within(fmt::format("state '{}'", printable(state.name)), fits.error()));
+    request_->inputs[port] = state.value;
+  }
+  done({});
+}
+
+Result<Outputs> Call::conclude(Result<Answer> answer) {
+  if (!answer && answer.error().kind == ErrorKind::kCancelled && model_.unloading.stop_requested())
+    return within("the model is being unloaded", answer.error());
+  if (!answer) return Failure(std::move(answer.error()));
+  Outputs outputs{std::move(answer->outputs), gear_};
+  for (size_t port = 0; port < request_->buffers.size(); ++port) {
+    const std::span<std::byte> buffer = request_->buffers[port];
+    if (!buffer.data() || buffer.data() == outputs[port].data()) continue;
+    CUELIGHT_ASSIGN(Tensor placed,
+                    tensor_in_buffer(buffer, model_.plan->graph->outputs[port].port, outputs[port].type()));
+    std::ranges::copy(outputs[port].bytes(), buffer.data());
+    outputs[port] = std::move(placed);
+  }
+
+  const std::vector<StatePorts>& ports = model_.plan->options.states;
+  if (ports.empty()) return outputs;
+  std::vector<bool> is_state(outputs.size());
+  for (size_t index = 0; index < ports.size(); ++index) {
+    StateTensor::State& state = model_.states[index].state();
+    state.set(std::move(outputs[ports[index].output]));
+    if (!answer->kept.empty()) state.kept = std::move(answer->kept[index]);
+    is_state[ports[index].output] = true;
+  }
+  Outputs others{{}, gear_};
+  for (size_t port = 0; port < outputs.size(); ++port) {
+    if (!is_state[port]) others.push_back(std::move(outputs[port]));
+  }
+  return others;
+}
+
+Result<Outputs> Call::run(const Model::State::LaunchOrder& order) {
+  if (const Status ready = await_readiness(true); !ready) return conclude(Failure(ready.error()));
+  return conclude(listeners_.empty() && !order
+                      ? model_.ask(id_, request_, terms_)
+                      : model_.observe(id_, request_, terms_, std::exchange(listeners_, {}), order));
+}
+
+Result<ScheduleInfo> Call::describe() {
+  CUELIGHT_TRY(await_readiness(false));
+  terms_.schedule_only = true;
+  CUELIGHT_ASSIGN(const Answer answer, model_.ask(id_, request_, terms_));
+  return answer.outline ? *answer.outline : schedule_info(answer.schedule->schedule());
+}
+
+void Call::start(const std::shared_ptr<Call>& call, const std::function<void(Result<Outputs>)>& done) {
+  const auto end = [call, done](Result<Answer> answer) {
+    done(guarded([&] { return call->conclude(std::move(answer)); }));
+  };
+  call->get_ready(true, [call, end](const Status& ready) {
+    if (!ready) return end(Failure(ready.error()));
+    call->request_->answer = end;
+    call->model_.start(call->id_, call->request_, call->terms_, std::exchange(call->listeners_, {}));
+  });
+}
+
+}  // namespace cuelight

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "cuelight/actors/usher.h"
+
+namespace cuelight {
+
+// A caller's run, from the checks of its arguments to its result: its way through the model's gate, its turn
+// at a stream and at state tensors, and their values before and after.
+class Call {
+ public:
+  explicit Call(const Model::State& model) : model_(model), turn_(*model.runtime) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  // First. A stop of `also` cancels it too.
+  Status prepare(std::span<const NamedTensor> inputs, const RunOptions& options,
+                 const std::stop_token& also = {});
+  // For the replay of a part: beside the inputs that are given, whether its sender knew them ahead.
+  void take_as_known(const std::vector<bool>& known);
+
+  // Then one of these.
+  Result<Outputs> run(const Model::State::LaunchOrder& order = {});
+  Result<ScheduleInfo> describe();
+  // Calls `done` on any thread, perhaps in a handler, and lets go of the call after that.
+  static void start(const std::shared_ptr<Call>& call, const std::function<void(Result<Outputs>)>& done);
+
+ private:
+  struct RequestStop {
+    std::stop_source source;
+    void operator()() { source.request_stop(); }
+  };
+
+  Status take_terms(const RunOptions& options, const std::stop_token& also);
+  Status take_buffers(std::span<const OutputBuffer> buffers);
+  // Calls `done` once it has its turn, its listeners and its states' values.
+  void get_ready(bool is_a_run, std::function<void(Status)> done);
+  Status await_readiness(bool is_a_run);
+  void gather_states(size_t first, const std::function<void(Status)>& done);
+  Result<Outputs> conclude(Result<Answer> answer);
+
+  const Model::State& model_;
+  Gate::Pass pass_;  // Before all that the model's end may not outlive.
+  std::optional<Stream> stream_;
+  Turn turn_;
+  RunId id_ = model_.runtime->services.new_run();
+  std::shared_ptr<Request> request_ = std::make_shared<Request>();
+  Terms terms_;
+  std::array<std::optional<std::stop_callback<RequestStop>>, 3> stops_;
+  std::optional<size_t> gear_;
+  std::vector<Audience::Listener> listeners_;
+};
+
+}  // namespace cuelight

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "cuelight/actors/cluster/kept.h"
+#include "cuelight/actors/cluster/placing.h"
+
+namespace cuelight {
+
+// The values of state tensors that stay on one pipeline's workers. A run makes new ones beside the old, so
+// one that fails or is retried finds those as they were.
+class Keeper {
+ public:
+  Keeper(const Partition& partition, const std::vector<Station>& stations, std::span<const StatePorts> states,
+         ActorRef model, const Services& services);
+
+  const std::vector<StatePorts>& states() const { return states_; }
+  bool has(const Kept& kept) const { return entries_.contains(kept.id()); }
+
+  // Beside the request's `kept`: the values that its run is to leave, where one part both reads and makes a
+  // state.
+  std::vector<std::shared_ptr<Kept>> prepare(const Request& request);
+  void write(wire::Message::Remote::Builder out, size_t part, const Request& request,
+             std::span<const std::shared_ptr<Kept>> made) const;
+
+  // `fetchKept` or `forgetKept`, if it is about one of these.
+  void pass_on(wire::Message::Reader message);
+  // Whether none is left on a worker. If some are, they are on their way.
+  bool fetch_all();
+  Status take(const Letter& letter);
+  void lose(size_t part, const Error& why);
+
+ private:
+  // The part that a state stays on, and its input there.
+  using Seat = std::optional<Terminal>;
+  struct Entry {
+    size_t part = 0;
+    std::weak_ptr<Kept> kept;
+    bool is_asked_for = false;
+  };
+  using Entries = std::map<uint64_t, Entry>;
+
+  void fetch(Entries::value_type& entry);
+  void forget(Entries::iterator entry);
+
+  const std::vector<Station>& stations_;
+  std::vector<StatePorts> states_;
+  std::vector<Seat> seats_;
+  ActorRef model_;
+  const Services& services_;
+  Entries entries_;
+};
+
+}  // namespace cuelight

@@ -1,0 +1,66 @@
+#pragma once
+
+// What the public API, cuelight.h, tells of models and runs.
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cuelight/runtime/graph/attributes.h"
+#include "cuelight/runtime/graph/port.h"
+#include "cuelight/runtime/plan/part_info.h"
+#include "cuelight/runtime/plan/schedule_info.h"
+
+namespace cuelight {
+
+struct OperatorInfo {
+  std::string name;
+  int since = 0;  // The oldest supported opset.
+};
+
+// Beside ModelInfo's inputs and outputs.
+struct GearInfo {
+  std::vector<TensorType> inputs;
+  std::vector<TensorType> outputs;
+};
+
+struct ModelInfo {
+  std::string name;
+  std::vector<Port> inputs;   // Without those that state tensors fill,
+  std::vector<Port> outputs;  // or take.
+  size_t nodes = 0;           // After constant folding.
+  size_t weight_bytes = 0;
+  std::vector<GearInfo> gears;
+  std::map<std::string, std::string> metadata;  // The model's own, with its "producer_name" and the like.
+  std::string device;
+};
+
+struct NodeInfo {
+  std::string op;
+  int opset = 0;
+  std::vector<std::string> inputs;  // Tensor names; empty for one that is omitted.
+  std::vector<std::string> outputs;
+  Attributes attributes;
+};
+
+// What a model would take of a device, for its fixed shapes or all its gears.
+struct ModelSizes {
+  ModelInfo info;
+  size_t weight_bytes = 0;  // Packed: what ModelOptions::weight_memory must hold.
+  size_t work_bytes = 0;    // Of one run.
+  bool is_exact = false;    // If not, open sizes were assumed, and other shapes may take more.
+};
+
+// Of packed weights and arenas.
+struct MemoryUse {
+  size_t bytes = 0;
+  size_t peak_bytes = 0;
+};
+
+// A run's outputs, in the order of ModelInfo's.
+struct Outputs : std::vector<Tensor> {
+  std::optional<size_t> gear;  // That its inputs picked.
+};
+
+}  // namespace cuelight

@@ -1,0 +1,104 @@
+#include "cuelight/actors/usher.h"
+
+#include "cuelight/actors/run_queue.h"
+
+namespace cuelight {
+namespace {
+
+class Usher final : public ProtocolActor {
+ public:
+  explicit Usher(const Services& services) : ProtocolActor("usher", services) {}
+
+ private:
+  struct Place {
+    std::vector<uint64_t> lines;
+    bool has_turn = false;
+  };
+
+  void handle(RunId id, wire::Message::Reader message, const Frame& frame) override {
+    switch (message.which()) {
+      case wire::Message::SUBMIT:
+        return join(id, message.getSubmit(), frame.attached<Request>());
+      case wire::Message::CANCEL:
+        if (queue_.cancel(id)) turn_away({id});
+        return;
+      case wire::Message::CHECK_DEADLINES:
+        return turn_away(queue_.check_deadlines());
+      case wire::Message::RELEASE:
+        return leave(id);
+      case wire::Message::QUIT:
+        return quit();
+      default:
+        return;
+    }
+  }
+
+  void join(RunId id, wire::Message::Submit::Reader submit, const std::shared_ptr<Request>& request) {
+    const Place& place = places_[id] = {std::move(request->lines)};
+    for (const uint64_t line : place.lines) lines_[line].push_back(id);
+    queue_.add(id, submit, request);
+    queue_.admit();  // Only for its deadline: the lines decide.
+    let_in_if_first(id);
+  }
+
+  void let_in_if_first(RunId id) {
+    Place& place = places_.at(id);
+    if (place.has_turn ||
+        !std::ranges::all_of(place.lines, [&](uint64_t line) { return lines_.at(line).front() == id; }))
+      return;
+    place.has_turn = true;
+    queue_.finish(id, {});
+  }
+
+  // They keep their places until they release them, but never get the turn.
+  void turn_away(const std::vector<RunId>& ids) {
+    for (const RunId id : ids) {
+      places_.at(id).has_turn = true;
+      queue_.finish(
+          id, failure(ErrorKind::kCancelled, "it waited for earlier runs on its stream or state tensors"));
+    }
+  }
+
+  void leave(RunId id) {
+    const auto left = places_.extract(id);
+    if (!left) return;
+    std::vector<RunId> next;
+    for (const uint64_t line : left.mapped().lines) {
+      std::deque<RunId>& waiting = lines_.at(line);
+      waiting.erase(std::ranges::find(waiting, id));
+      waiting.empty() ? void(lines_.erase(line)) : next.push_back(waiting.front());
+    }
+    for (const RunId head : next) let_in_if_first(head);
+  }
+
+  RunQueue queue_{[this](auto when, Frame frame) { remind(when, std::move(frame)); }};
+  std::map<RunId, Place> places_;
+  std::map<uint64_t, std::deque<RunId>> lines_;
+};
+
+}  // namespace
+
+std::unique_ptr<Actor> make_usher(const Services& services) { return std::make_unique<Usher>(services); }
+
+Turn::~Turn() {
+  if (id_) runtime_.tell(runtime_.usher, make_frame(*id_, [](auto out) { out.setRelease(); }));
+}
+
+void Turn::ask(std::vector<uint64_t> lines, const Terms& terms, std::function<void(Status)> done) {
+  id_ = runtime_.services.new_run();
+  const auto request = std::make_shared<Request>();
+  request->lines = std::move(lines);
+  request->answer = [done = std::move(done)](const Result<Answer>& answer) {
+    done(answer ? Status() : Failure(answer.error()));
+  };
+  if (const Status sent = send_request(runtime_.usher, *id_, request, terms); !sent)
+    std::exchange(request->answer, nullptr)(Failure(sent.error()));
+}
+
+Status Turn::take(std::vector<uint64_t> lines) {
+  return runtime_.await<void>(runtime_.services.new_run(), [&](auto answer) {
+    ask(std::move(lines), {.timeout = std::chrono::nanoseconds::max()}, std::move(answer));
+  });
+}
+
+}  // namespace cuelight

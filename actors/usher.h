@@ -1,0 +1,29 @@
+#pragma once
+
+#include "cuelight/actors/state.h"
+
+namespace cuelight {
+
+// Keeps a line for each caller's stream and each state tensor. A request joins all its lines at once, and is
+// answered when it heads them all, so calls go in the order that they were made and cannot block each other.
+std::unique_ptr<Actor> make_usher(const Services& services);
+
+// One place in some of the usher's lines, which it gives up when it ends.
+class Turn {
+ public:
+  explicit Turn(Runtime::State& runtime) : runtime_(runtime) {}
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn();
+
+  // Calls `done` in a handler, or at once if it is cancelled already. This must last until then.
+  void ask(std::vector<uint64_t> lines, const Terms& terms, std::function<void(Status)> done);
+  // Likewise, and waits. Each run ahead of it has a deadline, so it needs none.
+  Status take(std::vector<uint64_t> lines);
+
+ private:
+  Runtime::State& runtime_;
+  std::optional<RunId> id_;
+};
+
+}  // namespace cuelight

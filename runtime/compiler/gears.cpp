@@ -1,0 +1,41 @@
+#include "cuelight/runtime/compiler/gears.h"
+
+#include <fmt/format.h>
+
+#include "cuelight/runtime/graph/printable.h"
+
+namespace cuelight {
+namespace {
+
+// "ids[1,32] mask[1,32]"
+std::string gear_text(const Graph& graph, const Gear& gear) {
+  std::vector<std::string> shapes;
+  for (size_t port = 0; port < gear.size(); ++port) {
+    if (gear[port]) shapes.push_back(printable(graph.inputs[port].port.name) + to_string(*gear[port]));
+  }
+  return fmt::format("{}", fmt::join(shapes, " "));
+}
+
+}  // namespace
+
+Result<std::optional<size_t>> pick_gear(const Plan& plan, const Feeds& feeds) {
+  const std::vector<Gear>& gears = plan.options.gears;
+  if (gears.empty()) return std::nullopt;
+  const auto fits = [](const std::optional<Shape>& shape, const std::optional<Tensor>& feed) {
+    return !shape || !feed || *shape == feed->shape();
+  };
+  for (size_t gear = 0; gear < gears.size(); ++gear) {
+    if (std::ranges::equal(gears[gear], feeds, fits)) return gear;
+  }
+  Gear given(feeds.size());
+  for (size_t port = 0; port < feeds.size(); ++port) {
+    if (feeds[port]) given[port] = feeds[port]->shape();
+  }
+  std::vector<std::string> listed;
+  listed.reserve(gears.size());
+  for (const Gear& gear : gears) listed.push_back(gear_text(*plan.graph, gear));
+  return invalid("the shapes {} match no gear; the gears are {}", gear_text(*plan.graph, given),
+                 fmt::join(listed, "; "));
+}
+
+}  // namespace cuelight
