@@ -147,6 +147,11 @@ class Runtime {
   // Loads it and runs it.
   Result<Outputs> run_operator(const Operator& op, std::span<const std::optional<Tensor>> inputs,
                                const RunOptions& options = {}) const;
+  // Gives each operator's model, now and later, a subscriber of its own from `make`, which may not call the
+  // runtime. Detaches those of the call before, and tells their first error. With no `make`, it does only
+  // that.
+  using MakeSubscriber = std::function<Result<std::shared_ptr<Subscriber>>()>;
+  Status observe_operators(MakeSubscriber make) const;
 
   Result<StreamPool> make_pool(const PoolLimits& limits) const;
   // A stream's priority, if it has one, stands for the model's in the runs on it.

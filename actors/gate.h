@@ -31,6 +31,16 @@ class Gate {
     return Pass(this);
   }
 
+  bool is_closed() {
+    const std::lock_guard lock(mutex_);
+    return is_closed_;
+  }
+
+  bool is_empty() {
+    const std::lock_guard lock(mutex_);
+    return inside_ == 0;
+  }
+
   // Returns when all have left.
   void close() {
     std::unique_lock lock(mutex_);

@@ -166,6 +166,7 @@ struct Model::State {
   int priority = 0;
   bool is_on_workers = false;
   std::vector<bool> shape_inputs;  // If so.
+  bool is_operator = false;
   std::string file_stem;
   std::shared_ptr<Audience> audience = std::make_shared<Audience>();
   ModelInfo info;

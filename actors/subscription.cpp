@@ -63,7 +63,8 @@ Result<Subscription> Model::attach(std::shared_ptr<Subscriber> subscriber) const
                         .instruction_set = device.instruction_set(),
                         .version = std::string(version()),
                         .cores = device.target().cores,
-                        .plan = state_->plan};
+                        .plan = state_->plan,
+                        .is_operator = state_->is_operator};
     if (state_->is_on_workers) {
       CUELIGHT_ASSIGN(const Whereabouts found, state_->whereabouts(false));
       model.device = found.device;

@@ -29,6 +29,7 @@ struct ObservedModel {
   int cores = 0;
   std::shared_ptr<const Plan> plan;
   bool is_watched = false;  // It is one of a worker's models, and perhaps a part, so a name may mean another.
+  bool is_operator = false;  // It is a single operator.
 };
 
 // What a subscriber wants. Runs pay only for this.

@@ -186,6 +186,20 @@ struct Message {
     partWent @78 :Void;
     unwatch @79 :Void;  # Each part goes once its runs have ended.
 
+    # ---- Between a queue's producer and the process that offers it.
+
+    openQueue @90 :Void;  # From the producer. Answered by `queueRoom`, or by `queueEnded` if it has one already.
+    queueRoom @91 :UInt64;  # Credit for so many more items.
+    queueItem :group {
+      # It takes one credit. The cargo is the tensor, unless there is a fault in its place.
+      fault @92 :Fault;
+    }
+    queueEnded :group {
+      # From the producer, after its items, and echoed once they are there. With a fault, from either end.
+      fault @93 :Fault;
+    }
+    queueChanged @94 :Void;  # To the actor at either end, from its own process.
+
     # ---- Between a link and its owner. None of these crosses it.
 
     linkUp @42 :Text;  # The other end's "HOST:PORT".

@@ -61,6 +61,7 @@ class Tensor {
   const Shape& shape() const { return type_.shape; }
   int64_t size() const { return type_.size(); }
 
+  bool has_owner() const { return owner_ != nullptr; }
   const std::byte* data() const { return data_; }
   std::span<const std::byte> bytes() const { return {data_, type_.byte_size()}; }
   // T must be the element type.
