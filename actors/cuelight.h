@@ -100,6 +100,8 @@ class Model {
   // For all copies. Returns when its runs have ended and it has let go of its memory. Later calls get an
   // error.
   void unload(Runs runs = Runs::kAwait) const;
+  // Stopped when an unload() is complete, on the thread that called that.
+  std::stop_token unloaded() const;
 
  private:
   std::shared_ptr<State> state_;

@@ -47,6 +47,7 @@ void Model::State::unload(Runs runs) {
     plan.reset();
     pool.reset();
   });
+  gone.request_stop();
 }
 
 Status Model::State::submit(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const {
@@ -161,5 +162,7 @@ Result<std::vector<PartInfo>> Model::parts() const {
 }
 
 void Model::unload(Runs runs) const { state_->unload(runs); }
+
+std::stop_token Model::unloaded() const { return state_->gone.get_token(); }
 
 }  // namespace cuelight

@@ -172,6 +172,7 @@ struct Model::State {
   ModelInfo info;
   std::shared_ptr<ModelMemory> memory;
   std::stop_source unloading;
+  std::stop_source gone;
 
   // An unload takes the rest away, so the public API uses it only from inside the gate.
   mutable Gate gate;
