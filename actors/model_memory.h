@@ -14,7 +14,7 @@ class ModelMemory {
       : shared_(shared), device_(device), weights_(std::move(weights)) {}
 
   // Again after the device has restarted. No schedule of an earlier binder runs any more then.
-  std::unique_ptr<Binder> make_binder() { return device_.make_binder(); }
+  std::unique_ptr<Binder> make_binder() { return device_.make_binder(nullptr); }
   // As Memory's.
   Result<std::optional<Arena>> take_arena(size_t bytes, const ActorRef& model, RunId run) {
     return shared_.take_arena(*weights_, bytes, model, run);

@@ -102,6 +102,19 @@ class BoundProgram {
   virtual std::shared_ptr<BoundSchedule> place(Schedule schedule) && = 0;
 };
 
+// Where a binder puts packed weights, and whom it tells of the plain ones that it reads.
+class WeightSpace {
+ public:
+  using Fill = std::function<void(std::byte*)>;
+
+  virtual ~WeightSpace() = default;
+  // Aligned memory, which it has `fill` write. A space that only measures does not call that, and what it
+  // gives may not be read.
+  virtual Result<std::shared_ptr<const std::byte>> place(size_t bytes, const Fill& fill) = 0;
+  // Once for each of the graph's weights that some kernel reads where it is.
+  virtual Status count_plain(size_t bytes) = 0;
+};
+
 // Binds the programs of one graph, which share one copy of its packed weights.
 class Binder {
  public:
@@ -119,7 +132,8 @@ class Device {
   virtual std::string instruction_set() const = 0;
   virtual const Target& target() const = 0;
   virtual Result<Arena> allocate(size_t bytes) = 0;
-  virtual std::unique_ptr<Binder> make_binder() = 0;
+  // With no space, it packs into memory of its own.
+  virtual std::unique_ptr<Binder> make_binder(std::shared_ptr<WeightSpace> space) = 0;
   // Calls `work` on one of the device's own threads, for a launch that has its cores and no caller to run it.
   virtual void start(std::function<void()> work) = 0;
 

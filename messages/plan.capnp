@@ -19,6 +19,15 @@ struct Plan {
   fuse @1 :Bool;
   schedules @2 :List(Schedule);  # For the shapes that were known when it was compiled.
   scheduling @3 :Scheduling;
+  gears @4 :List(Gear);  # If there are any, the model takes no other shapes.
+}
+
+struct Gear {
+  inputs @0 :List(Input);  # One for each of the graph's.
+
+  struct Input {
+    shape @0 :List(Int64);  # Null where the gear leaves it open.
+  }
 }
 
 struct Scheduling {
@@ -51,6 +60,12 @@ struct Graph {
   nodes @2 :List(Node);  # In topological order.
   inputs @3 :List(Port);
   outputs @4 :List(Port);
+  metadata @5 :List(Entry);
+
+  struct Entry {
+    key @0 :Text;
+    value @1 :Text;
+  }
 }
 
 struct Tensor {

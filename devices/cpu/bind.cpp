@@ -2,6 +2,7 @@
 
 #include "cuelight/devices/cpu/compute_scope.h"
 #include "cuelight/devices/cpu/run.h"
+#include "cuelight/devices/cpu/weight_cache.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -35,7 +36,13 @@ Result<Kernel> kernel_for(const Program& program, const Step& step, WeightCache&
 
   static const Node kNoMainNode;
   const Node& node = step.main == kNoNode ? kNoMainNode : program.graph->nodes[step.main];
-  return make_kernel(Binding(node, {inputs, outputs, weight_ids}, step.form, step.layout, &weights));
+  const Binding binding(node, {inputs, outputs, weight_ids}, step.form, step.layout, &weights);
+  CUELIGHT_ASSIGN(Kernel kernel, make_kernel(binding));
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (weight_ids[index] == kNoValue || !inputs[index]->data || binding.has_packed(index)) continue;
+    CUELIGHT_TRY(weights.note_plain(*inputs[index]->data));
+  }
+  return kernel;
 }
 
 class CpuSchedule final : public BoundSchedule {

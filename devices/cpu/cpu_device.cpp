@@ -14,7 +14,7 @@ namespace {
 
 class CpuBinder final : public Binder {
  public:
-  explicit CpuBinder(Cores& cores) : cores_(cores) {}
+  CpuBinder(Cores& cores, std::shared_ptr<WeightSpace> space) : cores_(cores), weights_(std::move(space)) {}
 
   Result<std::unique_ptr<BoundProgram>> bind(const Program& program) override {
     return bind_program(program, weights_, cores_);
@@ -42,7 +42,9 @@ class CpuDevice final : public Device {
     return hwy::TargetName(hwy::SupportedAndGeneratedTargets().front());
   }
   const Target& target() const override { return target_; }
-  std::unique_ptr<Binder> make_binder() override { return std::make_unique<CpuBinder>(*cores_); }
+  std::unique_ptr<Binder> make_binder(std::shared_ptr<WeightSpace> space) override {
+    return std::make_unique<CpuBinder>(*cores_, std::move(space));
+  }
   void start(std::function<void()> work) override { cores_->start(std::move(work)); }
 
   Result<Arena> allocate(size_t bytes) override {

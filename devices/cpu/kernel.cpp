@@ -45,6 +45,7 @@ std::string_view Binding::kernel_name() const { return form_name(form_, node().o
 Result<PackedWeights> Binding::pack(std::string_view recipe, std::initializer_list<size_t> inputs,
                                     size_t bytes, const std::function<void(std::byte*)>& fill) const {
   if (!cache_) return WeightCache::pack_unshared(bytes, fill);
+  packed_inputs_.insert(packed_inputs_.end(), inputs);
   std::string key = fmt::format("{}/{}", recipe, bytes);
   for (const size_t input : inputs) {
     key += has_input(input) ? WeightCache::key_of(*constant(input), operands_.weight_ids[input]) : "/none";

@@ -102,12 +102,14 @@ class Binding : public NodeFacts {
   // recipe must spell out everything else that `fill` depends on.
   Result<PackedWeights> pack(std::string_view recipe, std::initializer_list<size_t> inputs, size_t bytes,
                              const std::function<void(std::byte*)>& fill) const;
+  bool has_packed(size_t input) const { return std::ranges::count(packed_inputs_, input) > 0; }
 
  private:
   Operands operands_;
   const Form& form_;
   Layout layout_;
   WeightCache* cache_;
+  mutable std::vector<size_t> packed_inputs_;
 };
 
 using KernelMaker = Result<Kernel> (*)(const Binding&);

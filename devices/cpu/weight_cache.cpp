@@ -2,17 +2,7 @@
 
 #include <xxhash.h>
 
-#include "cuelight/devices/cpu/pages.h"
-
 namespace cuelight::cpu {
-namespace {
-
-// Weights share chunks so that small ones get huge pages too. Chunks start small, so a small model stays
-// small.
-constexpr size_t kFirstChunkBytes = size_t{256} << 10;
-constexpr size_t kLargestChunkBytes = size_t{32} << 20;
-
-}  // namespace
 
 std::string WeightCache::key_of(const Tensor& constant, ValueId weight_id) {
   if (weight_id != kNoValue) return fmt::format("/{}#{}", to_string(constant.type()), index_of(weight_id));
@@ -35,24 +25,22 @@ Result<PackedWeights> WeightCache::find_or_pack(const std::string& key, size_t b
   }
   std::weak_ptr<const std::byte>& entry = packed_[key];
   if (PackedWeights found = entry.lock()) return found;
-  CUELIGHT_ASSIGN(const std::shared_ptr<std::byte> block, carve(bytes));
-  fill(block.get());
+  const Fill zero_and_fill = [&](std::byte* block) {
+    std::fill_n(block, bytes, std::byte{0});
+    fill(block);
+  };
+  CUELIGHT_ASSIGN(PackedWeights block,
+                  space_ ? space_->place(bytes, zero_and_fill) : pack_unshared(bytes, fill));
   entry = block;
   return block;
 }
 
-Result<std::shared_ptr<std::byte>> WeightCache::carve(size_t bytes) {
-  bytes = (bytes + kTensorAlignment - 1) / kTensorAlignment * kTensorAlignment;
-  if (!chunk_ || bytes > chunk_bytes_ - chunk_used_) {
-    const size_t next_bytes =
-        std::max(bytes, std::clamp(4 * chunk_bytes_, kFirstChunkBytes, kLargestChunkBytes));
-    CUELIGHT_ASSIGN(chunk_, allocate_pages(next_bytes));
-    chunk_bytes_ = next_bytes;
-    chunk_used_ = 0;
-  }
-  std::shared_ptr<std::byte> block(chunk_, chunk_.get() + chunk_used_);
-  chunk_used_ += bytes;
-  return block;
+Status WeightCache::note_plain(const Tensor& weight) {
+  const std::lock_guard lock(mutex_);
+  if (!space_ || plain_.contains(weight.data())) return {};
+  CUELIGHT_TRY(space_->count_plain(weight.bytes().size()));
+  plain_.insert(weight.data());
+  return {};
 }
 
 }  // namespace cuelight::cpu

@@ -3,31 +3,34 @@
 #include <mutex>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "cuelight/devices/cpu/kernel.h"
+#include "cuelight/devices/device.h"
 
 namespace cuelight::cpu {
 
 // One model's packed weights. Each lives as long as a kernel holds it.
 class WeightCache {
  public:
-  using Fill = std::function<void(std::byte*)>;
+  using Fill = WeightSpace::Fill;
+
+  explicit WeightCache(std::shared_ptr<WeightSpace> space = nullptr) : space_(std::move(space)) {}
 
   // Tells constants apart: a model's weight by its id, and one that the compiler computed by its content.
   static std::string key_of(const Tensor& constant, ValueId weight_id);
   static Result<PackedWeights> pack_unshared(size_t bytes, const Fill& fill);
 
   Result<PackedWeights> find_or_pack(const std::string& key, size_t bytes, const Fill& fill);
+  // A kernel reads this weight where it is.
+  Status note_plain(const Tensor& weight);
 
  private:
-  Result<std::shared_ptr<std::byte>> carve(size_t bytes);
-
+  std::shared_ptr<WeightSpace> space_;
   std::mutex mutex_;
   std::unordered_map<std::string, std::weak_ptr<const std::byte>> packed_;
   size_t sweep_at_ = 0;
-  std::shared_ptr<std::byte> chunk_;
-  size_t chunk_bytes_ = 0;
-  size_t chunk_used_ = 0;
+  std::unordered_set<const std::byte*> plain_;
 };
 
 }  // namespace cuelight::cpu

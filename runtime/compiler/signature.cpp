@@ -172,14 +172,15 @@ std::string signature_key(const Feeds& feeds, const std::vector<bool>& shape_inp
 }
 
 std::optional<Feeds> fixed_feeds(const Graph& graph, const std::vector<bool>& shape_inputs,
-                                 std::optional<int64_t> assumed) {
+                                 std::optional<int64_t> assumed, const Gear& gear) {
   Feeds feeds(graph.inputs.size());
   for (size_t index = 0; index < feeds.size(); ++index) {
     const Port& port = graph.inputs[index].port;
     if (port.has_default) continue;
-    if (shape_inputs[index] || !port.dims) return std::nullopt;
-    TensorType type{*port.dtype};
-    for (const Dim& dim : *port.dims) {
+    const bool is_geared = !gear.empty() && gear[index];
+    if (shape_inputs[index] || !(is_geared || port.dims)) return std::nullopt;
+    TensorType type{*port.dtype, is_geared ? *gear[index] : Shape()};
+    for (const Dim& dim : is_geared ? std::span<const Dim>() : std::span<const Dim>(*port.dims)) {
       if (!dim.is_fixed() && !assumed) return std::nullopt;
       type.shape.push_back(
           std::max(dim.min, std::min(type.shape.empty() ? 1 : assumed.value_or(1), dim.max)));

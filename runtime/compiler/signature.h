@@ -33,8 +33,9 @@ Result<Signature> signature_of(const Feeds& feeds, const std::vector<bool>& shap
 std::string signature_key(const Feeds& feeds, const std::vector<bool>& shape_inputs);
 
 // Feeds with no data behind them, if the graph alone decides the signature of a run that uses all defaults.
-// With `assumed`, an open size is as near to that as it may be, or to 1 on a first axis.
+// With `assumed`, an open size is as near to that as it may be, or to 1 on a first axis. The shapes that
+// `gear` has stand for the graph's.
 std::optional<Feeds> fixed_feeds(const Graph& graph, const std::vector<bool>& shape_inputs,
-                                 std::optional<int64_t> assumed = {});
+                                 std::optional<int64_t> assumed = {}, const Gear& gear = {});
 
 }  // namespace cuelight

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,6 +40,7 @@ struct Graph {
   std::vector<GraphPort> inputs;
   std::vector<GraphPort> outputs;
   std::vector<std::string> data_files;  // The paths that import read external data from.
+  std::map<std::string, std::string> metadata;
 };
 
 // "node 'conv1' (Conv)", as every message to a user names it.

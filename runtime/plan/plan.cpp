@@ -40,18 +40,21 @@ const Placement* find_placement(const Plan& plan, const Program& program, int de
   return nullptr;
 }
 
-size_t weight_bytes(const Graph& graph) {
+size_t weight_bytes(const Graph& graph, const WeightFilter& except) {
   size_t bytes = 0;
-  for (const Value& value : graph.values) bytes += value.constant ? value.constant->bytes().size() : 0;
+  for (const Value& value : graph.values) {
+    if (value.constant && !(except && except(*value.constant))) bytes += value.constant->bytes().size();
+  }
   return bytes;
 }
 
-Result<std::shared_ptr<const MappedFile>> spill_weights(Graph& graph) {
+Result<std::shared_ptr<const MappedFile>> spill_weights(Graph& graph, const WeightFilter& except) {
   WeightBlock block;
   std::vector<std::pair<Tensor*, uint64_t>> offsets;
   for (Value& value : graph.values) {
     for (std::optional<Tensor>* weight : {&value.constant, &value.widened}) {
-      if (*weight) offsets.emplace_back(&**weight, block.add((*weight)->bytes()));
+      if (*weight && !(except && except(**weight)))
+        offsets.emplace_back(&**weight, block.add((*weight)->bytes()));
     }
   }
   CUELIGHT_ASSIGN(std::shared_ptr<const MappedFile> file, MappedFile::spill(block.pieces()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace cuelight {
 
 class MappedFile;
 
-// The shape of each of the graph's inputs; none where the default stands.
+// The shape of each of the graph's inputs; none where the default stands, or where any shape will do.
 using Gear = std::vector<std::optional<Shape>>;
 
 // An output of the graph that feeds an input in the next run.
@@ -47,9 +48,11 @@ StoredSchedule store(const Schedule& schedule);
 // Null if the plan has no placement of this very program for that many cores.
 const Placement* find_placement(const Plan& plan, const Program& program, int device_cores);
 
-size_t weight_bytes(const Graph& graph);
+// Picks the weights to leave out.
+using WeightFilter = std::function<bool(const Tensor&)>;
+size_t weight_bytes(const Graph& graph, const WeightFilter& except = {});
 // Moves the graph's constants into an unlinked temporary file, where they stop counting as process memory.
-Result<std::shared_ptr<const MappedFile>> spill_weights(Graph& graph);
+Result<std::shared_ptr<const MappedFile>> spill_weights(Graph& graph, const WeightFilter& except = {});
 
 // Lays tensors end to end, each aligned, without copying them.
 class WeightBlock {

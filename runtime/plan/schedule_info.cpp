@@ -64,6 +64,13 @@ std::pair<std::string, std::string> explain_cut(const Program& program, const La
 
 }  // namespace
 
+const StepInfo* ScheduleInfo::find_step(size_t part, size_t stream, size_t task) const {
+  const auto found = std::ranges::find_if(steps, [&](const StepInfo& step) {
+    return step.part == part && step.stream == stream && step.task == task;
+  });
+  return found == steps.end() ? nullptr : &*found;
+}
+
 ScheduleInfo schedule_info(const Schedule& schedule) {
   const auto& [program, placement, wiring, nanoseconds_from] = schedule;
   ScheduleInfo info{.streams = placement.stream_count,

@@ -54,6 +54,9 @@ struct ScheduleInfo {
   size_t streams = 0;
   int reserved_cores = 0;  // What a run must reserve first, if its super kernels wait in memory.
   size_t work_bytes = 0;   // The arena of one run.
+
+  // The step, and so the nodes, behind a task of a logical stream. Null if there is none.
+  const StepInfo* find_step(size_t part, size_t stream, size_t task) const;
 };
 
 ScheduleInfo schedule_info(const Schedule& schedule);

@@ -16,7 +16,9 @@ class FrailDevice final : public Device {
   std::string instruction_set() const override { return cpu_->instruction_set(); }
   const Target& target() const override { return cpu_->target(); }
   Result<Arena> allocate(size_t bytes) override { return cpu_->allocate(bytes); }
-  std::unique_ptr<Binder> make_binder() override { return std::make_unique<FrailBinder>(*this); }
+  std::unique_ptr<Binder> make_binder(std::shared_ptr<WeightSpace> space) override {
+    return std::make_unique<FrailBinder>(*this, cpu_->make_binder(std::move(space)));
+  }
   void start(std::function<void()> work) override { cpu_->start(std::move(work)); }
   bool has_failed() const override { return is_failed_; }
 
@@ -66,7 +68,7 @@ class FrailDevice final : public Device {
   };
 
   struct FrailBinder final : Binder {
-    explicit FrailBinder(FrailDevice& owner) : device(owner) {}
+    FrailBinder(FrailDevice& owner, std::unique_ptr<Binder> real) : device(owner), binder(std::move(real)) {}
     Result<std::unique_ptr<BoundProgram>> bind(const Program& program) override {
       CUELIGHT_ASSIGN(auto bound, binder->bind(program));
       return std::make_unique<FrailProgram>(device, life, std::move(bound));
@@ -74,7 +76,7 @@ class FrailDevice final : public Device {
 
     FrailDevice& device;
     uint64_t life = device.generation();
-    std::unique_ptr<Binder> binder = device.cpu_->make_binder();
+    std::unique_ptr<Binder> binder;
   };
 
   Status reset() override {

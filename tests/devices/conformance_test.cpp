@@ -18,7 +18,7 @@ using testing::HasSubstr;
 class Rig {
  public:
   Rig(const std::string& name, int cores)
-      : device(must(open_device(name, cores))), binder_(device->make_binder()) {}
+      : device(must(open_device(name, cores))), binder_(device->make_binder(nullptr)) {}
 
   struct Run {
     std::shared_ptr<const BoundSchedule> bound;

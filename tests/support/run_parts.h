@@ -32,7 +32,7 @@ inline std::vector<Carried> run_plan(Device& device, Plan plan, const std::vecto
     if (inputs[port].is_known) is_known[port] = true;
   }
   const Program program = must(make_program(plan, must(signature_of(feeds, is_known)), device.target()));
-  const std::unique_ptr<Binder> binder = device.make_binder();
+  const std::unique_ptr<Binder> binder = device.make_binder(nullptr);
   const std::unique_ptr<BoundProgram> kernels = must(binder->bind(program));
   Schedule schedule = must(schedule_program(plan, program, device.target(), {kernels->widths()}));
   const Arena arena = must(device.allocate(schedule.placement.arena_bytes));
