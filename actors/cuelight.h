@@ -71,6 +71,7 @@ class Model {
  public:
   struct State;
   explicit Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  const State& state() const { return *state_; }
 
   const ModelInfo& info() const;
   Result<NodeInfo> node(std::string_view name) const;

@@ -17,6 +17,11 @@ enum class PixelFormat : uint8_t {
               // V.
 };
 
+constexpr int64_t image_bytes(PixelFormat format, int64_t width, int64_t height) {
+  if (format == PixelFormat::kYuv420sp) return width * height * 3 / 2;
+  return width * height * (format == PixelFormat::kRgb888 ? 3 : format == PixelFormat::kXrgb8888 ? 4 : 1);
+}
+
 // How an image becomes a model's tensor. The names are the keys of aipp.cfg, in the order of the steps. What
 // follows a switch is ignored while that is off.
 struct ImageSettings {
@@ -59,8 +64,10 @@ struct ImageSettings {
 // An input that takes pixels.
 struct ImageInput {
   std::string name;
-  Port original;           // As the model had it.
-  ImageSettings settings;  // Of a static one.
+  Port original;               // As the model had it,
+  bool channels_last = false;  // which is NHWC or else NCHW.
+  ImageSettings
+      settings;  // The file's. The runs of a dynamic one bring their own, which may start from these.
   // A dynamic one takes uint8[batch, bytes], with an image at the start of each row, and this input with it.
   std::string settings_input;
   int64_t max_src_image_size = 0;  // The most bytes in such a row.
