@@ -18,3 +18,8 @@ target_link_libraries(answer_requests PRIVATE cuelight::cuelight Threads::Thread
 
 set_target_properties(cuelight classify_digits trace_ranges answer_requests
   PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+set(CUELIGHT_PYTHON "" CACHE FILEPATH "A Python that has nanobind and NumPy, to build the Python module for")
+if(CUELIGHT_PYTHON OR SKBUILD)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,214 @@
+#include "module.h"
+
+#include "cuelight/actors/images.h"
+
+namespace cuelight::python {
+namespace {
+
+// Leaves `field` as it is if the option is absent or None.
+template <class T>
+void read_option(const nb::dict& options, const char* key, T& field) {
+  const nb::object given = options.get(key, nb::none());
+  if (given.is_none() || nb::try_cast(given, field)) return;
+  raise_error(invalid("the option '{}' cannot be {}", key, nb::repr(given).c_str()).value());
+}
+
+void read_option(const nb::dict& options, const char* key, std::filesystem::path& field) {
+  std::string path;
+  read_option(options, key, path);
+  field = path;
+}
+
+std::span<const std::byte> span_of(nb::handle bytes, ArrayViews& views) {
+  return views.view(bytes, {}).bytes();
+}
+
+Held<Runtime> make_runtime(const nb::dict& given) {
+  check_can_start();
+  RuntimeOptions options;
+  int log_level = static_cast<int>(options.log_level);
+  read_option(given, "log_level", log_level);
+  options.log_level = static_cast<LogLevel>(log_level);
+  read_option(given, "threads", options.threads);
+  read_option(given, "memory_cap", options.memory_cap);
+  read_option(given, "workers", options.cluster.workers);
+  read_option(given, "local_workers", options.cluster.local_workers);
+  read_option(given, "program", options.cluster.program);
+  read_option(given, "keys", options.cluster.keys);
+  return Held(unwrap(without_gil([&] { return Runtime::create(options); })));
+}
+
+ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
+  ModelOptions options;
+  read_option(given, "input_shape", options.input_shape);
+  read_option(given, "dynamic_batch_size", options.dynamic_batch_size);
+  read_option(given, "dynamic_image_size", options.dynamic_image_size);
+  read_option(given, "dynamic_dims", options.dynamic_dims);
+  read_option(given, "aipp", options.aipp);
+  read_option(given, "outputs", options.outputs);
+  read_option(given, "fuse", options.fuse);
+  read_option(given, "streams", options.schedule.streams);
+  read_option(given, "super_kernels", options.schedule.super_kernels);
+  read_option(given, "priority", options.priority);
+  bool replicates = false;
+  read_option(given, "replicate", replicates);
+  if (replicates) options.placement = Spread::kReplicate;
+  for (const nb::handle item : given.get("states", nb::list())) {
+    options.states.push_back({nb::cast<std::string>(item[0]), nb::cast<std::string>(item[1]),
+                              nb::cast<const Held<StateTensor>&>(item[2]).get()});
+  }
+  for (const nb::handle item : given.get("external_data", nb::list()))
+    options.external_data.emplace(nb::cast<std::string>(item[0]), span_of(item[1], views));
+  return options;
+}
+
+// Calls use(runtime, source, options) without the GIL. `source` is a path, or an array of the model's bytes.
+template <class Use>
+auto with_model(const Held<Runtime>& held, nb::handle source, const nb::dict& given, Use use) {
+  const Runtime& runtime = held.get();
+  ArrayViews views;
+  const ModelOptions options = model_options(given, views);
+  const std::optional<std::string> path = bytes_of(source);
+  const ModelSource model = path ? ModelSource(*path) : ModelSource(span_of(source, views));
+  return unwrap(without_gil([&] { return use(runtime, model, options); }));
+}
+
+Held<Model> load_model(const Held<Runtime>& held, nb::handle source, const nb::dict& given) {
+  return Held(with_model(held, source, given, [](auto& runtime, auto& model, auto& options) {
+    return runtime.load(model, options);
+  }));
+}
+
+void compile_model(const Held<Runtime>& held, nb::handle source, const std::string& plan,
+                   const nb::dict& given) {
+  with_model(held, source, given, [&](auto& runtime, auto& model, auto& options) {
+    return runtime.compile(model, plan, options);
+  });
+}
+
+nb::tuple measure_model(const Held<Runtime>& held, nb::handle source, const nb::dict& given) {
+  const ModelSizes sizes = with_model(held, source, given, [](auto& runtime, auto& model, auto& options) {
+    return runtime.measure(model, options);
+  });
+  return nb::make_tuple(sizes.weight_bytes, sizes.work_bytes, sizes.is_exact);
+}
+
+nb::object size_of_dim(const Dim& dim) {
+  if (dim.is_fixed()) return nb::cast(dim.min);
+  return dim.symbol.empty() ? nb::none() : nb::cast(dim.symbol);
+}
+
+nb::tuple port_tuple(const Port& port) {
+  return nb::make_tuple(port.name, std::string(port.dtype ? name_of(*port.dtype) : "undefined"),
+                        list_of(port.dims.value_or(std::vector<Dim>()), size_of_dim), port.has_default);
+}
+
+nb::list gear_shapes(const GearInfo& gear) {
+  return list_of(gear.inputs, [](const TensorType& type) { return nb::cast(type.shape); });
+}
+
+nb::dict metadata_of(const Held<Model>& model) {
+  nb::dict metadata;
+  for (const auto& [key, value] : model.get().info().metadata) metadata[nb::cast(key)] = value;
+  return metadata;
+}
+
+nb::object attribute_value(const AttributeValue& value) {
+  return std::visit(
+      []<class T>(const T& held) {
+        if constexpr (std::is_same_v<T, Tensor>) {
+          return array_of(unwrap(Tensor::copy_of(held.type(), held.bytes())));
+        } else {
+          return nb::cast(held);
+        }
+      },
+      value);
+}
+
+nb::tuple node_tuple(const Held<Model>& held, const std::string& name) {
+  const Model& model = held.get();
+  const NodeInfo node = unwrap(without_gil([&] { return model.node(name); }));
+  nb::dict attributes;
+  for (const auto& [key, value] : node.attributes.all) attributes[nb::cast(key)] = attribute_value(value);
+  return nb::make_tuple(node.op, node.opset, node.inputs, node.outputs, attributes);
+}
+
+nb::list parts_of(const Held<Model>& held) {
+  const Model& model = held.get();
+  return list_of(unwrap(without_gil([&] { return model.parts(); })), [](const PartInfo& part) {
+    return nb::make_tuple(part.worker, part.nodes, part.first_node, part.last_node, part.weight_bytes);
+  });
+}
+
+nb::tuple memory_use_of(const Held<Model>& held) {
+  const Model& model = held.get();
+  const MemoryUse use = without_gil([&] { return model.memory_use(); });
+  return nb::make_tuple(use.bytes, use.peak_bytes);
+}
+
+Held<StateTensor> make_state_tensor(const Held<Runtime>& held, const std::string& name, nb::handle initial) {
+  const Runtime& runtime = held.get();
+  ArrayViews views;
+  const Tensor tensor = views.view(initial, name);
+  return Held(unwrap(without_gil([&] { return runtime.make_state(name, tensor); })));
+}
+
+nb::object read_state(const Held<StateTensor>& held) {
+  const StateTensor& state = held.get();
+  return array_of(unwrap(without_gil([&] { return state.read(); })));
+}
+
+void write_state(const Held<StateTensor>& held, nb::handle value) {
+  const StateTensor& state = held.get();
+  ArrayViews views;
+  const Tensor tensor = views.view(value, state.name());
+  unwrap(without_gil([&] { return state.write(tensor); }));
+}
+
+void reset_state(const Held<StateTensor>& held) {
+  const StateTensor& state = held.get();
+  unwrap(without_gil([&] { return state.reset(); }));
+}
+
+nb::object image_settings(const std::vector<std::string>& texts) {
+  std::vector<ImageSettings> images;
+  images.reserve(texts.size());
+  for (const std::string& text : texts) images.push_back(unwrap(parse_image_settings(text)));
+  return array_of(unwrap(pack_image_settings(images)));
+}
+
+void bind_module(nb::module_& module) {
+  nb::set_leak_warnings(false);  // What daemon threads hold at exit is no leak.
+  join_process();
+  import_numpy();
+  module.attr("version") = std::string(version());
+  module.def("image_settings", image_settings);
+
+  nb::class_<Held<StateTensor>>(module, "StateTensor")
+      .def("read", read_state)
+      .def("write", write_state)
+      .def("reset", reset_state);
+  nb::class_<Held<Model>> model(module, "Model");
+  model.def("name", [](const Held<Model>& self) { return self.get().info().name; })
+      .def("inputs", [](const Held<Model>& self) { return list_of(self.get().info().inputs, port_tuple); })
+      .def("outputs", [](const Held<Model>& self) { return list_of(self.get().info().outputs, port_tuple); })
+      .def("gears", [](const Held<Model>& self) { return list_of(self.get().info().gears, gear_shapes); })
+      .def("metadata", metadata_of)
+      .def("node", node_tuple)
+      .def("parts", parts_of)
+      .def("memory_use", memory_use_of);
+  nb::class_<Held<Runtime>> runtime(module, "Runtime", nb::is_weak_referenceable());
+  runtime.def_static("create", make_runtime)
+      .def("threads", [](const Held<Runtime>& self) { return self.get().threads(); })
+      .def("load", load_model, nb::keep_alive<0, 3>())  // The options hold its external data.
+      .def("compile", compile_model)
+      .def("measure", measure_model)
+      .def("make_state", make_state_tensor);
+  bind_runs(module, runtime, model);
+  bind_observers(module, runtime, model);
+}
+
+}  // namespace
+}  // namespace cuelight::python
+
+NB_MODULE(_core, module) { cuelight::python::bind_module(module); }

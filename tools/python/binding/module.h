@@ -1,0 +1,38 @@
+#pragma once
+
+// cuelight._core, which the package's Python files wrap. Its signatures are in _core.pyi.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include "cuelight/actors/cuelight.h"
+#include "values.h"
+
+namespace cuelight::python {
+
+// What RunOptions.terminate sets.
+class StopFlag {
+ public:
+  bool is_set() const { return source_->stop_requested(); }
+  void set(bool value);
+  std::stop_token token();
+
+ private:
+  void leave_parent();
+
+  std::unique_ptr<std::stop_source> source_ = std::make_unique<std::stop_source>();
+  unsigned forks_ = fork_count();
+};
+
+// In seconds; none is the library's default.
+std::chrono::nanoseconds timeout_of(std::optional<double> seconds);
+
+template <class T>
+bool is_cancelled(const Result<T>& result) {
+  return !result && result.error().kind == ErrorKind::kCancelled;
+}
+
+void bind_runs(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model);
+void bind_observers(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model);
+
+}  // namespace cuelight::python

@@ -1,0 +1,148 @@
+#include "cuelight/dump/collector.h"
+#include "cuelight/dump/index.h"
+#include "interrupt.h"
+#include "module.h"
+
+namespace cuelight::python {
+namespace {
+
+// A subscriber on a model, and how to tell what it found.
+struct Attached {
+  Subscription subscription;
+  std::function<nb::object()> findings;
+};
+using Observer = Held<Attached>;
+
+template <class Kind, class Tell>
+Observer attach(const Held<Model>& held, std::shared_ptr<Kind> subscriber, Tell tell) {
+  const Model& model = held.get();
+  return Observer({unwrap(without_gil([&] { return model.attach(subscriber); })),
+                   [subscriber, tell]() -> nb::object { return tell(*subscriber); }});
+}
+
+nb::object detach(const Observer& observer) {
+  const Attached& attached = observer.get();
+  unwrap(without_gil([&] { return attached.subscription.detach(); }));
+  return attached.findings();
+}
+
+nb::tuple overflow_tuple(const Overflow& origin) {
+  const nb::list inputs = list_of(origin.inputs, [](const Overflow::InputRange& input) {
+    return nb::make_tuple(input.tensor, input.min, input.max);
+  });
+  return nb::make_tuple(origin.run, origin.node, origin.op, origin.tensor, std::string(name_of(origin.dtype)),
+                        origin.index, origin.value, inputs);
+}
+
+Observer collect(const Held<Model>& model, std::vector<std::string> names) {
+  return attach(model, make_collector(std::move(names)),
+                [](const Collector& collector) { return list_of(collector.runs(), read_only_arrays); });
+}
+
+Observer check_overflow(const Held<Model>& model, bool is_fast) {
+  return attach(model, make_overflow_check(is_fast ? Interest::Scan::kSteps : Interest::Scan::kNodes),
+                [](const OverflowCheck& check) { return list_of(check.origins(), overflow_tuple); });
+}
+
+Observer profile(const Held<Model>& model, const std::string& path) {
+  return attach(model, make_profile(path), [](const Profile& made) {
+    return list_of(made.costs(), [](const StepCost& cost) {
+      return nb::make_tuple(cost.node, cost.kernel, cost.fused_nodes, cost.calls, cost.seconds);
+    });
+  });
+}
+
+Observer record(const Held<Model>& model, const std::string& path, bool only_failures) {
+  return attach(model,
+                make_recorder(path, only_failures ? Interest::Record::kOnFailure : Interest::Record::kAlways),
+                [](const Subscriber&) { return nb::none(); });
+}
+
+Observer dump(const Held<Model>& model, const std::string& path, bool is_configuration) {
+  std::shared_ptr<Dump> made =
+      is_configuration ? unwrap(without_gil([&] { return make_dump(path); })) : make_dump_of_outputs(path);
+  return attach(model, std::move(made), [](const Dump& ended) {
+    const DumpSummary summary = ended.summary();
+    return nb::make_tuple(summary.folder.string(), summary.tensors,
+                          list_of(summary.overflows, overflow_tuple),
+                          list_of(summary.traces, [](const auto& trace) { return trace.string(); }));
+  });
+}
+
+nb::list list_dump(const std::string& folder) {
+  return list_of(unwrap(without_gil([&] { return read_dump_index(folder); })),
+                 [](const ListedTensor& tensor) {
+                   return nb::make_tuple(tensor.run, tensor.name, tensor.file.string());
+                 });
+}
+
+nb::object read_array(const std::string& path) {
+  return array_of(unwrap(without_gil([&] { return read_tensor(path); })).tensor, Access::kReadOnly);
+}
+
+template <class T>
+nb::object error_of(const Result<T>& result) {
+  return result ? nb::none() : exception_for(result.error());
+}
+
+nb::list traced_models(const Trace& trace) {
+  return list_of(trace.models(), [](const TracedModel& model) {
+    return nb::make_tuple(model.name, model.device, model.instruction_set, model.version, model.cores);
+  });
+}
+
+TracedRun read_run(const Trace& trace, size_t index) {
+  if (index >= trace.run_count()) throw nb::index_error("the trace has no such run");
+  return unwrap(without_gil([&] { return trace.run(index); }));
+}
+
+nb::tuple traced_run(const Trace& trace, size_t index) {
+  const TracedRun run = read_run(trace, index);
+  return nb::make_tuple(run.model, run.seconds, read_only_arrays(run.inputs), error_of(run.outcome));
+}
+
+Held<Model> load_traced(const Held<Runtime>& held, const Trace& trace, size_t model) {
+  const Runtime& runtime = held.get();
+  return Held(unwrap(without_gil([&] { return runtime.load(trace, model); })));
+}
+
+nb::tuple replay(const Held<Model>& held, const Trace& trace, size_t index, std::optional<double> timeout) {
+  constexpr std::array kFindings = {"same", "different", "incomparable"};
+  const Model& model = held.get();
+  const TracedRun recorded = read_run(trace, index);
+  RunOptions options{.timeout = timeout_of(timeout)};
+  ReplayedRun again;
+  work_interruptibly({}, [&](const std::stop_token& stop) {
+    options.cancel = stop;
+    again = model.replay(recorded, options);
+    return is_cancelled(again.outputs);
+  });
+  const nb::list outputs = list_of(again.outputs.value_or(std::vector<Tensor>()),
+                                   [](const Tensor& tensor) { return array_of(tensor); });
+  return nb::make_tuple(kFindings[static_cast<size_t>(again.finding)], again.detail, outputs,
+                        error_of(again.outputs));
+}
+
+}  // namespace
+
+void bind_observers(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model) {
+  nb::class_<Observer>(module, "Observer").def("detach", detach);
+  nb::class_<Trace>(module, "Trace")
+      .def_static(
+          "open",
+          [](const std::string& path) { return unwrap(without_gil([&] { return Trace::open(path); })); })
+      .def("models", traced_models)
+      .def("run_count", &Trace::run_count)
+      .def("early_end", &Trace::early_end)
+      .def("run", traced_run);
+  model.def("collect", collect)
+      .def("check_overflow", check_overflow)
+      .def("profile", profile)
+      .def("record", record)
+      .def("dump", dump)
+      .def("replay", replay, nb::arg("trace"), nb::arg("index"), nb::arg("timeout").none());
+  runtime.def("load_traced", load_traced);
+  module.def("list_dump", list_dump).def("read_array", read_array);
+}
+
+}  // namespace cuelight::python

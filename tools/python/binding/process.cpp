@@ -1,0 +1,94 @@
+#include "process.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace cuelight::python {
+namespace {
+
+// A run stops at its next step, but a load cannot be stopped, and may be waiting for a silent worker.
+constexpr std::chrono::seconds kLongestExitWait{30};
+
+// The process has one interpreter, and none of this has a destructor to race with daemon threads.
+struct Process {
+  std::atomic<int> activities = 0;
+  unsigned forks = 0;
+  bool was_forked_at_work = false;
+  unsigned long main_thread = 0;
+  std::stop_source* exit = nullptr;
+  nb::handle error_types;  // By ErrorKind.
+};
+Process process;
+
+void after_fork() {
+  ++process.forks;
+  process.was_forked_at_work |= process.activities.exchange(0) > 0;
+  process.main_thread = PyThread_get_thread_ident();
+}
+
+// The libraries' static objects are destroyed next, which daemon threads and submitted runs may be using.
+void after_interpreter() {
+  if (process.was_forked_at_work) return;
+  process.exit->request_stop();
+  const auto deadline = std::chrono::steady_clock::now() + kLongestExitWait;
+  while (process.activities > 0 && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+}  // namespace
+
+void join_process() {
+  process.exit = new std::stop_source;
+  process.main_thread =
+      nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  process.error_types = nb::object(nb::module_::import_("cuelight._errors").attr("BY_KIND")).release();
+  if (pthread_atfork(nullptr, nullptr, after_fork) != 0 || Py_AtExit(after_interpreter) != 0)
+    throw nb::import_error("there is no room for cuelight's handlers of fork and exit");
+}
+
+bool is_main_thread() { return PyThread_get_thread_ident() == process.main_thread; }
+
+unsigned fork_count() { return process.forks; }
+
+void check_can_start() {
+  if (!process.was_forked_at_work) return;
+  raise_error({ErrorKind::kUnavailable,
+               "this process was forked while cuelight was at work in another thread; fork when it is idle, "
+               "or use multiprocessing's 'spawn' or 'forkserver'"});
+}
+
+std::stop_token exit_token() { return process.exit->get_token(); }
+
+void stop_runs_if_exiting() {
+  // A new source, since a __del__ may yet run a model.
+  if (!Py_IsInitialized()) std::exchange(*process.exit, {}).request_stop();
+}
+
+nb::object exception_for(const Error& error) {
+  const nb::object text =
+      nb::steal(PyUnicode_DecodeUTF8(error.message.data(), std::ssize(error.message), "backslashreplace"));
+  if (!text.is_valid()) throw nb::python_error();
+  return process.error_types[static_cast<size_t>(error.kind)](text);
+}
+
+void raise_error(const Error& error) {
+  const nb::object exception = exception_for(error);
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  throw nb::python_error();
+}
+
+void sleep_until_exit() {
+  while (true) pause();
+}
+
+Activity::Activity() { ++process.activities; }
+
+void Activity::end() {
+  if (!std::exchange(has_ended_, true)) --process.activities;
+}
+
+}  // namespace cuelight::python

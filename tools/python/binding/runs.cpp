@@ -1,0 +1,237 @@
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "cuelight/runtime/graph/nearest_name.h"
+#include "interrupt.h"
+#include "module.h"
+
+namespace cuelight::python {
+namespace {
+
+using namespace nb::literals;
+
+std::string name_from(nb::handle name) {
+  std::optional<std::string> bytes = bytes_of(name);
+  if (!bytes || bytes->empty())
+    raise_error({ErrorKind::kInvalid, "the name of an input or output must be a string, and not empty"});
+  return std::move(*bytes);
+}
+
+// The arguments of one run.
+class RunArguments {
+ public:
+  RunArguments(const ModelInfo& model, nb::handle output_names, nb::handle feed) {
+    if (!output_names.is_none()) pick_outputs(model, output_names);
+    // A list of its own, since to convert a value may run code that changes the mapping.
+    const nb::list items = nb::steal<nb::list>(parking_at_exit(
+        [&] { return PyObject_HasAttrString(feed.ptr(), "items") ? PyMapping_Items(feed.ptr()) : nullptr; }));
+    if (!items.is_valid() && PyErr_Occurred()) throw nb::python_error();
+    if (!items.is_valid()) throw nb::type_error("input_feed must map names to arrays");
+    inputs_.reserve(items.size());
+    for (const nb::handle item : items) {
+      std::string name = name_from(item[0]);
+      const auto port = std::ranges::find(model.inputs, name, &Port::name);
+      Tensor tensor = views_.view(item[1], name, port == model.inputs.end() ? std::nullopt : port->dtype);
+      inputs_.push_back({std::move(name), std::move(tensor)});
+    }
+  }
+
+  std::span<const NamedTensor> inputs() const { return inputs_; }
+
+  nb::list arrays(Outputs outputs) const {
+    if (picks_.empty()) return list_of(outputs, [](Tensor& tensor) { return array_of(std::move(tensor)); });
+    return list_of(picks_, [&](size_t port) { return array_of(outputs[port]); });
+  }
+
+ private:
+  void pick_outputs(const ModelInfo& model, nb::handle names) {
+    if (PyUnicode_Check(names.ptr())) throw nb::type_error("output_names must be a list of names, or None");
+    for (const nb::handle given : names) {
+      const std::string name = name_from(given);
+      const auto port = std::ranges::find(model.outputs, name, &Port::name);
+      if (port == model.outputs.end()) {
+        std::vector<std::string_view> known;
+        for (const Port& output : model.outputs) known.push_back(output.name);
+        raise_error(invalid("the model has no output '{}'{}", name, did_you_mean(name, known)).value());
+      }
+      picks_.push_back(port - model.outputs.begin());
+    }
+  }
+
+  ArrayViews views_;
+  std::vector<NamedTensor> inputs_;
+  std::vector<size_t> picks_;
+};
+
+std::stop_token token_of(StopFlag* flag) { return flag ? flag->token() : std::stop_token(); }
+
+template <class Run>
+Outputs await_outputs(StopFlag* flag, std::optional<double> timeout, Run run) {
+  RunOptions options{.timeout = timeout_of(timeout)};
+  Result<Outputs> outputs;
+  work_interruptibly(token_of(flag), [&](const std::stop_token& stop) {
+    options.cancel = stop;
+    outputs = run(options);
+    return is_cancelled(outputs);
+  });
+  return unwrap(std::move(outputs));
+}
+
+nb::list run_model(const Held<Model>& held, nb::handle output_names, nb::handle feed, StopFlag* flag,
+                   std::optional<double> timeout) {
+  const Model& model = held.get();
+  const RunArguments arguments(model.info(), output_names, feed);
+  return arguments.arrays(await_outputs(
+      flag, timeout, [&](const RunOptions& options) { return model.run(arguments.inputs(), options); }));
+}
+
+// Where a runtime's threads leave the tickets of submitted runs that have ended, for a thread of Python's.
+class Tickets {
+ public:
+  void put(uint64_t ticket) {
+    const std::lock_guard lock(mutex_);
+    tickets_.push_back(ticket);
+    came_.notify_one();
+  }
+
+  uint64_t take() {
+    const GilReleased released;
+    std::unique_lock lock(mutex_);
+    came_.wait(lock, [this] { return !tickets_.empty(); });
+    const uint64_t ticket = tickets_.front();
+    tickets_.pop_front();
+    return ticket;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable came_;
+  std::deque<uint64_t> tickets_;
+};
+using Mailbox = Held<std::shared_ptr<Tickets>>;
+
+struct RunInFlight {
+  RunInFlight(Model its_model, const std::stop_token& callers) : model(std::move(its_model)), stop(callers) {}
+  ~RunInFlight() {
+    stop.source.request_stop();
+    if (pending) std::ignore = pending->get();
+  }
+
+  Model model;
+  RunStop stop;
+  std::optional<PendingRun> pending;
+};
+
+struct SubmittedRun {
+  RunArguments arguments;  // First, so that the arrays outlast the run.
+  Held<RunInFlight> run;
+};
+
+SubmittedRun* submit_run(const Held<Model>& held, nb::handle output_names, nb::handle feed, StopFlag* flag,
+                         std::optional<double> timeout, const Mailbox& mailbox, uint64_t ticket) {
+  std::unique_ptr<SubmittedRun> submitted(
+      new SubmittedRun{RunArguments(held.get().info(), output_names, feed),
+                       Held(std::make_unique<RunInFlight>(held.get(), token_of(flag)))});
+  RunInFlight& run = submitted->run.get();
+  const RunOptions options{.timeout = timeout_of(timeout), .cancel = run.stop.source.get_token()};
+  RunCallback tell = [tickets = mailbox.get(), ticket,
+                      activity = std::make_shared<Activity>()](const Result<Outputs>&) {
+    activity->end();
+    tickets->put(ticket);
+  };
+  without_gil(
+      [&] { run.pending = run.model.submit(submitted->arguments.inputs(), options, std::move(tell)); });
+  return submitted.release();
+}
+
+nb::list outputs_of(const SubmittedRun& submitted) {
+  const RunInFlight& run = submitted.run.get();
+  return submitted.arguments.arrays(unwrap(without_gil([&] { return run.pending->get(); })));
+}
+
+template <class T>
+bool read_as(nb::handle given, AttributeValue& value) {
+  return nb::try_cast(given, value.emplace<T>());
+}
+
+// `kind` is an AttributeKind.
+Attribute attribute_from(const std::string& name, size_t kind, nb::handle given, ArrayViews& views) {
+  constexpr std::array kReaders = {read_as<int64_t>,
+                                   read_as<float>,
+                                   read_as<std::string>,
+                                   read_as<std::vector<int64_t>>,
+                                   read_as<std::vector<float>>,
+                                   read_as<std::vector<std::string>>};
+  Attribute attribute{name};
+  if (kind >= kReaders.size()) {  // A cached operator keeps it.
+    const Tensor tensor = views.view(given, name);
+    attribute.value = unwrap(Tensor::copy_of(tensor.type(), tensor.bytes()));
+  } else if (!kReaders[kind](given, attribute.value)) {
+    raise_error(invalid("attribute '{}' is out of range, or mixes types", name).value());
+  }
+  return attribute;
+}
+
+nb::list run_one_operator(const Held<Runtime>& held, const std::string& name, const nb::tuple& inputs,
+                          const nb::list& attributes, size_t outputs, int opset) {
+  const Runtime& runtime = held.get();
+  ArrayViews views;
+  Operator op{.op = name, .outputs = outputs, .opset = opset};
+  for (const nb::handle item : attributes)
+    op.attributes.push_back(attribute_from(name_from(item[0]), nb::cast<size_t>(item[1]), item[2], views));
+  std::vector<std::optional<Tensor>> tensors(inputs.size());
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    if (!inputs[index].is_none()) tensors[index] = views.view(inputs[index], fmt::format("input{}", index));
+  }
+  Outputs results = await_outputs(
+      nullptr, {}, [&](const RunOptions& options) { return runtime.run_operator(op, tensors, options); });
+  return list_of(results, [](Tensor& tensor) { return array_of(std::move(tensor)); });
+}
+
+}  // namespace
+
+void StopFlag::set(bool value) {
+  leave_parent();
+  if (value) source_->request_stop();
+  if (!value && is_set()) *source_ = {};
+}
+
+std::stop_token StopFlag::token() {
+  leave_parent();
+  return source_->get_token();
+}
+
+// A stop in a forked child must not reach the runs that it inherited.
+void StopFlag::leave_parent() {
+  if (std::exchange(forks_, fork_count()) == fork_count()) return;
+  const bool was_set = source_.release()->stop_requested();
+  source_ = std::make_unique<std::stop_source>();
+  if (was_set) source_->request_stop();
+}
+
+std::chrono::nanoseconds timeout_of(std::optional<double> seconds) {
+  constexpr double kLongestSeconds = 2e9;  // 63 years stand for infinity, and fit in nanoseconds.
+  if (!seconds) return RunOptions().timeout;
+  if (!(*seconds > 0)) raise_error({ErrorKind::kInvalid, "the timeout must be more than zero"});
+  return std::chrono::ceil<std::chrono::nanoseconds>(
+      std::chrono::duration<double>(std::min(*seconds, kLongestSeconds)));
+}
+
+void bind_runs(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model) {
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw("is_set", &StopFlag::is_set, &StopFlag::set);
+  nb::class_<Mailbox>(module, "Mailbox")
+      .def("__init__", [](Mailbox* self) { new (self) Mailbox(std::make_shared<Tickets>()); })
+      .def("take", [](const Mailbox& self) { return self.get()->take(); });
+  nb::class_<SubmittedRun>(module, "SubmittedRun")
+      .def("outputs", outputs_of)
+      .def("cancel", [](const SubmittedRun& self) { self.run.get().stop.source.request_stop(); });
+  model.def("run", run_model, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(), "timeout"_a.none())
+      .def("submit", submit_run, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(),
+           "timeout"_a.none(), "mailbox"_a, "ticket"_a);
+  runtime.def("run_operator", run_one_operator);
+}
+
+}  // namespace cuelight::python

@@ -1,0 +1,117 @@
+#include "values.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <array>
+
+namespace cuelight::python {
+namespace {
+
+static_assert(std::is_same_v<npy_intp, int64_t>);
+
+struct NumpyType {
+  DType dtype;
+  int number;
+};
+constexpr std::array<NumpyType, 14> kNumpyTypes = {{
+    {DType::kFloat32, NPY_FLOAT32},
+    {DType::kInt64, NPY_INT64},
+    {DType::kInt32, NPY_INT32},
+    {DType::kBool, NPY_BOOL},
+    {DType::kFloat16, NPY_FLOAT16},
+    {DType::kFloat64, NPY_FLOAT64},
+    {DType::kUint8, NPY_UINT8},
+    {DType::kInt8, NPY_INT8},
+    {DType::kUint16, NPY_UINT16},
+    {DType::kInt16, NPY_INT16},
+    {DType::kUint32, NPY_UINT32},
+    {DType::kUint64, NPY_UINT64},
+    // C's `long long` is as wide as `long`, and has its own number.
+    {DType::kInt64, NPY_LONGLONG},
+    {DType::kUint64, NPY_ULONGLONG},
+}};
+
+nb::handle conversions;  // The module cuelight._arrays.
+
+nb::object checked(PyObject* made) {
+  if (!made) throw nb::python_error();
+  return nb::steal(made);
+}
+
+nb::object convert(const char* function, const nb::tuple& arguments) {
+  const nb::object callable = conversions.attr(function);
+  return checked(parking_at_exit([&] { return PyObject_CallObject(callable.ptr(), arguments.ptr()); }));
+}
+
+PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
+DType dtype_of(nb::handle array, std::string_view name) {
+  const auto* known = std::ranges::find(kNumpyTypes, PyArray_TYPE(as_array(array)), &NumpyType::number);
+  if (known != kNumpyTypes.end()) return known->dtype;
+  convert("expect_bfloat16", nb::make_tuple(array, std::string(name)));
+  return DType::kBfloat16;
+}
+
+// A new reference.
+PyArray_Descr* descriptor_of(DType dtype) {
+  if (dtype == DType::kBfloat16)
+    return reinterpret_cast<PyArray_Descr*>(convert("bfloat16", nb::make_tuple()).release().ptr());
+  return PyArray_DescrFromType(std::ranges::find(kNumpyTypes, dtype, &NumpyType::dtype)->number);
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+  conversions = nb::module_::import_("cuelight._arrays").release();
+}
+
+Tensor ArrayViews::view(nb::handle value, std::string_view name, std::optional<DType> wanted) {
+  nb::object array = nb::borrow(value);
+  // This asks for C's order, alignment and the machine's byte order.
+  if (!PyArray_Check(value.ptr()) || !PyArray_ISCARRAY_RO(as_array(value))) {
+    array = convert("dense", nb::make_tuple(value, std::string(name),
+                                            std::string(wanted ? name_of(*wanted) : std::string_view())));
+  }
+  const DType dtype = dtype_of(array, name);
+  PyArrayObject* dense = as_array(arrays_.emplace_back(std::move(array)));
+  return {{dtype, Shape(PyArray_DIMS(dense), PyArray_DIMS(dense) + PyArray_NDIM(dense))},
+          PyArray_DATA(dense)};
+}
+
+nb::object array_of(Tensor tensor, Access access) {
+  auto* kept = new Tensor(std::move(tensor));
+  nb::capsule owner(kept, [](void* ended) noexcept { delete static_cast<Tensor*>(ended); });
+  nb::object array = checked(PyArray_NewFromDescr(
+      &PyArray_Type, descriptor_of(kept->dtype()), static_cast<int>(kept->shape().size()),
+      kept->shape().data(), nullptr, kept->mutable_data(),
+      access == Access::kWritable && kept->data() ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) < 0) throw nb::python_error();
+  return array;
+}
+
+nb::dict read_only_arrays(const std::vector<NamedTensor>& tensors) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : tensors) arrays[nb::cast(name)] = array_of(tensor, Access::kReadOnly);
+  return arrays;
+}
+
+std::optional<std::string> bytes_of(nb::handle text) noexcept {
+  if (PyBytes_Check(text.ptr()))
+    return std::string(PyBytes_AS_STRING(text.ptr()), PyBytes_GET_SIZE(text.ptr()));
+  if (!PyUnicode_Check(text.ptr())) return {};
+  Py_ssize_t size = 0;
+  if (const char* utf8 = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return std::string(utf8, size);
+  PyErr_Clear();
+  const nb::object bytes = nb::steal(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
+  if (bytes.is_valid()) return bytes_of(bytes);
+  PyErr_Clear();
+  return {};
+}
+
+nb::handle text_of(std::string_view bytes) noexcept {
+  return PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape");
+}
+
+}  // namespace cuelight::python

@@ -1,0 +1,55 @@
+#pragma once
+
+// Arrays and text, to and from Python.
+
+#include "cuelight/runtime/tensor/tensor.h"
+#include "process.h"
+
+namespace cuelight::python {
+
+// Once, on import.
+void import_numpy();
+
+// Views the arrays of one call, and keeps them alive. The tensors own nothing.
+class ArrayViews {
+ public:
+  // `wanted` is the type for Python's numbers and lists, which have none of their own.
+  Tensor view(nb::handle value, std::string_view name, std::optional<DType> wanted = {});
+
+ private:
+  std::vector<nb::object> arrays_;
+};
+
+enum class Access : bool { kReadOnly, kWritable };
+// It shares the tensor's memory.
+nb::object array_of(Tensor tensor, Access access = Access::kWritable);
+nb::dict read_only_arrays(const std::vector<NamedTensor>& tensors);
+
+// Bytes that are not UTF-8 go to and fro as surrogates, as they do in os.listdir(). Empty if `text` is
+// neither str nor bytes.
+std::optional<std::string> bytes_of(nb::handle text) noexcept;
+nb::handle text_of(std::string_view bytes) noexcept;
+
+template <class Items, class Convert>
+nb::list list_of(Items&& items, Convert convert) {
+  nb::list list;
+  for (auto&& item : items) list.append(convert(item));
+  return list;
+}
+
+}  // namespace cuelight::python
+
+// In place of nanobind's own, which refuses such bytes.
+template <>
+struct nanobind::detail::type_caster<std::string> {
+  NB_TYPE_CASTER(std::string, const_name("str"))
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    std::optional<std::string> bytes = cuelight::python::bytes_of(source);
+    if (bytes) value = std::move(*bytes);
+    return bytes.has_value();
+  }
+  static handle from_cpp(const std::string& bytes, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    return cuelight::python::text_of(bytes);
+  }
+};

@@ -1,0 +1,73 @@
+"""Compiles and runs ONNX models. A script for ONNX Runtime needs only `import cuelight as ort`."""
+
+from cuelight._calls import ModelSizes, compile, image_settings, measure, run_operator
+from cuelight._compatible import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    ModelMetadata,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+)
+from cuelight._core import StateTensor
+from cuelight._core import version as __version__
+from cuelight._errors import (
+    CancelledError,
+    Error,
+    InternalError,
+    InvalidError,
+    TimedOutError,
+    UnavailableError,
+    UnsupportedError,
+)
+from cuelight._observers import DumpSummary, InputRange, Observer, Overflow, StepCost, read_dump
+from cuelight._runtimes import ModelOptions, set_default_logger_severity
+from cuelight._session import InferenceSession, MemoryUse, Node, Part
+from cuelight._traces import Replay, Trace, TracedModel, TracedRun
+
+__all__ = [
+    "CancelledError",
+    "DumpSummary",
+    "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InputRange",
+    "InternalError",
+    "InvalidError",
+    "MemoryUse",
+    "ModelMetadata",
+    "ModelOptions",
+    "ModelSizes",
+    "Node",
+    "NodeArg",
+    "Observer",
+    "Overflow",
+    "Part",
+    "Replay",
+    "RunOptions",
+    "SessionOptions",
+    "StateTensor",
+    "StepCost",
+    "TimedOutError",
+    "Trace",
+    "TracedModel",
+    "TracedRun",
+    "UnavailableError",
+    "UnsupportedError",
+    "__version__",
+    "compile",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "image_settings",
+    "measure",
+    "read_dump",
+    "run_operator",
+    "set_default_logger_severity",
+]

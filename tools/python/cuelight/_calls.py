@@ -1,0 +1,81 @@
+"""What needs no session."""
+
+import functools
+import numbers
+import os
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias, Unpack
+
+import numpy as np
+
+from cuelight import _core
+from cuelight._arrays import Array
+from cuelight._errors import InvalidError
+from cuelight._runtimes import (
+    ModelOptions,
+    ModelSource,
+    PathName,
+    model_settings,
+    path_bytes,
+    shared_runtime,
+    source_of,
+)
+
+Attribute: TypeAlias = int | float | str | Sequence[int] | Sequence[float] | Sequence[str] | Array
+
+
+class ModelSizes(NamedTuple):
+    """Unless it is exact, open sizes were assumed, and other shapes may take more."""
+
+    weight_bytes: int
+    work_bytes: int
+    is_exact: bool
+
+
+def compile(model: ModelSource, plan: PathName, **options: Unpack[ModelOptions]) -> None:
+    """Writes a plan, which InferenceSession loads."""
+    settings = model_settings(options)
+    shared_runtime(options).compile(source_of(model), path_bytes(plan), settings)
+
+
+def measure(model: ModelSource, **options: Unpack[ModelOptions]) -> ModelSizes:
+    """The memory that a model would take, without loading it."""
+    settings = model_settings(options)
+    return ModelSizes._make(shared_runtime(options).measure(source_of(model), settings))
+
+
+def image_settings(*images: str) -> Array:
+    """For a dynamic aipp's settings input: keys as in aipp.cfg, for each image, or once for all."""
+    return _core.image_settings(images)
+
+
+def _kind_of(name: str, value: Attribute) -> int:
+    """As the library's AttributeKind numbers them: three scalars, lists of those, and a tensor."""
+    if isinstance(value, np.ndarray):
+        return 6
+    is_list = isinstance(value, list | tuple)
+    items = value if isinstance(value, list | tuple) else [value]
+    for kind, scalar in enumerate((numbers.Integral, numbers.Real, str)):
+        if all(isinstance(item, scalar) for item in items):
+            return kind + 3 * is_list
+    raise InvalidError(f"attribute {name!r} must be a number, a string, a list of one of those, or an array")
+
+
+@functools.cache
+def _operators_runtime(process: int, threads: int) -> _core.Runtime:
+    """It is kept, and with it the operators that it has compiled."""
+    return shared_runtime({"threads": threads})
+
+
+def run_operator(
+    op: str,
+    /,
+    *inputs: Array | None,
+    outputs: int = 1,
+    opset: int = 0,
+    threads: int = 0,
+    **attributes: Attribute,
+) -> list[Array]:
+    """One of ONNX's operators: run_operator("Softmax", x, axis=0). None omits an input."""
+    listed = [(name, _kind_of(name, value), value) for name, value in attributes.items()]
+    return _operators_runtime(os.getpid(), threads).run_operator(op, inputs, listed, outputs, opset)

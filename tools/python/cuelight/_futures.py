@@ -1,0 +1,95 @@
+"""Submitted runs. A daemon thread hears of their ends, so that no runtime's thread waits for the GIL."""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from cuelight import _core
+from cuelight._arrays import Array
+from cuelight._errors import InvalidError
+
+Start = Callable[[_core.Mailbox, int], _core.SubmittedRun]
+
+
+class _RunFuture(Future[list[Array]]):
+    """It is pending until its run ends, so cancel() works until then."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._process = os.getpid()
+
+    def _check_process(self) -> None:
+        if os.getpid() != self._process and not self.done():
+            raise InvalidError("the run was submitted before a fork, and goes on in the parent")
+
+    def result(self, timeout: float | None = None) -> list[Array]:
+        self._check_process()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._check_process()
+        return super().exception(timeout)
+
+
+class _Courier:
+    def __init__(self) -> None:
+        self._mailbox = _core.Mailbox()
+        self._tickets = itertools.count()
+        self._lock = threading.Lock()
+        self._has_thread = False
+        self._runs: dict[int, tuple[_core.SubmittedRun, _RunFuture, object]] = {}
+
+    def submit(self, start: Start, keep: object, future: _RunFuture) -> None:
+        runs, ticket = self._runs, next(self._tickets)
+        with self._lock:  # The run may end before it is on the list.
+            if not self._has_thread:
+                threading.Thread(target=self._deliver_all, name="cuelight callbacks", daemon=True).start()
+                self._has_thread = True
+            runs[ticket] = (start(self._mailbox, ticket), future, keep)
+
+        def cancel_run(_: object) -> None:
+            if entry := runs.get(ticket):
+                entry[0].cancel()
+
+        future.add_done_callback(cancel_run)
+
+    def _deliver_all(self) -> None:
+        while True:
+            try:
+                self._deliver(self._mailbox.take())
+            except BaseException as error:  # From a callback, such as SystemExit. Later runs still need this.
+                thread = threading.current_thread()
+                threading.excepthook(
+                    threading.ExceptHookArgs((type(error), error, error.__traceback__, thread))
+                )
+
+    def _deliver(self, ticket: int) -> None:
+        with self._lock:
+            entry = self._runs.pop(ticket, None)  # Ctrl-C may have kept it off the list.
+        if entry is None:
+            return
+        future = entry[1]
+        try:
+            outcome: list[Array] | Exception = entry[0].outputs()
+        except Exception as error:
+            outcome = error.with_traceback(None)
+        del entry  # First, so that whoever has the result finds cuelight idle, and may fork.
+        if future.set_running_or_notify_cancel():
+            future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
+
+
+_couriers: dict[int, _Courier] = {}  # By process, since a fork leaves the thread behind.
+
+
+def submit(
+    start: Start, keep: object, callback: Callable[[Future[list[Array]]], None] | None = None
+) -> Future[list[Array]]:
+    """`keep` lives until the run has ended. `callback` is never called on this thread."""
+    future = _RunFuture()
+    if callback:
+        future.add_done_callback(callback)
+    process = os.getpid()
+    (_couriers.get(process) or _couriers.setdefault(process, _Courier())).submit(start, keep, future)
+    return future

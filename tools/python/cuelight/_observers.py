@@ -1,0 +1,122 @@
+"""What can be learned of a session's runs."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+from cuelight import _core
+from cuelight._arrays import Array
+from cuelight._errors import InvalidError
+from cuelight._runtimes import PathName, path_bytes
+
+Findings = TypeVar("Findings")
+
+
+class Observer(Generic[Findings]):
+    """It sees a session's runs until its `with` block ends, or close()."""
+
+    def __init__(self, attached: _core.Observer, read: Callable[[Any], Findings]) -> None:
+        self._attached: _core.Observer | None = attached
+        self._read = read
+        self._findings: list[Findings] = []
+
+    def close(self) -> None:
+        """Waits for the runs in flight. Raises what went wrong in observing them, such as a full disk."""
+        attached, self._attached = self._attached, None
+        if attached:
+            self._findings.append(self._read(attached.detach()))
+
+    @property
+    def result(self) -> Findings:
+        if not self._findings:
+            raise InvalidError(
+                "an observer has a result only after its `with` block, or close(), has succeeded"
+            )
+        return self._findings[0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class InputRange(NamedTuple):
+    tensor: str
+    min: float
+    max: float
+
+
+class Overflow(NamedTuple):
+    """Where a NaN or an infinity came into a run. For a model input, `op` is "Input"."""
+
+    run: int
+    node: str
+    op: str
+    tensor: str
+    dtype: str
+    flat_index: int
+    value: float
+    inputs: list[InputRange]
+
+
+class StepCost(NamedTuple):
+    """The time of one step, over all runs."""
+
+    node: str
+    kernel: str
+    fused_nodes: int
+    calls: int
+    seconds: float
+
+
+class DumpSummary(NamedTuple):
+    folder: Path | None
+    tensors: int
+    overflows: list[Overflow]
+    traces: list[Path]
+
+
+def read_overflows(rows: Any) -> list[Overflow]:
+    return [Overflow._make((*fields, list(map(InputRange._make, inputs)))) for *fields, inputs in rows]
+
+
+def read_costs(rows: Any) -> list[StepCost]:
+    return list(map(StepCost._make, rows))
+
+
+def read_summary(row: Any) -> DumpSummary:
+    folder, tensors, overflows, traces = row
+    return DumpSummary(
+        Path(folder) if folder else None, tensors, read_overflows(overflows), list(map(Path, traces))
+    )
+
+
+class _DumpedRun(Mapping[str, Array]):
+    def __init__(self) -> None:
+        self.files: dict[str, str] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        return _core.read_array(self.files[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.files)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+
+def read_dump(folder: PathName) -> Mapping[int, Mapping[str, Array]]:
+    """By run and tensor. `folder` is a dump's, or holds just one such. A file is read when asked for."""
+    given = Path(os.fsdecode(path_bytes(folder)))
+    indexes = [*given.glob("index.jsonl")] or [*given.glob("*/index.jsonl")]
+    if len(indexes) != 1:
+        raise InvalidError(f"{str(given)!r} holds {len(indexes)} dumps of tensors; name the folder of one")
+    runs: dict[int, _DumpedRun] = {}
+    for run, name, file in _core.list_dump(path_bytes(indexes[0].parent.absolute())):
+        runs.setdefault(run, _DumpedRun()).files[name] = file
+    return runs

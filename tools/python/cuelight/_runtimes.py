@@ -1,0 +1,119 @@
+"""Options as the binding takes them, and the runtimes that sessions share."""
+
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cuelight import _core
+from cuelight._arrays import Array
+from cuelight._errors import InvalidError
+
+PathName: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
+Bytes: TypeAlias = bytes | bytearray | memoryview
+ModelSource: TypeAlias = PathName | Bytes
+Feed: TypeAlias = Mapping[str, ArrayLike]
+
+COMMAND = Path(_core.__file__).parent / "bin" / "cuelight"
+_WARNING = 2  # Of ONNX Runtime's severities, of which 0 to 3 are the library's log levels.
+
+
+class RuntimeOptions(TypedDict, total=False):
+    threads: int
+    memory_cap: int
+    workers: Sequence[str]
+    local_workers: int
+    keys: PathName
+
+
+class ModelOptions(RuntimeOptions, total=False):
+    input_shape: str
+    dynamic_batch_size: str | Sequence[int]
+    dynamic_image_size: str | Sequence[Sequence[int]]
+    dynamic_dims: str | Sequence[Sequence[int]]
+    aipp: PathName
+    outputs: Sequence[str]
+    fuse: bool
+    streams: int
+    super_kernels: bool
+    priority: int
+    placement: Literal["split", "replicate"]
+    external_data: Mapping[str, Bytes]
+
+
+_runtimes: weakref.WeakValueDictionary[tuple[object, ...], _core.Runtime] = weakref.WeakValueDictionary()
+_default_severity = _WARNING
+os.register_at_fork(after_in_child=_runtimes.clear)
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """For later sessions: 0 is debug, 1 info, 2 warnings, and 3 or 4 nothing."""
+    global _default_severity
+    _default_severity = severity
+
+
+def path_bytes(path: PathName) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise InvalidError(f"the path {os.fspath(path)!r} has a zero byte")
+    return encoded
+
+
+def source_of(model: ModelSource) -> bytes | Array:
+    return np.frombuffer(model, np.uint8) if isinstance(model, Bytes) else path_bytes(model)
+
+
+def check_option_names(options: Mapping[str, object], known: frozenset[str]) -> None:
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"there is no option {unknown[0]!r}; there are {', '.join(sorted(known))}")
+
+
+def shared_runtime(options: Mapping[str, Any], severity: int = -1) -> _core.Runtime:
+    """The one with these RuntimeOptions, for as long as anything uses it."""
+    workers = options.get("workers") or ()
+    keys = options.get("keys")
+    settings = {
+        "log_level": min(max(severity if severity >= 0 else _default_severity, 0), 3),
+        "memory_cap": options.get("memory_cap") or 0,
+        "workers": tuple(workers.split(",") if isinstance(workers, str) else workers),
+        "local_workers": options.get("local_workers") or 0,
+        "keys": os.path.abspath(path_bytes(keys)) if keys else None,
+        "program": path_bytes(COMMAND),
+    }
+    threads = options.get("threads") or 0
+    runtime = _runtimes.get((threads, *settings.values()))
+    if runtime is None:
+        runtime = _core.Runtime.create({"threads": threads, **settings})
+        # 0 and the number that it stands for are the same, except that local workers divide only the first.
+        if not settings["local_workers"]:
+            runtime = _runtimes.setdefault((runtime.threads(), *settings.values()), runtime)
+        runtime = _runtimes.setdefault((threads, *settings.values()), runtime)
+    return runtime
+
+
+def _gear_text(gears: str | Sequence[Any]) -> str:
+    if isinstance(gears, str):
+        return gears
+    if all(np.ndim(size) == 0 for size in gears):
+        return ",".join(map(str, gears))
+    return ";".join(map(_gear_text, gears))
+
+
+def model_settings(options: Mapping[str, Any]) -> dict[str, object]:
+    """Of ModelOptions. None stands for an option's default."""
+    check_option_names(options, ModelOptions.__optional_keys__)
+    settings = {name: value for name, value in options.items() if value is not None}
+    for name in settings.keys() & {"dynamic_batch_size", "dynamic_image_size", "dynamic_dims"}:
+        settings[name] = _gear_text(settings[name])
+    if "aipp" in settings:
+        settings["aipp"] = path_bytes(settings["aipp"])
+    placement = settings.get("placement", "split")
+    if placement not in ("split", "replicate"):
+        raise InvalidError(f"placement must be 'split' or 'replicate', not {placement!r}")
+    files = settings.get("external_data", {})
+    external_data = [(name, np.frombuffer(data, np.uint8)) for name, data in files.items()]
+    return settings | {"replicate": placement == "replicate", "external_data": external_data}

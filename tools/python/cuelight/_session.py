@@ -1,0 +1,248 @@
+"""A loaded model."""
+
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from datetime import datetime
+from typing import Any, NamedTuple, Self, TypeVar, Unpack
+
+from cuelight import _core, _futures
+from cuelight._arrays import Array
+from cuelight._compatible import (
+    CPU_PROVIDER,
+    GraphOptimizationLevel,
+    ModelMetadata,
+    NodeArg,
+    Providers,
+    RunOptions,
+    SessionOptions,
+    check_providers,
+    model_metadata,
+    node_arg,
+)
+from cuelight._observers import (
+    DumpSummary,
+    Observer,
+    Overflow,
+    StepCost,
+    read_costs,
+    read_overflows,
+    read_summary,
+)
+from cuelight._runtimes import (
+    Feed,
+    ModelOptions,
+    ModelSource,
+    PathName,
+    model_settings,
+    path_bytes,
+    shared_runtime,
+    source_of,
+)
+
+UserData = TypeVar("UserData")
+
+
+class Node(NamedTuple):
+    op: str
+    opset: int
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+
+
+class Part(NamedTuple):
+    """The piece of a model that one worker holds."""
+
+    worker: str
+    nodes: int
+    first_node: str
+    last_node: str
+    weight_bytes: int
+
+
+class MemoryUse(NamedTuple):
+    """Of packed weights and arenas."""
+
+    bytes: int
+    peak_bytes: int
+
+
+class InferenceSession:
+    """An ONNX model or a plan, from a path or from bytes. Any number of threads may run it at once.
+
+    `timeout` is for each run, in seconds. `states` maps an input to the output that feeds it in the next run,
+    and its first value or another session's StateTensor.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, object]] | None = None,
+        *,
+        timeout: float | None = None,
+        states: Mapping[str, tuple[str, Array | _core.StateTensor]] | None = None,
+        disabled_optimizers: Sequence[str] | None = None,
+        enable_fallback: bool = True,
+        **options: Unpack[ModelOptions],
+    ) -> None:
+        check_providers(providers)
+        given = sess_options or SessionOptions()
+        if given.optimized_model_filepath:
+            warnings.warn("no optimized model is written; cuelight.compile() writes a plan", stacklevel=2)
+        options.setdefault("threads", given.intra_op_num_threads)
+        options.setdefault("fuse", given.graph_optimization_level > GraphOptimizationLevel.ORT_ENABLE_BASIC)
+        source, settings = source_of(path_or_bytes), model_settings(options)
+        runtime = shared_runtime(options, given.log_severity_level)
+        bindings = [
+            (name, output, value if isinstance(value, _core.StateTensor) else runtime.make_state(name, value))
+            for name, (output, value) in (states or {}).items()
+        ]
+        self._adopt(runtime, runtime.load(source, settings | {"states": bindings}), given)
+        self.timeout = timeout
+        self.states = {name: state for name, _, state in bindings}
+
+    def _adopt(self, runtime: _core.Runtime, model: _core.Model, options: SessionOptions) -> None:
+        self._runtime = runtime
+        self._model = model
+        self._options = options
+        self._profile: tuple[Observer[list[StepCost]], str] | None = None
+        self._profile_start = 0
+        if options.enable_profiling:
+            path = f"{options.profile_file_prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json"
+            self._profile, self._profile_start = (self.profile(path), path), time.time_ns()
+
+    @classmethod
+    def _of(cls, runtime: _core.Runtime, model: _core.Model) -> Self:
+        session = cls.__new__(cls)
+        session._adopt(runtime, model, SessionOptions())
+        session.timeout, session.states = None, {}
+        return session
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
+    ) -> list[Array]:
+        """The named outputs, or all. Inputs are read in place, so no thread may write to them meanwhile."""
+        if run_options is None:
+            return self._model.run(output_names, input_feed, None, self.timeout)
+        return self._model.run(output_names, input_feed, *self._terms(run_options))
+
+    def submit(
+        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
+    ) -> Future[list[Array]]:
+        """Like run(), but returns at once. To cancel the future cancels the run."""
+        terms = self._terms(run_options)
+        return _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *terms, *to), self)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        callback: Callable[[list[Array], UserData, str], object],
+        user_data: UserData,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Like submit(), and then calls callback(outputs, user_data, error), where no error is ""."""
+
+        def tell(done: Future[list[Array]]) -> None:
+            error = done.exception()
+            callback([] if error else done.result(), user_data, str(error or ""))
+
+        terms = self._terms(run_options)
+        _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *terms, *to), self, tell)
+
+    def _terms(self, options: RunOptions | None) -> tuple[_core.StopFlag | None, float | None]:
+        if options is None:
+            return None, self.timeout
+        return options._stop, self.timeout if options.timeout is None else options.timeout
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [node_arg(*port[:3]) for port in self._model.inputs() if not port[3]]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [node_arg(*port[:3]) for port in self._model.inputs() if port[3]]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [node_arg(*port[:3]) for port in self._model.outputs()]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return model_metadata(self._model)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU_PROVIDER: {}}
+
+    def set_providers(
+        self,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, object]] | None = None,
+    ) -> None:
+        check_providers(providers)
+
+    def enable_fallback(self) -> None:
+        """No effect: there is one provider."""
+
+    def disable_fallback(self) -> None:
+        """No effect: there is one provider."""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile_start
+
+    def end_profiling(self) -> str:
+        """Writes the profile that SessionOptions.enable_profiling began, and returns its path, or ""."""
+        if not self._profile:
+            return ""
+        (observer, path), self._profile = self._profile, None
+        observer.close()
+        return path
+
+    @property
+    def threads(self) -> int:
+        return self._runtime.threads()
+
+    def gears(self) -> list[dict[str, list[int]]]:
+        """The inputs' shapes in each gear."""
+        names = [port[0] for port in self._model.inputs()]
+        return [dict(zip(names, shapes, strict=True)) for shapes in self._model.gears()]
+
+    def node(self, name: str) -> Node:
+        return Node._make(self._model.node(name))
+
+    def parts(self) -> list[Part]:
+        """Where it runs at present. Empty without workers."""
+        return list(map(Part._make, self._model.parts()))
+
+    def memory_use(self) -> MemoryUse:
+        return MemoryUse._make(self._model.memory_use())
+
+    def collect(self, *names: str) -> Observer[list[dict[str, Array]]]:
+        """Keeps these tensors and these nodes' outputs, or every node's: for each run, by tensor."""
+        return Observer(self._model.collect(names), list)
+
+    def check_overflow(self, *, fast: bool = False) -> Observer[list[Overflow]]:
+        """Finds where NaN and infinities come from. A fast check misses what a fused step hides again."""
+        return Observer(self._model.check_overflow(fast), read_overflows)
+
+    def profile(self, path: PathName) -> Observer[list[StepCost]]:
+        """Writes Chrome trace JSON. Its result has the costliest step first."""
+        return Observer(self._model.profile(path_bytes(path)), read_costs)
+
+    def record(self, path: PathName, *, only_failures: bool = False) -> Observer[None]:
+        """Appends the model and its runs to a trace."""
+        return Observer(self._model.record(path_bytes(path), only_failures), lambda _: None)
+
+    def dump(self, folder: PathName) -> Observer[DumpSummary]:
+        """Writes every node's outputs, for read_dump() and `cuelight diff`."""
+        return Observer(self._model.dump(path_bytes(folder), False), read_summary)
+
+    def dump_by(self, configuration: PathName) -> Observer[DumpSummary]:
+        """Writes what a JSON file with a "dump" object says."""
+        return Observer(self._model.dump(path_bytes(configuration), True), read_summary)
