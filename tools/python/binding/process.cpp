@@ -64,8 +64,9 @@ void check_can_start() {
 std::stop_token exit_token() { return process.exit->get_token(); }
 
 void stop_runs_if_exiting() {
-  // A new source, since a __del__ may yet run a model.
-  if (!Py_IsInitialized()) std::exchange(*process.exit, {}).request_stop();
+  if (Py_IsInitialized()) return;
+  process.exit->request_stop();
+  delete std::exchange(process.exit, new std::stop_source);  // A __del__ may yet run a model.
 }
 
 nb::object exception_for(const Error& error) {
