@@ -61,6 +61,10 @@ class Coordinator final : public caf::scheduler::abstract_coordinator {
   std::unique_ptr<Scheduler> scheduler_;
 };
 
+// CAF leaves a reference to a system's logger with each thread that makes the system or spawns in it, and the
+// system's destructor, if on another thread, waits for all of those.
+void forget_logger() { caf::logger::set_current_actor_system(nullptr); }
+
 caf::actor handle_of(caf::actor_control_block* actor) { return caf::actor_cast<caf::actor>(actor); }
 
 }  // namespace
@@ -75,6 +79,7 @@ class Actor::Host final : public caf::event_based_actor {
   template <caf::spawn_options kOptions = caf::lazy_init>
   static ActorRef spawn_in(caf::actor_system& system, std::unique_ptr<Actor> actor) {
     const caf::actor handle = system.spawn<Host, kOptions>(std::move(actor));
+    forget_logger();
     return ActorRef(caf::actor_cast<caf::actor_control_block*>(handle));
   }
 
@@ -129,6 +134,7 @@ ActorSystem::ActorSystem(std::optional<uint64_t> seed, bool with_middleman)
     config_->load<caf::io::middleman>();
   }
   system_ = std::make_unique<caf::actor_system>(*config_);
+  forget_logger();
 }
 
 ActorSystem::~ActorSystem() = default;
