@@ -1,6 +1,5 @@
 """What needs no session."""
 
-import functools
 import numbers
 import os
 from collections.abc import Sequence
@@ -61,10 +60,9 @@ def _kind_of(name: str, value: Attribute) -> int:
     raise InvalidError(f"attribute {name!r} must be a number, a string, a list of one of those, or an array")
 
 
-@functools.cache
-def _operators_runtime(process: int, threads: int) -> _core.Runtime:
-    """It is kept, and with it the operators that it has compiled."""
-    return shared_runtime({"threads": threads})
+# By their threads. They are kept, and with them the operators that they have compiled.
+_operators_runtimes: dict[int, _core.Runtime] = {}
+os.register_at_fork(after_in_child=_operators_runtimes.clear)
 
 
 def run_operator(
@@ -78,4 +76,6 @@ def run_operator(
 ) -> list[Array]:
     """One of ONNX's operators: run_operator("Softmax", x, axis=0). None omits an input."""
     listed = [(name, _kind_of(name, value), value) for name, value in attributes.items()]
-    return _operators_runtime(os.getpid(), threads).run_operator(op, inputs, listed, outputs, opset)
+    if threads not in _operators_runtimes:
+        _operators_runtimes[threads] = shared_runtime({"threads": threads})
+    return _operators_runtimes[threads].run_operator(op, inputs, listed, outputs, opset)
