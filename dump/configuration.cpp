@@ -227,14 +227,14 @@ Result<DumpConfiguration> read_dump_object(const DumpSetting& dump) {
                                            "aic_err_norm_dump", "aic_err_detail_dump"}));
   configuration.dumps_exceptions = !scene.empty() && scene != "watcher";
   CUELIGHT_TRY(dump["dump_level"].word({"op", "kernel", "all"}));
-  CUELIGHT_ASSIGN(const bool single_operators, dump["dump_op_switch"].is_on());
+  CUELIGHT_ASSIGN(configuration.dumps_operators, dump["dump_op_switch"].is_on());
   CUELIGHT_ASSIGN(configuration.checks_overflow, dump["dump_debug"].is_on());
   CUELIGHT_ASSIGN(configuration.statistics, read_chosen_statistics(dump));
   CUELIGHT_ASSIGN(configuration.runs, read_dump_steps(dump["dump_step"]));
   CUELIGHT_ASSIGN(configuration.entries, dump["dump_list"].list(read_dump_entry));
   CUELIGHT_ASSIGN(configuration.path, read_dump_path(dump["dump_path"], configuration.dumps_exceptions));
   CUELIGHT_TRY(check_watcher(dump, configuration, scene == "watcher"));
-  if (!dump["dump_list"] && !single_operators && !configuration.checks_overflow &&
+  if (!dump["dump_list"] && !configuration.dumps_operators && !configuration.checks_overflow &&
       !configuration.dumps_exceptions)
     return dump["dump_list"].refuse("it is missing, so nothing would be dumped; [{}] selects every node");
   return configuration;

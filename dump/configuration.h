@@ -46,6 +46,7 @@ struct DumpConfiguration {
   std::vector<Statistic> statistics;     // If there are any, they are written in place of tensors.
   std::vector<Interest::RunRange> runs;  // Empty is all.
   std::vector<DumpEntry> entries;
+  bool dumps_operators = false;  // Single operators, which `entries` are not for.
   bool checks_overflow = false;
   bool dumps_exceptions = false;
 

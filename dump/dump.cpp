@@ -186,7 +186,8 @@ Result<std::shared_ptr<Dump>> make_dump(const std::filesystem::path& configurati
 }
 
 std::shared_ptr<Dump> make_dump_of_outputs(const std::filesystem::path& folder) {
-  return std::make_shared<ConfiguredDump>(DumpConfiguration{.path = folder, .entries = {DumpEntry()}});
+  return std::make_shared<ConfiguredDump>(
+      DumpConfiguration{.path = folder, .entries = {DumpEntry()}, .dumps_operators = true});
 }
 
 }  // namespace cuelight

@@ -207,6 +207,12 @@ class DumpSelector {
 Result<DumpSelection> select_for_dump(const DumpConfiguration& configuration, const ObservedModel& model) {
   DumpSelection selection;
   DumpSelector selector(configuration, *model.graph, model.is_watched);
+  if (model.is_operator) {
+    if (configuration.dumps_operators) CUELIGHT_TRY(selector.add({}));
+    selection.has_entry_for_model = configuration.dumps_operators;
+    selection.wishes = selector.finish();
+    return selection;
+  }
   for (size_t index = 0; index < configuration.entries.size(); ++index) {
     const DumpEntry& entry = configuration.entries[index];
     if (entry.model_name && entry.model_name != model.graph->name && entry.model_name != model.file_stem)

@@ -16,7 +16,10 @@ target_link_libraries(trace_ranges PRIVATE cuelight::cuelight)
 add_executable(answer_requests examples/answer_requests.cpp)
 target_link_libraries(answer_requests PRIVATE cuelight::cuelight Threads::Threads)
 
-set_target_properties(cuelight classify_digits trace_ranges answer_requests
+add_executable(time_operator benchmarks/time_operator.cpp)
+target_link_libraries(time_operator PRIVATE cuelight::cuelight)
+
+set_target_properties(cuelight classify_digits trace_ranges answer_requests time_operator
   PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 set(CUELIGHT_PYTHON "" CACHE FILEPATH "A Python that has nanobind and NumPy, to build the Python module for")

@@ -14,6 +14,7 @@ from benchmarks.cluster import TRIALS, Settings
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.contest import Engine, measure, take_turns
 from benchmarks.environments import CUELIGHT, ROOT
+from benchmarks.operators import single_operator
 from benchmarks.rows import ROWS
 from benchmarks.variants import compare, median_interval
 from builders import floats
@@ -123,3 +124,9 @@ def test_a_soak_checks_its_answers_and_reads_each_process_twice():
     early, late = (list(findings.figures.values())[at::2] for at in (0, 1))
     assert len(early) == len(late) == 4
     assert all(0 < after < before + 5 for (before,), (after,) in zip(early, late, strict=True))
+
+
+def test_a_single_operator_is_timed_in_each_round_and_checked():
+    findings = single_operator(Settings(rounds=2, seconds=0.01, soak_runs=10))
+    assert findings.outputs_match
+    assert [len(times) for times in findings.figures.values()] == [2, 2]

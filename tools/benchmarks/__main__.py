@@ -18,15 +18,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cluster import TRIALS, Settings, figure_lines
+from benchmarks.cluster import TRIALS as CLUSTER_TRIALS
+from benchmarks.cluster import Settings, figure_lines
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.contest import Engine, Result, measure
 from benchmarks.environments import CUELIGHT, ROOT, interpreter
 from benchmarks.models import HubUnreachableError, resnet50
+from benchmarks.operators import single_operator
 from benchmarks.processes import ClusterError, scratch_keys
 from benchmarks.rows import ROWS
 from benchmarks.variants import Gain, compare
 
+TRIALS = {"single-operator": single_operator, **CLUSTER_TRIALS}
 NAMES = [*ROWS, *COMPARISONS, *TRIALS]
 AGAINST_ORT = {"rounds": 7, "seconds": 2}
 # A machine's speed wanders over seconds, and these differences are small: so many short rounds.
