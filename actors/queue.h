@@ -59,6 +59,8 @@ struct QueuePort {
 };
 
 struct QueueOptions {
+  static constexpr size_t kMostRunsInFlight = 4096;  // Far below the runs that a model lets be pending.
+
   size_t runs_in_flight = 4;                                // Counts results that wait for room too.
   std::chrono::nanoseconds timeout = RunOptions().timeout;  // Of each run.
 };

@@ -16,10 +16,13 @@ target_link_libraries(trace_ranges PRIVATE cuelight::cuelight)
 add_executable(answer_requests examples/answer_requests.cpp)
 target_link_libraries(answer_requests PRIVATE cuelight::cuelight Threads::Threads)
 
+add_executable(chain_queues examples/chain_queues.cpp)
+target_link_libraries(chain_queues PRIVATE cuelight::cuelight Threads::Threads)
+
 add_executable(time_operator benchmarks/time_operator.cpp)
 target_link_libraries(time_operator PRIVATE cuelight::cuelight)
 
-set_target_properties(cuelight classify_digits trace_ranges answer_requests time_operator
+set_target_properties(cuelight classify_digits trace_ranges answer_requests chain_queues time_operator
   PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 set(CUELIGHT_PYTHON "" CACHE FILEPATH "A Python that has nanobind and NumPy, to build the Python module for")

@@ -93,6 +93,9 @@ class Process:
             raise ClusterError(f"ended early with status {self.wait()}: {self.errors}")
         return line
 
+    def has_line(self) -> bool:
+        return not self._lines.empty()
+
     def rest(self) -> str:
         """All further output, once it has ended."""
         self.wait()

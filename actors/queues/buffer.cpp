@@ -1,0 +1,140 @@
+#include "cuelight/actors/queues/buffer.h"
+
+#include <utility>
+
+namespace cuelight {
+namespace {
+
+constexpr std::chrono::nanoseconds kLongestWait = std::chrono::years(50);  // No clock overflows on it.
+
+}  // namespace
+
+Patience::Patience(const WaitOptions& wait)
+    : deadline_(std::chrono::steady_clock::now() + std::clamp(wait.timeout, {}, kLongestWait)),
+      cancel_(wait.cancel) {}
+
+Status Patience::wait(std::condition_variable_any& changed, std::unique_lock<std::mutex>& lock,
+                      std::string_view awaited, const std::function<bool()>& is_over) const {
+  if (!cancel_.stop_requested() && changed.wait_until(lock, cancel_, deadline_, is_over)) return {};
+  if (cancel_.stop_requested())
+    return failure(ErrorKind::kCancelled, "cancelled while waiting for {}", awaited);
+  return failure(ErrorKind::kTimedOut, "timed out waiting for {}", awaited);
+}
+
+Failure as_breakage(Error error) {
+  if (error.kind == ErrorKind::kTimedOut || error.kind == ErrorKind::kCancelled)
+    error.kind = ErrorKind::kUnavailable;
+  return Failure(std::move(error));
+}
+
+Status QueueBuffer::await_room(std::unique_lock<std::mutex>& lock, const Patience& patience) {
+  CUELIGHT_TRY(patience.wait(changed_, lock, "room in the queue", [this] { return room_ > 0 || end_; }));
+  if (!end_) return {};
+  return *end_ ? invalid("the queue is closed") : *end_;
+}
+
+Status QueueBuffer::await_room(const Patience& patience) {
+  std::unique_lock lock(mutex_);
+  return await_room(lock, patience);
+}
+
+Status QueueBuffer::push(Result<Tensor> item, const Patience& patience) {
+  std::unique_lock lock(mutex_);
+  CUELIGHT_TRY(await_room(lock, patience));
+  items_.push_back(std::move(item));
+  --room_;
+  announce();
+  return {};
+}
+
+Result<QueueItem> QueueBuffer::take_next() {
+  if (items_.empty()) {
+    CUELIGHT_TRY(*end_);
+    return QueueItem{invalid("the queue is closed and empty"), true};
+  }
+  QueueItem item{std::move(items_.front())};
+  items_.pop_front();
+  ++room_;
+  announce();
+  return item;
+}
+
+Result<QueueItem> QueueBuffer::pop(const Patience& patience) {
+  std::unique_lock lock(mutex_);
+  CUELIGHT_TRY(patience.wait(changed_, lock, "an item", [this] { return !items_.empty() || end_; }));
+  return take_next();
+}
+
+Result<std::optional<QueueItem>> QueueBuffer::try_pop() {
+  const std::lock_guard lock(mutex_);
+  if (items_.empty() && !end_) return std::nullopt;
+  CUELIGHT_ASSIGN(QueueItem item, take_next());
+  return item;
+}
+
+Status QueueBuffer::end(Status how) {
+  const std::lock_guard lock(mutex_);
+  if (!end_) {
+    end_ = how ? how : as_breakage(std::move(how.error()));
+    announce();
+  }
+  return *end_;
+}
+
+Status QueueBuffer::health() const {
+  const std::lock_guard lock(mutex_);
+  return end_.value_or(Status());
+}
+
+QueueBuffer::Shipment QueueBuffer::take_all() {
+  const std::lock_guard lock(mutex_);
+  return {std::exchange(items_, {}), end_};
+}
+
+void QueueBuffer::add_room(size_t places) {
+  const std::lock_guard lock(mutex_);
+  room_ += places;
+  changed_.notify_all();
+}
+
+size_t QueueBuffer::take_room() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(room_, 0);
+}
+
+void QueueBuffer::put_in_lent_place(Result<Tensor> item) {
+  const std::lock_guard lock(mutex_);
+  if (end_) return;  // A pop may have told of the end already.
+  items_.push_back(std::move(item));
+  announce();
+}
+
+void QueueBuffer::watch(const void* watcher, std::function<void()> changed) {
+  const std::lock_guard lock(mutex_);
+  watchers_[watcher] = std::move(changed);
+}
+
+void QueueBuffer::unwatch(const void* watcher) {
+  const std::lock_guard lock(mutex_);
+  watchers_.erase(watcher);
+}
+
+void QueueBuffer::announce() {
+  changed_.notify_all();
+  for (const auto& [watcher, changed] : watchers_) changed();
+}
+
+void Outcome::set(Status status) {
+  const std::lock_guard lock(mutex_);
+  if (status_) return;
+  status_ = status ? status : as_breakage(std::move(status.error()));
+  changed_.notify_all();
+}
+
+Status Outcome::await(const Patience& patience, std::string_view awaited) {
+  std::unique_lock lock(mutex_);
+  CUELIGHT_TRY(patience.wait(changed_, lock, awaited, [this] { return status_.has_value(); }));
+  return *status_;
+}
+
+}  // namespace cuelight

@@ -1,0 +1,169 @@
+#include "cuelight/actors/queues/link_ends.h"
+
+#include <list>
+
+#include "cuelight/actors/linked_actor.h"
+
+namespace cuelight {
+namespace {
+
+void send_queue_end(const Link& link, const Status& how) {
+  link.send([&](auto out) { write_status(out.initQueueEnded(), how); });
+}
+
+class PoppingEnd final : public LinkedActor {
+ public:
+  PoppingEnd(std::shared_ptr<QueueBuffer> buffer, const Services& services)
+      : LinkedActor("queue", services), buffer_(std::move(buffer)) {}
+
+ private:
+  struct Peer {
+    Link link;
+    std::string address;
+  };
+
+  void take_own(RunId, wire::Message::Reader message, const Frame&) override {
+    if (!message.isQuit()) return;
+    settle();
+    strangers_.clear();
+    retire();
+  }
+
+  Status take(const Letter& letter) override {
+    if (letter.link == producer_.link.actor()) return take_from_producer(letter);
+    if (letter.message.isLinkUp()) {
+      strangers_.push_back({Link(letter.link), from_wire(letter.message.getLinkUp())});
+      return {};
+    }
+    const auto stranger =
+        std::ranges::find(strangers_, letter.link, [](const Peer& peer) { return peer.link.actor(); });
+    if (stranger == strangers_.end()) return {};
+    if (!letter.message.isOpenQueue()) return letter.unexpected();
+    if (producer_.address.empty()) {
+      producer_ = std::move(*stranger);
+    } else {
+      send_queue_end(stranger->link, invalid("it takes one producer, and {} came first", producer_.address));
+    }
+    strangers_.erase(stranger);
+    return {};
+  }
+
+  Status take_from_producer(const Letter& letter) {
+    if (letter.message.isQueueEnded()) {
+      CUELIGHT_TRY(read_status(letter.message.getQueueEnded()));
+      send_queue_end(std::exchange(producer_.link, {}), buffer_->end({}));
+      return {};
+    }
+    if (!letter.message.isQueueItem()) return letter.unexpected();
+    if (lent_places_ == 0) return invalid("it sent more items than the queue had room for");
+    const Status made = read_status(letter.message.getQueueItem());
+    const std::span<const Tensor> cargo = letter.cargo();
+    if (cargo.size() != (made ? 1 : 0)) return invalid("it sent an item of {} tensors", cargo.size());
+    --lent_places_;
+    buffer_->put_in_lent_place(made ? Result<Tensor>(cargo.front()) : Failure(made.error()));
+    return {};
+  }
+
+  void lose(const ActorRef& link, const Error& why) override {
+    std::erase_if(strangers_, [&](const Peer& peer) { return peer.link.actor() == link; });
+    if (link != producer_.link.actor()) return;
+    producer_.link = {};
+    std::ignore = buffer_->end(within("the producer at " + producer_.address, why));
+  }
+
+  void settle() override {
+    if (!producer_.link) return;
+    if (const Status health = buffer_->health(); !health)
+      return send_queue_end(std::exchange(producer_.link, {}), health);
+    const size_t places = buffer_->take_room();
+    lent_places_ += places;
+    if (places > 0) producer_.link.send([&](auto out) { out.setQueueRoom(places); });
+  }
+
+  std::shared_ptr<QueueBuffer> buffer_;
+  std::list<Peer> strangers_;  // That have not said yet what they want.
+  Peer producer_;              // Its address outlasts its link.
+  size_t lent_places_ = 0;
+};
+
+class PushingEnd final : public LinkedActor {
+ public:
+  PushingEnd(std::shared_ptr<QueueBuffer> buffer, std::shared_ptr<PushingNews> news, std::string address,
+             Network& network, const Services& services)
+      : LinkedActor("producer", services),
+        buffer_(std::move(buffer)),
+        news_(std::move(news)),
+        address_(std::move(address)),
+        network_(network) {}
+
+ private:
+  void take_own(RunId, wire::Message::Reader message, const Frame&) override {
+    if (message.isQuit()) {
+      settle();
+      link_ = {};
+      return retire();
+    }
+    if (std::exchange(has_dialled_, true)) return;
+    link_ = Link(network_.dial(address_, self()));
+    link_.send([](auto out) { out.setOpenQueue(); });
+  }
+
+  Status take(const Letter& letter) override {
+    if (!link_ || letter.message.isLinkUp()) return {};
+    if (letter.message.isQueueRoom()) {
+      buffer_->add_room(letter.message.getQueueRoom());
+      news_->opened.set({});
+      return {};
+    }
+    if (!letter.message.isQueueEnded()) return letter.unexpected();
+    CUELIGHT_TRY(read_status(letter.message.getQueueEnded()));
+    if (!has_sent_end_) return letter.unexpected();
+    link_ = {};
+    news_->received.set({});
+    return {};
+  }
+
+  void lose(const ActorRef&, const Error& why) override {
+    if (!link_) return;
+    link_ = {};
+    const Failure lost = within("the queue at " + address_, why);
+    std::ignore = buffer_->end(lost);
+    news_->opened.set(lost);
+    news_->received.set(lost);
+  }
+
+  void settle() override {
+    if (!link_ || has_sent_end_) return;
+    const QueueBuffer::Shipment shipment = buffer_->take_all();
+    for (const Result<Tensor>& item : shipment.items) {
+      link_.send(
+          [&](auto out) { write_status(out.initQueueItem(), item ? Status() : Failure(item.error())); },
+          item ? std::vector{*item} : std::vector<Tensor>());
+    }
+    has_sent_end_ = shipment.end.has_value();
+    if (shipment.end) send_queue_end(link_, *shipment.end);
+  }
+
+  std::shared_ptr<QueueBuffer> buffer_;
+  std::shared_ptr<PushingNews> news_;
+  std::string address_;
+  Network& network_;
+  Link link_;
+  bool has_dialled_ = false;
+  bool has_sent_end_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Actor> make_popping_end(std::shared_ptr<QueueBuffer> buffer, const Services& services) {
+  return std::make_unique<PoppingEnd>(std::move(buffer), services);
+}
+
+std::unique_ptr<Actor> make_pushing_end(std::shared_ptr<QueueBuffer> buffer,
+                                        std::shared_ptr<PushingNews> news, std::string address,
+                                        Network& network, const Services& services) {
+  return std::make_unique<PushingEnd>(std::move(buffer), std::move(news), std::move(address), network,
+                                      services);
+}
+
+}  // namespace cuelight

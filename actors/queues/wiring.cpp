@@ -1,0 +1,58 @@
+#include "cuelight/actors/queues/wiring.h"
+
+#include <set>
+
+#include "cuelight/actors/queues/queue_state.h"
+#include "cuelight/runtime/graph/nearest_name.h"
+#include "cuelight/runtime/graph/printable.h"
+
+namespace cuelight {
+namespace {
+
+Result<size_t> port_for_queue(std::string_view role, const std::vector<Port>& ports, const std::string& name,
+                              size_t place) {
+  if (name.empty()) {
+    if (place < ports.size()) return place;
+    return invalid("{} queue {} has no name, and there is no {} at that place", role, place, role);
+  }
+  const size_t port = std::ranges::find(ports, name, &Port::name) - ports.begin();
+  if (port < ports.size()) return port;
+  std::vector<std::string_view> names;
+  for (const Port& known : ports) names.push_back(known.name);
+  return invalid("a queue is given for '{}', which is no {}{}", printable(name), role,
+                 did_you_mean(name, names));
+}
+
+}  // namespace
+
+Result<Wiring> wire_queues(const ModelInfo& model, const std::vector<QueuePort>& inputs,
+                           const std::vector<QueuePort>& outputs) {
+  Wiring wiring;
+  std::set<const Queue::State*> queues;
+  std::vector<bool> is_fed(model.inputs.size());
+  for (const auto& [name, queue] : inputs) {
+    CUELIGHT_ASSIGN(const size_t port, port_for_queue("input", model.inputs, name, wiring.inputs.size()));
+    CUELIGHT_TRY(queue.state().check_poppable());
+    if (is_fed[port])
+      return invalid("two queues are given for input '{}'", printable(model.inputs[port].name));
+    is_fed[port] = true;
+    queues.insert(&queue.state());
+    wiring.inputs.push_back({model.inputs[port].name, queue});
+  }
+  for (size_t port = 0; port < is_fed.size(); ++port) {
+    if (!is_fed[port] && !model.inputs[port].has_default)
+      return invalid("input '{}' has no queue", printable(model.inputs[port].name));
+  }
+  if (inputs.empty()) return invalid("it needs an input queue, as nothing else starts a run");
+  for (const auto& [name, queue] : outputs) {
+    CUELIGHT_ASSIGN(const size_t port, port_for_queue("output", model.outputs, name, wiring.outputs.size()));
+    CUELIGHT_TRY(queue.state().check_pushable());
+    queues.insert(&queue.state());
+    wiring.outputs.push_back({port, queue});
+  }
+  if (queues.size() < inputs.size() + outputs.size())
+    return invalid("a queue is given twice; give each its own, and feed an output back with a state tensor");
+  return wiring;
+}
+
+}  // namespace cuelight
