@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(cuelight VERSION 0.1.0 LANGUAGES C CXX)  # Cap'n Proto's CMake config probes with C.
 
 option(CUELIGHT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(CUELIGHT_TOOLS "Build the cuelight command, which local workers need" ${PROJECT_IS_TOP_LEVEL})
+option(CUELIGHT_INSTALL "Install the command, the libraries, their headers and the manual" ${PROJECT_IS_TOP_LEVEL})
 option(CUELIGHT_WERROR "Treat warnings as errors" OFF)
 set(CUELIGHT_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
@@ -14,7 +16,14 @@ add_subdirectory(runtime)
 add_subdirectory(devices)
 add_subdirectory(dump)
 add_subdirectory(actors)
-add_subdirectory(tools)
+
+if(CUELIGHT_TOOLS OR CUELIGHT_INSTALL)
+  add_subdirectory(tools)
+endif()
+# A wheel has a layout of its own.
+if(CUELIGHT_INSTALL AND NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
 
 if(CUELIGHT_TESTS)
   enable_testing()

@@ -12,8 +12,9 @@ find_package(OpenSSL 3 REQUIRED)
 # CAF, RE2 and xxHash ship no CMake config. oneDNN's and ONNX's ask for packages that we do not use.
 foreach(library caf_core caf_io dnnl onnx_proto re2 xxhash)
   find_library(CUELIGHT_${library}_PATH ${library} REQUIRED)
-  add_library(external::${library} UNKNOWN IMPORTED)
-  set_target_properties(external::${library} PROPERTIES IMPORTED_LOCATION ${CUELIGHT_${library}_PATH})
+  add_library(cuelight_external::${library} UNKNOWN IMPORTED)
+  set_target_properties(cuelight_external::${library}
+    PROPERTIES IMPORTED_LOCATION ${CUELIGHT_${library}_PATH})
 endforeach()
-target_compile_definitions(external::onnx_proto INTERFACE ONNX_ML=1 ONNX_NAMESPACE=onnx)
-target_link_libraries(external::onnx_proto INTERFACE protobuf::libprotobuf)
+target_compile_definitions(cuelight_external::onnx_proto INTERFACE ONNX_ML=1 ONNX_NAMESPACE=onnx)
+target_link_libraries(cuelight_external::onnx_proto INTERFACE protobuf::libprotobuf)

@@ -1,7 +1,9 @@
 # Makes the current folder the library cuelight_<name>. Its headers are reached as "cuelight/<name>/...",
 # through a link that only the targets which depend on it can see: including a later room does not compile.
+# Further arguments are sources that belong to another target.
 function(cuelight_room name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  list(REMOVE_ITEM sources "" ${ARGN})
   add_library(cuelight_${name} STATIC ${sources})
   cuelight_group_by_folder(cuelight_${name} ${sources})
   set(root ${PROJECT_BINARY_DIR}/include/${name})

@@ -1,11 +1,11 @@
 cuelight_room(devices)
 target_link_libraries(cuelight_devices
   PUBLIC cuelight_runtime
-  PRIVATE hwy::hwy external::dnnl external::xxhash OpenMP::OpenMP_CXX Threads::Threads)
+  PRIVATE hwy::hwy cuelight_external::dnnl cuelight_external::xxhash OpenMP::OpenMP_CXX Threads::Threads)
 
 # Kernels keep vectors in arrays, which SVE's sizeless types forbid; those machines run the NEON code.
 target_compile_definitions(cuelight_devices PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS cpu/kernels/*.cpp)
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O3>)

@@ -1,2 +1,4 @@
 cuelight_room(dump)
-target_link_libraries(cuelight_dump PUBLIC cuelight_runtime PRIVATE external::xxhash nlohmann_json::nlohmann_json)
+target_link_libraries(cuelight_dump
+  PUBLIC cuelight_runtime
+  PRIVATE cuelight_external::xxhash nlohmann_json::nlohmann_json)

@@ -1,3 +1,5 @@
 cuelight_room(runtime)
-target_link_libraries(cuelight_runtime PUBLIC cuelight_messages PRIVATE external::onnx_proto external::re2 external::xxhash)
-set_source_files_properties(tensor/scan.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)  # To vectorise it.
+target_link_libraries(cuelight_runtime
+  PUBLIC cuelight_messages
+  PRIVATE cuelight_external::onnx_proto cuelight_external::re2 cuelight_external::xxhash)
+set_source_files_properties(tensor/scan.cpp PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O3>)  # To vectorise it.

@@ -23,10 +23,11 @@ function(cuelight_room_tests room)
 endfunction()
 
 cuelight_room_tests(messages)
-cuelight_room_tests(runtime external::onnx_proto)
+cuelight_room_tests(runtime cuelight_external::onnx_proto)
 cuelight_room_tests(devices hwy::hwy OpenMP::OpenMP_CXX)
 cuelight_room_tests(dump nlohmann_json::nlohmann_json)
 cuelight_room_tests(actors cuelight_devices)
+cuelight_room_tests(caf cuelight_devices)
 
 # For `tools/dev races`: only the files that have the threading tests, as the others take long to compile.
 if(CUELIGHT_SANITIZE STREQUAL "thread")

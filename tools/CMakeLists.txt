@@ -2,10 +2,16 @@ find_package(CLI11 CONFIG REQUIRED)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(cuelight ${cli_sources})
+add_executable(cuelight::command ALIAS cuelight)
 cuelight_group_by_folder(cuelight ${cli_sources})
 target_link_libraries(cuelight PRIVATE cuelight::cuelight CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 # Optimising these two libraries' templates takes long, and they run once.
-set_source_files_properties(cli/main.cpp cli/json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(cli/main.cpp cli/json.cpp PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O1>)
+set_target_properties(cuelight PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
 
 add_executable(classify_digits demo/classify_digits.cpp)
 target_link_libraries(classify_digits PRIVATE cuelight::cuelight)
@@ -22,7 +28,7 @@ target_link_libraries(chain_queues PRIVATE cuelight::cuelight Threads::Threads)
 add_executable(time_operator benchmarks/time_operator.cpp)
 target_link_libraries(time_operator PRIVATE cuelight::cuelight)
 
-set_target_properties(cuelight classify_digits trace_ranges answer_requests chain_queues time_operator
+set_target_properties(classify_digits trace_ranges answer_requests chain_queues time_operator
   PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 set(CUELIGHT_PYTHON "" CACHE FILEPATH "A Python that has nanobind and NumPy, to build the Python module for")

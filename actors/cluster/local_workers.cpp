@@ -1,5 +1,6 @@
 #include "cuelight/actors/cluster/local_workers.h"
 
+#include <dlfcn.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
@@ -26,11 +27,25 @@ constexpr size_t kLongestFirstLine = 16384;  // A reason may hold a few paths.
 constexpr std::string_view kListeningOn = "listening on ";
 constexpr std::string_view kCannotStart = "cannot start: ";
 
+// The command that was installed with libcuelight.so, if this code is in that. It lies in lib or lib/<arch>.
+std::optional<std::filesystem::path> installed_command() {
+  Dl_info object{};
+  if (dladdr(&kLongestFirstLine, &object) == 0 || !object.dli_fname) return {};
+  std::error_code unknown;
+  const std::filesystem::path library = std::filesystem::canonical(object.dli_fname, unknown);
+  if (!library.filename().string().starts_with("libcuelight.so")) return {};
+  for (const char* way : {"../bin/cuelight", "../../bin/cuelight"}) {
+    const std::filesystem::path command = (library.parent_path() / way).lexically_normal();
+    if (std::filesystem::is_regular_file(command, unknown)) return command;
+  }
+  return {};
+}
+
 std::string worker_program(const ClusterOptions& cluster) {
   if (!cluster.program.empty()) return cluster.program;
   std::error_code unknown;
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", unknown);
-  return self.filename() == "cuelight" ? self.string() : "cuelight";
+  return self.filename() == "cuelight" ? self : installed_command().value_or("cuelight");
 }
 
 std::vector<std::string> worker_command(const RuntimeOptions& options, int threads,

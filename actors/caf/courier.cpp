@@ -1,0 +1,53 @@
+#include "cuelight/actors/caf/courier.h"
+
+namespace cuelight {
+namespace {
+
+constexpr std::chrono::milliseconds kLongestPatience = std::chrono::years(100);  // More overflows the clock.
+
+}  // namespace
+
+Courier::Courier(Choose choose, std::chrono::milliseconds patience, std::function<void(Report)> deliver)
+    : choose_(std::move(choose)),
+      patience_(std::min(patience, kLongestPatience)),
+      deliver_(std::move(deliver)) {}
+
+void Courier::answered(Status answer) {
+  const std::lock_guard lock(mutex_);
+  if (!answer_ || *answer_) answer_ = std::move(answer);
+  changed_.notify_one();
+}
+
+// The host may keep what it is told for any time, so that holds none of the runtime's own things.
+Result<Interest> Courier::attach(const ObservedModel& model) {
+  if (patience_.count() <= 0) return invalid("the patience must be more than zero");
+  model_ = model;
+  model_.plan.reset();
+  return choose_ ? std::exchange(choose_, nullptr)(model_) : Interest();
+}
+
+Status Courier::input_is_not_finite(uint64_t run, const Operand& input) {
+  return carry(InputReport{run, input});
+}
+
+Status Courier::node_ran(const NodeReport& report) { return carry(report); }
+
+Status Courier::run_ended(const RunReport& report) {
+  RunReport bare = report;
+  bare.schedule.reset();
+  return carry(std::move(bare));
+}
+
+Status Courier::carry(Report report) {
+  std::unique_lock lock(mutex_);
+  if (answer_ && !*answer_) return *answer_;
+  answer_.reset();
+  lock.unlock();
+  deliver_(std::move(report));
+  lock.lock();
+  if (changed_.wait_for(lock, patience_, [this] { return answer_.has_value(); })) return *answer_;
+  return failure(ErrorKind::kTimedOut, "the subscriber did not answer a report within {} ms",
+                 patience_.count());
+}
+
+}  // namespace cuelight

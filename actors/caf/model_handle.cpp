@@ -1,0 +1,255 @@
+#include "cuelight/actors/caf/model_handle.h"
+
+#include <caf/actor_system.hpp>
+#include <caf/blocking_actor.hpp>
+#include <caf/event_based_actor.hpp>
+#include <caf/send.hpp>
+
+#include "cuelight/actors/caf/courier.h"
+#include "cuelight/actors/caf/steward.h"
+#include "cuelight/messages/protocol.h"
+
+namespace cuelight {
+
+class Facade;
+
+// How other threads have something done in the facade.
+struct FacadeChore {
+  std::function<void(Facade&)> work;
+};
+
+}  // namespace cuelight
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::FacadeChore)
+
+namespace cuelight {
+namespace {
+
+constexpr caf::atom_value kErrorCategory = caf::atom("cuelight");
+
+void give_chore(const caf::actor_addr& facade, std::function<void(Facade&)> work) {
+  if (const auto alive = caf::actor_cast<caf::actor>(facade))
+    caf::anon_send(alive, FacadeChore{std::move(work)});
+}
+
+// A response promise may be kept only on its actor's thread, and only while that lives. This answers from any
+// thread, also for an actor that was killed.
+class Reply {
+ public:
+  Reply(caf::strong_actor_ptr self, const caf::response_promise& promise)
+      : self_(std::move(self)), source_(promise.source()), stages_(promise.stages()), id_(promise.id()) {}
+
+  template <class T>
+  void send(Result<T> result) {
+    if (!result) return send(caf::make_message(to_caf_error(result.error())));
+    if constexpr (std::is_void_v<T>)
+      send(caf::message());
+    else
+      send(caf::make_message(std::move(*result)));
+  }
+
+ private:
+  // It keeps no handle, as it may outlive their system.
+  void send(caf::message content) {
+    Reply last = std::move(*this);
+    if (content.empty() && id_.is_async()) return;
+    if (!last.stages_.empty()) {
+      const caf::strong_actor_ptr next = std::move(last.stages_.back());
+      last.stages_.pop_back();
+      next->enqueue(
+          caf::make_mailbox_element(last.source_, last.id_, std::move(last.stages_), std::move(content)),
+          nullptr);
+    } else if (last.source_) {
+      last.source_->enqueue(last.self_, last.id_.response_id(), std::move(content), nullptr);
+    }
+  }
+
+  caf::strong_actor_ptr self_;  // So the facade lives while it owes an answer.
+  caf::strong_actor_ptr source_;
+  caf::response_promise::forwarding_stack stages_;
+  caf::message_id id_;
+};
+
+caf::message as_frame(ReportWriter& writer, const Report& report) {
+  capnp::MallocMessageBuilder message;
+  std::vector<Tensor> cargo = writer.write(message.initRoot<wire::Report>(), report);
+  return caf::make_message(ReportFrame{to_frame(message, nullptr), std::move(cargo)});
+}
+
+caf::message as_struct(Report report) {
+  return std::visit([](auto& kind) { return caf::make_message(std::move(kind)); }, report);
+}
+
+}  // namespace
+
+// The actor behind a ModelHandle. It is untyped, so that chores stay out of the interface.
+class Facade final : public caf::event_based_actor {
+ public:
+  Facade(caf::actor_config& config, std::shared_ptr<Steward> steward)
+      : event_based_actor(config), steward_(std::move(steward)) {}
+
+  const char* name() const override { return "cuelight.model"; }
+
+  caf::behavior make_behavior() override {
+    set_error_handler([](caf::error&) {});  // A stray error must not end it.
+    set_exit_handler([this](caf::exit_msg& exit) {
+      if (!exit.reason || exit_reason_) return;
+      exit_reason_ = std::move(exit.reason);
+      wind_up();
+    });
+    set_down_handler([this](const caf::down_msg& down) { bury(down.source); });
+    return {
+        [this](RunRequest& request) {
+          steward_->run(std::move(request.inputs), std::move(request.options), answer_later<Outputs>());
+        },
+        [this](InfoRequest) { steward_->info(answer_later<ModelInfo>()); },
+        [this](AttachRequest& request) { subscribe(std::move(request), answer_later<ObservedModel>()); },
+        [this](const DetachRequest& request) {
+          unsubscribe(request.subscriber.address(), answer_later<void>());
+        },
+        [this](UnloadRequest request) { steward_->unload(request.runs, answer_later<void>()); },
+        [this](const FacadeChore& chore) { chore.work(*this); },
+    };
+  }
+
+  // Also when it is killed, or its last handle is dropped.
+  bool cleanup(caf::error&& reason, caf::execution_unit* unit) override {
+    wind_up();
+    // A subscriber that nobody else holds must live to get its down message.
+    const auto held = std::exchange(subscribers_, {});
+    return event_based_actor::cleanup(std::move(reason), unit);
+  }
+
+  void steward_ended(const Error& reason) { quit(exit_reason_ ? exit_reason_ : to_caf_error(reason)); }
+
+ private:
+  struct Attached {
+    caf::actor actor;
+    std::shared_ptr<Courier> courier;
+    bool is_leaving = false;
+  };
+
+  template <class T>
+  Steward::Answer<T> answer_later() {
+    return [reply = std::make_shared<Reply>(ctrl(), make_response_promise())](Result<T> result) {
+      reply->send(std::move(result));
+    };
+  }
+
+  void wind_up() {
+    for (const auto& [address, attached] : subscribers_)
+      attached.courier->answered(failure(ErrorKind::kCancelled, "the model's actor has been told to exit"));
+    steward_->dismiss();
+  }
+
+  void subscribe(AttachRequest request, const Steward::Answer<ObservedModel>& answer) {
+    const caf::actor_addr to = request.subscriber.address();
+    if (!request.subscriber || request.subscriber.node() != node())
+      return answer(invalid("the subscriber must be an actor of the model's own actor system"));
+    if (subscribers_.contains(to)) return answer(invalid("the actor is already attached to this model"));
+
+    auto deliver = [self = address(), to, form = request.form,
+                    writer = ReportWriter()](Report report) mutable {
+      const caf::message content =
+          form == AttachRequest::Form::kFrames ? as_frame(writer, report) : as_struct(std::move(report));
+      give_chore(self, [to, content](Facade& facade) { facade.pass_on(to, content); });
+    };
+    const auto courier = std::make_shared<Courier>(std::move(request.interest), request.patience, deliver);
+    monitor(request.subscriber);
+    subscribers_.emplace(to, Attached{std::move(request.subscriber), courier});
+    steward_->attach(courier, [self = address(), to, courier, answer](const Status& attached) {
+      if (!attached) give_chore(self, [to, courier](Facade& facade) { facade.forget(to, courier); });
+      answer(attached.map([&] { return courier->model(); }));
+    });
+  }
+
+  void unsubscribe(const caf::actor_addr& subscriber, const Steward::Answer<void>& answer) {
+    const auto found = subscribers_.find(subscriber);
+    if (found == subscribers_.end() || std::exchange(found->second.is_leaving, true))
+      return answer(invalid("the actor is not attached to this model"));
+    const std::shared_ptr<Courier>& courier = found->second.courier;
+    steward_->detach(courier, [self = address(), subscriber, courier, answer](const Status& status) {
+      give_chore(self, [subscriber, courier](Facade& facade) { facade.forget(subscriber, courier); });
+      answer(status);
+    });
+  }
+
+  void pass_on(const caf::actor_addr& subscriber, const caf::message& report) {
+    const auto found = subscribers_.find(subscriber);
+    if (found == subscribers_.end()) return;
+    const std::shared_ptr<Courier>& courier = found->second.courier;
+    request(found->second.actor, caf::infinite, report)
+        .then([courier] { courier->answered({}); },
+              [courier](const caf::error& error) { courier->answered(Failure(from_caf_error(error))); });
+  }
+
+  // A request is never answered by an actor that dies with its promise.
+  void bury(const caf::actor_addr& subscriber) {
+    const auto found = subscribers_.find(subscriber);
+    if (found == subscribers_.end()) return;
+    found->second.courier->answered(unavailable("the subscriber has gone down"));
+    unsubscribe(subscriber, [](const Status&) {});
+  }
+
+  // Unless it has been attached again since.
+  void forget(const caf::actor_addr& subscriber, const std::shared_ptr<Courier>& courier) {
+    courier->answered(unavailable("the subscriber has been detached"));
+    const auto found = subscribers_.find(subscriber);
+    if (found == subscribers_.end() || found->second.courier != courier) return;
+    demonitor(subscriber);
+    subscribers_.erase(found);
+  }
+
+  std::shared_ptr<Steward> steward_;
+  std::map<caf::actor_addr, Attached> subscribers_;
+  caf::error exit_reason_;
+};
+
+namespace {
+
+// The steward's thread. It is an actor, so that the system does not end before it.
+class StewardActor final : public caf::blocking_actor {
+ public:
+  StewardActor(caf::actor_config& config, std::function<void()> work)
+      : blocking_actor(config), work_(std::move(work)) {}
+
+  const char* name() const override { return "cuelight.steward"; }
+  void act() override { std::exchange(work_, nullptr)(); }
+
+ private:
+  std::function<void()> work_;
+};
+
+}  // namespace
+
+ModelHandle spawn_model(caf::actor_system& system, std::function<Result<Model>()> load) {
+  const auto steward = std::make_shared<Steward>();
+  const caf::actor facade = system.spawn<Facade>(steward);
+  system.spawn<StewardActor>(
+      std::function<void()>([steward, address = facade.address(), load = std::move(load)]() mutable {
+        const Error reason = steward->serve(std::exchange(load, nullptr));
+        give_chore(address, [reason](Facade& served) { served.steward_ended(reason); });
+      }));
+  return caf::actor_cast<ModelHandle>(facade);
+}
+
+ModelHandle spawn_model(caf::actor_system& system, Model model) {
+  return spawn_model(system, [model = std::move(model)]() -> Result<Model> { return model; });
+}
+
+// Codes begin at 1, as 0 is no error.
+caf::error to_caf_error(const Error& error) {
+  return {static_cast<uint8_t>(static_cast<int>(error.kind) + 1), kErrorCategory,
+          caf::make_message(error.message)};
+}
+
+Error from_caf_error(const caf::error& error) {
+  if (error && error.category() == kErrorCategory && error.context().match_elements<std::string>()) {
+    return {std::min(static_cast<ErrorKind>(error.code() - 1), ErrorKind::kInternal),
+            error.context().get_as<std::string>(0)};
+  }
+  return {error == caf::sec::request_timeout ? ErrorKind::kTimedOut : ErrorKind::kUnavailable,
+          caf::to_string(error)};
+}
+
+}  // namespace cuelight

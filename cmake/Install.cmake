@@ -1,0 +1,55 @@
+# The installed product has one shared library, so that its users need none of our dependencies' development
+# packages. The command is linked statically, and nothing holds an absolute path.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+add_library(cuelight_shared SHARED)
+foreach(room messages runtime devices dump actors)
+  target_sources(cuelight_shared PRIVATE $<TARGET_OBJECTS:cuelight_${room}>)
+endforeach()
+target_link_libraries(cuelight_shared PRIVATE cuelight_actors)  # For the libraries that those need.
+target_link_options(cuelight_shared PRIVATE $<$<NOT:$<BOOL:${CUELIGHT_SANITIZE}>>:LINKER:-z,defs>)
+set_target_properties(cuelight_shared PROPERTIES
+  OUTPUT_NAME cuelight
+  LINKER_LANGUAGE CXX
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(cuelight_caf PROPERTIES EXCLUDE_FROM_ALL OFF)
+
+install(TARGETS cuelight cuelight_shared cuelight_caf)
+
+# The headers that users include. What these include is found at install time.
+set(public_headers cuelight.h images.h queue.h workers.h caf/model_handle.h)
+list(TRANSFORM public_headers PREPEND actors/)
+configure_file(cmake/InstallHeaders.cmake.in InstallHeaders.cmake @ONLY)
+install(SCRIPT ${PROJECT_BINARY_DIR}/InstallHeaders.cmake)
+install(DIRECTORY messages ${PROJECT_BINARY_DIR}/generated/cuelight/messages
+  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/cuelight FILES_MATCHING PATTERN *.capnp PATTERN *.capnp.h)
+
+install(FILES README.md CHANGELOG.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY tools/examples/cpp tools/examples/caf DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
+install(FILES tools/demo/digits.onnx tools/demo/digits.npy DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
+
+set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/cuelight)
+configure_package_config_file(cmake/cuelightConfig.cmake.in package/cuelightConfig.cmake
+  INSTALL_DESTINATION ${config_folder} PATH_VARS CMAKE_INSTALL_BINDIR CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR)
+write_basic_package_version_file(package/cuelightConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${config_folder})
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_PACKAGE_CONTACT "The cuelight developers")
+  set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Compiles ONNX models and runs them, in one process or on a cluster")
+  set(CPACK_PACKAGE_DESCRIPTION "The command, the C++ library with its headers and schemas, and the manual.")
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SECTION science)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  # What the headers include.
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfmt-dev, libexpected-dev, libcaf-dev, libcapnp-dev")
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "g++, cmake, capnproto")
+  # With it, CPack has ldconfig run.
+  set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+  include(CPack)
+endif()

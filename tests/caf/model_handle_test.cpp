@@ -1,0 +1,334 @@
+#include "cuelight/actors/caf/model_handle.h"
+
+#include <capnp/serialize.h>
+#include <gmock/gmock.h>
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/event_based_actor.hpp>
+#include <caf/scoped_actor.hpp>
+#include <caf/send.hpp>
+#include <future>
+
+#include "actors/loading.h"
+
+// A type of the host's own, with the first id that is free to programs.
+struct HostNote {
+  int32_t number = 0;
+};
+template <class Inspector>
+typename Inspector::result_type inspect(Inspector& inspector, HostNote& note) {
+  return inspector(note.number);
+}
+CAF_BEGIN_TYPE_ID_BLOCK(host, first_custom_type_id)
+CAF_ADD_TYPE_ID(host, (HostNote))
+CAF_END_TYPE_ID_BLOCK(host)
+
+namespace cuelight::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr auto kHang = 120s;  // Only so that a hang ends.
+
+Plan negation() {
+  GraphBuilder builder;
+  return builder.plan({builder.node("Neg", {builder.input("x", {-1})}, {}, "minus")});
+}
+
+Result<Interest> all_outputs(const ObservedModel& model) {
+  Interest interest;
+  for (const NodeId node : model.graph->nodes.ids()) interest.nodes[node].outputs = {true};
+  return interest;
+}
+
+RunRequest run_of(const Tensor& input, const RunOptions& options = {}) { return {{{"x", input}}, options}; }
+RunRequest endless_run(const RunOptions& options = {}) {
+  return run_of(random_floats({kEndlessRows, 256}, 1), options);
+}
+
+std::chrono::nanoseconds cpu_time(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+// An actor on the host's scheduler.
+class HostActor final : public caf::event_based_actor {
+ public:
+  using Make = std::function<caf::behavior(caf::event_based_actor*)>;
+  HostActor(caf::actor_config& config, Make make) : event_based_actor(config), make_(std::move(make)) {}
+  caf::behavior make_behavior() override { return make_(this); }
+
+ private:
+  Make make_;
+};
+
+// With one thread, which sleeps when it is idle.
+struct HostConfig : caf::actor_system_config {
+  HostConfig() {
+    set("scheduler.max-threads", 1).set("scheduler.policy", caf::atom("sharing"));
+    add_message_types<caf::id_block::host>();
+  }
+};
+
+class Handle : public testing::Test {
+ protected:
+  struct Pulse {
+    std::thread::id thread;
+    std::chrono::nanoseconds cpu_time;
+  };
+
+  template <class T, class Request>
+  Result<T> ask(const ModelHandle& model, Request request) {
+    Result<T> result = Failure(Error());
+    const auto fail = [&](const caf::error& error) { result = Failure(from_caf_error(error)); };
+    auto answer = asker_->request(model, kHang, std::move(request));
+    if constexpr (std::is_void_v<T>)
+      answer.receive([&] { result = {}; }, fail);
+    else
+      answer.receive([&](T& value) { result = std::move(value); }, fail);
+    return result;
+  }
+
+  // What comes next to `inbox_`, which gets the answers to what it sends.
+  std::string next() {
+    std::string heard = "nothing";
+    inbox_->receive(
+        [&](const Outputs&) { heard = "outputs"; },
+        [&](const caf::error& error) { heard = "error: " + from_caf_error(error).message; },
+        [&](const caf::down_msg& down) { heard = "down: " + from_caf_error(down.reason).message; },
+        caf::after(kHang) >> [] {});
+    return heard;
+  }
+
+  // Taken on the scheduler's thread.
+  Pulse pulse() {
+    Pulse pulse{};
+    const caf::actor taker = spawn([&](auto*) -> caf::behavior {
+      return {[&](HostNote) { pulse = {std::this_thread::get_id(), cpu_time(CLOCK_THREAD_CPUTIME_ID)}; }};
+    });
+    asker_->request(taker, kHang, HostNote{})
+        .receive([] {}, [](const caf::error&) { FAIL() << "it is stuck"; });
+    return pulse;
+  }
+
+  caf::actor spawn(HostActor::Make make) { return system_.spawn<HostActor>(std::move(make)); }
+  // It answers no report, and tells when it has its first.
+  caf::actor spawn_silent(std::promise<void>& has_report) {
+    return spawn([&](auto* self) -> caf::behavior {
+      return {[&, self](const NodeReport&) {
+        self->make_response_promise();
+        has_report.set_value();
+      }};
+    });
+  }
+  ModelHandle serve(const Model& model) {
+    ModelHandle handle = spawn_model(system_, model);
+    inbox_->monitor(handle);
+    return handle;
+  }
+  ModelHandle serve(const Plan& plan) { return serve(load(runtime_with(1), plan)); }
+
+  HostConfig config_;
+  caf::actor_system system_{config_};
+  caf::scoped_actor asker_{system_};
+  caf::scoped_actor inbox_{system_};
+};
+
+TEST_F(Handle, AnswersWithTheBitsOfInfinitiesAndNaNInTheCallersBuffer) {
+  const ModelHandle model = serve(negation());
+  EXPECT_EQ(must(ask<ModelInfo>(model, InfoRequest{})).inputs.at(0).name, "x");
+  std::array<float, 3> buffer{};
+  const RunOptions options{.outputs = {{"minus", std::as_writable_bytes(std::span(buffer))}}};
+  const Outputs outputs = must(ask<Outputs>(model, run_of(floats({3}, {1, INFINITY, NAN}), options)));
+  EXPECT_EQ(outputs.at(0).values<float>().data(), buffer.data());
+  EXPECT_THAT(buffer, ElementsAre(-1, -INFINITY, testing::IsNan()));
+}
+
+TEST_F(Handle, ErrorsKeepTheirKindAndMessageAndItGoesOn) {
+  const ModelHandle model = serve(slow_plan());
+  const auto wrong = ask<Outputs>(model, run_of(floats({1}, {1})));
+  EXPECT_EQ(kind_of(wrong), ErrorKind::kInvalid);
+  EXPECT_THAT(error_of(wrong), HasSubstr("input 'x'"));
+  const auto late = ask<Outputs>(model, endless_run({.timeout = 20ms}));
+  EXPECT_EQ(kind_of(late), ErrorKind::kTimedOut);
+  EXPECT_THAT(error_of(late), HasSubstr("deadline of 0.02 s"));
+  caf::anon_send(caf::actor_cast<caf::actor>(model), caf::make_error(caf::sec::runtime_error));
+  EXPECT_TRUE(ask<Outputs>(model, run_of(random_floats({1, 256}, 1))));
+}
+
+TEST_F(Handle, TheSchedulerStaysFreeWhileItLoadsComputesAndLetsGo) {
+  std::promise<void> may_load;
+  std::promise<std::thread::id> runtime_ended_on;
+  ModelHandle model = spawn_model(system_, [&]() -> Result<Model> {
+    may_load.get_future().wait();
+    auto state = must(Runtime::State::create({.threads = 1}));
+    const auto end = [&, state](Runtime::State*) mutable {
+      state.reset();
+      runtime_ended_on.set_value(std::this_thread::get_id());
+    };
+    return load(Runtime({state.get(), end}), slow_plan());
+  });
+  std::stop_source stop;
+  inbox_->send(model, endless_run({.cancel = stop.get_token()}));
+  const Pulse before = pulse();
+  const auto process_before = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
+  may_load.set_value();
+  must(ask<ModelInfo>(model, InfoRequest{}));
+  const auto loaded = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
+  while (cpu_time(CLOCK_PROCESS_CPUTIME_ID) - loaded < 500ms) {
+    std::this_thread::sleep_for(50ms);
+    pulse();
+  }
+  EXPECT_LT((pulse().cpu_time - before.cpu_time) * 10, cpu_time(CLOCK_PROCESS_CPUTIME_ID) - process_before);
+  stop.request_stop();
+  EXPECT_THAT(next(), HasSubstr("cancelled"));
+
+  // The last handle is dropped on the scheduler's thread.
+  spawn([last = std::exchange(model, nullptr)](auto*) mutable {
+    last = nullptr;
+    return caf::behavior();
+  });
+  EXPECT_NE(runtime_ended_on.get_future().get(), before.thread);
+}
+
+TEST_F(Handle, AFailedLoadAnswersItsRequestsAndIsTheReason) {
+  std::promise<void> may_load;
+  const ModelHandle model = spawn_model(system_, [&] {
+    may_load.get_future().wait();
+    return runtime_with(1).load("nowhere.onnx");
+  });
+  inbox_->monitor(model);
+  inbox_->send(model, InfoRequest{});
+  pulse();
+  may_load.set_value();
+  EXPECT_THAT(next(), testing::ContainsRegex("^error: .*nowhere.onnx"));
+  EXPECT_THAT(next(), testing::ContainsRegex("^down: .*nowhere.onnx"));
+  EXPECT_EQ(kind_of(ask<ModelInfo>(model, InfoRequest{})), ErrorKind::kUnavailable);
+}
+
+TEST_F(Handle, GoesDownAfterItsAnswersWhenTheModelIsUnloaded) {
+  for (const bool is_by_request : {true, false}) {
+    const Model loaded = load(runtime_with(1), slow_plan());
+    const ModelHandle model = serve(loaded);
+    for (int run = 0; run < 3; ++run) inbox_->send(model, run_of(random_floats({1, 256}, 1)));
+    must(ask<ModelInfo>(model, InfoRequest{}));
+    is_by_request ? must(ask<void>(model, UnloadRequest{})) : loaded.unload();
+    for (int run = 0; run < 3; ++run) EXPECT_EQ(next(), "outputs");
+    EXPECT_EQ(next(), "down: the model has been unloaded");
+    serve(loaded);
+    inbox_->receive([](const caf::down_msg&) {}, caf::after(kHang) >> [] { FAIL() << "it stays up"; });
+  }
+}
+
+TEST_F(Handle, AnExitCancelsItsRunsAndLeavesTheModelToOthers) {
+  const Model loaded = load(runtime_with(1), slow_plan());
+  const ModelHandle model = serve(loaded);
+  for (int run = 0; run < 2; ++run) inbox_->send(model, endless_run());
+  inbox_->send_exit(model, to_caf_error({ErrorKind::kCancelled, "closing time"}));
+  for (int run = 0; run < 2; ++run) EXPECT_THAT(next(), testing::ContainsRegex("^error: .*cancelled"));
+  EXPECT_EQ(next(), "down: closing time");
+  EXPECT_TRUE(run(loaded, random_floats({1, 256}, 1)));
+
+  const ModelHandle victim = serve(loaded);
+  inbox_->send(victim, endless_run());
+  inbox_->send_exit(victim, caf::exit_reason::kill);
+  EXPECT_THAT((std::vector{next(), next()}),
+              testing::UnorderedElementsAre(HasSubstr("kill"), HasSubstr("cancelled")));
+}
+
+TEST_F(Handle, ASubscriberGetsStructsOrFramesUntilItIsDetached) {
+  const ModelHandle model = serve(negation());
+  for (const auto form : {AttachRequest::Form::kStructs, AttachRequest::Form::kFrames}) {
+    std::vector<std::string> heard;
+    const caf::actor subscriber = spawn([&](auto*) -> caf::behavior {
+      const auto hear_node = [&](const Tensor& output) {
+        heard.push_back(fmt::format("{}", output.as_double(0)));
+      };
+      if (form == AttachRequest::Form::kStructs) {
+        return {[=](const NodeReport& report) { hear_node(report.outputs.at(0).tensor); },
+                [&](const RunReport& report) { heard.push_back(fmt::format("run {}", report.run)); }};
+      }
+      return {[&, hear_node](const ReportFrame& frame) {
+        const auto words = frame.frame.words();
+        capnp::FlatArrayMessageReader reader(
+            {reinterpret_cast<const capnp::word*>(words.data()), words.size()});
+        const auto report = reader.getRoot<wire::Report>();
+        report.isNodeRan() ? hear_node(frame.cargo.at(0))
+                           : heard.push_back(fmt::format("run {}", report.getRun()));
+      }};
+    });
+    const ObservedModel observed =
+        must(ask<ObservedModel>(model, AttachRequest{subscriber, all_outputs, form}));
+    EXPECT_EQ(observed.graph->nodes.size(), 1);
+    EXPECT_THAT(error_of(ask<ObservedModel>(model, AttachRequest{subscriber})),
+                HasSubstr("already attached"));
+    for (const float value : {2.0F, INFINITY}) must(ask<Outputs>(model, run_of(floats({1}, {value}))));
+    must(ask<void>(model, DetachRequest{subscriber}));
+    must(ask<Outputs>(model, run_of(floats({1}, {3}))));
+    EXPECT_THAT(heard, ElementsAre("-2", "run 0", "-inf", "run 1"));
+    EXPECT_THAT(error_of(ask<void>(model, DetachRequest{subscriber})), HasSubstr("not attached"));
+  }
+}
+
+TEST_F(Handle, ARefusedSubscriberMayTryAgain) {
+  const ModelHandle model = serve(negation());
+  const auto subscriber = caf::actor_cast<caf::actor>(inbox_);
+  const auto refuse = [](const ObservedModel&) -> Result<Interest> { return invalid("no such layer"); };
+  EXPECT_THAT(error_of(ask<ObservedModel>(model, AttachRequest{})), HasSubstr("must be an actor"));
+  EXPECT_EQ(error_of(ask<ObservedModel>(model, AttachRequest{subscriber, refuse})), "no such layer");
+  EXPECT_THAT(error_of(ask<ObservedModel>(model, AttachRequest{.subscriber = subscriber, .patience = 0s})),
+              HasSubstr("patience"));
+  EXPECT_TRUE(ask<ObservedModel>(model, AttachRequest{subscriber}));
+}
+
+TEST_F(Handle, ASilentSubscriberHoldsRunsBackUntilItDiesOrTheHandleExits) {
+  const Tensor large = random_floats({Channel::kCreditBytes / sizeof(float)}, 1);
+  for (const bool subscriber_dies : {true, false}) {
+    const ModelHandle model = serve(negation());
+    std::promise<void> has_report;
+    const caf::actor subscriber = spawn_silent(has_report);
+    must(ask<ObservedModel>(
+        model, AttachRequest{.subscriber = subscriber, .interest = all_outputs, .patience = 1h}));
+    inbox_->send(model, run_of(large));
+    has_report.get_future().wait();
+    inbox_->receive([](const Outputs&) { FAIL() << "the run went on"; }, caf::after(200ms) >> [] {});
+    pulse();
+
+    if (subscriber_dies) {
+      inbox_->send_exit(subscriber, caf::exit_reason::user_shutdown);
+      EXPECT_EQ(next(), "outputs");
+      EXPECT_TRUE(ask<Outputs>(model, run_of(large)));
+      EXPECT_THAT(error_of(ask<void>(model, DetachRequest{subscriber})), HasSubstr("not attached"));
+    }
+    inbox_->send_exit(model, caf::exit_reason::user_shutdown);
+    if (!subscriber_dies) {
+      EXPECT_THAT(next(), testing::AnyOf("outputs", HasSubstr("cancelled")));
+    }
+    EXPECT_THAT(next(), HasSubstr("user_shutdown"));
+  }
+}
+
+TEST_F(Handle, ALateAnswerOrAnErrorEndsTheReportsAndDetachTellsWhy) {
+  const ModelHandle model = serve(negation());
+  std::promise<void> has_report;
+  const caf::actor silent = spawn_silent(has_report);
+  const caf::actor failing = spawn([](auto*) -> caf::behavior {
+    return {[](const RunReport&) -> caf::result<void> {
+      return to_caf_error({ErrorKind::kUnavailable, "disk full"});
+    }};
+  });
+  must(ask<ObservedModel>(model,
+                          AttachRequest{.subscriber = silent, .interest = all_outputs, .patience = 20ms}));
+  must(ask<ObservedModel>(model, AttachRequest{failing}));
+  for (int run = 0; run < 3; ++run) must(ask<Outputs>(model, run_of(floats({1}, {1}))));
+  EXPECT_THAT(error_of(ask<void>(model, DetachRequest{silent})), HasSubstr("within 20 ms"));
+  EXPECT_EQ(error_of(ask<void>(model, DetachRequest{failing})), "disk full");
+  has_report.get_future().wait();
+}
+
+}  // namespace
+}  // namespace cuelight::test
