@@ -1,5 +1,5 @@
 #include "cuelight/actors/cuelight.h"
-#include "cuelight/runtime/ops/rule.h"
+#include "cuelight/runtime/ops/image.h"
 
 namespace cuelight {
 
@@ -7,7 +7,9 @@ std::string_view version() { return CUELIGHT_VERSION; }
 
 std::vector<OperatorInfo> supported_operators() {
   std::vector<OperatorInfo> operators;
-  for (const OpRule& rule : all_rules()) operators.push_back({std::string(rule.name), rule.since});
+  for (const OpRule& rule : all_rules()) {
+    if (rule.name != kPreprocessOp) operators.push_back({std::string(rule.name), rule.since});
+  }
   return operators;
 }
 

@@ -7,6 +7,7 @@
 #include "cuelight/runtime/compiler/interface.h"
 #include "cuelight/runtime/compiler/simplify.h"
 #include "cuelight/runtime/compiler/stand_ins.h"
+#include "cuelight/runtime/images/rewrite.h"
 #include "cuelight/runtime/onnx/import.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/tensor/file.h"
@@ -45,6 +46,7 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
                           const Log& log) {
   Graph graph = *std::exchange(plan.graph, nullptr);
   CUELIGHT_TRY(restrict_input_shapes(graph, options.input_shape));
+  CUELIGHT_TRY(add_preprocessing(graph, plan.options.gears, options.aipp));
   CUELIGHT_TRY(select_outputs(graph, options.outputs));
   CUELIGHT_TRY(simplify(graph, target.evaluate));
   plan.options.fuse &= options.fuse;

@@ -14,6 +14,7 @@ const Kernels& all_kernels() {
     add_activation_kernels(kernels);
     add_convolution_kernels(kernels);
     add_elementwise_kernels(kernels);
+    add_image_kernels(kernels);
     add_indexing_kernels(kernels);
     add_matrix_kernels(kernels);
     add_movement_kernels(kernels);

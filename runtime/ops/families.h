@@ -8,6 +8,7 @@ namespace cuelight {
 void add_activation_rules(Rules& rules);
 void add_convolution_rules(Rules& rules);
 void add_elementwise_rules(Rules& rules);
+void add_image_rules(Rules& rules);
 void add_indexing_rules(Rules& rules);
 void add_matrix_rules(Rules& rules);
 void add_movement_rules(Rules& rules);

@@ -12,6 +12,7 @@ std::span<const OpRule> all_rules() {
     add_activation_rules(rules);
     add_convolution_rules(rules);
     add_elementwise_rules(rules);
+    add_image_rules(rules);
     add_indexing_rules(rules);
     add_matrix_rules(rules);
     add_movement_rules(rules);

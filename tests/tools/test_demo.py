@@ -21,6 +21,7 @@ def test_the_scenes_play_and_the_answers_are_the_labels(tmp_path):
     labels = np.load(DEMO / "labels.npy")
     assert re.findall(r"(\d) \(\d+%\), label (\d)", shown) == [(str(label), str(label)) for label in labels]
     assert shown.count("\n== ") == len(list(DEMO.glob("scenes/*.sh")))
+    assert "argmax of each row: 7\n" in shown
     assert "in memory" in shown
     assert "Cuts: deadlock" in shown
     assert "node 'square' (Mul) made inf" in shown

@@ -103,7 +103,7 @@ Result<Exit> bench(const BenchArguments& arguments) {
   CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create(arguments.model.runtime));
   CUELIGHT_ASSIGN(const Model model, runtime.load(arguments.model.path, arguments.model.options));
   const double load_seconds = seconds_since(load_start);
-  CUELIGHT_ASSIGN(std::vector<NamedTensor> given, read_inputs(model.info(), arguments.inputs));
+  CUELIGHT_ASSIGN(std::vector<NamedTensor> given, read_inputs(model, arguments.inputs, Missing::kAreMadeUp));
   CUELIGHT_ASSIGN(const CompletedInputs inputs, complete_inputs(model.info(), std::move(given)));
 
   Observers observers;

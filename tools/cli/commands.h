@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuelight/actors/workers.h"
+#include "inputs.h"
 #include "observers.h"
 #include "outputs.h"
 #include "terminal.h"
@@ -31,7 +32,7 @@ Result<Exit> compile(const CompileArguments& arguments);
 
 struct RunArguments {
   ModelArguments model;
-  std::vector<std::string> inputs;
+  InputArguments inputs;
   OutputFiles files;
   ObserverArguments observers;
   int64_t repeat = 1;
@@ -42,7 +43,7 @@ Result<Exit> run(const RunArguments& arguments);
 
 struct BenchArguments {
   ModelArguments model;
-  std::vector<std::string> inputs;
+  InputArguments inputs;
   ObserverArguments observers;
   double seconds = 3;
   int in_flight = 1;
@@ -52,7 +53,7 @@ Result<Exit> bench(const BenchArguments& arguments);
 
 struct InspectArguments {
   ModelArguments model;
-  std::vector<std::string> inputs;
+  InputArguments inputs;
   bool dot = false;
   bool json = false;
 };

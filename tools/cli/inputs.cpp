@@ -5,6 +5,8 @@
 #include <map>
 #include <random>
 
+#include "image_feeds.h"
+
 namespace cuelight::cli {
 namespace {
 
@@ -123,14 +125,28 @@ Result<NamedTensor> read_input(const ModelInfo& model, const std::filesystem::pa
   return input;
 }
 
-Result<std::vector<NamedTensor>> read_inputs(const ModelInfo& model, std::span<const std::string> arguments) {
+Result<std::vector<NamedTensor>> read_inputs(const Model& model, const InputArguments& arguments,
+                                             Missing missing) {
+  CUELIGHT_ASSIGN(ImageFeeds images, ImageFeeds::of(model));
+  for (const std::string& argument : arguments.image_settings) CUELIGHT_TRY(images.add_settings(argument));
   std::vector<NamedTensor> inputs;
-  for (const std::string& argument : arguments) {
-    const auto [name, path] = split(model, argument);
-    CUELIGHT_ASSIGN(NamedTensor input, read_input(model, path));
-    if (!name.empty()) input.name = name;
-    inputs.push_back(std::move(input));
+  for (const std::string& argument : arguments.files) {
+    const auto [name, path] = split(model.info(), argument);
+    if (Photo::is_one(path)) {
+      CUELIGHT_TRY(images.add_photo(name, path, inputs));
+      continue;
+    }
+    Result<NamedTensor> input = read_input(model.info(), path);
+    if (!input && images.has_inputs())
+      return failure(input.error().kind, "{} (an image must be a PNG or JPEG file)", input.error().message);
+    CUELIGHT_TRY(input);
+    if (!name.empty()) input->name = name;
+    inputs.push_back(std::move(*input));
   }
+  if (!images.has_inputs()) return inputs;
+  CUELIGHT_TRY(images.decode_photos(inputs));
+  assign_names(model.info(), inputs);
+  CUELIGHT_TRY(images.supply_settings(inputs, missing == Missing::kAreMadeUp));
   return inputs;
 }
 

@@ -10,8 +10,15 @@ namespace cuelight::cli {
 
 // The name inside a .pb file is kept only if the model has an input of that name.
 Result<NamedTensor> read_input(const ModelInfo& model, const std::filesystem::path& path);
-// Each argument is [NAME=]FILE, where both parts may contain '='.
-Result<std::vector<NamedTensor>> read_inputs(const ModelInfo& model, std::span<const std::string> arguments);
+
+struct InputArguments {
+  std::vector<std::string> files;  // Each is [NAME=]FILE, where both parts may contain '='.
+  std::vector<std::string> image_settings;
+};
+// Whether complete_inputs() follows. It cannot make up a dynamic image, whose settings must fit its pixels.
+enum class Missing : bool { kStayMissing, kAreMadeUp };
+Result<std::vector<NamedTensor>> read_inputs(const Model& model, const InputArguments& arguments,
+                                             Missing missing = Missing::kStayMissing);
 
 struct CompletedInputs {
   std::vector<NamedTensor> tensors;

@@ -19,7 +19,8 @@ Result<Inspection> inspect_in_one_process(const InspectArguments& arguments) {
   alone.runtime.cluster = {};
   alone.runtime.memory_cap = 0;
   CUELIGHT_ASSIGN(const Model model, load(alone));
-  CUELIGHT_ASSIGN(const std::vector<NamedTensor> given, read_inputs(model.info(), arguments.inputs));
+  CUELIGHT_ASSIGN(const std::vector<NamedTensor> given,
+                  read_inputs(model, arguments.inputs, Missing::kAreMadeUp));
   Result<Inspection> inspection = describe(model, given, 1);
   if (!inspection) {
     if (Result<Inspection> roomier = describe(model, given, kRoomySize)) return roomier;

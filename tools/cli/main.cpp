@@ -153,6 +153,7 @@ void add_model_options(CLI::App& command, ModelArguments& model) {
   command.add_option("MODEL", model.path, "An ONNX file or a plan")->required();
   command.add_option("--input-shape", model.options.input_shape,
                      R"(Fix or bound the inputs' sizes: "ids:1,1~512;mask:1,-1")");
+  add_path(command, "--aipp", "FILE", model.options.aipp, "An aipp.cfg, which makes inputs take pixels");
   command.add_option("--outputs", model.options.outputs, "Tensors to return in place of the model's outputs")
       ->type_name("NAME,...")
       ->delimiter(',')
@@ -160,9 +161,17 @@ void add_model_options(CLI::App& command, ModelArguments& model) {
   add_runtime_options(command, model.runtime, model.options);
 }
 
-void add_inputs(CLI::App& command, std::vector<std::string>& inputs) {
-  command.add_option("-i,--input", inputs, "A .npy or .pb file; without NAME, the next required input")
+void add_inputs(CLI::App& command, InputArguments& inputs) {
+  command
+      .add_option("-i,--input", inputs.files,
+                  "A .npy or .pb file, or with --aipp a PNG or JPEG; without NAME, the next required input")
       ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+  command
+      .add_option(
+          "--image-settings", inputs.image_settings,
+          "For aipp_mode: dynamic, keys as in aipp.cfg or a file of them; once, or once for each image")
+      ->type_name("[NAME=]TEXT|FILE")
       ->allow_extra_args(false);
 }
 

@@ -29,7 +29,7 @@ Repetitions run_repeatedly(const Model& model, std::span<const NamedTensor> inpu
 
 Result<Exit> run(const RunArguments& arguments) {
   CUELIGHT_ASSIGN(const Model model, load(arguments.model));
-  CUELIGHT_ASSIGN(const std::vector<NamedTensor> inputs, read_inputs(model.info(), arguments.inputs));
+  CUELIGHT_ASSIGN(const std::vector<NamedTensor> inputs, read_inputs(model, arguments.inputs));
   CUELIGHT_TRY(arguments.files.prepare());
   Observers observers;
   CUELIGHT_TRY(observers.attach(model, arguments.observers, arguments.model.path));

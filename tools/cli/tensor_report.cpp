@@ -1,5 +1,7 @@
 #include "tensor_report.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <limits>
 
@@ -36,6 +38,26 @@ Statistics statistics_of(const Tensor& tensor) {
   return statistics;
 }
 
+// Where each row of a batch of class scores is largest, NaN aside. Empty for a tensor of another look, or
+// one that is shown whole.
+std::vector<int64_t> top_classes(const Tensor& tensor) {
+  constexpr int64_t kMostRows = 64;  // Longer lists belong in an output file.
+  const Shape& shape = tensor.shape();
+  if (!is_floating(tensor.dtype()) || shape.size() < 2 || shape[0] > kMostRows || shape[1] < 2 ||
+      shape[0] * shape[1] != tensor.size() || tensor.size() <= kValuesShown) {
+    return {};
+  }
+  std::vector<int64_t> classes(shape[0]);
+  for (int64_t row = 0; row < shape[0]; ++row) {
+    const auto score = [&](int64_t index) { return tensor.as_double(row * shape[1] + index); };
+    for (int64_t index = 1; index < shape[1]; ++index) {
+      if (score(index) > score(classes[row]) || std::isnan(score(classes[row]))) classes[row] = index;
+    }
+    if (std::isnan(score(classes[row]))) return {};
+  }
+  return classes;
+}
+
 }  // namespace
 
 std::string element_text(const Tensor& tensor, int64_t index) {
@@ -56,7 +78,9 @@ std::string summary_text(const NamedTensor& tensor) {
   for (int64_t index = 0; index < std::min(count, kValuesShown); ++index) {
     text += " " + element_text(tensor.tensor, index);
   }
-  return text + (count > kValuesShown ? " ...\n" : "\n");
+  text += count > kValuesShown ? " ...\n" : "\n";
+  const std::vector<int64_t> classes = top_classes(tensor.tensor);
+  return classes.empty() ? text : text + fmt::format("  argmax of each row: {}\n", fmt::join(classes, " "));
 }
 
 Json summary_json(const NamedTensor& tensor) {
@@ -68,7 +92,8 @@ Json summary_json(const NamedTensor& tensor) {
                        {"max", statistics.max},
                        {"mean", statistics.mean},
                        {"nan_count", statistics.nans},
-                       {"inf_count", statistics.infinities}});
+                       {"inf_count", statistics.infinities},
+                       {"argmax", top_classes(tensor.tensor)}});
 }
 
 Json types_json(std::span<const NamedTensor> tensors) {

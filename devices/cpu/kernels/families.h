@@ -8,6 +8,7 @@ namespace cuelight::cpu {
 void add_activation_kernels(Kernels& kernels);
 void add_convolution_kernels(Kernels& kernels);
 void add_elementwise_kernels(Kernels& kernels);
+void add_image_kernels(Kernels& kernels);
 void add_indexing_kernels(Kernels& kernels);
 void add_matrix_kernels(Kernels& kernels);
 void add_movement_kernels(Kernels& kernels);
