@@ -87,7 +87,10 @@ class Actor::Host final : public caf::event_based_actor {
     set_error_handler([](caf::error&) {});  // We make no requests, so an error answers nothing of ours.
     // A handler throws only if a small allocation fails. CAF would then end the actor in silence, and leave
     // its callers waiting for ever; noexcept ends the process instead.
-    return {[this](const Frame& frame) { deliver(frame); }};
+    return {[this](const Frame& frame) {
+      deliver(frame);
+      return caf::delegated<void>();  // Or CAF would prepare a response to each.
+    }};
   }
 
   // Here and not in the destructor, which a pending reminder can put off for minutes.

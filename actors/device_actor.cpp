@@ -34,12 +34,9 @@ class DeviceActor final : public ProtocolActor {
       case wire::Message::CLOSE_POOL:
         return dismiss(leases_.close_pool(message.getClosePool()));
       case wire::Message::LEASE:
-        return request_lease(run, message.getLease());
+        return request_lease(run, message.getLease(), frame.attached<RunWork>());
       case wire::Message::RELEASE:
-        leases_.release(run);
-        aborted_.erase(run);
-        restart_once_idle();
-        return grant_leases();
+        return release(run);
       case wire::Message::RECOVER:
         if (const auto asker = frame.attached<RecoveryWish>()) askers_.push_back(asker);
         if (!askers_.empty() || services_.device.has_failed()) begin_recovery();
@@ -114,7 +111,7 @@ class DeviceActor final : public ProtocolActor {
     for (const ActorRef& stream : streams) send(stream, quit_frame());
   }
 
-  void request_lease(RunId run, wire::Message::Lease::Reader lease) {
+  void request_lease(RunId run, wire::Message::Lease::Reader lease, std::shared_ptr<RunWork> whole) {
     leases_.request({.run = run,
                      .model = sender(),
                      .pool = lease.getPool(),
@@ -122,14 +119,45 @@ class DeviceActor final : public ProtocolActor {
                      .streams = lease.getStreams(),
                      .events = lease.getEvents(),
                      .reserved_cores = lease.getReservedCores(),
-                     .priority = lease.getPriority()});
+                     .priority = lease.getPriority(),
+                     .whole = std::move(whole)});
     if (health_ == Health::kBroken) begin_recovery();
     grant_leases();
+  }
+
+  void release(RunId run) {
+    leases_.release(run);
+    aborted_.erase(run);
+    restart_once_idle();
+    grant_leases();
+  }
+
+  void start_whole(const LeaseDesk::Grant& grant) {
+    RunWork& work = *grant.wish.whole;
+    work.lease = grant.lease;
+    work.on_device = work.bound->begin_run(*work.whole);
+    cores_.arrive({.run = grant.wish.run,
+                   .cores = work.schedule().wiring.launches.front().cores,
+                   .priority = grant.wish.priority,
+                   .streams = {grant.wish.model},
+                   .work = grant.wish.whole,
+                   .nanoseconds_left = work.schedule().nanoseconds_from.front()});
+    grant_cores();
+  }
+
+  // Tells those that wait for the launch.
+  void conclude(const CoreQueue::Ticket& ticket, const Frame& ended) {
+    if (ticket.work->whole) release(ticket.run);
+    for (const ActorRef& stream : ticket.streams) send(stream, ended);
   }
 
   void grant_leases() {
     if (health_ != Health::kSound) return;
     while (const LeaseDesk::Grant* grant = leases_.grant_next()) {
+      if (grant->wish.whole && grant->wish.whole->bound->generation == services_.device.generation()) {
+        start_whole(*grant);
+        continue;
+      }
       const auto fill = [&](auto out) {
         out.initLeased().setStreams({grant->stream_ids.data(), grant->stream_ids.size()});
       };
@@ -166,7 +194,7 @@ class DeviceActor final : public ProtocolActor {
     const CoreQueue::Ticket ticket = cores_.end(run, static_cast<LaunchId>(ended.getIndex()));
     // First, so that the run's model knows why by the time that its streams have drained.
     if (ended.hasFault() && services_.device.has_failed()) begin_recovery();
-    for (const ActorRef& stream : ticket.streams) send(stream, frame);
+    conclude(ticket, frame);
     // Otherwise the launch that follows sets off the next grant, and so competes for it with its priority.
     if (!ticket.is_followed || ended.hasFault()) grant_cores();
   }
@@ -177,6 +205,7 @@ class DeviceActor final : public ProtocolActor {
       send(withdrawn->model, make_frame(run, [&](auto out) { write_status(out.initLeased(), status); }));
       return grant_leases();
     }
+    if (!leases_.is_held_by(run)) return;  // It was one launch, which has just ended.
     aborted_.insert(run);
     // Before any core comes free, so that the faults say how things stood.
     refuse_cores(run);
@@ -192,7 +221,7 @@ class DeviceActor final : public ProtocolActor {
     for (const CoreQueue::Ticket& ticket : cores_.withdraw(run)) {
       const Frame refusal =
           launch_ended_frame(run, ticket.launch, failure(ErrorKind::kCancelled, "{}", describe_wait(ticket)));
-      for (const ActorRef& stream : ticket.streams) send(stream, refusal);
+      conclude(ticket, refusal);
     }
   }
 

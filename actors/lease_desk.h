@@ -22,6 +22,7 @@ class LeaseDesk {
     uint32_t events = 0;
     int reserved_cores = 0;
     int priority = 0;
+    std::shared_ptr<RunWork> whole;  // Of a run that is one launch.
   };
 
   struct Grant {
@@ -41,6 +42,7 @@ class LeaseDesk {
   void request(Wish wish);
   // Grants the first wish that can be, and that does not pass an earlier one short of the same thing.
   const Grant* grant_next();
+  bool is_held_by(RunId run) const { return held_.contains(run); }
   void release(RunId run);
 
   struct Withdrawn {

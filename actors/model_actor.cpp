@@ -75,6 +75,13 @@ class ModelActor final : public ProtocolActor {
       case wire::Message::LEASED:
         take_lease(id, found->second, message.getLeased(), frame.attached<Lease>());
         break;
+      case wire::Message::LAUNCH_ENDED: {
+        Run& run = found->second;
+        const Status status = read_status(message.getLaunchEnded());
+        finish(id, run,
+               status ? Result<Answer>(Answer{run.bound, std::move(run.outputs)}) : Failure(status.error()));
+        break;
+      }
       case wire::Message::STREAM_DRAINED:
         stream_drained(id, found->second, message.getStreamDrained());
         break;
@@ -186,15 +193,22 @@ class ModelActor final : public ProtocolActor {
     run.work->bound = run.bound;
     run.work->observation = run.request.observation;
     run.work->launches_due.assign(run.request.launch_order.rbegin(), run.request.launch_order.rend());
-    send(device_, make_frame(id, [&](auto out) {
-           auto lease = out.initLease();
-           lease.setPool(pool_);
-           lease.setOwnStream(run.terms.own_stream);
-           lease.setStreams(schedule.wiring.streams.size());
-           lease.setEvents(schedule.wiring.events.size());
-           lease.setReservedCores(schedule.wiring.reserved_cores);
-           lease.setPriority(run.terms.priority);
-         }));
+    // Records and the log of bindings are of the full way.
+    const bool is_whole = schedule.wiring.launches.size() == 1 && schedule.wiring.streams.size() == 1 &&
+                          !run.request.observation && !services_.log.shows(LogLevel::kInfo);
+    if (is_whole) run.work->whole.emplace(RunOperands{run.arena, run.request.inputs, run.outputs});
+    send(device_, make_frame(
+                      id,
+                      [&](auto out) {
+                        auto lease = out.initLease();
+                        lease.setPool(pool_);
+                        lease.setOwnStream(run.terms.own_stream);
+                        lease.setStreams(schedule.wiring.streams.size());
+                        lease.setEvents(schedule.wiring.events.size());
+                        lease.setReservedCores(schedule.wiring.reserved_cores);
+                        lease.setPriority(run.terms.priority);
+                      },
+                      is_whole ? run.work : nullptr));
   }
 
   Result<bool> take_memory(RunId id, Run& run, const Schedule& schedule) {

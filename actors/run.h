@@ -70,12 +70,15 @@ struct Lease final : Attachment {
   Table<EventId, EventFlag*> events;
 };
 
-// With `start` and `launch`.
+// With `start` and `launch`, and with the `lease` of a run that is one launch.
 struct RunWork final : Attachment {
   SharedSchedule bound;
   std::shared_ptr<const Lease> lease;
   std::unique_ptr<DeviceRun> on_device;
   Observation* observation = nullptr;
+  // Set if it is one launch. The device then starts that with the lease, ends both together, and tells the
+  // model by `launchEnded`, which saves five of a small run's nine messages.
+  std::optional<RunOperands> whole;
   // Only the device's actor changes these.
   bool is_stopped = false;
   std::vector<LaunchId> launches_due;  // What is left of a replay's order, the next one last.
