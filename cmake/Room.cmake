@@ -13,11 +13,10 @@ function(cuelight_room name)
   target_compile_features(cuelight_${name} PUBLIC cxx_std_20)
 endfunction()
 
-# With CMAKE_UNITY_BUILD, which the sanitizers and clang-tidy use, each folder's files are compiled as one:
-# parsing the standard headers is most of a file's cost. So names in unnamed namespaces must differ within a
-# folder. A file that Highway includes again for each instruction set stays alone.
+# Each folder's files are compiled as one, as parsing the headers is most of a file's cost. So names in unnamed
+# namespaces must differ within a folder. A file that Highway includes again for each instruction set stays alone.
 function(cuelight_group_by_folder target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS ARGN)
     file(STRINGS ${source} includes_itself REGEX "define HWY_TARGET_INCLUDE")
     cmake_path(GET source PARENT_PATH folder)
