@@ -16,14 +16,14 @@ namespace cuelight {
 // Neither uses run callbacks, since a caller's callback that pushes into a full queue holds up all others.
 struct QueueBinding::State {
  public:
-  State(Model model, Wiring wiring, const QueueOptions& options)
+  State(Model model, QueueWiring wiring, const QueueOptions& options)
       : model_(std::move(model)),
         name_(fmt::format("model '{}'", printable(model_.info().name))),
         wiring_(std::move(wiring)),
         options_(options),
         row_(wiring_.inputs.size()) {
     for (const QueuePort& input : wiring_.inputs) buffers_.push_back(input.queue.state().buffer.get());
-    for (const Wiring::Output& output : wiring_.outputs)
+    for (const QueueWiring::Output& output : wiring_.outputs)
       buffers_.push_back(output.queue.state().buffer.get());
   }
   State(const State&) = delete;
@@ -95,7 +95,7 @@ struct QueueBinding::State {
   }
 
   Status look_at_queues() {
-    for (const Wiring::Output& output : wiring_.outputs) CUELIGHT_TRY(output.queue.state().buffer->health());
+    for (const QueueWiring::Output& output : wiring_.outputs) CUELIGHT_TRY(output.queue.state().buffer->health());
     while (may_start_run()) {
       const Result<bool> is_whole = fill_row();
       if (is_whole && !*is_whole) break;
@@ -175,7 +175,7 @@ struct QueueBinding::State {
       feeder_woken_.notify_one();
     }
     CUELIGHT_TRY(Status(*inputs_end_));
-    for (const Wiring::Output& output : wiring_.outputs)
+    for (const QueueWiring::Output& output : wiring_.outputs)
       CUELIGHT_TRY(output.queue.close({.cancel = halting_.get_token()}));
     return {};
   }
@@ -223,7 +223,7 @@ struct QueueBinding::State {
 
   const Model model_;
   const std::string name_;
-  const Wiring wiring_;
+  const QueueWiring wiring_;
   const QueueOptions options_;
   std::vector<QueueBuffer*> buffers_;  // Of all its queues.
   std::stop_source halting_;
@@ -254,7 +254,7 @@ Result<QueueBinding> QueueBinding::start(const Model& model, const std::vector<Q
   }
   if (options.timeout.count() <= 0) return invalid("the timeout must be more than zero");
   return guarded([&]() -> Result<QueueBinding> {
-    Result<Wiring> wiring = wire_queues(model.info(), inputs, outputs);
+    Result<QueueWiring> wiring = wire_queues(model.info(), inputs, outputs);
     if (!wiring) return within(fmt::format("model '{}'", printable(model.info().name)), wiring.error());
     const auto state = std::make_shared<State>(model, std::move(*wiring), options);
     state->start();

@@ -25,9 +25,9 @@ Result<size_t> port_for_queue(std::string_view role, const std::vector<Port>& po
 
 }  // namespace
 
-Result<Wiring> wire_queues(const ModelInfo& model, const std::vector<QueuePort>& inputs,
+Result<QueueWiring> wire_queues(const ModelInfo& model, const std::vector<QueuePort>& inputs,
                            const std::vector<QueuePort>& outputs) {
-  Wiring wiring;
+  QueueWiring wiring;
   std::set<const Queue::State*> queues;
   std::vector<bool> is_fed(model.inputs.size());
   for (const auto& [name, queue] : inputs) {

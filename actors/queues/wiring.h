@@ -5,7 +5,7 @@
 namespace cuelight {
 
 // A binding's queues, matched to its model's ports.
-struct Wiring {
+struct QueueWiring {
   struct Output {
     size_t port = 0;  // Among ModelInfo's.
     Queue queue;
@@ -15,7 +15,7 @@ struct Wiring {
   std::vector<Output> outputs;
 };
 
-Result<Wiring> wire_queues(const ModelInfo& model, const std::vector<QueuePort>& inputs,
+Result<QueueWiring> wire_queues(const ModelInfo& model, const std::vector<QueuePort>& inputs,
                            const std::vector<QueuePort>& outputs);
 
 }  // namespace cuelight
