@@ -7,15 +7,6 @@
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {
-namespace {
-
-bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
-  const std::less<> is_before;
-  return !a.empty() && !b.empty() && is_before(a.data(), b.data() + b.size()) &&
-         is_before(b.data(), a.data() + a.size());
-}
-
-}  // namespace
 
 Call::~Call() {
   for (const Audience::Listener& listener : listeners_) listener.channel->end_run();

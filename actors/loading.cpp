@@ -1,8 +1,10 @@
+#include "cuelight/actors/ahead.h"
 #include "cuelight/actors/cluster/cluster_model.h"
 #include "cuelight/actors/cluster/preview.h"
 #include "cuelight/actors/guarded.h"
 #include "cuelight/actors/lease_desk.h"
 #include "cuelight/actors/model_actor.h"
+#include "cuelight/actors/model_info.h"
 #include "cuelight/actors/open_model.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/state_binding.h"
@@ -16,27 +18,11 @@ namespace {
 namespace fs = std::filesystem;
 using Use = Model::State::Use;
 
-ModelInfo info_of(const Plan& plan, const fs::path& path) {
-  const Graph& graph = *plan.graph;
-  ModelInfo info{.name = graph.name.empty() ? path.stem().string() : graph.name,
-                 .nodes = graph.nodes.size(),
-                 .weight_bytes = weight_bytes(graph)};
-  for (size_t port = 0; port < graph.inputs.size(); ++port) {
-    if (!std::ranges::count(plan.options.states, port, &StatePorts::input))
-      info.inputs.push_back(graph.inputs[port].port);
-  }
-  for (size_t port = 0; port < graph.outputs.size(); ++port) {
-    if (!std::ranges::count(plan.options.states, port, &StatePorts::output))
-      info.outputs.push_back(graph.outputs[port].port);
-  }
-  return info;
-}
-
 // Tab completion makes it easy to name a model, or its weights, as the plan to write.
-Status check_replaceable(const fs::path& plan_path, const fs::path& model_path, const Graph& graph) {
+Status check_replaceable(const fs::path& plan_path, const ModelSource& model, const Graph& graph) {
   std::error_code absent;
   const auto is_target = [&](const fs::path& source) { return fs::equivalent(source, plan_path, absent); };
-  bool is_model = is_target(model_path) || std::ranges::any_of(graph.data_files, is_target);
+  bool is_model = (!model.bytes && is_target(model.path)) || std::ranges::any_of(graph.data_files, is_target);
   if (!is_model && plan_path.extension() == ".onnx") {
     const auto existing = MappedFile::open(plan_path);
     is_model = existing && !(*existing)->bytes().empty() && !looks_like_plan((*existing)->bytes());
@@ -46,36 +32,41 @@ Status check_replaceable(const fs::path& plan_path, const fs::path& model_path, 
                  plan_path.string());
 }
 
-Result<SharedSchedule> schedule_for(const Model::State& model, Feeds feeds, const fs::path& path) {
-  Result<Answer> answer = model.ask_for_schedule(std::move(feeds));
-  if (!answer) return within(path.string(), answer.error());
-  return std::move(answer->schedule);
+template <class T>
+Result<T> naming(const fs::path& path, Result<T> result) {
+  if (!result) return within(path.string(), result.error());
+  return result;
 }
 
-// Where the shapes are known ahead, their errors and the packing of weights belong to loading. Otherwise
-// null.
-Result<SharedSchedule> schedule_ahead(const Model::State& model, const fs::path& path) {
-  std::optional<Feeds> feeds = fixed_feeds(*model.plan->graph, find_shape_inputs(*model.plan->graph));
-  return feeds ? schedule_for(model, std::move(*feeds), path) : nullptr;
+Status check_blocks(const ModelOptions& options, bool has_workers) {
+  const std::span<std::byte> weights = options.weight_memory;
+  const std::span<std::byte> work = options.work_memory;
+  if (has_workers && !(weights.empty() && work.empty()))
+    return invalid("weight and work memory are this process's, but the runtime's models run on workers");
+  return overlap(weights, work) ? invalid("the weight memory and the work memory overlap") : Status();
 }
 
-// With open sizes there is no schedule yet for a strict check to fail. So this tries some sizes, and reports
-// an error that goes away without the checks.
-Status try_strict_checks(const Model::State& model, Plan plan, const fs::path& path) {
-  using Check = ScheduleOptions::StrictCheck;
-  if (!std::ranges::count(plan.options.schedule.strict_checks, Check::Action::kAbort, &Check::action))
-    return {};
-  plan.options.schedule.strict_checks.clear();
-  CUELIGHT_ASSIGN(const auto lenient,
-                  Model::State::create(model.runtime, std::move(plan), path, {}, Use::kCompile));
-  for (const int64_t size : {1, 256}) {  // An image of 256 survives the usual halvings.
-    const std::optional<Feeds> feeds =
-        fixed_feeds(*model.plan->graph, find_shape_inputs(*model.plan->graph), size);
-    if (!feeds || !schedule_for(*lenient, *feeds, path)) continue;
-    CUELIGHT_TRY(schedule_for(model, *feeds, path));
-    break;
+// Before any packing, which could only tell what the first gear that does not fit needs.
+Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const Plan& plan,
+                          const fs::path& path, const ModelOptions& options) {
+  if (options.weight_memory.empty() || plan.options.gears.empty()) return {};
+  CUELIGHT_ASSIGN(const auto model, Model::State::create(runtime, plan, path, options, Use::kCompile));
+  CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model)));
+  const size_t needed = Heap::block_for(model->memory->packed_bytes());
+  if (needed <= options.weight_memory.size()) return {};
+  return unavailable("{}: the weight memory of {} is too small; the gears need {}", path.string(),
+                     size_text(options.weight_memory.size()), size_text(needed));
+}
+
+Status get_ready_to_run(Model::State& model, Spread spread) {
+  size_t copies = 1;
+  if (model.is_on_workers) {
+    CUELIGHT_ASSIGN(const Whereabouts found, model.whereabouts(true));
+    model.info.device = found.device;
+    if (spread == Spread::kReplicate) copies = found.parts.size();
   }
-  return {};
+  CUELIGHT_ASSIGN(const Ahead ahead, schedule_ahead(model, copies));
+  return model.memory->check_arena(ahead.arena_bytes);
 }
 
 }  // namespace
@@ -92,7 +83,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(std::shared_ptr<Runti
   if (!states) return within(path.string(), states.error());
   plan.options.states = std::move(*states);
   Result<std::shared_ptr<ModelMemory>> memory =
-      ModelMemory::create(runtime->memory, *runtime->device, *plan.graph, use == Use::kRunHere);
+      ModelMemory::create(runtime->memory, *runtime->device, *plan.graph, options, use == Use::kRunHere);
   if (!memory) return within(path.string(), memory.error());
 
   const auto model = std::make_shared<State>();
@@ -104,6 +95,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(std::shared_ptr<Runti
   model->plan = std::make_shared<Plan>(plan);
   model->file_stem = path.stem();
   model->info = info_of(plan, path);
+  model->info.device = runtime->device->name();
   if (use == Use::kRunOnWorkers) {
     model->is_on_workers = true;
     model->shape_inputs = find_shape_inputs(*plan.graph);
@@ -128,14 +120,15 @@ Result<std::shared_ptr<Model::State>> Model::State::create(std::shared_ptr<Runti
 Result<Model> Runtime::load(const ModelSource& source, const ModelOptions& options) const {
   const fs::path& path = source.path;
   return guarded([&]() -> Result<Model> {
-    CUELIGHT_ASSIGN(Plan plan, open_model(path, options, true, state_->device->target(), state_->log));
-    const Use use = state_->cluster ? Use::kRunOnWorkers : Use::kRunHere;
-    CUELIGHT_ASSIGN(auto model, Model::State::create(state_, std::move(plan), path, options, use));
-    Status fits = state_->cluster ? model->whereabouts(true).map([](auto&&) {}) : Status();
-    if (!fits) return within(path.string(), fits.error());
-    CUELIGHT_ASSIGN(const SharedSchedule bound, schedule_ahead(*model, path));
-    if (bound) fits = state_->memory.check_arena(bound->schedule().placement.arena_bytes);
-    if (!fits) return within(path.string(), fits.error());
+    const bool has_workers = state_->cluster != nullptr;
+    CUELIGHT_TRY(naming(path, check_blocks(options, has_workers)));
+    CUELIGHT_ASSIGN(Plan plan,
+                    open_model(source, options, has_workers ? Keeping::kForLinks : Keeping::kUntilUnload,
+                               state_->device->target(), state_->log));
+    CUELIGHT_TRY(check_weight_block(state_, plan, path, options));
+    CUELIGHT_ASSIGN(auto model, Model::State::create(state_, std::move(plan), path, options,
+                                                     has_workers ? Use::kRunOnWorkers : Use::kRunHere));
+    CUELIGHT_TRY(naming(path, get_ready_to_run(*model, options.placement)));
     return Model(std::move(model));
   });
 }
@@ -150,20 +143,28 @@ Result<Model> Runtime::load(const Trace& trace, size_t model) const {
   });
 }
 
+Result<ModelSizes> Runtime::measure(const ModelSource& source, const ModelOptions& options) const {
+  return guarded([&]() -> Result<ModelSizes> {
+    CUELIGHT_ASSIGN(Plan plan,
+                    open_model(source, options, Keeping::kForTheCall, state_->device->target(), state_->log));
+    CUELIGHT_ASSIGN(const auto model,
+                    Model::State::create(state_, std::move(plan), source.path, options, Use::kCompile));
+    return naming(source.path, sizes_of(*model));
+  });
+}
+
 Status Runtime::compile(const ModelSource& source, const fs::path& plan_path,
                         const ModelOptions& options) const {
   const fs::path& path = source.path;
   return guarded([&]() -> Status {
-    CUELIGHT_ASSIGN(Plan plan, open_model(path, options, false, state_->device->target(), state_->log));
-    CUELIGHT_TRY(check_replaceable(plan_path, path, *plan.graph));
+    CUELIGHT_ASSIGN(Plan plan,
+                    open_model(source, options, Keeping::kForTheCall, state_->device->target(), state_->log));
+    CUELIGHT_TRY(check_replaceable(plan_path, source, *plan.graph));
     CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options, Use::kCompile));
-    CUELIGHT_ASSIGN(const SharedSchedule bound, schedule_ahead(*model, path));
+    CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model)));
+    if (ahead.schedules.empty()) CUELIGHT_TRY(naming(path, try_strict_checks(*model)));
     plan.schedules.clear();
-    if (bound) {
-      plan.schedules.push_back(store(bound->schedule()));
-    } else {
-      CUELIGHT_TRY(try_strict_checks(*model, plan, path));
-    }
+    for (const SharedSchedule& bound : ahead.schedules) plan.schedules.push_back(store(bound->schedule()));
     return write_plan(plan_path, plan);
   });
 }
@@ -173,10 +174,9 @@ Result<std::vector<PartInfo>> Runtime::preview(const ModelSource& source, std::s
   const fs::path& path = source.path;
   if (!state_->cluster) return invalid("the runtime has no workers to put '{}' on", path.string());
   return guarded([&]() -> Result<std::vector<PartInfo>> {
-    CUELIGHT_ASSIGN(const Plan plan, open_model(path, options, true, state_->device->target(), state_->log));
-    Result<std::vector<PartInfo>> parts = preview_parts(*state_, plan, inputs, options.placement);
-    if (!parts) return within(path.string(), parts.error());
-    return parts;
+    CUELIGHT_ASSIGN(const Plan plan,
+                    open_model(source, options, Keeping::kForTheCall, state_->device->target(), state_->log));
+    return naming(path, preview_parts(*state_, plan, inputs, options.placement));
   });
 }
 

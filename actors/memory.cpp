@@ -1,11 +1,71 @@
 #include "cuelight/actors/memory.h"
 
+#include "cuelight/actors/guarded.h"
+
 namespace cuelight {
+
+std::string size_text(size_t bytes) {
+  if (bytes < 1024) return fmt::format("{} bytes", bytes);
+  double amount = static_cast<double>(bytes) / 1024;
+  std::string_view prefixes = "KMGT";
+  for (; amount >= 1024 && prefixes.size() > 1; amount /= 1024) prefixes.remove_prefix(1);
+  return fmt::format("{} bytes ({:.1f} {}iB)", bytes, amount, prefixes.front());
+}
+
+bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
+  const std::less<> is_before;
+  return !a.empty() && !b.empty() && is_before(a.data(), b.data() + b.size()) &&
+         is_before(b.data(), a.data() + a.size());
+}
+
+std::shared_ptr<std::byte> counted(std::shared_ptr<std::byte> memory, size_t bytes,
+                                   std::shared_ptr<Gauge> gauge) {
+  gauge->add(bytes);
+  std::byte* start = memory.get();
+  return {start, [memory = std::move(memory), bytes, gauge = std::move(gauge)](std::byte*) mutable {
+            memory.reset();
+            gauge->subtract(bytes);
+          }};
+}
+
+void WaitingRuns::wake_all() {
+  for (const auto& [model, run] : std::exchange(runs_, {}))
+    model.send(make_frame(run, [](auto out) { out.setMemoryFreed(); }));
+}
+
+struct Memory::Lender {
+  std::shared_ptr<Allocator> allocator;
+  std::mutex mutex;  // It gets one call at a time.
+};
+
+Memory::Memory(Device& device, size_t cap, std::shared_ptr<Allocator> allocator)
+    : device_(device), cap_(cap == 0 ? SIZE_MAX : cap) {
+  if (!allocator) return;
+  lender_ = std::make_shared<Lender>();
+  lender_->allocator = std::move(allocator);
+}
+
+Result<std::shared_ptr<std::byte>> Memory::allocate(size_t bytes) {
+  if (!lender_) return device_.allocate(bytes).map([](const Arena& arena) { return arena.memory; });
+  return guarded([&]() -> Result<std::shared_ptr<std::byte>> {
+    std::unique_lock lock(lender_->mutex);
+    auto* start = static_cast<std::byte*>(lender_->allocator->allocate(bytes));
+    lock.unlock();
+    if (!start) return unavailable("the allocator has no {}", size_text(bytes));
+    std::shared_ptr<std::byte> memory(start, [lender = lender_, bytes](std::byte* freed) {
+      const std::lock_guard freeing(lender->mutex);
+      lender->allocator->free(freed, bytes);
+    });
+    if (reinterpret_cast<uintptr_t>(start) % kTensorAlignment == 0) return memory;
+    return invalid("the allocator gave memory that is not aligned to {} bytes", kTensorAlignment);
+  });
+}
 
 Result<Memory::Claim> Memory::claim_weights(size_t bytes) {
   std::unique_lock lock(mutex_);
   if (const size_t room = room_without({}); bytes > room)
-    return unavailable("its weights need {} bytes, and the memory cap of {} leaves {}", bytes, cap_, room);
+    return unavailable("its weights need {}, and the memory cap of {} leaves {}", size_text(bytes),
+                       size_text(cap_), size_text(room));
   drop_idle_for(bytes);
   weight_bytes_ += bytes;
   const auto share = shares_.insert(shares_.end(), {bytes});
@@ -15,6 +75,18 @@ Result<Memory::Claim> Memory::claim_weights(size_t bytes) {
     weight_bytes_ -= share->weight_bytes;
     shares_.erase(share);
   });
+}
+
+Status Memory::resize_claim(Share& share, size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (bytes > share.weight_bytes) {
+    if (const size_t room = share.weight_bytes + room_without({}); bytes > room)
+      return unavailable("the memory cap of {} leaves {} for the model's weights", size_text(cap_),
+                         size_text(room));
+    drop_idle_for(bytes - share.weight_bytes);
+  }
+  weight_bytes_ = weight_bytes_ - std::exchange(share.weight_bytes, bytes) + bytes;
+  return {};
 }
 
 size_t Memory::room_without(std::span<const Share* const> leaving) const {
@@ -31,8 +103,9 @@ size_t Memory::room_without(std::span<const Share* const> leaving) const {
 Status Memory::check_fits(size_t arena_bytes) const {
   if (arena_bytes <= cap_ - weight_bytes_) return {};
   return unavailable(
-      "a run needs an arena of {} bytes beside {} of weights; the memory cap is {}, and would have to be {}",
-      arena_bytes, weight_bytes_, cap_, weight_bytes_ + arena_bytes);
+      "a run needs an arena of {} beside {} of weights; the memory cap is {}, and would have to be {}",
+      size_text(arena_bytes), size_text(weight_bytes_), size_text(cap_),
+      size_text(weight_bytes_ + arena_bytes));
 }
 
 Status Memory::check_arena(size_t bytes) const {
@@ -53,9 +126,8 @@ Result<std::optional<Arena>> Memory::take_arena(Share& share, size_t bytes, cons
   const std::lock_guard lock(mutex_);
   CUELIGHT_TRY(check_fits(bytes));
   share.largest_arena = std::max(share.largest_arena, bytes);
-  // Behind those that wait already, or small runs would keep a large one waiting for ever.
-  if (!waiting_.empty() || weight_bytes_ + busy_bytes_ + bytes > cap_) {
-    waiting_.emplace_back(model, run);
+  if (!waiting_.is_empty() || weight_bytes_ + busy_bytes_ + bytes > cap_) {
+    waiting_.add(model, run);
     return std::nullopt;
   }
   const uint64_t generation = device_.generation();
@@ -69,8 +141,8 @@ Result<std::optional<Arena>> Memory::take_arena(Share& share, size_t bytes, cons
   }
   if (!arena.memory) {
     drop_idle_for(bytes);
-    CUELIGHT_ASSIGN(arena, device_.allocate(bytes));
-    arena.generation = generation;
+    CUELIGHT_ASSIGN(std::shared_ptr<std::byte> memory, allocate(bytes));
+    arena = {counted(std::move(memory), bytes, gauge_), bytes, generation};
   }
   busy_bytes_ += arena.bytes;
   return arena;
@@ -83,8 +155,7 @@ void Memory::give_back(Arena arena) {
   idle_bytes_ += arena.bytes;
   const auto place = std::ranges::lower_bound(idle_, arena.bytes, {}, &Arena::bytes);
   idle_.insert(place, std::move(arena));
-  for (const auto& [model, run] : std::exchange(waiting_, {}))
-    model.send(make_frame(run, [](auto out) { out.setMemoryFreed(); }));
+  waiting_.wake_all();
 }
 
 void Memory::drop_idle_arenas() {

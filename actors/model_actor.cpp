@@ -111,7 +111,8 @@ class ModelActor final : public ProtocolActor {
     if (run.phase == Phase::kScheduling) return;  // That reads the caller's tensors, and cannot be stopped.
     if (run.phase != Phase::kAwaitingMemory) return abort(id, run);
     finish(id, run,
-           failure(ErrorKind::kCancelled, "it waited for other runs to leave it room under the memory cap"));
+           failure(ErrorKind::kCancelled,
+                   "it waited for other runs to leave it room under the memory cap or in its work memory"));
   }
 
   void abort(RunId id, Run& run) {

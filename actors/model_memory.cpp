@@ -3,11 +3,111 @@
 #include "cuelight/runtime/compiler/parts/partition.h"
 
 namespace cuelight {
+namespace {
+
+// Packing stops at the first weight that finds no room. This goes on to say how much all of them need.
+class ExplainingBinder final : public Binder {
+ public:
+  ExplainingBinder(Device& device, std::shared_ptr<WeightRoom> room, bool is_in_block)
+      : device_(device),
+        room_(std::move(room)),
+        binder_(device.make_binder(room_)),
+        is_in_block_(is_in_block) {}
+
+  Result<std::unique_ptr<BoundProgram>> bind(const Program& program) override {
+    Result<std::unique_ptr<BoundProgram>> bound = binder_->bind(program);
+    if (bound || bound.error().kind != ErrorKind::kUnavailable) return bound;
+    const auto dry = std::make_shared<WeightRoom>();
+    const auto measured = device_.make_binder(dry)->bind(program);
+    if (!measured) return bound;
+    const size_t packed = dry->packed_bytes();
+    std::string text = fmt::format("{}; these shapes need {} for packed weights", bound.error().message,
+                                   size_text(is_in_block_ ? Heap::block_for(packed) : packed));
+    if (!is_in_block_ && dry->plain_bytes() > 0)
+      text += fmt::format(" and {} for plain ones", size_text(dry->plain_bytes()));
+    if (const size_t others = room_->packed_bytes(); others > 0)
+      text += fmt::format(", and other shapes hold {}", size_text(others));
+    return unavailable("{}", text);
+  }
+
+ private:
+  Device& device_;
+  std::shared_ptr<WeightRoom> room_;
+  std::unique_ptr<Binder> binder_;
+  bool is_in_block_;
+};
+
+}  // namespace
 
 Result<std::shared_ptr<ModelMemory>> ModelMemory::create(Memory& shared, Device& device, const Graph& graph,
-                                                         bool claims) {
-  CUELIGHT_ASSIGN(Memory::Claim weights, shared.claim_weights(claims ? resident_weight_bytes(graph) : 0));
-  return std::make_shared<ModelMemory>(shared, device, std::move(weights));
+                                                         const ModelOptions& options, bool packs) {
+  const size_t estimate = packs && options.weight_memory.empty() ? resident_weight_bytes(graph) : 0;
+  CUELIGHT_ASSIGN(Memory::Claim weights, shared.claim_weights(estimate));
+  return std::make_shared<ModelMemory>(shared, device, std::move(weights), options, packs);
+}
+
+ModelMemory::ModelMemory(Memory& shared, Device& device, Memory::Claim weights, const ModelOptions& options,
+                         bool packs)
+    : shared_(shared),
+      device_(device),
+      weights_(std::move(weights)),
+      estimate_(weights_->weight_bytes),
+      packs_(packs),
+      weight_block_(options.weight_memory),
+      work_block_bytes_(options.work_memory.size()),
+      work_block_(options.work_memory.empty() ? nullptr : Heap::in_block(options.work_memory)) {}
+
+std::unique_ptr<Binder> ModelMemory::make_binder() {
+  const std::lock_guard lock(room_mutex_);
+  if (room_) room_->close();  // Its binder may still be at work, on a schedule that will not run.
+  if (!packs_) return device_.make_binder(room_ = std::make_shared<WeightRoom>());
+  room_ =
+      std::make_shared<WeightRoom>(WeightRoom::Backing{shared_, weights_, estimate_, weight_block_, gauge_});
+  return std::make_unique<ExplainingBinder>(device_, room_, !weight_block_.empty());
+}
+
+size_t ModelMemory::packed_bytes() const {
+  const std::lock_guard lock(room_mutex_);
+  return room_ ? room_->packed_bytes() : 0;
+}
+
+void ModelMemory::release() {
+  const std::lock_guard lock(room_mutex_);
+  if (room_) room_->close();
+  weights_.reset();
+}
+
+Status ModelMemory::check_arena(size_t bytes) const {
+  if (!work_block_) return shared_.check_arena(bytes);
+  if (bytes <= work_block_->size()) return {};
+  return unavailable("the work memory of {} is too small; a run needs {}", size_text(work_block_bytes_),
+                     size_text(Heap::block_for(bytes)));
+}
+
+Result<std::optional<Arena>> ModelMemory::take_arena(size_t bytes, const ActorRef& model, RunId run) {
+  if (bytes == 0) return Arena();
+  auto arena =
+      work_block_ ? take_from_block(bytes, model, run) : shared_.take_arena(*weights_, bytes, model, run);
+  if (arena && *arena) gauge_->add((*arena)->bytes);
+  return arena;
+}
+
+Result<std::optional<Arena>> ModelMemory::take_from_block(size_t bytes, const ActorRef& model, RunId run) {
+  CUELIGHT_TRY(check_arena(bytes));
+  const std::lock_guard lock(waiting_mutex_);
+  if (auto piece = waiting_.is_empty() ? work_block_->take(bytes) : nullptr)
+    return Arena{std::move(piece), bytes, device_.generation()};
+  waiting_.add(model, run);
+  return std::nullopt;
+}
+
+void ModelMemory::give_back(Arena arena) {
+  if (!arena.memory) return;
+  gauge_->subtract(arena.bytes);
+  if (!work_block_) return shared_.give_back(std::move(arena));
+  arena.memory.reset();
+  const std::lock_guard lock(waiting_mutex_);
+  waiting_.wake_all();
 }
 
 }  // namespace cuelight

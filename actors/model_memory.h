@@ -1,36 +1,51 @@
 #pragma once
 
-#include "cuelight/actors/memory.h"
+#include "cuelight/actors/weight_room.h"
 
 namespace cuelight {
 
-// One model's share of its device's memory. Safe from any thread.
+// One model's share of its device's memory, and the blocks that its caller gave it. Safe from any thread.
 class ModelMemory {
  public:
-  // With `claims`, its weights count against the cap from now on.
+  // With `packs`, its weights count against the cap from now on. Without, its binders only measure, and their
+  // schedules may not run.
   static Result<std::shared_ptr<ModelMemory>> create(Memory& shared, Device& device, const Graph& graph,
-                                                     bool claims);
-  ModelMemory(Memory& shared, Device& device, Memory::Claim weights)
-      : shared_(shared), device_(device), weights_(std::move(weights)) {}
+                                                     const ModelOptions& options, bool packs);
+  ModelMemory(Memory& shared, Device& device, Memory::Claim weights, const ModelOptions& options, bool packs);
 
   // Again after the device has restarted. No schedule of an earlier binder runs any more then.
-  std::unique_ptr<Binder> make_binder() { return device_.make_binder(nullptr); }
+  std::unique_ptr<Binder> make_binder();
   // As Memory's.
-  Result<std::optional<Arena>> take_arena(size_t bytes, const ActorRef& model, RunId run) {
-    return shared_.take_arena(*weights_, bytes, model, run);
-  }
-  void give_back(Arena arena) { shared_.give_back(std::move(arena)); }
+  Status check_arena(size_t bytes) const;
+  Result<std::optional<Arena>> take_arena(size_t bytes, const ActorRef& model, RunId run);
+  void give_back(Arena arena);
   void drop_idle_arenas() { shared_.drop_idle_arenas(); }
 
+  // Its packed weights, and the arenas of its runs in flight.
+  MemoryUse use() const { return gauge_->read(); }
+  // Of the schedules that it has.
+  size_t packed_bytes() const;
   // Null once it is released.
   const Memory::Share* share() const { return weights_.get(); }
   // The model has been unloaded.
-  void release() { weights_.reset(); }
+  void release();
 
  private:
+  Result<std::optional<Arena>> take_from_block(size_t bytes, const ActorRef& model, RunId run);
+
   Memory& shared_;
   Device& device_;
   Memory::Claim weights_;
+  size_t estimate_;
+  bool packs_;
+  std::span<std::byte> weight_block_;
+  size_t work_block_bytes_;
+  std::shared_ptr<Heap> work_block_;  // Null unless the caller gave one.
+  std::shared_ptr<Gauge> gauge_ = std::make_shared<Gauge>();
+  mutable std::mutex room_mutex_;
+  std::shared_ptr<WeightRoom> room_;  // The latest binder's.
+  std::mutex waiting_mutex_;
+  WaitingRuns waiting_;  // For room in the work block.
 };
 
 }  // namespace cuelight

@@ -4,6 +4,7 @@
 
 #include "cuelight/actors/log.h"
 #include "cuelight/runtime/compiler/directives.h"
+#include "cuelight/runtime/compiler/gear_options.h"
 #include "cuelight/runtime/compiler/interface.h"
 #include "cuelight/runtime/compiler/simplify.h"
 #include "cuelight/runtime/compiler/stand_ins.h"
@@ -18,18 +19,54 @@ namespace {
 // Smaller weights are not worth a file, and such models then load where nothing can be written.
 constexpr size_t kLeastSpilledBytes = size_t{8} << 20;
 
-Result<Plan> read_model(const std::shared_ptr<const MappedFile>& file, const std::filesystem::path& path) {
-  if (looks_like_plan(file->bytes())) return read_plan(file);
-  CUELIGHT_ASSIGN(Graph graph, import_onnx(file->bytes(), path));
+Result<Tensor> hold_bytes(std::span<const std::byte> bytes, bool copies) {
+  TensorType type{DType::kUint8, {std::ssize(bytes)}};
+  return copies ? Tensor::copy_of(std::move(type), bytes) : Tensor(std::move(type), bytes.data());
+}
+
+Result<Plan> import_model(std::span<const std::byte> bytes, const std::filesystem::path& path,
+                          const ModelOptions& options, Keeping keeping) {
+  SuppliedFiles supplied;
+  for (const auto& [name, data] : options.external_data) {
+    CUELIGHT_ASSIGN(supplied[name], hold_bytes(data, keeping == Keeping::kForLinks));
+  }
+  CUELIGHT_ASSIGN(Graph graph, import_onnx(bytes, path, supplied));
   return Plan{.graph = std::make_shared<Graph>(std::move(graph))};
+}
+
+Result<Plan> read_model_bytes(std::span<const std::byte> bytes, const ModelOptions& options,
+                              Keeping keeping) {
+  if (!looks_like_plan(bytes)) return import_model(bytes, {}, options, keeping);
+  const bool is_kept = keeping != Keeping::kForTheCall;
+  if (is_kept && bytes.size() >= kLeastSpilledBytes) {
+    if (const auto file = MappedFile::spill({&bytes, 1})) return read_plan(*file);
+  }
+  return hold_bytes(bytes, is_kept).and_then(read_plan_in_memory);
+}
+
+GearOptions gear_options(const ModelOptions& options) {
+  GearOptions gears{options.input_shape, options.dynamic_batch_size, options.dynamic_image_size,
+                    options.dynamic_dims};
+  for (const StateBinding& state : options.states) gears.state_inputs.push_back(state.input);
+  return gears;
+}
+
+bool lies_in_external_data(const Tensor& weight, const ModelOptions& options) {
+  return std::ranges::any_of(options.external_data, [&](const auto& file) {
+    const std::less<> is_before;
+    return !is_before(weight.data(), file.second.data()) &&
+           is_before(weight.data(), file.second.data() + file.second.size());
+  });
 }
 
 }  // namespace
 
-Result<Plan> ready_weights(Plan plan, Graph graph, bool spill, const Target& target, const Log& log) {
+Result<Plan> ready_weights(Plan plan, Graph graph, bool spill, const Target& target, const Log& log,
+                           const WeightFilter& borrowed) {
   CUELIGHT_ASSIGN(const size_t widened_bytes, widen_weights(graph, target.evaluate));
-  if (spill && widened_bytes + (plan.weight_files.empty() ? weight_bytes(graph) : 0) >= kLeastSpilledBytes) {
-    if (auto file = spill_weights(graph)) {
+  if (spill &&
+      widened_bytes + (plan.weight_files.empty() ? weight_bytes(graph, borrowed) : 0) >= kLeastSpilledBytes) {
+    if (auto file = spill_weights(graph, borrowed)) {
       plan.release_weight_pages();
       plan.weight_files = {std::move(*file)};
       malloc_trim(0);
@@ -45,23 +82,31 @@ Result<Plan> ready_weights(Plan plan, Graph graph, bool spill, const Target& tar
 Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, const Target& target,
                           const Log& log) {
   Graph graph = *std::exchange(plan.graph, nullptr);
-  CUELIGHT_TRY(restrict_input_shapes(graph, options.input_shape));
+  const GearOptions gears = gear_options(options);
+  CUELIGHT_TRY(restrict_input_shapes(graph, options.input_shape, gears.has_gears()));
+  CUELIGHT_ASSIGN(plan.options.gears, choose_gears(graph, std::move(plan.options.gears), gears));
   CUELIGHT_TRY(add_preprocessing(graph, plan.options.gears, options.aipp));
   CUELIGHT_TRY(select_outputs(graph, options.outputs));
   CUELIGHT_TRY(simplify(graph, target.evaluate));
   plan.options.fuse &= options.fuse;
   if (!options.outputs.empty()) drop_unmatched_patterns(graph, plan.options.schedule);
   if (override_options(plan.options.schedule, options.schedule)) plan.schedules.clear();
-  return ready_weights(std::move(plan), std::move(graph), spill, target, log);
+  return ready_weights(std::move(plan), std::move(graph), spill, target, log,
+                       [&](const Tensor& weight) { return lies_in_external_data(weight, options); });
 }
 
-Result<Plan> open_model(const std::filesystem::path& path, const ModelOptions& options, bool spill,
+Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, Keeping keeping,
                         const Target& target, const Log& log) {
-  CUELIGHT_ASSIGN(auto file, MappedFile::open(path));
-  Result<Plan> plan = read_model(file, path);
-  file.reset();  // An ONNX file has been copied from.
-  if (plan) plan = prepare_plan(std::move(*plan), options, spill, target, log);
-  if (!plan) return within(path.string(), plan.error());
+  Result<Plan> plan;
+  if (source.bytes) {
+    plan = read_model_bytes(*source.bytes, options, keeping);
+  } else {
+    CUELIGHT_ASSIGN(const auto file, MappedFile::open(source.path));
+    plan = looks_like_plan(file->bytes()) ? read_plan(file)
+                                          : import_model(file->bytes(), source.path, options, keeping);
+  }
+  if (plan) plan = prepare_plan(std::move(*plan), options, keeping != Keeping::kForTheCall, target, log);
+  if (!plan) return within(source.path.string(), plan.error());
   return plan;
 }
 

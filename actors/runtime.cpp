@@ -54,7 +54,7 @@ Runtime::State::State(std::unique_ptr<Device> opened, const RuntimeOptions& opti
                       bool with_middleman)
     : log(options.log_level),
       device(std::move(opened)),
-      memory(*device, options.memory_cap),
+      memory(*device, options.memory_cap, options.allocator),
       actors(std::make_unique<ActorSystem>(seams.seed, with_middleman)),
       services{*device, *actors, actors->scheduler(), log, messages, memory, std::move(seams)},
       device_actor(actors->spawn(make_device_actor(services))),

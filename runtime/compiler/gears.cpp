@@ -5,9 +5,7 @@
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {
-namespace {
 
-// "ids[1,32] mask[1,32]"
 std::string gear_text(const Graph& graph, const Gear& gear) {
   std::vector<std::string> shapes;
   for (size_t port = 0; port < gear.size(); ++port) {
@@ -16,7 +14,21 @@ std::string gear_text(const Graph& graph, const Gear& gear) {
   return fmt::format("{}", fmt::join(shapes, " "));
 }
 
-}  // namespace
+std::string gears_text(const Graph& graph, std::span<const Gear> gears) {
+  std::vector<std::string> listed;
+  listed.reserve(gears.size());
+  for (const Gear& gear : gears) listed.push_back(gear_text(graph, gear));
+  return fmt::format("{}", fmt::join(listed, "; "));
+}
+
+Gear largest_gear(const Plan& plan) {
+  if (plan.options.gears.empty()) return {};
+  return std::ranges::max(plan.options.gears, {}, [](const Gear& gear) {
+    int64_t elements = 0;
+    for (const std::optional<Shape>& shape : gear) elements += shape ? element_count(*shape) : 0;
+    return elements;
+  });
+}
 
 Result<std::optional<size_t>> pick_gear(const Plan& plan, const Feeds& feeds) {
   const std::vector<Gear>& gears = plan.options.gears;
@@ -31,11 +43,8 @@ Result<std::optional<size_t>> pick_gear(const Plan& plan, const Feeds& feeds) {
   for (size_t port = 0; port < feeds.size(); ++port) {
     if (feeds[port]) given[port] = feeds[port]->shape();
   }
-  std::vector<std::string> listed;
-  listed.reserve(gears.size());
-  for (const Gear& gear : gears) listed.push_back(gear_text(*plan.graph, gear));
   return invalid("the shapes {} match no gear; the gears are {}", gear_text(*plan.graph, given),
-                 fmt::join(listed, "; "));
+                 gears_text(*plan.graph, gears));
 }
 
 }  // namespace cuelight

@@ -1,37 +1,20 @@
 #include "cuelight/runtime/compiler/interface.h"
 
-#include <charconv>
-
+#include "cuelight/runtime/compiler/option_text.h"
 #include "cuelight/runtime/graph/nearest_name.h"
 
 namespace cuelight {
 namespace {
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
-// No pieces for a blank text.
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  if (trimmed(text).empty()) return pieces;
-  for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
-    end = text.find(separator);
-    pieces.push_back(trimmed(text.substr(0, end)));
-  }
-  return pieces;
-}
+using option_text::split;
+using option_text::trimmed;
 
 Result<Dim> parse_dim(std::string_view text) {
   if (text == "-1") return Dim{};
   std::vector<int64_t> bounds;
   const std::vector<std::string_view> pieces = split(text, '~');
   for (const std::string_view piece : pieces) {
-    int64_t size = -1;
-    const auto [end, error] = std::from_chars(piece.data(), piece.data() + piece.size(), size);
-    if (end == piece.data() + piece.size() && size >= 0) bounds.push_back(size);
+    if (const auto size = option_text::parse_size(piece)) bounds.push_back(*size);
   }
   if (bounds.size() != pieces.size() || bounds.empty() || bounds.size() > 2 ||
       bounds.front() > bounds.back()) {
@@ -40,7 +23,7 @@ Result<Dim> parse_dim(std::string_view text) {
   return Dim{bounds.front(), bounds.back()};
 }
 
-Status restrict_port(Port& port, std::string_view sizes) {
+Status restrict_port(Port& port, std::string_view sizes, bool for_gears) {
   const std::vector<std::string_view> texts = split(sizes, ',');
   std::vector<Dim> dims = port.dims.value_or(std::vector<Dim>(texts.size()));
   const auto misfit = [&] {
@@ -49,6 +32,8 @@ Status restrict_port(Port& port, std::string_view sizes) {
   if (dims.size() != texts.size() || dims.size() > kMaxRank) return misfit();
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     CUELIGHT_ASSIGN(const Dim wanted, parse_dim(texts[axis]));
+    if (for_gears && !wanted.is_fixed() && dims[axis].is_fixed())
+      return invalid("gears cannot fill axis {}, which is fixed in the model's {}", axis, type_text(port));
     dims[axis].min = std::max(dims[axis].min, wanted.min);
     dims[axis].max = std::min(dims[axis].max, wanted.max);
     if (dims[axis].min > dims[axis].max) return misfit();
@@ -61,7 +46,13 @@ Status restrict_port(Port& port, std::string_view sizes) {
 
 }  // namespace
 
-Status restrict_input_shapes(Graph& graph, std::string_view text) {
+std::vector<std::string_view> named_inputs(std::string_view text) {
+  std::vector<std::string_view> names = split(text, ';');
+  for (std::string_view& name : names) name = trimmed(name.substr(0, name.rfind(':')));
+  return names;
+}
+
+Status restrict_input_shapes(Graph& graph, std::string_view text, bool for_gears) {
   std::vector<std::string_view> names;
   names.reserve(graph.inputs.size());
   for (const GraphPort& input : graph.inputs) names.push_back(input.port.name);
@@ -79,7 +70,7 @@ Status restrict_input_shapes(Graph& graph, std::string_view text) {
     }
     GraphPort& input = graph.inputs[found - names.begin()];
     if (input.port.has_default) return invalid("input '{}' has a default, so its shape cannot be set", name);
-    if (const Status done = restrict_port(input.port, entry.substr(colon + 1)); !done) {
+    if (const Status done = restrict_port(input.port, entry.substr(colon + 1), for_gears); !done) {
       return within(fmt::format("the shape given for input '{}'", name), done.error());
     }
   }

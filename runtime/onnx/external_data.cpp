@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
 
@@ -31,17 +32,27 @@ Result<std::filesystem::path> inside_folder(std::string_view location) {
 
 }  // namespace
 
-Result<std::shared_ptr<const MappedFile>> ExternalData::file_at(std::string_view location) {
+ExternalData::ExternalData(std::filesystem::path model, const SuppliedFiles& supplied)
+    : model_(std::move(model)) {
+  for (const auto& [name, bytes] : supplied)
+    supplied_[std::filesystem::path(name).lexically_normal()] = bytes;
+}
+
+Result<Tensor> ExternalData::file_at(std::string_view location) {
   CUELIGHT_ASSIGN(const std::filesystem::path relative, inside_folder(location));
-  if (model_.empty())
-    return invalid("its data is in '{}', so the model must be loaded from its file", printable(location));
+  if (const auto found = supplied_.find(relative); found != supplied_.end()) return found->second;
+  if (model_.empty()) {
+    std::vector<std::string_view> names;
+    for (const auto& [name, bytes] : supplied_) names.push_back(name);
+    return invalid(
+        "its data is in '{}', so the model must be loaded from its file, or be given that as external data{}",
+        printable(location), did_you_mean(location, names));
+  }
   const std::filesystem::path path = model_.parent_path() / relative;
-  std::shared_ptr<const MappedFile>& file = files_[path];
-  if (file) return file;
-  CUELIGHT_ASSIGN(const auto opened, MappedFile::open(path));
-  if (auto status = expect_content(opened->bytes()); !status)
-    return file_failure("read", path, status.error());
-  return file = opened;
+  if (const auto found = files_.find(path); found != files_.end()) return found->second;
+  CUELIGHT_ASSIGN(const auto file, MappedFile::open(path));
+  if (auto status = expect_content(file->bytes()); !status) return file_failure("read", path, status.error());
+  return files_[path] = Tensor({DType::kUint8, {std::ssize(file->bytes())}}, file->bytes().data(), file);
 }
 
 std::vector<std::string> ExternalData::paths() const {
@@ -62,15 +73,16 @@ Result<Tensor> ExternalData::read(TensorType type, const ExternalPlace& place) {
   if (size == 0) return Tensor::allocate(std::move(type));
 
   CUELIGHT_ASSIGN(auto file, file_at(place.location));
-  const std::span<const std::byte> all = file->bytes();
+  const std::span<const std::byte> all = file.bytes();
   if (offset > all.size() || size > all.size() - offset) {
     return invalid("'{}' is truncated: it has {} bytes, but the tensor takes {} from offset {}",
                    printable(place.location), all.size(), size, offset);
   }
-  if (offset % size_of(type.dtype) != 0 || type.dtype == DType::kBool) {
+  if (reinterpret_cast<uintptr_t>(all.data() + offset) % size_of(type.dtype) != 0 ||
+      type.dtype == DType::kBool) {
     return tensor_from_bytes(std::move(type), all.subspan(offset, size));
   }
-  return Tensor(std::move(type), all.data() + offset, std::move(file));
+  return Tensor(std::move(type), all.data() + offset, std::make_shared<Tensor>(std::move(file)));
 }
 
 }  // namespace cuelight

@@ -18,20 +18,25 @@ struct ExternalPlace {
   std::string_view length;
 };
 
+// The bytes of data files, by the names that a model gives them.
+using SuppliedFiles = std::map<std::string, Tensor>;
+
 // The data files beside one model. Each is mapped once, and stays so while a tensor views it.
 class ExternalData {
  public:
-  explicit ExternalData(std::filesystem::path model) : model_(std::move(model)) {}
+  // What is `supplied` goes first. With an empty `model`, it opens no file.
+  explicit ExternalData(std::filesystem::path model, const SuppliedFiles& supplied = {});
 
   // A view of the file where the elements are aligned, and else a copy. `type` has passed check_limits.
   Result<Tensor> read(TensorType type, const ExternalPlace& place);
   std::vector<std::string> paths() const;
 
  private:
-  Result<std::shared_ptr<const MappedFile>> file_at(std::string_view location);
+  Result<Tensor> file_at(std::string_view location);
 
   std::filesystem::path model_;
-  std::map<std::string, std::shared_ptr<const MappedFile>> files_;
+  SuppliedFiles supplied_;
+  std::map<std::string, Tensor> files_;
 };
 
 }  // namespace cuelight

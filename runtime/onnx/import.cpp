@@ -7,7 +7,6 @@
 
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/graph/sort_nodes.h"
-#include "cuelight/runtime/onnx/external_data.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/rule.h"
@@ -106,6 +105,26 @@ Result<std::vector<Node>> outline_nodes(const onnx::ModelProto& model) {
   return nodes;
 }
 
+std::map<std::string, std::string> read_metadata(const onnx::ModelProto& model) {
+  std::string opsets;
+  for (const onnx::OperatorSetIdProto& opset : model.opset_import()) {
+    opsets += fmt::format("{}{}:{}", opsets.empty() ? "" : ",",
+                          opset.domain().empty() ? "ai.onnx" : opset.domain(), opset.version());
+  }
+  std::map<std::string, std::string> metadata = {
+      {"ir_version", std::to_string(model.ir_version())},
+      {"opset_import", opsets},
+      {"producer_name", model.producer_name()},
+      {"producer_version", model.producer_version()},
+      {"domain", model.domain()},
+      {"model_version", model.has_model_version() ? std::to_string(model.model_version()) : ""},
+      {"doc_string", model.doc_string()}};
+  std::erase_if(metadata, [](const auto& entry) { return entry.second.empty(); });
+  for (const onnx::StringStringEntryProto& entry : model.metadata_props())
+    metadata[entry.key()] = entry.value();
+  return metadata;
+}
+
 Dim read_dim(const onnx::TensorShapeProto::Dimension& dim) {
   if (dim.has_dim_value() && dim.dim_value() >= 0) return {dim.dim_value(), dim.dim_value()};
   // As a name, "?" would claim that all unknown sizes are equal.
@@ -180,7 +199,8 @@ Result<Tensor> constant_of(const Attributes& attributes) {
 // Turns one GraphProto's names into ids, and takes its data.
 class GraphReader {
  public:
-  GraphReader(onnx::GraphProto& proto, const std::filesystem::path& path) : proto_(proto), external_(path) {}
+  GraphReader(onnx::GraphProto& proto, ExternalData external)
+      : proto_(proto), external_(std::move(external)) {}
 
   Result<Graph> read(std::vector<Node> outline, bool has_defaults) && {
     graph_.name = proto_.name();
@@ -307,7 +327,8 @@ class GraphReader {
 
 }  // namespace
 
-Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesystem::path& path) try {
+Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesystem::path& path,
+                          const SuppliedFiles& supplied) try {
   onnx::ModelProto model;
   CUELIGHT_TRY(parse_model(bytes, model));
   CUELIGHT_ASSIGN(std::vector<Node> outline, outline_nodes(model));
@@ -317,8 +338,9 @@ Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesyste
   CUELIGHT_TRY(check_supported(computing));
 
   const bool has_defaults = model.ir_version() >= kFirstIrWithDefaults;
-  CUELIGHT_ASSIGN(Graph graph,
-                  GraphReader(*model.mutable_graph(), path).read(std::move(outline), has_defaults));
+  CUELIGHT_ASSIGN(Graph graph, GraphReader(*model.mutable_graph(), ExternalData(path, supplied))
+                                   .read(std::move(outline), has_defaults));
+  graph.metadata = read_metadata(model);
   CUELIGHT_TRY(sort_nodes(graph));
   CUELIGHT_TRY(check_graph(graph));
   return graph;

@@ -4,11 +4,14 @@
 #include <span>
 
 #include "cuelight/runtime/graph/graph.h"
+#include "cuelight/runtime/onnx/external_data.h"
 
 namespace cuelight {
 
 // Reads an ONNX model into a graph that has passed check_graph. The graph does not refer to `bytes`.
-// External data is looked for beside `path`. Errors leave it to the caller to name the model's file.
-Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesystem::path& path);
+// External data is looked for in `supplied`, and then beside `path` unless that is empty. Errors leave it to
+// the caller to name the model's file.
+Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesystem::path& path,
+                          const SuppliedFiles& supplied = {});
 
 }  // namespace cuelight

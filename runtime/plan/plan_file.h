@@ -15,6 +15,8 @@ Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file);
 // Likewise, from `part` of the file, which begins at a multiple of kTensorAlignment. This is for traces,
 // which may hold one worker's part of a model, so the inputs' types may be open.
 Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> part);
+// From a file's bytes. Its constants point into them, or into a copy if they are misaligned.
+Result<Plan> read_plan_in_memory(Tensor bytes);
 
 // A plan file's bytes, as pieces to be written end to end. The weights among them are the graph's own.
 struct EncodedPlan {

@@ -5,6 +5,7 @@
 
 #include "cuelight/messages/protocol.h"
 #include "cuelight/runtime/ops/check.h"
+#include "cuelight/runtime/plan/gear_check.h"
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/schedule_wire.h"
@@ -48,6 +49,8 @@ class GraphReader {
     }
     CUELIGHT_ASSIGN(graph.inputs, read_ports(in.getInputs(), graph));
     CUELIGHT_ASSIGN(graph.outputs, read_ports(in.getOutputs(), graph));
+    for (const auto entry : in.getMetadata())
+      graph.metadata[from_wire(entry.getKey())] = from_wire(entry.getValue());
     return graph;
   }
 
@@ -119,6 +122,18 @@ ScheduleOptions read_scheduling(stored::Scheduling::Reader in) {
   return options;
 }
 
+Result<std::vector<Gear>> read_gears(capnp::List<stored::Gear>::Reader list, const Graph& graph) {
+  if (list.size() > kMostGears) return invalid("it has {} gears", list.size());
+  std::vector<Gear> gears;
+  for (const auto in : list) {
+    Gear& gear = gears.emplace_back();
+    for (const auto input : in.getInputs())
+      gear.push_back(input.hasShape() ? std::optional(read_numbers<Shape>(input.getShape())) : std::nullopt);
+    if (const Status sound = check_gear(graph, gear); !sound) return within("a gear", sound.error());
+  }
+  return gears;
+}
+
 Result<PlanHeader> read_header(std::span<const std::byte> bytes) {
   PlanHeader header;
   if (bytes.size() < sizeof header) return invalid("the plan is truncated: it ends within its header");
@@ -149,6 +164,7 @@ Result<Plan> read_plan_message(std::span<const std::byte> bytes, const FindWeigh
     CUELIGHT_ASSIGN(Graph graph, GraphReader(find_weight).read(root.getGraph()));
     Plan plan{.graph = std::make_shared<Graph>(std::move(graph)),
               .options = {root.getFuse(), read_scheduling(root.getScheduling())}};
+    CUELIGHT_ASSIGN(plan.options.gears, read_gears(root.getGears(), *plan.graph));
     for (const auto schedule : root.getSchedules()) plan.schedules.push_back(read_schedule(schedule));
     return plan;
   } catch (const kj::Exception& exception) {
@@ -156,7 +172,7 @@ Result<Plan> read_plan_message(std::span<const std::byte> bytes, const FindWeigh
   }
 }
 
-Result<Plan> read_contents(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> rest,
+Result<Plan> read_contents(const std::shared_ptr<const void>& owner, std::span<const std::byte> rest,
                            uint64_t message_bytes) {
   const uint64_t padding = -message_bytes % kTensorAlignment;
   if (message_bytes > rest.size() || padding > rest.size() - message_bytes)
@@ -167,7 +183,7 @@ Result<Plan> read_contents(const std::shared_ptr<const MappedFile>& file, std::s
                              if (offset % kTensorAlignment || offset > weights.size() ||
                                  type.byte_size() > weights.size() - offset)
                                return invalid("a weight is misaligned or lies outside the file");
-                             return Tensor(std::move(type), weights.data() + offset, file);
+                             return Tensor(std::move(type), weights.data() + offset, owner);
                            });
 }
 
@@ -188,13 +204,17 @@ Result<Plan> read_skeleton_contents(const PlanSkeleton& skeleton) {
   });
 }
 
-Result<Plan> read_plan_in(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> bytes,
+Result<Plan> read_plan_in(const std::shared_ptr<const void>& owner, std::span<const std::byte> bytes,
                           InputTypes input_types) {
   CUELIGHT_ASSIGN(const PlanHeader header, read_header(bytes));
-  Result<Plan> plan = read_contents(file, bytes.subspan(sizeof header), header.message_bytes);
+  Result<Plan> plan = read_contents(owner, bytes.subspan(sizeof header), header.message_bytes);
   if (!plan) return within("the plan is corrupt", plan.error());
   CUELIGHT_TRY(check_graph(*plan->graph, input_types));
-  plan->weight_files = {file};
+  return plan;
+}
+
+Result<Plan> backed_by(const std::shared_ptr<const MappedFile>& file, Result<Plan> plan) {
+  if (plan) plan->weight_files = {file};
   return plan;
 }
 
@@ -222,11 +242,18 @@ bool looks_like_plan(std::span<const std::byte> bytes) {
 }
 
 Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file) {
-  return read_plan_in(file, file->bytes(), InputTypes::kDeclared);
+  return backed_by(file, read_plan_in(file, file->bytes(), InputTypes::kDeclared));
 }
 
 Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> part) {
-  return read_plan_in(file, part, InputTypes::kMayBeOpen);
+  return backed_by(file, read_plan_in(file, part, InputTypes::kMayBeOpen));
+}
+
+Result<Plan> read_plan_in_memory(Tensor bytes) {
+  if (!is_aligned_to(bytes, sizeof(capnp::word))) {
+    CUELIGHT_ASSIGN(bytes, Tensor::copy_of(bytes.type(), bytes.bytes()));
+  }
+  return read_plan_in(std::make_shared<Tensor>(bytes), bytes.bytes(), InputTypes::kDeclared);
 }
 
 Result<Plan> read_skeleton(const PlanSkeleton& skeleton) {

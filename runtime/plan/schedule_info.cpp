@@ -65,8 +65,12 @@ std::pair<std::string, std::string> explain_cut(const Program& program, const La
 }  // namespace
 
 const StepInfo* ScheduleInfo::find_step(size_t part, size_t stream, size_t task) const {
+  size_t first_stream = streams;
+  for (const StepInfo& step : steps) {
+    if (step.part == part) first_stream = std::min(first_stream, step.stream);
+  }
   const auto found = std::ranges::find_if(steps, [&](const StepInfo& step) {
-    return step.part == part && step.stream == stream && step.task == task;
+    return step.part == part && step.stream - first_stream == stream && step.task == task;
   });
   return found == steps.end() ? nullptr : &*found;
 }

@@ -83,6 +83,17 @@ void write_graph(stored::Graph::Builder out, const Graph& graph, const PlaceWeig
   });
   write_each(out.initInputs(graph.inputs.size()), graph.inputs, write_port);
   write_each(out.initOutputs(graph.outputs.size()), graph.outputs, write_port);
+  auto entries = out.initMetadata(graph.metadata.size());
+  for (unsigned index = 0; const auto& [key, value] : graph.metadata) {
+    entries[index].setKey(to_wire(key));
+    entries[index++].setValue(to_wire(value));
+  }
+}
+
+void write_gear(stored::Gear::Builder out, const Gear& gear) {
+  write_each(out.initInputs(gear.size()), gear, [](auto stored, const std::optional<Shape>& shape) {
+    if (shape) write_numbers(stored.initShape(shape->size()), *shape);
+  });
 }
 
 void write_scheduling(stored::Scheduling::Builder out, const ScheduleOptions& options) {
@@ -111,6 +122,7 @@ kj::Array<capnp::word> write_plan_message(const Plan& plan, const PlaceWeight& p
   root.setFuse(plan.options.fuse);
   write_scheduling(root.initScheduling(), plan.options.schedule);
   write_each(root.initSchedules(plan.schedules.size()), plan.schedules, write_schedule);
+  write_each(root.initGears(plan.options.gears.size()), plan.options.gears, write_gear);
   return capnp::messageToFlatArray(message);
 }
 

@@ -86,6 +86,19 @@ class SizeChooser {
   std::map<std::string, Dim> symbols_;
 };
 
+// The first that the given inputs fit. If they fit none, the run lists the gears. Null if there are none.
+const GearInfo* gear_for(const ModelInfo& model, std::span<const NamedTensor> given) {
+  if (model.gears.empty()) return nullptr;
+  const auto found = std::ranges::find_if(model.gears, [&](const GearInfo& gear) {
+    return std::ranges::all_of(given, [&](const NamedTensor& input) {
+      const Port* port = find_input(model, input.name);
+      return !port || port->has_default ||
+             gear.inputs[port - model.inputs.data()].shape == input.tensor.shape();
+    });
+  });
+  return found == model.gears.end() ? model.gears.data() : &*found;
+}
+
 bool is_mask(const Port& port) {
   std::string name = port.name;
   for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -168,6 +181,7 @@ Result<CompletedInputs> complete_inputs(const ModelInfo& model, std::vector<Name
                                         int64_t inner_size) {
   const std::vector<const Port*> missing = assign_names(model, given);
   SizeChooser sizes(model, given);
+  const GearInfo* gear = gear_for(model, given);
   CompletedInputs inputs{.tensors = std::move(given)};
   std::mt19937_64 random(1);
   for (const Port* port : missing) {
@@ -178,6 +192,7 @@ Result<CompletedInputs> complete_inputs(const ModelInfo& model, std::vector<Name
     TensorType type{*port->dtype, {}};
     for (const Dim& dim : *port->dims)
       type.shape.push_back(sizes.choose(dim, type.shape.empty() ? 1 : inner_size));
+    if (gear) type = gear->inputs[port - model.inputs.data()];
     Result<Tensor> tensor = Tensor::allocate(type);
     if (!tensor) return within(fmt::format("input '{}'", port->name), tensor.error());
     fill(*tensor, is_mask(*port), random);

@@ -33,7 +33,7 @@ struct CompletedInputs {
 
 // Makes up the required inputs that are not given, the same on every call. An open size takes the value that
 // a given input has for its symbol. Otherwise it is as near as its range allows to 1 on the first axis, and
-// to `inner_size` on the others.
+// to `inner_size` on the others. A model with gears gets the first that the given inputs fit.
 Result<CompletedInputs> complete_inputs(const ModelInfo& model, std::vector<NamedTensor> given,
                                         int64_t inner_size = 1);
 

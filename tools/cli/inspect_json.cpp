@@ -17,6 +17,22 @@ Json port_json(const Port& port) {
                        {"has_default", port.has_default}});
 }
 
+// The types are beside the ports, or there are none.
+Json typed_ports_json(const std::vector<Port>& ports, const std::vector<TensorType>& types) {
+  std::vector<NamedTensor> tensors;
+  for (const TensorType& type : types) tensors.push_back({ports[tensors.size()].name, Tensor(type, nullptr)});
+  return types_json(tensors);
+}
+
+std::vector<Json> gears_json(const ModelInfo& model) {
+  std::vector<Json> gears;
+  for (const GearInfo& gear : model.gears) {
+    gears.push_back(Json::object({{"inputs", typed_ports_json(model.inputs, gear.inputs)},
+                                  {"outputs", typed_ports_json(model.outputs, gear.outputs)}}));
+  }
+  return gears;
+}
+
 Json step_json(const StepInfo& step) {
   return Json::object({{"kernel", step.kernel},
                        {"nodes", step.nodes},
@@ -70,7 +86,7 @@ void print_json(const Inspection& inspection) {
   Json::object({{"name", model.name},
                 {"inputs", Json::list(model.inputs, port_json)},
                 {"outputs", Json::list(model.outputs, port_json)},
-                {"gears", std::vector<Json>()},
+                {"gears", gears_json(model)},
                 {"assumed", types_json(inputs.assumed)},
                 {"nodes", model.nodes},
                 {"steps", schedule.steps.size()},

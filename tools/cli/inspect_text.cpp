@@ -4,6 +4,7 @@
 #include <set>
 
 #include "inspection.h"
+#include "tensor_report.h"
 #include "terminal.h"
 
 namespace cuelight::cli {
@@ -38,6 +39,9 @@ void print_ports(const Inspection& inspection) {
   for (const Port& port : model.inputs) {
     fmt::print("  {}: {}{}\n", port.name, type_text(port), port.has_default ? " (has a default)" : "");
   }
+  std::vector<std::string> gears;
+  for (size_t gear = 0; gear < model.gears.size(); ++gear) gears.push_back(gear_line(model, gear));
+  print_list("Gears", gears);
   if (!inputs.assumed.empty()) fmt::print("Assumed {}\n", inputs.assumed_text());
   fmt::print("Outputs\n");
   for (size_t index = 0; index < model.outputs.size(); ++index) {

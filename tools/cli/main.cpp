@@ -153,6 +153,12 @@ void add_model_options(CLI::App& command, ModelArguments& model) {
   command.add_option("MODEL", model.path, "An ONNX file or a plan")->required();
   command.add_option("--input-shape", model.options.input_shape,
                      R"(Fix or bound the inputs' sizes: "ids:1,1~512;mask:1,-1")");
+  command.add_option("--dynamic-batch-size", model.options.dynamic_batch_size,
+                     R"(Gears, the only batch sizes to take: "1,2,8")");
+  command.add_option("--dynamic-image-size", model.options.dynamic_image_size,
+                     R"(Gears, as heights and widths: "224,224;448,320")");
+  command.add_option("--dynamic-dims", model.options.dynamic_dims,
+                     R"(Gears, with a size for each -1: "32,32;64,64")");
   add_path(command, "--aipp", "FILE", model.options.aipp, "An aipp.cfg, which makes inputs take pixels");
   command.add_option("--outputs", model.options.outputs, "Tensors to return in place of the model's outputs")
       ->type_name("NAME,...")

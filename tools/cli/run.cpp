@@ -10,6 +10,7 @@ struct Repetitions {
   int64_t completed = 0;
   Status status;
   std::vector<NamedTensor> outputs;  // Of the last run, if all were completed.
+  std::optional<size_t> gear;
 };
 
 Repetitions run_repeatedly(const Model& model, std::span<const NamedTensor> inputs,
@@ -17,10 +18,10 @@ Repetitions run_repeatedly(const Model& model, std::span<const NamedTensor> inpu
   const RunOptions options{.timeout = from_seconds(arguments.timeout_seconds), .cancel = cancel};
   Progress progress("Running");
   for (int64_t done = 0;;) {
-    const Result<std::vector<Tensor>> tensors = model.run(inputs, options);
+    const Result<Outputs> tensors = model.run(inputs, options);
     if (!tensors) return {.completed = done, .status = Failure(tensors.error())};
     if (++done == arguments.repeat || cancel.stop_requested())
-      return {.completed = done, .outputs = name_outputs(model, *tensors)};
+      return {.completed = done, .outputs = name_outputs(model, *tensors), .gear = tensors->gear};
     progress.show(static_cast<double>(done), static_cast<double>(arguments.repeat));
   }
 }
@@ -33,7 +34,7 @@ Result<Exit> run(const RunArguments& arguments) {
   CUELIGHT_TRY(arguments.files.prepare());
   Observers observers;
   CUELIGHT_TRY(observers.attach(model, arguments.observers, arguments.model.path));
-  auto [completed, status, outputs] = run_repeatedly(model, inputs, arguments, observers.cancel());
+  auto [completed, status, outputs, gear] = run_repeatedly(model, inputs, arguments, observers.cancel());
   Observations seen;
   observers.detach(seen);
   if (status) status = arguments.files.write(outputs);
@@ -41,8 +42,13 @@ Result<Exit> run(const RunArguments& arguments) {
   if (!seen.is_observed) CUELIGHT_TRY(status);
 
   if (arguments.json) {
-    seen.json({{"runs", completed}, {"outputs", Json::list(outputs, summary_json)}}, status).print();
+    seen.json({{"runs", completed},
+               {"gear", gear ? Json(*gear) : Json()},
+               {"outputs", Json::list(outputs, summary_json)}},
+              status)
+        .print();
   } else {
+    if (gear) fmt::print("Gear {}\n", gear_line(model.info(), *gear));
     for (const NamedTensor& output : outputs) fmt::print("{}", summary_text(output));
     fmt::print("{}", seen.text(status));
   }

@@ -96,6 +96,16 @@ Json summary_json(const NamedTensor& tensor) {
                        {"argmax", top_classes(tensor.tensor)}});
 }
 
+std::string gear_line(const ModelInfo& model, size_t gear) {
+  std::string shapes;
+  for (size_t input = 0; input < model.inputs.size(); ++input) {
+    if (model.inputs[input].has_default) continue;
+    shapes += fmt::format("{}{} {}", shapes.empty() ? "" : ", ", model.inputs[input].name,
+                          to_string(model.gears[gear].inputs[input].shape));
+  }
+  return fmt::format("{}: {}", gear, shapes);
+}
+
 Json types_json(std::span<const NamedTensor> tensors) {
   std::vector<Json> list;
   for (const auto& [name, tensor] : tensors) {

@@ -15,6 +15,9 @@ std::string element_text(const Tensor& tensor, int64_t index);
 std::string summary_text(const NamedTensor& tensor);
 Json summary_json(const NamedTensor& tensor);
 
+// "1: ids [1,64], mask [1,64]"
+std::string gear_line(const ModelInfo& model, size_t gear);
+
 // A list of {name, dtype, shape}.
 Json types_json(std::span<const NamedTensor> tensors);
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cuelight/runtime/compiler/compile.h"
+#include "cuelight/runtime/compiler/gears.h"
 
 namespace cuelight {
 namespace {
@@ -74,7 +75,7 @@ Costs assumed_costs(const Plan& plan, const Target& target, OpenSizes open) {
   const std::vector<bool> shape_inputs = find_shape_inputs(*plan.graph);
   // 128 is a usual sentence. An image survives the usual halvings from 32 on, and some only from 256.
   for (const int64_t size : open == OpenSizes::kLikely ? std::array{128, 256, 1} : std::array{1, 32, 256}) {
-    const std::optional<Feeds> feeds = fixed_feeds(*plan.graph, shape_inputs, size);
+    const std::optional<Feeds> feeds = fixed_feeds(*plan.graph, shape_inputs, size, largest_gear(plan));
     if (!feeds) continue;
     const Result<Signature> signature = signature_of(*feeds, shape_inputs);
     if (!signature) continue;

@@ -46,6 +46,7 @@ class Extraction {
       drop_unmatched_patterns(graph, plan.options.schedule);
       plan.graph = std::make_shared<Graph>(std::move(graph));
       plan.weight_files = plan_.weight_files;
+      plan.options.gears = gears_of(part, plan.graph->inputs.size());
       if (drafts_.size() == 1) plan.schedules = plan_.schedules;
     }
     return std::move(partition_);
@@ -62,6 +63,17 @@ class Extraction {
     std::optional<uint32_t> part;
     std::optional<uint32_t> output;  // Its port in the part that gives it, once it has one.
   };
+
+  // They leave open what comes from other parts, and tell its worker how many schedules to keep.
+  std::vector<Gear> gears_of(size_t part, size_t input_count) const {
+    std::vector<Gear> gears(plan_.options.gears.size(), Gear(input_count));
+    for (const auto& [from, to] : partition_.crossings) {
+      if (from.part != Terminal::kCaller || to.part != part) continue;
+      for (size_t gear = 0; gear < gears.size(); ++gear)
+        gears[gear][to.port] = plan_.options.gears[gear][from.port];
+    }
+    return gears;
+  }
 
   ValueId add_value(ValueId value, uint32_t part) {
     partition_.parts[part].whole_values.add(value);

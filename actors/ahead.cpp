@@ -1,0 +1,108 @@
+#include "cuelight/actors/ahead.h"
+
+#include "cuelight/actors/model_info.h"
+#include "cuelight/runtime/compiler/gears.h"
+#include "cuelight/runtime/compiler/parts/partition.h"
+
+namespace cuelight {
+namespace {
+
+// Returns the types of the outputs.
+Result<std::vector<TensorType>> add_schedule(Ahead& ahead, const Model::State& model, Feeds feeds) {
+  CUELIGHT_ASSIGN(const Answer answer, model.ask_for_schedule(std::move(feeds)));
+  if (!answer.schedule) return answer.outline->output_types;
+  const Schedule& schedule = answer.schedule->schedule();
+  ahead.schedules.push_back(answer.schedule);
+  ahead.arena_bytes = std::max<size_t>(ahead.arena_bytes, schedule.placement.arena_bytes);
+  std::vector<TensorType> types;
+  for (const SlotId output : schedule.program.outputs) types.push_back(schedule.program.type_of(output));
+  return types;
+}
+
+Gear with_first_states(const Model::State& model, Gear gear) {
+  for (size_t state = 0; state < model.states.size(); ++state)
+    gear[model.plan->options.states[state].input] = model.states[state].state().initial.shape();
+  return gear;
+}
+
+// Of the inputs whose sizes all have a bound.
+Gear largest_shapes(const Graph& graph) {
+  Gear gear;
+  for (const auto& [value, port] : graph.inputs) {
+    std::optional<Shape>& shape = gear.emplace_back();
+    if (port.dims && !std::ranges::count(*port.dims, Dim::kUnbounded, &Dim::max))
+      std::ranges::transform(*port.dims, std::back_inserter(shape.emplace()), &Dim::max);
+  }
+  return gear;
+}
+
+// It adds none where data decides a shape, or a rank is open.
+Status add_assumed_schedule(Ahead& ahead, const Model::State& model) {
+  const Graph& graph = *model.plan->graph;
+  Status status;
+  for (const Gear& shapes : {largest_shapes(graph), Gear()}) {
+    // 128 is a usual sentence, and an image of 256 survives the usual halvings.
+    for (const int64_t size : {128, 256, 1}) {
+      std::optional<Feeds> feeds = fixed_feeds(graph, find_shape_inputs(graph), size, shapes);
+      if (!feeds) continue;
+      const auto added = add_schedule(ahead, model, std::move(*feeds));
+      if (added) return {};
+      status = within("no assumed sizes fit, so fix them with the input shape option", added.error());
+    }
+  }
+  return status;
+}
+
+}  // namespace
+
+Result<Ahead> schedule_ahead(Model::State& model, size_t copies) {
+  const Graph& graph = *model.plan->graph;
+  const std::vector<Gear>& gears = model.plan->options.gears;
+  const std::vector<bool> shape_inputs = find_shape_inputs(graph);
+  Ahead ahead;
+  std::vector<std::vector<TensorType>> outputs;
+  for (const Gear& gear : gears.empty() ? std::vector<Gear>(1) : gears) {
+    std::optional<Feeds> feeds = fixed_feeds(graph, shape_inputs, {}, gear);
+    const bool is_certain = feeds.has_value();
+    ahead.is_complete &= is_certain;
+    // A gear may suit only a state that has grown, so it is no error if it does not suit the first.
+    if (!is_certain && !gear.empty())
+      feeds = fixed_feeds(graph, shape_inputs, {}, with_first_states(model, gear));
+    Result<std::vector<TensorType>> types;
+    for (size_t copy = 0; feeds && types && copy < copies; ++copy) types = add_schedule(ahead, model, *feeds);
+    if (!types && is_certain)
+      return gear.empty() ? Failure(types.error()) : within("gear " + gear_text(graph, gear), types.error());
+    outputs.push_back(types.value_or(std::vector<TensorType>()));
+  }
+  add_gear_outputs(model.info, *model.plan, outputs, ahead.is_complete);
+  return ahead;
+}
+
+Result<ModelSizes> sizes_of(Model::State& model) {
+  CUELIGHT_ASSIGN(Ahead ahead, schedule_ahead(model));
+  if (ahead.schedules.empty()) CUELIGHT_TRY(add_assumed_schedule(ahead, model));
+  const size_t packed =
+      ahead.schedules.empty() ? resident_weight_bytes(*model.plan->graph) : model.memory->packed_bytes();
+  return ModelSizes{model.info, Heap::block_for(packed), Heap::block_for(ahead.arena_bytes),
+                    ahead.is_complete};
+}
+
+Status try_strict_checks(const Model::State& model) {
+  using Check = ScheduleOptions::StrictCheck;
+  Plan plan = *model.plan;
+  if (!std::ranges::count(plan.options.schedule.strict_checks, Check::Action::kAbort, &Check::action))
+    return {};
+  plan.options.schedule.strict_checks.clear();
+  CUELIGHT_ASSIGN(const auto lenient, Model::State::create(model.runtime, std::move(plan), model.file_stem,
+                                                           {}, Model::State::Use::kCompile));
+  for (const int64_t size : {1, 256}) {  // An image of 256 survives the usual halvings.
+    const std::optional<Feeds> feeds =
+        fixed_feeds(*model.plan->graph, find_shape_inputs(*model.plan->graph), size);
+    if (!feeds || !lenient->ask_for_schedule(*feeds)) continue;
+    CUELIGHT_TRY(model.ask_for_schedule(*feeds));
+    break;
+  }
+  return {};
+}
+
+}  // namespace cuelight

@@ -1,0 +1,97 @@
+#include "cuelight/actors/weight_room.h"
+
+namespace cuelight {
+namespace {
+
+// Weights share chunks so that small ones get huge pages too. Chunks start small, so a small model stays
+// small. What is left over in them is never touched, and so takes no memory.
+constexpr size_t kFirstChunkBytes = size_t{256} << 10;
+constexpr size_t kLargestChunkBytes = size_t{32} << 20;
+
+}  // namespace
+
+WeightRoom::WeightRoom(std::optional<Backing> backing) : backing_(std::move(backing)) {
+  if (backing_ && !backing_->block.empty()) block_ = Heap::in_block(backing_->block);
+}
+
+Result<std::shared_ptr<const std::byte>> WeightRoom::place(size_t bytes, const Fill& fill) {
+  bytes = aligned_size(std::max<size_t>(bytes, 1));
+  const std::lock_guard lock(packing_mutex_);
+  struct Placed {
+    std::shared_ptr<WeightRoom> room;
+    size_t bytes = 0;
+    std::shared_ptr<std::byte> memory;
+    ~Placed() {
+      memory.reset();
+      if (room) room->forget_packed(bytes);
+    }
+  };
+  const auto placed = std::make_shared<Placed>();
+  CUELIGHT_TRY(count_packed(bytes));
+  placed->room = shared_from_this();
+  placed->bytes = bytes;
+  if (!backing_) return std::shared_ptr<const std::byte>(placed, reinterpret_cast<std::byte*>(placed.get()));
+
+  CUELIGHT_ASSIGN(std::shared_ptr<std::byte> memory, take(bytes));
+  if (!block_) memory = counted(std::move(memory), bytes, backing_->shared.gauge());
+  placed->memory = counted(std::move(memory), bytes, backing_->gauge);
+  fill(placed->memory.get());
+  return std::shared_ptr<const std::byte>(placed, placed->memory.get());
+}
+
+Result<std::shared_ptr<std::byte>> WeightRoom::take(size_t bytes) {
+  if (block_) {
+    if (auto piece = block_->take(bytes)) return piece;
+    return unavailable("the weight memory of {} is too small", size_text(backing_->block.size()));
+  }
+  // An allocator may commit all that it is asked for, so it is asked for no more than is needed.
+  return backing_->shared.has_allocator() ? backing_->shared.allocate(bytes) : take_from_chunks(bytes);
+}
+
+Result<std::shared_ptr<std::byte>> WeightRoom::take_from_chunks(size_t bytes) {
+  std::erase_if(chunks_, [](const std::weak_ptr<Heap>& chunk) { return chunk.expired(); });
+  size_t held = 0;
+  for (const std::weak_ptr<Heap>& weak : chunks_) {
+    const std::shared_ptr<Heap> chunk = weak.lock();
+    if (!chunk) continue;
+    if (auto piece = chunk->take(bytes)) return piece;
+    held += chunk->size();
+  }
+  const size_t size = std::max(bytes, std::clamp(4 * held, kFirstChunkBytes, kLargestChunkBytes));
+  CUELIGHT_ASSIGN(std::shared_ptr<std::byte> memory, backing_->shared.allocate(size));
+  const auto chunk = std::make_shared<Heap>(std::move(memory), size);
+  chunks_.push_back(chunk);
+  return chunk->take(bytes);
+}
+
+Status WeightRoom::settle_claim(size_t packed, size_t plain) {
+  if (backing_) {
+    const size_t bytes = std::max(backing_->least_claim, plain + (block_ ? 0 : packed));
+    CUELIGHT_TRY(backing_->shared.resize_claim(*backing_->claim, bytes));
+  }
+  packed_bytes_ = packed;
+  plain_bytes_ = plain;
+  return {};
+}
+
+Status WeightRoom::count_packed(size_t bytes) {
+  const std::lock_guard lock(counting_mutex_);
+  return settle_claim(packed_bytes_ + bytes, plain_bytes_);
+}
+
+Status WeightRoom::count_plain(size_t bytes) {
+  const std::lock_guard lock(counting_mutex_);
+  return settle_claim(packed_bytes_, plain_bytes_ + bytes);
+}
+
+void WeightRoom::forget_packed(size_t bytes) {
+  const std::lock_guard lock(counting_mutex_);
+  std::ignore = settle_claim(packed_bytes_ - bytes, plain_bytes_);  // A claim can always shrink.
+}
+
+void WeightRoom::close() {
+  const std::scoped_lock locks(packing_mutex_, counting_mutex_);
+  backing_.reset();
+}
+
+}  // namespace cuelight

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "cuelight/actors/heap.h"
+#include "cuelight/actors/memory.h"
+
+namespace cuelight {
+
+// Where one binder's packed weights lie, and what they and the plain ones that it reads count for.
+class WeightRoom final : public WeightSpace, public std::enable_shared_from_this<WeightRoom> {
+ public:
+  struct Backing {
+    Memory& shared;
+    Memory::Claim claim;
+    size_t least_claim = 0;
+    std::span<std::byte> block;    // The caller's, if any. What lies in it does not count against the cap.
+    std::shared_ptr<Gauge> gauge;  // The model's.
+  };
+
+  // With no backing, it only measures.
+  explicit WeightRoom(std::optional<Backing> backing = {});
+
+  Result<std::shared_ptr<const std::byte>> place(size_t bytes, const Fill& fill) override;
+  Status count_plain(size_t bytes) override;
+  // Waits for a weight that is being packed. From then on it only measures.
+  void close();
+
+  size_t packed_bytes() const { return packed_bytes_; }
+  size_t plain_bytes() const { return plain_bytes_; }
+
+ private:
+  Status settle_claim(size_t packed, size_t plain);
+  Status count_packed(size_t bytes);
+  void forget_packed(size_t bytes);
+  Result<std::shared_ptr<std::byte>> take(size_t bytes);
+  Result<std::shared_ptr<std::byte>> take_from_chunks(size_t bytes);
+
+  // Handlers free weights, and may not wait for packing, so there are two. To change `backing_` takes both.
+  std::mutex packing_mutex_;
+  std::mutex counting_mutex_;
+  std::optional<Backing> backing_;
+  std::shared_ptr<Heap> block_;
+  std::vector<std::weak_ptr<Heap>> chunks_;
+  std::atomic<size_t> packed_bytes_ = 0;
+  std::atomic<size_t> plain_bytes_ = 0;
+};
+
+}  // namespace cuelight

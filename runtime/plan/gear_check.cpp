@@ -1,0 +1,24 @@
+#include "cuelight/runtime/plan/gear_check.h"
+
+#include "cuelight/runtime/graph/printable.h"
+
+namespace cuelight {
+
+Status check_gear(const Graph& graph, const Gear& gear) {
+  if (gear.size() != graph.inputs.size())
+    return invalid("it has {} shapes for {} inputs", gear.size(), graph.inputs.size());
+  const auto allows = [](const Dim& dim, int64_t size) { return dim.min <= size && size <= dim.max; };
+  for (size_t input = 0; input < gear.size(); ++input) {
+    if (!gear[input]) continue;
+    const Port& port = graph.inputs[input].port;
+    if (port.has_default || !port.dtype || !port.dims ||
+        !std::ranges::equal(*port.dims, *gear[input], allows)) {
+      return invalid("{} is outside what input '{}' takes, {}", to_string(*gear[input]), printable(port.name),
+                     type_text(port));
+    }
+    CUELIGHT_TRY(check_limits({*port.dtype, *gear[input]}));
+  }
+  return {};
+}
+
+}  // namespace cuelight
