@@ -128,7 +128,9 @@ def test_watch_gives_each_model_its_own_files_and_ends_with_the_worker(loud, lay
 
 def test_a_watch_dumps_the_listed_layers_that_each_part_has(layers, trio, start, tmp_path):
     configuration = save_configuration(
-        tmp_path / "dump.json", dump_path=str(tmp_path / "dump"), dump_list=[{"layer": ["layer0", "elsewhere"]}]
+        tmp_path / "dump.json",
+        dump_path=str(tmp_path / "dump"),
+        dump_list=[{"layer": ["layer0", "elsewhere"]}],
     )
     watch = start_watch(start, trio[1], "--dump", configuration)
     run(layers, random_input(1, 64), on(*trio))
