@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from embedding import DEMO, EXAMPLES, call, check_command
 
 from benchmarks.environments import ROOT
+from embedding import DEMO, EXAMPLES, call, check_command
 
 COLD_BUILD_SECONDS = 3600
 
