@@ -32,11 +32,13 @@ void give_chore(const caf::actor_addr& facade, std::function<void(Facade&)> work
     caf::anon_send(alive, FacadeChore{std::move(work)});
 }
 
+}  // namespace
+
 // A response promise may be kept only on its actor's thread, and only while that lives. This answers from any
 // thread, also for an actor that was killed.
-class Reply {
+class FacadeReply {
  public:
-  Reply(caf::strong_actor_ptr self, const caf::response_promise& promise)
+  FacadeReply(caf::strong_actor_ptr self, const caf::response_promise& promise)
       : self_(std::move(self)), source_(promise.source()), stages_(promise.stages()), id_(promise.id()) {}
 
   template <class T>
@@ -51,7 +53,7 @@ class Reply {
  private:
   // It keeps no handle, as it may outlive their system.
   void send(caf::message content) {
-    Reply last = std::move(*this);
+    FacadeReply last = std::move(*this);
     if (content.empty() && id_.is_async()) return;
     if (!last.stages_.empty()) {
       const caf::strong_actor_ptr next = std::move(last.stages_.back());
@@ -79,8 +81,6 @@ caf::message as_frame(ReportWriter& writer, const Report& report) {
 caf::message as_struct(Report report) {
   return std::visit([](auto& kind) { return caf::make_message(std::move(kind)); }, report);
 }
-
-}  // namespace
 
 // The actor behind a ModelHandle. It is untyped, so that chores stay out of the interface.
 class Facade final : public caf::event_based_actor {
@@ -131,7 +131,7 @@ class Facade final : public caf::event_based_actor {
 
   template <class T>
   Steward::Answer<T> answer_later() {
-    return [reply = std::make_shared<Reply>(ctrl(), make_response_promise())](Result<T> result) {
+    return [reply = std::make_shared<FacadeReply>(ctrl(), make_response_promise())](Result<T> result) {
       reply->send(std::move(result));
     };
   }
