@@ -264,3 +264,29 @@ def test_bench_and_inspect_make_up_images(block, tmp_path):
 
 def test_it_is_not_listed_among_onnxs_operators():
     assert "Preprocess" not in cuelight("operators").stdout
+
+
+@pytest.mark.parametrize("mode", ["static", "dynamic"])
+def test_batch_gears_become_shapes_of_pixels(mode, tmp_path):
+    settings = RGB | SOURCE | {"resize": True} | sized("resize_output", 8, 6)
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 14, 20, 3), np.uint8)
+    expected = [preprocess(image, settings) for image in pixels[:2]]
+    if mode == "dynamic":
+        settings |= DYNAMIC | {"max_src_image_size": pixels[0].size}
+        pixels = pixels.reshape(3, -1)
+    model, plan = save_identity(tmp_path / "m.onnx", "n,6,8,3"), tmp_path / "m.plan"
+    gears = ["--input-shape=x:-1,6,8,3", "--dynamic-batch-size=1,2,4"]
+    cuelight("compile", model, *gears, "--aipp", save_config(tmp_path / "a.cfg", settings), "-o", plan)
+    assert_array_equal(run(plan, {"x": pixels[:2]})[0], expected)
+    assert "match no gear" in failure("run", plan, "-i", save_tensor(tmp_path / "x.npy", pixels))
+    assert report("bench", plan, "--seconds=0.01")["runs"] > 0
+
+
+def test_image_gears_need_pixels_that_tell_them_apart(tmp_path):
+    model = save_identity(tmp_path / "m.onnx", "1,3,h,w")
+    options = ["--input-shape=x:1,3,-1,-1", "--dynamic-image-size=4,6;14,20", "--aipp"]
+    pixels = random_pixels(np.random.default_rng(0), RGB | SOURCE)[None]
+    (got,) = run(model, {"x": pixels}, *options, save_config(tmp_path / "a.cfg", RGB))
+    assert_array_equal(got, pixels.transpose(0, 3, 1, 2))
+    error = failure("inspect", model, *options, save_config(tmp_path / "a.cfg", RGB | SOURCE))
+    assert "gear [1,3,4,6]: the width comes to src_image_size_w 20" in error
