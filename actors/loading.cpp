@@ -66,7 +66,7 @@ Status get_ready_to_run(Model::State& model, Spread spread) {
     if (spread == Spread::kReplicate) copies = found.parts.size();
   }
   CUELIGHT_ASSIGN(const Ahead ahead, schedule_ahead(model, copies));
-  return model.memory->check_arena(ahead.arena_bytes);
+  return model.memory->reserve_arena(ahead.arena_bytes);
 }
 
 }  // namespace

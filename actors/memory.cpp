@@ -100,17 +100,29 @@ size_t Memory::room_without(std::span<const Share* const> leaving) const {
   return cap_ - weights - arena;
 }
 
-Status Memory::check_fits(size_t arena_bytes) const {
-  if (arena_bytes <= cap_ - weight_bytes_) return {};
+Status Memory::reserve(Share& share, size_t arena_bytes) const {
+  if (arena_bytes <= cap_ - weight_bytes_) {
+    share.largest_arena = std::max(share.largest_arena, arena_bytes);
+    return {};
+  }
   return unavailable(
       "a run needs an arena of {} beside {} of weights; the memory cap is {}, and would have to be {}",
       size_text(arena_bytes), size_text(weight_bytes_), size_text(cap_),
       size_text(weight_bytes_ + arena_bytes));
 }
 
-Status Memory::check_arena(size_t bytes) const {
+Status Memory::reserve_arena(Share& share, size_t bytes) {
   const std::lock_guard lock(mutex_);
-  return check_fits(bytes);
+  return reserve(share, bytes);
+}
+
+Status Memory::await_room() {
+  constexpr std::chrono::seconds kPatience{30};  // Other models' schedules may be waiting behind this one.
+  std::unique_lock lock(mutex_);
+  if (arena_returned_.wait_for(lock, kPatience, [this] { return weight_bytes_ + busy_bytes_ <= cap_; }))
+    return {};
+  return unavailable("other runs still hold {} of the memory cap of {}", size_text(busy_bytes_),
+                     size_text(cap_));
 }
 
 void Memory::drop_idle_for(size_t bytes) {
@@ -124,8 +136,7 @@ Result<std::optional<Arena>> Memory::take_arena(Share& share, size_t bytes, cons
                                                 RunId run) {
   if (bytes == 0) return Arena();
   const std::lock_guard lock(mutex_);
-  CUELIGHT_TRY(check_fits(bytes));
-  share.largest_arena = std::max(share.largest_arena, bytes);
+  CUELIGHT_TRY(reserve(share, bytes));
   if (!waiting_.is_empty() || weight_bytes_ + busy_bytes_ + bytes > cap_) {
     waiting_.add(model, run);
     return std::nullopt;
@@ -155,6 +166,8 @@ void Memory::give_back(Arena arena) {
   idle_bytes_ += arena.bytes;
   const auto place = std::ranges::lower_bound(idle_, arena.bytes, {}, &Arena::bytes);
   idle_.insert(place, std::move(arena));
+  drop_idle_for(0);
+  arena_returned_.notify_all();
   waiting_.wake_all();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <list>
 #include <mutex>
 
@@ -37,7 +38,7 @@ class Memory {
   // What one model holds of the cap for as long as this lives. Only the Memory touches it.
   struct Share {
     size_t weight_bytes = 0;
-    size_t largest_arena = 0;  // Of its runs so far. No later model may take the room for one of these.
+    size_t largest_arena = 0;  // Of its schedules so far. No later model may take the room for one of these.
   };
   using Claim = std::shared_ptr<Share>;
 
@@ -48,8 +49,10 @@ class Memory {
   Result<Claim> claim_weights(size_t bytes);
   // Likewise. It cannot fail to shrink.
   Status resize_claim(Share& share, size_t bytes);
-  // Whether an arena of that size can ever be had beside the weights.
-  Status check_arena(size_t bytes) const;
+  // Before weights are packed: waits until the arenas in use leave room for all that is claimed.
+  Status await_room();
+  // Keeps the room for an arena of that size, if it can ever be had beside the weights.
+  Status reserve_arena(Share& share, size_t bytes);
   // Empty if other runs must end first. `model` then gets a `memoryFreed` for `run`, and asks again.
   Result<std::optional<Arena>> take_arena(Share& share, size_t bytes, const ActorRef& model, RunId run);
   void give_back(Arena arena);
@@ -70,7 +73,7 @@ class Memory {
  private:
   struct Lender;
 
-  Status check_fits(size_t arena_bytes) const;
+  Status reserve(Share& share, size_t arena_bytes) const;
   size_t room_without(std::span<const Share* const> leaving) const;
   void drop_idle_for(size_t bytes);
 
@@ -79,6 +82,7 @@ class Memory {
   std::shared_ptr<Lender> lender_;
   std::shared_ptr<Gauge> gauge_ = std::make_shared<Gauge>();
   mutable std::mutex mutex_;
+  std::condition_variable arena_returned_;
   std::list<Share> shares_;
   size_t weight_bytes_ = 0;
   size_t busy_bytes_ = 0;

@@ -183,8 +183,12 @@ class ModelActor final : public ProtocolActor {
   }
 
   void begin(RunId id, Run& run) {
-    if (run.terms.schedule_only) return finish(id, run, Answer{run.bound});
     const Schedule& schedule = run.bound->schedule();
+    if (run.terms.schedule_only) {
+      // Loads ask this way, also from another process. One that does not fit can still be described.
+      std::ignore = memory_->reserve_arena(schedule.placement.arena_bytes);
+      return finish(id, run, Answer{run.bound});
+    }
     run.phase = Phase::kAwaitingMemory;
     const Result<bool> has_memory = take_memory(id, run, schedule);
     if (!has_memory) return finish(id, run, Failure(has_memory.error()));

@@ -77,8 +77,9 @@ void ModelMemory::release() {
   weights_.reset();
 }
 
-Status ModelMemory::check_arena(size_t bytes) const {
-  if (!work_block_) return shared_.check_arena(bytes);
+Status ModelMemory::reserve_arena(size_t bytes) const {
+  if (!packs_) return {};
+  if (!work_block_) return shared_.reserve_arena(*weights_, bytes);
   if (bytes <= work_block_->size()) return {};
   return unavailable("the work memory of {} is too small; a run needs {}", size_text(work_block_bytes_),
                      size_text(Heap::block_for(bytes)));
@@ -93,7 +94,7 @@ Result<std::optional<Arena>> ModelMemory::take_arena(size_t bytes, const ActorRe
 }
 
 Result<std::optional<Arena>> ModelMemory::take_from_block(size_t bytes, const ActorRef& model, RunId run) {
-  CUELIGHT_TRY(check_arena(bytes));
+  CUELIGHT_TRY(reserve_arena(bytes));
   const std::lock_guard lock(waiting_mutex_);
   if (auto piece = waiting_.is_empty() ? work_block_->take(bytes) : nullptr)
     return Arena{std::move(piece), bytes, device_.generation()};

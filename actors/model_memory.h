@@ -16,7 +16,8 @@ class ModelMemory {
   // Again after the device has restarted. No schedule of an earlier binder runs any more then.
   std::unique_ptr<Binder> make_binder();
   // As Memory's.
-  Status check_arena(size_t bytes) const;
+  Status await_room() const { return packs_ ? shared_.await_room() : Status(); }
+  Status reserve_arena(size_t bytes) const;
   Result<std::optional<Arena>> take_arena(size_t bytes, const ActorRef& model, RunId run);
   void give_back(Arena arena);
   void drop_idle_arenas() { shared_.drop_idle_arenas(); }

@@ -131,6 +131,8 @@ void Runtime::trim() const {
 }
 
 Status Runtime::recover() const {
+  if (state_->cluster)
+    return unsupported("this runtime's models are on workers, which restart their own devices");
   return guarded([&] {
     const RunId run = state_->services.new_run();
     return state_->await<void>(run, [&](auto answer) {

@@ -48,6 +48,9 @@ Result<Tensor> StateTensor::read() const {
 }
 
 Status StateTensor::write(const Tensor& value) const {
+  if (const DType own = state_->initial.dtype(); value.dtype() != own)
+    return invalid("state '{}' is {}, and cannot take {}", printable(name()), name_of(own),
+                   name_of(value.dtype()));
   return guarded([&]() -> Status {
     CUELIGHT_ASSIGN(Tensor copy, own_copy(value));
     return set_in_turn(*state_, std::move(copy));

@@ -93,6 +93,7 @@ Status Workshop::draft(Job& job, const Feeds& inputs, const std::vector<bool>& k
   const Target& target = services_.device.target();
   CUELIGHT_ASSIGN(const Signature signature, signature_of(inputs, known));
   CUELIGHT_ASSIGN(job.program, make_program(plan_, signature, target));
+  CUELIGHT_TRY(memory_->await_room());
   take_binder(job);
   CUELIGHT_ASSIGN(job.kernels, std::exchange(job.binder, nullptr)->bind(job.program));
   const Room room{job.kernels->widths(), limits_.streams, limits_.events};

@@ -48,6 +48,11 @@ TEST(Async, ACallbackMayRunTheModelAndDropItsLastHandle) {
   EXPECT_EQ(second.get_future().get(), 7);
 }
 
+TEST(Async, ARuntimeMayEndOnAnotherThreadThanMadeIt) {
+  std::optional<Model> model = load(runtime_with(1), times_plus_one(2));
+  EXPECT_EQ(std::async(std::launch::async, [&] { model.reset(); }).wait_for(60s), std::future_status::ready);
+}
+
 TEST(Async, RunsOnAStreamGoInOrderAcrossModelsAndReadEachOthersBuffers) {
   const Runtime runtime = runtime_with(2);
   const std::array models = {load(runtime, times_plus_one(2)), load(runtime, times_plus_one(-0.5))};

@@ -66,6 +66,7 @@ TEST_P(States, GoFromRunToRunAndCanBeReadWrittenAndReset) {
   must(cache_.write(floats({1, 2}, {5, 5})));
   EXPECT_THAT(error_of(run(model, int64s({1}, {0}))),
               HasSubstr("state 'cache': input 'past' has shape [1,2]"));
+  EXPECT_THAT(error_of(cache_.write(int64s({1, 1}, {5}))), HasSubstr("is float32, and cannot take int64"));
   must(cache_.reset());
   EXPECT_EQ(doubled_sum(model, 0), 2);
 }
@@ -110,6 +111,16 @@ TEST(StateBindings, AreCheckedAtLoad) {
   const Model model = load(Runtime(runtime), growing_sum(), with_cache(cache));
   EXPECT_THAT(error_of(model.run(std::vector<NamedTensor>{{"past", floats({1, 1}, {1})}})),
               HasSubstr("comes from a state"));
+}
+
+TEST(StateBindings, SizesThatShareASymbolMustAgree) {
+  GraphBuilder builder;
+  const ValueId x = builder.input("x", {-1});
+  const ValueId sum = builder.node("Add", {x, builder.input("past", {-1})}, {}, "present");
+  const Runtime runtime = runtime_with(1);
+  const Model model =
+      load(runtime, builder.plan({sum}), with_cache(must(runtime.make_state("sum", floats({1}, {0})))));
+  EXPECT_THAT(error_of(run(model, floats({2}, {1, 2}))), HasSubstr("'x' set 'n' to 2"));
 }
 
 TEST(StatesOnWorkers, StayThereAndAreEitherWholeOrNamedAsLostWhicheverMessageAWorkerDiesAt) {

@@ -153,8 +153,10 @@ TEST(SuperKernels, SendNoMessageBetweenTheirSteps) {
   for (int step = 0; step < 100; ++step) x = builder.node("Sin", {x});
   for (const bool fused : {true, false}) {
     std::atomic<int> launches = 0;
-    const Runtime runtime =
-        runtime_with(2, {.tap = [&](std::string_view, auto message) { launches += message.isLaunch(); }});
+    const auto count = [&](std::string_view actor, auto message) {
+      launches += actor.starts_with("device") && message.isLaunchEnded();
+    };
+    const Runtime runtime = runtime_with(2, {.tap = count});
     must(
         run(load(runtime, builder.plan({x}), {.schedule = {.super_kernels = fused}}), random_floats({4}, 1)));
     EXPECT_EQ(launches, fused ? 1 : 100);

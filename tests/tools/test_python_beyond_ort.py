@@ -125,6 +125,17 @@ def test_state_tensors():
     assert state.read().size == 0
 
 
+def test_a_plan_with_gears_leaves_a_states_size_open(tmp_path):
+    graph = "(float[m] past, float[n] x) => (float[?] present, float[1] y) {"
+    graph += " present = Concat<axis = 0>(past, x)  y = ReduceSum(present) }"
+    states = {"past": ("present", floats())}
+    cuelight.compile(
+        model_bytes(graph), tmp_path / "kv.plan", states=states, input_shape="x:-1", dynamic_dims="1;2"
+    )
+    session = cuelight.InferenceSession(tmp_path / "kv.plan", states=states)
+    assert [session.run(None, {"x": x})[0] for x in (floats(1, 2), floats(3), floats(4))] == [3, 6, 10]
+
+
 def test_a_plan_with_gears(fork, tmp_path):
     cuelight.compile(
         fork, tmp_path / "m.plan", input_shape="x:-1,8", dynamic_batch_size=[1, 3], outputs=["a1"]
@@ -167,9 +178,9 @@ def test_image_preprocessing(tmp_path):
     np.testing.assert_array_equal(
         cuelight.InferenceSession(model, aipp=file).run(None, {"x": pixels})[0], expected
     )
-    file.write_text("aipp_op { aipp_mode: dynamic max_src_image_size: 12 }")
+    file.write_text(f"aipp_op {{ aipp_mode: dynamic max_src_image_size: 12 {source} }}")
     session = cuelight.InferenceSession(model, aipp=file)
-    feed = {"x": pixels.reshape(1, -1), session.get_inputs()[1].name: cuelight.image_settings(source)}
+    feed = {"x": pixels.reshape(1, -1), session.get_inputs()[1].name: session.image_settings("crop: false")}
     np.testing.assert_array_equal(session.run(None, feed)[0], expected)
 
 

@@ -135,7 +135,7 @@ def test_a_real_model_agrees(minilm):
 
 
 def test_other_providers(model):
-    with pytest.raises(cuelight.UnsupportedError, match="CUDAExecutionProvider"):
+    with pytest.warns(UserWarning, match="so CPUExecutionProvider is used"):
         cuelight.InferenceSession(model, providers=["CUDAExecutionProvider"])
     with pytest.warns(UserWarning, match="no CUDAExecutionProvider") as seen:
         cuelight.InferenceSession(model, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])

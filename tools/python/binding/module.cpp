@@ -170,10 +170,21 @@ void reset_state(const Held<StateTensor>& held) {
   unwrap(without_gil([&] { return state.reset(); }));
 }
 
-nb::object image_settings(const std::vector<std::string>& texts) {
+// Each text changes the keys of the file, as on the command line.
+nb::object image_settings(const Held<Model>& model, const std::string& input,
+                          const std::vector<std::string>& texts) {
+  std::vector<ImageInput> dynamic = unwrap(image_inputs(model.get()));
+  std::erase_if(dynamic, [&](const ImageInput& image) {
+    return !image.is_dynamic() || (!input.empty() && image.name != input);
+  });
+  if (dynamic.size() != 1) {
+    raise_error(
+        invalid("{} inputs with dynamic preprocessing match; name one that has it", dynamic.size()).value());
+  }
   std::vector<ImageSettings> images;
   images.reserve(texts.size());
-  for (const std::string& text : texts) images.push_back(unwrap(parse_image_settings(text)));
+  for (const std::string& text : texts)
+    images.push_back(unwrap(parse_image_settings(text, dynamic[0].settings)));
   return array_of(unwrap(pack_image_settings(images)));
 }
 
@@ -182,7 +193,6 @@ void bind_module(nb::module_& module) {
   join_process();
   import_numpy();
   module.attr("version") = std::string(version());
-  module.def("image_settings", image_settings);
 
   nb::class_<Held<StateTensor>>(module, "StateTensor")
       .def("read", read_state)
@@ -195,6 +205,7 @@ void bind_module(nb::module_& module) {
       .def("gears", [](const Held<Model>& self) { return list_of(self.get().info().gears, gear_shapes); })
       .def("metadata", metadata_of)
       .def("node", node_tuple)
+      .def("image_settings", image_settings)
       .def("parts", parts_of)
       .def("memory_use", memory_use_of);
   nb::class_<Held<Runtime>> runtime(module, "Runtime", nb::is_weak_referenceable());

@@ -32,6 +32,7 @@ class RunArguments {
     for (const nb::handle item : items) {
       std::string name = name_from(item[0]);
       const auto port = std::ranges::find(model.inputs, name, &Port::name);
+      if (item[1].is_none() && port != model.inputs.end() && port->has_default) continue;
       Tensor tensor = views_.view(item[1], name, port == model.inputs.end() ? std::nullopt : port->dtype);
       inputs_.push_back({std::move(name), std::move(tensor)});
     }

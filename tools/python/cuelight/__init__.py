@@ -1,6 +1,6 @@
 """Compiles and runs ONNX models. A script for ONNX Runtime needs only `import cuelight as ort`."""
 
-from cuelight._calls import ModelSizes, compile, image_settings, measure, run_operator
+from cuelight._calls import ModelSizes, compile, measure, run_operator
 from cuelight._compatible import (
     ExecutionMode,
     ExecutionOrder,
@@ -65,7 +65,6 @@ __all__ = [
     "get_all_providers",
     "get_available_providers",
     "get_device",
-    "image_settings",
     "measure",
     "read_dump",
     "run_operator",

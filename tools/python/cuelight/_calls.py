@@ -14,6 +14,8 @@ from cuelight._runtimes import (
     ModelOptions,
     ModelSource,
     PathName,
+    States,
+    bind_states,
     model_settings,
     path_bytes,
     shared_runtime,
@@ -31,21 +33,22 @@ class ModelSizes(NamedTuple):
     is_exact: bool
 
 
-def compile(model: ModelSource, plan: PathName, **options: Unpack[ModelOptions]) -> None:
-    """Writes a plan, which InferenceSession loads."""
-    settings = model_settings(options)
-    shared_runtime(options).compile(source_of(model), path_bytes(plan), settings)
+def compile(
+    model: ModelSource, plan: PathName, *, states: States | None = None, **options: Unpack[ModelOptions]
+) -> None:
+    """Writes a plan, which InferenceSession loads. It keeps no states, but gears leave their sizes open."""
+    settings, runtime = model_settings(options), shared_runtime(options)
+    runtime.compile(source_of(model), path_bytes(plan), settings | {"states": bind_states(runtime, states)})
 
 
-def measure(model: ModelSource, **options: Unpack[ModelOptions]) -> ModelSizes:
+def measure(
+    model: ModelSource, *, states: States | None = None, **options: Unpack[ModelOptions]
+) -> ModelSizes:
     """The memory that a model would take, without loading it."""
-    settings = model_settings(options)
-    return ModelSizes._make(shared_runtime(options).measure(source_of(model), settings))
-
-
-def image_settings(*images: str) -> Array:
-    """For a dynamic aipp's settings input: keys as in aipp.cfg, for each image, or once for all."""
-    return _core.image_settings(images)
+    settings, runtime = model_settings(options), shared_runtime(options)
+    return ModelSizes._make(
+        runtime.measure(source_of(model), settings | {"states": bind_states(runtime, states)})
+    )
 
 
 def _kind_of(name: str, value: Attribute) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from cuelight import _core
-from cuelight._errors import InvalidError, UnsupportedError
+from cuelight._errors import InvalidError
 
 CPU_PROVIDER = "CPUExecutionProvider"
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, object]]]
@@ -147,8 +147,6 @@ def check_providers(providers: Providers | None) -> None:
     if isinstance(providers, str):
         raise TypeError("providers must be a list of names")
     names = [provider if isinstance(provider, str) else provider[0] for provider in providers or ()]
-    if names and CPU_PROVIDER not in names:
-        raise UnsupportedError(f"there is no {' or '.join(names)}; add {CPU_PROVIDER} to the providers")
     if others := [name for name in names if name != CPU_PROVIDER]:
         warnings.warn(f"there is no {' or '.join(others)}, so {CPU_PROVIDER} is used", stacklevel=3)
 

@@ -117,3 +117,13 @@ def model_settings(options: Mapping[str, Any]) -> dict[str, object]:
     files = settings.get("external_data", {})
     external_data = [(name, np.frombuffer(data, np.uint8)) for name, data in files.items()]
     return settings | {"replicate": placement == "replicate", "external_data": external_data}
+
+
+States: TypeAlias = Mapping[str, tuple[str, Array | _core.StateTensor]]
+
+
+def bind_states(runtime: _core.Runtime, states: States | None) -> list[tuple[str, str, _core.StateTensor]]:
+    return [
+        (name, output, value if isinstance(value, _core.StateTensor) else runtime.make_state(name, value))
+        for name, (output, value) in (states or {}).items()
+    ]

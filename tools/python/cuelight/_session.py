@@ -35,6 +35,8 @@ from cuelight._runtimes import (
     ModelOptions,
     ModelSource,
     PathName,
+    States,
+    bind_states,
     model_settings,
     path_bytes,
     shared_runtime,
@@ -84,7 +86,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, object]] | None = None,
         *,
         timeout: float | None = None,
-        states: Mapping[str, tuple[str, Array | _core.StateTensor]] | None = None,
+        states: States | None = None,
         disabled_optimizers: Sequence[str] | None = None,
         enable_fallback: bool = True,
         **options: Unpack[ModelOptions],
@@ -97,10 +99,7 @@ class InferenceSession:
         options.setdefault("fuse", given.graph_optimization_level > GraphOptimizationLevel.ORT_ENABLE_BASIC)
         source, settings = source_of(path_or_bytes), model_settings(options)
         runtime = shared_runtime(options, given.log_severity_level)
-        bindings = [
-            (name, output, value if isinstance(value, _core.StateTensor) else runtime.make_state(name, value))
-            for name, (output, value) in (states or {}).items()
-        ]
+        bindings = bind_states(runtime, states)
         self._adopt(runtime, runtime.load(source, settings | {"states": bindings}), given)
         self.timeout = timeout
         self.states = {name: state for name, _, state in bindings}
@@ -212,6 +211,10 @@ class InferenceSession:
         """The inputs' shapes in each gear."""
         names = [port[0] for port in self._model.inputs()]
         return [dict(zip(names, shapes, strict=True)) for shapes in self._model.gears()]
+
+    def image_settings(self, *images: str, input: str = "") -> Array:
+        """For a dynamic aipp's settings input: the keys that differ from its file's, by image or for all."""
+        return self._model.image_settings(input, images)
 
     def node(self, name: str) -> Node:
         return Node._make(self._model.node(name))
