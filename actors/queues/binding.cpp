@@ -95,7 +95,8 @@ struct QueueBinding::State {
   }
 
   Status look_at_queues() {
-    for (const QueueWiring::Output& output : wiring_.outputs) CUELIGHT_TRY(output.queue.state().buffer->health());
+    for (const QueueWiring::Output& output : wiring_.outputs)
+      CUELIGHT_TRY(output.queue.state().buffer->health());
     while (may_start_run()) {
       const Result<bool> is_whole = fill_row();
       if (is_whole && !*is_whole) break;

@@ -26,7 +26,7 @@ Result<size_t> port_for_queue(std::string_view role, const std::vector<Port>& po
 }  // namespace
 
 Result<QueueWiring> wire_queues(const ModelInfo& model, const std::vector<QueuePort>& inputs,
-                           const std::vector<QueuePort>& outputs) {
+                                const std::vector<QueuePort>& outputs) {
   QueueWiring wiring;
   std::set<const Queue::State*> queues;
   std::vector<bool> is_fed(model.inputs.size());

@@ -16,6 +16,6 @@ struct QueueWiring {
 };
 
 Result<QueueWiring> wire_queues(const ModelInfo& model, const std::vector<QueuePort>& inputs,
-                           const std::vector<QueuePort>& outputs);
+                                const std::vector<QueuePort>& outputs);
 
 }  // namespace cuelight
