@@ -160,7 +160,9 @@ TEST(Gears, LeaveAStateOpen) {
   const ValueId past = builder.input("past", {-1, 1});
   const ValueId present =
       builder.node("Concat", {past, builder.input("x", {-1, 1})}, {{"axis", int64_t{0}}}, "present");
-  const Plan plan = builder.plan({present, builder.node("ReduceSum", {present})});
+  Graph graph = builder.graph({present, builder.node("ReduceSum", {present})});
+  graph.inputs.front().port.dims->front().symbol = "earlier";
+  const Plan plan{.graph = std::make_shared<Graph>(std::move(graph))};
   const Runtime runtime = runtime_with(1);
   for (const char* gears : {"", "1;3"}) {
     const StateTensor cache = must(runtime.make_state("cache", floats({0, 1}, {})));

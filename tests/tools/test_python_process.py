@@ -38,7 +38,7 @@ def test_another_thread_goes_on_and_terminates_a_run(powers):
         options.terminate = True
 
     threading.Thread(target=terminate).start()
-    with pytest.raises(cuelight.CancelledError, match="cancelled; stream 0 .* task "):
+    with pytest.raises(cuelight.CancelledError, match=r"cancelled; stream 0 .* task "):
         session.run(None, identity(ENDLESS_SIZE), options)
     np.testing.assert_array_equal(session.run(None, identity(3))[0], np.eye(3))
 
