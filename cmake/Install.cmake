@@ -8,7 +8,9 @@ foreach(room messages runtime devices dump actors)
   target_sources(cuelight_shared PRIVATE $<TARGET_OBJECTS:cuelight_${room}>)
 endforeach()
 target_link_libraries(cuelight_shared PRIVATE cuelight_actors)  # For the libraries that those need.
-target_link_options(cuelight_shared PRIVATE $<$<NOT:$<BOOL:${CUELIGHT_SANITIZE}>>:LINKER:-z,defs>)
+if(NOT CUELIGHT_SANITIZE)
+  target_link_options(cuelight_shared PRIVATE LINKER:-z,defs)
+endif()
 set_target_properties(cuelight_shared PROPERTIES
   OUTPUT_NAME cuelight
   LINKER_LANGUAGE CXX
