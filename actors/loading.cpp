@@ -71,8 +71,8 @@ Status get_ready_to_run(Model::State& model, Spread spread) {
 
 }  // namespace
 
-Result<std::shared_ptr<Model::State>> Model::State::create(std::shared_ptr<Runtime::State> runtime, Plan plan,
-                                                           const std::filesystem::path& path,
+Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr<Runtime::State>& runtime,
+                                                           Plan plan, const std::filesystem::path& path,
                                                            const ModelOptions& options, Use use) {
   const StreamPool::State* pool = options.pool ? &options.pool->state() : nullptr;
   if (pool && pool->runtime != runtime) return invalid("the pool belongs to another runtime");

@@ -318,7 +318,7 @@ class ModelActor final : public ProtocolActor {
   std::vector<std::optional<uint64_t>> bindings_;  // As last logged, by logical stream.
   ScheduleCache schedules_{workshop_->gear_count()};
   uint64_t generation_ = services_.device.generation();  // Of those.
-  RunQueue queue_{[this](auto when, Frame frame) { remind(when, std::move(frame)); }};
+  RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
   std::map<RunId, Run> runs_;
 };
 

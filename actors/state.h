@@ -136,7 +136,7 @@ struct Model::State {
     kCompile,  // It claims no memory, and a worker judges its deadlock loops if the runtime has any.
   };
   // Errors name `path`.
-  static Result<std::shared_ptr<State>> create(std::shared_ptr<Runtime::State> runtime, Plan plan,
+  static Result<std::shared_ptr<State>> create(const std::shared_ptr<Runtime::State>& runtime, Plan plan,
                                                const std::filesystem::path& path, const ModelOptions& options,
                                                Use use = Use::kRunHere);
   // It does not wait for the actor, so it may end in a handler once it has no calls.

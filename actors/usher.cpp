@@ -71,7 +71,7 @@ class Usher final : public ProtocolActor {
     for (const RunId head : next) let_in_if_first(head);
   }
 
-  RunQueue queue_{[this](auto when, Frame frame) { remind(when, std::move(frame)); }};
+  RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
   std::map<RunId, Place> places_;
   std::map<uint64_t, std::deque<RunId>> lines_;
 };

@@ -310,7 +310,7 @@ class ClusterModel final : public LinkedActor {
   const Cluster& cluster_;
   Roster roster_;
   std::shared_ptr<Digests> digests_ = std::make_shared<Digests>();
-  RunQueue queue_{[this](auto when, Frame frame) { remind(when, std::move(frame)); }};
+  RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
   std::vector<Crew> crews_;
   std::vector<std::shared_ptr<PartsQuestion>> loads_;
   bool has_tried_all_ = true;  // As the first placing does.

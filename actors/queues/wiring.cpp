@@ -18,6 +18,7 @@ Result<size_t> port_for_queue(std::string_view role, const std::vector<Port>& po
   const size_t port = std::ranges::find(ports, name, &Port::name) - ports.begin();
   if (port < ports.size()) return port;
   std::vector<std::string_view> names;
+  names.reserve(ports.size());
   for (const Port& known : ports) names.push_back(known.name);
   return invalid("a queue is given for '{}', which is no {}{}", printable(name), role,
                  did_you_mean(name, names));

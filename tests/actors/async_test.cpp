@@ -115,6 +115,7 @@ TEST(Unload, WaitsForRunsOrCancelsThemAndLeavesTheHandleHarmless) {
     const Model model = load(Runtime(state), slow_plan());
     const Tensor input = random_floats({runs == Model::Runs::kAwait ? 2 : kEndlessRows, 256}, 1);
     std::vector<PendingRun> pending;
+    pending.reserve(6);
     for (int count = 0; count < 6; ++count) pending.push_back(model.submit(as_x(input)));
     model.unload(runs);
     EXPECT_EQ(state->memory.used(), 0);

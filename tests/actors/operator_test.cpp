@@ -162,7 +162,7 @@ TEST(SingleOperators, EachGetASubscriberUntilThatIsUndone) {
   EXPECT_THAT(witnesses[1]->names(), ElementsAre("Abs"));
 
   runtime.trim();
-  const auto failing = std::make_shared<Witness>();
+  auto failing = std::make_shared<Witness>();
   failing->on_node = [](const NodeReport&) { return unavailable("the disk is full"); };
   must(runtime.observe_operators([&] { return failing; }));
   first_output(runtime, {"Neg"}, x);

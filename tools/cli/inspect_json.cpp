@@ -20,6 +20,7 @@ Json port_json(const Port& port) {
 // The types are beside the ports, or there are none.
 Json typed_ports_json(const std::vector<Port>& ports, const std::vector<TensorType>& types) {
   std::vector<NamedTensor> tensors;
+  tensors.reserve(types.size());
   for (const TensorType& type : types) tensors.push_back({ports[tensors.size()].name, Tensor(type, nullptr)});
   return types_json(tensors);
 }
