@@ -19,7 +19,7 @@ namespace {
 using Names = google::protobuf::RepeatedPtrField<std::string>;
 
 constexpr int kFirstIrWithDefaults = 4;  // Before it, every initializer had to be listed as an input.
-constexpr int kOverloadField = 8;        // Of NodeProto; newer than the generated classes.
+constexpr int kOverloadField = 8;        // Of NodeProto; newer than some generated classes.
 constexpr std::string_view kConstant = "Constant";
 
 Failure within_named(std::string_view role, std::string_view name, const Error& error) {
@@ -60,6 +60,9 @@ Result<std::unordered_map<std::string, int>> read_opsets(const onnx::ModelProto&
 }
 
 bool has_overload(const onnx::NodeProto& node) {
+  // The classes of ONNX 1.16 and later know the field.
+  static const auto* const kKnown = onnx::NodeProto::descriptor()->FindFieldByNumber(kOverloadField);
+  if (kKnown) return !onnx::NodeProto::GetReflection()->GetString(node, kKnown).empty();
   for (int index = 0; index < node.unknown_fields().field_count(); ++index) {
     const google::protobuf::UnknownField& field = node.unknown_fields().field(index);
     if (field.number() == kOverloadField &&

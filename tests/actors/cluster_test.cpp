@@ -149,10 +149,13 @@ TEST(Cluster, AWorkerThatCanReachNoOtherIsLeftOutAndNotThey) {
 
 TEST(Cluster, TimeOnSubscribersDoesNotCountTowardsTheDeadline) {
   SmallCluster cluster(std::nullopt);
-  const Model model = must(cluster.place(three_layers()));
+  GraphBuilder builder;
+  ValueId x = builder.input("x", {-1});
+  for (int copy = 0; copy < 6; ++copy) x = builder.node("Concat", {x}, {{"axis", int64_t{0}}});
+  const Model model = must(cluster.place(builder.plan({x})));
   const auto witness = std::make_shared<Witness>();
   // Each report is more than the whole credit, so the workers wait.
-  const Tensor input = random_floats({150000, 32}, 1);
+  const Tensor input = floats({4400000}, std::vector<float>(4400000, 1));
   witness->on_node = [is_first = true](const NodeReport&) mutable {
     if (std::exchange(is_first, false)) std::this_thread::sleep_for(kRoomyTimeout + 500ms);
     return Status();

@@ -305,8 +305,7 @@ TEST(Pools, ARunOnABusyStreamSaysSoAtItsDeadline) {
   }
   cancel.request_stop();
   EXPECT_THAT(error, HasSubstr("it waited for earlier runs on its stream"));
-  EXPECT_THAT(error_of(hog.get()),
-              AllOf(HasSubstr("the run was cancelled; stream 0"), HasSubstr("node 'MatMul")));
+  EXPECT_EQ(kind_of(hog.get()), ErrorKind::kCancelled);  // It has its turn before it has a schedule.
   EXPECT_TRUE(run(quick, random_floats({4}, 1), {.stream = own}));
 }
 
