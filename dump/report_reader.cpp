@@ -181,9 +181,12 @@ Result<Report> ReportReader::read(wire::Report::Reader in, std::span<const Tenso
   // A report that is refused may have held a new schedule, so the old one is kept only after a good one.
   std::shared_ptr<const ScheduleInfo> schedule = std::exchange(last_schedule_, nullptr);
   Result<Report> report = invalid("it is of an unknown kind");
-  if (in.isInputIsNotFinite()) report = read_input_report(in.getInputIsNotFinite(), cargo, graph);
-  if (in.isNodeRan()) report = read_node_report(in.getNodeRan(), cargo, graph);
-  if (in.isRunEnded()) report = read_run_report(in.getRunEnded(), cargo, graph, schedule);
+  // tl::expected 1.0 leaks a default value when it converts from another expected.
+  const auto as_report = [](auto kind) { return Report(std::move(kind)); };
+  if (in.isInputIsNotFinite())
+    report = read_input_report(in.getInputIsNotFinite(), cargo, graph).map(as_report);
+  if (in.isNodeRan()) report = read_node_report(in.getNodeRan(), cargo, graph).map(as_report);
+  if (in.isRunEnded()) report = read_run_report(in.getRunEnded(), cargo, graph, schedule).map(as_report);
   if (!report) return within(fmt::format("a report of run {} is wrong", in.getRun()), report.error());
   std::visit([&](auto& any) { any.run = in.getRun(); }, *report);
   last_schedule_ = std::move(schedule);
