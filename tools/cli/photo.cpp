@@ -86,6 +86,19 @@ void write_rgb(const UprightPixels& source, int64_t width, int64_t height, bool 
   }
 }
 
+// Newer versions of stb make up the rest of such a JPEG. The headers are skipped, as a thumbnail has an end
+// too.
+bool is_cut_short(std::span<const uint8_t> file) {
+  const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size());
+  if (!bytes.starts_with(kJpegMagic)) return false;
+  constexpr uint8_t kMarker = 0xFF;
+  constexpr uint8_t kStartOfScan = 0xDA;
+  size_t at = 2;
+  while (at + 4 <= file.size() && file[at] == kMarker && file[at + 1] != kStartOfScan)
+    at += file[at + 1] == kMarker ? 1 : 2 + size_t{file[at + 2]} * 256 + file[at + 3];
+  return bytes.find("\xFF\xD9", at) == std::string_view::npos;
+}
+
 Failure undecodable(const std::filesystem::path& path) {
   const char* reason = stbi_failure_reason();
   return invalid(
@@ -123,6 +136,8 @@ Result<Photo> Photo::open(const std::filesystem::path& path) {
     return invalid("'{}' is {}x{}, and the most for an image is {} megapixels; scale it down", path.string(),
                    photo.width_, photo.height_, kMostPhotoPixels / 1'000'000);
   }
+  if (is_cut_short(photo.file_))
+    return invalid("cannot decode '{}': it is cut short; copy it again", path.string());
   photo.orientation_ = exif_orientation(photo.file_);
   if (photo.orientation_ >= kFirstSidewaysOrientation) std::swap(photo.width_, photo.height_);
   return photo;
