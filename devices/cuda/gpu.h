@@ -112,6 +112,6 @@ class Gpu {
 
 // A module exports one of these by that name, which changes with any header of this folder or kernels/.
 using OpenGpu = void(int number, Result<std::shared_ptr<Gpu>>& opened);
-#define CUELIGHT_OPEN_GPU cuelight_open_gpu_1
+#define CUELIGHT_OPEN_GPU cuelight_open_gpu_2
 
 }  // namespace cuelight::cuda

@@ -156,10 +156,8 @@ class GpuRun final : public StepRun {
     if (observer_) observer_->step_begins(first);
     if (bound_.steps[first].on_cpu) CUELIGHT_TRY(compute_on_cpu(lane, first));
     if (is_stopped()) return stopped_in(lane.launch, first);
-    CUELIGHT_TRY(stretch.start(lane.queue, bases_[kArena], seat_->id, [&]() -> Status {
-      for (const StepId step : stretch.steps) CUELIGHT_TRY(enqueue_step(lane.queue, bound_.steps[step]));
-      return {};
-    }));
+    CUELIGHT_TRY(stretch.start(lane.queue, bases_[kArena], seat_->id,
+                               [&] { return enqueue_steps(lane.queue, stretch); }));
     if (stretch.is_awaited) CUELIGHT_TRY(settle(lane));
     if (is_stopped()) return stopped_in(lane.launch, last);
     if (observer_) observer_->step_ended(last, lane, {});
@@ -169,17 +167,28 @@ class GpuRun final : public StepRun {
     return {};
   }
 
-  Status enqueue_step(GpuQueue& queue, const BoundStep& step) const {
-    for (const BoundStep::Item& item : step.items) {
-      Operands operands;
-      for (int index = 0; index < kMostOperands; ++index)
-        operands.at[index] = pointer_to(item.operands[index], bases_);
-      const auto* kernel = std::get_if<Kernel>(&item.work);
-      CUELIGHT_TRY(kernel ? queue.launch(*kernel, operands) : queue.call(*std::get<1>(item.work), operands));
+  Status enqueue_steps(GpuQueue& queue, const Stretch& stretch) const {
+    auto chain = stretch.chains.begin();
+    for (size_t index = 0; index < stretch.steps.size(); ++index) {
+      std::span<const BoundStep::Item> items = bound_.steps[stretch.steps[index]].items;
+      if (chain != stretch.chains.end() && chain->first == index) {
+        items = {&chain->item, 1};
+        index += chain++->count - 1;
+      }
+      for (const BoundStep::Item& item : items) CUELIGHT_TRY(enqueue_item(queue, item));
+      const BoundStep& last = bound_.steps[stretch.steps[index]];
+      for (const BufferId buffer : last.crossings)
+        CUELIGHT_TRY(transfer(queue, buffer, last.on_cpu ? kArena : kPinned));
     }
-    for (const BufferId buffer : step.crossings)
-      CUELIGHT_TRY(transfer(queue, buffer, step.on_cpu ? kArena : kPinned));
     return {};
+  }
+
+  Status enqueue_item(GpuQueue& queue, const BoundStep::Item& item) const {
+    Operands operands;
+    for (int index = 0; index < kMostOperands; ++index)
+      operands.at[index] = pointer_to(item.operands[index], bases_);
+    const auto* kernel = std::get_if<Kernel>(&item.work);
+    return kernel ? queue.launch(*kernel, operands) : queue.call(*std::get<1>(item.work), operands);
   }
 
   Status compute_on_cpu(const Lane& lane, StepId id) {

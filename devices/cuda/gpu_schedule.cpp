@@ -20,8 +20,9 @@ GpuSchedule::GpuSchedule(Schedule own, Table<StepId, UnplacedStep> unplaced, con
     });
     steps.add(std::move(step));
   }
+  const ChainFinder chains(program, steps);
   for (const LaunchId launch : schedule().wiring.launches.ids())
-    stretches.push_back(cut_into_stretches(schedule(), launch, steps));
+    stretches.push_back(cut_into_stretches(schedule(), launch, steps, chains));
 }
 
 // The findings; the model's inputs and outputs; the compiler's arena; each stream's scratch. The pinned block

@@ -36,7 +36,7 @@ Status Stretch::start(GpuQueue& queue, uintptr_t arena, uint64_t seat,
 }
 
 std::deque<Stretch> cut_into_stretches(const Schedule& schedule, LaunchId launch,
-                                       const Table<StepId, BoundStep>& steps) {
+                                       const Table<StepId, BoundStep>& steps, const ChainFinder& chains) {
   const std::span<const StepId> ids = schedule.wiring.launches[launch].steps;
   std::deque<Stretch> stretches;
   double unawaited = 0;
@@ -52,7 +52,8 @@ std::deque<Stretch> cut_into_stretches(const Schedule& schedule, LaunchId launch
                          !steps[ids[index + 1]].on_cpu &&
                          schedule.placement.tasks[ids[index + 1]].waits.empty();
     if (goes_on) continue;
-    stretches.emplace_back(ids.subspan(first, index + 1 - first), is_awaited);
+    const std::span<const StepId> own = ids.subspan(first, index + 1 - first);
+    stretches.emplace_back(own, is_awaited, chains.find(own));
     first = index + 1;
     if (is_awaited) unawaited = 0;
     may_fault &= !is_awaited;

@@ -3,7 +3,7 @@
 #include <deque>
 #include <mutex>
 
-#include "cuelight/devices/cuda/bound_step.h"
+#include "cuelight/devices/cuda/chains.h"
 
 namespace cuelight::cuda {
 
@@ -11,7 +11,8 @@ namespace cuelight::cuda {
 // only the last is waited for. A step on the CPU is a stretch of its own.
 class Stretch {
  public:
-  Stretch(std::span<const StepId> steps, bool is_awaited) : steps(steps), is_awaited(is_awaited) {}
+  Stretch(std::span<const StepId> steps, bool is_awaited, std::vector<ChainedSteps> chains = {})
+      : steps(steps), is_awaited(is_awaited), chains(std::move(chains)) {}
 
   // Has `enqueue` do the work the first time with each arena and seat, and records it the second. So
   // libraries set themselves up outside a capture, and a shape that never comes again costs none.
@@ -19,6 +20,7 @@ class Stretch {
 
   const std::span<const StepId> steps;
   const bool is_awaited;  // The host waits for it before it goes on, to look for a fault or a stop.
+  const std::vector<ChainedSteps> chains;
 
  private:
   struct Recording {
@@ -34,6 +36,6 @@ class Stretch {
 };
 
 std::deque<Stretch> cut_into_stretches(const Schedule& schedule, LaunchId launch,
-                                       const Table<StepId, BoundStep>& steps);
+                                       const Table<StepId, BoundStep>& steps, const ChainFinder& chains);
 
 }  // namespace cuelight::cuda

@@ -107,6 +107,26 @@ TEST_F(OnAGpu, ASuperKernelIsCapturedOnceAndOnlyInputsAndOutputsCross) {
   EXPECT_EQ(gpu.replays, 9);
 }
 
+TEST_F(OnAGpu, ElementwiseStepsAreOneKernelUpToAResultThatIsNeededElsewhere) {
+  const Tensor x = random_floats({2, 3, 4}, 0);
+  const auto kernels_of = [&](int pairs, bool shows_middle) {
+    GraphBuilder builder;
+    const ValueId input = builder.input("x", {2, 3, 4});
+    const ValueId column = builder.constant(random_floats({3, 1}, 1));
+    std::vector<ValueId> values = {builder.node("Mul", {input, builder.constant(random_floats({4}, 2))})};
+    for (int pair = 0; pair < pairs; ++pair)
+      values.push_back(builder.node("Sub", {builder.node("Max", {values.back(), column}), input}));
+    const Plan plan = shows_middle ? builder.plan({values.back(), values[1]}) : builder.plan({values.back()});
+    const Model model = load(gpu_runtime(), plan);
+    gpu.kernels_until_fault = -1;
+    expect_close(must(run(model, x)), must(run(load(runtime_with(1), plan), x)));
+    return -1 - gpu.kernels_until_fault;
+  };
+  EXPECT_EQ(kernels_of(3, false), 1);
+  EXPECT_EQ(kernels_of(3, true), 2);
+  EXPECT_EQ(kernels_of(10, false), 3);
+}
+
 TEST_F(OnAGpu, AStateTensorStaysThereUntilItIsRead) {
   const Runtime runtime = gpu_runtime();
   const StateTensor cache = must(runtime.make_state("cache", floats({0, 1}, {})));

@@ -10,7 +10,8 @@
 namespace cuelight::cuda {
 
 // Each has elements() and element(), which may run in any order, or else rows(), row_length() and row().
-using Kernel = std::variant<Map, Move, Pick, Pool, FindNonFinite, CheckIndices, Reduce, Softmax, Normalize>;
+using Kernel =
+    std::variant<Map, Chain, Move, Pick, Pool, FindNonFinite, CheckIndices, Reduce, Softmax, Normalize>;
 
 template <class T>
 concept ByElement = requires(const T& kernel) {

@@ -1,191 +1,61 @@
 #pragma once
 
-#include <type_traits>
-
+#include "cuelight/devices/cuda/kernels/formula.h"
 #include "cuelight/devices/cuda/kernels/walk.h"
-#include "cuelight/runtime/ops/forms.h"
 
 namespace cuelight::cuda {
 
-CUELIGHT_ANYWHERE inline float sigmoid(float x) {
-  const float small = expf(-fabsf(x));
-  return (x < 0 ? small : 1) / (1 + small);
-}
-
-CUELIGHT_ANYWHERE inline float clipped(float x, float low, float high) {
-  return smaller(larger(x, low), high);
-}
-
-CUELIGHT_ANYWHERE inline float activated(float x, const Activation& activation) {
-  using Kind = Activation::Kind;
-  constexpr float kRootHalf = 0.70710678F;
-  constexpr float kRootEightOverPi = 1.59576912F;
-  switch (activation.kind) {
-    case Kind::kRelu:
-      return larger(x, 0.F);
-    case Kind::kLeakyRelu:
-      return x < 0 ? x * activation.alpha : x;
-    case Kind::kClip:
-      return clipped(x, activation.alpha, activation.beta);
-    case Kind::kSigmoid:
-      return sigmoid(x);
-    case Kind::kTanh:
-      return tanhf(x);
-    case Kind::kHardSigmoid:
-      return clipped(x * activation.alpha + activation.beta, 0, 1);
-    case Kind::kHardSwish:
-      return x * clipped(x / 6 + 0.5F, 0, 1);
-    case Kind::kSilu:
-      return x * sigmoid(x);
-    case Kind::kGelu:
-      return x * (0.5F * erfcf(-x * kRootHalf));
-    case Kind::kGeluTanh:
-      return x * sigmoid(kRootEightOverPi * x * (1 + 0.044715F * x * x));
-    case Kind::kNone:
-      break;
-  }
-  return x;
-}
-
-// y = activation(operation(a, b, c)), where each input is broadcast. `y` may be an input that is not.
+// A formula of inputs that are broadcast. `y` may be an input that is not.
 struct Map {
-  enum class Operation : uint8_t {
-    // For floats and integers.
-    kFirst,
-    kAdd,  // Also c, if it is there.
-    kSubtract,
-    kMultiply,
-    kMultiplyAdd,
-    kNegate,
-    kAbs,
-    kMax,
-    kMin,
-    kEqual,
-    kLess,
-    kLessOrEqual,
-    kXor,
-    kNot,
-    kWhere,
-    // For floats alone.
-    kDivide,
-    kPower,
-    kPRelu,
-    kScale,     // a * parameter
-    kOverRoot,  // a / sqrt(b + parameter)
-    kSqrt,
-    kReciprocal,
-    kExp,
-    kLog,
-    kErf,
-    kSin,
-    kCos,
-    kFloor,
-    kCeil,
-    kIsNan,
-  };
-  static bool takes_integers(Operation operation) { return operation < Operation::kDivide; }
-
-  Operation operation = Operation::kFirst;
-  bool in_integers = false;
-  DType types[4] = {};
-  Activation activation;
-  float parameter = 0;
+  Formula formula;
   Walk<3> inputs;
 
   CUELIGHT_ANYWHERE int64_t elements() const { return inputs.count(); }
 
   CUELIGHT_ANYWHERE void element(const Operands& operands, int64_t index) const {
-    in_integers ? compute<int64_t>(operands, index) : compute<float>(operands, index);
-  }
-
- private:
-  template <class Number>
-  CUELIGHT_ANYWHERE void compute(const Operands& operands, int64_t index) const {
     const auto offsets = inputs.at(index);
-    Number values[3] = {};
-    for (int input = 0; input < 3; ++input) {
-      if (operands.at[input + 1])
-        values[input] = load<Number>(operands.at[input + 1], types[input + 1], offsets.of[input]);
-    }
-    Number result = of_any(values[0], values[1], values[2], operands.at[3] != nullptr);
-    if constexpr (std::is_same_v<Number, float>) result = activated(result, activation);
-    store(operands.at[0], types[0], index, result);
+    const Spot spots[] = {{operands.at[0], index},
+                          {operands.at[1], offsets.of[0]},
+                          {operands.at[2], offsets.of[1]},
+                          {operands.at[3], offsets.of[2]}};
+    formula.apply(spots);
   }
+};
 
-  template <class Number>
-  CUELIGHT_ANYWHERE Number of_any(Number a, Number b, Number c, bool has_c) const {
-    // Unsigned integers wrap around to the bits that signed ones should.
-    using Wrapping = std::conditional_t<std::is_same_v<Number, float>, float, uint64_t>;
-    const auto x = static_cast<Wrapping>(a), y = static_cast<Wrapping>(b), z = static_cast<Wrapping>(c);
-    switch (operation) {
-      case Operation::kFirst:
-        return a;
-      case Operation::kAdd:
-        return static_cast<Number>(has_c ? x + y + z : x + y);
-      case Operation::kSubtract:
-        return static_cast<Number>(x - y);
-      case Operation::kMultiply:
-        return static_cast<Number>(x * y);
-      case Operation::kMultiplyAdd:
-        return static_cast<Number>(x * y + z);
-      case Operation::kNegate:
-        return static_cast<Number>(-x);
-      case Operation::kAbs:
-        return a > 0 ? a : static_cast<Number>(0 - x);
-      case Operation::kMax:
-        return larger(a, b);
-      case Operation::kMin:
-        return smaller(a, b);
-      case Operation::kEqual:
-        return a == b;
-      case Operation::kLess:
-        return a < b;
-      case Operation::kLessOrEqual:
-        return a <= b;
-      case Operation::kXor:
-        return a != b;
-      case Operation::kNot:
-        return a == 0;
-      case Operation::kWhere:
-        return a != 0 ? b : c;
-      default:
-        if constexpr (std::is_same_v<Number, float>) return of_floats(a, b);
-        return 0;
-    }
-  }
+// Several maps in one pass, which keeps all results but the last to itself. Each is still rounded to its
+// type, so the bits are those of the maps.
+struct Chain {
+  static constexpr int kMostLinks = 8;  // GELU by Tanh has as many.
+  static constexpr int kMostInputs = kMostOperands - 1;
 
-  CUELIGHT_ANYWHERE float of_floats(float a, float b) const {
-    switch (operation) {
-      case Operation::kDivide:
-        return a / b;
-      case Operation::kPower:
-        return b == 2 ? a * a : powf(a, b);
-      case Operation::kPRelu:
-        return a >= 0 ? a : a * b;
-      case Operation::kScale:
-        return a * parameter;
-      case Operation::kOverRoot:
-        return a / sqrtf(b + parameter);
-      case Operation::kSqrt:
-        return sqrtf(a);
-      case Operation::kReciprocal:
-        return 1 / a;
-      case Operation::kExp:
-        return expf(a);
-      case Operation::kLog:
-        return logf(a);
-      case Operation::kErf:
-        return erff(a);
-      case Operation::kSin:
-        return sinf(a);
-      case Operation::kCos:
-        return cosf(a);
-      case Operation::kFloor:
-        return floorf(a);
-      case Operation::kCeil:
-        return ceilf(a);
-      default:
-        return is_nan(a);
+  struct Source {
+    enum class Kind : uint8_t { kAbsent, kInput, kLink };
+    Kind kind = Kind::kAbsent;
+    uint8_t index = 0;
+  };
+  struct Link {
+    Formula formula;
+    Source sources[3];
+  };
+
+  int length = 0;
+  Link links[kMostLinks];
+  Walk<kMostInputs> inputs;
+
+  CUELIGHT_ANYWHERE int64_t elements() const { return inputs.count(); }
+
+  CUELIGHT_ANYWHERE void element(const Operands& operands, int64_t index) const {
+    const auto offsets = inputs.at(index);
+    alignas(int64_t) unsigned char results[kMostLinks][sizeof(int64_t)];
+    for (int at = 0; at < length; ++at) {
+      Spot spots[4] = {{results[at], 0}};
+      if (at + 1 == length) spots[0] = {operands.at[0], index};
+      for (int input = 0; input < 3; ++input) {
+        const auto [kind, number] = links[at].sources[input];
+        if (kind == Source::Kind::kInput) spots[input + 1] = {operands.at[number + 1], offsets.of[number]};
+        if (kind == Source::Kind::kLink) spots[input + 1].data = results[number];
+      }
+      links[at].formula.apply(spots);
     }
   }
 };

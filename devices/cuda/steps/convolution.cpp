@@ -112,7 +112,7 @@ Status convolution(StepBuilder& step) {
   CUELIGHT_ASSIGN(const Place x, padded_map(step, call));
   CUELIGHT_TRY(step.call(call, {step.out(0), x, weights}));
   if (call.adds_to_output || (terms.size() == 1 && activation.kind == Activation::Kind::kNone)) return {};
-  return step.map({.operation = terms.size() > 1 ? Map::Operation::kAdd : Map::Operation::kFirst,
+  return step.map({.operation = terms.size() > 1 ? Formula::Operation::kAdd : Formula::Operation::kFirst,
                    .activation = activation},
                   shape, step.out(0), y.dtype, terms);
 }

@@ -6,11 +6,11 @@
 namespace cuelight::cuda {
 namespace {
 
-using Operation = Map::Operation;
+using Operation = Formula::Operation;
 
-Status map_to_output(StepBuilder& step, const Map& map, const std::vector<View>& inputs) {
+Status map_to_output(StepBuilder& step, const Formula& formula, const std::vector<View>& inputs) {
   const TensorType& y = step.binding.output(0);
-  return step.map(map, step.stored(y.shape), step.out(0), y.dtype, inputs);
+  return step.map(formula, step.stored(y.shape), step.out(0), y.dtype, inputs);
 }
 
 View output_so_far(const StepBuilder& step) {
@@ -19,37 +19,38 @@ View output_so_far(const StepBuilder& step) {
 }
 
 // The type of input `decisive` is the one that it computes in.
-Result<Map> map_for(const StepBuilder& step, Operation operation, size_t decisive = 0) {
+Result<Formula> formula_for(const StepBuilder& step, Operation operation, size_t decisive = 0) {
   const DType dtype = step.binding.input(decisive).dtype;
   const bool in_integers = !is_floating(dtype);
   // Through float32, an integer would be rounded twice.
-  if (in_integers && (!Map::takes_integers(operation) || step.binding.output(0).dtype == DType::kBfloat16))
+  if (in_integers &&
+      (!Formula::takes_integers(operation) || step.binding.output(0).dtype == DType::kBfloat16))
     return unsupported("it computes in {}", name_of(dtype));
-  return Map{.operation = operation, .in_integers = in_integers};
+  return Formula{.operation = operation, .in_integers = in_integers};
 }
 
 template <Operation kOperation>
 Status unary(StepBuilder& step) {
-  CUELIGHT_ASSIGN(const Map map, map_for(step, kOperation));
-  return map_to_output(step, map, {step.broadcast(0)});
+  CUELIGHT_ASSIGN(const Formula formula, formula_for(step, kOperation));
+  return map_to_output(step, formula, {step.broadcast(0)});
 }
 
 // Combines the first two inputs, and then the result with each further one.
 template <Operation kOperation>
 Status folded(StepBuilder& step) {
   if (step.binding.input_count() == 1) return unary<Operation::kFirst>(step);
-  CUELIGHT_ASSIGN(const Map map, map_for(step, kOperation));
+  CUELIGHT_ASSIGN(const Formula formula, formula_for(step, kOperation));
   for (size_t input = 1; input < step.binding.input_count(); ++input) {
     CUELIGHT_TRY(map_to_output(
-        step, map, {input == 1 ? step.broadcast(0) : output_so_far(step), step.broadcast(input)}));
+        step, formula, {input == 1 ? step.broadcast(0) : output_so_far(step), step.broadcast(input)}));
   }
   return {};
 }
 
 template <Operation kOperation>
 Status swapped(StepBuilder& step) {
-  CUELIGHT_ASSIGN(const Map map, map_for(step, kOperation));
-  return map_to_output(step, map, {step.broadcast(1), step.broadcast(0)});
+  CUELIGHT_ASSIGN(const Formula formula, formula_for(step, kOperation));
+  return map_to_output(step, formula, {step.broadcast(1), step.broadcast(0)});
 }
 
 Status power(StepBuilder& step) {
@@ -62,8 +63,8 @@ Status power(StepBuilder& step) {
 }
 
 Status where(StepBuilder& step) {
-  CUELIGHT_ASSIGN(const Map map, map_for(step, Operation::kWhere, 1));
-  return map_to_output(step, map, {step.broadcast(0), step.broadcast(1), step.broadcast(2)});
+  CUELIGHT_ASSIGN(const Formula formula, formula_for(step, Operation::kWhere, 1));
+  return map_to_output(step, formula, {step.broadcast(0), step.broadcast(1), step.broadcast(2)});
 }
 
 Status activation_operator(StepBuilder& step) {

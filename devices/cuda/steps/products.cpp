@@ -63,10 +63,10 @@ Status matrix_product(StepBuilder& step) {
   if (binding.node().op == "MatMul" || (p.c && p.beta == 1 && p.c->row == 0 && p.c->column == 1)) {
     product.bias = step.in(kBias);
   } else if (p.c) {
-    CUELIGHT_TRY(step.map({.operation = Map::Operation::kScale, .parameter = p.beta}, shape, step.out(0),
+    CUELIGHT_TRY(step.map({.operation = Formula::Operation::kScale, .parameter = p.beta}, shape, step.out(0),
                           dtype, {{step.in(kBias), dtype, {p.c->row, p.c->column}}}));
     if (product.addend) {
-      CUELIGHT_TRY(step.map({.operation = Map::Operation::kAdd}, shape, step.out(0), dtype,
+      CUELIGHT_TRY(step.map({.operation = Formula::Operation::kAdd}, shape, step.out(0), dtype,
                             {product.y, {product.addend, dtype, product.y.strides}}));
     }
     product.addend = step.out(0);
@@ -138,7 +138,7 @@ Status multiply(StepBuilder& step, Multiplication product) {
   if (!called && called.error().kind == ErrorKind::kUnsupported && std::exchange(call.has_bias, false)) {
     std::vector<View> terms{{product.bias, dtype, broadcast_strides({product.columns}, shape)}};
     if (std::exchange(call.has_addend, true)) terms.push_back({product.addend, dtype, sums.strides});
-    CUELIGHT_TRY(step.map({.operation = Map::Operation::kAdd}, shape, sums.place, dtype, terms));
+    CUELIGHT_TRY(step.map({.operation = Formula::Operation::kAdd}, shape, sums.place, dtype, terms));
     called = step.call(call, {sums.place, product.a.place, product.b.place, {}, sums.place});
   }
   CUELIGHT_TRY(called);

@@ -62,21 +62,22 @@ void StepBuilder::launch(const Kernel& kernel, const Places& places) {
   work_.items.push_back({kernel, places});
 }
 
-Status StepBuilder::map(Map map, const Shape& shape, Place to, DType dtype, const std::vector<View>& inputs) {
+Status StepBuilder::map(Formula formula, const Shape& shape, Place to, DType dtype,
+                        const std::vector<View>& inputs) {
   Places places{to};
   std::array<Shape, 3> strides;
   strides.fill(Shape(shape.size()));
-  map.types[0] = dtype;
+  formula.types[0] = dtype;
   for (size_t input = 0; input < inputs.size(); ++input) {
     places[input + 1] = inputs[input].place;
-    map.types[input + 1] = inputs[input].dtype;
+    formula.types[input + 1] = inputs[input].dtype;
     strides[input] = inputs[input].strides;
   }
-  for (const DType type : std::span(map.types).first(inputs.size() + 1)) {
+  for (const DType type : std::span(formula.types).first(inputs.size() + 1)) {
     if (!is_computable(type)) return unsupported("it computes in {}", name_of(type));
   }
-  CUELIGHT_ASSIGN(map.inputs, walk_of<3>(shape, strides));
-  launch(map, places);
+  CUELIGHT_ASSIGN(const Walk<3> walk, walk_of<3>(shape, strides));
+  launch(Map{formula, walk}, places);
   return {};
 }
 

@@ -75,8 +75,8 @@ class StepBuilder {
     work_.items.push_back({std::move(prepared), places});
     return {};
   }
-  // `to` is dense. `map` has all but its types and its walk.
-  Status map(Map map, const Shape& shape, Place to, DType dtype, const std::vector<View>& inputs);
+  // `to` is dense. `formula` has all but its types.
+  Status map(Formula formula, const Shape& shape, Place to, DType dtype, const std::vector<View>& inputs);
   Status move(const Shape& shape, const View& to, const View& from);
 
   GpuWork finish() && { return std::move(work_); }
