@@ -43,6 +43,9 @@ class DeviceActor final : public ProtocolActor {
         return;
       case wire::Message::RESTARTED:
         return end_recovery(read_status(message.getRestarted()));
+      case wire::Message::WATCH_DEVICE:
+        worker_ = frame.attached<ReturnAddress>()->actor;
+        return;
       case wire::Message::LAUNCH:
         return request_cores(run, message.getLaunch(), frame.attached<RunWork>());
       case wire::Message::LAUNCH_ENDED:
@@ -90,6 +93,9 @@ class DeviceActor final : public ProtocolActor {
   void end_recovery(Status status) {
     if (!status) status = unavailable("{} could not be restarted: {}", name(), status.error().message);
     health_ = status ? Health::kSound : Health::kBroken;
+    // First, so that the runs that wait here go to other workers, and do not fail.
+    if (!status && worker_)
+      worker_.send(make_frame({}, [&](auto out) { write_status(out.initRestarted(), status); }));
     services_.memory.drop_idle_arenas();
     for (const LeaseDesk::Wish& wish : status ? std::vector<LeaseDesk::Wish>() : leases_.withdraw_all())
       send(wish.model, make_frame(wish.run, [&](auto out) { write_status(out.initLeased(), status); }));
@@ -263,6 +269,7 @@ class DeviceActor final : public ProtocolActor {
   Health health_ = Health::kSound;
   bool is_quitting_ = false;
   std::vector<std::shared_ptr<RecoveryWish>> askers_;
+  ActorRef worker_;
   LeaseDesk leases_;
   CoreQueue cores_;
   std::set<RunId> aborted_;  // Until they release their leases.

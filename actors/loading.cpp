@@ -112,6 +112,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   const ActorRef& judge = use == Use::kCompile ? runtime->judge() : runtime->device_actor;
   const auto workshop = std::make_shared<Workshop>(pool ? pool->limits : runtime->device_pool, judge,
                                                    model->memory, runtime->services);
+  model->cpu_notices = workshop->cpu_notices();
   if (model->info.has_stages) {
     model->staging = std::make_shared<Staging>(plan);
     for (const Stage& stage : model->staging->stages()) {

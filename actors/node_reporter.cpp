@@ -111,16 +111,18 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
 
 struct NodeReporter::Moment {
   StepId step;
-  std::optional<TaskPlace> place;
   Probe probe;
+  std::optional<TaskPlace> place;
+  std::string device;
 };
 
 NodeReporter::NodeReporter(RunId run, const std::vector<Audience::Listener>& listeners,
-                           const Schedule& schedule, const Feeds& inputs, const Evaluate& evaluate,
+                           const BoundSchedule& bound, const Feeds& inputs, const Evaluate& evaluate,
                            std::stop_token cancel, StagePass pass)
     : run_(run),
-      schedule_(schedule),
-      program_(schedule.program),
+      bound_(bound),
+      schedule_(bound.schedule()),
+      program_(schedule_.program),
       inputs_(inputs),
       evaluate_(evaluate),
       cancel_(std::move(cancel)),
@@ -132,15 +134,16 @@ NodeReporter::NodeReporter(RunId run, const std::vector<Audience::Listener>& lis
     scans_ |= interest.scan != Interest::Scan::kNone;
     const auto watches = [](const auto& entry) { return !entry.second.watched.empty(); };
     if (ear.wishes_for_nodes && !live_slots_ && std::ranges::any_of(interest.nodes, watches))
-      live_slots_.emplace(schedule);
+      live_slots_.emplace(schedule_);
   }
 }
 
 NodeReporter::Moment NodeReporter::moment_of(StepId step, const StepMemory* memory) {
   std::call_once(timetable_made_, [this] { timetable_.emplace(program_); });
-  Moment moment{step, std::nullopt, {program_, *timetable_, inputs_, evaluate_, step, memory}};
-  if (step != kNoStep)
-    moment.place = {index_of(schedule_.placement.tasks[step].stream), schedule_.wiring.task_index[step]};
+  Moment moment{step, {program_, *timetable_, inputs_, evaluate_, step, memory}};
+  if (step == kNoStep) return moment;
+  moment.place = {index_of(schedule_.placement.tasks[step].stream), schedule_.wiring.task_index[step]};
+  moment.device = bound_.device_of(step);
   return moment;
 }
 
@@ -212,7 +215,7 @@ Status NodeReporter::report_wish(Moment& moment, const Ear& ear, NodeId id) {
   if (entry == ear.channel.interest().nodes.end()) return {};
   const Interest::Wish& wish = entry->second;
   const Node& node = program_.graph->nodes[id];
-  NodeReport report{.run = ear.run, .node = id, .place = moment.place};
+  NodeReport report{.run = ear.run, .node = id, .place = moment.place, .device = moment.device};
   // A node that is known before the steps, such as Shape, used only the type of an input that a step makes.
   std::vector<ValueId> inputs = node.inputs;
   std::ranges::replace_if(
@@ -236,7 +239,8 @@ Status NodeReporter::report_wish(Moment& moment, const Ear& ear, NodeId id) {
 Result<NodeReport> NodeReporter::full_report(Moment& moment, const Ear& ear, NodeId id,
                                              NodeReport::Cause cause) const {
   const Node& node = program_.graph->nodes[id];
-  NodeReport report{.cause = cause, .run = ear.run, .node = id, .place = moment.place};
+  NodeReport report{
+      .cause = cause, .run = ear.run, .node = id, .place = moment.place, .device = moment.device};
   CUELIGHT_ASSIGN(report.inputs, operands(moment, node.inputs, nullptr));
   CUELIGHT_ASSIGN(report.outputs, operands(moment, node.outputs, nullptr));
   return report;

@@ -29,7 +29,7 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
 // Several streams may call it at once.
 class NodeReporter {
  public:
-  NodeReporter(RunId run, const std::vector<Audience::Listener>& listeners, const Schedule& schedule,
+  NodeReporter(RunId run, const std::vector<Audience::Listener>& listeners, const BoundSchedule& bound,
                const Feeds& inputs, const Evaluate& evaluate, std::stop_token cancel, StagePass pass);
 
   // Whether that was a hit.
@@ -60,6 +60,7 @@ class NodeReporter {
   bool looks_inside(const Ear& ear, StepId step, bool is_hit) const;
 
   RunId run_;
+  const BoundSchedule& bound_;
   const Schedule& schedule_;
   const Program& program_;
   const Feeds& inputs_;

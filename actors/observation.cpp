@@ -81,7 +81,7 @@ void Observation::watch_steps(const SharedSchedule& schedule) {
   const auto wants_timeline = [](const auto& listener) { return listener.channel->interest().timeline; };
   if (passes_ <= kMostTimedPasses && std::ranges::any_of(listeners_, wants_timeline))
     timeline_.resize(bound_->schedule().program.steps.size());
-  nodes_.emplace(run_, listeners_, bound_->schedule(), pass_.stage ? pass_inputs_ : inputs_,
+  nodes_.emplace(run_, listeners_, *bound_, pass_.stage ? pass_inputs_ : inputs_,
                  services_.device.target().evaluate, cancel_, pass_);
   report([&] {
     if (nodes_->report_start(has_met_non_finite_)) has_met_non_finite_ = true;

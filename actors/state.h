@@ -22,6 +22,8 @@
 
 namespace cuelight {
 
+class CpuNotices;
+
 struct Runtime::State {
   // With workers it has links in any case.
   enum class Links : bool { kIfNeeded, kAlways };
@@ -175,6 +177,7 @@ struct Model::State {
   std::shared_ptr<Audience> audience = std::make_shared<Audience>();
   ModelInfo info;
   std::shared_ptr<ModelMemory> memory;
+  std::shared_ptr<CpuNotices> cpu_notices;  // If it runs here.
   std::stop_source unloading;
   std::stop_source gone;
 

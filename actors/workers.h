@@ -29,6 +29,9 @@ class Worker {
 
   // "HOST:PORT", with the port that it got.
   const std::string& address() const;
+  // Returns on `stop`, or with an error once its device has failed and cannot be restarted. It has then sent
+  // its clients on to their other workers, and takes no more models.
+  Status wait(const std::stop_token& stop) const;
   // Takes no more links, and returns when its clients have finished their runs and left, or on `give_up`.
   void drain(const std::stop_token& give_up = {}) const;
 

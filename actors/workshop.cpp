@@ -1,7 +1,5 @@
 #include "cuelight/actors/workshop.h"
 
-#include <map>
-
 #include "cuelight/actors/guarded.h"
 #include "cuelight/actors/log.h"
 #include "cuelight/actors/loop_actor.h"
@@ -27,19 +25,6 @@ void warn_of_unformed_scopes(const Directives& directives, const Schedule& sched
                 printable(scope.name), schedule.program.describe(first->obstacle));
     }
   }
-}
-
-// Empty if the device has them all.
-std::string steps_left_to_the_cpu(const BoundSchedule& bound, const std::string& device) {
-  const Program& program = bound.schedule().program;
-  std::map<std::string_view, size_t> counts;
-  for (const StepId step : program.steps.ids()) {
-    if (bound.device_of(step) != device) ++counts[program.kernel_name(step)];
-  }
-  std::string text;
-  for (const auto& [kernel, count] : counts)
-    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, kernel);
-  return text;
 }
 
 }  // namespace
@@ -127,17 +112,6 @@ Status Workshop::draft(Job& job, const Feeds& inputs, const std::vector<bool>& k
   return {};
 }
 
-void Workshop::announce_steps_on_the_cpu(const BoundSchedule& bound) {
-  const std::string device = services_.device.name();
-  const std::string steps = steps_left_to_the_cpu(bound, device);
-  const std::lock_guard lock(announced_mutex_);
-  if (steps.empty() || !announced_.insert(steps).second) return;
-  services_.log.write(
-      LogLevel::kWarning,
-      "{} has no kernel for these steps, so the CPU computes them: {}; `inspect` names the nodes", device,
-      steps);
-}
-
 Result<SharedSchedule> Workshop::finish(Job& job) {
   if (!job.loop) return within("the deadlock check failed", job.loop.error());
   CUELIGHT_ASSIGN(Schedule schedule,
@@ -146,7 +120,8 @@ Result<SharedSchedule> Workshop::finish(Job& job) {
   std::call_once(job.bench.first_finished, [&] { job.bench.plan.release_weight_pages(); });
   std::shared_ptr<BoundSchedule> bound = std::move(*job.kernels).place(std::move(schedule));
   bound->generation = job.generation;
-  if (services_.device.has_own_memory()) announce_steps_on_the_cpu(*bound);
+  if (services_.device.has_own_memory())
+    cpu_notices_->announce(*bound, services_.device.name(), services_.log);
   return bound;
 }
 

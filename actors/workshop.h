@@ -2,8 +2,8 @@
 
 #include <deque>
 #include <mutex>
-#include <set>
 
+#include "cuelight/actors/cpu_notices.h"
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/model_memory.h"
 #include "cuelight/actors/run.h"
@@ -24,6 +24,7 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   void add_stage(Plan plan, Directives directives);
 
   const std::shared_ptr<ModelMemory>& memory() const { return memory_; }
+  const std::shared_ptr<CpuNotices>& cpu_notices() const { return cpu_notices_; }
   size_t gear_count(uint32_t stage) const { return benches_[stage].plan.options.gears.size(); }
   // Equal for inputs that one schedule serves.
   std::string key_of(const Request& request) const;
@@ -41,7 +42,6 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   std::vector<bool> known_inputs(const Request& request) const;
   void take_binder(Job& job);
   Status draft(Job& job, const Feeds& inputs, const std::vector<bool>& known);
-  void announce_steps_on_the_cpu(const BoundSchedule& bound);
   Result<SharedSchedule> finish(Job& job);
 
   std::deque<Bench> benches_;  // By stage.
@@ -52,8 +52,7 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   std::mutex binder_mutex_;
   std::shared_ptr<Binder> binder_;
   uint64_t generation_ = 0;  // The binder's.
-  std::mutex announced_mutex_;
-  std::set<std::string> announced_;
+  std::shared_ptr<CpuNotices> cpu_notices_ = std::make_shared<CpuNotices>();
 };
 
 }  // namespace cuelight

@@ -10,7 +10,8 @@ constexpr std::string_view kDumpStatisticsName = "statistics.csv";
 
 // "cpu", or on a worker "HOST:PORT/cpu".
 inline std::string device_of(const ObservedModel& model, const NodeReport& report) {
-  return report.worker.empty() ? model.device : report.worker + '/' + model.device;
+  const std::string& device = report.device.empty() ? model.device : report.device;
+  return report.worker.empty() ? device : report.worker + '/' + device;
 }
 
 // What tells a loop's tensors apart where they go by name: "sum@3", and in nested loops "sum@3@0".

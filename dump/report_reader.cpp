@@ -69,7 +69,8 @@ Result<NodeReport> read_node_report(wire::Report::Node::Reader in, std::span<con
                     .iteration = read_plain<int64_t>(in.getIteration()),
                     .error = from_wire(in.getError()),
                     .is_elementwise = in.getIsElementwise(),
-                    .worker = from_wire(in.getWorker())};
+                    .worker = from_wire(in.getWorker()),
+                    .device = from_wire(in.getDevice())};
   CUELIGHT_ASSIGN(report.cause, read_choice(in.getCause(), "cause", NodeReport::Cause::kFailed));
   CUELIGHT_TRY(check_index("node", in.getNode(), graph.nodes.size()));
   if (in.getHasPlace()) report.place = {in.getStream(), in.getTask()};

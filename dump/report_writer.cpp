@@ -31,6 +31,7 @@ void write_node_report(wire::Report::Node::Builder out, const NodeReport& report
   out.setError(to_wire(report.error));
   out.setIsElementwise(report.is_elementwise);
   out.setWorker(to_wire(report.worker));
+  out.setDevice(to_wire(report.device));
 }
 
 void write_step_time(wire::Report::StepTime::Builder out, const StepTime& time) {

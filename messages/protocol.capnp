@@ -94,6 +94,7 @@ struct Message {
       # From the thread that restarted the device.
       fault @84 :Fault;
     }
+    watchDevice @96 :Void;  # From a worker, which is passed each `restarted` that has a fault.
 
     # ---- To a stream.
 
@@ -155,6 +156,7 @@ struct Message {
       schedule @66 :Reports.Outline;  # If only that was asked for.
       nanosOnSubscribers @88 :UInt64;
     }
+    stepsOnTheCpu @95 :Text;  # A warning, ahead of an `answered`: the part's device leaves steps to the CPU.
     keepsDeadline @89 :Void;
     # Ten times a second, for each run that has subscribers there, a watcher's too. Only the worker knows what of the
     # time goes to them, so the model leaves the deadline to it for as long as these come.

@@ -13,9 +13,11 @@ constexpr std::string_view kOnWorker = " (on worker ";
 struct Cluster {
   Network& network;
   std::vector<std::string> workers;
-  uint64_t client = 0;  // Tells this runtime's pools and streams from those of others.
-  ActorRef judge;       // Has a worker's device check task graphs.
-  std::unique_ptr<LocalWorkers> processes;
+  uint64_t client = 0;                      // Tells this runtime's pools and streams from those of others.
+  ActorRef judge;                           // Has a worker's device check task graphs.
+  std::unique_ptr<LocalWorkers> processes;  // They are the first of the workers.
+
+  bool shares_log_with(size_t worker) const { return processes && worker < processes->addresses().size(); }
 };
 
 Status check_cluster(const ClusterOptions& options);

@@ -15,6 +15,8 @@ constexpr int kMostAttempts = 8;
 
 constexpr std::chrono::seconds kMisfitInterval{4};  // Until other clients' models may have gone.
 
+constexpr size_t kLongestNotice = 4000;  // Every operator that there is would fit.
+
 // The workers that share one copy of the model: all of them if it is split, and else one.
 struct Crew {
   std::vector<size_t> workers;
@@ -153,6 +155,11 @@ class ClusterModel final : public LinkedActor {
 
   void tend_pipeline(Crew& crew) {
     Pipeline& pipeline = *crew.pipeline;
+    for (const auto& [worker, notice] : pipeline.take_cpu_notices()) {
+      if (!cluster_.shares_log_with(worker))
+        services_.log.write(LogLevel::kWarning, "worker {}: {}", cluster_.workers[worker],
+                            printable(notice, kLongestNotice));
+    }
     for (auto& [run, answer] : pipeline.take_answers()) queue_.finish(run, std::move(answer));
     const std::vector<Loss> losses = pipeline.take_losses();
     for (const Loss& loss : losses) {

@@ -62,6 +62,9 @@ Status Pipeline::take(const Letter& letter) {
           found != attempts_.end())
         queue_.spare(found->second.run, RunQueue::Clock::now() + kTrustInADeadlineKeeper);
       return {};
+    case wire::Message::STEPS_ON_THE_CPU:
+      cpu_notices_.emplace_back(stations_[part].worker, from_wire(letter.message.getStepsOnTheCpu()));
+      return {};
     case wire::Message::KEPT:
       return keeper_.take(letter);
     case wire::Message::DRAINING:

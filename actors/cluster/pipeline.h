@@ -24,6 +24,8 @@ class Pipeline {
   std::optional<std::string> withdraw(RunId run);
   std::vector<RunId> withdraw_all(const std::string& why);
   std::vector<std::pair<RunId, Result<Answer>>> take_answers() { return std::exchange(answers_, {}); }
+  // Each is a worker, and what its device leaves to the CPU.
+  std::vector<std::pair<size_t, std::string>> take_cpu_notices() { return std::exchange(cpu_notices_, {}); }
 
   Keeper& keeper() { return keeper_; }
   // For one that is retiring or broken, whose end loses nothing once this is so. It fetches state tensors
@@ -80,6 +82,7 @@ class Pipeline {
   Attempts attempts_;
   uint64_t last_attempt_ = 0;
   std::vector<std::pair<RunId, Result<Answer>>> answers_;
+  std::vector<std::pair<size_t, std::string>> cpu_notices_;
   std::vector<Loss> losses_;
   bool is_retiring_ = false;
   bool is_broken_ = false;

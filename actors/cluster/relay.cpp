@@ -164,7 +164,9 @@ void Relay::Run::pass_turn() {
 void Relay::Run::deliver(Parcel parcel) {
   if (auto* node = std::get_if<NodeReport>(&parcel.report)) {
     use_whole_ids(relay_.partition_.parts[turn_], *node);
-    node->worker = relay_.stations_[turn_].offer.host.name;
+    const Host& host = relay_.stations_[turn_].offer.host;
+    node->worker = host.name;
+    if (node->device.empty()) node->device = host.device;
     if (observation_.is_news(parcel.listener, *node)) {
       return observation_.listeners()[parcel.listener].channel->pass_on(std::move(parcel.report),
                                                                         std::move(parcel.taken));

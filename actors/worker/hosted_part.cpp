@@ -148,6 +148,10 @@ void HostedPart::serve() {
   client_.send([](auto out) { out.setPartLoaded(); });
 }
 
+void HostedPart::give_up(const Error& why) {
+  if (phase_ != Phase::kOffered && phase_ < Phase::kFailed) fail(routes_.own_part, why);
+}
+
 void HostedPart::close() {
   phase_ = Phase::kClosed;
   if (runs_) runs_->cancel_all();

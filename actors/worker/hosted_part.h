@@ -47,6 +47,8 @@ class HostedPart {
   void advance();
   void load();
   void serve();
+  // Tells its client to go on without this worker, if that has placed it.
+  void give_up(const Error& why);
   void close();
 
  private:

@@ -1,5 +1,6 @@
 #include "cuelight/actors/worker/part_runs.h"
 
+#include "cuelight/actors/cpu_notices.h"
 #include "cuelight/actors/passage.h"
 #include "cuelight/runtime/graph/printable.h"
 
@@ -175,6 +176,8 @@ void PartRuns::end(uint64_t attempt, const Result<Answer>& answer) {
   const InHand run = std::move(in_hand_.extract(attempt).mapped());
   ended_ += !run.schedule_only;
   if (run.cancel.stop_requested()) return;
+  for (const std::string& notice : model_->cpu_notices->take_new())
+    client_.send([&](auto out) { out.setStepsOnTheCpu(to_wire(notice)); });
   answer ? pass_on(attempt, run, *answer) : answer_with_error(attempt, answer.error());
 }
 

@@ -16,8 +16,17 @@ Result<std::shared_ptr<Worker::State>> Worker::State::create(std::shared_ptr<Run
       progress->changed.notify_all();
     };
   };
-  state->actor = state->runtime->actors->spawn(make_worker_actor(
-      state->runtime, options.cache_bytes, {reach(&Progress::has_drained), reach(&Progress::has_ended)}));
+  const auto note_break = [progress = state->progress](const Error& why) {
+    const std::lock_guard lock(progress->mutex);
+    progress->health = Failure(why);
+    progress->changed.notify_all();
+  };
+  state->actor = state->runtime->actors->spawn(
+      make_worker_actor(state->runtime, options.cache_bytes,
+                        {note_break, reach(&Progress::has_drained), reach(&Progress::has_ended)}));
+  state->runtime->tell(state->runtime->device_actor, make_frame(
+                                                         {}, [](auto out) { out.setWatchDevice(); },
+                                                         std::make_shared<ReturnAddress>(state->actor)));
   CUELIGHT_ASSIGN(state->listener, state->runtime->network->listen(options.listen, state->actor));
   state->address = state->listener->address();
   return state;
@@ -48,6 +57,13 @@ Result<Worker> Worker::start(const WorkerOptions& options) {
 }
 
 const std::string& Worker::address() const { return state_->address; }
+
+Status Worker::wait(const std::stop_token& stop) const {
+  State::Progress& progress = *state_->progress;
+  std::unique_lock lock(progress.mutex);
+  progress.changed.wait(lock, stop, [&] { return !progress.health; });
+  return progress.health;
+}
 
 void Worker::drain(const std::stop_token& give_up) const {
   state_->stop_listening();

@@ -34,6 +34,7 @@ class WorkerActor final : public LinkedActor {
   WorkerActor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes, WorkerMilestones milestones)
       : LinkedActor("worker", runtime->services),
         farewell_(std::move(milestones.ended)),
+        broken_(std::move(milestones.broken)),
         drained_(std::move(milestones.drained)),
         premises_(*this, runtime, cache_bytes) {}
 
@@ -57,6 +58,7 @@ class WorkerActor final : public LinkedActor {
   void take_own(RunId run, wire::Message::Reader message, const Frame&) override {
     if (message.isGraphChecked() || message.isDeviceStatus()) return pass_answer(run, message);
     if (message.isDraining()) return drain();
+    if (message.isRestarted()) return give_up(read_status(message.getRestarted()).error());
     if (!message.isQuit()) return;
     for (auto& [berth, part] : parts_) part.close();
     lookouts_.clear();
@@ -69,6 +71,13 @@ class WorkerActor final : public LinkedActor {
     for (const auto& [berth, part] : parts_) {
       if (part.client()) part.client().send([](auto out) { out.setDraining(); });
     }
+  }
+
+  void give_up(const Error& why) {
+    if (!broken_) return;
+    for (auto& [berth, part] : parts_) part.give_up(why);
+    drain();
+    std::exchange(broken_, nullptr)(why);
   }
 
   HostedPart* part_with_route(const ActorRef& link) {
@@ -291,6 +300,7 @@ class WorkerActor final : public LinkedActor {
   }
 
   Farewell farewell_;  // First, so that it ends last.
+  std::function<void(const Error&)> broken_;
   std::function<void()> drained_;
   Premises premises_;
   const uint64_t epoch_ = draw_token();

@@ -6,11 +6,12 @@ namespace cuelight {
 
 // Each is called once, in a handler.
 struct WorkerMilestones {
+  std::function<void(const Error&)> broken;  // Its device is, and it has begun to drain.
   std::function<void()> drained;
   std::function<void()> ended;  // It holds the runtime no more.
 };
 
-// Owns a worker's links and parts. It takes `draining` and `quit` from its own process.
+// Owns a worker's links and parts. It takes `draining`, `restarted` and `quit` from its own process.
 std::unique_ptr<Actor> make_worker_actor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
                                          WorkerMilestones milestones);
 

@@ -15,6 +15,7 @@ struct Worker::State {
   struct Progress {
     std::mutex mutex;
     std::condition_variable_any changed;
+    Status health;
     bool has_drained = false;
     bool has_ended = false;
   };

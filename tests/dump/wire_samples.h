@@ -47,6 +47,7 @@ inline NodeReport sample_node() {
   report.error = "it broke";
   report.is_elementwise = true;
   report.worker = "b:2";
+  report.device = "cuda:1";
   return report;
 }
 
@@ -101,7 +102,7 @@ CUELIGHT_SPELL(Operand, slot, value, tensor, is_constant)
 CUELIGHT_SPELL(InputReport, run, input)
 CUELIGHT_SPELL(TaskPlace, stream, task)
 CUELIGHT_SPELL(NodeReport, cause, run, node, iteration, place, inputs, outputs, watched, error,
-               is_elementwise, worker)
+               is_elementwise, worker, device)
 CUELIGHT_SPELL(StepTime, step, node, place, begin, end)
 CUELIGHT_SPELL(PartReport::Source, part, bytes)
 CUELIGHT_SPELL(PartReport, worker, begin, end, schedule, timeline, sources, stage)

@@ -258,6 +258,11 @@ class SimulatedGpu final : public Gpu {
 
 extern "C" [[gnu::visibility("default")]] void CUELIGHT_OPEN_GPU(int /*number*/,
                                                                  Result<std::shared_ptr<Gpu>>& opened) {
+  // For a test of another process, which cannot reach the controls.
+  if (const char* kernels = std::getenv("CUELIGHT_SIMULATED_LIFE")) {
+    cuelight_simulation.kernels_until_fault = std::stoll(kernels);
+    cuelight_simulation.faults_stick = true;
+  }
   opened = std::make_shared<SimulatedGpu>();
 }
 

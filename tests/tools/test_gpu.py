@@ -12,7 +12,7 @@ import cuelight as package
 from benchmarks.accuracy import TOLERANCE, relative_error, same_bits
 from benchmarks.environments import CUELIGHT
 from benchmarks.models import minilm_inputs, resnet50_inputs
-from benchmarks.processes import Worker
+from benchmarks.processes import Client, Worker
 from benchmarks.tensor_files import input_arguments
 from builders import floats, save_model
 from clusters import on
@@ -186,6 +186,44 @@ def test_other_names_are_no_devices(split, name):
 
 def test_inspect_shows_what_a_workers_gpu_leaves_to_its_cpu(split, start):
     assert "On the CPU\n  Atan: bend\n" in cuelight("inspect", split, on(start(Worker(SIMULATED_GPU)))).stdout
+
+
+def test_the_client_of_a_worker_hears_once_of_steps_on_its_cpu(split, start, tmp_path):
+    worker = start(Worker(SIMULATED_GPU))
+    errors = cuelight("run", split, *input_arguments(IMAGE, tmp_path), "--repeat=3", on(worker)).stderr
+    assert errors.count("the CPU computes them") == 1
+    assert f"worker {worker.address}: simulated:0 has no kernel for these steps" in errors
+
+
+def test_a_dump_names_each_nodes_own_device(split, layers, start, tmp_path):
+    def devices(name, model, inputs, *options):
+        run(model, inputs, "--dump-dir", tmp_path / name, *options)
+        return {line["node"]: line["device"] for line in read_index(tmp_path / name)}
+
+    here = devices("here", split, IMAGE, SIMULATED_GPU)
+    assert here == dict.fromkeys(["conv", "relu", "pool", "grow"], "simulated:0") | {"bend": "cpu"}
+    first, second = start(Worker()), start(Worker(SIMULATED_GPU))
+    there = devices("there", layers, {"x": np.ones((1, 64), np.float32)}, on(first, second))
+    assert (there["layer0"], there["layer11"]) == (f"{first.address}/cpu", f"{second.address}/simulated:0")
+
+
+@pytest.mark.parametrize("placement", ["split", "replicate"])
+def test_a_worker_whose_gpu_is_of_no_more_use_leaves(layers, start, placement, monkeypatch):
+    sound = start(Worker(SIMULATED_GPU))
+    monkeypatch.setenv("CUELIGHT_SIMULATED_LIFE", "30")
+    doomed = start(Worker(SIMULATED_GPU))
+    client = start(Client(layers, [sound.address, doomed.address], placement, in_flight=1))
+    client.ask(range(40))
+    failed = [line for line in (client.line() for _ in range(40)) if " failed: " in line]
+    # Only the run that met the fault, unless the worker's leaving overtook its answer.
+    assert len(failed) <= 1, failed
+    assert doomed.wait() == 1
+    assert "cuelight: device simulated:0 could not be restarted: " in doomed.errors
+    client.close_input()
+    client.wait()
+    assert (
+        f"goes on without worker {doomed.address}: device simulated:0 could not be restarted" in client.errors
+    )
 
 
 def test_a_device_is_not_passed_over_for_a_workers_own(split, worker):

@@ -44,8 +44,9 @@ Result<Exit> worker(const WorkerArguments& arguments) {
     return Exit::kFailed;
   }
   announce(fmt::format("listening on {}\n", started->address()));
-  wait_for_stop(interrupts.token());
+  const Status served = started->wait(interrupts.token());
   started->drain();
+  CUELIGHT_TRY(served);
   return Exit::kDone;
 }
 
