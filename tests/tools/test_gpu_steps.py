@@ -1,6 +1,8 @@
 """Each of the GPU's kernels, run on the host by the simulated GPU, against the CPU device."""
 
+import itertools
 import re
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -148,9 +150,27 @@ def products():
             yield one_node("Gemm", *operands, transA=1, transB=1, alpha=0.5, beta=beta)
 
 
+def attention():
+    node = partial(one_node, "Attention", opset=24)
+    for past, is_causal, shared in itertools.product((None, 0, 3), (0, 1), (1, 2)):
+        cache = [] if past is None else [None, normal(2, 2, past, 5), normal(2, 2, past, 3)]
+        options = {"outputs": 1 + 2 * is_causal, "is_causal": is_causal}
+        yield node(normal(2, 2 * shared, 7, 5), normal(2, 2, 6, 5), normal(2, 2, 6, 3), *cache, **options)
+        options |= {"q_num_heads": 2 * shared, "kv_num_heads": 2}
+        yield node(normal(2, 7, 10 * shared), normal(2, 6, 10), normal(2, 6, 6), *cache, **options)
+    q, k, v = flawed(2, 6, 7, 5), normal(2, 3, 11, 5), normal(2, 3, 11, 3)
+    allowed = (normal(2, 6, 7, 11) > 0) & (np.arange(7) != 3)[:, None]
+    added = np.where(allowed, normal(2, 6, 7, 11), -np.inf).astype(np.float32)
+    for mask in (allowed, allowed[:, :1, :1], added, added[0, 0, 0], added[..., :6], allowed.astype(np.int8)):
+        yield node(q, k, v, mask, is_causal=1)
+        yield node(q, k, v, mask, softcap=0.3, scale=2.0)
+    yield node(q, k, v, allowed[0, 0, :, :1], opset=23)
+    yield node(*(it.astype(np.float16) for it in (q, k, v, added)))
+
+
 FAMILIES = {
     family.__name__: list(family())
-    for family in (elementwise, halves, casts, movement, rows, windows, products)
+    for family in (elementwise, halves, casts, movement, rows, windows, products, attention)
 }
 
 

@@ -21,6 +21,18 @@ CUELIGHT_ANYWHERE float largest_over(const Team& team, int64_t count, Term term)
       count, -INFINITY, [](float a, float b) { return larger(a, b); }, term);
 }
 
+// Calls write(i, weight) for each score(i), which it reads for the last time just before.
+template <class Team, class Score, class Write>
+CUELIGHT_ANYWHERE void softmax_over(const Team& team, int64_t count, bool logarithm, Score score,
+                                    Write write) {
+  const float largest = largest_over(team, count, score);
+  const auto sum =
+      static_cast<float>(sum_over(team, count, [&](int64_t i) { return expf(score(i) - largest); }));
+  team.each(count, [&](int64_t i) {
+    write(i, logarithm ? score(i) - largest - logf(sum) : expf(score(i) - largest) / sum);
+  });
+}
+
 // For y and x.
 struct Reduce {
   enum class Kind : uint8_t { kSum, kMean, kMax, kMin, kL1, kL2, kSumSquare };
@@ -76,11 +88,7 @@ struct Softmax {
     const auto score = [&](int64_t i) {
       return load<float>(operands.at[1], dtype, start + i * inner) * scale + (mask ? mask[i * mask_step] : 0);
     };
-    const float largest = largest_over(team, length, score);
-    const auto sum =
-        static_cast<float>(sum_over(team, length, [&](int64_t i) { return expf(score(i) - largest); }));
-    team.each(length, [&](int64_t i) {
-      const float weight = logarithm ? score(i) - largest - logf(sum) : expf(score(i) - largest) / sum;
+    softmax_over(team, length, logarithm, score, [&](int64_t i, float weight) {
       store(operands.at[0], dtype, start + i * inner, zeroes_nan && is_nan(weight) ? 0 : weight);
     });
   }

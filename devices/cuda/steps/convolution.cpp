@@ -40,7 +40,7 @@ Result<Place> channels_last_weights(StepBuilder& step, int64_t taps) {
     });
   }
   const Shape shape = {filters, taps, channels};
-  const View moved{step.scratch(type.byte_size()), type.dtype, strides_of(shape)};
+  const View moved = step.dense_scratch(shape, type.dtype);
   CUELIGHT_TRY(step.move(shape, moved, {step.in(kWeights), type.dtype, {channels * taps, 1, taps}}));
   return moved.place;
 }

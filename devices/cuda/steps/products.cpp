@@ -6,11 +6,6 @@
 namespace cuelight::cuda {
 namespace {
 
-Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
-  batch.insert(batch.end(), {rows, columns});
-  return batch;
-}
-
 // Empty unless its matrices are evenly spaced, and each has dense rows or, if allowed, dense columns.
 std::optional<ProductCall::Matrices> as_matrices(const Shape& shape, const Shape& strides,
                                                  bool may_transpose) {
@@ -27,13 +22,9 @@ std::optional<ProductCall::Matrices> as_matrices(const Shape& shape, const Shape
   return std::nullopt;
 }
 
-View dense_scratch(StepBuilder& step, const Shape& shape, DType dtype) {
-  return {step.scratch(element_count(shape) * size_of(dtype)), dtype, strides_of(shape)};
-}
-
 Result<ProductCall::Matrices> as_factor(StepBuilder& step, const Shape& shape, View& view) {
   if (const auto matrices = as_matrices(shape, view.strides, true)) return *matrices;
-  const View dense = dense_scratch(step, shape, view.dtype);
+  const View dense = step.dense_scratch(shape, view.dtype);
   CUELIGHT_TRY(step.move(shape, dense, std::exchange(view, dense)));
   return *as_matrices(shape, view.strides, true);
 }
@@ -74,41 +65,6 @@ Status matrix_product(StepBuilder& step) {
   return multiply(step, std::move(product));
 }
 
-Status attention(StepBuilder& step) {
-  enum Input : size_t { kQueries, kKeys, kValues, kMask, kZero };
-  const cpu::Binding& binding = step.binding;
-  const auto& form = binding.form<AttentionForm>();
-  const auto view = [&](size_t input, const Shape& permutation) {
-    return View{step.in(input), DType::kFloat32,
-                permuted(strides_of(binding.input(input).shape), permutation)};
-  };
-  const Shape queries = permuted(binding.input(kQueries).shape, form.query);
-  const Shape batch(queries.begin(), queries.end() - 2);
-  const int64_t rows = queries[batch.size()];
-  const int64_t keys = binding.input(kKeys).shape[form.key.back()];
-  const Shape shape = with_matrix(batch, rows, keys);
-  const View scores = dense_scratch(step, shape, DType::kFloat32);
-  CUELIGHT_TRY(multiply(
-      step, {batch, rows, queries.back(), keys, scores, view(kQueries, form.query), view(kKeys, form.key)}));
-
-  Softmax softmax{.outer = element_count(batch) * rows,
-                  .length = keys,
-                  .scale = form.scale,
-                  .zeroes_nan = binding.has_input(kZero)};
-  if (binding.has_input(kMask)) {
-    const Shape strides = broadcast_strides(binding.input(kMask).shape, shape);
-    CUELIGHT_ASSIGN(softmax.mask_rows, walk_of<1>(with_matrix(batch, rows, 1), {strides}));
-    softmax.mask_step = strides.back();
-  }
-  step.launch(softmax, {scores.place, scores.place, step.in(kMask)});
-
-  const Shape stored = strides_of(binding.output(0).shape);
-  View y{step.out(0), DType::kFloat32, Shape(stored.size())};
-  for (size_t axis = 0; axis < stored.size(); ++axis) y.strides[form.output[axis]] = stored[axis];
-  return multiply(step, {batch, rows, keys, binding.input(kValues).shape[form.value.back()], y, scores,
-                         view(kValues, form.value)});
-}
-
 }  // namespace
 
 Status multiply(StepBuilder& step, Multiplication product) {
@@ -128,7 +84,7 @@ Status multiply(StepBuilder& step, Multiplication product) {
   CUELIGHT_ASSIGN(call.b,
                   as_factor(step, with_matrix(product.batch, product.depth, product.columns), product.b));
   const bool is_direct = as_matrices(shape, product.y.strides, false).has_value();
-  const View sums = is_direct ? product.y : dense_scratch(step, shape, dtype);
+  const View sums = is_direct ? product.y : step.dense_scratch(shape, dtype);
   call.y = *as_matrices(shape, sums.strides, false);
 
   Status called =
@@ -148,9 +104,6 @@ Status multiply(StepBuilder& step, Multiplication product) {
   return step.map({.activation = product.activation}, shape, sums.place, dtype, {sums});
 }
 
-void add_product_steps(StepFunctions& steps) {
-  steps["MatMul"] = steps["Gemm"] = matrix_product;
-  steps[AttentionForm::kName] = attention;
-}
+void add_product_steps(StepFunctions& steps) { steps["MatMul"] = steps["Gemm"] = matrix_product; }
 
 }  // namespace cuelight::cuda

@@ -15,6 +15,11 @@ struct Multiplication {
   Activation activation;
 };
 
+inline Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
+  batch.insert(batch.end(), {rows, columns});
+  return batch;
+}
+
 // Operands that the library cannot take as they lie go through scratch memory.
 Status multiply(StepBuilder& step, Multiplication product);
 

@@ -8,6 +8,7 @@ namespace {
 const StepFunctions& all_step_functions() {
   static const StepFunctions kSteps = [] {
     StepFunctions steps;
+    add_attention_steps(steps);
     add_convolution_steps(steps);
     add_elementwise_steps(steps);
     add_movement_steps(steps);
@@ -18,9 +19,9 @@ const StepFunctions& all_step_functions() {
   return kSteps;
 }
 
-// Lists of axes and the like may be empty, and so may the parts that Concat joins.
+// Lists of axes and the like may be empty, and so may the parts that Concat joins, and Attention's past.
 bool reads_empty_data(const cpu::Binding& binding) {
-  if (binding.kernel_name() == "Concat") return false;
+  if (binding.kernel_name() == "Concat" || binding.kernel_name() == "Attention") return false;
   const OpRule* rule = find_rule(binding.kernel_name());
   for (size_t input = 0; input < binding.input_count(); ++input) {
     const bool is_list = rule && std::ranges::count(rule->shape_inputs, input) > 0;
@@ -44,6 +45,10 @@ Place StepBuilder::scratch(size_t bytes) {
   const size_t start =
       std::exchange(work_.scratch_bytes, work_.scratch_bytes + bytes + -bytes % kGpuAlignment);
   return {Place::Kind::kScratch, 0, start};
+}
+
+View StepBuilder::dense_scratch(const Shape& shape, DType dtype) {
+  return {scratch(element_count(shape) * size_of(dtype)), dtype, strides_of(shape)};
 }
 
 Result<Place> StepBuilder::pack(std::string_view recipe, std::initializer_list<size_t> inputs, size_t bytes,

@@ -43,7 +43,8 @@ struct View {
 };
 
 // What a step's function works with. Any of these may end it with kUnsupported, and the CPU has the step
-// then. No output is empty, nor is any input but those of Concat, Pad's and a reduction's lists and the like.
+// then. No output is empty, nor is any input but those of Concat and Attention, Pad's and a reduction's lists
+// and the like.
 class StepBuilder {
  public:
   StepBuilder(const cpu::Binding& binding, uint32_t step, Gpu& gpu)
@@ -61,6 +62,7 @@ class StepBuilder {
   View broadcast(size_t input) const;
   // Memory of this step's own.
   Place scratch(size_t bytes);
+  View dense_scratch(const Shape& shape, DType dtype);
   // See Binding::pack(). `fill` writes host memory.
   Result<Place> pack(std::string_view recipe, std::initializer_list<size_t> inputs, size_t bytes,
                      const std::function<void(std::byte*)>& fill);
@@ -113,6 +115,7 @@ Status expect_floats(const cpu::Binding& binding);
 using StepFunction = Status (*)(StepBuilder&);
 // By operator, or by a form's kName.
 using StepFunctions = std::unordered_map<std::string_view, StepFunction>;
+void add_attention_steps(StepFunctions& steps);
 void add_convolution_steps(StepFunctions& steps);
 void add_elementwise_steps(StepFunctions& steps);
 void add_movement_steps(StepFunctions& steps);

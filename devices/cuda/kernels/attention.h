@@ -1,0 +1,42 @@
+#pragma once
+
+#include "cuelight/devices/cuda/kernels/rows.h"
+
+namespace cuelight::cuda {
+
+// What the Attention operator does between its two products, in place. For float32 scores, and perhaps a
+// mask.
+struct WeighScores {
+  int64_t count = 0, queries = 0, keys = 0;  // `count` is that of the queries of all heads.
+  int64_t first_visible = 0;  // The keys that a head's first query may see. Each next sees one more.
+  float scale = 1;
+  float softcap = 0;  // Unless positive, there is none.
+  DType mask_type = DType::kFloat32;
+  Walk<1> mask_rows;
+  int64_t mask_step = 0;
+
+  CUELIGHT_ANYWHERE int64_t rows() const { return count; }
+  CUELIGHT_ANYWHERE int64_t row_length() const { return keys; }
+
+  template <class Team>
+  CUELIGHT_ANYWHERE void row(const Operands& operands, int64_t row, const Team& team) const {
+    float* const scores = operands.as<float>(0) + row * keys;
+    const int64_t visible = smaller(keys, first_visible + row % queries);
+    const int64_t mask_start = mask_rows.at(row).of[0];
+    const auto mask = [&](int64_t key) {
+      return operands.at[1] ? load<float>(operands.at[1], mask_type, mask_start + key * mask_step) : 0.F;
+    };
+    const auto score = [&](int64_t key) {
+      if (key >= visible) return -INFINITY;
+      float value = scores[key] * scale;
+      if (softcap > 0) value = softcap * tanhf(value / softcap);
+      return value + (mask_type != DType::kBool ? mask(key) : mask(key) != 0 ? 0 : -INFINITY);
+    };
+    // As on the CPU, a query that may see no key gives zeros.
+    const bool sees_nothing = mask_type == DType::kBool && largest_over(team, visible, mask) == 0;
+    softmax_over(team, keys, false, score,
+                 [&](int64_t key, float weight) { scores[key] = sees_nothing ? 0 : weight; });
+  }
+};
+
+}  // namespace cuelight::cuda
