@@ -9,6 +9,22 @@ constexpr uint64_t kMostProductWorkspace = uint64_t{32} << 20;  // What NVIDIA a
 constexpr uint32_t kOperandAlignment = 64;
 constexpr std::string_view kInProduct = "a matrix product";
 
+// The library allocates each, as they have grown since CUDA 13.0, and it may be newer than our headers.
+template <class Opaque, cublasStatus_t (*kDestroy)(Opaque*)>
+struct Descriptor {
+  Descriptor() = default;
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (handle) kDestroy(handle);
+  }
+
+  Opaque* handle = nullptr;
+};
+using MatrixLayout = Descriptor<cublasLtMatrixLayoutOpaque_t, cublasLtMatrixLayoutDestroy>;
+using MatmulOperation = Descriptor<cublasLtMatmulDescOpaque_t, cublasLtMatmulDescDestroy>;
+using MatmulWishes = Descriptor<cublasLtMatmulPreferenceOpaque_t, cublasLtMatmulPreferenceDestroy>;
+
 class PreparedProduct final : public PreparedCall {
  public:
   PreparedProduct(std::shared_ptr<Context> context, const ProductCall& call)
@@ -20,14 +36,14 @@ class PreparedProduct final : public PreparedCall {
     CUELIGHT_TRY(describe(call_.b, call_.depth, call_.columns, first_));
     CUELIGHT_TRY(describe(call_.a, call_.rows, call_.depth, second_));
     CUELIGHT_TRY(describe(call_.y, call_.rows, call_.columns, result_));
-    cublasLtMatmulDescOpaque_t operation{};
+    MatmulOperation operation;
     // The heuristic reads only the bias's alignment from its address.
     CUELIGHT_TRY(describe_operation(reinterpret_cast<void*>(uintptr_t{kOperandAlignment}), operation));
 
-    cublasLtMatmulPreferenceOpaque_t wishes{};
-    CUELIGHT_TRY(check(cublasLtMatmulPreferenceInit(&wishes)));
+    MatmulWishes wishes;
+    CUELIGHT_TRY(check(cublasLtMatmulPreferenceCreate(&wishes.handle)));
     const auto wish = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
-      return check(cublasLtMatmulPreferenceSetAttribute(&wishes, name, &value, sizeof value));
+      return check(cublasLtMatmulPreferenceSetAttribute(wishes.handle, name, &value, sizeof value));
     };
     CUELIGHT_TRY(wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostProductWorkspace));
     // The environment can ask for TF32, or for float32 made of bfloat16, and both are on tensor cores.
@@ -43,8 +59,9 @@ class PreparedProduct final : public PreparedCall {
     CUELIGHT_TRY(wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(call_.y)));
 
     int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        context_->cublas, &operation, &first_, &second_, &result_, &result_, &wishes, 1, &choice_, &found);
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(context_->cublas, operation.handle, first_.handle, second_.handle,
+                                       result_.handle, result_.handle, wishes.handle, 1, &choice_, &found);
     // Sizes past its limits are invalid values.
     const bool has_none =
         status == CUBLAS_STATUS_INVALID_VALUE ||
@@ -55,12 +72,12 @@ class PreparedProduct final : public PreparedCall {
   Status run(const Operands& operands, cudaStream_t stream, cudnnHandle_t /*cudnn*/) const override {
     const auto& [y, a, b, bias, addend, workspace] = operands.at;
     // One of its own, as it holds the bias's address, and runs share this.
-    cublasLtMatmulDescOpaque_t operation{};
+    MatmulOperation operation;
     CUELIGHT_TRY(describe_operation(bias, operation));
     const float beta = call_.has_addend ? 1 : 0;
-    return check(cublasLtMatmul(context_->cublas, &operation, &call_.alpha, b, &first_, a, &second_, &beta,
-                                call_.has_addend ? addend : y, &result_, y, &result_, &choice_.algo,
-                                workspace, choice_.workspaceSize, stream));
+    return check(cublasLtMatmul(context_->cublas, operation.handle, &call_.alpha, b, first_.handle, a,
+                                second_.handle, &beta, call_.has_addend ? addend : y, result_.handle, y,
+                                result_.handle, &choice_.algo, workspace, choice_.workspaceSize, stream));
   }
 
  private:
@@ -74,22 +91,22 @@ class PreparedProduct final : public PreparedCall {
   }
 
   Status describe(const ProductCall::Matrices& matrices, int64_t rows, int64_t columns,
-                  cublasLtMatrixLayoutOpaque_t& layout) const {
+                  MatrixLayout& layout) const {
     if (!matrices.is_transposed) std::swap(rows, columns);
-    CUELIGHT_TRY(check(cublasLtMatrixLayoutInit(&layout, is_half() ? CUDA_R_16F : CUDA_R_32F, rows, columns,
-                                                matrices.stride)));
+    CUELIGHT_TRY(check(cublasLtMatrixLayoutCreate(&layout.handle, is_half() ? CUDA_R_16F : CUDA_R_32F, rows,
+                                                  columns, matrices.stride)));
     if (call_.batch == 1) return {};
     const auto set = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
-      return check(cublasLtMatrixLayoutSetAttribute(&layout, name, &value, sizeof value));
+      return check(cublasLtMatrixLayoutSetAttribute(layout.handle, name, &value, sizeof value));
     };
     CUELIGHT_TRY(set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(call_.batch)));
     return set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrices.batch_stride);
   }
 
-  Status describe_operation(const void* bias, cublasLtMatmulDescOpaque_t& operation) const {
-    CUELIGHT_TRY(check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F)));
+  Status describe_operation(const void* bias, MatmulOperation& operation) const {
+    CUELIGHT_TRY(check(cublasLtMatmulDescCreate(&operation.handle, CUBLAS_COMPUTE_32F, CUDA_R_32F)));
     const auto set = [&](cublasLtMatmulDescAttributes_t name, auto value) {
-      return check(cublasLtMatmulDescSetAttribute(&operation, name, &value, sizeof value));
+      return check(cublasLtMatmulDescSetAttribute(operation.handle, name, &value, sizeof value));
     };
     CUELIGHT_TRY(
         set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{call_.b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N}));
@@ -102,8 +119,7 @@ class PreparedProduct final : public PreparedCall {
 
   std::shared_ptr<Context> context_;
   ProductCall call_;
-  // The library only reads them, but takes them as mutable.
-  mutable cublasLtMatrixLayoutOpaque_t first_{}, second_{}, result_{};
+  MatrixLayout first_, second_, result_;
   cublasLtMatmulHeuristicResult_t choice_{};
 };
 
