@@ -86,7 +86,10 @@ void Context::tidy(const std::function<void()>& work) {
 
 Failure Context::fail(std::string_view doing, const char* why) {
   if (!is_capturing) has_failed = true;
-  return unavailable("cuda:{} failed in {}: {}", number, doing, why);
+  // After a fault in a kernel every call fails, and by NVIDIA's manual only a new process helps.
+  const bool is_lost = errands && cudaStreamSynchronize(errands) != cudaSuccess;
+  return unavailable("cuda:{} failed in {}: {}{}", number, doing, why,
+                     is_lost ? "; after that, CUDA needs the process to start again" : "");
 }
 
 Status Context::check(cudaError_t result, std::string_view doing) {
@@ -106,7 +109,8 @@ Status Context::check(cublasStatus_t result, std::string_view doing) {
 
 Status Context::check(cudnnStatus_t result, std::string_view doing) {
   if (result == CUDNN_STATUS_SUCCESS) return {};
-  if (result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+  if (result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+      result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED)
     return check(cudaErrorMemoryAllocation, doing);
   if (CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED)
     return unsupported("cuDNN does not support it, in {}: {}", doing, cudnnGetErrorString(result));

@@ -26,7 +26,7 @@ class Context {
   // For destructors.
   void tidy(const std::function<void()>& work);
 
-  // An error that is neither a lack of memory nor of support counts as a failure of the device.
+  // Inside use(). An error that is neither a lack of memory nor of support counts as a failure of the device.
   Status check(cudaError_t result, std::string_view doing);
   Status check(cublasStatus_t result, std::string_view doing);
   Status check(cudnnStatus_t result, std::string_view doing);

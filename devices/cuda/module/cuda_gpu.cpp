@@ -35,7 +35,8 @@ class CudaGpu final : public Gpu {
     CUELIGHT_TRY(check_presence(number));
     CUELIGHT_ASSIGN(std::shared_ptr<Context> context, Context::open(number));
     cudaDeviceProp gpu{};
-    CUELIGHT_TRY(context->check(cudaGetDeviceProperties(&gpu, number), "describing itself"));
+    CUELIGHT_TRY(context->use(
+        [&] { return context->check(cudaGetDeviceProperties(&gpu, number), "describing itself"); }));
     // A multiprocessor has 64 or 128 lanes at some 1.5 GHz, and memory is sized to match.
     Facts facts{fmt::format("{}, cuBLASLt {}, cuDNN {}", gpu.name, cublasLtGetVersion(), cudnnGetVersion()),
                 100.0 * gpu.multiProcessorCount, 10.0 * gpu.multiProcessorCount};
@@ -99,13 +100,10 @@ class CudaGpu final : public Gpu {
 
   bool has_failed() const override { return context_->has_failed; }
 
-  // After a fault in a kernel every call fails, and by NVIDIA's manual only a new process helps. A reset
-  // would also take the GPU from a host that uses it.
+  // Without a reset, which would take the GPU from a host that uses it.
   Status recover() override {
-    const Status works = context_->use(
-        [&] { return context_->check(cudaStreamSynchronize(context_->errands), "recovering"); });
-    if (!works)
-      return unavailable("{}; after that, CUDA needs the process to start again", works.error().message);
+    CUELIGHT_TRY(context_->use(
+        [&] { return context_->check(cudaStreamSynchronize(context_->errands), "recovering"); }));
     context_->has_failed = false;
     return {};
   }
