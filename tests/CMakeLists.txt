@@ -1,16 +1,32 @@
 find_package(GTest CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 
-# The device `simulated:N`. It is optimised in every build, as it computes whole models.
-add_library(cuelight_simulated MODULE
-  simulated_gpu/arithmetic.cpp simulated_gpu/simulated_gpu.cpp ${PROJECT_SOURCE_DIR}/messages/result.cpp)
+# The GPU's kernels on the host. They are optimised in every build, as they compute whole models.
+add_library(cuelight_arithmetic OBJECT simulated_gpu/arithmetic.cpp)
 foreach(room devices runtime messages)
-  target_include_directories(cuelight_simulated PRIVATE ${PROJECT_BINARY_DIR}/include/${room})
+  target_include_directories(cuelight_arithmetic PUBLIC ${PROJECT_BINARY_DIR}/include/${room})
 endforeach()
-target_link_libraries(cuelight_simulated PRIVATE fmt::fmt tl::expected)
-set_source_files_properties(simulated_gpu/arithmetic.cpp PROPERTIES COMPILE_OPTIONS -O3)
+target_link_libraries(cuelight_arithmetic PRIVATE fmt::fmt tl::expected)
+target_compile_options(cuelight_arithmetic PRIVATE -O3)
+set_target_properties(cuelight_arithmetic PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+# The device `simulated:N`.
+add_library(cuelight_simulated MODULE simulated_gpu/simulated_gpu.cpp ${PROJECT_SOURCE_DIR}/messages/result.cpp)
+target_link_libraries(cuelight_simulated PRIVATE cuelight_arithmetic fmt::fmt tl::expected)
 set_target_properties(cuelight_simulated PROPERTIES CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 file(CREATE_LINK ../libcuelight_simulated.so ${CMAKE_CURRENT_BINARY_DIR}/libcuelight_simulated.so SYMBOLIC)
+
+# The device `mocked:N`: the CUDA module's calls, with those that need a GPU answered on the host.
+if(TARGET cuelight_cuda)
+  find_package(CUDAToolkit REQUIRED QUIET)
+  file(GLOB mock_sources CONFIGURE_DEPENDS mocked_cuda/*.cpp)
+  add_library(cuelight_mocked MODULE ${mock_sources})
+  cuelight_group_by_folder(cuelight_mocked ${mock_sources})
+  target_include_directories(cuelight_mocked PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(cuelight_mocked PRIVATE cuelight_cuda_calls cuelight_arithmetic CUDA::cudart)
+  target_link_options(cuelight_mocked PRIVATE LINKER:-z,defs)
+  set_target_properties(cuelight_mocked PROPERTIES CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
 
 function(cuelight_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 program "" "" "SOURCES;LIBRARIES")

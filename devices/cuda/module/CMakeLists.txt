@@ -21,14 +21,19 @@ add_custom_command(OUTPUT launch.o
           -MD -MF launch.d -c ${CMAKE_CURRENT_SOURCE_DIR}/launch.cu -o launch.o
   DEPENDS launch.cu DEPFILE launch.d COMMAND_EXPAND_LISTS VERBATIM)
 
+# All but the kernels and CUDA's runtime. The tests link the same objects to a mock of those.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_library(cuelight_cuda MODULE ${sources} ${PROJECT_SOURCE_DIR}/messages/result.cpp launch.o)
-cuelight_group_by_folder(cuelight_cuda ${sources})
-target_include_directories(cuelight_cuda PRIVATE ${rooms})
-target_include_directories(cuelight_cuda SYSTEM PRIVATE ${CUELIGHT_CUDNN_HEADERS})
-target_link_libraries(cuelight_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt ${CUELIGHT_CUDNN} fmt::fmt-header-only tl::expected)
+add_library(cuelight_cuda_calls OBJECT ${sources} ${PROJECT_SOURCE_DIR}/messages/result.cpp)
+cuelight_group_by_folder(cuelight_cuda_calls ${sources})
+set_target_properties(cuelight_cuda_calls PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_include_directories(cuelight_cuda_calls PUBLIC ${rooms})
+target_include_directories(cuelight_cuda_calls SYSTEM PUBLIC ${CUELIGHT_CUDNN_HEADERS})
+target_link_libraries(cuelight_cuda_calls PUBLIC CUDA::cublasLt ${CUELIGHT_CUDNN} fmt::fmt-header-only tl::expected)
+
+add_library(cuelight_cuda MODULE launch.o)
+target_link_libraries(cuelight_cuda PRIVATE cuelight_cuda_calls CUDA::cudart_static)
 target_link_options(cuelight_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,defs)
 # A run path that leaves room to be rewritten at install has an empty entry, which means the current folder.
 set_target_properties(cuelight_cuda PROPERTIES
-  CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  LINKER_LANGUAGE CXX LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
