@@ -50,7 +50,10 @@ class CudaDevice final : public Device {
   }
 
  private:
-  Status reset() override { return bench_.gpu->recover(); }
+  Status reset() override {
+    bench_.seats->forget_all();
+    return bench_.gpu->recover();
+  }
 
   Bench bench_;
   Target target_;

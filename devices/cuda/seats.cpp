@@ -17,9 +17,15 @@ Result<std::shared_ptr<Seat>> Seats::take(const Need& need) {
   return std::shared_ptr<Seat>(new Seat(std::move(seat)), [seats = shared_from_this()](Seat* left) {
     const std::unique_ptr<Seat> owned(left);
     const std::lock_guard lock(seats->mutex_);
-    // After a failure, its queues may be in any state.
-    if (!seats->gpu_->has_failed()) seats->free_.push_back(std::move(*left));
+    if (left->id > seats->last_forgotten_) seats->free_.push_back(std::move(*left));
   });
+}
+
+void Seats::forget_all() {
+  std::vector<Seat> dropped;  // Outside the lock.
+  const std::lock_guard lock(mutex_);
+  dropped.swap(free_);
+  last_forgotten_ = last_id_;
 }
 
 Status Seats::furnish(Seat& seat, const Need& need) {

@@ -27,6 +27,8 @@ class Seats : public std::enable_shared_from_this<Seats> {
 
   // Its queues must have finished when it is dropped.
   Result<std::shared_ptr<Seat>> take(const Need& need);
+  // After a failure their queues may be in any state. Those that runs still hold are not handed on either.
+  void forget_all();
 
  private:
   Status furnish(Seat& seat, const Need& need);
@@ -35,6 +37,7 @@ class Seats : public std::enable_shared_from_this<Seats> {
   std::mutex mutex_;
   std::vector<Seat> free_;  // The last is the likeliest to have graphs.
   std::atomic<uint64_t> last_id_ = 0;
+  uint64_t last_forgotten_ = 0;
 };
 
 }  // namespace cuelight::cuda

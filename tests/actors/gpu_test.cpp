@@ -169,7 +169,9 @@ TEST_F(OnAGpu, AFaultInAnyKernelFailsItsRunAndTheNextIsRight) {
   for (int kernel = 0; kernel < kKernels; ++kernel) {
     gpu.kernels_until_fault = kernel;
     EXPECT_EQ(kind_of(run(model, x)), ErrorKind::kUnavailable) << kernel;
+    gpu.queues_made = 0;
     for (int turn = 0; turn < 3; ++turn) expect_close(must(run(model, x)), expected);
+    EXPECT_GT(gpu.queues_made, 0) << "the failed run's queues were used again";
   }
 }
 

@@ -14,6 +14,7 @@ struct Simulation {
   std::atomic<bool> faults_stick = false;  // For good, as those of a kernel do.
   std::atomic<bool> spoils_captures = false;
   std::atomic<bool> refuses_bias = false;  // As cuBLASLt may.
+  std::atomic<int64_t> queues_made = 0;
 };
 
 }  // namespace cuelight::test

@@ -199,7 +199,10 @@ class SimulatedGpu final : public Gpu {
     return machine_->copy(to, from, bytes, false);
   }
 
-  Result<std::unique_ptr<GpuQueue>> make_queue() override { return std::make_unique<Queue>(machine_); }
+  Result<std::unique_ptr<GpuQueue>> make_queue() override {
+    ++cuelight_simulation.queues_made;
+    return std::make_unique<Queue>(machine_);
+  }
   Result<std::unique_ptr<GpuEvent>> make_event() override { return std::make_unique<Event>(); }
 
   Result<std::shared_ptr<const LibraryCall>> prepare(const ProductCall& call) override {

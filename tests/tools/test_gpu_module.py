@@ -95,7 +95,7 @@ def on_cpu(model, inputs):
 
 
 def expect_agreement(case):
-    (actual,), (expected,) = load(case.model).run(None, case.inputs), on_cpu(case.model, case.inputs)
+    actual, expected = load(case.model).run(None, case.inputs)[0], on_cpu(case.model, case.inputs)[0]
     ulp = 2**-10 if expected.dtype == np.float16 else 1e-5
     np.testing.assert_allclose(
         actual, expected, rtol=ulp, atol=1e-5, strict=True, err_msg=str(case.model.graph.node)
@@ -123,6 +123,13 @@ def test_products_and_convolutions_are_the_libraries_and_agree_with_the_cpu(mock
         mock.set(products=0, convolutions=0)
         expect_agreement(case)
         assert mock["products"] + mock["convolutions"] == 1, case.model.graph.node
+
+
+def test_the_attention_operator_is_two_products(mock):
+    for case in FAMILIES["attention"]:
+        mock.set(products=0)
+        expect_agreement(case)
+        assert mock["products"] == 2, case.model.graph.node
 
 
 def test_attention_multiplies_its_heads_where_they_lie(mock):
