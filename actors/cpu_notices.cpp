@@ -3,24 +3,40 @@
 #include <map>
 
 namespace cuelight {
+namespace {
+
+using Tally = std::map<std::string_view, size_t>;
+
+std::string tally_text(const Tally& tally) {
+  std::string text;
+  for (const auto& [name, count] : tally) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, name);
+  return text + "; `inspect` names the nodes";
+}
+
+}  // namespace
 
 void CpuNotices::announce(const BoundSchedule& bound, const std::string& device, const Log& log) {
   const Program& program = bound.schedule().program;
-  std::map<std::string_view, size_t> counts;
+  Tally tally;
   for (const StepId step : program.steps.ids()) {
-    if (bound.device_of(step) != device) ++counts[program.kernel_name(step)];
+    if (bound.device_of(step) != device) ++tally[program.kernel_name(step)];
   }
-  if (counts.empty()) return;
-  std::string steps;
-  for (const auto& [kernel, count] : counts)
-    steps += fmt::format("{}{} {}", steps.empty() ? "" : ", ", count, kernel);
+  if (tally.empty()) return;
+  give(fmt::format("{} has no kernel for these steps, so the CPU computes them: {}", device, tally_text(tally)), log);
+}
 
+void CpuNotices::announce(std::span<const NodeName> between_stages, const std::string& device, const Log& log) {
+  Tally tally;
+  for (const NodeName& node : between_stages) ++tally[node.op];
+  if (tally.empty()) return;
+  give(fmt::format("{} leaves the nodes between stages to the CPU: {}", device, tally_text(tally)), log);
+}
+
+void CpuNotices::give(const std::string& notice, const Log& log) {
   const std::lock_guard lock(mutex_);
-  if (!logged_.insert(steps).second) return;
-  new_.push_back(
-      fmt::format("{} has no kernel for these steps, so the CPU computes them: {}; `inspect` names the nodes",
-                  device, steps));
-  log.write(LogLevel::kWarning, "{}", new_.back());
+  if (!logged_.insert(notice).second) return;
+  new_.push_back(notice);
+  log.write(LogLevel::kWarning, "{}", notice);
 }
 
 std::vector<std::string> CpuNotices::take_new() {

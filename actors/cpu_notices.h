@@ -8,15 +8,18 @@
 
 namespace cuelight {
 
-// The warnings that a model's device has left steps to the CPU. Safe from any thread.
+// The warnings that a model's device leaves steps or nodes to the CPU. Safe from any thread.
 class CpuNotices {
  public:
-  // Logs one, unless an earlier schedule gave the same.
+  // These log one, unless it has been given before.
   void announce(const BoundSchedule& bound, const std::string& device, const Log& log);
+  void announce(std::span<const NodeName> between_stages, const std::string& device, const Log& log);
   // Those that this has not given yet, for a worker's client.
   std::vector<std::string> take_new();
 
  private:
+  void give(const std::string& notice, const Log& log);
+
   std::mutex mutex_;
   std::set<std::string> logged_;
   std::vector<std::string> new_;

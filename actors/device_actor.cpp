@@ -93,7 +93,6 @@ class DeviceActor final : public ProtocolActor {
   void end_recovery(Status status) {
     if (!status) status = unavailable("{} could not be restarted: {}", name(), status.error().message);
     health_ = status ? Health::kSound : Health::kBroken;
-    // First, so that the runs that wait here go to other workers, and do not fail.
     if (!status && worker_)
       worker_.send(make_frame({}, [&](auto out) { write_status(out.initRestarted(), status); }));
     services_.memory.drop_idle_arenas();

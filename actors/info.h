@@ -25,6 +25,11 @@ struct GearInfo {
   std::vector<TensorType> outputs;
 };
 
+struct NodeName {
+  std::string name;
+  std::string op;
+};
+
 struct ModelInfo {
   std::string name;
   std::vector<Port> inputs;   // Without those that state tensors fill,
@@ -35,6 +40,7 @@ struct ModelInfo {
   std::map<std::string, std::string> metadata;  // The model's own, with its "producer_name" and the like.
   std::string device;
   bool has_stages = false;  // Some shapes, or the way through it, depend on what it computes.
+  std::vector<NodeName> between_stages;  // The CPU runs these, whatever the device.
 };
 
 struct NodeInfo {

@@ -113,6 +113,8 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   const auto workshop = std::make_shared<Workshop>(pool ? pool->limits : runtime->device_pool, judge,
                                                    model->memory, runtime->services);
   model->cpu_notices = workshop->cpu_notices();
+  if (runtime->device->has_own_memory())
+    model->cpu_notices->announce(model->info.between_stages, model->info.device, runtime->log);
   if (model->info.has_stages) {
     model->staging = std::make_shared<Staging>(plan);
     for (const Stage& stage : model->staging->stages()) {

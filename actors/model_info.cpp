@@ -46,6 +46,9 @@ ModelInfo info_of(const Plan& plan, const std::filesystem::path& path) {
                  .gears = std::vector<GearInfo>(gears.size()),
                  .metadata = graph.metadata,
                  .has_stages = has_stages(graph)};
+  for (const Node& node : graph.nodes) {
+    if (!is_on_device(node)) info.between_stages.push_back({node.name, node.op});
+  }
   for (size_t port = 0; port < graph.inputs.size(); ++port) {
     if (std::ranges::count(plan.options.states, port, &StatePorts::input)) continue;
     info.inputs.push_back(graph.inputs[port].port);

@@ -70,7 +70,7 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
     const auto wish = interest.nodes.find(id);
     if (outputs ? wish == interest.nodes.end() || !covers_run(interest, listener.run) : !interest.failures)
       return {};
-    NodeReport report{.run = listener.run, .node = id, .iteration = {iteration.begin(), iteration.end()}};
+    NodeReport report{.run = listener.run, .node = id, .iteration = {iteration.begin(), iteration.end()}, .device = "cpu"};
     CUELIGHT_ASSIGN(report.inputs,
                     operands_from(graph, node.inputs, inputs, outputs ? &wish->second.inputs : nullptr));
     if (outputs) {
@@ -91,6 +91,7 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
     };
     if (!node.bodies.empty() || std::ranges::none_of(node.inputs, is_suspect)) return {};
     NodeReport report{NodeReport::Cause::kNonFinite, listener.run, id, {iteration.begin(), iteration.end()}};
+    report.device = "cpu";
     CUELIGHT_ASSIGN(report.inputs, operands_from(graph, node.inputs, inputs, nullptr));
     CUELIGHT_ASSIGN(report.outputs, operands_from(graph, node.outputs, *outputs, nullptr));
     std::erase_if(report.inputs, [](const Operand& input) { return !is_element_type(input.tensor.dtype()); });

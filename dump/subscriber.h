@@ -91,7 +91,7 @@ struct NodeReport {
   // For kNonFinite: each output element follows from the inputs' elements that broadcast to it.
   bool is_elementwise = false;
   std::string worker;  // "HOST:PORT", if the node ran in another process.
-  std::string device;  // There, of the step that `place` names. Empty stands for the model's.
+  std::string device;  // That computed it there. Empty if it is known before any step.
 };
 
 using Instant = std::chrono::steady_clock::time_point;

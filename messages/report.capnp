@@ -122,7 +122,7 @@ struct Report {
     isElementwise @9 :Bool;  # Then all inputs are here, and broadcast to the one output.
     worker @10 :Text;  # "HOST:PORT", if the node ran in a process other than the writer's.
     iteration @11 :List(Int64);  # Of each loop that the node is in, the outermost first.
-    device @12 :Text;  # Of its step, if it has one.
+    device @12 :Text;  # That computed it, unless it is known before any step.
 
     enum Cause {
       wished @0;

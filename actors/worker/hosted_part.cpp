@@ -119,6 +119,8 @@ Status HostedPart::check_routes(const Graph& graph) const {
 
 void HostedPart::advance() {
   if (phase_ == Phase::kClosed && (!runs_ || runs_->unload())) phase_ = Phase::kGone;
+  if (why_giving_up_ && phase_ < Phase::kFailed && (!runs_ || runs_->in_hand() == 0))
+    fail(routes_.own_part, *why_giving_up_);
   if (phase_ != Phase::kStaging || !intake_.plan()) return;
   const Result<Plan>& plan = *intake_.plan();
   if (const Status sound = plan ? check_routes(*plan->graph) : Failure(plan.error()); !sound)
@@ -148,8 +150,14 @@ void HostedPart::serve() {
   client_.send([](auto out) { out.setPartLoaded(); });
 }
 
+void HostedPart::drain() const {
+  if (client_ && !why_giving_up_) client_.send([](auto out) { out.setDraining(); });
+}
+
 void HostedPart::give_up(const Error& why) {
-  if (phase_ != Phase::kOffered && phase_ < Phase::kFailed) fail(routes_.own_part, why);
+  if (phase_ == Phase::kOffered) return;  // Its client hears that the worker is draining.
+  why_giving_up_ = why;
+  if (runs_) runs_->hold();
 }
 
 void HostedPart::close() {

@@ -43,11 +43,13 @@ class HostedPart {
   Status take_on_route(const Letter& letter);
   void lose_route(const ActorRef& link, const Error& why);
 
-  // Does what has become possible while it is staging or closed.
+  // Does what has become possible while it is staging, giving up or closed.
   void advance();
   void load();
   void serve();
-  // Tells its client to go on without this worker, if that has placed it.
+  void drain() const;
+  // Tells its client to go on without this worker. The runs in hand are answered first, as one of them may have broken
+  // the device, and must not be tried on the next.
   void give_up(const Error& why);
   void close();
 
@@ -67,6 +69,7 @@ class HostedPart {
   Routes routes_;
   Intake intake_{premises_, client_};
   std::optional<PartRuns> runs_;
+  std::optional<Error> why_giving_up_;
   const Memory::Share* share_ = nullptr;
 };
 

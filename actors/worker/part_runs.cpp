@@ -103,7 +103,7 @@ Status PartRuns::take_tensors(uint64_t attempt, const Letter& letter) {
   }
   request.time_used = std::max(request.time_used, read_duration(letter.message.getRemote().getUsedNanos()));
   run.received.push_back(letter.frame.words_only());
-  if (run.terms && run.notifies >= routes_.awaited)
+  if (run.terms && run.notifies >= routes_.awaited && !is_held_)
     begin(attempt, std::move(waiting_.extract(attempt).mapped()));
   return {};
 }

@@ -39,6 +39,8 @@ class PartRuns {
   Status take_about_kept(const Letter& letter);
   bool has_observed_runs() const;
   void keep_deadlines() const;
+  // No more runs begin. Those in hand are still answered.
+  void hold() { is_held_ = true; }
   // Nothing is sent afterwards. This must last until in_hand() is 0.
   void cancel_all();
   // After that. True once the part has no runs, and has given its memory back.
@@ -88,6 +90,7 @@ class PartRuns {
   std::map<uint64_t, Tensor> kept_;
   uint64_t last_submitted_ = 0;
   uint64_t ended_ = 0;
+  bool is_held_ = false;
   bool is_unloaded_ = false;
 };
 

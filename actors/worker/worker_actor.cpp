@@ -68,9 +68,7 @@ class WorkerActor final : public LinkedActor {
 
   void drain() {
     is_draining_ = true;
-    for (const auto& [berth, part] : parts_) {
-      if (part.client()) part.client().send([](auto out) { out.setDraining(); });
-    }
+    for (const auto& [berth, part] : parts_) part.drain();
   }
 
   void give_up(const Error& why) {

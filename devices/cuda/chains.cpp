@@ -73,20 +73,20 @@ std::optional<BoundStep::Item> chain_of(std::span<const BoundStep* const> steps)
   for (const BoundStep* step : steps) {
     Chain::Link& link = chain.links[chain.length++];
     link.formula = map_of(*step)->formula;
-    for (int operand = 1; operand < 4; ++operand) {
-      const Access read = access_of(*step, operand, *cuts);
+    int operand = 0;
+    for (Chain::Source& source : link.sources) {
+      const Access read = access_of(*step, ++operand, *cuts);
       if (read.base == kNoBase && read.begin == 0) continue;
       const auto latest = std::find_if(results.rbegin(), results.rend(),
                                        [&](const Access& result) { return result.overlaps(read); });
       if (latest != results.rend()) {
         if (*latest != read) return std::nullopt;
-        link.sources[operand - 1] = {Chain::Source::Kind::kLink,
-                                     static_cast<uint8_t>(results.rend() - latest - 1)};
+        source = {Chain::Source::Kind::kLink, static_cast<uint8_t>(results.rend() - latest - 1)};
         continue;
       }
       const size_t input = std::ranges::find(inputs, read) - inputs.begin();
       if (input == inputs.size()) inputs.push_back(read);
-      link.sources[operand - 1] = {Chain::Source::Kind::kInput, static_cast<uint8_t>(input)};
+      source = {Chain::Source::Kind::kInput, static_cast<uint8_t>(input)};
     }
     results.push_back(access_of(*step, 0, *cuts));
   }

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <future>
+#include <set>
 
 #include "cuelight/devices/device.h"
 #include "support/compiling.h"
@@ -100,6 +101,41 @@ TEST_P(Conformance, RandomGraphsAreRightAndHaveTheSameBitsOnAnyCores) {
           << seed;
     }
   }
+}
+
+Tensor small_integers(const Shape& shape, unsigned seed) {
+  std::vector<float> values = values_of<float>(random_floats(shape, seed, -1.5F, 1.5F));
+  for (float& value : values) value = std::nearbyint(value) + 0.F;
+  return floats(shape, values);
+}
+
+// All its tensors hold whole numbers under 2048, which float16 has exactly. `type` is ONNX's number.
+Plan integral_network(int64_t type) {
+  GraphBuilder builder;
+  const auto cast = [&](ValueId value, int64_t to) { return builder.node("Cast", {value}, {{"to", to}}); };
+  unsigned seed = 0;
+  const auto weight = [&](const Shape& shape) {
+    return cast(builder.constant(small_integers(shape, ++seed)), type);
+  };
+  const ValueId three = cast(builder.constant(floats({}, {3})), type);
+  ValueId x = cast(builder.input("x", {2, 16, 9, 8}), type);
+  for (const auto& [size, group, dilation] :
+       {std::array<int64_t, 3>{3, 1, 1}, {1, 1, 1}, {3, 16, 1}, {3, 2, 2}}) {
+    x = builder.node(
+        "Conv", {x, weight({16, 16 / group, size, size}), weight({16})},
+        {{"group", group}, {"dilations", Shape(2, dilation)}, {"pads", Shape(4, size / 2 * dilation)}});
+    x = builder.node("Sub", {builder.node("Min", {builder.node("Abs", {x}), three}), weight({16, 1, 1})});
+  }
+  x = builder.node("Flatten", {builder.node("MatMul", {x, weight({2, 16, 8, 2})})}, {{"axis", int64_t{2}}});
+  return builder.plan(
+      {cast(builder.node("Gemm", {x, weight({5, 18}), weight({5})}, {{"transB", int64_t{1}}}), 1)});
+}
+
+TEST_P(Conformance, Float16IsExactOnWholeNumbers) {
+  const Tensor x = small_integers({2, 16, 9, 8}, 0);
+  const std::vector<float> exact = values_of<float>(Rig("cpu", 1).run(integral_network(1), {x}).at(0));
+  ASSERT_GT(std::set(exact.begin(), exact.end()).size(), 20);
+  EXPECT_EQ(values_of<float>(Rig(GetParam(), 2).run(integral_network(10), {x}).at(0)), exact);
 }
 
 TEST_P(Conformance, OneScheduleServesRunsOnTheDevicesOwnThreadsAtOnce) {

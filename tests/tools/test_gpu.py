@@ -157,6 +157,34 @@ def test_stages_run_there(tmp_path):
     )
 
 
+@PLACES
+def test_nodes_between_stages_are_announced_and_shown(place, tmp_path):
+    graph = "(float[3] x) => (int64[1,n] y) { [flip] a = Neg(x) [find] b = NonZero(a) [last] y = Neg(b) }"
+    model, inputs = save_model(tmp_path / "m.onnx", graph), input_arguments({"x": floats(1, 0, 2)}, tmp_path)
+    done = cuelight("run", model, *inputs, SIMULATED_GPU, "--dump-dir", tmp_path / "dump", *place)
+    assert done.stderr.count("simulated:0 leaves the nodes between stages to the CPU: 1 NonZero") == 1
+    devices = {line["node"]: line["device"].split("/")[-1] for line in read_index(tmp_path / "dump")}
+    assert devices == {"flip": "simulated:0", "find": "cpu", "last": "simulated:0"}
+    assert "On the CPU\n  NonZero: find, between" in cuelight("inspect", model, SIMULATED_GPU, *place).stdout
+    assert report("inspect", model, *place)["between_stages"] == [{"node": "find", "op": "NonZero"}]
+
+
+@pytest.mark.parametrize("is_spelt_out", [False, True])
+def test_long_attention_holds_only_some_scores_at_once(is_spelt_out, tmp_path):
+    """All of them would take 160 MB."""
+    spelt_out = "t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) a = Add(s, mask) p = Softmax(a) y = MatMul(p, k)"
+    nodes = spelt_out if is_spelt_out else "y = Attention<is_causal=1>(q, k, k, mask)"
+    shapes = {"q": (1, 4, 3001, 3), "k": (1, 4 if is_spelt_out else 2, 3333, 3), "mask": (3001, 1)}
+    ports = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
+    model = save_model(tmp_path / "m.onnx", f"({ports}) => (float[1,4,3001,3] y) {{ {nodes} }}", opset=23)
+    inputs = {name: RANDOM.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    inputs["mask"][[5, 1500, 3000]] = np.nan  # It shows which row of the mask each query reads.
+    assert set(devices_of(model, SIMULATED_GPU).values()) == {"simulated:0"}
+    (ours,), (right,) = run(model, inputs, SIMULATED_GPU, "--memory-cap=80M"), run(model, inputs)
+    np.testing.assert_allclose(ours, right, atol=1e-5)
+    assert np.isnan(ours).sum() == 4 * 3 * 3
+
+
 def test_a_plan_that_was_made_for_a_gpu_uses_the_cpus_cores(tmp_path):
     model = save_model(tmp_path / "m.onnx", "(float[512,512] x) => (float[512,512] y) { y = Softmax(x) }")
     cuelight("compile", model, "-o", tmp_path / "plan", SIMULATED_GPU, "--threads=2")
@@ -212,11 +240,12 @@ def test_a_worker_whose_gpu_is_of_no_more_use_leaves(layers, start, placement, m
     sound = start(Worker(SIMULATED_GPU))
     monkeypatch.setenv("CUELIGHT_SIMULATED_LIFE", "30")
     doomed = start(Worker(SIMULATED_GPU))
-    client = start(Client(layers, [sound.address, doomed.address], placement, in_flight=1))
+    client = start(Client(layers, [doomed.address, sound.address], placement, in_flight=1))
     client.ask(range(40))
     failed = [line for line in (client.line() for _ in range(40)) if " failed: " in line]
-    # Only the run that met the fault, unless the worker's leaving overtook its answer.
-    assert len(failed) <= 1, failed
+    # The run that met the fault, and those that it began before it knew that a restart is no help.
+    assert 1 <= len(failed) <= 3, failed
+    assert "as the test asked" in failed[0] or "failed or was restarted" in failed[0]
     assert doomed.wait() == 1
     assert "cuelight: device simulated:0 could not be restarted: " in doomed.errors
     client.close_input()

@@ -34,6 +34,8 @@ std::vector<Json> gears_json(const ModelInfo& model) {
   return gears;
 }
 
+Json node_name_json(const NodeName& node) { return Json::object({{"node", node.name}, {"op", node.op}}); }
+
 Json step_json(const StepInfo& step) {
   return Json::object({{"kernel", step.kernel},
                        {"nodes", step.nodes},
@@ -94,6 +96,7 @@ void print_json(const Inspection& inspection) {
                 {"assumed", types_json(inputs.assumed)},
                 {"nodes", model.nodes},
                 {"has_stages", model.has_stages},
+                {"between_stages", Json::list(model.between_stages, node_name_json)},
                 {"steps", schedule.steps.size()},
                 {"launches", schedule.launches.size()},
                 {"streams", schedule.streams},

@@ -7,7 +7,10 @@ namespace cuelight::cuda {
 // What the Attention operator does between its two products, in place. For float32 scores, and perhaps a
 // mask.
 struct WeighScores {
-  int64_t count = 0, queries = 0, keys = 0;  // `count` is that of the queries of all heads.
+  // It takes `block` rows of each matrix, from row `first` of `height`. A matrix may stack several heads'
+  // queries.
+  int64_t matrices = 0, height = 0, first = 0, block = 0;
+  int64_t queries = 0, keys = 0;
   int64_t first_visible = 0;  // The keys that a head's first query may see. Each next sees one more.
   float scale = 1;
   float softcap = 0;  // Unless positive, there is none.
@@ -15,14 +18,15 @@ struct WeighScores {
   Walk<1> mask_rows;
   int64_t mask_step = 0;
 
-  CUELIGHT_ANYWHERE int64_t rows() const { return count; }
+  CUELIGHT_ANYWHERE int64_t rows() const { return matrices * block; }
   CUELIGHT_ANYWHERE int64_t row_length() const { return keys; }
 
   template <class Team>
   CUELIGHT_ANYWHERE void row(const Operands& operands, int64_t row, const Team& team) const {
     float* const scores = operands.as<float>(0) + row * keys;
-    const int64_t visible = smaller(keys, first_visible + row % queries);
-    const int64_t mask_start = mask_rows.at(row).of[0];
+    const int64_t query = row / block * height + first + row % block;  // Among those of all heads.
+    const int64_t visible = smaller(keys, first_visible + query % queries);
+    const int64_t mask_start = mask_rows.at(query).of[0];
     const auto mask = [&](int64_t key) {
       return operands.at[1] ? load<float>(operands.at[1], mask_type, mask_start + key * mask_step) : 0.F;
     };

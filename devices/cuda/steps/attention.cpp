@@ -6,6 +6,55 @@
 namespace cuelight::cuda {
 namespace {
 
+// All the scores would grow with the square of a sequence.
+constexpr int64_t kMostScoresAtOnce = int64_t{16} << 20;
+constexpr int64_t kAlignedRows = 16;  // So many rows of floats end at a multiple of 64 bytes.
+
+// results = weights(queries keys) values, for each matrix of a batch.
+struct Attending {
+  Shape batch;
+  int64_t rows = 0, depth = 0, key_count = 0, width = 0;
+  View queries, keys, values, results;
+};
+
+Place from_row(Place place, const Shape& strides, int64_t row) {
+  return place ? place + row * strides[strides.size() - 2] * int64_t{sizeof(float)} : place;
+}
+
+// `weigh` turns the dense scores of so many rows of each matrix into weights, in place.
+Status attend(StepBuilder& step, Attending all,
+              const std::function<Status(Place scores, int64_t first, int64_t rows)>& weigh) {
+  const int64_t fitting = kMostScoresAtOnce / element_count(all.batch) / all.key_count;
+  const int64_t block = std::min(all.rows, std::max(fitting - fitting % kAlignedRows, kAlignedRows));
+  const Place scores =
+      step.dense_scratch(with_matrix(all.batch, block, all.key_count), DType::kFloat32).place;
+  CUELIGHT_TRY(as_factor(step, with_matrix(all.batch, all.depth, all.key_count), all.keys));
+  CUELIGHT_TRY(as_factor(step, with_matrix(all.batch, all.key_count, all.width), all.values));
+  for (int64_t first = 0; first < all.rows; first += block) {
+    const int64_t rows = std::min(block, all.rows - first);
+    const auto rest_of = [&](const View& view) {
+      return View{from_row(view.place, view.strides, first), view.dtype, view.strides};
+    };
+    const View weights{scores, DType::kFloat32, strides_of(with_matrix(all.batch, rows, all.key_count))};
+    CUELIGHT_TRY(multiply(step, {.batch = all.batch,
+                                 .rows = rows,
+                                 .depth = all.depth,
+                                 .columns = all.key_count,
+                                 .y = weights,
+                                 .a = rest_of(all.queries),
+                                 .b = all.keys}));
+    CUELIGHT_TRY(weigh(scores, first, rows));
+    CUELIGHT_TRY(multiply(step, {.batch = all.batch,
+                                 .rows = rows,
+                                 .depth = all.key_count,
+                                 .columns = all.width,
+                                 .y = rest_of(all.results),
+                                 .a = weights,
+                                 .b = all.values}));
+  }
+  return {};
+}
+
 Status attention_form(StepBuilder& step) {
   enum Input : size_t { kQueries, kKeys, kValues, kMask, kZero };
   const cpu::Binding& binding = step.binding;
@@ -15,30 +64,30 @@ Status attention_form(StepBuilder& step) {
                 permuted(strides_of(binding.input(input).shape), permutation)};
   };
   const Shape queries = permuted(binding.input(kQueries).shape, form.query);
-  const Shape batch(queries.begin(), queries.end() - 2);
-  const int64_t rows = queries[batch.size()];
-  const int64_t keys = binding.input(kKeys).shape[form.key.back()];
-  const Shape shape = with_matrix(batch, rows, keys);
-  const View scores = step.dense_scratch(shape, DType::kFloat32);
-  CUELIGHT_TRY(multiply(
-      step, {batch, rows, queries.back(), keys, scores, view(kQueries, form.query), view(kKeys, form.key)}));
-
-  Softmax softmax{.outer = element_count(batch) * rows,
-                  .length = keys,
-                  .scale = form.scale,
-                  .zeroes_nan = binding.has_input(kZero)};
-  if (binding.has_input(kMask)) {
-    const Shape strides = broadcast_strides(binding.input(kMask).shape, shape);
-    CUELIGHT_ASSIGN(softmax.mask_rows, walk_of<1>(with_matrix(batch, rows, 1), {strides}));
-    softmax.mask_step = strides.back();
-  }
-  step.launch(softmax, {scores.place, scores.place, step.in(kMask)});
-
   const Shape stored = strides_of(binding.output(0).shape);
-  View y{step.out(0), DType::kFloat32, Shape(stored.size())};
-  for (size_t axis = 0; axis < stored.size(); ++axis) y.strides[form.output[axis]] = stored[axis];
-  return multiply(step, {batch, rows, keys, binding.input(kValues).shape[form.value.back()], y, scores,
-                         view(kValues, form.value)});
+  Attending all{.batch = {queries.begin(), queries.end() - 2},
+                .rows = queries[queries.size() - 2],
+                .depth = queries.back(),
+                .key_count = binding.input(kKeys).shape[form.key.back()],
+                .width = binding.input(kValues).shape[form.value.back()],
+                .queries = view(kQueries, form.query),
+                .keys = view(kKeys, form.key),
+                .values = view(kValues, form.value),
+                .results = {step.out(0), DType::kFloat32, Shape(stored.size())}};
+  for (size_t axis = 0; axis < stored.size(); ++axis) all.results.strides[form.output[axis]] = stored[axis];
+
+  const Shape mask = broadcast_strides(binding.has_input(kMask) ? binding.input(kMask).shape : Shape(),
+                                       with_matrix(all.batch, all.rows, all.key_count));
+  return attend(step, all, [&](Place scores, int64_t first, int64_t rows) -> Status {
+    Softmax softmax{.outer = element_count(all.batch) * rows,
+                    .length = all.key_count,
+                    .scale = form.scale,
+                    .zeroes_nan = binding.has_input(kZero),
+                    .mask_step = mask.back()};
+    CUELIGHT_ASSIGN(softmax.mask_rows, walk_of<1>(with_matrix(all.batch, rows, 1), {mask}));
+    step.launch(softmax, {scores, scores, from_row(step.in(kMask), mask, first)});
+    return {};
+  });
 }
 
 Shape shape_of(const Heads& heads) { return {heads.batch, heads.heads, heads.length, heads.size}; }
@@ -70,27 +119,25 @@ Status check_attention(const cpu::Binding& binding, const AttentionNode& node) {
     return unsupported("it counts its keys, or shows its scores");
   if (binding.input(kQueries).size() == 0 || binding.input(kValues).size() == 0 || node.masked_keys == 0)
     return unsupported("an operand is empty");
-  const Heads& q = node.queries;
-  if (!check_limits({DType::kFloat32, {q.batch, q.heads, q.length, node.masked_keys}}))
-    return unsupported("it has too many scores");
   return {};
 }
 
-Status weigh_scores(StepBuilder& step, const AttentionNode& node, Place scores) {
+// All but its block.
+Result<WeighScores> weighing_of(const cpu::Binding& binding, const AttentionNode& node) {
   const Heads& q = node.queries;
-  WeighScores kernel{.count = q.batch * q.heads * q.length,
+  WeighScores kernel{.matrices = q.batch * node.keys.heads,
+                     .height = q.heads / node.keys.heads * q.length,
                      .queries = q.length,
                      .keys = node.masked_keys,
                      .first_visible = node.is_causal ? node.past_keys.length + 1 : node.masked_keys,
                      .scale = static_cast<float>(node.scale),
                      .softcap = node.softcap};
-  if (step.in(AttentionNode::kMask)) {
-    kernel.mask_type = step.binding.input(AttentionNode::kMask).dtype;
+  if (binding.has_input(AttentionNode::kMask)) {
+    kernel.mask_type = binding.input(AttentionNode::kMask).dtype;
     kernel.mask_step = node.mask_strides.back();
     CUELIGHT_ASSIGN(kernel.mask_rows, walk_of<1>({q.batch, q.heads, q.length}, {node.mask_strides}));
   }
-  step.launch(kernel, {scores, step.in(AttentionNode::kMask)});
-  return {};
+  return kernel;
 }
 
 // The heads of queries that share their keys are one tall matrix, so that the keys are not copied for each.
@@ -116,12 +163,22 @@ Status attention_operator(StepBuilder& step) {
     view.strides[1] *= group;
     return view;
   };
-  const Shape batch = {q.batch, node.keys.heads};
-  const int64_t rows = group * q.length;
-  const View scores = step.dense_scratch(with_matrix(batch, rows, node.masked_keys), DType::kFloat32);
-  CUELIGHT_TRY(multiply(step, {batch, rows, q.size, node.masked_keys, scores, tall(queries), keys}));
-  CUELIGHT_TRY(weigh_scores(step, node, scores.place));
-  CUELIGHT_TRY(multiply(step, {batch, rows, node.masked_keys, y.size, tall(results), scores, values}));
+  CUELIGHT_ASSIGN(WeighScores kernel, weighing_of(step.binding, node));
+  const Attending all{.batch = {q.batch, node.keys.heads},
+                      .rows = kernel.height,
+                      .depth = q.size,
+                      .key_count = node.masked_keys,
+                      .width = y.size,
+                      .queries = tall(queries),
+                      .keys = keys,
+                      .values = values,
+                      .results = tall(results)};
+  CUELIGHT_TRY(attend(step, all, [&](Place scores, int64_t first, int64_t rows) {
+    kernel.first = first;
+    kernel.block = rows;
+    step.launch(kernel, {scores, step.in(kMask)});
+    return Status();
+  }));
   return is_interleaved ? step.move(shape_of(y), view_of(step.out(0), y), results) : Status();
 }
 

@@ -22,13 +22,6 @@ std::optional<ProductCall::Matrices> as_matrices(const Shape& shape, const Shape
   return std::nullopt;
 }
 
-Result<ProductCall::Matrices> as_factor(StepBuilder& step, const Shape& shape, View& view) {
-  if (const auto matrices = as_matrices(shape, view.strides, true)) return *matrices;
-  const View dense = step.dense_scratch(shape, view.dtype);
-  CUELIGHT_TRY(step.move(shape, dense, std::exchange(view, dense)));
-  return *as_matrices(shape, view.strides, true);
-}
-
 Status matrix_product(StepBuilder& step) {
   enum Input : size_t { kA, kB, kBias, kResidual };
   const cpu::Binding& binding = step.binding;
@@ -66,6 +59,13 @@ Status matrix_product(StepBuilder& step) {
 }
 
 }  // namespace
+
+Result<ProductCall::Matrices> as_factor(StepBuilder& step, const Shape& shape, View& view) {
+  if (const auto matrices = as_matrices(shape, view.strides, true)) return *matrices;
+  const View dense = step.dense_scratch(shape, view.dtype);
+  CUELIGHT_TRY(step.move(shape, dense, std::exchange(view, dense)));
+  return *as_matrices(shape, view.strides, true);
+}
 
 Status multiply(StepBuilder& step, Multiplication product) {
   const DType dtype = product.y.dtype;

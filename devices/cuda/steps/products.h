@@ -22,5 +22,8 @@ inline Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
 
 // Operands that the library cannot take as they lie go through scratch memory.
 Status multiply(StepBuilder& step, Multiplication product);
+// Does that for one factor of this shape, and changes `view` to match. Several products can then share the
+// copy.
+Result<ProductCall::Matrices> as_factor(StepBuilder& step, const Shape& shape, View& view);
 
 }  // namespace cuelight::cuda

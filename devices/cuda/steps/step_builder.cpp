@@ -47,6 +47,11 @@ Place StepBuilder::scratch(size_t bytes) {
   return {Place::Kind::kScratch, 0, start};
 }
 
+Place StepBuilder::workspace(size_t bytes) {
+  if (bytes > workspace_bytes_) workspace_ = scratch(workspace_bytes_ = bytes);
+  return workspace_;
+}
+
 View StepBuilder::dense_scratch(const Shape& shape, DType dtype) {
   return {scratch(element_count(shape) * size_of(dtype)), dtype, strides_of(shape)};
 }

@@ -73,7 +73,7 @@ class StepBuilder {
   template <class Call>
   Status call(const Call& call, Places places) {
     CUELIGHT_ASSIGN(std::shared_ptr<const LibraryCall> prepared, gpu_.prepare(call));
-    if (prepared->workspace_bytes() > 0) places[kWorkspaceOperand] = scratch(prepared->workspace_bytes());
+    if (prepared->workspace_bytes() > 0) places[kWorkspaceOperand] = workspace(prepared->workspace_bytes());
     work_.items.push_back({std::move(prepared), places});
     return {};
   }
@@ -87,8 +87,13 @@ class StepBuilder {
   const uint32_t step;
 
  private:
+  // A step's calls come one after another, so they share it.
+  Place workspace(size_t bytes);
+
   Gpu& gpu_;
   GpuWork work_;
+  Place workspace_;
+  size_t workspace_bytes_ = 0;
 };
 
 // Drops axes of size 1, and merges those that stay neighbours in every tensor.
