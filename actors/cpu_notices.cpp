@@ -9,7 +9,8 @@ using Tally = std::map<std::string_view, size_t>;
 
 std::string tally_text(const Tally& tally) {
   std::string text;
-  for (const auto& [name, count] : tally) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, name);
+  for (const auto& [name, count] : tally)
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, name);
   return text + "; `inspect` names the nodes";
 }
 
@@ -22,10 +23,13 @@ void CpuNotices::announce(const BoundSchedule& bound, const std::string& device,
     if (bound.device_of(step) != device) ++tally[program.kernel_name(step)];
   }
   if (tally.empty()) return;
-  give(fmt::format("{} has no kernel for these steps, so the CPU computes them: {}", device, tally_text(tally)), log);
+  give(fmt::format("{} has no kernel for these steps, so the CPU computes them: {}", device,
+                   tally_text(tally)),
+       log);
 }
 
-void CpuNotices::announce(std::span<const NodeName> between_stages, const std::string& device, const Log& log) {
+void CpuNotices::announce(std::span<const NodeName> between_stages, const std::string& device,
+                          const Log& log) {
   Tally tally;
   for (const NodeName& node : between_stages) ++tally[node.op];
   if (tally.empty()) return;

@@ -39,7 +39,7 @@ struct ModelInfo {
   std::vector<GearInfo> gears;
   std::map<std::string, std::string> metadata;  // The model's own, with its "producer_name" and the like.
   std::string device;
-  bool has_stages = false;  // Some shapes, or the way through it, depend on what it computes.
+  bool has_stages = false;               // Some shapes, or the way through it, depend on what it computes.
   std::vector<NodeName> between_stages;  // The CPU runs these, whatever the device.
 };
 

@@ -70,7 +70,8 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
     const auto wish = interest.nodes.find(id);
     if (outputs ? wish == interest.nodes.end() || !covers_run(interest, listener.run) : !interest.failures)
       return {};
-    NodeReport report{.run = listener.run, .node = id, .iteration = {iteration.begin(), iteration.end()}, .device = "cpu"};
+    NodeReport report{
+        .run = listener.run, .node = id, .iteration = {iteration.begin(), iteration.end()}, .device = "cpu"};
     CUELIGHT_ASSIGN(report.inputs,
                     operands_from(graph, node.inputs, inputs, outputs ? &wish->second.inputs : nullptr));
     if (outputs) {

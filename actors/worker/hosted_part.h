@@ -48,8 +48,8 @@ class HostedPart {
   void load();
   void serve();
   void drain() const;
-  // Tells its client to go on without this worker. The runs in hand are answered first, as one of them may have broken
-  // the device, and must not be tried on the next.
+  // Tells its client to go on without this worker. The runs in hand are answered first, as one of them may
+  // have broken the device, and must not be tried on the next.
   void give_up(const Error& why);
   void close();
 

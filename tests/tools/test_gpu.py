@@ -172,7 +172,9 @@ def test_nodes_between_stages_are_announced_and_shown(place, tmp_path):
 @pytest.mark.parametrize("is_spelt_out", [False, True])
 def test_long_attention_holds_only_some_scores_at_once(is_spelt_out, tmp_path):
     """All of them would take 160 MB."""
-    spelt_out = "t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) a = Add(s, mask) p = Softmax(a) y = MatMul(p, k)"
+    spelt_out = (
+        "t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) a = Add(s, mask) p = Softmax(a) y = MatMul(p, k)"
+    )
     nodes = spelt_out if is_spelt_out else "y = Attention<is_causal=1>(q, k, k, mask)"
     shapes = {"q": (1, 4, 3001, 3), "k": (1, 4 if is_spelt_out else 2, 3333, 3), "mask": (3001, 1)}
     ports = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())

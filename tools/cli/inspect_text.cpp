@@ -70,7 +70,8 @@ void print_devices(const ModelInfo& model, const ScheduleInfo& schedule) {
   if (model.device == "cpu" && on_cpu.size() == schedule.steps.size()) return;
   fmt::print("On the GPU: {} of {}\n", schedule.steps.size() - on_cpu.size(),
              count_text(schedule.steps.size(), "step"));
-  for (const NodeName& node : model.between_stages) on_cpu.push_back(fmt::format("{}: {}, between stages", node.op, node.name));
+  for (const NodeName& node : model.between_stages)
+    on_cpu.push_back(fmt::format("{}: {}, between stages", node.op, node.name));
   print_list("On the CPU", on_cpu);
 }
 
