@@ -123,8 +123,7 @@ NodeReporter::NodeReporter(RunId run, const std::vector<Audience::Listener>& lis
                            std::stop_token cancel, StagePass pass)
     : run_(run),
       bound_(bound),
-      schedule_(bound.schedule()),
-      program_(schedule_.program),
+      program_(bound.schedule().program),
       inputs_(inputs),
       evaluate_(evaluate),
       cancel_(std::move(cancel)),
@@ -136,7 +135,7 @@ NodeReporter::NodeReporter(RunId run, const std::vector<Audience::Listener>& lis
     scans_ |= interest.scan != Interest::Scan::kNone;
     const auto watches = [](const auto& entry) { return !entry.second.watched.empty(); };
     if (ear.wishes_for_nodes && !live_slots_ && std::ranges::any_of(interest.nodes, watches))
-      live_slots_.emplace(schedule_);
+      live_slots_.emplace(bound.schedule());
   }
 }
 
@@ -144,7 +143,8 @@ NodeReporter::Moment NodeReporter::moment_of(StepId step, const StepMemory* memo
   std::call_once(timetable_made_, [this] { timetable_.emplace(program_); });
   Moment moment{step, {program_, *timetable_, inputs_, evaluate_, step, memory}};
   if (step == kNoStep) return moment;
-  moment.place = {index_of(schedule_.placement.tasks[step].stream), schedule_.wiring.task_index[step]};
+  const Schedule& schedule = bound_.schedule();
+  moment.place = {index_of(schedule.placement.tasks[step].stream), schedule.wiring.task_index[step]};
   moment.device = bound_.device_of(step);
   return moment;
 }

@@ -61,7 +61,6 @@ class NodeReporter {
 
   RunId run_;
   const BoundSchedule& bound_;
-  const Schedule& schedule_;
   const Program& program_;
   const Feeds& inputs_;
   const Evaluate& evaluate_;

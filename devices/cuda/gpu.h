@@ -48,6 +48,7 @@ class LibraryCall {
 };
 constexpr int kWorkspaceOperand = kMostOperands - 1;
 constexpr size_t kGpuAlignment = 256;
+constexpr size_t gpu_aligned(size_t bytes) { return bytes + -bytes % kGpuAlignment; }
 
 class GpuEvent {
  public:

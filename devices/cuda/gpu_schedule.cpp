@@ -40,7 +40,7 @@ void GpuSchedule::lay_out(const Table<StepId, UnplacedStep>& unplaced) {
   }
 
   const auto take = [this](size_t bytes) {
-    return std::exchange(arena_bytes_, arena_bytes_ + bytes + -bytes % kGpuAlignment);
+    return std::exchange(arena_bytes_, arena_bytes_ + gpu_aligned(bytes));
   };
   take(placement.stream_count * sizeof(Findings));
   offsets = Table<BufferId, uint64_t>(program.buffers.size());

@@ -97,6 +97,12 @@ double multiply_adds(const NodeFacts& node, const TensorType& output) {
 
 }  // namespace
 
+void Product::stack_rows() {
+  if (std::ranges::any_of(b_batch_strides, [](int64_t stride) { return stride != 0; })) return;
+  rows *= element_count(batch);
+  batch = a_batch_strides = b_batch_strides = {};
+}
+
 Result<Product> product_of(const NodeFacts& node) {
   return node.node().op == "Gemm" ? gemm_product(node) : matmul_product(node);
 }

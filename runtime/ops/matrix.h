@@ -17,6 +17,9 @@ struct Product {
   std::optional<Strides> c;  // Empty where Gemm has none, or beta is 0.
   float alpha = 1, beta = 1;
   Shape output;
+
+  // Against one matrix of B, all of A's are one tall matrix, and there is no batch.
+  void stack_rows();
 };
 
 Result<Product> product_of(const NodeFacts& node);

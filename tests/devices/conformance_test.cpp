@@ -105,7 +105,7 @@ TEST_P(Conformance, RandomGraphsAreRightAndHaveTheSameBitsOnAnyCores) {
 
 Tensor small_integers(const Shape& shape, unsigned seed) {
   std::vector<float> values = values_of<float>(random_floats(shape, seed, -1.5F, 1.5F));
-  for (float& value : values) value = std::nearbyint(value) + 0.F;
+  for (float& value : values) value = std::nearbyint(value);
   return floats(shape, values);
 }
 

@@ -35,7 +35,7 @@ void print_error(std::string_view message);
 void print_note(std::string_view line);
 
 // Blocks until `stop`, or for at most `seconds`.
-void wait_for_stop(const std::stop_token& stop, std::optional<double> seconds = {});
+void wait_for_stop(const std::stop_token& stop, std::optional<double> seconds);
 
 // A bar on standard error, if that is a terminal and the work lasts long enough to need one.
 class Progress {

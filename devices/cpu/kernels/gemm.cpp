@@ -199,26 +199,24 @@ void multiply_tile(const Tile& tile) {
   CUELIGHT_EACH(v, kVectors) store_first(sums[r][v], c.data + r * c.stride + v * kLanes, lanes_of(v));
 }
 
-// One row of A takes next to no time beside fetching B, and memory gives most to several streams at once.
-constexpr int kStreams = 4;
-
 // Of panels that are `spacing` columns apart. It leaves the plain sums.
 void multiply_row_by_streams(const float* a, const float* panel, int64_t depth, int64_t spacing, float* c,
                              bool resume) {
-  Floats sums[kStreams][kTileVectors];
-  CUELIGHT_EACH(s, kStreams)
+  Floats sums[kPanelStreams][kTileVectors];
+  CUELIGHT_EACH(s, kPanelStreams)
   CUELIGHT_EACH(v, kTileVectors) sums[s][v] = resume ? load(c + s * spacing + v * kLanes) : hn::Zero(kFloats);
   for (int64_t k = 0; k < depth; ++k, panel += kPanel) {
     const Floats factor = splat(a[k]);
-    CUELIGHT_EACH(s, kStreams) CUELIGHT_EACH(v, kTileVectors) {
+    CUELIGHT_EACH(s, kPanelStreams) CUELIGHT_EACH(v, kTileVectors) {
       const float* b = panel + s * spacing * depth + v * kLanes;
       if (v * kLanes % kLineFloats == 0)
-        __builtin_prefetch(
-            reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(b) + kStreamAheadBytes / kStreams));
+        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(b) +
+                                                         kStreamAheadBytes / kPanelStreams));
       sums[s][v] = hn::MulAdd(factor, load(b), sums[s][v]);
     }
   }
-  CUELIGHT_EACH(s, kStreams) CUELIGHT_EACH(v, kTileVectors) store(sums[s][v], c + s * spacing + v * kLanes);
+  CUELIGHT_EACH(s, kPanelStreams)
+  CUELIGHT_EACH(v, kTileVectors) store(sums[s][v], c + s * spacing + v * kLanes);
 #undef CUELIGHT_EACH
 }
 
@@ -277,10 +275,10 @@ int64_t even_part(int64_t size, int64_t most, int64_t unit) {
 
 void multiply_blocks(Rows<const float> a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
                      int64_t columns, const Epilogue& epilogue, bool resume) {
-  if (const int64_t spacing = columns / (kStreams * kPanel) * kPanel; rows == 1 && spacing > 0) {
+  if (const int64_t spacing = columns / (kPanelStreams * kPanel) * kPanel; rows == 1 && spacing > 0) {
     for (int64_t column = 0; column < spacing; column += kPanel)
       multiply_row_by_streams(a.data, packed + column * depth, depth, spacing, c.data + column, resume);
-    const int64_t done = kStreams * spacing;
+    const int64_t done = kPanelStreams * spacing;
     apply_epilogue(epilogue, {c.data, c.stride}, c, 1, done);
     if (done < columns)
       multiply_blocks(a, packed + done * depth, c.from(0, done), 1, depth, columns - done,

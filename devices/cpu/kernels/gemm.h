@@ -10,6 +10,9 @@ namespace cuelight::cpu {
 
 // B is packed into panels of this many columns, for the instruction set in use.
 int64_t panel_columns();
+// One row of A takes next to no time beside fetching B, and memory gives most to several streams. So such a
+// row reads this many panels at once.
+constexpr int kPanelStreams = 4;
 // Floats that a packed B takes.
 int64_t packed_size(int64_t depth, int64_t columns);
 // Reads B's element (k, n) from b[k * depth_stride + n * column_stride], times column_scale[n] if given.

@@ -51,11 +51,11 @@ Blocking block_product(int64_t rows, int64_t depth, int64_t columns, int64_t pro
   const auto copies = static_cast<double>(products);
   const double wanted = slices_wanted(copies * work_of(rows, depth, columns)) / copies;
   Blocking blocking{rows, columns, std::max<int64_t>(rows, 1), panels * panel};
+  const int64_t at_once = kPanelStreams * panel;  // For a single row.
   // Halving the longer side keeps blocks square, which fetches the least.
   for (int64_t down = 1, across = 1; static_cast<double>(2 * down * across) <= wanted;) {
     const bool can_cut_rows = blocking.block_rows >= 2 * kFewestBlockRows;
-    // A single row reads four panels at once.
-    const bool can_cut_columns = blocking.block_columns > (rows == 1 ? 8 * panel - 1 : panel);
+    const bool can_cut_columns = blocking.block_columns > (rows == 1 ? 2 * at_once - 1 : panel);
     if (can_cut_rows && (blocking.block_rows > blocking.block_columns || !can_cut_columns)) {
       down *= 2;
       blocking.block_rows = ceil_div(rows, down);
@@ -66,7 +66,7 @@ Blocking block_product(int64_t rows, int64_t depth, int64_t columns, int64_t pro
       break;
     }
   }
-  if (rows == 1) blocking.block_columns = ceil_div(blocking.block_columns, 4 * panel) * 4 * panel;
+  if (rows == 1) blocking.block_columns = ceil_div(blocking.block_columns, at_once) * at_once;
   return blocking;
 }
 

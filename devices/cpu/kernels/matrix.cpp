@@ -154,11 +154,7 @@ Kernel plain_kernel(const Binding& binding, const Product& product) {
 Result<Kernel> make_product(const Binding& binding) {
   CUELIGHT_ASSIGN(Product product, product_of(binding));
   if (product.depth == 0) product.a = product.b = {};  // There are no elements to point at.
-  // Against one matrix of B, all of A's are one tall matrix.
-  if (std::ranges::all_of(product.b_batch_strides, [](int64_t stride) { return stride == 0; })) {
-    product.rows *= element_count(product.batch);
-    product.batch.clear();
-  }
+  product.stack_rows();
   const DType dtype = binding.output(0).dtype;
   if (dtype == DType::kFloat32) return float_kernel(binding, std::move(product));
   if (dtype == DType::kFloat64) return plain_kernel<double>(binding, product);

@@ -4,8 +4,7 @@
 
 namespace cuelight::cuda {
 
-// What the Attention operator does between its two products, in place. For float32 scores, and perhaps a
-// mask.
+// What attention does between its two products, in place. For float32 scores, and perhaps a mask.
 struct WeighScores {
   // It takes `block` rows of each matrix, from row `first` of `height`. A matrix may stack several heads'
   // queries.
@@ -14,6 +13,7 @@ struct WeighScores {
   int64_t first_visible = 0;  // The keys that a head's first query may see. Each next sees one more.
   float scale = 1;
   float softcap = 0;  // Unless positive, there is none.
+  bool zeroes_nan = false;
   DType mask_type = DType::kFloat32;
   Walk<1> mask_rows;
   int64_t mask_step = 0;
@@ -38,8 +38,9 @@ struct WeighScores {
     };
     // As on the CPU, a query that may see no key gives zeros.
     const bool sees_nothing = mask_type == DType::kBool && largest_over(team, visible, mask) == 0;
-    softmax_over(team, keys, false, score,
-                 [&](int64_t key, float weight) { scores[key] = sees_nothing ? 0 : weight; });
+    softmax_over(team, keys, false, score, [&](int64_t key, float weight) {
+      scores[key] = sees_nothing || (zeroes_nan && is_nan(weight)) ? 0 : weight;
+    });
   }
 };
 

@@ -67,16 +67,11 @@ struct Reduce {
   }
 };
 
-// softmax(scale * x + mask) along the middle axis of [outer, length, inner], for y, x and perhaps a mask.
-// `y` may be `x`.
+// Along the middle axis of [outer, length, inner], for y and x.
 struct Softmax {
-  DType dtype = DType::kFloat32;  // A mask is float32.
+  DType dtype = DType::kFloat32;
   int64_t outer = 1, length = 1, inner = 1;
-  float scale = 1;
   bool logarithm = false;
-  bool zeroes_nan = false;
-  Walk<1> mask_rows;
-  int64_t mask_step = 0;
 
   CUELIGHT_ANYWHERE int64_t rows() const { return outer * inner; }
   CUELIGHT_ANYWHERE int64_t row_length() const { return length; }
@@ -84,13 +79,9 @@ struct Softmax {
   template <class Team>
   CUELIGHT_ANYWHERE void row(const Operands& operands, int64_t row, const Team& team) const {
     const int64_t start = row / inner * length * inner + row % inner;
-    const float* mask = operands.at[2] ? operands.as<float>(2) + mask_rows.at(row).of[0] : nullptr;
-    const auto score = [&](int64_t i) {
-      return load<float>(operands.at[1], dtype, start + i * inner) * scale + (mask ? mask[i * mask_step] : 0);
-    };
-    softmax_over(team, length, logarithm, score, [&](int64_t i, float weight) {
-      store(operands.at[0], dtype, start + i * inner, zeroes_nan && is_nan(weight) ? 0 : weight);
-    });
+    const auto score = [&](int64_t i) { return load<float>(operands.at[1], dtype, start + i * inner); };
+    softmax_over(team, length, logarithm, score,
+                 [&](int64_t i, float weight) { store(operands.at[0], dtype, start + i * inner, weight); });
   }
 };
 

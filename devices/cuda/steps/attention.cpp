@@ -17,14 +17,17 @@ struct Attending {
   View queries, keys, values, results;
 };
 
-Place from_row(Place place, const Shape& strides, int64_t row) {
-  return place ? place + row * strides[strides.size() - 2] * int64_t{sizeof(float)} : place;
+View from_row(View view, int64_t row) {
+  view.place = view.place + row * view.strides[view.strides.size() - 2] * int64_t{sizeof(float)};
+  return view;
 }
 
-// `weigh` turns the dense scores of so many rows of each matrix into weights, in place.
-Status attend(StepBuilder& step, Attending all,
-              const std::function<Status(Place scores, int64_t first, int64_t rows)>& weigh) {
-  const int64_t fitting = kMostScoresAtOnce / element_count(all.batch) / all.key_count;
+// `weigh` has all but the rows that it takes.
+Status attend(StepBuilder& step, Attending all, WeighScores weigh, Place mask) {
+  weigh.matrices = element_count(all.batch);
+  weigh.height = all.rows;
+  weigh.keys = all.key_count;
+  const int64_t fitting = kMostScoresAtOnce / weigh.matrices / all.key_count;
   const int64_t block = std::min(all.rows, std::max(fitting - fitting % kAlignedRows, kAlignedRows));
   const Place scores =
       step.dense_scratch(with_matrix(all.batch, block, all.key_count), DType::kFloat32).place;
@@ -32,23 +35,22 @@ Status attend(StepBuilder& step, Attending all,
   CUELIGHT_TRY(as_factor(step, with_matrix(all.batch, all.key_count, all.width), all.values));
   for (int64_t first = 0; first < all.rows; first += block) {
     const int64_t rows = std::min(block, all.rows - first);
-    const auto rest_of = [&](const View& view) {
-      return View{from_row(view.place, view.strides, first), view.dtype, view.strides};
-    };
     const View weights{scores, DType::kFloat32, strides_of(with_matrix(all.batch, rows, all.key_count))};
     CUELIGHT_TRY(multiply(step, {.batch = all.batch,
                                  .rows = rows,
                                  .depth = all.depth,
                                  .columns = all.key_count,
                                  .y = weights,
-                                 .a = rest_of(all.queries),
+                                 .a = from_row(all.queries, first),
                                  .b = all.keys}));
-    CUELIGHT_TRY(weigh(scores, first, rows));
+    weigh.first = first;
+    weigh.block = rows;
+    step.launch(weigh, {scores, mask});
     CUELIGHT_TRY(multiply(step, {.batch = all.batch,
                                  .rows = rows,
                                  .depth = all.key_count,
                                  .columns = all.width,
-                                 .y = rest_of(all.results),
+                                 .y = from_row(all.results, first),
                                  .a = weights,
                                  .b = all.values}));
   }
@@ -78,16 +80,13 @@ Status attention_form(StepBuilder& step) {
 
   const Shape mask = broadcast_strides(binding.has_input(kMask) ? binding.input(kMask).shape : Shape(),
                                        with_matrix(all.batch, all.rows, all.key_count));
-  return attend(step, all, [&](Place scores, int64_t first, int64_t rows) -> Status {
-    Softmax softmax{.outer = element_count(all.batch) * rows,
-                    .length = all.key_count,
+  WeighScores weigh{.queries = all.rows,
+                    .first_visible = all.key_count,
                     .scale = form.scale,
                     .zeroes_nan = binding.has_input(kZero),
                     .mask_step = mask.back()};
-    CUELIGHT_ASSIGN(softmax.mask_rows, walk_of<1>(with_matrix(all.batch, rows, 1), {mask}));
-    step.launch(softmax, {scores, scores, from_row(step.in(kMask), mask, first)});
-    return {};
-  });
+  CUELIGHT_ASSIGN(weigh.mask_rows, walk_of<1>(with_matrix(all.batch, all.rows, 1), {mask}));
+  return attend(step, std::move(all), weigh, step.in(kMask));
 }
 
 Shape shape_of(const Heads& heads) { return {heads.batch, heads.heads, heads.length, heads.size}; }
@@ -122,13 +121,9 @@ Status check_attention(const cpu::Binding& binding, const AttentionNode& node) {
   return {};
 }
 
-// All but its block.
 Result<WeighScores> weighing_of(const cpu::Binding& binding, const AttentionNode& node) {
   const Heads& q = node.queries;
-  WeighScores kernel{.matrices = q.batch * node.keys.heads,
-                     .height = q.heads / node.keys.heads * q.length,
-                     .queries = q.length,
-                     .keys = node.masked_keys,
+  WeighScores kernel{.queries = q.length,
                      .first_visible = node.is_causal ? node.past_keys.length + 1 : node.masked_keys,
                      .scale = static_cast<float>(node.scale),
                      .softcap = node.softcap};
@@ -163,9 +158,9 @@ Status attention_operator(StepBuilder& step) {
     view.strides[1] *= group;
     return view;
   };
-  CUELIGHT_ASSIGN(WeighScores kernel, weighing_of(step.binding, node));
+  CUELIGHT_ASSIGN(const WeighScores weigh, weighing_of(step.binding, node));
   const Attending all{.batch = {q.batch, node.keys.heads},
-                      .rows = kernel.height,
+                      .rows = group * q.length,
                       .depth = q.size,
                       .key_count = node.masked_keys,
                       .width = y.size,
@@ -173,12 +168,7 @@ Status attention_operator(StepBuilder& step) {
                       .keys = keys,
                       .values = values,
                       .results = tall(results)};
-  CUELIGHT_TRY(attend(step, all, [&](Place scores, int64_t first, int64_t rows) {
-    kernel.first = first;
-    kernel.block = rows;
-    step.launch(kernel, {scores, step.in(kMask)});
-    return Status();
-  }));
+  CUELIGHT_TRY(attend(step, all, weigh, step.in(kMask)));
   return is_interleaved ? step.move(shape_of(y), view_of(step.out(0), y), results) : Status();
 }
 

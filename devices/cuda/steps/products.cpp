@@ -27,11 +27,7 @@ Status matrix_product(StepBuilder& step) {
   const cpu::Binding& binding = step.binding;
   CUELIGHT_TRY(expect_floats(binding));
   CUELIGHT_ASSIGN(Product p, product_of(binding));
-  // Against one matrix of B, all of A's are one tall matrix.
-  if (std::ranges::count(p.b_batch_strides, 0) == std::ssize(p.batch)) {
-    p.rows *= element_count(p.batch);
-    p.batch = p.a_batch_strides = p.b_batch_strides = {};
-  }
+  p.stack_rows();
   const DType dtype = binding.output(0).dtype;
   const Shape shape = with_matrix(p.batch, p.rows, p.columns);
   Multiplication product{.batch = p.batch,

@@ -42,8 +42,7 @@ View StepBuilder::broadcast(size_t input) const {
 }
 
 Place StepBuilder::scratch(size_t bytes) {
-  const size_t start =
-      std::exchange(work_.scratch_bytes, work_.scratch_bytes + bytes + -bytes % kGpuAlignment);
+  const size_t start = std::exchange(work_.scratch_bytes, work_.scratch_bytes + gpu_aligned(bytes));
   return {Place::Kind::kScratch, 0, start};
 }
 
