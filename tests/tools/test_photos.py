@@ -95,6 +95,87 @@ def test_a_jpeg_is_turned_upright(orientation, read, tmp_path):
     assert np.abs(read(photo) - ImageOps.exif_transpose(Image.open(photo))).max() <= JPEG_LEVELS
 
 
+def exif_block(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return exif.tobytes()
+
+
+def segment(marker, data):
+    return bytes([0xFF, marker]) + struct.pack(">H", len(data) + 2) + data
+
+
+JPEG_PLACES = {
+    "after a comment": lambda data: 2,
+    "after the tables": lambda data: data.index(b"\xff\xc2"),
+    "after the frame": lambda data: data.index(b"\xff\xda"),
+    "between scans": lambda data: data.rindex(b"\xff\xda"),
+    "after the scans": lambda data: len(data) - 2,
+}
+
+
+@pytest.mark.parametrize("place", JPEG_PLACES)
+def test_exif_counts_anywhere_in_a_jpeg(place, read, tmp_path):
+    data = saved(noise(), io.BytesIO(), format="JPEG", subsampling=0, progressive=True).getvalue()
+    at = JPEG_PLACES[place](data)
+    # The comment holds what would be another block, and an end, to a search that ignored the framing.
+    blocks = (
+        segment(0xFE, segment(0xE1, exif_block(3)) + b"\xff\xd9") + b"\xff" + segment(0xE1, exif_block(6))
+    )
+    (tmp_path / "x.jpg").write_bytes(data[:at] + blocks + data[at:])
+    upright = Image.open(io.BytesIO(data)).transpose(Image.Transpose.ROTATE_270)
+    assert np.abs(read(tmp_path / "x.jpg") - upright).max() <= JPEG_LEVELS
+
+
+def test_an_appended_image_does_not_turn_a_jpeg(read, tmp_path):
+    photo = saved(noise(), tmp_path / "x.jpg")
+    plain = read(photo)
+    photo.write_bytes(
+        photo.read_bytes() + saved(noise(), io.BytesIO(), format="JPEG", exif=exif_block(6)).getvalue()
+    )
+    assert_array_equal(read(photo), plain)
+
+
+def raw_profile(block):
+    return f"\nexif\n{len(block):8}\n{block.hex(chr(10), -36)}\n".encode()
+
+
+PNG_CHUNKS = {
+    "eXIf": lambda block: b"eXIf" + block[6:],
+    "eXIf with a header": lambda block: b"eXIf" + block,
+    "tEXt": lambda block: b"tEXtRaw profile type APP1\0" + raw_profile(block),
+    "zTXt": lambda block: b"zTXtRaw profile type exif\0\0" + zlib.compress(raw_profile(block)),
+    "iTXt": lambda block: b"iTXtRaw profile type exif\0\1\0en\0\0" + zlib.compress(raw_profile(block)),
+}
+
+
+def save_png_with(path, chunk, is_last):
+    data = saved(noise(), io.BytesIO(), format="PNG").getvalue()
+    at = data.index(b"IEND" if is_last else b"IDAT") - 4
+    framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    path.write_bytes(data[:at] + framed + data[at:])
+    return path
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+@pytest.mark.parametrize("kind", PNG_CHUNKS)
+def test_exif_counts_anywhere_in_a_png(kind, is_last, read, tmp_path):
+    photo = save_png_with(tmp_path / "x.png", PNG_CHUNKS[kind](exif_block(8)), is_last)
+    assert_array_equal(read(photo), noise().transpose(Image.Transpose.ROTATE_90))
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_a_png_is_turned_upright(orientation, read, tmp_path):
+    photo = saved(noise(), tmp_path / "x.png", exif=exif_block(orientation))
+    assert_array_equal(read(photo), ImageOps.exif_transpose(Image.open(photo)))
+
+
+@pytest.mark.parametrize("kind", PNG_CHUNKS)
+def test_a_damaged_exif_block_leaves_a_png_as_it_is_stored(kind, read, tmp_path):
+    chunk = PNG_CHUNKS[kind](exif_block(8))
+    assert_array_equal(read(save_png_with(tmp_path / "x.png", chunk[: len(chunk) // 2], False)), noise())
+
+
 @pytest.mark.parametrize("x_first", [False, True])
 def test_x_is_put_where_the_settings_expect_it(x_first, read, tmp_path):
     assert_array_equal(

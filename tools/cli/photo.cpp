@@ -1,29 +1,19 @@
 #include "photo.h"
 
-#include <libexif/exif-data.h>
 #include <stb_image.h>
 
 #include <cstring>
 #include <fstream>
+
+#include "exif.h"
+#include "photo_format.h"
 
 namespace cuelight::cli {
 namespace {
 
 constexpr int64_t kMostPhotoPixels = 250'000'000;  // Above any phone's. A tiny file may claim gigabytes.
 constexpr uintmax_t kMostPhotoBytes = INT32_MAX;   // stb counts them in an int.
-constexpr std::string_view kPngMagic = "\x89PNG";
-constexpr std::string_view kJpegMagic = "\xFF\xD8\xFF";
 constexpr int kFirstSidewaysOrientation = 5;
-
-int exif_orientation(std::span<const uint8_t> jpeg) {
-  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
-      exif_data_new_from_data(jpeg.data(), static_cast<unsigned>(jpeg.size())), exif_data_unref);
-  const ExifEntry* entry =
-      exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
-  if (!entry || entry->format != EXIF_FORMAT_SHORT || entry->size < sizeof(ExifShort)) return 1;
-  const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
-  return orientation >= 1 && orientation <= 8 ? orientation : 1;
-}
 
 // Stored RGB pixels, addressed as they are to be seen.
 class UprightPixels {
@@ -86,17 +76,11 @@ void write_rgb(const UprightPixels& source, int64_t width, int64_t height, bool 
   }
 }
 
-// Newer versions of stb make up the rest of such a JPEG. The headers are skipped, as a thumbnail has an end
-// too.
-bool is_cut_short(std::span<const uint8_t> file) {
-  const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size());
-  if (!bytes.starts_with(kJpegMagic)) return false;
-  constexpr uint8_t kMarker = 0xFF;
-  constexpr uint8_t kStartOfScan = 0xDA;
-  size_t at = 2;
-  while (at + 4 <= file.size() && file[at] == kMarker && file[at + 1] != kStartOfScan)
-    at += file[at + 1] == kMarker ? 1 : 2 + size_t{file[at + 2]} * 256 + file[at + 3];
-  return bytes.find("\xFF\xD9", at) == std::string_view::npos;
+// Newer versions of stb make up the rest of such a JPEG.
+bool is_cut_short(std::string_view file) {
+  if (!file.starts_with(kJpegMagic)) return false;
+  const std::vector<JpegSegment> segments = jpeg_segments(file);
+  return segments.empty() || segments.back().marker != JpegSegment::kEndOfImage;
 }
 
 Failure undecodable(const std::filesystem::path& path) {
@@ -136,9 +120,9 @@ Result<Photo> Photo::open(const std::filesystem::path& path) {
     return invalid("'{}' is {}x{}, and the most for an image is {} megapixels; scale it down", path.string(),
                    photo.width_, photo.height_, kMostPhotoPixels / 1'000'000);
   }
-  if (is_cut_short(photo.file_))
-    return invalid("cannot decode '{}': it is cut short; copy it again", path.string());
-  photo.orientation_ = exif_orientation(photo.file_);
+  const std::string_view file(reinterpret_cast<const char*>(photo.file_.data()), photo.file_.size());
+  if (is_cut_short(file)) return invalid("cannot decode '{}': it is cut short; copy it again", path.string());
+  photo.orientation_ = exif_orientation(file);
   if (photo.orientation_ >= kFirstSidewaysOrientation) std::swap(photo.width_, photo.height_);
   return photo;
 }
