@@ -191,9 +191,13 @@ Result<ScheduleInfo> Call::describe() {
   return answer.outline ? *answer.outline : *answer.schedule->info();
 }
 
-void Call::start(const std::shared_ptr<Call>& call, const std::function<void(Result<Outputs>)>& done) {
-  const auto end = [call, done](Result<Answer> answer) {
-    done(guarded([&] { return call->conclude(std::move(answer)); }));
+void Call::start(const std::shared_ptr<Call>& call, const std::function<void(Result<Answer>&)>& settle,
+                 const std::function<void(Result<Outputs>)>& done) {
+  const auto end = [call, settle, done](Result<Answer> answer) {
+    done(guarded([&] {
+      settle(answer);
+      return call->conclude(std::move(answer));
+    }));
   };
   call->get_ready(true, [call, end](const Status& ready) {
     if (!ready) return end(Failure(ready.error()));

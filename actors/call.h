@@ -22,8 +22,10 @@ class Call {
   // Then one of these.
   Result<Outputs> run(const Model::State::LaunchOrder& order = {});
   Result<ScheduleInfo> describe();
-  // Calls `done` on any thread, perhaps in a handler, and lets go of the call after that.
-  static void start(const std::shared_ptr<Call>& call, const std::function<void(Result<Outputs>)>& done);
+  // Calls `done` on any thread, perhaps in a handler, and lets go of the call after that. First,
+  // `settle` may put a failure in the answer's place, before any state tensor changes.
+  static void start(const std::shared_ptr<Call>& call, const std::function<void(Result<Answer>&)>& settle,
+                    const std::function<void(Result<Outputs>)>& done);
 
  private:
   struct RequestStop {

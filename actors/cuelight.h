@@ -57,7 +57,9 @@ class PendingRun {
   bool wait_for(std::chrono::nanoseconds patience) const;
   // Waits for its end.
   Result<Outputs> get() const;
-  void cancel() const;
+  // Does not wait. If it returns true, the run ends as cancelled, and leaves its state tensors as they were.
+  // If false, it came too late to change the result.
+  bool cancel() const;
 
  private:
   std::shared_ptr<State> state_;
@@ -138,7 +140,7 @@ class Runtime {
   Result<Model> load(const Trace& trace, size_t model) const;
   // Without loading it.
   Result<ModelSizes> measure(const ModelSource& source, const ModelOptions& options = {}) const;
-  // Writes a plan. On failure, a file at `plan_path` stays as it was.
+  // Writes a plan, which replaces no file but another plan. On failure, that stays as it was.
   Status compile(const ModelSource& source, const std::filesystem::path& plan_path,
                  const ModelOptions& options = {}) const;
   // Where load() would put the model now, and the sizes that it would have for these inputs, whose data is

@@ -4,6 +4,20 @@
 namespace cuelight {
 
 struct PendingRun::State {
+  enum class Fate : uint8_t { kOpen, kCancelled, kEnded };
+
+  // The first of a cancel and the run's end decides.
+  Fate decide(Fate wanted) {
+    Fate before = Fate::kOpen;
+    return fate.compare_exchange_strong(before, wanted) ? wanted : before;
+  }
+
+  // A run may reach its end before it hears of the cancel.
+  void settle(Result<Answer>& answer) {
+    if (decide(Fate::kEnded) == Fate::kCancelled && (answer || answer.error().kind != ErrorKind::kCancelled))
+      answer = failure(ErrorKind::kCancelled, "the run was cancelled as it ended");
+  }
+
   // It takes the callback away, so that what that holds ends on the callbacks' thread.
   void end(Result<Outputs> outcome, Runtime::State& runtime) {
     if (callback) {
@@ -18,6 +32,7 @@ struct PendingRun::State {
   }
 
   RunCallback callback;
+  std::atomic<Fate> fate = Fate::kOpen;
   std::stop_source stop;
   std::mutex mutex;
   std::condition_variable ended;
@@ -36,7 +51,11 @@ Result<Outputs> PendingRun::get() const {
   return *state_->result;
 }
 
-void PendingRun::cancel() const { state_->stop.request_stop(); }
+bool PendingRun::cancel() const {
+  if (state_->decide(State::Fate::kCancelled) != State::Fate::kCancelled) return false;
+  state_->stop.request_stop();
+  return true;
+}
 
 PendingRun Model::submit(std::span<const NamedTensor> inputs, const RunOptions& options,
                          RunCallback callback) const {
@@ -46,13 +65,15 @@ PendingRun Model::submit(std::span<const NamedTensor> inputs, const RunOptions& 
   const auto call = std::make_shared<Call>(*state_);
   const Status prepared = guarded([&] { return call->prepare(inputs, options, pending->stop.get_token()); });
   if (!prepared) {
+    pending->fate = PendingRun::State::Fate::kEnded;
     pending->end(Failure(prepared.error()), runtime);
     return PendingRun(pending);
   }
   // It passes the first messages, so that the run has its place in line, but takes none of the work.
   runtime.services.scheduler.lend(RunId{}, [&] {
-    Call::start(call,
-                [pending, &runtime](Result<Outputs> outcome) { pending->end(std::move(outcome), runtime); });
+    Call::start(
+        call, [pending](Result<Answer>& answer) { pending->settle(answer); },
+        [pending, &runtime](Result<Outputs> outcome) { pending->end(std::move(outcome), runtime); });
   });
   return PendingRun(pending);
 }

@@ -83,6 +83,24 @@ TEST_P(States, AreSharedByModelsInTheOrderOfTheCallsAndOutliveThem) {
   EXPECT_EQ(values_of<float>(must(cache_.read())), expected);
 }
 
+TEST_P(States, ChangeOnlyInRunsThatNoCancelReached) {
+  const Model model = model_with(cache_);
+  const std::vector<NamedTensor> inputs = {{"x", int64s({1}, {0})}};
+  int64_t completed = 0;
+  // Ever later, so that cancels come before, in and after their runs.
+  for (auto delay = std::chrono::nanoseconds(100); completed < 30; delay += delay / 20) {
+    const PendingRun pending = model.submit(inputs);
+    pending.wait_for(delay);
+    const bool is_cancelled = pending.cancel();
+    const Result<Outputs> outputs = pending.get();
+    ASSERT_EQ(is_cancelled, !outputs) << error_of(outputs);
+    ASSERT_TRUE(outputs || outputs.error().kind == ErrorKind::kCancelled);
+    ASSERT_EQ(pending.cancel(), is_cancelled);
+    completed += !is_cancelled;
+    ASSERT_EQ(must(cache_.read()).size(), completed);
+  }
+}
+
 TEST_P(States, AreAmongTheRecordedInputs) {
   const Model model = model_with(cache_);
   doubled_sum(model, 1);

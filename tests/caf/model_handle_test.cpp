@@ -160,6 +160,29 @@ TEST_F(Handle, ErrorsKeepTheirKindAndMessageAndItGoesOn) {
   EXPECT_TRUE(ask<Outputs>(model, run_of(random_floats({1, 256}, 1))));
 }
 
+TEST_F(Handle, AStateChangesOnlyInRunsThatAreAnsweredWithOutputs) {
+  GraphBuilder builder;
+  const ValueId sum =
+      builder.node("Add", {builder.input("x", {1}), builder.input("past", {1})}, {}, "present");
+  const Runtime runtime = runtime_with(1);
+  const StateTensor count = must(runtime.make_state("count", floats({1}, {0})));
+  const ModelHandle model =
+      serve(load(runtime, builder.plan({sum}), {.states = {{"past", "present", count}}}));
+  int completed = 0;
+  // Ever later, so that stops come before, in and after their runs.
+  for (auto delay = 100ns; completed < 30; delay += delay / 20) {
+    std::stop_source stop;
+    inbox_->send(model, run_of(floats({1}, {1}), {.cancel = stop.get_token()}));
+    for (const auto end = std::chrono::steady_clock::now() + delay; std::chrono::steady_clock::now() < end;)
+      std::this_thread::yield();
+    stop.request_stop();
+    const std::string answer = next();
+    ASSERT_THAT(answer, testing::AnyOf("outputs", HasSubstr("cancelled")));
+    completed += answer == "outputs";
+    ASSERT_THAT(values_of<float>(must(count.read())), ElementsAre(completed));
+  }
+}
+
 TEST_F(Handle, TheSchedulerStaysFreeWhileItLoadsComputesAndLetsGo) {
   std::promise<void> may_load;
   std::promise<std::thread::id> runtime_ended_on;

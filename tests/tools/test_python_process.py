@@ -1,5 +1,6 @@
 """Threads, signals, forks and exits."""
 
+import asyncio
 import concurrent.futures
 import os
 import queue
@@ -12,7 +13,7 @@ import pytest
 
 import cuelight
 from benchmarks.processes import PATIENCE_SECONDS, wait_until
-from python_models import ENDLESS_SIZE, identity, save_powers, script
+from python_models import ENDLESS_SIZE, identity, save_powers, script, session_of
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +87,47 @@ def test_a_future_outlives_its_session_and_cancels_its_run(powers):
     assert future.cancel()
     assert concurrent.futures.wait([future], PATIENCE_SECONDS).done  # Only once the run has ended.
     assert cuelight.InferenceSession(powers).submit(None, identity(1)).result()[0] == 1
+
+
+@pytest.fixture(params=[0, 2], ids=["here", "on workers"])
+def counter(request):
+    """Its state counts the runs."""
+    graph = "(float[1] x, float[1] p) => (float[1] y, float[1] q) { q = Add(x, p) y = Neg(q) }"
+    return session_of(graph, states={"p": ("q", np.zeros(1, np.float32))}, local_workers=request.param)
+
+
+def keep_the_gil(seconds):
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+
+def test_a_run_is_either_cancelled_or_gives_its_outputs_and_changes_the_state(counter):
+    completed, delay = 0, 1e-7
+    while completed < 50:  # Ever later, so that cancels come before, in and after their runs.
+        future = counter.submit(None, {"x": [1]})
+        keep_the_gil(delay := delay * 1.05)
+        if future.cancel():
+            assert future.cancelled()
+        else:
+            completed += 1
+            assert future.result()[0] == -completed
+        assert counter.states["p"].read() == completed
+
+
+def test_the_future_tells_whether_asyncio_cancelled_its_run(counter):
+    async def step(delay):
+        future = counter.submit(None, {"x": [1]})
+        waiting = asyncio.wrap_future(future)
+        keep_the_gil(delay)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(waiting, 0)
+        return None if future.cancel() else future.result()
+
+    outcomes = [asyncio.run(step(1e-6 * 1.2**power)) for power in range(60)]
+    answers = [outputs[0].item() for outputs in outcomes if outputs]
+    assert answers == [-1 - index for index in range(len(answers))]
+    assert counter.states["p"].read() == len(answers) > 0
 
 
 def test_callbacks_hear_of_errors_and_survive_their_own(subtract, monkeypatch, caplog):

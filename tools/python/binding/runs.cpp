@@ -151,6 +151,11 @@ nb::list outputs_of(const SubmittedRun& submitted) {
   return submitted.arguments.arrays(unwrap(without_gil([&] { return run.pending->get(); })));
 }
 
+bool cancel_run(const SubmittedRun& submitted) {
+  const RunInFlight& run = submitted.run.get();
+  return run.pending && run.pending->cancel();
+}
+
 template <class T>
 bool read_as(nb::handle given, AttributeValue& value) {
   return nb::try_cast(given, value.emplace<T>());
@@ -226,9 +231,7 @@ void bind_runs(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::clas
   nb::class_<Mailbox>(module, "Mailbox")
       .def("__init__", [](Mailbox* self) { new (self) Mailbox(std::make_shared<Tickets>()); })
       .def("take", [](const Mailbox& self) { return self.get()->take(); });
-  nb::class_<SubmittedRun>(module, "SubmittedRun")
-      .def("outputs", outputs_of)
-      .def("cancel", [](const SubmittedRun& self) { self.run.get().stop.source.request_stop(); });
+  nb::class_<SubmittedRun>(module, "SubmittedRun").def("outputs", outputs_of).def("cancel", cancel_run);
   model.def("run", run_model, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(), "timeout"_a.none())
       .def("submit", submit_run, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(),
            "timeout"_a.none(), "mailbox"_a, "ticket"_a);

@@ -14,11 +14,17 @@ Start = Callable[[_core.Mailbox, int], _core.SubmittedRun]
 
 
 class _RunFuture(Future[list[Array]]):
-    """It is pending until its run ends, so cancel() works until then."""
+    """It is pending until its run ends, so cancel() works until then. The runtime says which came first."""
 
     def __init__(self) -> None:
         super().__init__()
         self._process = os.getpid()
+        self._cancel_run: Callable[[], bool] = lambda: False
+
+    def cancel(self) -> bool:
+        if os.getpid() == self._process and self._cancel_run():
+            return super().cancel()
+        return self.cancelled()
 
     def _check_process(self) -> None:
         if os.getpid() != self._process and not self.done():
@@ -49,11 +55,11 @@ class _Courier:
                 self._has_thread = True
             runs[ticket] = (start(self._mailbox, ticket), future, keep)
 
-        def cancel_run(_: object) -> None:
-            if entry := runs.get(ticket):
-                entry[0].cancel()
+        def cancel_run() -> bool:
+            entry = runs.get(ticket)
+            return entry is not None and entry[0].cancel()
 
-        future.add_done_callback(cancel_run)
+        future._cancel_run = cancel_run
 
     def _deliver_all(self) -> None:
         while True:
@@ -75,7 +81,10 @@ class _Courier:
             outcome: list[Array] | Exception = entry[0].outputs()
         except Exception as error:
             outcome = error.with_traceback(None)
+        was_cancelled = entry[0].cancel()  # The run has ended, so this only asks.
         del entry  # First, so that whoever has the result finds cuelight idle, and may fork.
+        if was_cancelled:
+            Future.cancel(future)  # The thread that cancelled the run may not have come this far.
         if future.set_running_or_notify_cancel():
             future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
 

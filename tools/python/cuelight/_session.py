@@ -138,7 +138,7 @@ class InferenceSession:
     def submit(
         self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
     ) -> Future[list[Array]]:
-        """Like run(), but returns at once. To cancel the future cancels the run."""
+        """Like run(), but returns at once. A run whose future's cancel() returns True changes no state."""
         terms = self._terms(run_options)
         return _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *terms, *to), self)
 
