@@ -11,6 +11,7 @@
 #include "cuelight/dump/dump.h"
 #include "cuelight/dump/profile.h"
 #include "cuelight/dump/trace.h"
+#include "cuelight/messages/escape.h"
 #include "cuelight/messages/result.h"
 #include "cuelight/runtime/plan/task_graph.h"
 #include "cuelight/runtime/tensor/sequence.h"

@@ -41,6 +41,7 @@ struct ModelInfo {
   std::string device;
   bool has_stages = false;               // Some shapes, or the way through it, depend on what it computes.
   std::vector<NodeName> between_stages;  // The CPU runs these, whatever the device.
+  std::vector<std::string> data_files;   // The paths that its external data was read from.
 };
 
 struct NodeInfo {

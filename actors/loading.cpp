@@ -11,7 +11,6 @@
 #include "cuelight/actors/workshop.h"
 #include "cuelight/runtime/ops/random.h"
 #include "cuelight/runtime/plan/plan_file.h"
-#include "cuelight/runtime/tensor/file.h"
 
 namespace cuelight {
 namespace {
@@ -19,17 +18,12 @@ namespace {
 namespace fs = std::filesystem;
 using Use = Model::State::Use;
 
-// Tab completion makes it easy to name a model, or its weights, as the plan to write.
-Status check_replaceable(const fs::path& plan_path, const ModelSource& model, const Graph& graph) {
+// The model may be a plan itself, and its weights may begin like one.
+Status check_not_an_input(const fs::path& plan_path, const ModelSource& model, const Graph& graph) {
   std::error_code absent;
   const auto is_target = [&](const fs::path& source) { return fs::equivalent(source, plan_path, absent); };
-  bool is_model = (!model.bytes && is_target(model.path)) || std::ranges::any_of(graph.data_files, is_target);
-  if (!is_model && plan_path.extension() == ".onnx") {
-    const auto existing = MappedFile::open(plan_path);
-    is_model = existing && !(*existing)->bytes().empty() && !looks_like_plan((*existing)->bytes());
-  }
-  if (!is_model) return {};
-  return invalid("the plan would replace '{}', which is a model or its weights; give it another name",
+  if ((model.bytes || !is_target(model.path)) && std::ranges::none_of(graph.data_files, is_target)) return {};
+  return invalid("the plan would replace '{}', which is the model or its weights; give it another name",
                  plan_path.string());
 }
 
@@ -172,9 +166,10 @@ Status Runtime::compile(const ModelSource& source, const fs::path& plan_path,
                         const ModelOptions& options) const {
   const fs::path& path = source.path;
   return guarded([&]() -> Status {
+    CUELIGHT_TRY(check_plan_destination(plan_path));  // Before the long part.
     CUELIGHT_ASSIGN(Plan plan,
                     open_model(source, options, Keeping::kForTheCall, state_->device->target(), state_->log));
-    CUELIGHT_TRY(check_replaceable(plan_path, source, *plan.graph));
+    CUELIGHT_TRY(check_not_an_input(plan_path, source, *plan.graph));
     CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options, Use::kCompile));
     CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model)));
     if (ahead.schedules.empty()) CUELIGHT_TRY(naming(path, try_strict_checks(*model)));

@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "cuelight/messages/escape.h"
+
 namespace cuelight {
 
 Log::Log(LogLevel level)
@@ -17,7 +19,8 @@ Log::Log(LogLevel level)
 void Log::write_formatted(LogLevel level, fmt::string_view format, fmt::format_args arguments) const {
   constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                   spdlog::level::off};
-  logger_->log(kLevels[static_cast<size_t>(level)], spdlog::string_view_t(fmt::vformat(format, arguments)));
+  logger_->log(kLevels[static_cast<size_t>(level)],
+               spdlog::string_view_t(escape_controls(fmt::vformat(format, arguments))));
 }
 
 }  // namespace cuelight

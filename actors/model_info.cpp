@@ -45,7 +45,8 @@ ModelInfo info_of(const Plan& plan, const std::filesystem::path& path) {
                  .weight_bytes = weight_bytes(graph),
                  .gears = std::vector<GearInfo>(gears.size()),
                  .metadata = graph.metadata,
-                 .has_stages = has_stages(graph)};
+                 .has_stages = has_stages(graph),
+                 .data_files = graph.data_files};
   for (const Node& node : graph.nodes) {
     if (!is_on_device(node)) info.between_stages.push_back({node.name, node.op});
   }

@@ -10,28 +10,27 @@
 #include "cuelight/runtime/compiler/stand_ins.h"
 #include "cuelight/runtime/images/rewrite.h"
 #include "cuelight/runtime/onnx/import.h"
+#include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {
-
-// Smaller weights are not worth a file, and such models then load where nothing can be written.
-constexpr size_t kLeastSpilledBytes = size_t{8} << 20;
 
 Result<Tensor> hold_bytes(std::span<const std::byte> bytes, bool copies) {
   TensorType type{DType::kUint8, {std::ssize(bytes)}};
   return copies ? Tensor::copy_of(std::move(type), bytes) : Tensor(std::move(type), bytes.data());
 }
 
-Result<Plan> import_model(std::span<const std::byte> bytes, const std::filesystem::path& path,
+template <class Source>
+Result<Plan> import_model(const Source& source, const std::filesystem::path& path,
                           const ModelOptions& options, Keeping keeping) {
   SuppliedFiles supplied;
   for (const auto& [name, data] : options.external_data) {
     CUELIGHT_ASSIGN(supplied[name], hold_bytes(data, keeping == Keeping::kForLinks));
   }
   MappedFiles mapped;
-  CUELIGHT_ASSIGN(Graph graph, import_onnx(bytes, path, supplied, &mapped));
+  CUELIGHT_ASSIGN(Graph graph, import_onnx(source, path, supplied, &mapped));
   return Plan{.graph = std::make_shared<Graph>(std::move(graph)), .weight_files = std::move(mapped)};
 }
 
@@ -40,9 +39,18 @@ Result<Plan> read_model_bytes(std::span<const std::byte> bytes, const ModelOptio
   if (!looks_like_plan(bytes)) return import_model(bytes, {}, options, keeping);
   const bool is_kept = keeping != Keeping::kForTheCall;
   if (is_kept && bytes.size() >= kLeastSpilledBytes) {
-    if (const auto file = MappedFile::spill({&bytes, 1})) return read_plan(*file);
+    if (const auto file = MappedFile::spill({&bytes, 1}))
+      return read_plan({{{DType::kUint8, {std::ssize(bytes)}}, (*file)->bytes().data(), *file}, *file});
   }
   return hold_bytes(bytes, is_kept).and_then(read_plan_in_memory);
+}
+
+Result<Plan> read_model_file(const InputFile& file, const std::filesystem::path& path,
+                             const ModelOptions& options, Keeping keeping) {
+  CUELIGHT_ASSIGN(const Tensor start,
+                  file.read(0, std::min<uint64_t>(file.size(), PlanHeader::kMagic.size())));
+  if (!looks_like_plan(start.bytes())) return import_model(file, path, options, keeping);
+  return file.snapshot().and_then(read_plan);
 }
 
 GearOptions gear_options(const ModelOptions& options) {
@@ -108,9 +116,8 @@ Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, 
   if (source.bytes) {
     plan = read_model_bytes(*source.bytes, options, keeping);
   } else {
-    CUELIGHT_ASSIGN(const auto file, MappedFile::open(source.path));
-    plan = looks_like_plan(file->bytes()) ? read_plan(file)
-                                          : import_model(file->bytes(), source.path, options, keeping);
+    CUELIGHT_ASSIGN(const auto file, InputFile::open(source.path));
+    plan = read_model_file(*file, source.path, options, keeping);
   }
   if (plan) plan = prepare_plan(std::move(*plan), options, keeping != Keeping::kForTheCall, target, log);
   if (!plan) return within(source.path.string(), plan.error());

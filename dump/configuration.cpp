@@ -6,8 +6,8 @@
 #include "cuelight/dump/json_value.h"
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/file.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {
@@ -261,9 +261,9 @@ bool DumpConfiguration::includes_run(uint64_t run) const {
 }
 
 Result<DumpConfiguration> read_dump_configuration(const std::filesystem::path& file) {
-  CUELIGHT_ASSIGN(const auto mapped, MappedFile::open(file));
+  CUELIGHT_ASSIGN(const Tensor text, read_file(file, kLongestJson + 1));
   const std::string source = printable(file.native(), PATH_MAX);
-  Result<DumpConfiguration> configuration = parse_dump_configuration(as_text(mapped->bytes()));
+  Result<DumpConfiguration> configuration = parse_dump_configuration(as_text(text.bytes()));
   if (!configuration) return within(source, configuration.error());
   configuration->source = source;
   return configuration;

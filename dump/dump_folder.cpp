@@ -110,8 +110,8 @@ Status DumpFolder::make_once() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   for (auto time = std::chrono::duration_cast<microseconds>(now); path_.empty(); ++time) {
     const std::filesystem::path path = dump_path_ / time_folder_name(time);
-    // Of all who ask for one name, only one gets it.
-    if (::mkdir(path.c_str(), ACCESSPERMS) == 0) {
+    // Of all who ask for one name, only one gets it. It will hold weights and inputs.
+    if (::mkdir(path.c_str(), S_IRWXU) == 0) {
       path_ = path;
     } else if (errno != EEXIST) {
       return dump_folder_failure("create the folder", path, errno);

@@ -4,7 +4,7 @@
 
 namespace cuelight {
 
-// <dump_path>/<time>, which no one else writes to. It is made when the first file needs it.
+// <dump_path>/<time>, which no one else can read or write to. It is made when the first file needs it.
 class DumpFolder {
  public:
   // Creates `dump_path`, and fails if it cannot be written.

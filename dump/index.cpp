@@ -5,8 +5,8 @@
 
 #include "cuelight/dump/json_value.h"
 #include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/file.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {
@@ -125,14 +125,14 @@ std::string index_line(const DumpedTensor& dumped, std::string_view file) {
 
 Result<std::vector<ListedTensor>> read_dump_index(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / kDumpIndexName;
-  CUELIGHT_ASSIGN(const auto file, MappedFile::open(path));
+  CUELIGHT_ASSIGN(const Tensor file, read_file(path));
   std::error_code error;
   const std::filesystem::path root = std::filesystem::canonical(folder, error);
   if (error) return file_failure("read", folder, {ErrorKind::kInvalid, error.message()});
 
   std::vector<ListedTensor> listed;
   bool has_loops = false;
-  std::string_view rest = as_text(file->bytes());
+  std::string_view rest = as_text(file.bytes());
   for (size_t number = 1; !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(rest.size(), line.size() + 1));

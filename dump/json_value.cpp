@@ -2,15 +2,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cuelight/messages/escape.h"
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {
 namespace {
 
-constexpr size_t kDeepestJson = 100;               // A tree is destroyed by recursion.
-constexpr size_t kLongestJsonCause = 300;          // The parser quotes a token, which may be the whole file.
-constexpr size_t kLongestJson = size_t{32} << 20;  // Its strings are copied.
-constexpr size_t kMostJsonValues = 1'000'000;      // Each takes about 100 bytes, for as few as 2 of text.
+constexpr size_t kDeepestJson = 100;           // A tree is destroyed by recursion.
+constexpr size_t kLongestJsonCause = 300;      // The parser quotes a token, which may be the whole file.
+constexpr size_t kMostJsonValues = 1'000'000;  // Each takes about 100 bytes, for as few as 2 of text.
 
 class JsonTreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
  public:
@@ -93,7 +93,8 @@ Result<JsonValue> parse_json_value(std::string_view text) {
 }
 
 std::string json_literal(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return escape_controls_in_json(
+      nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 }  // namespace cuelight

@@ -8,6 +8,8 @@
 
 namespace cuelight {
 
+constexpr size_t kLongestJson = size_t{32} << 20;  // Its strings are copied.
+
 // JSON as it was written: scalars keep their text, and objects their order and their repeated keys.
 struct JsonValue {
   enum class Kind : uint8_t { kNull, kScalar, kList, kObject };

@@ -6,8 +6,8 @@
 
 #include <tuple>
 
-#include "cuelight/runtime/tensor/file.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 
@@ -62,8 +62,8 @@ Status ProfileFile::check_target() const {
   if (!S_ISREG(facts.st_mode)) return invalid("it is not a regular file");
   // Renaming would get round a read-only mode.
   if (::faccessat(AT_FDCWD, target_.c_str(), R_OK | W_OK, AT_EACCESS) != 0) return system_failure();
-  CUELIGHT_ASSIGN(const std::shared_ptr<const MappedFile> old, MappedFile::open(target_));
-  const std::string_view text = as_text(old->bytes());
+  CUELIGHT_ASSIGN(const Tensor old, read_file(target_, known_start_.size()));
+  const std::string_view text = as_text(old.bytes());
   if (text.empty() || text.starts_with(known_start_)) return {};
   return invalid("that would replace a file that is not a profile; choose another name");
 }

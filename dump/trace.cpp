@@ -8,9 +8,9 @@
 #include "cuelight/messages/protocol.h"
 #include "cuelight/messages/trace.capnp.h"
 #include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/schedule_wire.h"
-#include "cuelight/runtime/tensor/file.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
 
 namespace cuelight {
@@ -22,8 +22,9 @@ struct TraceSection {
     size_t launches = 0;
   };
 
-  std::span<const std::byte> plan;
-  std::vector<std::span<const std::byte>> schedules;  // Their messages, each once.
+  TraceIndex::Record model;
+  Tensor plan_header;             // Its checksum tells this plan from one that is written in its place later.
+  std::vector<Tensor> schedules;  // Their messages, each once.
   std::unordered_map<uint64_t, ScheduleFacts> by_checksum;
 };
 
@@ -61,7 +62,7 @@ Result<TracedMessage> read_delivery(traced::Run::Delivery::Reader in) {
 
 // Takes it off the front of `blobs`.
 Result<NamedTensor> read_traced_input(traced::Run::Input::Reader in, std::span<const std::byte>& blobs,
-                                      const std::shared_ptr<const MappedFile>& file) {
+                                      const std::shared_ptr<const Tensor>& owner) {
   std::string name = from_wire(in.getName());
   const auto refuse = [&](std::string_view why) { return invalid("input '{}' {}", printable(name), why); };
   const std::optional<DType> dtype = dtype_from_stored(in.getDtype());
@@ -72,7 +73,7 @@ Result<NamedTensor> read_traced_input(traced::Run::Input::Reader in, std::span<c
 
   const size_t size = type.byte_size();
   const auto zeros = blobs.subspan(size, -size % kTensorAlignment);
-  Tensor tensor(std::move(type), blobs.data(), file);
+  Tensor tensor(std::move(type), blobs.data(), owner);
   if (hash_of(tensor) != in.getHash() || as_text(zeros).find_first_not_of('\0') != std::string_view::npos)
     return refuse("has changed since it was recorded");
   blobs = blobs.subspan(size + zeros.size());
@@ -95,16 +96,20 @@ struct Trace::State {
       runs.push_back({models.size() - 1, record});
       return {};
     }
+    CUELIGHT_ASSIGN(const std::optional<Tensor> message, record.read_message(*file));
+    if (!message) return unavailable("it was written to while it was being opened");
     if (record.type == RecordHead::Type::kModel) {
-      CUELIGHT_ASSIGN(models.emplace_back(), read_flat<traced::Model>(record.message, read_traced_model));
-      sections.push_back({record.blobs});
+      CUELIGHT_ASSIGN(models.emplace_back(), read_flat<traced::Model>(message->bytes(), read_traced_model));
+      CUELIGHT_ASSIGN(Tensor header, file->read(record.blob_offset(),
+                                                std::min<uint64_t>(record.blob_bytes, sizeof(PlanHeader))));
+      sections.push_back({record, std::move(header)});
       return {};
     }
-    return read_flat<stored::Schedule>(record.message, [&](auto in) -> Status {
+    return read_flat<stored::Schedule>(message->bytes(), [&](auto in) -> Status {
       TraceSection& section = sections.back();
       const TraceSection::ScheduleFacts facts{in.getProgramDigest(), in.getLaunches().size()};
       if (section.by_checksum.emplace(record.message_checksum, facts).second)
-        section.schedules.push_back(record.message);
+        section.schedules.push_back(*message);
       return {};
     });
   }
@@ -114,9 +119,11 @@ struct Trace::State {
                   .run = in.getNumber(),
                   .seconds = static_cast<double>(in.getNanoseconds()) / 1e9,
                   .outcome = read_status(in)};
-    std::span<const std::byte> blobs = place.record.blobs;
+    CUELIGHT_ASSIGN(Tensor all_blobs, file->read(place.record.blob_offset(), place.record.blob_bytes));
+    const auto owner = std::make_shared<const Tensor>(std::move(all_blobs));
+    std::span<const std::byte> blobs = owner->bytes();
     for (const auto input : in.getInputs()) {
-      CUELIGHT_ASSIGN(run.inputs.emplace_back(), read_traced_input(input, blobs, file));
+      CUELIGHT_ASSIGN(run.inputs.emplace_back(), read_traced_input(input, blobs, owner));
       run.known_inputs.push_back(input.getIsKnown());
     }
     if (std::ranges::count(run.known_inputs, true) == 0) run.known_inputs.clear();
@@ -144,16 +151,22 @@ struct Trace::State {
   Result<TracedRun> read_run(size_t index) const {
     if (index >= runs.size()) return invalid("the trace has only {}", runs.size());
     const RunRecord& place = runs[index];
-    if (!place.record.has_its_message())
+    CUELIGHT_ASSIGN(const std::optional<Tensor> message, place.record.read_message(*file));
+    if (!message)
       return invalid("its output hashes, outcome or messages have changed since they were recorded");
-    return read_flat<traced::Run>(place.record.message, [&](auto in) { return read_run(in, place); });
+    return read_flat<traced::Run>(message->bytes(), [&](auto in) { return read_run(in, place); });
   }
 
   Result<std::shared_ptr<const Plan>> read_model(size_t index) const {
     if (index >= models.size()) return invalid("the trace has only {}", models.size());
-    CUELIGHT_ASSIGN(Plan plan, read_plan(file, sections[index].plan));
-    for (const std::span<const std::byte> message : sections[index].schedules) {
-      CUELIGHT_TRY(read_flat<stored::Schedule>(message, [&](auto in) -> Status {
+    const TraceSection& section = sections[index];
+    CUELIGHT_ASSIGN(const Snapshot copy,
+                    file->snapshot(section.model.blob_offset(), section.model.blob_bytes));
+    if (!as_text(copy.bytes.bytes()).starts_with(as_text(section.plan_header.bytes())))
+      return invalid("its plan has changed since the trace was opened");
+    CUELIGHT_ASSIGN(Plan plan, read_traced_plan(copy));
+    for (const Tensor& message : section.schedules) {
+      CUELIGHT_TRY(read_flat<stored::Schedule>(message.bytes(), [&](auto in) -> Status {
         plan.schedules.push_back(read_schedule(in));
         return {};
       }));
@@ -162,7 +175,7 @@ struct Trace::State {
   }
 
   std::filesystem::path path;
-  std::shared_ptr<const MappedFile> file;
+  std::shared_ptr<const InputFile> file;
   std::string early_end;
   bool is_damaged = false;
   std::vector<TracedModel> models;
@@ -171,8 +184,8 @@ struct Trace::State {
 };
 
 Result<Trace> Trace::open(const std::filesystem::path& path) {
-  CUELIGHT_ASSIGN(std::shared_ptr<const MappedFile> file, MappedFile::open(path));
-  const Result<TraceIndex> index = index_trace(file->bytes());
+  CUELIGHT_ASSIGN(std::shared_ptr<const InputFile> file, InputFile::open(path));
+  const Result<TraceIndex> index = index_trace(*file);
   if (!index) return file_failure("read", path, index.error());
   auto state = std::make_shared<State>(State{path, std::move(file), index->early_end, index->is_damaged});
   for (const TraceIndex::Record& record : index->records) {

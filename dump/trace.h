@@ -32,15 +32,15 @@ struct TracedRun {
   uint64_t run = 0;
   double seconds = 0;
   Status outcome;
-  std::vector<NamedTensor> inputs;  // They keep the file mapped.
-  std::vector<bool> known_inputs;   // As in RunReport; empty if none was known.
+  std::vector<NamedTensor> inputs;
+  std::vector<bool> known_inputs;  // As in RunReport; empty if none was known.
   std::vector<uint64_t> output_hashes;
   std::vector<uint32_t> launch_order;
   uint64_t program_digest = 0;  // Of its schedule, among the plan's; 0 if it had none.
   std::vector<TracedMessage> messages;
 };
 
-// A trace file, mapped. Copies share it.
+// An open trace file, whose runs and plans are read when they are asked for. Copies share it.
 class Trace {
  public:
   // A trace that is cut off opens, with what is whole. Errors name the file.

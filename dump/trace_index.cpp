@@ -1,7 +1,5 @@
 #include "cuelight/dump/trace_index.h"
 
-#include <cstring>
-
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
 
@@ -9,14 +7,16 @@ namespace cuelight {
 namespace {
 
 // Zeros stand for what a cut has taken.
-Result<TraceHeader> read_trace_header(std::span<const std::byte> file) {
+Result<TraceHeader> read_trace_header(const InputFile& whole) {
+  CUELIGHT_ASSIGN(const Tensor start, whole.read(0, std::min<uint64_t>(whole.size(), sizeof(TraceHeader))));
+  const std::span<const std::byte> file = start.bytes();
   const std::string_view magic(TraceHeader::kMagic.data(), TraceHeader::kMagic.size());
   if (!magic.starts_with(as_text(file).substr(0, magic.size()))) {
     CUELIGHT_TRY(expect_content(file));
     return invalid("it is {}not a trace", looks_like_plan(file) ? "a plan, " : "");
   }
   TraceHeader header{.version = 0};
-  std::copy_n(file.begin(), std::min(file.size(), sizeof header), reinterpret_cast<std::byte*>(&header));
+  std::ranges::copy(file, reinterpret_cast<std::byte*>(&header));
   if (header.version > TraceHeader::kVersion) {
     return unsupported("the trace has the newer format version {}, and this cuelight reads up to {}; upgrade",
                        header.version, TraceHeader::kVersion);
@@ -26,15 +26,16 @@ Result<TraceHeader> read_trace_header(std::span<const std::byte> file) {
 
 class RecordWalk {
  public:
-  explicit RecordWalk(std::span<const std::byte> file) : file_(file) {}
+  explicit RecordWalk(const InputFile& file) : file_(file) {}
 
-  TraceIndex walk(const TraceHeader& header) && {
+  Result<TraceIndex> walk(const TraceHeader& header) && {
     if (file_.size() < sizeof header) {
       cut("within its header");
       return std::move(index_);
     }
     while (offset_ < file_.size()) {
-      if (!take_record()) return std::move(index_);
+      CUELIGHT_ASSIGN(const bool is_whole, take_record());
+      if (!is_whole) return std::move(index_);
     }
     if (header.checksum != header.due_checksum()) {
       damaged(0, "its header");
@@ -47,23 +48,25 @@ class RecordWalk {
  private:
   using Type = RecordHead::Type;
 
-  bool take_record() {
+  Result<bool> take_record() {
     RecordHead head;
-    std::span<const std::byte> rest = file_.subspan(offset_);
-    if (rest.size() < sizeof head) return cut("within the head of the record " + after_last());
-    std::memcpy(&head, rest.data(), sizeof head);
-    rest = rest.subspan(sizeof head);
+    if (file_.size() - offset_ < sizeof head) return cut("within the head of the record " + after_last());
+    CUELIGHT_TRY(file_.read_into(offset_, std::as_writable_bytes(std::span(&head, 1))));
     if (!is_sound(head)) return damaged(offset_, "the head of the record " + after_last());
-    if (head.message_bytes > rest.size() || head.blob_bytes > rest.size() - head.message_bytes)
+    const uint64_t rest = file_.size() - offset_ - sizeof head;
+    if (head.message_bytes > rest || head.blob_bytes > rest - head.message_bytes)
       return cut("within " + name_next(head.type));
 
-    const TraceIndex::Record record{head.type, head.message_checksum, rest.first(head.message_bytes),
-                                    rest.subspan(head.message_bytes, head.blob_bytes)};
-    if (head.type != Type::kRun && !record.has_its_message()) return damaged(offset_, name_next(head.type));
+    const TraceIndex::Record record{head.type, head.message_checksum, offset_ + sizeof head,
+                                    head.message_bytes, head.blob_bytes};
+    if (head.type != Type::kRun) {
+      CUELIGHT_ASSIGN(const std::optional<Tensor> message, record.read_message(file_));
+      if (!message) return damaged(offset_, name_next(head.type));
+    }
     index_.records.push_back(record);
     models_ += head.type == Type::kModel;
     runs_ += head.type == Type::kRun;
-    offset_ += sizeof head + head.message_bytes + head.blob_bytes;
+    offset_ = record.end();
     return true;
   }
 
@@ -98,7 +101,7 @@ class RecordWalk {
     return false;
   }
 
-  std::span<const std::byte> file_;
+  const InputFile& file_;
   size_t offset_ = sizeof(TraceHeader);
   size_t models_ = 0;
   size_t runs_ = 0;
@@ -107,7 +110,13 @@ class RecordWalk {
 
 }  // namespace
 
-Result<TraceIndex> index_trace(std::span<const std::byte> file) {
+Result<std::optional<Tensor>> TraceIndex::Record::read_message(const InputFile& file) const {
+  CUELIGHT_ASSIGN(Tensor message, file.read(message_offset, message_bytes));
+  if (trace_checksum(message.bytes()) != message_checksum) return std::nullopt;
+  return message;
+}
+
+Result<TraceIndex> index_trace(const InputFile& file) {
   CUELIGHT_ASSIGN(const TraceHeader header, read_trace_header(file));
   return RecordWalk(file).walk(header);
 }

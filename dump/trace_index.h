@@ -1,22 +1,27 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "cuelight/dump/trace_format.h"
-#include "cuelight/messages/result.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 
-// Where a trace's whole records lie. Both spans of each are aligned like a tensor.
+// Where a trace's whole records lie.
 struct TraceIndex {
   struct Record {
     RecordHead::Type type{};
     uint64_t message_checksum = 0;
-    std::span<const std::byte> message;
-    std::span<const std::byte> blobs;
+    uint64_t message_offset = 0;
+    uint64_t message_bytes = 0;
+    uint64_t blob_bytes = 0;
 
-    bool has_its_message() const { return trace_checksum(message) == message_checksum; }
+    uint64_t blob_offset() const { return message_offset + message_bytes; }
+    uint64_t end() const { return blob_offset() + blob_bytes; }
+    // None if it does not have its checksum.
+    Result<std::optional<Tensor>> read_message(const InputFile& file) const;
   };
 
   std::vector<Record> records;  // The first is a model.
@@ -26,6 +31,6 @@ struct TraceIndex {
 
 // Checks the heads, and the messages of all records but runs. Fails only for what is no trace, or a newer
 // one.
-Result<TraceIndex> index_trace(std::span<const std::byte> file);
+Result<TraceIndex> index_trace(const InputFile& file);
 
 }  // namespace cuelight

@@ -8,7 +8,6 @@
 #include <tuple>
 
 #include "cuelight/dump/trace_index.h"
-#include "cuelight/runtime/tensor/file.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
 
 namespace cuelight {
@@ -36,11 +35,15 @@ Status TraceWriter::take_over() {
   if (facts.st_nlink == 0) return in_use();  // It made the file, failed, and removed it just now.
   if (facts.st_size == 0) return {};
 
-  CUELIGHT_ASSIGN(const std::shared_ptr<const MappedFile> mapped, MappedFile::open(path_));
-  CUELIGHT_ASSIGN(const TraceIndex index, index_trace(mapped->bytes()));
-  if (!index.early_end.empty()) return invalid("{}; record to another file", index.early_end);
-  size_ = mapped->bytes().size();
-  return {};
+  const InputFile old(::fcntl(file_.number(), F_DUPFD_CLOEXEC, 0), facts.st_size, facts.st_mtim);
+  if (!old.descriptor()) return system_failure();
+  CUELIGHT_ASSIGN(const TraceIndex index, index_trace(old));
+  // Whole runs may lie behind damage, but not behind a cut.
+  if (index.is_damaged) return invalid("{}; record to another file", index.early_end);
+  size_ = index.records.empty() ? 0 : index.records.back().end();
+  if (index.early_end.empty()) return {};
+  if (::ftruncate(file_.number(), static_cast<off_t>(size_)) != 0) return system_failure();
+  return size_ == 0 ? Status() : write_header(size_);
 }
 
 Status TraceWriter::append(RecordHead::Type type, std::span<const std::byte> message, Pieces blobs) {

@@ -13,7 +13,8 @@ class TraceWriter {
  public:
   using Pieces = std::span<const std::span<const std::byte>>;
 
-  // Creates the file if need be. One that exists must be empty or a whole trace.
+  // Creates the file if need be. One that exists must be empty or a trace; if that is cut off, it loses the
+  // record that the cut goes through.
   static Result<std::unique_ptr<TraceWriter>> open(const std::filesystem::path& path);
 
   TraceWriter(std::filesystem::path path, int descriptor, bool is_new)

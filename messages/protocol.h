@@ -58,7 +58,7 @@ Status read_status(Reader group) {
   if (!group.hasFault()) return {};
   const auto fault = group.getFault();
   const auto kind = std::min(static_cast<ErrorKind>(fault.getKind()), ErrorKind::kInternal);
-  return Failure(Error{kind, from_wire(fault.getMessage())});
+  return failure(kind, "{}", from_wire(fault.getMessage()));
 }
 
 }  // namespace cuelight

@@ -11,7 +11,8 @@ target_compile_options(cuelight_arithmetic PRIVATE -O3)
 set_target_properties(cuelight_arithmetic PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 # The device `simulated:N`.
-add_library(cuelight_simulated MODULE simulated_gpu/simulated_gpu.cpp ${PROJECT_SOURCE_DIR}/messages/result.cpp)
+add_library(cuelight_simulated MODULE simulated_gpu/simulated_gpu.cpp ${PROJECT_SOURCE_DIR}/messages/result.cpp
+  ${PROJECT_SOURCE_DIR}/messages/escape.cpp)
 target_link_libraries(cuelight_simulated PRIVATE cuelight_arithmetic fmt::fmt tl::expected)
 set_target_properties(cuelight_simulated PROPERTIES CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 file(CREATE_LINK ../libcuelight_simulated.so ${CMAKE_CURRENT_BINARY_DIR}/libcuelight_simulated.so SYMBOLIC)

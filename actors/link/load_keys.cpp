@@ -4,7 +4,7 @@
 #include "cuelight/actors/link/keys.h"
 #include "cuelight/actors/link/openssl.h"
 #include "cuelight/actors/log.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {
@@ -24,11 +24,10 @@ int give_no_password(char*, int, int, void* was_asked) {
 template <class T>
 Result<OpenSslPtr<T>> read_pem(const std::filesystem::path& path, std::string_view what,
                                T* (*parse)(BIO*, T**, pem_password_cb*, void*)) {
-  const auto file = MappedFile::open(path);
+  const Result<Tensor> file = read_file(path, kLargestPem);
   if (!file) return invalid("{}; give a folder that `cuelight keygen` made", file.error().message);
-  const std::span<const std::byte> bytes = (*file)->bytes();
-  const OpenSslPtr<BIO> text(
-      BIO_new_mem_buf(bytes.data(), static_cast<int>(std::min(bytes.size(), kLargestPem))));
+  const std::span<const std::byte> bytes = file->bytes();
+  const OpenSslPtr<BIO> text(BIO_new_mem_buf(bytes.data(), static_cast<int>(bytes.size())));
   bool is_encrypted = false;
   OpenSslPtr<T> parsed(text ? parse(text.get(), nullptr, give_no_password, &is_encrypted) : nullptr);
   ERR_clear_error();

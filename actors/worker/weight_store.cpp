@@ -19,8 +19,7 @@ Result<std::shared_ptr<const WeightBatch>> WeightBatch::make(std::span<const Ten
   std::vector<uint64_t> offsets;
   for (size_t index = 0; index < tensors.size(); ++index) {
     CUELIGHT_ASSIGN(const std::string digest, digest_of_weight(tensors[index].bytes()));
-    if (digest != digests[index])
-      return invalid("a weight does not match its digest; has the model's file changed?");
+    if (digest != digests[index]) return invalid("a weight does not match its digest");
     offsets.push_back(block.add(tensors[index].bytes()));
   }
   auto batch = std::make_shared<WeightBatch>();

@@ -9,8 +9,8 @@
 
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/file.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {
@@ -194,7 +194,7 @@ class ParsedConfiguration {
 
   Status parse(std::string_view text, BareKeys bare_keys) {
     if (text.size() > kMostConfigurationBytes)
-      return invalid("it has {} bytes, too many for an aipp.cfg", text.size());
+      return invalid("it has more than {} bytes, too many for an aipp.cfg", kMostConfigurationBytes);
     if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
       return invalid("it is in UTF-16; save it as UTF-8");
     if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
@@ -270,8 +270,8 @@ Result<std::vector<ImageBlock>> read_blocks(std::string_view text) {
 }  // namespace
 
 Result<std::vector<ImageBlock>> read_image_blocks(const std::filesystem::path& path) {
-  CUELIGHT_ASSIGN(const auto file, MappedFile::open(path));
-  Result<std::vector<ImageBlock>> blocks = read_blocks(as_text(file->bytes()));
+  CUELIGHT_ASSIGN(const Tensor file, read_file(path, kMostConfigurationBytes + 1));
+  Result<std::vector<ImageBlock>> blocks = read_blocks(as_text(file.bytes()));
   if (!blocks) return within(path.string(), blocks.error());
   return blocks;
 }

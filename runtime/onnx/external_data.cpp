@@ -6,6 +6,7 @@
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {
@@ -81,10 +82,13 @@ Result<Tensor> ExternalData::file_at(std::string_view location) {
   const std::filesystem::path path = model_.parent_path() / relative;
   if (const auto found = files_.find(path); found != files_.end()) return found->second;
   if (auto status = check_links(path, model_); !status) return file_failure("read", path, status.error());
-  CUELIGHT_ASSIGN(const auto file, MappedFile::open(path));
-  if (auto status = expect_content(file->bytes()); !status) return file_failure("read", path, status.error());
-  mapped_.push_back(file);
-  return files_[path] = Tensor({DType::kUint8, {std::ssize(file->bytes())}}, file->bytes().data(), file);
+  CUELIGHT_ASSIGN(const auto file, InputFile::open(path));
+  const Result<Snapshot> copy = file->snapshot();
+  if (!copy) return file_failure("read", path, copy.error());
+  if (auto status = expect_content(copy->bytes.bytes()); !status)
+    return file_failure("read", path, status.error());
+  if (copy->mapping) mapped_.push_back(copy->mapping);
+  return files_[path] = copy->bytes;
 }
 
 std::vector<std::string> ExternalData::paths() const {

@@ -24,7 +24,7 @@ using SuppliedFiles = std::map<std::string, Tensor>;
 
 using MappedFiles = std::vector<std::shared_ptr<const MappedFile>>;
 
-// The data files beside one model. Each is mapped once, and stays so while a tensor views it.
+// The data files beside one model. Each is copied once, and the copy lasts while a tensor views it.
 class ExternalData {
  public:
   // What is `supplied` goes first. With an empty `model`, it opens no file.

@@ -1,6 +1,7 @@
 #include "cuelight/runtime/onnx/import.h"
 
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 
 #include "cuelight/runtime/graph/sort_nodes.h"
 #include "cuelight/runtime/onnx/graph_reader.h"
@@ -15,17 +16,23 @@ namespace {
 // A subgraph is three messages deep. Twice our own limit, so that what is past that is refused by name.
 constexpr int kDeepestMessage = 2 * 3 * kMaxNesting;
 
-Status parse_model(std::span<const std::byte> bytes, onnx::ModelProto& model) {
-  CUELIGHT_TRY(expect_content(bytes));
-  if (as_text(bytes).starts_with("PK\x03\x04")) {
+// Enough to tell what a file is that is no model.
+constexpr size_t kModelStartBytes = 64;
+constexpr int kReadBlockBytes = 256 << 10;  // Stays in the cache, and makes few calls.
+
+Status check_model_start(std::span<const std::byte> start, uint64_t size) {
+  CUELIGHT_TRY(expect_content(start));
+  if (as_text(start).starts_with("PK\x03\x04")) {
     return invalid("not an ONNX model but a zip archive, such as a PyTorch checkpoint; unpack or export it");
   }
-  if (bytes.size() > kMaxProtobufBytes) {
+  if (size > kMaxProtobufBytes) {
     return invalid(
         "not an ONNX model: it is past protobuf's limit of 2 GiB; larger weights must be external data");
   }
-  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                                static_cast<int>(bytes.size()));
+  return {};
+}
+
+Status parse_model(google::protobuf::io::CodedInputStream& stream, onnx::ModelProto& model) {
   stream.SetRecursionLimit(kDeepestMessage);
   const bool parsed = model.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
   // Writers put ir_version first, so even a failed parse has read it.
@@ -58,12 +65,29 @@ std::map<std::string, std::string> read_metadata(const onnx::ModelProto& model) 
   return metadata;
 }
 
-}  // namespace
+Status parse_model(std::span<const std::byte> bytes, onnx::ModelProto& model) {
+  CUELIGHT_TRY(check_model_start(bytes, bytes.size()));
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  return parse_model(stream, model);
+}
 
-Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesystem::path& path,
+Status parse_model(const InputFile& file, onnx::ModelProto& model) {
+  CUELIGHT_ASSIGN(const Tensor start, file.read(0, std::min<uint64_t>(file.size(), kModelStartBytes)));
+  CUELIGHT_TRY(check_model_start(start.bytes(), file.size()));
+  google::protobuf::io::FileInputStream blocks(file.descriptor().number(), kReadBlockBytes);
+  google::protobuf::io::CodedInputStream stream(&blocks);
+  Status parsed = parse_model(stream, model);
+  if (blocks.GetErrno() != 0) return system_failure(blocks.GetErrno());
+  CUELIGHT_TRY(file.expect_unchanged());
+  return parsed;
+}
+
+template <class Source>
+Result<Graph> import_from(const Source& source, const std::filesystem::path& path,
                           const SuppliedFiles& supplied, MappedFiles* mapped) try {
   onnx::ModelProto model;
-  CUELIGHT_TRY(parse_model(bytes, model));
+  CUELIGHT_TRY(parse_model(source, model));
   // Operators come first: the types and attributes that cannot be read mostly belong to unsupported ones.
   CUELIGHT_ASSIGN(OperatorSets operators, OperatorSets::of(model));
   ExternalData external(path, supplied);
@@ -77,6 +101,18 @@ Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesyste
   return graph;
 } catch (const std::bad_alloc&) {
   return unavailable("out of memory while reading the model");
+}
+
+}  // namespace
+
+Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesystem::path& path,
+                          const SuppliedFiles& supplied, MappedFiles* mapped) {
+  return import_from(bytes, path, supplied, mapped);
+}
+
+Result<Graph> import_onnx(const InputFile& file, const std::filesystem::path& path,
+                          const SuppliedFiles& supplied, MappedFiles* mapped) {
+  return import_from(file, path, supplied, mapped);
 }
 
 }  // namespace cuelight

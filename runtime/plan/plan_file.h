@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "cuelight/runtime/plan/plan.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 // The format is laid down in messages/plan.capnp.
 
@@ -11,10 +12,9 @@ namespace cuelight {
 // Whether the bytes begin as a plan does, also if they end within its magic.
 bool looks_like_plan(std::span<const std::byte> bytes);
 // The graph has passed check_graph, and its constants point into `file`.
-Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file);
-// Likewise, from `part` of the file, which begins at a multiple of kTensorAlignment. This is for traces,
-// which may hold one worker's part of a model, so the inputs' types may be open.
-Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> part);
+Result<Plan> read_plan(const Snapshot& file);
+// Likewise. A trace may hold one worker's part of a model, so the inputs' types may be open.
+Result<Plan> read_traced_plan(const Snapshot& file);
 // From a file's bytes. Its constants point into them, or into a copy if they are misaligned.
 Result<Plan> read_plan_in_memory(Tensor bytes);
 
@@ -24,6 +24,8 @@ struct EncodedPlan {
   std::shared_ptr<const void> owner;  // Of the other pieces.
 };
 EncodedPlan encode_plan(const Plan& plan);
+// Refuses a file that holds something other than a plan, as write_plan does.
+Status check_plan_destination(const std::filesystem::path& path);
 Status write_plan(const std::filesystem::path& path, const Plan& plan);
 
 // A plan as it crosses a link: one flat Plan message, in which a tensor's offset is its place in `weights`.

@@ -9,7 +9,6 @@
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/schedule_wire.h"
-#include "cuelight/runtime/tensor/file.h"
 
 namespace cuelight {
 namespace {
@@ -229,8 +228,9 @@ Result<Plan> read_plan_in(const std::shared_ptr<const void>& owner, std::span<co
   return plan;
 }
 
-Result<Plan> backed_by(const std::shared_ptr<const MappedFile>& file, Result<Plan> plan) {
-  if (plan) plan->weight_files = {file};
+Result<Plan> read_snapshot(const Snapshot& file, InputTypes input_types) {
+  Result<Plan> plan = read_plan_in(std::make_shared<Tensor>(file.bytes), file.bytes.bytes(), input_types);
+  if (plan && file.mapping) plan->weight_files = {file.mapping};
   return plan;
 }
 
@@ -257,19 +257,15 @@ bool looks_like_plan(std::span<const std::byte> bytes) {
                                        std::min(bytes.size(), PlanHeader::kMagic.size())) == 0;
 }
 
-Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file) {
-  return backed_by(file, read_plan_in(file, file->bytes(), InputTypes::kDeclared));
-}
+Result<Plan> read_plan(const Snapshot& file) { return read_snapshot(file, InputTypes::kDeclared); }
 
-Result<Plan> read_plan(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> part) {
-  return backed_by(file, read_plan_in(file, part, InputTypes::kMayBeOpen));
-}
+Result<Plan> read_traced_plan(const Snapshot& file) { return read_snapshot(file, InputTypes::kMayBeOpen); }
 
 Result<Plan> read_plan_in_memory(Tensor bytes) {
   if (!is_aligned_to(bytes, sizeof(capnp::word))) {
     CUELIGHT_ASSIGN(bytes, Tensor::copy_of(bytes.type(), bytes.bytes()));
   }
-  return read_plan_in(std::make_shared<Tensor>(bytes), bytes.bytes(), InputTypes::kDeclared);
+  return read_plan({std::move(bytes)});
 }
 
 Result<Plan> read_skeleton(const PlanSkeleton& skeleton) {

@@ -189,7 +189,15 @@ EncodedPlan encode_plan(const Plan& plan) {
   return {std::move(pieces), owned};
 }
 
+Status check_plan_destination(const std::filesystem::path& path) {
+  if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return {};
+  CUELIGHT_ASSIGN(const Tensor start, read_file(path, PlanHeader::kMagic.size()));
+  if (start.size() == 0 || looks_like_plan(start.bytes())) return {};
+  return invalid("the plan would replace '{}', which is not a plan; give it another name", path.string());
+}
+
 Status write_plan(const std::filesystem::path& path, const Plan& plan) {
+  CUELIGHT_TRY(check_plan_destination(path));
   return write_file(path, encode_plan(plan).pieces);
 }
 

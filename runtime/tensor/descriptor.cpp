@@ -1,5 +1,6 @@
 #include "cuelight/runtime/tensor/descriptor.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +13,12 @@ Failure system_failure(int code) {
   constexpr std::array kShortages = {ENOSPC, EDQUOT, EFBIG, EIO, ENOMEM, ENOLCK, EMFILE, ENFILE};
   const std::string message = std::generic_category().message(code);
   return std::ranges::count(kShortages, code) ? unavailable("{}", message) : invalid("{}", message);
+}
+
+Status expect_regular(mode_t mode) {
+  if (S_ISREG(mode)) return {};
+  if (S_ISDIR(mode)) return invalid("it is a folder, not a file");
+  return invalid("it is {}, not a regular file", S_ISFIFO(mode) ? "a pipe" : "a device or socket");
 }
 
 Descriptor::~Descriptor() {

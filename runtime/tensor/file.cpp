@@ -1,8 +1,11 @@
 #include "cuelight/runtime/tensor/file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -21,17 +24,11 @@ namespace fs = std::filesystem;
 using Pieces = std::span<const std::span<const std::byte>>;
 
 constexpr int kMostLinks = 40;  // As many as Linux follows.
-
-Status expect_regular(mode_t mode) {
-  if (S_ISREG(mode)) return {};
-  if (S_ISDIR(mode)) return invalid("it is a folder, not a file");
-  return invalid("it is {}, not a regular file", S_ISFIFO(mode) ? "a pipe" : "a device or socket");
-}
+constexpr mode_t kPrivateMode = S_IRUSR | S_IWUSR;
 
 Result<std::shared_ptr<const MappedFile>> map(const Descriptor& file) {
   struct stat facts {};
-  if (!file || ::fstat(file.number(), &facts) != 0) return system_failure();
-  CUELIGHT_TRY(expect_regular(facts.st_mode));
+  if (::fstat(file.number(), &facts) != 0) return system_failure();
   const auto size = static_cast<size_t>(facts.st_size);
   void* address = size ? ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0) : nullptr;
   if (address == MAP_FAILED) return system_failure();
@@ -51,12 +48,38 @@ Status write_all(const Descriptor& file, Pieces pieces) {
   return {};
 }
 
-Result<std::shared_ptr<const MappedFile>> spill_into(const fs::path& folder, Pieces pieces) {
+// copy_file_range shares blocks where the file system can, but does not go from one file system to another.
+Status copy_range(const Descriptor& source, off_t offset, uint64_t size, const Descriptor& target) {
+  const off_t end = offset + static_cast<off_t>(size);
+  while (offset < end) {
+    if (::copy_file_range(source.number(), &offset, target.number(), nullptr, end - offset, 0) <= 0) break;
+  }
+  while (offset < end) {
+    const ssize_t count = ::sendfile(target.number(), source.number(), &offset, end - offset);
+    if (count == 0) return unavailable("the file has been truncated");
+    if (count < 0 && errno != EINTR) return system_failure();
+  }
+  return {};
+}
+
+// Weights in a tmpfs, as /tmp is in Debian 13, would take the memory that spilling is meant to save.
+fs::path temporary_folder() {
+  if (const char* chosen = std::getenv("TMPDIR"); chosen && *chosen) return chosen;
+  struct statfs facts {};
+  const bool is_memory = ::statfs("/tmp", &facts) == 0 && facts.f_type == TMPFS_MAGIC;
+  return is_memory && ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+template <class Fill>
+Result<std::shared_ptr<const MappedFile>> spill_by(Fill fill) {
+  const fs::path folder = temporary_folder();
   std::string name = folder / "cuelight-XXXXXX";
   const Descriptor file(::mkostemp(name.data(), O_CLOEXEC));
-  if (!file || ::unlink(name.c_str()) != 0) return system_failure();
-  CUELIGHT_TRY(write_all(file, pieces));
-  return map(file);
+  const Status filled = !file || ::unlink(name.c_str()) != 0 ? system_failure() : fill(file);
+  auto mapped = filled.and_then([&] { return map(file); });
+  if (mapped) return mapped;
+  return file_failure("write a temporary file in", folder,
+                      {ErrorKind::kUnavailable, mapped.error().message + "; set TMPDIR to another folder"});
 }
 
 // Unlike fs::canonical, this also finds where a link to a file that is yet to be made leads.
@@ -106,12 +129,11 @@ Status put_in_place(const fs::path& path, Pieces pieces, Placing placing, const 
   const Descriptor folder(::open(parent.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!folder) return errno == ENOENT ? invalid("its folder does not exist") : system_failure();
 
-  // mkstemp would ignore the umask. The name is not made from the target's, which may have no room to grow.
+  // The name is not made from the target's, which may have no room to grow.
   for (int attempt = 0;; ++attempt) {
     const std::string temporary = fmt::format(".cuelight-{}-{}.tmp", ::getpid(), attempt);
-    const Descriptor file(::openat(folder.number(), temporary.c_str(),
-                                   O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                                   replaced ? S_IRUSR | S_IWUSR : DEFFILEMODE));
+    const Descriptor file(
+        ::openat(folder.number(), temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kPrivateMode));
     if (!file && errno == EEXIST) continue;
     if (!file) return system_failure();
     Status status = fill(file, pieces, placing, replaced);
@@ -138,7 +160,7 @@ Status write_to(const fs::path& path, Pieces pieces) {
 }
 
 Status append_or_undo(const fs::path& path, std::span<const std::byte> bytes) {
-  const Descriptor file(::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, DEFFILEMODE));
+  const Descriptor file(::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, kPrivateMode));
   struct stat before {};
   if (!file || ::fstat(file.number(), &before) != 0) return system_failure();
   Status status = write_all(file, {&bytes, 1});
@@ -149,20 +171,14 @@ Status append_or_undo(const fs::path& path, std::span<const std::byte> bytes) {
 
 }  // namespace
 
-Result<std::shared_ptr<const MappedFile>> MappedFile::open(const fs::path& path) {
-  // Without O_NONBLOCK, opening a pipe waits for a writer.
-  auto file = map(Descriptor(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)));
-  if (!file) return file_failure("read", path, file.error());
-  return file;
+Result<std::shared_ptr<const MappedFile>> MappedFile::spill(Pieces pieces) {
+  return spill_by([&](const Descriptor& file) { return write_all(file, pieces); });
 }
 
-Result<std::shared_ptr<const MappedFile>> MappedFile::spill(Pieces pieces) {
-  const char* chosen = std::getenv("TMPDIR");
-  const fs::path folder = chosen && *chosen ? chosen : "/tmp";
-  auto file = spill_into(folder, pieces);
-  if (file) return file;
-  return file_failure("write a temporary file in", folder,
-                      {ErrorKind::kUnavailable, file.error().message + "; set TMPDIR to another folder"});
+Result<std::shared_ptr<const MappedFile>> MappedFile::spill(const Descriptor& source, uint64_t offset,
+                                                            uint64_t size) {
+  return spill_by(
+      [&](const Descriptor& file) { return copy_range(source, static_cast<off_t>(offset), size, file); });
 }
 
 MappedFile::~MappedFile() {

@@ -9,13 +9,19 @@
 
 namespace cuelight {
 
-// A file's bytes, read-only and paged in on demand.
+class Descriptor;
+
+// Smaller weights are not worth a file, and such models then load where nothing can be written.
+constexpr size_t kLeastSpilledBytes = size_t{8} << 20;
+
+// A file with no name in the temporary folder, so nobody else writes to it. It is paged in on demand.
 class MappedFile {
  public:
-  // Errors name the path.
-  static Result<std::shared_ptr<const MappedFile>> open(const std::filesystem::path& path);
-  // A file with no name in the temporary folder, holding `pieces` end to end.
+  // It holds `pieces` end to end.
   static Result<std::shared_ptr<const MappedFile>> spill(std::span<const std::span<const std::byte>> pieces);
+  // It holds a copy of that range of `source`.
+  static Result<std::shared_ptr<const MappedFile>> spill(const Descriptor& source, uint64_t offset,
+                                                         uint64_t size);
 
   explicit MappedFile(std::span<const std::byte> mapping) : bytes_(mapping) {}
   MappedFile(const MappedFile&) = delete;
@@ -32,7 +38,10 @@ class MappedFile {
   std::span<const std::byte> bytes_;
 };
 
-// Writes `pieces` end to end. The file at `path` is replaced whole or left as it was. Errors name the path.
+// These are for weights and tensors, so only its owner can read a file that they create.
+
+// Writes `pieces` end to end. The file at `path` is replaced whole or left as it was, and keeps its mode.
+// Errors name the path.
 Status write_file(const std::filesystem::path& path, std::span<const std::span<const std::byte>> pieces);
 // Likewise, but refuses a path that exists, and does not wait for the disk: a power cut may cost the file.
 Status create_file(const std::filesystem::path& path, std::span<const std::span<const std::byte>> pieces);

@@ -6,6 +6,7 @@
 #include "cuelight/runtime/onnx/value_proto.h"
 #include "cuelight/runtime/tensor/file.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/input_file.h"
 #include "cuelight/runtime/tensor/npy.h"
 
 namespace cuelight {
@@ -57,15 +58,28 @@ Status write_by(decltype(&write_file) write, const std::filesystem::path& path, 
 Result<NamedTensor> read_tensor(const std::filesystem::path& path) { return read_value(path, false, false); }
 
 Result<NamedTensor> read_value(const std::filesystem::path& path, bool is_sequence, bool is_optional) {
-  CUELIGHT_ASSIGN(const auto file, MappedFile::open(path));
+  CUELIGHT_ASSIGN(const Tensor file, read_file(path));
   Result<NamedTensor> tensor = (is_sequence || is_optional) && has_extension(path, ".pb")
-                                   ? parse_value_proto(file->bytes(), path, is_optional)
-                                   : parse(file->bytes(), path);
+                                   ? parse_value_proto(file.bytes(), path, is_optional)
+                                   : parse(file.bytes(), path);
   if (!tensor) return file_failure("read", path, tensor.error());
   return tensor;
 }
 
+Status check_tensor_destination(const std::filesystem::path& path) {
+  if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return {};
+  CUELIGHT_ASSIGN(const Tensor start, read_file(path, kNpyMagic.size()));
+  if (kNpyMagic.starts_with(as_text(start.bytes()))) return {};
+  // Protobuf has no magic, and a TensorFlow model ends in .pb too.
+  if (has_extension(path, ".pb") &&
+      (read_tensor(path) || read_value(path, true, false) || read_value(path, false, true)))
+    return {};
+  return invalid("a tensor would replace '{}', which is not a tensor file; move it, or write elsewhere",
+                 path.string());
+}
+
 Status write_tensor(const std::filesystem::path& path, const NamedTensor& tensor) {
+  CUELIGHT_TRY(check_tensor_destination(path));
   return write_by(write_file, path, tensor);
 }
 

@@ -18,9 +18,9 @@ using testing::HasSubstr;
 
 class TraceFile : public testing::Test {
  protected:
-  static Plan small_plan() {
+  static Plan small_plan(int seed = 99) {
     GraphBuilder builder;
-    const ValueId weight = builder.constant(random_floats({5}, 99));
+    const ValueId weight = builder.constant(random_floats({5}, seed));
     return builder.plan({builder.node("Sin", {builder.node("Add", {builder.input("x", {5}), weight})})});
   }
 
@@ -114,8 +114,6 @@ TEST_F(TraceFile, ReadsBackWhatWasReported) {
 
   const Tensor weight = plan->graph->values.front().constant.value_or(Tensor());
   EXPECT_TRUE(same_bits(weight, random_floats({5}, 99)));
-  EXPECT_GT(weight.data(), plan->weight_files.at(0)->bytes().data());
-  EXPECT_LT(weight.data(), &plan->weight_files.at(0)->bytes().back());
   EXPECT_NE(find_placement(*plan, schedule_->program, 2), nullptr);
 
   const Trace trace = must(Trace::open(path_));
@@ -287,9 +285,7 @@ TEST_F(TraceFile, LeavesAnyOtherFileAsItIs) {
   const std::vector<size_t> sizes = record({report(0)});
   const std::string whole = folder_.read("t.trace");
   const std::pair<std::string, const char*> files[] = {
-      {"a model", "not a trace"},
-      {whole.substr(0, sizes[1] - 1), "cut off"},
-      {std::string(whole).replace(sizes[0] + 9, 1, "!"), "damaged"}};
+      {"a model", "not a trace"}, {std::string(whole).replace(sizes[0] + 9, 1, "!"), "damaged"}};
   for (const auto& [bytes, why] : files) {
     folder_.write("t.trace", bytes);
     EXPECT_THAT(attach_error(), testing::AllOf(HasSubstr("t.trace"), HasSubstr(why)));
@@ -297,6 +293,41 @@ TEST_F(TraceFile, LeavesAnyOtherFileAsItIs) {
   }
   path_ = folder_.path();
   EXPECT_THAT(attach_error(), HasSubstr("Is a directory"));
+}
+
+TEST_F(TraceFile, GoesOnAfterItsWholeRunsWhereverItIsCut) {
+  const std::vector<size_t> sizes = record({report(0), report(1)});
+  const std::string whole = folder_.read("t.trace");
+  for (size_t size = 0; size < whole.size(); ++size) {
+    std::filesystem::remove(path_);
+    folder_.write("t.trace", whole.substr(0, size));
+    record({report(7)}, "again");
+    ASSERT_EQ(complaint(folder_.read("t.trace")), "") << size;
+    const Trace trace = must(Trace::open(path_));
+    ASSERT_EQ(trace.run_count(), 1 + (size >= sizes[1])) << size;
+    ASSERT_EQ(must(trace.run(0)).run, size >= sizes[1] ? 0 : 7) << size;
+    ASSERT_EQ(trace.models().back().name, "again");
+  }
+}
+
+TEST_F(TraceFile, NeverGivesWhatIsWrittenInItsPlaceAfterOpening) {
+  record({report(0)});
+  const Trace trace = must(Trace::open(path_));
+  const TracedRun run = must(trace.run(0));
+  const auto plan = must(trace.plan(0));
+  const uintmax_t size = std::filesystem::file_size(path_);
+
+  std::filesystem::resize_file(path_, 0);
+  EXPECT_THAT(error_of(trace.run(0)), HasSubstr("changed"));
+  EXPECT_THAT(error_of(trace.plan(0)), HasSubstr("changed"));
+  plan_ = small_plan(98);
+  record({report(1)});
+  ASSERT_EQ(std::filesystem::file_size(path_), size);
+  EXPECT_THAT(error_of(trace.run(0)), HasSubstr("changed"));
+  EXPECT_THAT(error_of(trace.plan(0)), HasSubstr("changed"));
+
+  EXPECT_TRUE(same_bits(run.inputs[0].tensor, report(0).inputs[0].tensor));
+  EXPECT_TRUE(same_bits(plan->graph->values.front().constant.value_or(Tensor()), random_floats({5}, 99)));
 }
 
 TEST_F(TraceFile, TakesOneRecorderAtATime) {

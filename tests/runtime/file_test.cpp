@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/input_file.h"
 #include "support/scratch_folder.h"
 #include "support/tensors.h"
 
@@ -27,55 +28,97 @@ std::array<std::span<const std::byte>, 3> pieces_of(std::string_view text) {
 
 Status write_text(const fs::path& path, std::string_view text) { return write_file(path, pieces_of(text)); }
 
-TEST(MappedFile, KeepsItsBytesAfterReleaseAndReplacement) {
+// Not the same in any two pages.
+std::string counting_text(size_t size) {
+  std::string text(size, '\0');
+  for (size_t at = 0; at < size; ++at) text[at] = static_cast<char>(at % 251);
+  return text;
+}
+
+template <class Work>
+auto with_temporary_folder(const fs::path& folder, Work work) {
+  const std::string before = fs::temp_directory_path();
+  ::setenv("TMPDIR", folder.c_str(), 1);
+  auto result = work();
+  ::setenv("TMPDIR", before.c_str(), 1);
+  return result;
+}
+
+TEST(Snapshot, KeepsItsBytesWhenTheFileIsWrittenTo) {
   const ScratchFolder folder;
-  const auto file = must(MappedFile::open(folder.write("a", "before")));
+  // Where there is a /dev/shm, it is another file system.
+  for (const fs::path& temporary : {folder.path(), fs::path("/dev/shm"), folder / "gone"}) {
+    for (const size_t size : {size_t{0}, size_t{10'000}, kLeastSpilledBytes + 5}) {
+      const std::string text = counting_text(size + 70);
+      const auto file = must(InputFile::open(folder.write("a", text)));
+      const Snapshot copy = must(with_temporary_folder(temporary, [&] { return file->snapshot(64, size); }));
+      EXPECT_EQ(copy.mapping != nullptr, size >= kLeastSpilledBytes && fs::exists(temporary));
+      folder.write("a", "after");
+      if (copy.mapping) copy.mapping->release_pages();
+      EXPECT_TRUE(as_text(copy.bytes.bytes()) == text.substr(64, size)) << temporary << size;
+    }
+  }
+  EXPECT_EQ(folder.entry_count(), 1);
+}
+
+TEST(Snapshot, IsRefusedIfTheFileHasChangedSinceItWasOpened) {
+  const ScratchFolder folder;
+  for (const size_t size : {size_t{100}, kLeastSpilledBytes}) {
+    for (const size_t later_size : {size - 1, size, size + 1}) {
+      const fs::path path = folder.write("a", std::string(size, 'a'));
+      fs::last_write_time(path,
+                          fs::last_write_time(path) - std::chrono::seconds(1));  // That clock is coarse.
+      const auto file = must(InputFile::open(path));
+      folder.write("a", std::string(later_size, 'b'));
+      EXPECT_THAT(error_of(file->snapshot()), HasSubstr("has changed"));
+    }
+  }
+}
+
+TEST(Snapshot, IsOfTheOpenedFileWhenAnotherTakesItsName) {
+  const ScratchFolder folder;
+  const auto file = must(InputFile::open(folder.write("a", "before")));
   must(write_text(folder / "a", "after"));
-  file->release_pages();
-  EXPECT_EQ(as_text(file->bytes()), "before");
-  EXPECT_EQ(folder.read("a"), "after");
-  EXPECT_TRUE(must(MappedFile::open(folder.write("empty", "")))->bytes().empty());
+  EXPECT_EQ(as_text(must(file->snapshot()).bytes.bytes()), "before");
+  EXPECT_EQ(as_text(must(read_file(folder / "a", 3)).bytes()), "aft");
 }
 
 TEST(MappedFile, ReleasesNoPageButItsOwn) {
   const ScratchFolder folder;
   const std::string text(1 << 20, 'x');
-  const auto file = must(MappedFile::open(folder.write("a", text)));
+  const auto file = must(MappedFile::spill(pieces_of(text)));
   file->release_pages(std::as_bytes(std::span(text)));  // That would zero it.
   file->release_pages(file->bytes().subspan(5, 1 << 19));
   EXPECT_EQ(std::ranges::count(text, 'x'), 1 << 20);
   EXPECT_TRUE(as_text(file->bytes()) == text);
 }
 
-TEST(MappedFile, NamesWhatIsNoFile) {
+TEST(InputFile, NamesWhatIsNoFile) {
   const ScratchFolder folder;
   ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
-  EXPECT_THAT(error_of(MappedFile::open(folder / "pipe")), HasSubstr("pipe': it is a pipe"));
-  EXPECT_THAT(error_of(MappedFile::open(folder.path())), HasSubstr("it is a folder"));
-  EXPECT_THAT(error_of(MappedFile::open(folder / "gone")), HasSubstr("gone': No such file"));
+  EXPECT_THAT(error_of(InputFile::open(folder / "pipe")), HasSubstr("pipe': it is a pipe"));
+  EXPECT_THAT(error_of(InputFile::open(folder.path())), HasSubstr("it is a folder"));
+  EXPECT_THAT(error_of(InputFile::open(folder / "gone")), HasSubstr("gone': No such file"));
 }
 
 TEST(MappedFile, SpillsToTheTemporaryFolderWithoutAName) {
   const ScratchFolder folder;
-  const std::string before = fs::temp_directory_path();
-  ::setenv("TMPDIR", folder.path().c_str(), 1);
-  const auto spilled = MappedFile::spill(pieces_of("weights"));
-  ::setenv("TMPDIR", (folder / "gone").c_str(), 1);
-  const auto failed = MappedFile::spill(pieces_of("weights"));
-  ::setenv("TMPDIR", before.c_str(), 1);
+  const auto spill = [] { return MappedFile::spill(pieces_of("weights")); };
+  const auto spilled = with_temporary_folder(folder.path(), spill);
+  const auto failed = with_temporary_folder(folder / "gone", spill);
   EXPECT_EQ(as_text(must(spilled)->bytes()), "weights");
   EXPECT_EQ(folder.entry_count(), 0);
   EXPECT_THAT(error_of(failed), HasSubstr("set TMPDIR"));
 }
 
-TEST(WriteFile, FollowsTheUmaskButKeepsAnOldMode) {
+TEST(WriteFile, IsPrivateButKeepsAnOldMode) {
   const ScratchFolder folder;
   fs::permissions(folder.write("old", "x"), fs::perms{0604});
-  const mode_t before = ::umask(027);
+  const mode_t before = ::umask(0);
   EXPECT_TRUE(write_text(folder / "new", "text"));
   EXPECT_TRUE(write_text(folder / "old", "text"));
   ::umask(before);
-  EXPECT_EQ(fs::status(folder / "new").permissions(), fs::perms{0640});
+  EXPECT_EQ(fs::status(folder / "new").permissions(), fs::perms{0600});
   EXPECT_EQ(fs::status(folder / "old").permissions(), fs::perms{0604});
   EXPECT_EQ(folder.entry_count(), 2);
 }

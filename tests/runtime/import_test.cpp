@@ -320,7 +320,7 @@ TEST_F(ExternalWeights, AreMappedWhereAlignedAndElseCopied) {
   EXPECT_THAT(values_of<int16_t>(must(read("./data/../data/w.bin"))), ElementsAre(1, 2));
   const Tensor mapped = must(read("data/w.bin", "4", "4"));
   EXPECT_THAT(values_of<int16_t>(mapped), ElementsAre(3, 4));
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(mapped.data()) % 4096, 4);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(mapped.data()) % kTensorAlignment, 4);
   const Tensor copied = must(read("data/w.bin", "1"));
   EXPECT_THAT(values_of<int16_t>(copied), ElementsAre(0x200, 0x300));
   EXPECT_EQ(reinterpret_cast<uintptr_t>(copied.data()) % kTensorAlignment, 0);

@@ -32,7 +32,7 @@ class PlanFile : public testing::Test {
   }
 
   Result<Plan> read(const std::string& bytes) {
-    return read_plan(must(MappedFile::open(folder_.write(std::to_string(++files_), bytes))));
+    return read_plan({must(read_file(folder_.write(std::to_string(++files_), bytes)))});
   }
 
   std::string error_with(const std::function<void(Placement&)>& damage) {

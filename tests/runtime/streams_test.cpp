@@ -194,7 +194,7 @@ Result<Schedule> through_a_file(Plan plan, const std::function<void(Placement&)>
   change(plan.schedules[0].placement);
   const ScratchFolder folder;
   must(write_plan(folder / "plan", plan));
-  return schedule_of(must(read_plan(must(MappedFile::open(folder / "plan")))), 1);
+  return schedule_of(must(read_plan({must(read_file(folder / "plan"))})), 1);
 }
 
 TEST(Verifier, RefusesAPlanThatLacksAWaitOrCanDeadlock) {

@@ -93,6 +93,14 @@ TEST_F(TensorFile, SaysWhyAFileCannotBeRead) {
   for (const auto& [file, message, name] : cases) EXPECT_THAT(error_of(read(file, name)), HasSubstr(message));
 }
 
+TEST_F(TensorFile, ReplacesNoFileOfAnotherKind) {
+  for (const char* name : {"notes.npy", "notes.pb"}) {
+    EXPECT_THAT(error_of(write_tensor(folder.write(name, "some notes"), {})),
+                HasSubstr("is not a tensor file"));
+    EXPECT_EQ(folder.read(name), "some notes");
+  }
+}
+
 TEST_F(TensorFile, RefusesEveryTruncation) {
   for (const char* name : {"t.npy", "t.pb"}) {
     must(write_tensor(folder / name, {"x", floats({2}, {1, 2})}));

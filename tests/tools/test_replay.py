@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import shutil
 import struct
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from benchmarks.accuracy import same_bits
 from benchmarks.environments import CUELIGHT, ROOT
 from benchmarks.models import random_input
+from benchmarks.processes import Process, wait_until
 from benchmarks.tensor_files import input_arguments, read_outputs
 from builders import floats, save_chain
 from dumps import read_index
@@ -84,6 +86,20 @@ def test_a_cut_trace_replays_its_whole_runs(subtract, operands, tmp_path):
     assert counts == sorted(counts)
     assert set(counts) == {0, 1, 2}
     assert "within run 2" in cuelight("replay", cut).stdout
+
+
+def test_recording_goes_on_after_a_kill(subtract, start, tmp_path):
+    trace, inputs = tmp_path / "trace", {"a": np.ones(2**18, np.float32), "b": np.ones(2**18, np.float32)}
+    command = ["run", subtract, *input_arguments(inputs, tmp_path), "--record", trace]
+    process = start(Process(CUELIGHT, *command, "--repeat=200"))
+    wait_until(lambda: trace.exists() and trace.stat().st_size > 10**7)
+    process.kill()
+    os.truncate(trace, trace.stat().st_size - 1)  # In case the kill came between two records.
+    before = report("replay", trace)
+    assert "cut off" in before["early_end"]
+    cuelight(*command)
+    after = report("replay", trace)
+    assert (after["same"], after["early_end"]) == (before["same"] + 1, None)
 
 
 def change(trace, part):

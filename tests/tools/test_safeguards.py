@@ -1,27 +1,11 @@
-"""Slips that must not cost a user a file, a right answer or a deadline."""
+"""Slips that must not cost a user a right answer or a deadline."""
 
 import numpy as np
 import onnx
 import pytest
 
-from builders import floats, parse_model, save_model, save_tensor
+from builders import floats, parse_model, save_model
 from programs import cuelight, failure, run
-
-
-def test_compile_replaces_no_weights_and_no_other_model(subtract, tmp_path):
-    model, data = tmp_path / "big.onnx", tmp_path / "big.onnx_data"
-    graph = parse_model("(float[512] x) => (float[512] y) { y = Add(x, w) }", {"w": np.ones(512, np.float32)})
-    onnx.save(graph, model, save_as_external_data=True, location=data.name)
-    for victim in (data, subtract):
-        before = victim.read_bytes()
-        assert "would replace" in failure("compile", model, "-o", victim)
-        assert victim.read_bytes() == before
-
-
-def test_outputs_left_by_an_earlier_run_are_pointed_out(subtract, operands, tmp_path):
-    assert cuelight("run", subtract, *operands, "-o", tmp_path).stderr == ""
-    save_tensor(tmp_path / "output_1.npy", floats(1))
-    assert "output_1.npy" in cuelight("run", subtract, *operands, "-o", tmp_path).stderr
 
 
 def test_a_long_product_of_constants_is_left_to_the_run_and_its_deadline(tmp_path):

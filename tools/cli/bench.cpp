@@ -106,8 +106,10 @@ Result<Exit> bench(const BenchArguments& arguments) {
   CUELIGHT_ASSIGN(std::vector<NamedTensor> given, read_inputs(model, arguments.inputs, Missing::kAreMadeUp));
   CUELIGHT_ASSIGN(const CompletedInputs inputs, complete_inputs(model.info(), std::move(given)));
 
+  CUELIGHT_TRY(
+      with_observers_files(files_read(model.info(), arguments.model, arguments.inputs), arguments.observers));
   Observers observers;
-  CUELIGHT_TRY(observers.attach(model, arguments.observers, arguments.model.path));
+  CUELIGHT_TRY(observers.attach(model, arguments.observers));
   const Result<Measurement> outcome = warm_up_and_measure(model, inputs, observers, arguments);
   Observations seen;
   observers.detach(seen);
@@ -139,13 +141,13 @@ Result<Exit> bench(const BenchArguments& arguments) {
         .print();
     return seen.conclude({});
   }
-  if (!inputs.assumed.empty()) fmt::print("Assumed {}\n", inputs.assumed_text());
-  fmt::print("Load {}, first run {}\n", time_text(load_seconds), time_text(first_seconds));
+  if (!inputs.assumed.empty()) print_line("Assumed {}", inputs.assumed_text());
+  print_line("Load {}, first run {}", time_text(load_seconds), time_text(first_seconds));
   const ClusterOptions& cluster = arguments.model.runtime.cluster;
   const std::string computers = cluster.is_used()
                                     ? count_text(cluster.workers.size() + cluster.local_workers, "worker")
                                     : count_text(runtime.threads(), "thread");
-  fmt::print("Median {}, p99 {}, {:.1f} runs/s ({} on {}, {} in flight)\n", time_text(median), time_text(p99),
+  print_line("Median {}, p99 {}, {:.1f} runs/s ({} on {}, {} in flight)", time_text(median), time_text(p99),
              runs_per_second, count_text(runs, "run"), computers, arguments.in_flight);
   fmt::print("{}", seen.text({}));
   return seen.conclude({});

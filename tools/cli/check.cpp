@@ -113,7 +113,7 @@ Result<Exit> check(const CheckArguments& arguments) {
     if (grade != kPassed && first_failure.empty()) first_failure = fmt::format("{}: {}", folder, message);
     if (arguments.json) continue;
     progress.clear();
-    fmt::print("{:<8}{}{}{}\n", kGradeNames[grade], folder, message.empty() ? "" : ": ", message);
+    print_line("{:<8}{}{}{}", kGradeNames[grade], folder, message.empty() ? "" : ": ", message);
     std::fflush(stdout);
   }
   progress.clear();
@@ -124,7 +124,7 @@ Result<Exit> check(const CheckArguments& arguments) {
         {{"passed", passed}, {"wrong", wrong}, {"refused", refused}, {"error", errors}, {"folders", reports}})
         .print();
   } else {
-    fmt::print("{} passed, {} wrong, {} refused, {}\n", passed, wrong, refused, count_text(errors, "error"));
+    print_line("{} passed, {} wrong, {} refused, {}", passed, wrong, refused, count_text(errors, "error"));
   }
   if (wrong > 0) return Exit::kFound;
   if (passed == reports.size()) return Exit::kDone;

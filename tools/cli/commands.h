@@ -121,6 +121,16 @@ struct OperatorsArguments {
 };
 Result<Exit> operators(const OperatorsArguments& arguments);
 
+inline FilesInUse files_read(const ModelInfo& model, const ModelArguments& source,
+                             const InputArguments& inputs) {
+  FilesInUse files;
+  files.add(source.path);
+  files.add(source.options.aipp);
+  for (const std::string& path : model.data_files) files.add(path);
+  for (const std::string& path : input_paths(model, inputs)) files.add(path);
+  return files;
+}
+
 inline Result<Model> load(const ModelArguments& arguments) {
   CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create(arguments.runtime));
   return runtime.load(arguments.path, arguments.options);

@@ -9,7 +9,7 @@ Result<Exit> compile(const CompileArguments& arguments) {
   CUELIGHT_TRY(runtime.compile(arguments.model.path, arguments.plan, arguments.model.options));
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(arguments.plan, error);
-  if (!error) fmt::print("Wrote {} ({})\n", arguments.plan, bytes_text(size));
+  if (!error) print_line("Wrote {} ({})", arguments.plan, bytes_text(size));
   return Exit::kDone;
 }
 

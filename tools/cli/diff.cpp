@@ -19,11 +19,11 @@ Json difference_json(const TensorDifference& one) {
 }
 
 void print_difference(std::string_view label, const TensorDifference& one) {
-  fmt::print("{}: '{}' in run {}{}\n", label, one.tensor, one.run,
+  print_line("{}: '{}' in run {}{}", label, one.tensor, one.run,
              one.node.empty() ? "" : fmt::format(", from node '{}' ({})", one.node, one.op));
-  if (!one.mismatch.empty()) fmt::print("  {}\n", one.mismatch);
+  if (!one.mismatch.empty()) print_line("  {}", one.mismatch);
   if (one.mismatch.empty() || one.largest_error > 0) {
-    fmt::print("  largest error {:g} at index {}, in values up to {:g}; cosine similarity {:.6f}\n",
+    print_line("  largest error {:g} at index {}, in values up to {:g}; cosine similarity {:.6f}",
                one.largest_error, one.index, one.largest_value, one.cosine);
   }
 }
@@ -58,7 +58,7 @@ Result<Exit> diff(const DiffArguments& arguments) {
              worst != tensors.end() && worst->largest_error > 0) {
     print_difference("Nearest to the tolerance", *worst);
   }
-  fmt::print("{} compared, {} beyond a tolerance of {:g}; {} only in {}, {} only in {}\n",
+  print_line("{} compared, {} beyond a tolerance of {:g}; {} only in {}, {} only in {}",
              count_text(tensors.size(), "tensor"), differing, arguments.tolerance, found.only_in_first.size(),
              arguments.first, found.only_in_second.size(), arguments.second);
   return exit;

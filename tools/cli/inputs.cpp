@@ -170,6 +170,14 @@ Result<std::vector<NamedTensor>> read_inputs(const Model& model, const InputArgu
   return inputs;
 }
 
+std::vector<std::string> input_paths(const ModelInfo& model, const InputArguments& arguments) {
+  std::vector<std::string> paths;
+  for (const auto* list : {&arguments.files, &arguments.image_settings}) {
+    for (const std::string& argument : *list) paths.push_back(split(model, argument).path);
+  }
+  return paths;
+}
+
 std::string CompletedInputs::assumed_text() const {
   std::string text;
   for (const auto& [name, tensor] : assumed) {

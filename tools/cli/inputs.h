@@ -22,6 +22,9 @@ enum class Missing : bool { kStayMissing, kAreMadeUp };
 Result<std::vector<NamedTensor>> read_inputs(const Model& model, const InputArguments& arguments,
                                              Missing missing = Missing::kStayMissing);
 
+// The files that read_inputs() reads.
+std::vector<std::string> input_paths(const ModelInfo& model, const InputArguments& arguments);
+
 struct CompletedInputs {
   std::vector<NamedTensor> tensors;
   // Of those made up, the ones whose shape the model leaves open.

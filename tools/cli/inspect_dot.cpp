@@ -10,13 +10,18 @@ namespace {
 
 constexpr size_t kStreamColours = 12;  // Graphviz's scheme "set312" has these.
 
+// Each line feed breaks the label's line.
 std::string dot_string(std::string_view text) {
   std::string quoted = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\' || letter == '\n') quoted += '\\';
-    quoted += letter == '\n' ? 'n' : letter;
+  for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+    end = text.find('\n');
+    for (const char letter : escape_controls(text.substr(0, end))) {
+      if (letter == '"' || letter == '\\') quoted += '\\';
+      quoted += letter;
+    }
+    quoted += end == std::string_view::npos ? "\"" : "\\n";
   }
-  return quoted + '"';
+  return quoted;
 }
 
 // Draws the model's inputs or outputs, joined by `arrow` to the steps that have them among their `tensors`.

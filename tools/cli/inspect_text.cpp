@@ -14,10 +14,10 @@ constexpr size_t kMostLines = 12;  // Of each list, so that a model of thousands
 
 void print_list(std::string_view heading, const std::vector<std::string>& lines) {
   if (lines.empty()) return;
-  fmt::print("{}\n", heading);
+  print_line("{}", heading);
   const size_t shown = std::min(lines.size(), kMostLines);
-  for (size_t index = 0; index < shown; ++index) fmt::print("  {}\n", lines[index]);
-  if (shown < lines.size()) fmt::print("  and {} more, which --json lists\n", lines.size() - shown);
+  for (size_t index = 0; index < shown; ++index) print_line("  {}", lines[index]);
+  if (shown < lines.size()) print_line("  and {} more, which --json lists", lines.size() - shown);
 }
 
 // A step that covers no node, such as a copy, goes by its kernel.
@@ -35,17 +35,17 @@ std::string range_text(const ScheduleInfo& schedule, const std::vector<size_t>& 
 
 void print_ports(const Inspection& inspection) {
   const auto& [model, inputs, schedule, parts] = inspection;
-  fmt::print("Inputs\n");
+  print_line("Inputs");
   for (const Port& port : model.inputs) {
-    fmt::print("  {}: {}{}\n", port.name, type_text(port), port.has_default ? " (has a default)" : "");
+    print_line("  {}: {}{}", port.name, type_text(port), port.has_default ? " (has a default)" : "");
   }
   std::vector<std::string> gears;
   for (size_t gear = 0; gear < model.gears.size(); ++gear) gears.push_back(gear_line(model, gear));
   print_list("Gears", gears);
-  if (!inputs.assumed.empty()) fmt::print("Assumed {}\n", inputs.assumed_text());
-  fmt::print("Outputs\n");
+  if (!inputs.assumed.empty()) print_line("Assumed {}", inputs.assumed_text());
+  print_line("Outputs");
   for (size_t index = 0; index < model.outputs.size(); ++index) {
-    fmt::print("  {}: {}\n", model.outputs[index].name, to_string(schedule.output_types[index]));
+    print_line("  {}: {}", model.outputs[index].name, to_string(schedule.output_types[index]));
   }
 }
 
@@ -56,9 +56,9 @@ void print_kernels(const ScheduleInfo& schedule) {
     ++steps;
     nodes += step.nodes.size();
   }
-  fmt::print("{:<26}{:>6}{:>7}\n", "Kernels", "steps", "nodes");
+  print_line("{:<26}{:>6}{:>7}", "Kernels", "steps", "nodes");
   for (const auto& [kernel, counts] : kernels)
-    fmt::print("  {:<24}{:>6}{:>7}\n", kernel, counts.first, counts.second);
+    print_line("  {:<24}{:>6}{:>7}", kernel, counts.first, counts.second);
 }
 
 void print_devices(const ModelInfo& model, const ScheduleInfo& schedule) {
@@ -68,7 +68,7 @@ void print_devices(const ModelInfo& model, const ScheduleInfo& schedule) {
       on_cpu.push_back(fmt::format("{}: {}", step.kernel, range_text(first_node(step), last_node(step))));
   }
   if (model.device == "cpu" && on_cpu.size() == schedule.steps.size()) return;
-  fmt::print("On the GPU: {} of {}\n", schedule.steps.size() - on_cpu.size(),
+  print_line("On the GPU: {} of {}", schedule.steps.size() - on_cpu.size(),
              count_text(schedule.steps.size(), "step"));
   for (const NodeName& node : model.between_stages)
     on_cpu.push_back(fmt::format("{}: {}, between stages", node.op, node.name));
@@ -129,9 +129,9 @@ void print_cuts(const ScheduleInfo& schedule) {
 void print_parts(const std::vector<PartInfo>& parts) {
   for (size_t index = 0; index < parts.size(); ++index) {
     const PartInfo& part = parts[index];
-    fmt::print("Part {} on {}: {}, {:.0f}% of the computing: {}\n", index + 1, part.worker,
+    print_line("Part {} on {}: {}, {:.0f}% of the computing: {}", index + 1, part.worker,
                count_text(part.nodes, "node"), 100 * part.share, range_text(part.first_node, part.last_node));
-    fmt::print("  weights {}, work memory {}, room for {}\n", bytes_text(part.weight_bytes),
+    print_line("  weights {}, work memory {}, room for {}", bytes_text(part.weight_bytes),
                bytes_text(part.work_bytes), bytes_text(part.room_bytes));
     std::vector<std::string> lines(part.arrivals.size());
     std::ranges::transform(part.arrivals, lines.begin(), [](const PartInfo::Arrival& arrival) {
@@ -153,17 +153,17 @@ void print_text(const Inspection& inspection) {
   print_events(schedule);
   print_super_kernels(schedule);
   print_cuts(schedule);
-  fmt::print("Steps {}, launches {}, streams {}, events {}\n", schedule.steps.size(),
-             schedule.launches.size(), schedule.streams, schedule.events.size());
+  print_line("Steps {}, launches {}, streams {}, events {}", schedule.steps.size(), schedule.launches.size(),
+             schedule.streams, schedule.events.size());
   if (model.has_stages) {
-    fmt::print("It runs in stages; this shows the {} that a run with these inputs came to\n",
+    print_line("It runs in stages; this shows the {} that a run with these inputs came to",
                schedule.steps.empty() ? 0 : schedule.steps.back().stage + 1);
   }
   if (schedule.reserved_cores > 0) {
-    fmt::print("A run reserves {}, because a super kernel waits in memory\n",
+    print_line("A run reserves {}, because a super kernel waits in memory",
                count_text(schedule.reserved_cores, "core"));
   }
-  fmt::print("Weights {}, work memory {}\n", bytes_text(model.weight_bytes), bytes_text(schedule.work_bytes));
+  print_line("Weights {}, work memory {}", bytes_text(model.weight_bytes), bytes_text(schedule.work_bytes));
   print_parts(parts);
 }
 

@@ -7,6 +7,8 @@
 #include <set>
 #include <sstream>
 
+#include "cuelight/messages/escape.h"
+
 namespace cuelight::cli {
 namespace {
 
@@ -179,6 +181,8 @@ std::string Json::brief() const {
   return text.substr(0, end) + "...";
 }
 
-void Json::print() const { fmt::print("{}\n", value_->dump(2, ' ', false, Value::error_handler_t::replace)); }
+void Json::print() const {
+  fmt::print("{}\n", escape_controls_in_json(value_->dump(2, ' ', false, Value::error_handler_t::replace)));
+}
 
 }  // namespace cuelight::cli

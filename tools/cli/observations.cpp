@@ -14,12 +14,12 @@ std::string overflow_text(const Overflow& overflow) {
   const std::string where = fmt::format("{} at index {} of '{}' ({})", non_finite_text(overflow.value),
                                         overflow.index, overflow.tensor, name_of(overflow.dtype));
   if (overflow.op == "Input")
-    return fmt::format("Overflow in run {}: the model was given {}\n", overflow.run, where);
+    return text_line("Overflow in run {}: the model was given {}", overflow.run, where);
   const std::string when = overflow.iteration.empty() ? "" : ", iteration " + to_string(overflow.iteration);
-  std::string text = fmt::format("Overflow in run {}{}: node '{}' ({}) made {}\n", overflow.run, when,
-                                 overflow.node, overflow.op, where);
+  std::string text = text_line("Overflow in run {}{}: node '{}' ({}) made {}", overflow.run, when,
+                               overflow.node, overflow.op, where);
   for (const auto& [tensor, min, max] : overflow.inputs) {
-    const std::string line = fmt::format("  input '{}': {:g} to {:g}\n", tensor, min, max);
+    const std::string line = text_line("  input '{}': {:g} to {:g}", tensor, min, max);
     if (!text.ends_with(line)) text += line;  // As in Mul(x, x).
   }
   return text;
@@ -48,9 +48,9 @@ std::string costs_text(std::span<const StepCost> costs) {
   std::string text =
       fmt::format("Costliest of {}:\n   share    per call  node\n", count_text(costs.size(), "step"));
   for (const StepCost& cost : costs.first(std::min(costs.size(), kCostsShown))) {
-    text += fmt::format("  {:5.1f}%  {:>10}  {} ({}{})\n", 100 * cost.seconds / total,
-                        time_text(cost.seconds / static_cast<double>(cost.calls)), cost.node, cost.kernel,
-                        cost.fused_nodes == 0 ? "" : ", with " + count_text(cost.fused_nodes, "fused node"));
+    text += text_line("  {:5.1f}%  {:>10}  {} ({}{})", 100 * cost.seconds / total,
+                      time_text(cost.seconds / static_cast<double>(cost.calls)), cost.node, cost.kernel,
+                      cost.fused_nodes == 0 ? "" : ", with " + count_text(cost.fused_nodes, "fused node"));
   }
   return text;
 }
@@ -88,12 +88,12 @@ std::string Observations::files_text() const {
   for (const DumpSummary& dump : dumps) {
     text += dump.folder.empty()
                 ? "Dumped nothing\n"
-                : fmt::format("Dumped {} in {}\n", count_text(dump.tensors, "tensor"), dump.folder.string());
+                : text_line("Dumped {} in {}", count_text(dump.tensors, "tensor"), dump.folder.string());
     for (const std::filesystem::path& path : dump.traces)
-      text += fmt::format("Recorded the failure in {}\n", path.string());
+      text += text_line("Recorded the failure in {}", path.string());
   }
-  for (const WrittenProfile& profile : profiles) text += fmt::format("Wrote the profile {}\n", profile.path);
-  if (!trace.empty()) text += fmt::format("Recorded in {}\n", trace);
+  for (const WrittenProfile& profile : profiles) text += text_line("Wrote the profile {}", profile.path);
+  if (!trace.empty()) text += text_line("Recorded in {}", trace);
   return text;
 }
 

@@ -5,25 +5,15 @@
 #include "worker_report.h"
 
 namespace cuelight::cli {
-namespace {
 
-bool is_same_file(const std::string& first, const std::string& second) {
-  if (first.empty() || second.empty()) return false;
-  std::error_code absent;
-  return first == second || std::filesystem::equivalent(first, second, absent);
+Result<FilesInUse> with_observers_files(FilesInUse files, const ObserverArguments& arguments) {
+  files.add(arguments.dump_configuration);
+  CUELIGHT_TRY(files.expect_unused("--record", arguments.trace));
+  files.add(arguments.trace);
+  CUELIGHT_TRY(files.expect_unused("--profile", arguments.profile));
+  files.add(arguments.profile);
+  return files;
 }
-
-Status check_destinations(const ObserverArguments& arguments, const std::string& source) {
-  for (const std::string& other : {source, arguments.dump_configuration, arguments.trace}) {
-    if (is_same_file(arguments.profile, other))
-      return invalid("--profile would replace '{}', which this command also uses; name another file", other);
-  }
-  if (is_same_file(arguments.trace, source))
-    return invalid("--record would write to '{}', which this command reads; name another file", source);
-  return {};
-}
-
-}  // namespace
 
 std::string numbered_path(const std::string& path, size_t number) {
   if (path.empty() || number == 0) return path;
@@ -32,13 +22,12 @@ std::string numbered_path(const std::string& path, size_t number) {
 }
 
 Status check_before_watching(const ObserverArguments& arguments) {
-  CUELIGHT_TRY(check_destinations(arguments, arguments.dump_configuration));
+  CUELIGHT_TRY(with_observers_files({}, arguments));
   if (!arguments.dump_configuration.empty()) CUELIGHT_TRY(make_dump(arguments.dump_configuration));
   return {};
 }
 
-Status Observers::attach(const Model& model, const ObserverArguments& arguments, const std::string& source) {
-  CUELIGHT_TRY(check_destinations(arguments, source));
+Status Observers::attach(const Model& model, const ObserverArguments& arguments) {
   arguments_ = arguments;
   if (arguments.is_any()) interrupts_.emplace();
   const Watcher::Attach attach = std::bind_front(&Model::attach, &model);

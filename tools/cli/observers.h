@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuelight/actors/workers.h"
+#include "files_in_use.h"
 #include "observations.h"
 #include "terminal.h"
 
@@ -26,6 +27,9 @@ struct ObserverArguments {
 // A profile is of one model, so later ones need other names: p.json, p.1.json. An empty path stays empty.
 std::string numbered_path(const std::string& path, size_t number);
 
+// Gives `files` with those of the observers, which may write to none of the others.
+Result<FilesInUse> with_observers_files(FilesInUse files, const ObserverArguments& arguments);
+
 // Finds what is wrong whichever model comes, as the first may be long in coming.
 Status check_before_watching(const ObserverArguments& arguments);
 
@@ -33,8 +37,7 @@ Status check_before_watching(const ObserverArguments& arguments);
 // cancel the runs, and end the process only once the subscribers' files are whole.
 class Observers {
  public:
-  // `source` is the file that the model came from, which no subscriber may write to.
-  Status attach(const Model& model, const ObserverArguments& arguments, const std::string& source);
+  Status attach(const Model& model, const ObserverArguments& arguments);
   // On a worker's model. This leaves signals to the caller.
   Status attach(const HostedModel& model, const Watcher::Attach& attach, const ObserverArguments& arguments);
   // For RunOptions::cancel.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuelight/actors/cuelight.h"
+#include "files_in_use.h"
 
 namespace cuelight::cli {
 
@@ -13,8 +14,9 @@ struct OutputFiles {
   std::string folder;
   std::string format = "npy";
 
-  // Before the run, so that none is wasted.
-  Status prepare() const;
+  // Before the run, so that none is wasted. It refuses to replace a file that is in use, or is no tensor.
+  Status prepare(const FilesInUse& used) const;
+  // Replaces all of the folder's outputs in this format. If they cannot be written, the old ones stay.
   Status write(std::span<const NamedTensor> outputs) const;
 };
 

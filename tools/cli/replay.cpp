@@ -44,6 +44,12 @@ std::string build_difference(const Model& model, const TracedModel& recorded) {
                      recorded.version, recorded.instruction_set, version(), probe->instruction_set);
 }
 
+Result<FilesInUse> files_of_replay(const std::string& trace, const ObserverArguments& observers) {
+  FilesInUse files;
+  files.add(trace);
+  return with_observers_files(std::move(files), observers);
+}
+
 class Replayer {
  public:
   Replayer(const ReplayArguments& arguments, Trace trace) : arguments_(arguments), trace_(std::move(trace)) {}
@@ -96,7 +102,8 @@ class Replayer {
     ObserverArguments wanted = arguments_.observers;
     if (!seen_.profiles.empty()) wanted.profile = numbered_path(wanted.profile, index);
     Observers observers;
-    CUELIGHT_TRY(observers.attach(model, wanted, arguments_.trace));
+    CUELIGHT_TRY(files_of_replay(arguments_.trace, wanted));
+    CUELIGHT_TRY(observers.attach(model, wanted));
     const RunOptions run_options{.timeout = from_seconds(arguments_.timeout_seconds),
                                  .cancel = observers.cancel()};
     for (const size_t run : runs) {
@@ -134,12 +141,12 @@ class Replayer {
 
   void list_messages(size_t run, const TracedRun& traced) {
     progress_.clear();
-    if (!arguments_.json) fmt::print("Run {}, {}:\n", run, count_text(traced.messages.size(), "message"));
+    if (!arguments_.json) print_line("Run {}, {}:", run, count_text(traced.messages.size(), "message"));
     for (const auto& [actor, kind, text] : traced.messages) {
       if (arguments_.json) {
         messages_.push_back(Json::object({{"run", run}, {"actor", actor}, {"kind", kind}, {"text", text}}));
       } else {
-        fmt::print("  to {}: {}\n", actor, text);
+        print_line("  to {}: {}", actor, text);
       }
     }
   }
@@ -163,16 +170,16 @@ class Replayer {
     if (outputs_) {
       for (const NamedTensor& output : *outputs_) fmt::print("{}", summary_text(output));
     } else if (!arguments_.files.folder.empty()) {
-      fmt::print("The last run gave no outputs to write\n");
+      print_line("The last run gave no outputs to write");
     }
     for (const auto& [run, kind, detail] : findings_)
-      fmt::print("Run {}, {}: {}\n", run, kind == "failed" ? "failed as recorded" : kind, detail);
-    if (!trace_.early_end().empty()) fmt::print("No more runs: {}\n", trace_.early_end());
+      print_line("Run {}, {}: {}", run, kind == "failed" ? "failed as recorded" : kind, detail);
+    if (!trace_.early_end().empty()) print_line("No more runs: {}", trace_.early_end());
     const auto failed = std::ranges::count(findings_, "failed", &RunFinding::kind);
     std::string tally = same_ > 0 || failed == 0 ? fmt::format(", {} with the recorded bits", same_) : "";
     if (failed > 0) tally += fmt::format(", {} with the recorded failure", failed);
-    fmt::print("Replayed {} of {}{}\n{}", replayed_, count_text(trace_.run_count(), "run"), tally,
-               seen_.text(first_failure_));
+    print_line("Replayed {} of {}{}", replayed_, count_text(trace_.run_count(), "run"), tally);
+    fmt::print("{}", seen_.text(first_failure_));
   }
 
   const ReplayArguments& arguments_;
@@ -197,7 +204,8 @@ Result<Exit> replay(const ReplayArguments& arguments) {
     return invalid("'{}' holds no whole run{}{}", arguments.trace, trace.early_end().empty() ? "" : ": ",
                    trace.early_end());
   }
-  CUELIGHT_TRY(arguments.files.prepare());
+  CUELIGHT_ASSIGN(const FilesInUse used, files_of_replay(arguments.trace, arguments.observers));
+  CUELIGHT_TRY(arguments.files.prepare(used));
   return Replayer(arguments, std::move(trace)).replay();
 }
 

@@ -31,9 +31,12 @@ Repetitions run_repeatedly(const Model& model, std::span<const NamedTensor> inpu
 Result<Exit> run(const RunArguments& arguments) {
   CUELIGHT_ASSIGN(const Model model, load(arguments.model));
   CUELIGHT_ASSIGN(const std::vector<NamedTensor> inputs, read_inputs(model, arguments.inputs));
-  CUELIGHT_TRY(arguments.files.prepare());
+  CUELIGHT_ASSIGN(
+      const FilesInUse used,
+      with_observers_files(files_read(model.info(), arguments.model, arguments.inputs), arguments.observers));
+  CUELIGHT_TRY(arguments.files.prepare(used));
   Observers observers;
-  CUELIGHT_TRY(observers.attach(model, arguments.observers, arguments.model.path));
+  CUELIGHT_TRY(observers.attach(model, arguments.observers));
   auto [completed, status, outputs, gear] = run_repeatedly(model, inputs, arguments, observers.cancel());
   Observations seen;
   observers.detach(seen);
@@ -48,7 +51,7 @@ Result<Exit> run(const RunArguments& arguments) {
               status)
         .print();
   } else {
-    if (gear) fmt::print("Gear {}\n", gear_line(model.info(), *gear));
+    if (gear) print_line("Gear {}", gear_line(model.info(), *gear));
     for (const NamedTensor& output : outputs) fmt::print("{}", summary_text(output));
     fmt::print("{}", seen.text(status));
   }

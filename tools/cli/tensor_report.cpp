@@ -82,10 +82,10 @@ std::string element_text(const Tensor& tensor, int64_t index) {
 }
 
 std::string summary_text(const NamedTensor& tensor) {
-  std::string text = fmt::format("{}: {}\n", tensor.name, to_string(tensor.tensor.type()));
+  std::string text = text_line("{}: {}", tensor.name, to_string(tensor.tensor.type()));
   if (tensor.tensor.dtype() == DType::kSequence) {
     const std::vector<NamedTensor> elements = named_elements(tensor);
-    text = fmt::format("{}: a sequence of {}\n", tensor.name, count_text(elements.size(), "tensor"));
+    text = text_line("{}: a sequence of {}", tensor.name, count_text(elements.size(), "tensor"));
     for (size_t index = 0; index < std::min<size_t>(elements.size(), kValuesShown); ++index)
       text += summary_text(elements[index]);
     return text;
@@ -100,7 +100,7 @@ std::string summary_text(const NamedTensor& tensor) {
   }
   text += count > kValuesShown ? " ...\n" : "\n";
   const std::vector<int64_t> classes = top_classes(tensor.tensor);
-  return classes.empty() ? text : text + fmt::format("  argmax of each row: {}\n", fmt::join(classes, " "));
+  return classes.empty() ? text : text + text_line("  argmax of each row: {}", fmt::join(classes, " "));
 }
 
 Json summary_json(const NamedTensor& tensor) {

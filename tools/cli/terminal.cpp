@@ -61,9 +61,9 @@ std::string count_text(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-void print_error(std::string_view message) { to_stderr(fmt::format("cuelight: {}\n", message)); }
+void print_error(std::string_view message) { to_stderr(text_line("cuelight: {}", message)); }
 
-void print_note(std::string_view line) { to_stderr(fmt::format("{}\n", line)); }
+void print_note(std::string_view line) { to_stderr(text_line("{}", line)); }
 
 void wait_for_stop(const std::stop_token& stop, std::optional<double> seconds) {
   std::mutex mutex;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <chrono>
 #include <csignal>
 #include <cstdint>
@@ -8,6 +10,8 @@
 #include <string>
 #include <string_view>
 #include <thread>
+
+#include "cuelight/messages/escape.h"
 
 namespace cuelight::cli {
 
@@ -29,6 +33,17 @@ std::string time_text(double seconds);
 std::string bytes_text(size_t bytes);
 // "1 run", "2 runs"
 std::string count_text(size_t count, std::string_view noun);
+
+// One line, with its end. Whatever shows a name goes through this, as that may hold control codes.
+template <class... Args>
+std::string text_line(fmt::format_string<Args...> format, Args&&... arguments) {
+  return escape_controls(fmt::vformat(format, fmt::make_format_args(arguments...))) + '\n';
+}
+
+template <class... Args>
+void print_line(fmt::format_string<Args...> format, Args&&... arguments) {
+  fmt::print("{}", text_line(format, std::forward<Args>(arguments)...));
+}
 
 void print_error(std::string_view message);
 // A line on standard error.

@@ -21,20 +21,20 @@ Json verdict_json(const Verdict& verdict) {
 
 void print_text(std::string_view label, const Verdict& verdict) {
   if (verdict.splits.empty()) {
-    fmt::print("{}: safe as given\n", label);
+    print_line("{}: safe as given", label);
   } else {
-    fmt::print("{}: safe after {}, in {}\n", label, count_text(verdict.splits.size(), "split"),
+    print_line("{}: safe after {}, in {}", label, count_text(verdict.splits.size(), "split"),
                count_text(verdict.rounds, "round"));
   }
   for (const Split& split : verdict.splits) {
-    fmt::print("  {} node {} ({}: {})\n", split.kind == Split::Kind::kBefore ? "cut before" : "exclude",
+    print_line("  {} node {} ({}: {})", split.kind == Split::Kind::kBefore ? "cut before" : "exclude",
                split.node, name_of(split.reason),
                split.reason == Split::Reason::kSyncall ? "no one launch shape suits its scope's kernels"
                                                        : "some order of launches could stall");
   }
   fmt::print("  scopes:{}", verdict.scopes.empty() ? " none" : "");
   for (const std::vector<int64_t>& scope : verdict.scopes) fmt::print(" [{}]", fmt::join(scope, " "));
-  fmt::print("\n");
+  print_line("");
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ Result<Exit> verify(const VerifyArguments& arguments) {
   }
   for (size_t index = 0; index < graphs.size(); ++index) print_text(graphs[index].label, verdicts[index]);
   const size_t safe = std::ranges::count_if(verdicts, [](const Verdict& one) { return one.splits.empty(); });
-  fmt::print("{}: {} safe as given, {} split\n", count_text(graphs.size(), "graph"), safe,
+  print_line("{}: {} safe as given, {} split", count_text(graphs.size(), "graph"), safe,
              graphs.size() - safe);
   return Exit::kDone;
 }

@@ -40,10 +40,10 @@ Result<Exit> worker(const WorkerArguments& arguments) {
   const Result<Worker> started = Worker::start(arguments.options);
   if (!started) {
     if (!arguments.is_child) return Failure(started.error());
-    announce(fmt::format("cannot start: {}\n", started.error().message));  // The parent reports it.
+    announce(text_line("cannot start: {}", started.error().message));  // The parent reports it.
     return Exit::kFailed;
   }
-  announce(fmt::format("listening on {}\n", started->address()));
+  announce(text_line("listening on {}", started->address()));
   const Status served = started->wait(interrupts.token());
   started->drain();
   CUELIGHT_TRY(served);

@@ -25,26 +25,26 @@ Json hosted_json(const HostedModel& model) {
 }
 
 std::string status_text(const std::string& address, const WorkerStatus& status) {
-  std::string text = fmt::format("Worker {}: cuelight {} on {} ({}), {}{}\n", address, status.version,
-                                 status.device, status.instruction_set, count_text(status.links, "link"),
-                                 status.is_draining ? ", draining" : "");
+  std::string text = text_line("Worker {}: cuelight {} on {} ({}), {}{}", address, status.version,
+                               status.device, status.instruction_set, count_text(status.links, "link"),
+                               status.is_draining ? ", draining" : "");
   text += status.models.empty() ? "No models\n" : "Models\n";
   for (const HostedModel& model : status.models) {
-    text += fmt::format("  {}: {}, weights {}\n", hosted_text(model), count_text(model.nodes, "node"),
-                        bytes_text(model.weight_bytes));
+    text += text_line("  {}: {}, weights {}", hosted_text(model), count_text(model.nodes, "node"),
+                      bytes_text(model.weight_bytes));
     text += model.is_loaded
-                ? fmt::format("    {} ended, {} queued or running, {} waiting for tensors\n",
-                              count_text(model.runs_ended, "run"), model.runs_in_hand, model.runs_waiting)
+                ? text_line("    {} ended, {} queued or running, {} waiting for tensors",
+                            count_text(model.runs_ended, "run"), model.runs_in_hand, model.runs_waiting)
                 : "    loading\n";
   }
-  text += fmt::format("Cores: {} of {} busy; launches waiting: {}\n", status.busy_cores, status.cores,
-                      status.waiting_launches);
-  text += fmt::format("Streams: {} of {} leased; leases waiting: {}\n", status.leased_streams, status.streams,
-                      status.waiting_leases);
-  text += fmt::format("Memory: {} used of {}, {} resident\n", bytes_text(status.memory_used),
-                      bytes_text(status.memory_cap), bytes_text(status.resident_bytes));
-  return text + fmt::format("Weights: {} cached, {} received\n", bytes_text(status.cached_bytes),
-                            bytes_text(status.received_weight_bytes));
+  text += text_line("Cores: {} of {} busy; launches waiting: {}", status.busy_cores, status.cores,
+                    status.waiting_launches);
+  text += text_line("Streams: {} of {} leased; leases waiting: {}", status.leased_streams, status.streams,
+                    status.waiting_leases);
+  text += text_line("Memory: {} used of {}, {} resident", bytes_text(status.memory_used),
+                    bytes_text(status.memory_cap), bytes_text(status.resident_bytes));
+  return text + text_line("Weights: {} cached, {} received", bytes_text(status.cached_bytes),
+                          bytes_text(status.received_weight_bytes));
 }
 
 Json status_json(const std::string& address, const WorkerStatus& status) {

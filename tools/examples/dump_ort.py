@@ -28,7 +28,7 @@ def ort_tensors(path: Path, inputs: Tensors) -> Tensors:
 
 
 def save_plain_folder(folder: Path, tensors: Tensors) -> Path:
-    folder.mkdir(parents=True)
+    folder.mkdir(mode=0o700, parents=True)
     for name, values in tensors.items():
         with (folder / f"{name.replace('/', '_')}.npy").open("xb") as file:  # Two names may meet.
             np.save(file, values)

@@ -8,6 +8,8 @@
 
 namespace {
 
+using cuelight::escape_controls;  // A name may hold anything.
+
 class RangePrinter final : public cuelight::Subscriber {
  public:
   cuelight::Result<cuelight::Interest> attach(const cuelight::ObservedModel& model) override {
@@ -27,8 +29,8 @@ class RangePrinter final : public cuelight::Subscriber {
         min = std::fmin(min, output.tensor.as_double(index));
         max = std::fmax(max, output.tensor.as_double(index));
       }
-      fmt::print("  {} ({}) -> {}: {:g} to {:g}\n", node.name, node.op, graph_->values[output.value].name,
-                 min, max);
+      fmt::print("  {} ({}) -> {}: {:g} to {:g}\n", escape_controls(node.name), node.op,
+                 escape_controls(graph_->values[output.value].name), min, max);
     }
     return {};
   }
@@ -39,7 +41,8 @@ class RangePrinter final : public cuelight::Subscriber {
 
 cuelight::Status print_runs(const cuelight::Trace& trace, size_t model_index) {
   const cuelight::TracedModel& recorded = trace.models()[model_index];
-  fmt::print("Model {}, recorded by version {}\n", recorded.name, recorded.version);
+  fmt::print("Model {}, recorded by version {}\n", escape_controls(recorded.name),
+             escape_controls(recorded.version));
   CUELIGHT_ASSIGN(const cuelight::Runtime runtime, cuelight::Runtime::create({.threads = recorded.cores}));
   CUELIGHT_ASSIGN(const cuelight::Model model, runtime.load(trace, model_index));
   CUELIGHT_ASSIGN(const cuelight::Subscription subscription, model.attach(std::make_shared<RangePrinter>()));

@@ -7,6 +7,8 @@
 #include <chrono>
 #include <thread>
 
+#include "cuelight/messages/escape.h"
+
 namespace cuelight::python {
 namespace {
 
@@ -70,10 +72,8 @@ void stop_runs_if_exiting() {
 }
 
 nb::object exception_for(const Error& error) {
-  const nb::object text =
-      nb::steal(PyUnicode_DecodeUTF8(error.message.data(), std::ssize(error.message), "backslashreplace"));
-  if (!text.is_valid()) throw nb::python_error();
-  return process.error_types[static_cast<size_t>(error.kind)](text);
+  return process.error_types[static_cast<size_t>(error.kind)](
+      nb::str(escape_controls(error.message).c_str()));
 }
 
 void raise_error(const Error& error) {
