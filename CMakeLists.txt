@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(cuelight VERSION 0.1.0 LANGUAGES C CXX)  # Cap'n Proto's CMake config probes with C.
+project(cuelight VERSION 0.2.0 LANGUAGES C CXX)  # Cap'n Proto's CMake config probes with C.
 
 option(CUELIGHT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CUELIGHT_TOOLS "Build the cuelight command, which local workers need" ${PROJECT_IS_TOP_LEVEL})

@@ -34,7 +34,7 @@ Gear with_first_states(const Model::State& model, Gear gear) {
 // Of the inputs whose sizes all have a bound.
 Gear largest_shapes(const Graph& graph) {
   Gear gear;
-  for (const auto& [value, port] : graph.inputs) {
+  for (const auto& [value, port, is_internal] : graph.inputs) {
     std::optional<Shape>& shape = gear.emplace_back();
     if (port.dims && !std::ranges::count(*port.dims, Dim::kUnbounded, &Dim::max))
       std::ranges::transform(*port.dims, std::back_inserter(shape.emplace()), &Dim::max);

@@ -10,20 +10,6 @@
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {
-namespace {
-
-// That the sizes which share a symbol agree, also those of state tensors that are in this process.
-Status check_together(const Plan& plan, const Feeds& feeds) {
-  std::vector<NamedTensor> present;
-  for (size_t port = 0; port < feeds.size(); ++port) {
-    if (feeds[port]) present.push_back({plan.graph->inputs[port].port.name, *feeds[port]});
-  }
-  std::vector<StatePorts> away = plan.options.states;
-  std::erase_if(away, [&](const StatePorts& state) { return feeds[state.input].has_value(); });
-  return match_inputs(*plan.graph, present, away).map([](const Feeds&) {});
-}
-
-}  // namespace
 
 Call::~Call() {
   for (const Audience::Listener& listener : listeners_) listener.channel->end_run();
@@ -145,7 +131,7 @@ void Call::gather_states(size_t first, const std::function<void(Status)>& done) 
       return done(within(fmt::format("state '{}'", printable(state.name)), fits.error()));
     request_->inputs[port] = state.value;
   }
-  done(model_.states.empty() ? Status() : check_together(*model_.plan, request_->inputs));
+  done({});
 }
 
 Result<Outputs> Call::conclude(Result<Answer> answer) {

@@ -27,7 +27,7 @@ void narrow_port(Port& port, std::span<const GearInfo> gears, std::vector<Tensor
 
 // Where the gear leaves the input open, its default's or else its smallest.
 TensorType type_in_gear(const Graph& graph, const Gear& gear, size_t input) {
-  const auto& [value, port] = graph.inputs[input];
+  const auto& [value, port, is_internal] = graph.inputs[input];
   if (port.has_default) return graph.values[value].constant->type();
   TensorType type{port.dtype.value_or(DType::kFloat32), gear[input].value_or(Shape())};
   if (!gear[input] && port.dims)

@@ -1,5 +1,6 @@
 #include "cuelight/actors/node_reporter.h"
 
+#include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/ops/common.h"
 #include "cuelight/runtime/tensor/scan.h"
 #include "cuelight/runtime/tensor/sequence.h"
@@ -30,14 +31,20 @@ void note_failure(Channel& channel, const Status& status) {
   if (!status) channel.fail(within("a tensor could not be observed", status.error()).value());
 }
 
+Result<Tensor> copy_in_own_type(const Tensor& value, const Evaluate& evaluate) {
+  CUELIGHT_ASSIGN(const Tensor own, cast_value(value, rounded, evaluate));
+  return own.data() == value.data() ? Tensor::copy_of(own.type(), own.bytes()) : own;
+}
+
 // Every slot where `wanted` is null.
 Result<std::vector<Operand>> operands_from(const Graph& graph, std::span<const ValueId> values,
-                                           const Data& data, const std::vector<bool>* wanted) {
+                                           const Data& data, const std::vector<bool>* wanted,
+                                           const Evaluate& evaluate) {
   std::vector<Operand> found;
   for (size_t slot = 0; slot < std::min(values.size(), data.size()); ++slot) {
     if (values[slot] == kNoValue || (wanted && (slot >= wanted->size() || !(*wanted)[slot]))) continue;
     CUELIGHT_ASSIGN(Tensor tensor, data[slot].packed());
-    CUELIGHT_ASSIGN(tensor, Tensor::copy_of(tensor.type(), tensor.bytes()));
+    CUELIGHT_ASSIGN(tensor, copy_in_own_type(tensor, evaluate));
     found.push_back({slot, values[slot], std::move(tensor), graph.values[values[slot]].constant.has_value()});
   }
   return found;
@@ -45,11 +52,11 @@ Result<std::vector<Operand>> operands_from(const Graph& graph, std::span<const V
 
 }  // namespace
 
-Result<std::optional<Tensor>> copy_if_not_finite(const Tensor& value) {
+Result<std::optional<Tensor>> copy_if_not_finite(const Tensor& value, const Evaluate& evaluate) {
   CUELIGHT_ASSIGN(const std::vector<Tensor> tensors,
                   value.dtype() == DType::kSequence ? unpack_sequence(value) : std::vector{value});
   for (const Tensor& tensor : tensors) {
-    if (has_non_finite(tensor, tensor.dtype())) return Tensor::copy_of(tensor.type(), tensor.bytes());
+    if (has_non_finite(tensor, tensor.dtype())) return copy_in_own_type(tensor, evaluate);
   }
   return std::nullopt;
 }
@@ -63,7 +70,8 @@ ValueId StagePass::own(ValueId value) const {
 
 void report_node_between_stages(RunId run, const std::vector<Audience::Listener>& listeners,
                                 const Graph& graph, NodeId id, Iteration iteration, const Data& inputs,
-                                const Result<Data>& outputs, const std::stop_token& cancel) {
+                                const Result<Data>& outputs, const Evaluate& evaluate,
+                                const std::stop_token& cancel) {
   const Node& node = graph.nodes[id];
   const auto tell = [&](const Audience::Listener& listener) -> Status {
     const Interest& interest = listener.channel->interest();
@@ -72,10 +80,11 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
       return {};
     NodeReport report{
         .run = listener.run, .node = id, .iteration = {iteration.begin(), iteration.end()}, .device = "cpu"};
-    CUELIGHT_ASSIGN(report.inputs,
-                    operands_from(graph, node.inputs, inputs, outputs ? &wish->second.inputs : nullptr));
+    CUELIGHT_ASSIGN(report.inputs, operands_from(graph, node.inputs, inputs,
+                                                 outputs ? &wish->second.inputs : nullptr, evaluate));
     if (outputs) {
-      CUELIGHT_ASSIGN(report.outputs, operands_from(graph, node.outputs, *outputs, &wish->second.outputs));
+      CUELIGHT_ASSIGN(report.outputs,
+                      operands_from(graph, node.outputs, *outputs, &wish->second.outputs, evaluate));
     } else {
       report.cause = NodeReport::Cause::kFailed;
       report.error = outputs.error().message;
@@ -93,11 +102,11 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
     if (!node.bodies.empty() || std::ranges::none_of(node.inputs, is_suspect)) return {};
     NodeReport report{NodeReport::Cause::kNonFinite, listener.run, id, {iteration.begin(), iteration.end()}};
     report.device = "cpu";
-    CUELIGHT_ASSIGN(report.inputs, operands_from(graph, node.inputs, inputs, nullptr));
-    CUELIGHT_ASSIGN(report.outputs, operands_from(graph, node.outputs, *outputs, nullptr));
+    CUELIGHT_ASSIGN(report.inputs, operands_from(graph, node.inputs, inputs, nullptr, evaluate));
+    CUELIGHT_ASSIGN(report.outputs, operands_from(graph, node.outputs, *outputs, nullptr, evaluate));
     std::erase_if(report.inputs, [](const Operand& input) { return !is_element_type(input.tensor.dtype()); });
     for (Operand& output : report.outputs) {
-      CUELIGHT_ASSIGN(const std::optional<Tensor> element, copy_if_not_finite(output.tensor));
+      CUELIGHT_ASSIGN(const std::optional<Tensor> element, copy_if_not_finite(output.tensor, evaluate));
       output.tensor = element.value_or(Tensor());
     }
     listener.channel->send(run, std::move(report), cancel);

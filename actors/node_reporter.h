@@ -18,12 +18,13 @@ struct StagePass {
 };
 
 // The tensor, or for a sequence its first such element.
-Result<std::optional<Tensor>> copy_if_not_finite(const Tensor& value);
+Result<std::optional<Tensor>> copy_if_not_finite(const Tensor& value, const Evaluate& evaluate);
 
 // Tells the listeners of a node that ran between two stages, if they wish for it or it failed.
 void report_node_between_stages(RunId run, const std::vector<Audience::Listener>& listeners,
                                 const Graph& graph, NodeId id, Iteration iteration, const Data& inputs,
-                                const Result<Data>& outputs, const std::stop_token& cancel);
+                                const Result<Data>& outputs, const Evaluate& evaluate,
+                                const std::stop_token& cancel);
 
 // Tells one run's listeners of its nodes: those that they wish for, that are not finite, or that fail.
 // Several streams may call it at once.

@@ -122,7 +122,8 @@ void Observation::node_ran(NodeId node, Iteration iteration, const Data& inputs,
                            const Result<Data>& outputs) {
   const Pause pause(*this);
   report([&] {
-    report_node_between_stages(run_, listeners_, graph_, node, iteration, inputs, outputs, cancel_);
+    report_node_between_stages(run_, listeners_, graph_, node, iteration, inputs, outputs,
+                               services_.device.target().evaluate, cancel_);
     return Status();
   });
 }
@@ -134,7 +135,8 @@ Status Observation::report_inputs() {
   if (std::ranges::none_of(listeners_, scans)) return {};
   for (size_t port = 0; port < inputs_.size(); ++port) {
     if (!inputs_[port]) continue;
-    CUELIGHT_ASSIGN(const std::optional<Tensor> copy, copy_if_not_finite(*inputs_[port]));
+    CUELIGHT_ASSIGN(const std::optional<Tensor> copy,
+                    copy_if_not_finite(*inputs_[port], services_.device.target().evaluate));
     if (!copy) continue;
     has_met_non_finite_ = true;
     for (const auto& listener : listeners_) {

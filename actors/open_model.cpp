@@ -74,7 +74,8 @@ bool lies_in_external_data(const Tensor& weight, const ModelOptions& options) {
 
 Result<Plan> ready_weights(Plan plan, Graph graph, bool spill, const Target& target, const Log& log,
                            const WeightFilter& borrowed) {
-  CUELIGHT_ASSIGN(const size_t widened_bytes, widen_weights(graph, target));
+  CUELIGHT_ASSIGN(const size_t widened_bytes,
+                  widen_weights(graph, target, rounding_of(plan.options, target)));
   const auto has_a_home = [&](const Tensor& weight) {
     return (borrowed && borrowed(weight)) || std::ranges::any_of(plan.weight_files, [&](const auto& file) {
              return lies_in(weight, file->bytes());
@@ -102,7 +103,8 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
   CUELIGHT_ASSIGN(plan.options.gears, choose_gears(graph, std::move(plan.options.gears), gears));
   CUELIGHT_TRY(add_preprocessing(graph, plan.options.gears, options.aipp));
   CUELIGHT_TRY(select_outputs(graph, options.outputs));
-  CUELIGHT_TRY(simplify(graph, target.evaluate));
+  plan.options.round_each_node |= options.round_each_node;
+  CUELIGHT_TRY(simplify(graph, target.evaluate, rounding_of(plan.options, target)));
   plan.options.fuse &= options.fuse;
   if (!options.outputs.empty()) drop_unmatched_patterns(graph, plan.options.schedule);
   if (override_options(plan.options.schedule, options.schedule)) plan.schedules.clear();

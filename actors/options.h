@@ -143,6 +143,9 @@ struct ModelOptions {
   // Tensors to return in place of the model's outputs.
   std::vector<std::string> outputs;
   bool fuse = true;
+  // Rounds float16 and bfloat16 after each node, as a device of that precision does. Otherwise the CPU keeps
+  // float32 up to a Cast or the model's outputs.
+  bool round_each_node = false;
   // Each field that is set replaces the plan's.
   ScheduleOptions schedule;
 

@@ -77,6 +77,10 @@ ReplayedRun Model::replay(const TracedRun& recorded, const RunOptions& options) 
     replayed.detail = "the replay did not finish: " + replayed.outputs.error().message;
   } else {
     replayed.detail = difference_between(recorded, replayed.outputs, info());
+    // A worker's part may give these, and callers know only ONNX's types.
+    for (Tensor& output : replayed.outputs ? std::span(*replayed.outputs) : std::span<Tensor>()) {
+      if (is_unrounded(output.dtype())) output = output.reinterpreted(DType::kFloat32);
+    }
     if (replayed.detail.empty()) return replayed;
     // Where steps on two streams can fail, the quicker one ends the run.
     const bool may_be_a_race = has_streams && !recorded.outcome && !replayed.outputs;

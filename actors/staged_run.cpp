@@ -94,7 +94,10 @@ class ScheduleJoiner final : public Subscriber {
 
 Result<Answer> run_in_stages(const Model::State& model, const Request& request, const Terms& terms) {
   StageGuide guide(model, request, terms);
-  CUELIGHT_ASSIGN(Results results, walk_stages(*model.staging, request.inputs, request.known, guide));
+  const Target& target = model.runtime->device->target();
+  CUELIGHT_ASSIGN(Results results,
+                  walk_stages(*model.staging, request.inputs, request.known,
+                              rounding_of(model.plan->options, target), target.evaluate, guide));
   return Answer{.outputs = std::move(results.tensors), .known = std::move(results.known)};
 }
 

@@ -41,7 +41,7 @@ install(FILES tools/demo/digits.onnx tools/demo/digits.npy DESTINATION ${CMAKE_I
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/cuelight)
 configure_package_config_file(cmake/cuelightConfig.cmake.in package/cuelightConfig.cmake
   INSTALL_DESTINATION ${config_folder} PATH_VARS CMAKE_INSTALL_BINDIR CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR)
-write_basic_package_version_file(package/cuelightConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(package/cuelightConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${config_folder})
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -59,10 +59,13 @@ bool Probe::reaches(ValueId value) const {
 }
 
 Result<Tensor> Probe::read(SlotId slot) const {
-  CUELIGHT_ASSIGN(Tensor tensor, memory_->read(slot));
-  const DType own_type = program_.facts[program_.slots[slot].tensor()].type.dtype;
-  if (tensor.dtype() == own_type) return tensor;
-  return cast_tensor(tensor, own_type, evaluate_);
+  CUELIGHT_ASSIGN(const Tensor tensor, read_as_inferred(slot));
+  return cast_value(tensor, rounded, evaluate_);
+}
+
+Result<Tensor> Probe::read_as_inferred(SlotId slot) const {
+  CUELIGHT_ASSIGN(const Tensor tensor, memory_->read(slot));
+  return cast_tensor(tensor, program_.facts[program_.slots[slot].tensor()].type.dtype, evaluate_);
 }
 
 Result<std::optional<Tensor>> Probe::fetch(ValueId value) const {
@@ -70,7 +73,7 @@ Result<std::optional<Tensor>> Probe::fetch(ValueId value) const {
   if (memory_) {
     for (const auto* slots : {&program_.steps[step_].outputs, &program_.steps[step_].inputs}) {
       for (const SlotId slot : *slots) {
-        if (slot != kNoSlot && program_.slots[slot].tensor() == value) return read(slot);
+        if (slot != kNoSlot && program_.slots[slot].tensor() == value) return read_as_inferred(slot);
       }
     }
   }
@@ -86,9 +89,14 @@ Status Probe::compute(const Node& node) {
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (node.inputs[index] != kNoValue) inputs[index] = known_.at(node.inputs[index]);
   }
-  CUELIGHT_ASSIGN(const std::vector<Tensor> outputs, evaluate_node(node, inputs, evaluate_));
-  for (size_t index = 0; index < node.outputs.size(); ++index)
-    known_.emplace(node.outputs[index], outputs[index]);
+  CUELIGHT_ASSIGN(const std::vector<Tensor> outputs,
+                  evaluate_node(node, inputs, Rounding::kAtOutputs, evaluate_));
+  for (size_t index = 0; index < node.outputs.size(); ++index) {
+    const ValueId output = node.outputs[index];
+    if (output == kNoValue) continue;
+    CUELIGHT_ASSIGN(Tensor tensor, cast_tensor(outputs[index], program_.facts[output].type.dtype, evaluate_));
+    known_.emplace(output, std::move(tensor));
+  }
   return {};
 }
 
@@ -115,7 +123,7 @@ Result<Tensor> Probe::tensor(ValueId value) {
                          [&](ValueId input) { return input != kNoValue && !known_.contains(input); });
     if (wanted.size() == before) CUELIGHT_TRY(compute(node));
   }
-  return known_.at(value);
+  return cast_value(known_.at(value), rounded, evaluate_);
 }
 
 }  // namespace cuelight

@@ -47,11 +47,12 @@ class Probe {
 
   // False only before the steps, for what one of them will write.
   bool reaches(ValueId value) const;
-  // It stays valid after the run.
+  // These have the tensor's own type, and stay valid after the run.
   Result<Tensor> tensor(ValueId value);
   Result<Tensor> read(SlotId slot) const;
 
  private:
+  Result<Tensor> read_as_inferred(SlotId slot) const;
   // Without computing. Empty if it must be computed.
   Result<std::optional<Tensor>> fetch(ValueId value) const;
   Status compute(const Node& node);
@@ -62,7 +63,7 @@ class Probe {
   const Evaluate& evaluate_;
   StepId step_;
   const StepMemory* memory_;
-  std::map<ValueId, Tensor> known_;
+  std::map<ValueId, Tensor> known_;  // Unrounded where the run has them so.
 };
 
 }  // namespace cuelight

@@ -20,6 +20,7 @@ struct Plan {
   schedules @2 :List(Schedule);  # For the shapes that were known when it was compiled.
   scheduling @3 :Scheduling;
   gears @4 :List(Gear);  # If there are any, the model takes no other shapes.
+  roundEachNode @5 :Bool = true;  # Of 16-bit floats. Version 1 lacks this field, and always did.
 }
 
 struct Gear {
@@ -69,7 +70,7 @@ struct Graph {
 }
 
 struct Tensor {
-  dtype @0 :UInt8;  # As in ONNX's TensorProto.
+  dtype @0 :UInt8;  # As in ONNX's TensorProto; 252 and 253 are an unrounded float16 and bfloat16, stored as float32.
   shape @1 :List(Int64);
   offset @2 :UInt64;  # From the start of the weights; a multiple of 64.
 }
@@ -119,6 +120,7 @@ struct Port {
   hasDefault @3 :Bool;
   isSequence @4 :Bool;  # Of such tensors.
   isOptional @5 :Bool;
+  isInternal @6 :Bool;  # An output that a later part of a model reads, unrounded.
 
   struct Dim {
     min @0 :Int64;

@@ -55,7 +55,7 @@ struct Run {
 
   struct Input {
     name @0 :Text;
-    dtype @1 :UInt8;  # As in ONNX's TensorProto, or 254 for a sequence and 255 for an empty optional: see docs/links.md.
+    dtype @1 :UInt8;  # As in ONNX's TensorProto, or one of the four further numbers in docs/links.md.
     shape @2 :List(Int64);
     hash @3 :UInt64;  # XXH3-64 of the elements, seeded with XXH3-64 of the type as text: "float32[1,3]".
     isKnown @4 :Bool;  # An earlier part of a model had computed it ahead of the run, so a replay takes it as known.

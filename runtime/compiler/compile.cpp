@@ -68,14 +68,16 @@ Failure unsafe(const Draft& draft, std::string_view why) {
 }  // namespace
 
 Result<Program> make_program(const Plan& plan, const Signature& signature, const Target& target) {
-  CUELIGHT_ASSIGN(Facts facts, infer_graph(*plan.graph, signature, target.evaluate));
+  const Rounding rounding = rounding_of(plan.options, target);
+  CUELIGHT_ASSIGN(Facts facts, infer_graph(*plan.graph, signature, rounding, target.evaluate));
   Dataflow flow(*plan.graph, std::move(facts));
+  CUELIGHT_ASSIGN(const StandIns stand_ins, add_stand_ins(*plan.graph, flow, rounding, target));
   if (plan.options.fuse) {
     CUELIGHT_TRY(fuse(flow));
   } else {
     for (Operation& operation : flow.operations()) operation.form = NodeForm{.is_literal = true};
   }
-  return lower(plan.graph, std::move(flow), target);
+  return lower(plan.graph, std::move(flow), stand_ins, target);
 }
 
 Result<Draft> make_draft(const Plan& plan, const Directives& directives, const Program& program,

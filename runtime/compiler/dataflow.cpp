@@ -14,24 +14,37 @@ Dataflow::Dataflow(const Graph& graph, Facts facts)
   Table<NodeId, bool> is_needed(graph.nodes.size());
   for (const NodeId node :
        needed_nodes(graph, [&](ValueId value) { return facts_[value].data.has_value(); })) {
-    const OperationId id = operations_.add({.main = node,
-                                            .nodes = {node},
-                                            .inputs = graph.nodes[node].inputs,
-                                            .outputs = graph.nodes[node].outputs});
     is_needed[node] = true;
-    count_reads(id, 1);
-    for (const ValueId output : operations_[id].outputs) {
-      if (output != kNoValue) producers_[output] = id;
-    }
+    replace(operations_.add({}), {.main = node,
+                                  .nodes = {node},
+                                  .inputs = graph.nodes[node].inputs,
+                                  .outputs = graph.nodes[node].outputs});
   }
-  // Counted twice, so that the caller is never taken for a sole user.
-  for (const GraphPort& output : graph.outputs) readers_[output.value].count += 2;
-  // So is a node that these shapes do not need. It may lie in a later part, and then its input must be sent.
+  for (const GraphPort& output : graph.outputs) keep(output.value);
+  // A node that these shapes do not need may lie in a later part, and then its input must be sent.
   for (const NodeId node : graph.nodes.ids()) {
     if (is_needed[node] || !reads_data(graph.nodes[node])) continue;
     for (const ValueId input : graph.nodes[node].inputs) {
-      if (input != kNoValue) readers_[input].count += 2;
+      if (input != kNoValue) keep(input);
     }
+  }
+}
+
+// Counted twice, so that such a reader is never taken for a sole user.
+void Dataflow::keep(ValueId value) { readers_[value].count += 2; }
+
+ValueId Dataflow::add_value(Fact fact) {
+  producers_.add(kNoOperation);
+  readers_.add({});
+  return facts_.add(std::move(fact));
+}
+
+void Dataflow::replace(OperationId id, Operation operation) {
+  count_reads(id, -1);
+  operations_[id] = std::move(operation);
+  count_reads(id, 1);
+  for (const ValueId output : operations_[id].outputs) {
+    if (output != kNoValue) producers_[output] = id;
   }
 }
 
@@ -46,7 +59,7 @@ void Dataflow::count_reads(OperationId id, int change) {
 bool Dataflow::is(OperationId id, std::string_view op) const {
   if (id == kNoOperation) return false;
   const Operation& operation = operations_[id];
-  return operation.nodes.size() == 1 && node(id).op == op &&
+  return operation.may_fuse && operation.nodes.size() == 1 && node(id).op == op &&
          std::holds_alternative<NodeForm>(operation.form) && operation.outputs.size() == 1 &&
          facts_[operation.outputs[0]].type.dtype == DType::kFloat32;
 }
@@ -68,9 +81,7 @@ std::optional<float> Dataflow::scalar(ValueId value) const {
 
 Result<ValueId> Dataflow::add_constant(const std::vector<float>& values) {
   CUELIGHT_ASSIGN(const Tensor tensor, Tensor::of({std::ssize(values)}, values));
-  producers_.add(kNoOperation);
-  readers_.add({});
-  return facts_.add({tensor.type(), tensor});
+  return add_value({tensor.type(), tensor});
 }
 
 bool Dataflow::fuse(std::vector<OperationId> members, Operation fused) {

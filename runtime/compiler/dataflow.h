@@ -12,6 +12,7 @@ struct Operation {
   std::vector<NodeId> nodes;  // Empty once it has been fused into another.
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
+  bool may_fuse = true;  // Not if its result is rounded to 16 bits.
 };
 
 enum class OperationId : uint32_t {};
@@ -39,6 +40,12 @@ class Dataflow {
   // Of a float32 constant with one element.
   std::optional<float> scalar(ValueId value) const;
 
+  bool is_read(ValueId value) const { return readers_[value].count > 0; }
+  // For a value that something other than an operation reads, so that no fusion removes it.
+  void keep(ValueId value);
+
+  ValueId add_value(Fact fact);
+  void replace(OperationId id, Operation operation);
   Result<ValueId> add_constant(const std::vector<float>& values);
   // Replaces `members` by `fused`, unless something else reads a tensor that this would remove.
   // Fills in fused.nodes.

@@ -1,32 +1,26 @@
 #include "cuelight/runtime/compiler/evaluate.h"
 
+#include "cuelight/runtime/tensor/sequence.h"
+
 namespace cuelight {
 namespace {
 
-Result<std::vector<Tensor>> evaluate_on_stand_ins(const OpRule& rule, const NodeFacts& node,
-                                                  const Types& types, const Evaluate& evaluate) {
-  std::vector<const Fact*> inputs(node.inputs().begin(), node.inputs().end());
-  std::vector<Fact> stand_ins(inputs.size());
-  for (size_t input = 0; input < inputs.size(); ++input) {
-    if (!reads_stand_in(rule, node, input)) continue;
-    CUELIGHT_ASSIGN(const Tensor widened, cast_tensor(*node.constant(input), DType::kFloat32, evaluate));
-    stand_ins[input] = {widened.type(), widened};
-    inputs[input] = &stand_ins[input];
-  }
-  Types computed = types;
-  for (TensorType& type : computed) {
-    if (is_half(type.dtype)) type.dtype = DType::kFloat32;
-  }
-  CUELIGHT_ASSIGN(std::vector<Tensor> outputs, evaluate({node.node(), inputs}, computed));
+Result<std::vector<Tensor>> evaluate_retyped(const NodeFacts& node, const Typing& typing,
+                                             const Evaluate& evaluate) {
+  CUELIGHT_ASSIGN(const RetypedInputs inputs, RetypedInputs::of(
+                                                  node, typing.reads, [](size_t) { return true; }, evaluate));
+  Types written = typing.outputs;
+  for (size_t index = 0; index < written.size(); ++index) written[index].dtype = typing.writes[index];
+  CUELIGHT_ASSIGN(std::vector<Tensor> outputs, evaluate(inputs.node(), written));
   for (size_t index = 0; index < outputs.size(); ++index) {
     if (!node.has_output(index)) continue;
-    CUELIGHT_ASSIGN(outputs[index], cast_tensor(outputs[index], types[index].dtype, evaluate));
+    CUELIGHT_ASSIGN(outputs[index], cast_tensor(outputs[index], typing.outputs[index].dtype, evaluate));
   }
   return outputs;
 }
 
 Result<std::vector<Tensor>> evaluate_unnamed(const Node& node, std::span<const std::optional<Tensor>> inputs,
-                                             const Evaluate& evaluate) {
+                                             Rounding rounding, const Evaluate& evaluate) {
   const auto agree = [](ValueId value, const std::optional<Tensor>& input) {
     return (value != kNoValue) == input.has_value();
   };
@@ -41,7 +35,7 @@ Result<std::vector<Tensor>> evaluate_unnamed(const Node& node, std::span<const s
   }
   const OpRule& rule = *find_rule(node.op);
   const NodeFacts node_facts(node, present);
-  CUELIGHT_ASSIGN(const Typing typing, infer_types(rule, node_facts));
+  CUELIGHT_ASSIGN(const Typing typing, infer_types(rule, node_facts, rounding, evaluate));
   return evaluate_typed(rule, node_facts, typing, evaluate);
 }
 
@@ -68,24 +62,41 @@ Result<std::vector<Tensor>> evaluate_typed(const OpRule& rule, const NodeFacts& 
     return outputs;
   }
   if (rule.is_view && types.size() == 1) return std::vector{node.constant(0)->reshaped(types[0].shape)};
-  return typing.on_stand_ins ? evaluate_on_stand_ins(rule, node, types, evaluate) : evaluate(node, types);
+  return typing.reads.empty() ? evaluate(node, types) : evaluate_retyped(node, typing, evaluate);
 }
 
 Result<std::vector<Tensor>> evaluate_node(const Node& node, std::span<const std::optional<Tensor>> inputs,
-                                          const Evaluate& evaluate) {
-  Result<std::vector<Tensor>> outputs = evaluate_unnamed(node, inputs, evaluate);
+                                          Rounding rounding, const Evaluate& evaluate) {
+  Result<std::vector<Tensor>> outputs = evaluate_unnamed(node, inputs, rounding, evaluate);
   if (!outputs) return within(describe(node), outputs.error());
   return outputs;
 }
 
 Result<Tensor> cast_tensor(const Tensor& tensor, DType dtype, const Evaluate& evaluate) {
   if (tensor.dtype() == dtype) return tensor;
+  if (is_unrounded(tensor.dtype()))
+    return cast_tensor(tensor.reinterpreted(DType::kFloat32), dtype, evaluate);
+  if (is_unrounded(dtype)) {
+    CUELIGHT_ASSIGN(const Tensor widened, cast_tensor(tensor, DType::kFloat32, evaluate));
+    return widened.reinterpreted(dtype);
+  }
+  if (tensor.size() == 0) return Tensor::allocate({dtype, tensor.shape()});
   Node cast{.name = "cast", .op = "Cast", .opset = 6, .inputs = {ValueId{0}}, .outputs = {ValueId{1}}};
   cast.attributes.all.push_back({"to", static_cast<int64_t>(dtype)});
   const Fact fact{tensor.type(), tensor};
   const Fact* input = &fact;
   CUELIGHT_ASSIGN(std::vector<Tensor> outputs, evaluate({cast, {&input, 1}}, {{dtype, tensor.shape()}}));
   return std::move(outputs[0]);
+}
+
+Result<Tensor> cast_value(const Tensor& value, DType (*retype)(DType), const Evaluate& evaluate) {
+  if (value.dtype() != DType::kSequence) return cast_tensor(value, retype(value.dtype()), evaluate);
+  CUELIGHT_ASSIGN(std::vector<Tensor> elements, unpack_sequence(value));
+  if (elements.empty() || retype(elements[0].dtype()) == elements[0].dtype()) return value;
+  for (Tensor& element : elements) {
+    CUELIGHT_ASSIGN(element, cast_tensor(element, retype(element.dtype()), evaluate));
+  }
+  return pack_sequence(elements);
 }
 
 }  // namespace cuelight

@@ -121,21 +121,6 @@ Result<std::vector<Gear>> parse_gears(const Graph& graph, const GearOptions& opt
   return gears;
 }
 
-// The way out where a model gives one name to sizes that differ.
-void clear_contradicted_symbols(Graph& graph, const Gear& gear) {
-  std::map<std::string, std::set<int64_t>> sizes;
-  for (size_t input = 0; input < gear.size(); ++input) {
-    for (size_t axis = 0; gear[input] && axis < gear[input]->size(); ++axis)
-      sizes[(*graph.inputs[input].port.dims)[axis].symbol].insert((*gear[input])[axis]);
-  }
-  for (size_t input = 0; input < gear.size(); ++input) {
-    if (!gear[input]) continue;
-    for (Dim& dim : *graph.inputs[input].port.dims) {
-      if (sizes[dim.symbol].size() > 1) dim.symbol.clear();
-    }
-  }
-}
-
 // Either may leave a state's input open.
 bool is_same_gear(const Gear& one, const Gear& other) {
   return std::ranges::equal(one, other, [](const auto& a, const auto& b) { return !a || !b || a == b; });
@@ -143,7 +128,8 @@ bool is_same_gear(const Gear& one, const Gear& other) {
 
 }  // namespace
 
-Result<std::vector<Gear>> choose_gears(Graph& graph, std::vector<Gear> compiled, const GearOptions& options) {
+Result<std::vector<Gear>> choose_gears(const Graph& graph, std::vector<Gear> compiled,
+                                       const GearOptions& options) {
   std::vector<Gear> gears;
   if (options.has_gears()) {
     CUELIGHT_ASSIGN(gears, parse_gears(graph, options));
@@ -153,7 +139,6 @@ Result<std::vector<Gear>> choose_gears(Graph& graph, std::vector<Gear> compiled,
         return invalid("the plan has no gear {}; its gears are {}; compile the model again for others",
                        gear_text(graph, gear), gears_text(graph, compiled));
       }
-      clear_contradicted_symbols(graph, gear);
     }
     return gears;
   }

@@ -20,6 +20,7 @@ struct GearOptions {
 // The gears that the options give, for a graph whose inputs are already restricted. If the plan has
 // `compiled` gears, the options only select among those. Axes that a gear sets apart lose their common
 // symbol.
-Result<std::vector<Gear>> choose_gears(Graph& graph, std::vector<Gear> compiled, const GearOptions& options);
+Result<std::vector<Gear>> choose_gears(const Graph& graph, std::vector<Gear> compiled,
+                                       const GearOptions& options);
 
 }  // namespace cuelight

@@ -28,7 +28,7 @@ bool is_folded(const OpRule& rule, const NodeFacts& node, const Types& types, si
   return !rule.multiply_adds || rule.multiply_adds(node, types[0]) <= kMostFoldedMultiplyAdds;
 }
 
-Status infer_outputs(const Graph& graph, const Node& node, Facts& facts, size_t fold_bytes,
+Status infer_outputs(const Graph& graph, const Node& node, Facts& facts, size_t fold_bytes, Rounding rounding,
                      const Evaluate& evaluate) {
   const OpRule& rule = *find_rule(node.op);
   const std::vector<const Fact*> inputs = facts_of(node.inputs, facts);
@@ -47,7 +47,7 @@ Status infer_outputs(const Graph& graph, const Node& node, Facts& facts, size_t 
           printable(graph.values[node.inputs[input]].name), kFoldBytesForAShape >> 20);
     }
   }
-  CUELIGHT_ASSIGN(Typing typing, infer_types(rule, node_facts));
+  CUELIGHT_ASSIGN(Typing typing, infer_types(rule, node_facts, rounding, evaluate));
   Types& types = typing.outputs;
   std::vector<Tensor> data;
   if (is_folded(rule, node_facts, types, fold_bytes)) {
@@ -79,15 +79,16 @@ std::vector<const Fact*> facts_of(const std::vector<ValueId>& values, const Fact
   return result;
 }
 
-Status infer_node(const Graph& graph, const Node& node, Facts& facts, size_t fold_bytes,
+Status infer_node(const Graph& graph, const Node& node, Facts& facts, size_t fold_bytes, Rounding rounding,
                   const Evaluate& evaluate) {
-  if (const Status done = infer_outputs(graph, node, facts, fold_bytes, evaluate); !done) {
+  if (const Status done = infer_outputs(graph, node, facts, fold_bytes, rounding, evaluate); !done) {
     return within(describe(node), done.error());
   }
   return {};
 }
 
-Result<Facts> infer_graph(const Graph& graph, const Signature& signature, const Evaluate& evaluate) {
+Result<Facts> infer_graph(const Graph& graph, const Signature& signature, Rounding rounding,
+                          const Evaluate& evaluate) {
   Facts facts = constant_facts(graph);
   for (size_t index = 0; index < signature.size(); ++index) {
     if (signature[index]) facts[graph.inputs[index].value] = *signature[index];
@@ -103,8 +104,8 @@ Result<Facts> infer_graph(const Graph& graph, const Signature& signature, const 
         std::erase(large, node.inputs[slot]);  // Its kernel is made from the data.
     }
     const bool is_for_a_shape = std::ranges::any_of(node.outputs, decides_shape);
-    CUELIGHT_TRY(
-        infer_node(graph, node, facts, std::max(is_for_a_shape ? room : 0, kFoldBytesPerShape), evaluate));
+    CUELIGHT_TRY(infer_node(graph, node, facts, std::max(is_for_a_shape ? room : 0, kFoldBytesPerShape),
+                            rounding, evaluate));
     for (const ValueId output : node.outputs) {
       if (output == kNoValue || !facts[output].data || facts[output].type.byte_size() <= kFoldBytesPerShape)
         continue;

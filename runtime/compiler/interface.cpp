@@ -26,7 +26,7 @@ Result<Dim> parse_dim(std::string_view text) {
 
 Status restrict_port(Port& port, std::string_view sizes, bool for_gears) {
   const std::vector<std::string_view> texts = split(sizes, ',');
-  std::vector<Dim> dims = port.dims.value_or(std::vector<Dim>(texts.size()));
+  std::vector<Dim> dims = port.dims && !port.dims->empty() ? *port.dims : std::vector<Dim>(texts.size());
   const auto misfit = [&] {
     return invalid("[{}] does not fit the model's {}", trimmed(sizes), type_text(port));
   };
@@ -38,7 +38,7 @@ Status restrict_port(Port& port, std::string_view sizes, bool for_gears) {
     dims[axis].min = std::max(dims[axis].min, wanted.min);
     dims[axis].max = std::min(dims[axis].max, wanted.max);
     if (dims[axis].min > dims[axis].max) return misfit();
-    // The way out where a model gives one name to sizes that differ.
+    // Tools that make up inputs give one size to the axes that share a name.
     if (wanted.is_fixed()) dims[axis].symbol.clear();
   }
   port.dims = std::move(dims);

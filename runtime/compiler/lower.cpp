@@ -1,7 +1,5 @@
 #include "cuelight/runtime/compiler/lower.h"
 
-#include "cuelight/runtime/compiler/stand_ins.h"
-
 namespace cuelight {
 namespace {
 
@@ -14,15 +12,15 @@ bool layout_matters(const Shape& shape, int64_t rank) {
 
 class Lowering {
  public:
-  Lowering(std::shared_ptr<const Graph> graph, Facts facts, const Target& target)
+  Lowering(std::shared_ptr<const Graph> graph, Facts facts, const StandIns& stand_ins, const Target& target)
       : program_{.graph = std::move(graph), .facts = std::move(facts), .device = target.kind},
+        stand_ins_(stand_ins),
         target_(target),
         slots_(program_.facts.size()) {
-    const std::vector<GraphPort>& inputs = program_.graph->inputs;
-    for (uint32_t port = 0; port < inputs.size(); ++port) {
-      if (program_.facts[inputs[port].value].data) continue;
-      add_slot(inputs[port].value, Layout::kPlain,
-               add_buffer(inputs[port].value, Buffer::Home::kInput, port));
+    for (uint32_t port = 0; port < stand_ins.inputs.size(); ++port) {
+      const ValueId input = stand_ins.inputs[port];
+      if (!program_.facts[input].data)
+        add_slot(input, Layout::kPlain, add_buffer(input, Buffer::Home::kInput, port));
     }
   }
 
@@ -37,7 +35,6 @@ class Lowering {
       add_slot(operation.outputs[0], layout, program_.buffer_of(slot_in(operation.inputs[0], layout)));
       return;
     }
-    const std::vector<bool> widens = rule ? stand_in_inputs(*rule, operation) : std::vector<bool>();
     Step step{.form = std::move(operation.form),
               .main = operation.main,
               .nodes = std::move(operation.nodes),
@@ -49,31 +46,26 @@ class Lowering {
           use == LayoutUse::kAny || index == 0 || (node.op == "Conv" && index == kConvResidual);
       const bool last = layout == Layout::kChannelsLast && follows && input != kNoValue &&
                         layout_matters(shape(input), rank);
-      const Layout wanted = last ? layout : Layout::kPlain;
-      const ValueId read = !widens.empty() && widens[index] ? widened(input, wanted) : input;
-      step.inputs.push_back(read == kNoValue ? kNoSlot : slot_in(read, wanted));
+      step.inputs.push_back(input == kNoValue ? kNoSlot : slot_in(input, last ? layout : Layout::kPlain));
     }
-    for (const ValueId output : operation.outputs) {
-      const bool rounds = !widens.empty() && output != kNoValue && is_half(program_.facts[output].type.dtype);
-      const ValueId written = rounds ? add_stand_in(output) : output;
-      step.outputs.push_back(written == kNoValue ? kNoSlot : add_slot(written, layout, add_buffer(written)));
-    }
+    for (const ValueId output : operation.outputs)
+      step.outputs.push_back(output == kNoValue ? kNoSlot : add_slot(output, layout, add_buffer(output)));
     step.nanoseconds = multiply_adds(operation, step, rule) / target_.multiply_adds_per_nanosecond;
     const std::vector<SlotId> results = step.outputs;
     add_step(std::move(step));
     for (const SlotId result : results) {
-      if (result != kNoSlot && program_.slots[result].stands_for != kNoValue)
-        convert(result, program_.slots[result].stands_for);
+      const ValueId tensor = result == kNoSlot ? kNoValue : program_.slots[result].stands_for;
+      if (tensor != kNoValue && is_half(program_.facts[tensor].type.dtype)) convert(result, tensor);
     }
   }
 
   Program finish() && {
-    const std::vector<GraphPort>& outputs = program_.graph->outputs;
-    for (uint32_t port = 0; port < outputs.size(); ++port) {
-      const ValueId value = outputs[port].value;
+    for (uint32_t port = 0; port < stand_ins_.outputs.size(); ++port) {
+      const ValueId value = stand_ins_.outputs[port];
       SlotId slot = slot_in(value, Layout::kPlain);
       if (program_.buffers[program_.buffer_of(slot)].home != Buffer::Home::kArena) {
-        const SlotId copy = program_.slots.add({value, Layout::kPlain, add_buffer(value)});
+        const SlotId copy = program_.slots.add(
+            {value, Layout::kPlain, add_buffer(value), lookup(stand_ins_.stands_for, value)});
         add_step({.form = CopyForm{}, .inputs = {slot}, .outputs = {copy}});
         slot = copy;
       }
@@ -90,9 +82,8 @@ class Lowering {
   struct Slots {
     SlotId plain = kNoSlot;
     SlotId channels_last = kNoSlot;
-    ValueId widened = kNoValue;     // Of a half: the stand-in that its readers share.
-    ValueId stands_for = kNoValue;  // Of a stand-in.
 
+    bool is_empty() const { return plain == kNoSlot && channels_last == kNoSlot; }
     SlotId& in(Layout layout) { return layout == Layout::kPlain ? plain : channels_last; }
   };
 
@@ -101,6 +92,17 @@ class Lowering {
                               std::holds_alternative<ChannelAffineForm>(form) ||
                               std::holds_alternative<ChannelShuffleForm>(form);
     return takes_either ? LayoutUse::kAny : LayoutUse::kPlain;
+  }
+
+  static ValueId lookup(const std::unordered_map<ValueId, ValueId>& values, ValueId value) {
+    const auto found = values.find(value);
+    return found == values.end() ? kNoValue : found->second;
+  }
+
+  // A stand-in that is yet to be converted comes in the layout of its source.
+  bool has_channels_last(ValueId value) const {
+    const ValueId source = slots_[value].is_empty() ? lookup(stand_ins_.sources, value) : kNoValue;
+    return slots_[source == kNoValue ? value : source].channels_last != kNoSlot;
   }
 
   const Shape& shape(ValueId value) const { return program_.facts[value].type.shape; }
@@ -120,7 +122,7 @@ class Lowering {
       const int64_t input_rank = std::ssize(shape(input));
       if (input_rank > rank || (input_rank < rank && layout_matters(shape(input), rank)))
         return Layout::kPlain;
-      if (input_rank == rank && slots_[input].channels_last != kNoSlot) layout = Layout::kChannelsLast;
+      if (input_rank == rank && has_channels_last(input)) layout = Layout::kChannelsLast;
     }
     return layout;
   }
@@ -135,15 +137,14 @@ class Lowering {
 
   SlotId add_slot(ValueId value, Layout layout, BufferId buffer) {
     layout = effective(value, layout);
-    return slots_[value].in(layout) = program_.slots.add({value, layout, buffer, slots_[value].stands_for});
+    return slots_[value].in(layout) =
+               program_.slots.add({value, layout, buffer, lookup(stand_ins_.stands_for, value)});
   }
 
   SlotId slot_in(ValueId value, Layout layout) {
     layout = effective(value, layout);
     Slots& slots = slots_[value];
-    if (slots.plain == kNoSlot && slots.channels_last == kNoSlot) {
-      add_slot(value, Layout::kPlain, add_buffer(value, Buffer::Home::kConstant));
-    }
+    if (slots.is_empty()) add_first_slot(value, layout);
     if (slots.in(layout) == kNoSlot) {
       const SlotId from = layout == Layout::kPlain ? slots.channels_last : slots.plain;
       const SlotId to = add_slot(value, layout, add_buffer(value));
@@ -152,45 +153,20 @@ class Lowering {
     return slots.in(layout);
   }
 
-  // For each input, whether it is read through a stand-in. Empty for an operation that uses none.
-  std::vector<bool> stand_in_inputs(const OpRule& rule, const Operation& operation) const {
-    if (operation.nodes.size() > 1) return {};  // What was fused is float32.
-    const std::vector<const Fact*> inputs = facts_of(operation.inputs, program_.facts);
-    const NodeFacts node(program_.graph->nodes[operation.main], inputs);
-    if (!computes_on_stand_ins(rule, node) || (target_.takes_halves && target_.takes_halves(node))) return {};
-    std::vector<bool> widens(inputs.size());
-    for (size_t input = 0; input < inputs.size(); ++input) widens[input] = reads_stand_in(rule, node, input);
-    return widens;
-  }
-
-  ValueId add_stand_in(ValueId half) {
-    slots_.add({.stands_for = half});
-    return program_.facts.add({.type = {DType::kFloat32, shape(half)}});
-  }
-
-  // Null unless the value is a weight that was widened at load, and that this schedule does not override.
-  const Tensor* widened_weight(ValueId half) const {
-    const Value& value = program_.graph->values[half];
-    const std::optional<Tensor>& data = program_.facts[half].data;
-    const bool is_weight = value.widened && value.constant && data &&
-                           data->data() == value.constant->data() && data->type() == value.constant->type();
-    return is_weight ? &*value.widened : nullptr;
-  }
-
-  // The stand-in to read. It is never the one that the half's node wrote, which is not rounded.
-  ValueId widened(ValueId half, Layout wanted) {
-    if (slots_[half].widened != kNoValue) return slots_[half].widened;
-    const ValueId stand_in = add_stand_in(half);
-    Slots& slots = slots_[half];
-    slots.widened = stand_in;
-    if (const Tensor* weight = widened_weight(half)) {
-      program_.facts[stand_in].data = *weight;
+  // For a value that no step has written.
+  void add_first_slot(ValueId value, Layout wanted) {
+    const ValueId source = lookup(stand_ins_.sources, value);
+    if (source == kNoValue || program_.facts[value].data) {
+      add_slot(value, Layout::kPlain, add_buffer(value, Buffer::Home::kConstant));
+    } else if (is_unrounded(program_.facts[value].type.dtype)) {
+      add_slot(value, wanted, program_.buffer_of(slot_in(source, wanted)));
     } else {
-      // A change of layout comes after this, as it is quickest on elements of four bytes.
-      const Layout present = slots.channels_last != kNoSlot ? Layout::kChannelsLast : Layout::kPlain;
-      convert(slot_in(half, slots.in(wanted) != kNoSlot ? wanted : present), stand_in);
+      // A change of layout is quickest on elements of four bytes.
+      const Layout present = slots_[source].channels_last != kNoSlot ? Layout::kChannelsLast : Layout::kPlain;
+      const bool takes_wanted =
+          slots_[source].in(wanted) != kNoSlot || is_half(program_.facts[value].type.dtype);
+      convert(slot_in(source, takes_wanted ? wanted : present), value);
     }
-    return stand_in;
   }
 
   void convert(SlotId from, ValueId value) {
@@ -232,14 +208,16 @@ class Lowering {
   }
 
   Program program_;
+  const StandIns& stand_ins_;
   const Target& target_;
   Table<ValueId, Slots> slots_;
 };
 
 }  // namespace
 
-Program lower(std::shared_ptr<const Graph> graph, Dataflow flow, const Target& target) {
-  Lowering lowering(std::move(graph), std::move(flow.facts()), target);
+Program lower(std::shared_ptr<const Graph> graph, Dataflow flow, const StandIns& stand_ins,
+              const Target& target) {
+  Lowering lowering(std::move(graph), std::move(flow.facts()), stand_ins, target);
   for (Operation& operation : flow.operations()) {
     if (!operation.nodes.empty()) lowering.add(std::move(operation));
   }

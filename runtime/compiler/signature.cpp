@@ -1,24 +1,10 @@
 #include "cuelight/runtime/compiler/signature.h"
 
-#include <cctype>
-
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/tensor/sequence.h"
 
 namespace cuelight {
 namespace {
-
-struct BoundSymbol {
-  std::string_view symbol;
-  int64_t size;
-  std::string_view input;
-};
-
-// Some exporters write "?", "-1" or "None" for every open size, or one word for a height and a width.
-bool names_one_size(const std::string& symbol, const Port& port) {
-  return !symbol.empty() && std::isalpha(static_cast<unsigned char>(symbol[0])) && symbol != "None" &&
-         std::ranges::count(*port.dims, symbol, &Dim::symbol) == 1;
-}
 
 // Exporters declare one element's shape for a sequence of unlike ones, so only the element type counts.
 Status check_sequence(const Port& port, const Tensor& sequence) {
@@ -27,45 +13,6 @@ Status check_sequence(const Port& port, const Tensor& sequence) {
   if (elements->empty() || elements->front().dtype() == port.dtype) return {};
   return invalid("input '{}' is a sequence of {}, but the model takes {}", port.name,
                  name_of(elements->front().dtype()), type_text(port));
-}
-
-Status check_input(const Port& port, const Tensor& tensor, std::vector<BoundSymbol>& symbols) {
-  if (const Status limits = check_limits(tensor.type()); !limits) {
-    return within(fmt::format("input '{}'", port.name), limits.error());
-  }
-  if (port.is_optional && tensor.type() == nothing().type()) return {};
-  if (port.dtype && tensor.dtype() != (port.is_sequence ? DType::kSequence : port.dtype)) {
-    return invalid("input '{}' is {}, but the model takes {}", port.name, name_of(tensor.dtype()),
-                   type_text(port));
-  }
-  if (tensor.size() > 0 &&
-      (!tensor.data() || reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()))) {
-    return invalid("the data of input '{}' is null, or not aligned for {}", port.name,
-                   name_of(tensor.dtype()));
-  }
-  if (port.is_sequence) return check_sequence(port, tensor);
-  if (!port.dims) return {};
-
-  const Shape& shape = tensor.shape();
-  const auto allows = [](const Dim& dim, int64_t size) { return dim.min <= size && size <= dim.max; };
-  if (!std::equal(port.dims->begin(), port.dims->end(), shape.begin(), shape.end(), allows)) {
-    return invalid("input '{}' has shape {}, but the model takes {}", port.name, to_string(shape),
-                   type_text(port));
-  }
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const std::string& symbol = (*port.dims)[axis].symbol;
-    if (!names_one_size(symbol, port)) continue;
-    const auto bound = std::ranges::find(symbols, symbol, &BoundSymbol::symbol);
-    if (bound == symbols.end()) {
-      symbols.push_back({symbol, shape[axis], port.name});
-    } else if (bound->size != shape[axis]) {
-      return invalid(
-          "input '{}' has shape {}, but '{}' set '{}' to {}; if they may differ, fix the sizes with the "
-          "input shape option",
-          port.name, to_string(shape), bound->input, symbol, bound->size);
-    }
-  }
-  return {};
 }
 
 Failure unknown_input(const Graph& graph, std::string_view name) {
@@ -90,8 +37,23 @@ void append_bytes(std::string& key, std::span<const T> items) {
 }  // namespace
 
 Status check_feed(const Port& port, const Tensor& tensor) {
-  std::vector<BoundSymbol> symbols;
-  return check_input(port, tensor, symbols);
+  if (const Status limits = check_limits(tensor.type()); !limits) {
+    return within(fmt::format("input '{}'", port.name), limits.error());
+  }
+  if (port.is_optional && tensor.type() == nothing().type()) return {};
+  if (port.dtype && tensor.dtype() != (port.is_sequence ? DType::kSequence : port.dtype)) {
+    return invalid("input '{}' is {}, but the model takes {}", port.name, name_of(tensor.dtype()),
+                   type_text(port));
+  }
+  if (tensor.size() > 0 &&
+      (!tensor.data() || reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()))) {
+    return invalid("the data of input '{}' is null, or not aligned for {}", port.name,
+                   name_of(tensor.dtype()));
+  }
+  if (port.is_sequence) return check_sequence(port, tensor);
+  if (takes_shape(port, tensor.shape())) return {};
+  return invalid("input '{}' has shape {}, but the model takes {}", port.name, to_string(tensor.shape()),
+                 type_text(port));
 }
 
 Result<Feeds> match_inputs(const Graph& graph, std::span<const NamedTensor> given,
@@ -126,11 +88,10 @@ Result<Feeds> match_inputs(const Graph& graph, std::span<const NamedTensor> give
     feeds[index] = input.tensor;
   }
 
-  std::vector<BoundSymbol> symbols;
   for (index = 0; index < count; ++index) {
     const Port& port = graph.inputs[index].port;
     if (feeds[index]) {
-      CUELIGHT_TRY(check_input(port, *feeds[index], symbols));
+      CUELIGHT_TRY(check_feed(port, *feeds[index]));
     } else if (is_required(index) && port.is_optional) {
       feeds[index] = nothing();
     } else if (is_required(index)) {

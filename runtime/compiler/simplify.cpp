@@ -1,5 +1,6 @@
 #include "cuelight/runtime/compiler/simplify.h"
 
+#include <bit>
 #include <cmath>
 
 #include "cuelight/runtime/compiler/infer.h"
@@ -49,13 +50,17 @@ Table<ValueId, int> count_uses(const Graph& graph) {
 // -inf is how masks are written, but NaN and +inf are faults, which an overflow check should get to see.
 bool looks_like_a_fault(const Tensor& tensor) {
   if (!has_non_finite(tensor, tensor.dtype())) return false;
+  const double least_infinite = is_unrounded(tensor.dtype())
+                                    ? std::bit_cast<float>(static_cast<uint32_t>(
+                                          least_non_finite_bits(DType::kFloat32, tensor.dtype())))
+                                    : INFINITY;
   for (int64_t index = 0, size = tensor.size(); index < size; ++index) {
-    if (!(tensor.as_double(index) < INFINITY)) return true;
+    if (!(tensor.as_double(index) < least_infinite)) return true;
   }
   return false;
 }
 
-Status fold_constants(Graph& graph, const Evaluate& evaluate) {
+Status fold_constants(Graph& graph, const Evaluate& evaluate, Rounding rounding) {
   Facts facts = constant_facts(graph);
   for (const GraphPort& input : graph.inputs) facts[input.value] = {};  // A run may override a default.
 
@@ -64,7 +69,7 @@ Status fold_constants(Graph& graph, const Evaluate& evaluate) {
   const auto is_constant = [&](ValueId value) { return value == kNoValue || facts[value].data; };
   for (const Node& node : graph.nodes) {
     if (!std::ranges::all_of(node.inputs, is_constant) || find_rule(node.op)->runs_between_stages()) continue;
-    const Status inferred = infer_node(graph, node, facts, std::max<int64_t>(room, 0), evaluate);
+    const Status inferred = infer_node(graph, node, facts, std::max<int64_t>(room, 0), rounding, evaluate);
     // No run may ever come to a node in a body, so only one that does is to fail.
     if (!inferred && node.within != kMainGraph) continue;
     CUELIGHT_TRY(inferred);
@@ -96,9 +101,9 @@ Status fold_constants(Graph& graph, const Evaluate& evaluate) {
 
 }  // namespace
 
-Status simplify(Graph& graph, const Evaluate& evaluate) {
+Status simplify(Graph& graph, const Evaluate& evaluate, Rounding rounding) {
   prune(graph);
-  CUELIGHT_TRY(fold_constants(graph, evaluate));
+  CUELIGHT_TRY(fold_constants(graph, evaluate, rounding));
   prune(graph);
   assign_stages(graph);
   return {};

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "cuelight/runtime/compiler/target.h"
+#include "cuelight/runtime/compiler/typing.h"
 #include "cuelight/runtime/graph/graph.h"
 
 namespace cuelight {
 
 // Computes what follows from the weights alone, and drops the nodes and weights that no output needs.
-Status simplify(Graph& graph, const Evaluate& evaluate);
+Status simplify(Graph& graph, const Evaluate& evaluate, Rounding rounding = Rounding::kAtOutputs);
 
 }  // namespace cuelight

@@ -9,69 +9,120 @@ namespace {
 // of which a run reads a few rows as they are.
 constexpr size_t kAlwaysWidenedBytes = size_t{64} << 10;
 
-bool has_stand_ins(const OpRule& rule, const NodeFacts& node) {
-  for (size_t input = 0; input < node.input_count(); ++input) {
-    if (reads_stand_in(rule, node, input)) return true;
-  }
-  return false;
-}
+class StandInBuilder {
+ public:
+  StandInBuilder(const Graph& graph, Dataflow& flow, Rounding rounding, const Target& target)
+      : graph_(graph), flow_(flow), rounding_(rounding), target_(target) {}
 
-// The type that ONNX gives an output which the rule, seeing stand-ins, made float32. For most operators it is
-// that of the first real input, whatever those of an exponent or of statistics.
-DType declared_type(const NodeFacts& node, size_t output) {
-  const std::string& op = node.node().op;
-  if (op == "LayerNormalization" && output > 0) return DType::kFloat32;
-  size_t source = 0;
-  if (op == "RMSNormalization") source = 1;
-  if (op == "Attention" && output == 2) source = 2;
-  if ((op == "BatchNormalization" || op == "LinearAttention") && output > 0 && node.has_input(3)) source = 3;
-  for (; source < node.input_count(); ++source) {
-    if (!node.has_input(source)) continue;
-    const DType dtype = node.input(source).dtype;
-    if (is_floating(dtype)) return is_half(dtype) ? dtype : DType::kFloat32;
+  Status replace_operands(OperationId id) {
+    const std::vector<const Fact*> facts = facts_of(flow_[id].inputs, flow_.facts());
+    const NodeFacts node(flow_.node(id), facts);
+    if (!has_half_input(node) || is_taken_as_it_is(node)) return {};
+    CUELIGHT_ASSIGN(const Typing typing,
+                    infer_types(*find_rule(node.node().op), node, rounding_, target_.evaluate));
+    Operation operation = flow_[id];
+    for (size_t slot = 0; slot < operation.inputs.size(); ++slot) {
+      if (operation.inputs[slot] == kNoValue) continue;
+      CUELIGHT_ASSIGN(operation.inputs[slot], read_as(operation.inputs[slot], typing.reads[slot]));
+    }
+    for (size_t slot = 0; slot < operation.outputs.size(); ++slot) {
+      const ValueId output = operation.outputs[slot];
+      if (output == kNoValue || dtype_of(output) == typing.writes[slot]) continue;
+      operation.may_fuse &= is_unrounded(dtype_of(output));
+      operation.outputs[slot] =
+          is_unrounded(dtype_of(output)) ? storage_of(output) : add(output, typing.writes[slot]);
+      result_.sources.emplace(output, operation.outputs[slot]);
+    }
+    flow_.replace(id, std::move(operation));
+    return {};
   }
-  return DType::kFloat32;
-}
 
-Result<Types> infer_on_stand_ins(const OpRule& rule, const NodeFacts& node) {
-  std::vector<const Fact*> inputs(node.inputs().begin(), node.inputs().end());
-  std::vector<Fact> stand_ins(inputs.size());
-  for (size_t input = 0; input < inputs.size(); ++input) {
-    if (!reads_stand_in(rule, node, input)) continue;
-    stand_ins[input].type = {DType::kFloat32, node.input(input).shape};
-    inputs[input] = &stand_ins[input];
+  Result<StandIns> finish() && {
+    for (const GraphPort& input : graph_.inputs) {
+      const ValueId stored = result_.inputs.emplace_back(storage_of(input.value));
+      if (stored != input.value) result_.sources.emplace(input.value, stored);
+    }
+    for (const GraphPort& output : graph_.outputs) {
+      CUELIGHT_ASSIGN(
+          result_.outputs.emplace_back(),
+          output.is_internal ? output.value : read_as(output.value, rounded(dtype_of(output.value))));
+    }
+    for (const auto& [value, stored] : storage_) {
+      if (flow_.is_read(value) || converted_.contains(value)) flow_.keep(stored);
+    }
+    return std::move(result_);
   }
-  CUELIGHT_ASSIGN(Types types, rule.infer({node.node(), inputs}));
-  for (size_t output = 0; output < types.size(); ++output) {
-    if (types[output].dtype == DType::kFloat32) types[output].dtype = declared_type(node, output);
+
+ private:
+  DType dtype_of(ValueId value) const { return flow_.fact(value).type.dtype; }
+
+  bool is_taken_as_it_is(const NodeFacts& node) const {
+    const auto is_rounded = [](const Fact* input) { return !input || !is_unrounded(input->type.dtype); };
+    return target_.takes_halves && std::ranges::all_of(node.inputs(), is_rounded) &&
+           target_.takes_halves(node);
   }
-  return types;
-}
+
+  ValueId add(ValueId value, DType dtype, std::optional<Tensor> data = {}) {
+    const ValueId stand_in = flow_.add_value({{dtype, flow_.shape(value)}, std::move(data)});
+    result_.stands_for.emplace(stand_in, value);
+    return stand_in;
+  }
+
+  // For an unrounded value, its own bytes as float32.
+  ValueId storage_of(ValueId value) {
+    if (!is_unrounded(dtype_of(value))) return value;
+    if (const auto found = storage_.find(value); found != storage_.end()) return found->second;
+    const std::optional<Tensor>& data = flow_.fact(value).data;
+    return storage_[value] = add(value, DType::kFloat32,
+                                 data ? std::optional(data->reinterpreted(DType::kFloat32)) : std::nullopt);
+  }
+
+  Result<ValueId> read_as(ValueId value, DType dtype) {
+    const ValueId stored = storage_of(value);
+    if (dtype_of(stored) == dtype) return stored;
+    if (const auto found = converted_.find(value); found != converted_.end()) return found->second;
+    CUELIGHT_ASSIGN(std::optional<Tensor> data, data_as(value, dtype));
+    const bool is_known = data.has_value();
+    const ValueId stand_in = converted_[value] = add(value, dtype, std::move(data));
+    if (!is_known) result_.sources.emplace(stand_in, stored);
+    return stand_in;
+  }
+
+  // Empty where runs are to convert it.
+  Result<std::optional<Tensor>> data_as(ValueId id, DType dtype) const {
+    const Value& value = graph_.values[id];
+    const std::optional<Tensor>& data = flow_.fact(id).data;
+    if (!data) return std::nullopt;
+    // A schedule may override a default.
+    if (value.widened && data->data() == value.constant->data() && data->type() == value.constant->type())
+      return value.widened;
+    if (data->bytes().size() > kAlwaysWidenedBytes && !value.decides_shape) return std::nullopt;
+    return cast_tensor(*data, dtype, target_.evaluate);
+  }
+
+  const Graph& graph_;
+  Dataflow& flow_;
+  Rounding rounding_;
+  const Target& target_;
+  std::map<ValueId, ValueId> storage_;
+  std::unordered_map<ValueId, ValueId> converted_;  // A half widened, or an unrounded value rounded.
+  StandIns result_;
+};
 
 }  // namespace
 
-bool reads_stand_in(const OpRule& rule, const NodeFacts& node, size_t input) {
-  return node.has_input(input) && is_half(node.input(input).dtype) &&
-         !std::ranges::count(rule.shape_inputs, input);
+Result<StandIns> add_stand_ins(const Graph& graph, Dataflow& flow, Rounding rounding, const Target& target) {
+  StandInBuilder builder(graph, flow, rounding, target);
+  for (const OperationId id : flow.operations().ids()) CUELIGHT_TRY(builder.replace_operands(id));
+  return std::move(builder).finish();
 }
 
-bool computes_on_stand_ins(const OpRule& rule, const NodeFacts& node) {
-  if (!has_stand_ins(rule, node)) return false;
-  const Result<Types> types = rule.infer(node);
-  return !types && types.error().kind == ErrorKind::kUnsupported;
-}
-
-Result<Typing> infer_types(const OpRule& rule, const NodeFacts& node) {
-  const bool on_stand_ins = computes_on_stand_ins(rule, node);
-  CUELIGHT_ASSIGN(Types types, on_stand_ins ? infer_on_stand_ins(rule, node) : rule.infer(node));
-  const size_t count = node.node().outputs.size();
-  if (types.size() < count) return invalid("it has {} outputs, and gives {}", count, types.size());
-  types.resize(count);
-  for (const TensorType& type : types) CUELIGHT_TRY(check_limits(type));
-  return Typing{std::move(types), on_stand_ins};
-}
-
-Result<size_t> widen_weights(Graph& graph, const Target& target) {
+Result<size_t> widen_weights(Graph& graph, const Target& target, Rounding rounding) {
+  for (Value& value : graph.values) {
+    if (!value.constant || rounding == Rounding::kAtOutputs) continue;
+    // It may have been folded for a device that does not round.
+    CUELIGHT_ASSIGN(value.constant, cast_value(*value.constant, rounded, target.evaluate));
+  }
   size_t bytes = 0;
   for (const Node& node : graph.nodes) {
     const bool multiplies = find_rule(node.op)->multiply_adds != nullptr;

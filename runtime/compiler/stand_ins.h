@@ -1,29 +1,27 @@
 #pragma once
 
-#include "cuelight/runtime/compiler/target.h"
+#include <unordered_map>
 
-// Arithmetic on float16 and bfloat16, the halves, has no rules or kernels of its own. A node that its rule
-// refuses reads float32 stand-ins of its half inputs, and its result is rounded.
+#include "cuelight/runtime/compiler/dataflow.h"
+
+// A stand-in holds a 16-bit float tensor in the element type that a kernel reads or writes. With stand-ins
+// for operands, arithmetic on halves is float32 arithmetic to fusions and devices.
 
 namespace cuelight {
 
-inline bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBfloat16; }
-
-struct Typing {
-  Types outputs;  // As ONNX has them: one for each of the node's, within the limits.
-  // If so, each half among the outputs is computed as float32 too.
-  bool on_stand_ins = false;
+struct StandIns {
+  std::unordered_map<ValueId, ValueId> stands_for;  // The graph's tensor, for each stand-in.
+  // For a value that no operation writes and that has no data, the one that it is converted from.
+  std::unordered_map<ValueId, ValueId> sources;
+  std::vector<ValueId> inputs;  // What holds each of the graph's inputs.
+  std::vector<ValueId> outputs;
 };
 
-// The node has the data of its rule's shape_inputs.
-Result<Typing> infer_types(const OpRule& rule, const NodeFacts& node);
-
-bool computes_on_stand_ins(const OpRule& rule, const NodeFacts& node);
-// Of a node that computes on stand-ins.
-bool reads_stand_in(const OpRule& rule, const NodeFacts& node, size_t input);
+// Replaces operands, before any fusion.
+Result<StandIns> add_stand_ins(const Graph& graph, Dataflow& flow, Rounding rounding, const Target& target);
 
 // Gives Value::widened to the half weights that kernels may pack, and to the small ones. Runs widen any other
 // that arithmetic reads. Returns the bytes that this added.
-Result<size_t> widen_weights(Graph& graph, const Target& target);
+Result<size_t> widen_weights(Graph& graph, const Target& target, Rounding rounding);
 
 }  // namespace cuelight

@@ -21,6 +21,11 @@ std::string tensor_type_text(const Port& port) {
 
 }  // namespace
 
+bool takes_shape(const Port& input, std::span<const int64_t> shape) {
+  const auto allows = [](const Dim& dim, int64_t size) { return dim.min <= size && size <= dim.max; };
+  return !input.dims || input.dims->empty() || std::ranges::equal(*input.dims, shape, allows);
+}
+
 std::string type_text(const Port& port) {
   const std::string text =
       port.is_sequence ? "sequence(" + tensor_type_text(port) + ")" : tensor_type_text(port);

@@ -55,6 +55,7 @@ struct Node {
 struct GraphPort {
   ValueId value = kNoValue;
   Port port;
+  bool is_internal = false;  // An output for a later stage or part, which gets it unrounded.
 };
 
 struct Graph {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,10 @@ struct Port {
   bool is_tensor() const { return !is_sequence && !is_optional; }
   bool is_required() const { return !has_default && !is_optional; }
 };
+
+// An input that is declared with no axes takes any shape, as exporters also write that for an unknown one.
+// The name of an axis is only a label, so axes that share one may differ.
+bool takes_shape(const Port& input, std::span<const int64_t> shape);
 
 // "int64[batch,1~512]", with "?" for what is open and has no name; "optional(sequence(float32[2]))".
 std::string type_text(const Port& port);

@@ -50,6 +50,7 @@ class OnnxReader {
     CUELIGHT_TRY(read_nodes(*proto.mutable_node(), scope));
     if (proto.output().empty()) return invalid("the model has no outputs");
     CUELIGHT_ASSIGN(graph_.outputs, read_outputs(proto, scope));
+    CUELIGHT_TRY(check_unreadable_weights());
     return std::move(graph_);
   }
 
@@ -103,9 +104,30 @@ class OnnxReader {
   }
 
   Status define_constant(Scope& scope, const std::string& name, Result<Tensor> tensor) {
-    if (!tensor) return within_named("initializer", name, tensor.error());
-    CUELIGHT_ASSIGN(const ValueId id, define(scope, name));
-    graph_.values[id].constant = std::move(*tensor);
+    // Of two initializers with one name, the later one counts, as in ONNX Runtime.
+    CUELIGHT_ASSIGN(const ValueId id,
+                    initializer_named(scope, name) ? find(scope, name) : define(scope, name));
+    set_constant(id, tensor ? std::move(tensor) : within_named("initializer", name, tensor.error()));
+    return {};
+  }
+
+  // A weight that cannot be read is an error only if the model uses it.
+  void set_constant(ValueId id, Result<Tensor> tensor) {
+    unreadable_.erase(id);
+    if (!tensor) unreadable_.emplace(id, tensor.error());
+    graph_.values[id].constant = std::move(tensor).value_or(Tensor());
+  }
+
+  Status check_unreadable_weights() {
+    const auto check = [&](ValueId id) -> Status {
+      const auto found = unreadable_.find(id);
+      return found == unreadable_.end() ? Status() : Failure(found->second);
+    };
+    for (const Node& node : graph_.nodes) {
+      for (const ValueId input : node.inputs) CUELIGHT_TRY(check(input));
+    }
+    for (const GraphPort& output : graph_.outputs) CUELIGHT_TRY(check(output.value));
+    for (const auto& [id, error] : unreadable_) graph_.values[id].name.clear();  // No option can select it.
     return {};
   }
 
@@ -159,7 +181,7 @@ class OnnxReader {
 
   Status read_input(const onnx::ValueInfoProto& info, bool has_defaults, Scope& scope) {
     const Tensor* initializer = initializer_named(scope, info.name());
-    if (initializer && !has_defaults) return {};
+    if (initializer && (!has_defaults || unreadable_.contains(scope.ids.at(info.name())))) return {};
     CUELIGHT_ASSIGN(Port port, read_port(info));
     port.has_default = initializer != nullptr;
     if (initializer && !port.dtype) port.dtype = initializer->dtype();
@@ -246,23 +268,33 @@ class OnnxReader {
 
     for (onnx::AttributeProto& attribute : *proto.mutable_attribute()) {
       CUELIGHT_ASSIGN(const Argument argument, resolve(attribute, scope));
-      // Optional's type is of no use: nothing is nothing, of whatever type.
-      if (!argument.proto || (node.op == "Optional" && attribute.name() == "type")) continue;
+      // Tools keep notes of their own in attributes that begin with two underscores. Optional's type is of no
+      // use: nothing is nothing, of whatever type.
+      if (!argument.proto || attribute.name().starts_with("__") ||
+          (node.op == "Optional" && attribute.name() == "type"))
+        continue;
       if (argument.proto->type() == onnx::AttributeProto::GRAPH) {
         CUELIGHT_TRY(read_body(attribute.name(), argument, scope, node));
         continue;
       }
       Result<AttributeValue> value = read_attribute(*argument.proto, scope);
-      if (!value) return within_named("attribute", attribute.name(), value.error());
+      if (!value) {
+        const Failure failed = within_named("attribute", attribute.name(), value.error());
+        return node.op == kConstantOp ? define_constant_of(node, failed) : failed;
+      }
       node.attributes.all.push_back({attribute.name(), std::move(*value)});
     }
     if (node.op != kConstantOp) {
       graph_.nodes.add(std::move(node));
       return {};
     }
-    if (!node.inputs.empty() || node.outputs.size() != 1)
+    return define_constant_of(node, constant_of(node.attributes));
+  }
+
+  Status define_constant_of(const Node& node, Result<Tensor> tensor) {
+    if (!node.inputs.empty() || node.outputs.size() != 1 || node.outputs[0] == kNoValue)
       return invalid("it must have no inputs and 1 output");
-    CUELIGHT_ASSIGN(graph_.values[node.outputs[0]].constant, constant_of(node.attributes));
+    set_constant(node.outputs[0], tensor ? std::move(tensor) : within(describe(node), tensor.error()));
     return {};
   }
 
@@ -350,6 +382,7 @@ class OnnxReader {
   Graph graph_;
   std::unordered_set<std::string> names_;
   std::unordered_map<const void*, Tensor> taken_;
+  std::unordered_map<ValueId, Error> unreadable_;
   uint32_t body_count_ = 0;
   size_t expanded_bytes_ = 0;
   size_t dense_bytes_ = 0;

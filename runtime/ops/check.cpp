@@ -106,9 +106,7 @@ Status check_port(const Port& port) {
 }
 
 bool fits(const TensorType& type, const Port& port) {
-  const auto holds = [](const Dim& dim, int64_t size) { return dim.min <= size && size <= dim.max; };
-  return port.dtype == type.dtype && (!port.dims || std::equal(port.dims->begin(), port.dims->end(),
-                                                               type.shape.begin(), type.shape.end(), holds));
+  return port.dtype == type.dtype && takes_shape(port, type.shape);
 }
 
 Status check_input(const Port& port, const std::optional<Tensor>& default_value, InputTypes input_types) {
@@ -127,7 +125,7 @@ Status check_input(const Port& port, const std::optional<Tensor>& default_value,
 Status check_types(const Graph& graph, InputTypes input_types) {
   for (const Value& value : graph.values) {
     if (!value.constant) continue;
-    if (auto status = check_type(value.constant->type()); !status) {
+    if (auto status = check_type({rounded(value.constant->dtype()), value.constant->shape()}); !status) {
       return within(fmt::format("tensor '{}'", printable(value.name)), status.error());
     }
   }

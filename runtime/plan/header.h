@@ -12,7 +12,7 @@ static_assert(std::endian::native == std::endian::little, "plans and ONNX weight
 
 struct PlanHeader {
   static constexpr std::array<char, 8> kMagic = {'C', 'U', 'E', 'L', 'P', 'L', 'A', 'N'};
-  static constexpr uint64_t kVersion = 1;
+  static constexpr uint64_t kVersion = 2;
 
   std::array<char, 8> magic = kMagic;
   uint64_t version = kVersion;

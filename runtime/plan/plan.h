@@ -22,6 +22,7 @@ struct StatePorts {
 
 struct PlanOptions {
   bool fuse = true;
+  bool round_each_node = false;
   ScheduleOptions schedule;
   std::vector<Gear> gears;         // If there are any, it takes no other shapes.
   std::vector<StatePorts> states;  // In no plan file.

@@ -32,7 +32,7 @@ struct Slot {
   ValueId value = kNoValue;
   Layout layout = Layout::kPlain;
   BufferId buffer{};
-  // For a float32 stand-in of a float16 or bfloat16 tensor, that tensor. Rounding the slot gives its value.
+  // For a stand-in, the 16-bit float tensor that it holds in another element type.
   ValueId stands_for = kNoValue;
 
   ValueId tensor() const { return stands_for == kNoValue ? value : stands_for; }

@@ -61,8 +61,9 @@ class GraphReader {
 
  private:
   Result<Tensor> read_tensor(stored::Tensor::Reader in) const {
-    const std::optional<DType> dtype = dtype_from_onnx(in.getDtype());
-    if (!dtype) return invalid("a weight has the unknown element type {}", in.getDtype());
+    const std::optional<DType> dtype = dtype_from_stored(in.getDtype());
+    if (!dtype || !is_element_type(*dtype))
+      return invalid("a weight has the unknown element type {}", in.getDtype());
     TensorType type{*dtype, read_numbers<Shape>(in.getShape())};
     CUELIGHT_TRY(check_limits(type));
     return find_weight_(std::move(type), in.getOffset());
@@ -115,7 +116,7 @@ class GraphReader {
         for (const auto dim : in.getDims())
           port.dims->push_back({dim.getMin(), dim.getMax(), from_wire(dim.getSymbol())});
       }
-      ports.push_back({value, std::move(port)});
+      ports.push_back({value, std::move(port), in.getIsInternal()});
     }
     return ports;
   }
@@ -178,7 +179,7 @@ Result<Plan> read_plan_message(std::span<const std::byte> bytes, const FindWeigh
     const auto root = message.getRoot<stored::Plan>();
     CUELIGHT_ASSIGN(Graph graph, GraphReader(find_weight).read(root.getGraph()));
     Plan plan{.graph = std::make_shared<Graph>(std::move(graph)),
-              .options = {root.getFuse(), read_scheduling(root.getScheduling())}};
+              .options = {root.getFuse(), root.getRoundEachNode(), read_scheduling(root.getScheduling())}};
     CUELIGHT_ASSIGN(plan.options.gears, read_gears(root.getGears(), *plan.graph));
     for (const auto schedule : root.getSchedules()) plan.schedules.push_back(read_schedule(schedule));
     return plan;

@@ -57,6 +57,7 @@ void write_port(stored::Port::Builder out, const GraphPort& port) {
   out.setHasDefault(port.port.has_default);
   out.setIsSequence(port.port.is_sequence);
   out.setIsOptional(port.port.is_optional);
+  out.setIsInternal(port.is_internal);
   if (!port.port.dims) return;
   write_each(out.initDims(port.port.dims->size()), *port.port.dims, [](auto stored, const Dim& dim) {
     stored.setMin(dim.min);
@@ -138,6 +139,7 @@ kj::Array<capnp::word> write_plan_message(const Plan& plan, const PlaceWeight& p
   auto root = message.initRoot<stored::Plan>();
   write_graph(root.initGraph(), *plan.graph, place_weight);
   root.setFuse(plan.options.fuse);
+  root.setRoundEachNode(plan.options.round_each_node);
   write_scheduling(root.initScheduling(), plan.options.schedule);
   write_each(root.initSchedules(plan.schedules.size()), plan.schedules, write_schedule);
   write_each(root.initGears(plan.options.gears.size()), plan.options.gears, write_gear);

@@ -1,5 +1,7 @@
 #include "cuelight/runtime/stages/assign.h"
 
+#include <set>
+
 #include "cuelight/runtime/ops/bodies.h"
 
 namespace cuelight {
@@ -19,6 +21,16 @@ bool looks_like_sizes(const Port& port, const Value& value) {
   return elements <= kMostElementsOfASize;
 }
 
+// A larger weight is no list of sizes, and arithmetic on it would be too much for folding.
+constexpr int64_t kMostElementsOfAWeightAhead = 4096;
+
+// Whether its output may be far larger than its inputs.
+bool is_sized_by_data(const Node& node, const OpRule& rule) {
+  static const std::set<std::string_view> kNoLarger = {"CumProd", "CumSum", "Slice", "Split", "TopK"};
+  return !rule.shape_inputs.empty() && !rule.is_view && !node.op.starts_with("Reduce") &&
+         !kNoLarger.contains(node.op);
+}
+
 class StageNumbering {
  public:
   explicit StageNumbering(Graph& graph)
@@ -27,11 +39,13 @@ class StageNumbering {
         homes_(homes_of_values(graph)),
         origins_(graph.values.size()) {
     for (const ValueId value : graph.values.ids()) {
-      origins_[value].is_ahead = graph.values[value].constant.has_value();
+      const std::optional<Tensor>& weight = graph.values[value].constant;
+      origins_[value].is_ahead = weight && (weight->size() <= kMostElementsOfAWeightAhead);
       origins_[value].may_be_no_tensor = homes_[value] != kMainGraph;
     }
-    for (const auto& [value, port] : graph.inputs)
+    for (const auto& [value, port, is_internal] : graph.inputs)
       origins_[value] = {.is_ahead = looks_like_sizes(port, graph.values[value]),
+                         .is_unbounded = true,
                          .may_be_no_tensor = !port.is_tensor()};
   }
 
@@ -44,6 +58,7 @@ class StageNumbering {
     // Products, feature maps and ranges may be too much for folding, which has one core and no deadline.
     bool is_ahead = on_device && !rule.is_random && !rule.multiply_adds &&
                     rule.layout != LayoutUse::kChannelsLast && node.op != "Range";
+    bool is_unbounded = false;
     bool has_computed_bounds = false;
     for (const Body& body : node.bodies) {
       for (const ValueId output : node.outputs_of(body)) note_read(output, body.id);
@@ -53,9 +68,11 @@ class StageNumbering {
     for (size_t slot = 0; slot < inputs.size(); ++slot) {
       if (inputs[slot] == kNoValue) continue;
       const Origin& origin = origins_[inputs[slot]];
-      const bool needs_data = !origin.is_ahead && std::ranges::count(rule.shape_inputs, slot);
+      const bool gives_sizes = std::ranges::count(rule.shape_inputs, slot) > 0;
+      const bool needs_data = gives_sizes && !origin.is_ahead && !is_weight(inputs[slot]);
       has_computed_bounds |= needs_data;
-      is_ahead &= origin.is_ahead;
+      is_ahead &= origin.is_ahead && !(gives_sizes && origin.is_unbounded && is_sized_by_data(node, rule));
+      is_unbounded |= rule.from_types ? !origin.is_ahead && !is_weight(inputs[slot]) : origin.is_unbounded;
       note_read(inputs[slot], node.within);
       if (homes_[inputs[slot]] == node.within)
         stage = std::max(stage, origin.stage + (needs_data || origin.ends_stage));
@@ -69,7 +86,8 @@ class StageNumbering {
     const bool ends_stage = has_computed_bounds && (node.op == "Slice" || node.op == "Range");
     for (const ValueId output : node.outputs) {
       if (output != kNoValue)
-        origins_[output] = {node.stage, ends_stage, is_ahead || rule.from_types != nullptr, is_interpreted};
+        origins_[output] = {node.stage, ends_stage, is_ahead || rule.from_types != nullptr, is_unbounded,
+                            is_interpreted};
     }
   }
 
@@ -89,9 +107,15 @@ class StageNumbering {
   struct Origin {
     uint32_t stage = 0;
     bool ends_stage = false;
-    bool is_ahead = false;  // It follows from weights, shapes and small inputs, so scheduling can compute it.
+    // It is small, and follows from weights, shapes and small inputs, so scheduling can compute it.
+    bool is_ahead = false;
+    bool is_unbounded = false;  // Its numbers may be as large as a run's inputs make them.
     bool may_be_no_tensor = false;
   };
+
+  bool is_weight(ValueId value) const {
+    return graph_.values[value].constant && !origins_[value].is_unbounded;
+  }
 
   // A node with bodies has to wait for all that they read from the graph that it is in.
   void note_read(ValueId value, BodyId from) {

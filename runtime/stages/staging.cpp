@@ -32,8 +32,8 @@ Table<ValueId, bool> find_leavers(const Graph& graph) {
 
 Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes, const Table<ValueId, bool>& leaves,
                     const Table<ValueId, const Port*>& ports) {
-  Stage stage{
-      .plan = {.options = {whole.options.fuse, whole.options.schedule}, .weight_files = whole.weight_files}};
+  Stage stage{.plan = {.options = {whole.options.fuse, whole.options.round_each_node, whole.options.schedule},
+                       .weight_files = whole.weight_files}};
   Graph graph{.name = whole.graph->name};
   std::unordered_map<ValueId, ValueId> own_ids;
   const auto add_value = [&](ValueId value) {
@@ -57,7 +57,7 @@ Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes, const Tabl
       if (output == kNoValue) continue;
       const bool is_output = leaves[output];
       output = add_value(output);
-      if (is_output) graph.outputs.push_back({output, {graph.values[output].name}});
+      if (is_output) graph.outputs.push_back({output, {graph.values[output].name}, true});
     }
     graph.nodes.add(std::move(node));
     stage.whole_nodes.add(id);

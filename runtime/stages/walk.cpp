@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/stages/control_flow.h"
 #include "cuelight/runtime/stages/sequences.h"
@@ -11,12 +12,21 @@ namespace {
 
 class Walk {
  public:
-  Walk(const Staging& staging, StageHand& hand) : staging_(staging), graph_(staging.graph()), hand_(hand) {}
+  Walk(const Staging& staging, Rounding rounding, const Evaluate& evaluate, StageHand& hand)
+      : staging_(staging),
+        graph_(staging.graph()),
+        element_type_(rounding == Rounding::kAtOutputs ? unrounded : rounded),
+        evaluate_(evaluate),
+        hand_(hand) {}
 
   Result<Results> run(const Feeds& inputs, const std::vector<bool>& known) {
     for (size_t port = 0; port < inputs.size(); ++port) {
       if (!inputs[port]) continue;
-      CUELIGHT_ASSIGN(Datum input, Datum::unpacked(*inputs[port]));
+      const Tensor& given = *inputs[port];
+      CUELIGHT_ASSIGN(const Tensor value, given.dtype() == DType::kSequence
+                                              ? cast_value(given, element_type_, evaluate_)
+                                              : given);
+      CUELIGHT_ASSIGN(Datum input, Datum::unpacked(value));
       input.is_known = port < known.size() && known[port];
       live_[graph_.inputs[port].value] = std::move(input);
     }
@@ -26,8 +36,10 @@ class Walk {
     std::unordered_set<const std::byte*> given;
     for (const GraphPort& port : graph_.outputs) {
       CUELIGHT_ASSIGN(const Datum output, read(port.value));
-      CUELIGHT_ASSIGN(Tensor tensor, output.packed());
-      if (!output.is_sequence() && !(output.is_fresh && given.insert(tensor.data()).second)) {
+      CUELIGHT_ASSIGN(const Tensor packed, output.packed());
+      CUELIGHT_ASSIGN(Tensor tensor, port.is_internal ? packed : cast_value(packed, rounded, evaluate_));
+      const bool is_new = output.is_sequence() || tensor.dtype() != packed.dtype();
+      if (!is_new && !(output.is_fresh && given.insert(tensor.data()).second)) {
         CUELIGHT_ASSIGN(tensor, Tensor::copy_of(tensor.type(), tensor.bytes()));
       }
       results.tensors.push_back(std::move(tensor));
@@ -61,6 +73,18 @@ class Walk {
       data[index].is_known = false;
       if (values[index] != kNoValue) live_.insert_or_assign(values[index], std::move(data[index]));
     }
+  }
+
+  // Tensors that are put in a sequence or stacked must all be rounded, or all be unrounded.
+  Result<Data> as_elements(Data data) const {
+    for (Datum& datum : data) {
+      if (datum.is_sequence() || datum.is_nothing()) continue;
+      CUELIGHT_ASSIGN(const Tensor tensor, datum.packed());
+      if (element_type_(tensor.dtype()) == tensor.dtype()) continue;
+      CUELIGHT_ASSIGN(Tensor element, cast_value(tensor, element_type_, evaluate_));
+      datum = Datum(std::move(element));
+    }
+    return data;
   }
 
   Status take_actions(BodyId body) {
@@ -121,19 +145,33 @@ class Walk {
     const GoOn go_on = [this] { return hand_.go_on(); };
     CUELIGHT_TRY(go_on());
     const OpRule& rule = *find_rule(node.op);
-    if (!rule.on_host)
-      return run_sequence_op(node, inputs, go_on).map([](const Datum& output) { return Data{output}; });
+    if (rule.on_host) return compute_on_host(rule, node, inputs, go_on);
+    const bool makes_elements =
+        node.op == "SequenceConstruct" || node.op == "SequenceInsert" || node.op == "SplitToSequence";
+    CUELIGHT_ASSIGN(const Data operands, makes_elements ? as_elements(inputs) : inputs);
+    return run_sequence_op(node, operands, go_on).map([](const Datum& output) { return Data{output}; });
+  }
 
+  static Result<Data> compute_on_host(const OpRule& rule, const Node& node, const Data& inputs,
+                                      const GoOn& go_on) {
+    DType float_type = DType::kFloat32;
     std::vector<Fact> facts(inputs.size());
     std::vector<const Fact*> present(inputs.size());
     for (size_t slot = 0; slot < inputs.size(); ++slot) {
       if (node.inputs[slot] == kNoValue) continue;
-      CUELIGHT_ASSIGN(const Tensor tensor, inputs[slot].tensor("an input"));
+      CUELIGHT_ASSIGN(Tensor tensor, inputs[slot].tensor("an input"));
+      if (is_unrounded(tensor.dtype())) {
+        float_type = tensor.dtype();
+        tensor = tensor.reinterpreted(DType::kFloat32);
+      }
       present[slot] = &(facts[slot] = {tensor.type(), tensor});
     }
-    CUELIGHT_ASSIGN(const std::vector<Tensor> tensors, rule.on_host({node, present}, go_on));
+    CUELIGHT_ASSIGN(std::vector<Tensor> tensors, rule.on_host({node, present}, go_on));
     if (tensors.size() < node.outputs.size())
       return invalid("it has {} outputs, and gives {}", node.outputs.size(), tensors.size());
+    for (Tensor& tensor : tensors) {
+      if (tensor.dtype() == DType::kFloat32) tensor = tensor.reinterpreted(float_type);
+    }
     return Data(tensors.begin(), tensors.end());
   }
 
@@ -146,13 +184,18 @@ class Walk {
     write(body.inputs, std::move(inputs));
     const Status ran = take_actions(body.id);
     if (iteration) iteration_.pop_back();
-    if (ran) return read(node.outputs_of(body));
+    if (ran) {
+      CUELIGHT_ASSIGN(Data outputs, read(node.outputs_of(body)));
+      return iteration ? as_elements(std::move(outputs)) : std::move(outputs);
+    }
     const std::string place = iteration ? fmt::format("iteration {}", *iteration) : body.name;
     return within(fmt::format("in {} of {}", place, describe(node)), ran.error());
   }
 
   const Staging& staging_;
   const Graph& graph_;
+  DType (*element_type_)(DType);
+  const Evaluate& evaluate_;
   StageHand& hand_;
   std::unordered_map<ValueId, Datum> live_;
   std::vector<int64_t> iteration_;
@@ -161,8 +204,8 @@ class Walk {
 }  // namespace
 
 Result<Results> walk_stages(const Staging& staging, const Feeds& inputs, const std::vector<bool>& known,
-                            StageHand& hand) {
-  return Walk(staging, hand).run(inputs, known);
+                            Rounding rounding, const Evaluate& evaluate, StageHand& hand) {
+  return Walk(staging, rounding, evaluate, hand).run(inputs, known);
 }
 
 }  // namespace cuelight

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuelight/runtime/compiler/signature.h"
+#include "cuelight/runtime/compiler/typing.h"
 #include "cuelight/runtime/stages/datum.h"
 #include "cuelight/runtime/stages/staging.h"
 
@@ -34,6 +35,6 @@ class StageHand {
 // Takes one run through a model's stages, and the nodes between them. Its results share no bytes with the
 // inputs, the weights or each other.
 Result<Results> walk_stages(const Staging& staging, const Feeds& inputs, const std::vector<bool>& known,
-                            StageHand& hand);
+                            Rounding rounding, const Evaluate& evaluate, StageHand& hand);
 
 }  // namespace cuelight

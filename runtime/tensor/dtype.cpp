@@ -19,6 +19,10 @@ constexpr Traits traits(DType dtype) {
       return {"float16", 16, true};
     case DType::kBfloat16:
       return {"bfloat16", 16, true};
+    case DType::kUnroundedFloat16:
+      return {"float16", 32, true};
+    case DType::kUnroundedBfloat16:
+      return {"bfloat16", 32, true};
     case DType::kFloat32:
       return {"float32", 32, true};
     case DType::kFloat64:
@@ -66,13 +70,23 @@ std::optional<DType> dtype_from_stored(int64_t number) {
 
 std::optional<DType> dtype_from_onnx(int64_t number) {
   const std::optional<DType> dtype = dtype_from_stored(number);
-  return dtype && is_element_type(*dtype) ? dtype : std::nullopt;
+  return dtype && is_element_type(*dtype) && !is_unrounded(*dtype) ? dtype : std::nullopt;
 }
 
 std::string_view name_of(DType dtype) { return traits(dtype).name; }
 size_t size_of(DType dtype) { return (bits_of(dtype) + 7) / 8; }
 int bits_of(DType dtype) { return traits(dtype).bits; }
 bool is_floating(DType dtype) { return traits(dtype).floating; }
+
+DType rounded(DType dtype) {
+  if (!is_unrounded(dtype)) return dtype;
+  return dtype == DType::kUnroundedFloat16 ? DType::kFloat16 : DType::kBfloat16;
+}
+
+DType unrounded(DType dtype) {
+  if (!is_half(dtype)) return dtype;
+  return dtype == DType::kFloat16 ? DType::kUnroundedFloat16 : DType::kUnroundedBfloat16;
+}
 
 float float16_to_float(uint16_t bits) {
   const int exponent = (bits >> 10) & 31;

@@ -7,7 +7,7 @@
 
 namespace cuelight {
 
-// Numbered as in ONNX's TensorProto, but for the last two.
+// Numbered as in ONNX's TensorProto, but for the last four.
 enum class DType : uint8_t {
   kFloat32 = 1,
   kUint8 = 2,
@@ -27,6 +27,10 @@ enum class DType : uint8_t {
   kInt4 = 22,
   kUint2 = 25,
   kInt2 = 26,
+  // A 16-bit float that has not been rounded yet, and is stored as float32. Only nodes, stages and parts of a
+  // model pass these to each other.
+  kUnroundedFloat16 = 252,
+  kUnroundedBfloat16 = 253,
   // Values that are no tensors: see sequence.h.
   kSequence = 254,
   kNothing = 255,
@@ -34,7 +38,7 @@ enum class DType : uint8_t {
 
 // Empty for the ONNX types that have no DType.
 std::optional<DType> dtype_from_onnx(int64_t number);
-// For a number that cuelight wrote, which may also stand for a sequence or for nothing.
+// For a number that cuelight wrote, which may also stand for one of the last four.
 std::optional<DType> dtype_from_stored(int64_t number);
 // NumPy's name: "float32".
 std::string_view name_of(DType dtype);
@@ -43,6 +47,14 @@ size_t size_of(DType dtype);
 int bits_of(DType dtype);
 bool is_floating(DType dtype);
 inline bool is_element_type(DType dtype) { return dtype < DType::kSequence; }
+
+inline bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBfloat16; }
+inline bool is_unrounded(DType dtype) {
+  return dtype == DType::kUnroundedFloat16 || dtype == DType::kUnroundedBfloat16;
+}
+// From one of those two kinds to the other. Any other type stays as it is.
+DType rounded(DType dtype);
+DType unrounded(DType dtype);
 
 template <class T>
 inline constexpr std::optional<DType> kDTypeOf = std::nullopt;

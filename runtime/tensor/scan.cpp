@@ -26,6 +26,7 @@ uint64_t least_non_finite_bits(DType stored, DType own_type) {
   if (stored == DType::kFloat16) return 0x7c00;
   if (stored == DType::kBfloat16) return 0x7f80;
   if (stored == DType::kFloat64) return 0x7ff0000000000000;
+  own_type = rounded(own_type);
   // Halfway from a type's largest value to the next power of two is where it rounds to infinity.
   return own_type == DType::kFloat16 ? 0x477ff000 : own_type == DType::kBfloat16 ? 0x7f7f8000 : 0x7f800000;
 }

@@ -16,8 +16,8 @@ Result<Tensor> take_element(std::span<const std::byte>& rest, const std::shared_
   const auto* words = reinterpret_cast<const int64_t*>(rest.data());
   if (rest.size() < 2 * kWord || static_cast<uint64_t>(words[1]) > rest.size() / kWord - 2)
     return malformed();
-  const std::optional<DType> dtype = dtype_from_onnx(words[0]);
-  if (!dtype) return malformed();
+  const std::optional<DType> dtype = dtype_from_stored(words[0]);
+  if (!dtype || !is_element_type(*dtype)) return malformed();
   TensorType type{*dtype, {words + 2, words + 2 + words[1]}};
   CUELIGHT_TRY(check_limits(type));
   const std::span<const std::byte> data = rest.subspan((2 + type.shape.size()) * kWord);
@@ -32,7 +32,7 @@ Status check_new_element(std::span<const Tensor> elements, const Tensor& element
   const DType dtype = element.dtype();
   if (elements.size() >= kMaxSequenceLength)
     return invalid("a sequence is past the limit of {} tensors", kMaxSequenceLength);
-  if (!dtype_from_onnx(static_cast<int>(dtype))) return invalid("a sequence holds only tensors");
+  if (!dtype_from_onnx(static_cast<int>(rounded(dtype)))) return invalid("a sequence holds only tensors");
   if (!elements.empty() && elements[0].dtype() != dtype)
     return invalid("a sequence of {} cannot hold a tensor of {}", name_of(elements[0].dtype()),
                    name_of(dtype));

@@ -61,6 +61,8 @@ double Tensor::as_double(int64_t index) const {
   const auto at = [&]<class T>(T) { return reinterpret_cast<const T*>(data_)[index]; };
   switch (dtype()) {
     case DType::kFloat32:
+    case DType::kUnroundedFloat16:
+    case DType::kUnroundedBfloat16:
       return at(float{});
     case DType::kFloat64:
       return at(double{});

@@ -87,6 +87,8 @@ class Tensor {
   double as_double(int64_t index) const;
   // The same bytes; `shape` must have as many elements.
   Tensor reshaped(Shape shape) const { return {{type_.dtype, std::move(shape)}, data_, owner_, home_}; }
+  // The same bytes; an element of `dtype` must have as many.
+  Tensor reinterpreted(DType dtype) const { return {{dtype, type_.shape}, data_, owner_, home_}; }
 
  private:
   TensorType type_;

@@ -25,7 +25,10 @@ Plan three_layers() {
     const ValueId weights = builder.constant(random_floats({32, 32}, layer));
     layers.push_back(builder.node("Relu", {builder.node("MatMul", {layers.back(), weights})}));
   }
-  return builder.plan({builder.node("Concat", {layers[3], layers[1], x}, {{"axis", int64_t{1}}}), layers[1]});
+  Graph graph =
+      builder.graph({builder.node("Concat", {layers[3], layers[1], x}, {{"axis", int64_t{1}}}), layers[1]});
+  graph.outputs[1].port.dtype = DType::kFloat32;  // So the caller and a later part share one copy.
+  return {.graph = std::make_shared<Graph>(std::move(graph))};
 }
 
 bool same_outputs(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected) {

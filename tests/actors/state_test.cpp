@@ -131,14 +131,15 @@ TEST(StateBindings, AreCheckedAtLoad) {
               HasSubstr("comes from a state"));
 }
 
-TEST(StateBindings, SizesThatShareASymbolMustAgree) {
+TEST(StateBindings, SizesThatShareASymbolMayDiffer) {
   GraphBuilder builder;
   const ValueId x = builder.input("x", {-1});
   const ValueId sum = builder.node("Add", {x, builder.input("past", {-1})}, {}, "present");
   const Runtime runtime = runtime_with(1);
-  const Model model =
-      load(runtime, builder.plan({sum}), with_cache(must(runtime.make_state("sum", floats({1}, {0})))));
-  EXPECT_THAT(error_of(run(model, floats({2}, {1, 2}))), HasSubstr("'x' set 'n' to 2"));
+  const StateTensor state = must(runtime.make_state("sum", floats({1}, {10})));
+  const Model model = load(runtime, builder.plan({sum}), with_cache(state));
+  must(run(model, floats({2}, {1, 2})));
+  EXPECT_TRUE(same_bits(must(state.read()), floats({2}, {11, 12})));
 }
 
 TEST(StatesOnWorkers, StayThereAndAreEitherWholeOrNamedAsLostWhicheverMessageAWorkerDiesAt) {

@@ -23,7 +23,7 @@ Result<std::vector<Tensor>> evaluate_call(const Call& call) {
             .outputs = std::vector<ValueId>(call.outputs),
             .attributes = {call.attributes}};
   for (const std::optional<Tensor>& input : call.inputs) node.inputs.push_back(input ? ValueId{} : kNoValue);
-  return evaluate_node(node, call.inputs, cpu::evaluate);
+  return evaluate_node(node, call.inputs, Rounding::kEachNode, cpu::evaluate);
 }
 
 // The way through float64 is scalar code with tests of its own.
@@ -98,13 +98,14 @@ TEST(EvaluateNode, LeavesOmittedOutputsEmptyAndNamesTheNode) {
                   .attributes = {{{"epsilon", 0.0F}}}};
   const Tensor x = converted(reals({1, 5}), DType::kFloat16);
   std::vector<std::optional<Tensor>> inputs = {x, x};
-  const std::vector<Tensor> outputs = must(evaluate_node(node, inputs, cpu::evaluate));
+  const std::vector<Tensor> outputs = must(evaluate_node(node, inputs, Rounding::kEachNode, cpu::evaluate));
   EXPECT_TRUE(same_bits(outputs[0], converted(reals({-1, 5}), DType::kFloat16)));
   EXPECT_EQ(outputs[1].size(), 0);
   EXPECT_THAT(values_of<float>(outputs[2]), ElementsAre(0.5));
 
   inputs[1].reset();
-  EXPECT_THAT(error_of(evaluate_node(node, inputs, cpu::evaluate)), HasSubstr("node 'norm'"));
+  EXPECT_THAT(error_of(evaluate_node(node, inputs, Rounding::kEachNode, cpu::evaluate)),
+              HasSubstr("node 'norm'"));
   EXPECT_THAT(error_of(evaluate_call({"Add", {x, reals({1})}})), HasSubstr("input 1 is float32"));
 }
 

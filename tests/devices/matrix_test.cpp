@@ -194,7 +194,9 @@ TEST(Blocking, CoversAProductOnceWithWorkForManyCores) {
     EXPECT_EQ(cpu::block_product(8, 64, 64).count(), 1);
     for (const auto& [rows, depth, columns] : sizes) {
       const cpu::Blocking blocking = cpu::block_product(rows, depth, columns);
-      EXPECT_GE(blocking.count(), 8);
+      // One row reads several panels at once, and 1,000 columns hold only five such groups of AVX-512's.
+      const int64_t groups = columns / (cpu::kPanelStreams * cpu::panel_columns());
+      EXPECT_GE(blocking.count(), rows == 1 ? std::min<int64_t>(8, groups) : 8);
       std::vector<int> covered(rows * columns);
       for (int64_t index = 0; index < blocking.count(); ++index) {
         const cpu::Blocking::Block block = blocking.block(index);

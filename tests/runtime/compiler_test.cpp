@@ -43,7 +43,7 @@ TEST(MatchInputs, NamesWhatIsWrong) {
       {{{"", good}, {"", good}, {"", good}}, "too many inputs"},
       {{{"", int64s({1, 2}, {1, 2})}, {"", good}}, "input 'ids' is int64, but the model takes float32[1,n]"},
       {{{"", floats({2}, {1, 2})}, {"", good}}, "input 'ids' has shape [2]"},
-      {{{"", good}, {"", floats({1, 1}, {1})}}, "has shape [1,1], but 'ids' set 'n' to 2"},
+      {{{"", good}, {"", floats({2, 1}, {1, 2})}}, "has shape [2,1], but the model takes float32[1,n]"},
       {{{"", Tensor(good.type(), nullptr)}, {"", good}}, "is null"},
       {{{"", Tensor({DType::kFloat32, {1, -2}}, good.data())}, {"", good}}, "negative size"},
   };

@@ -55,7 +55,7 @@ inline std::vector<Carried> run_plan(Device& device, Plan plan, const std::vecto
 inline Plan after_a_link(const Plan& sent, const Target& target) {
   Plan plan = must(read_skeleton(must(encode_skeleton(sent))));
   Graph graph = *plan.graph;
-  must(widen_weights(graph, target));
+  must(widen_weights(graph, target, Rounding::kAtOutputs));
   plan.graph = std::make_shared<Graph>(std::move(graph));
   return plan;
 }

@@ -107,7 +107,7 @@ def test_all_unsupported_operators_are_listed_with_a_node(tmp_path):
         ("a", floats(1, 2, 3), ["'a'"]),
         ("b", np.array([1, 2, 3]), ["'b'", "int64", "float32"]),
         ("b", floats([1, 2, 3]), ["'b'", "[1,3]"]),
-        ("b", floats(1, 2), ["'b'", "[2]"]),
+        ("b", floats(1, 2), ["'minus'", "[3]", "[2]"]),
     ],
     ids=["name", "twice", "type", "rank", "size"],
 )

@@ -19,7 +19,7 @@ from clusters import on
 from dumps import read_index, save_configuration
 from programs import SIMULATED_GPU, cuelight, failure, report, run, run_ort
 from staged_models import MIXED, MIXED_INPUTS, save
-from test_half import NETWORKS, network
+from test_half import NETWORKS, ROUND, network
 
 RANDOM = np.random.default_rng(0)
 IMAGE = {"x": RANDOM.standard_normal((1, 3, 6, 6), np.float32)}
@@ -62,10 +62,10 @@ def test_float16_is_multiplied_as_it_is(name, tmp_path):
     model, x = network(name)
     onnx.save(model, path := tmp_path / "model.onnx")
     inputs = input_arguments({"x": x}, tmp_path)
-    here, there = (report("inspect", path, *inputs, *device)["schedule"] for device in ([], [SIMULATED_GPU]))
+    here, there = (report("inspect", path, *inputs, device)["schedule"] for device in (ROUND, SIMULATED_GPU))
     assert {step["device"] for step in there} == {"simulated:0"}
     assert len(there) < len(here)
-    assert relative_error(run(path, {"x": x}, SIMULATED_GPU), run(path, {"x": x})) <= 2**-9
+    assert relative_error(run(path, {"x": x}, SIMULATED_GPU), run(path, {"x": x}, ROUND)) <= 2**-9
 
 
 def test_a_float16_gemm_rounds_only_its_result(tmp_path):

@@ -1,4 +1,4 @@
-"""float16 and bfloat16: each node computes in float32, and its result is rounded."""
+"""float16 and bfloat16: the types of operands, and rounding after each node."""
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +11,7 @@ from benchmarks.tensor_files import input_arguments
 from builders import parse_model, save_model, save_tensor
 from programs import cuelight, failure, report, run, run_ort
 
+ROUND = "--round-each-node"
 HALVES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
 CNN = """({T}[n,3,12,12] x) => ({T}[n,5] y) {{
@@ -102,9 +103,11 @@ def kernels(model, *options):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_node_rounds_what_it_makes_of_rounded_inputs(name, half, tmp_path):
     model, x = network(name, half)
-    (alone,) = run_any_type(tmp_path, model, x)
+    (alone,) = run_any_type(tmp_path, model, x, ROUND)
     names = [node.output[0] for node in model.graph.node]
-    tensors = dict(zip(names, run_any_type(tmp_path, model, x, "--outputs", ",".join(names)), strict=True))
+    tensors = dict(
+        zip(names, run_any_type(tmp_path, model, x, ROUND, "--outputs", ",".join(names)), strict=True)
+    )
     assert same_bits(alone, tensors["y"])
 
     tensors |= {"x": x} | {weight.name: numpy_helper.to_array(weight) for weight in model.graph.initializer}
@@ -121,16 +124,16 @@ def test_network_agrees_with_the_reference_and_has_the_same_bits_however_it_runs
     model, x = network(name)
     path, plan = tmp_path / "model.onnx", tmp_path / "model.plan"
     onnx.save(model, path)
-    (y,) = run(path, {"x": x})
+    (y,) = run(path, {"x": x}, ROUND)
     # The reference also rounds inside its operators.
     (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
     np.testing.assert_allclose(y, expected, rtol=0, atol=5e-3 * np.abs(expected).max(), strict=True)
 
-    cuelight("compile", path, "-o", plan, "--input-shape", "x:" + ",".join(map(str, x.shape)))
+    cuelight("compile", path, "-o", plan, ROUND, "--input-shape", "x:" + ",".join(map(str, x.shape)))
     for source, *options in (
         [plan],
-        [path, "--threads=1", "--no-fuse"],
-        [path, "--threads=3", "--streams=3"],
+        [path, ROUND, "--threads=1", "--no-fuse"],
+        [path, ROUND, "--threads=3", "--streams=3"],
     ):
         assert same_bits(run(source, {"x": x}, *options)[0], y)
 
@@ -138,7 +141,7 @@ def test_network_agrees_with_the_reference_and_has_the_same_bits_however_it_runs
 def test_convolutions_stay_channels_last_and_a_tensor_is_widened_once(tmp_path):
     model, _ = network("cnn")
     onnx.save(model, tmp_path / "model.onnx")
-    steps = report("inspect", tmp_path / "model.onnx", "--input-shape=x:2,3,12,12")["schedule"]
+    steps = report("inspect", tmp_path / "model.onnx", "--input-shape=x:2,3,12,12", ROUND)["schedule"]
     assert [step["outputs"] for step in steps if step["kernel"] == "Relayout"] == [["x"]]
     # Rounded after Relu, and widened for its two readers.
     assert [step["kernel"] for step in steps if step["outputs"] == ["r"]] == ["Relu", "Convert", "Convert"]
@@ -161,10 +164,10 @@ def test_rounding_between_nodes_shows_in_runs_and_in_folded_constants(nodes, x, 
         tmp_path / "a.onnx", f"(float16[n] x) => (float16[?] y) {{ {nodes} }}", {"one": one}
     )
     folded = save_model(tmp_path / "b.onnx", f"() => (float16[?] y) {{ {nodes} }}", {"one": one, "x": x})
-    (y,) = run(computed, {"x": x})
+    (y,) = run(computed, {"x": x}, ROUND)
     np.testing.assert_array_equal(y, np.float16(expected), strict=True)
-    assert same_bits(run(folded, {})[0], y)
-    assert kernels(folded) == ["Copy"]
+    assert same_bits(run(folded, {}, ROUND)[0], y)
+    assert kernels(folded, ROUND) == ["Copy"]
 
 
 @pytest.mark.parametrize(

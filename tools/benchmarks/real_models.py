@@ -29,11 +29,8 @@ from benchmarks.tensor_files import Inputs
 
 Arrays = list[NDArray[np.generic]]
 
-# A rounding errs by up to 2**-11. About 256 lie on a path through MiniLM, and they add up as a random walk.
-# ORT is no yardstick here, as it keeps float32 from node to node.
-FLOAT16_TOLERANCE = 2**-11 * 16
 # Engines that break one tie differently go on to make different noise, but the same amount of it.
-INT8_ALLOWANCE = 1.25
+LOSS_ALLOWANCE = 1.25
 
 NEW_TOKENS = 50
 PROMPT = [464, 1266, 835, 284, 2193, 257, 649, 3303, 318]
@@ -113,7 +110,7 @@ def check_conversion(form: str) -> Verdict:
     ours, theirs = answers(cuelight.InferenceSession(model), feeds), answers(ort_session(model), feeds)
     exact = answers(ort_session(minilm()), feeds)
     our_loss, their_loss = rms_error(ours, exact), rms_error(theirs, exact)
-    limit = FLOAT16_TOLERANCE if form == "float16" else INT8_ALLOWANCE * their_loss
+    limit = LOSS_ALLOWANCE * their_loss
     remark = f"from float32: {our_loss:.2e}, ORT {their_loss:.2e}, limit {limit:.2e}"
     return Verdict(relative_error(ours, theirs), our_loss <= limit < 1, remark)
 

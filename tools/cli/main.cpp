@@ -145,6 +145,8 @@ void add_runtime_options(CLI::App& command, RuntimeOptions& runtime, ModelOption
       "Threads that compute, here or in each local worker; by default, all that this process may use");
   command.add_flag_callback(
       "--no-fuse", [&model] { model.fuse = false; }, "Give each node a step of its own");
+  command.add_flag("--round-each-node", model.round_each_node,
+                   "Round float16 and bfloat16 after each node, as a device of that precision does");
   for (const ScheduleOption& option : schedule_options())
     add_schedule_option(command, option, model.schedule);
   add_cluster_options(command, runtime, model.placement);

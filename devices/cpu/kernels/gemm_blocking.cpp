@@ -55,7 +55,7 @@ Blocking block_product(int64_t rows, int64_t depth, int64_t columns, int64_t pro
   // Halving the longer side keeps blocks square, which fetches the least.
   for (int64_t down = 1, across = 1; static_cast<double>(2 * down * across) <= wanted;) {
     const bool can_cut_rows = blocking.block_rows >= 2 * kFewestBlockRows;
-    const bool can_cut_columns = blocking.block_columns > (rows == 1 ? 2 * at_once - 1 : panel);
+    const bool can_cut_columns = blocking.block_columns > (rows == 1 ? at_once : panel);
     if (can_cut_rows && (blocking.block_rows > blocking.block_columns || !can_cut_columns)) {
       down *= 2;
       blocking.block_rows = ceil_div(rows, down);

@@ -36,9 +36,14 @@ class Extraction {
     for (uint32_t port = 0; port < whole_.outputs.size(); ++port) {
       const GraphPort& output = whole_.outputs[port];
       const uint32_t part = sources_[output.value].part.value_or(0);
-      obtain(output.value, part);
+      const ValueId own = obtain(output.value, part);
+      std::vector<GraphPort>& outputs = drafts_[part].graph.outputs;
+      // Later parts need a 16-bit float unrounded, so the caller cannot share their port.
+      std::optional<uint32_t>& shared = sources_[output.value].output;
+      if (shared && outputs[*shared].is_internal && (!output.port.dtype || is_half(*output.port.dtype)))
+        shared.reset();
       const Terminal from = offer(output.value, part);
-      drafts_[part].graph.outputs[from.port].port = output.port;
+      outputs[from.port] = {own, output.port};
       partition_.crossings.push_back({from, {Terminal::kCaller, port}});
     }
     for (size_t part = 0; part < drafts_.size(); ++part) {
@@ -88,7 +93,7 @@ class Extraction {
     if (!port) {
       std::vector<GraphPort>& outputs = drafts_[part].graph.outputs;
       port = outputs.size();
-      outputs.push_back({drafts_[part].own_ids[value], {whole_.values[value].name}});
+      outputs.push_back({drafts_[part].own_ids[value], {whole_.values[value].name}, true});
     }
     return {part, *port};
   }

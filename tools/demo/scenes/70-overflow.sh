@@ -1,2 +1,2 @@
-title "A float16 model returns NaN; the check names the node where it began"
-show cuelight run norm.onnx -i loud.npy --check-overflow || (($? == 3))
+title "A model returns NaN when it is rounded as on a float16 device; the check names the node where it began"
+show cuelight run norm.onnx -i loud.npy --round-each-node --check-overflow || (($? == 3))

@@ -48,6 +48,7 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   read_option(given, "aipp", options.aipp);
   read_option(given, "outputs", options.outputs);
   read_option(given, "fuse", options.fuse);
+  read_option(given, "round_each_node", options.round_each_node);
   read_option(given, "streams", options.schedule.streams);
   read_option(given, "super_kernels", options.schedule.super_kernels);
   read_option(given, "priority", options.priority);

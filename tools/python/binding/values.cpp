@@ -14,7 +14,7 @@ struct NumpyType {
   DType dtype;
   int number;
 };
-constexpr std::array<NumpyType, 14> kNumpyTypes = {{
+constexpr std::array<NumpyType, 16> kNumpyTypes = {{
     {DType::kFloat32, NPY_FLOAT32},
     {DType::kInt64, NPY_INT64},
     {DType::kInt32, NPY_INT32},
@@ -30,6 +30,9 @@ constexpr std::array<NumpyType, 14> kNumpyTypes = {{
     // C's `long long` is as wide as `long`, and has its own number.
     {DType::kInt64, NPY_LONGLONG},
     {DType::kUint64, NPY_ULONGLONG},
+    // The trace of a worker's part may hold these.
+    {DType::kUnroundedFloat16, NPY_FLOAT32},
+    {DType::kUnroundedBfloat16, NPY_FLOAT32},
 }};
 
 nb::handle conversions;  // The module cuelight._arrays.

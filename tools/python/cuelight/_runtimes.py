@@ -39,6 +39,7 @@ class ModelOptions(RuntimeOptions, total=False):
     aipp: PathName
     outputs: Sequence[str]
     fuse: bool
+    round_each_node: bool
     streams: int
     super_kernels: bool
     priority: int
