@@ -21,8 +21,16 @@ bool looks_like_sizes(const Port& port, const Value& value) {
   return elements <= kMostElementsOfASize;
 }
 
-// A larger weight is no list of sizes, and arithmetic on it would be too much for folding.
-constexpr int64_t kMostElementsOfAWeightAhead = 4096;
+// A larger weight is no list of sizes, and broadcasting it against itself could be too much for folding.
+constexpr int64_t kMostElementsOfAWeightAhead = 256;
+
+// Whether, read as sizes, it describes a tensor of more elements than that.
+bool holds_large_sizes(const Tensor& weight) {
+  if (!is_element_type(weight.dtype())) return false;
+  double elements = 1;
+  for (int64_t index = 0; index < weight.size(); ++index) elements *= std::max(weight.as_double(index), 1.0);
+  return elements > kMostElementsOfAWeightAhead;
+}
 
 // Whether its output may be far larger than its inputs.
 bool is_sized_by_data(const Node& node, const OpRule& rule) {
@@ -40,8 +48,11 @@ class StageNumbering {
         origins_(graph.values.size()) {
     for (const ValueId value : graph.values.ids()) {
       const std::optional<Tensor>& weight = graph.values[value].constant;
-      origins_[value].is_ahead = weight && (weight->size() <= kMostElementsOfAWeightAhead);
-      origins_[value].may_be_no_tensor = homes_[value] != kMainGraph;
+      const bool is_small = weight && (weight->size() <= kMostElementsOfAWeightAhead);
+      origins_[value] = {.is_ahead = is_small,
+                         .is_unbounded = is_small && holds_large_sizes(*weight),
+                         .may_be_no_tensor = homes_[value] != kMainGraph,
+                         .is_weight = weight.has_value()};
     }
     for (const auto& [value, port, is_internal] : graph.inputs)
       origins_[value] = {.is_ahead = looks_like_sizes(port, graph.values[value]),
@@ -69,10 +80,10 @@ class StageNumbering {
       if (inputs[slot] == kNoValue) continue;
       const Origin& origin = origins_[inputs[slot]];
       const bool gives_sizes = std::ranges::count(rule.shape_inputs, slot) > 0;
-      const bool needs_data = gives_sizes && !origin.is_ahead && !is_weight(inputs[slot]);
+      const bool needs_data = gives_sizes && !origin.is_ahead && !origin.is_weight;
       has_computed_bounds |= needs_data;
       is_ahead &= origin.is_ahead && !(gives_sizes && origin.is_unbounded && is_sized_by_data(node, rule));
-      is_unbounded |= rule.from_types ? !origin.is_ahead && !is_weight(inputs[slot]) : origin.is_unbounded;
+      is_unbounded |= rule.from_types ? !origin.is_ahead && !origin.is_weight : origin.is_unbounded;
       note_read(inputs[slot], node.within);
       if (homes_[inputs[slot]] == node.within)
         stage = std::max(stage, origin.stage + (needs_data || origin.ends_stage));
@@ -109,13 +120,10 @@ class StageNumbering {
     bool ends_stage = false;
     // It is small, and follows from weights, shapes and small inputs, so scheduling can compute it.
     bool is_ahead = false;
-    bool is_unbounded = false;  // Its numbers may be as large as a run's inputs make them.
+    bool is_unbounded = false;  // Its numbers, read as sizes, may describe a large tensor.
     bool may_be_no_tensor = false;
+    bool is_weight = false;  // Not an input's default, which a run may override.
   };
-
-  bool is_weight(ValueId value) const {
-    return graph_.values[value].constant && !origins_[value].is_unbounded;
-  }
 
   // A node with bodies has to wait for all that they read from the graph that it is in.
   void note_read(ValueId value, BodyId from) {

@@ -67,6 +67,23 @@ def test_a_size_may_be_counted_from_a_large_tensor(mask, tmp_path):
         assert run(model, {"x": np.ones(length, np.float32)})[0].shape == (length,)
 
 
+@pytest.mark.parametrize(
+    "mask",
+    [
+        "m = Expand(x, square)",
+        "n = Shape(x) cube = Concat<axis=0>(n, square) c = Expand(x, cube) m = Squeeze(c)",
+        "r = Mul(x, row) c = Unsqueeze(r, axis) m = Max(r, c)",
+    ],
+)
+def test_a_size_may_be_counted_from_a_small_input_that_weights_enlarge(mask, tmp_path):
+    graph = f"""(float[1] x) => (float[?] y) {{ {mask} t = Trilu<upper=0>(m) a = Neg(t) b = Neg(a) u = Abs(b)
+        rows = ReduceSum<keepdims=0>(u, axis) most = ReduceMax(rows) size = Cast<to=7>(most)
+        y = Expand(x, size) }}"""
+    weights = {"square": np.int64([4096, 4096]), "row": np.ones(4096, np.float32), "axis": np.int64([1])}
+    model = save_model(tmp_path / "model.onnx", graph, weights)
+    assert run(model, {"x": floats(1)})[0].shape == (4096,)
+
+
 def test_arithmetic_on_ranks_needs_no_stage(tmp_path):
     """As PyTorch writes expand."""
     graph = """(float[1,n] x) => (float[?,?] y) { n = Shape<start=1>(x) s = Concat<axis=0>(n, minus)
