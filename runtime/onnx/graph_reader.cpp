@@ -104,6 +104,7 @@ class OnnxReader {
   }
 
   Status define_constant(Scope& scope, const std::string& name, Result<Tensor> tensor) {
+    if (name.empty()) return {};  // No node can read it.
     // Of two initializers with one name, the later one counts, as in ONNX Runtime.
     CUELIGHT_ASSIGN(const ValueId id,
                     initializer_named(scope, name) ? find(scope, name) : define(scope, name));

@@ -113,6 +113,10 @@ def test_a_weight_of_any_type_matters_only_if_it_is_read(kind, place, tmp_path):
     assert kind in failure("inspect", path)
 
 
+def test_an_initializer_without_a_name_is_ignored(tmp_path):
+    assert_like_ort(save_model(tmp_path / "model.onnx", RELU, {"": floats(1)}), {"x": floats(-1, 2)})
+
+
 def test_the_later_of_two_initializers_counts(tmp_path):
     model = parse_model("(float[2] x) => (float[2] y) { y = Add(x, w) }", {"w": floats(1, 1)})
     model.graph.initializer.append(numpy_helper.from_array(floats(10, 20), "w"))
