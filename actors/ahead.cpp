@@ -31,6 +31,13 @@ Gear with_first_states(const Model::State& model, Gear gear) {
   return gear;
 }
 
+// Such an input takes any shape, and a model may work only with one that has axes.
+bool has_input_without_axes(const Graph& graph) {
+  return std::ranges::any_of(graph.inputs, [](const GraphPort& input) {
+    return input.port.is_tensor() && !input.port.has_default && input.port.dims && input.port.dims->empty();
+  });
+}
+
 // Of the inputs whose sizes all have a bound.
 Gear largest_shapes(const Graph& graph) {
   Gear gear;
@@ -70,13 +77,15 @@ Result<Ahead> schedule_ahead(Model::State& model, size_t copies) {
   for (const Gear& gear : gears.empty() ? std::vector<Gear>(1) : gears) {
     std::optional<Feeds> feeds = fixed_feeds(graph, shape_inputs, {}, gear);
     const bool is_certain = feeds.has_value();
-    ahead.is_complete &= is_certain && !model.info.has_stages;
     // A gear may suit only a state that has grown, so it is no error if it does not suit the first.
     if (!is_certain && !gear.empty())
       feeds = fixed_feeds(graph, shape_inputs, {}, with_first_states(model, gear));
     Result<std::vector<TensorType>> types;
     for (size_t copy = 0; feeds && types && copy < copies; ++copy) types = add_schedule(ahead, model, *feeds);
-    if (!types && is_certain)
+    const bool may_suit_other_shapes =
+        !types && types.error().kind == ErrorKind::kInvalid && gears.empty() && has_input_without_axes(graph);
+    ahead.is_complete &= is_certain && types && !model.info.has_stages;
+    if (!types && is_certain && !may_suit_other_shapes)
       return gear.empty() ? Failure(types.error()) : within("gear " + gear_text(graph, gear), types.error());
     outputs.push_back(types.value_or(std::vector<TensorType>()));
   }

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from builders import floats, parse_model, save_model
+from builders import floats, parse_model, save_model, save_tensor
 from clusters import on
 from programs import cuelight, failure, report, run, run_ort
 
@@ -47,6 +47,16 @@ def test_an_input_with_no_axes_may_decide_a_shape_or_be_given_one(tmp_path):
     inputs = {"x": floats(1, 2, 3, 4, 5, 6), "to": np.int64([3, 2])}
     for options in ([], ["--input-shape=to:2"]):
         assert run(model, inputs, *options)[0].tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize("nodes", ["m = Reshape(k, size)", "m = Flatten<axis=1>(k)"])
+def test_a_model_that_cannot_take_the_scalar_that_it_declares_loads(nodes, trio, tmp_path):
+    graph = f"(float k) => (float[?,?] y) {{ {nodes} n = Neg(m) y = Abs(n) }}"
+    model, plan = save_model(tmp_path / "model.onnx", graph, {"size": np.int64([2, 1])}), tmp_path / "m.plan"
+    cuelight("compile", model, "-o", plan)
+    for path, options in ((model, []), (plan, []), (model, [on(*trio)])):
+        assert run(path, {"k": floats(-1, 2)}, *options)[0].tolist() == [[1], [2]]
+    assert "_0' (" in failure("run", model, "-i", save_tensor(tmp_path / "k.npy", np.float32(1)))
 
 
 @pytest.mark.parametrize(
