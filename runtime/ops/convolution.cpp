@@ -1,5 +1,7 @@
 #include "cuelight/runtime/ops/convolution.h"
 
+#include <cmath>
+
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/operands.h"
 
@@ -50,6 +52,10 @@ Result<Shape> convolution_output(const NodeFacts& node, size_t weights_input, si
   CUELIGHT_TRY(expect_bias(node, bias_input, filters));
   CUELIGHT_ASSIGN(const Window window, convolution_window(node, weights_input));
   return window.output_shape(input, filters);
+}
+
+bool sums_exactly(std::span<const float> filter) {
+  return std::ranges::all_of(filter, [](float weight) { return 256 * weight == std::trunc(256 * weight); });
 }
 
 std::vector<AttributeRule> convolution_attributes(std::vector<AttributeRule> others) {

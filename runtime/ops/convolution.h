@@ -10,6 +10,10 @@ Result<Shape> convolution_output(const NodeFacts& node, size_t weights_input, si
 Status expect_filters(const NodeFacts& node, size_t weights_input);
 Status expect_bias(const NodeFacts& node, size_t input, int64_t filters);
 
+// Whether all weights are multiples of 1/256, as in filters that count or find edges. Their sums of whole
+// numbers are exact, and any rounding that we added would show in a later Floor or Greater.
+bool sums_exactly(std::span<const float> filter);
+
 // Those of Conv, and `others`.
 std::vector<AttributeRule> convolution_attributes(std::vector<AttributeRule> others = {});
 

@@ -119,6 +119,48 @@ TEST(Conv, LayersOfManySlices) {
   }
 }
 
+// Each pixel is judged by its own largest output, so that a large one hides no error in another.
+void expect_each_pixel_close(const Tensor& actual, const Tensor& expected, int64_t filters) {
+  const int64_t pixels = expected.size() / filters;
+  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+    const auto column = [&](const Tensor& map) {
+      std::vector<float> values(filters);
+      for (int64_t filter = 0; filter < filters; ++filter)
+        values[filter] = map.values<float>()[filter * pixels + pixel];
+      return floats({filters}, values);
+    };
+    ASSERT_TRUE(is_close(column(actual), column(expected), 1e-4)) << "at pixel " << pixel;
+  }
+}
+
+TEST(Conv, AnOutlierSpoilsNoOtherWindow) {
+  // Large tiles with several blocks of filters, and small tiles.
+  for (const Layer& layer : {Layer{square(18, 3, 1), 35, 101}, Layer{square(9, 3, 1), 16, 17}}) {
+    const int64_t size = layer.geometry.input[0];
+    for (const float outlier : {100.F, -1e4F, 1e36F}) {
+      for (const int64_t channels : {int64_t{1}, layer.channels}) {
+        SCOPED_TRACE(testing::Message() << outlier << " in " << channels << " channels of size " << size);
+        Tensor x = random_floats({1, layer.channels, size, size}, 1);
+        // Steps of 7 reach each place in a tile, and the map's first corner.
+        for (int64_t index = 0; index < channels * size * size; ++index) {
+          if (index % size % 7 == 0 && index / size % size % 7 == 0)
+            x.mutable_values<float>()[index] = outlier;
+        }
+        const Call call{.op = "Conv",
+                        .inputs = {x,
+                                   random_floats({layer.filters, layer.channels, 3, 3}, 2),
+                                   random_floats({layer.filters}, 3),
+                                   random_floats({layer.filters}, 4),
+                                   {}},
+                        .attributes = layer.geometry.attributes(),
+                        .first_constant = 1};
+        const Tensor expected = reference(layer, call);
+        for_each_instruction_set([&] { expect_each_pixel_close(run(call), expected, layer.filters); });
+      }
+    }
+  }
+}
+
 TEST(Conv, InputWithoutElementsGivesTheBias) {
   const auto convolve = [](const Shape& x, const Shape& weights) {
     return values_of<float>(run(

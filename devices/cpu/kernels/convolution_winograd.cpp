@@ -3,11 +3,12 @@
 
 #include "cuelight/devices/cpu/kernels/convolution.h"
 #include "cuelight/devices/cpu/kernels/factor.h"
-#include "cuelight/devices/cpu/kernels/patch.h"
 #include "cuelight/devices/cpu/kernels/winograd_tiles.h"
+#include "cuelight/runtime/ops/convolution.h"
 
 // Each point of the transform is a product of [tiles, channels] and [channels, filters]. A slice transforms a
-// block of tiles, multiplies it by some blocks of filters, and transforms each of those back.
+// block of tiles, multiplies it by some blocks of filters, and transforms each of those back. A tile whose
+// outputs are then in doubt is summed again, as the definition says.
 
 namespace cuelight::cpu {
 namespace {
@@ -22,6 +23,8 @@ constexpr double kLeastSaving = 1.4;
 constexpr int64_t kEnoughSlices = 8;
 constexpr int64_t kMostChannels = 1024;               // Past it, a block of tiles no longer fits any cache.
 constexpr int64_t kMostSliceWork = int64_t{1} << 26;  // Multiply-adds, in about 2 ms.
+// A tile that is summed directly gathers this many channels at a time, which the first-level cache holds.
+constexpr int64_t kDirectChannels = 32;
 
 int64_t tile_count(const Convolution& conv, int m) {
   return conv.images * ceil_div(conv.window.axes[1].output, m) * ceil_div(conv.window.axes[2].output, m);
@@ -34,6 +37,8 @@ class Winograd {
  public:
   Winograd(const Convolution& conv, int m, bool has_scale)
       : conv_(conv), m_(m), points_(int64_t{m + 2} * (m + 2)), has_scale_(has_scale) {
+    tiles_down_ = ceil_div(down().output, m);
+    tiles_across_ = ceil_div(across().output, m);
     const int64_t tiles = tile_count(conv, m);
     const int64_t columns = std::max<int64_t>(kBlockFilters / panel_columns(), 2) * panel_columns();
     const int64_t most_tiles =
@@ -66,7 +71,7 @@ class Winograd {
   int64_t slices() const { return rows_.count() * column_parts_; }
   size_t scratch_bytes() const {
     return (rows_.block_rows * (tile_stride(point_stride_) + tile_stride(product_stride_)) + point_stride_ +
-            product_stride_) *
+            product_stride_ + direct_floats()) *
            sizeof(float);
   }
 
@@ -90,7 +95,7 @@ class Winograd {
                  products.from(0, point * product_stride_), tiles.rows, conv_.channels, filters.columns, {});
       }
       for (int64_t row = 0; row < tiles.rows; ++row)
-        give_outputs(slice, tiles.row + row, filters, products.from(row, 0).data, zeros + point_stride_);
+        give_outputs(slice, tiles.row + row, filters, products.from(row, 0).data, zeros);
     }
   }
 
@@ -98,6 +103,12 @@ class Winograd {
   struct Corner {
     int64_t image, y, x;  // In the output.
   };
+
+  using Pixels = std::array<const float*, winograd::kMostPoints>;
+
+  // For sum_directly: the gathered windows, the same packed, and the sums.
+  static constexpr int64_t kWindowFloats = kDirectChannels * 9 * winograd::kMostOutputs;
+  int64_t direct_floats() const { return 2 * kWindowFloats + product_stride_ * winograd::kMostOutputs; }
 
   const WindowAxis& down() const { return conv_.window.axes[1]; }
   const WindowAxis& across() const { return conv_.window.axes[2]; }
@@ -109,9 +120,8 @@ class Winograd {
   }
 
   Corner corner_of(int64_t tile) const {
-    const int64_t wide = ceil_div(across().output, m_);
-    const int64_t high = ceil_div(down().output, m_);
-    return {tile / wide / high, tile / wide % high * m_, tile % wide * m_};
+    return {tile / tiles_across_ / tiles_down_, tile / tiles_across_ % tiles_down_ * m_,
+            tile % tiles_across_ * m_};
   }
 
   // A panel at a time, which stays in the cache between its transform and its packing.
@@ -140,11 +150,12 @@ class Winograd {
     }
   }
 
-  void take_inputs(const Slice& slice, int64_t tile, const float* zeros, float* points) const {
+  // `zeros` stands for the padding.
+  Pixels inputs_of(const Slice& slice, int64_t tile, const float* zeros) const {
     const auto [image, top, left] = corner_of(tile);
     const float* const map =
         slice.in<float>(Convolution::kX) + image * conv_.window.input_pixels() * conv_.channels;
-    std::array<const float*, winograd::kMostPoints> pixels{};
+    Pixels pixels;  // Clearing it first would show in the time of a narrow layer.
     size_t next = 0;
     for (int64_t y = down().start(top); y < down().start(top) + m_ + 2; ++y) {
       for (int64_t x = across().start(left); x < across().start(left) + m_ + 2; ++x) {
@@ -152,54 +163,63 @@ class Winograd {
         pixels[next++] = is_inside ? map + (y * across().input + x) * conv_.channels : zeros;
       }
     }
-    winograd::transform_inputs(m_, pixels.data(), conv_.channels, points, point_stride_);
+    return pixels;
   }
 
-  // Outputs past the map's edge go to `waste`.
+  void take_inputs(const Slice& slice, int64_t tile, const float* zeros, float* points) const {
+    winograd::transform_inputs(m_, inputs_of(slice, tile, zeros).data(), conv_.channels, points,
+                               point_stride_);
+  }
+
+  // After `zeros`, the scratch has room for outputs past the map's edge, and then for sum_directly.
   void give_outputs(const Slice& slice, int64_t tile, const Blocking::Block& filters, const float* products,
-                    float* waste) const {
+                    float* zeros) const {
+    float* const waste = zeros + point_stride_;
     const auto [image, top, left] = corner_of(tile);
     const int64_t high = std::min<int64_t>(m_, down().output - top);
     const int64_t wide = std::min<int64_t>(m_, across().output - left);
     const int64_t first = (image * down().output + top) * across().output + left;
     const Rows<float> output = conv_.output(slice, first, filters.column);
-    std::array<float*, winograd::kMostPoints> pixels{};
+    std::array<float*, winograd::kMostOutputs> pixels;
+    uint32_t inside = 0;
     for (int64_t y = 0; y < m_; ++y) {
       for (int64_t x = 0; x < m_; ++x)
         pixels[y * m_ + x] = y < high && x < wide ? output.from(y * across().output + x, 0).data : waste;
+      if (y < high) inside |= ((1U << wide) - 1) << (y * m_);
     }
-    const bool is_finite =
-        winograd::transform_products(m_, products, product_stride_, filters.columns, pixels.data());
+    if (!winograd::transform_products(m_, products, product_stride_, filters.columns, pixels.data(), inside))
+      sum_directly(slice, inputs_of(slice, tile, zeros), filters, pixels.data(), waste + product_stride_);
     for (int64_t y = 0; y < high; ++y) {
-      const int64_t pixel = first + y * across().output;
       const Rows<float> sums = output.from(y * across().output, 0);
-      for (int64_t x = 0; x < wide && !is_finite; ++x)
-        sum_directly(slice, pixel + x, filters, sums.from(x, 0).data);
-      apply_epilogue(conv_.epilogue(slice, pixel, filters.column), {sums.data, sums.stride}, sums, wide,
-                     filters.columns);
+      apply_epilogue(conv_.epilogue(slice, first + y * across().output, filters.column),
+                     {sums.data, sums.stride}, sums, wide, filters.columns);
     }
   }
 
-  // The transforms spread a NaN or an infinity over the whole tile, and overflow sooner than the plain sum.
-  void sum_directly(const Slice& slice, int64_t pixel, const Blocking::Block& filters, float* sums) const {
-    const int64_t channels = conv_.channels;
-    const Patch patch(conv_.window, pixel);
-    bool has_nan = false;
-    std::array<const float*, 9> taps{};  // Null in the padding.
-    patch.for_each_tap([&](int64_t input, int64_t tap) {
-      taps[tap] = slice.in<float>(Convolution::kX) + input * channels;
-      const std::span values(taps[tap], channels);
-      has_nan = has_nan || std::ranges::any_of(values, [](float value) { return std::isnan(value); });
-    });
-    std::fill_n(sums, filters.columns, has_nan ? NAN : 0.F);
-    for (int64_t own = 0; own < filters.columns && !has_nan; ++own) {
-      const float* const weights =
-          slice.in<float>(Convolution::kWeights) + (filters.column + own) * conv_.depth();
-      const float scale = has_scale_ ? slice.in<float>(Convolution::kScale)[filters.column + own] : 1;
-      for (int64_t tap = 0; tap < 9; ++tap) {
-        for (int64_t channel = 0; channel < channels; ++channel)
-          sums[own] += (taps[tap] ? taps[tap][channel] : 0) * (weights[channel * 9 + tap] * scale);
+  // As a product of [filters, taps] and [taps, outputs], whose left side is the plain weights where they lie.
+  void sum_directly(const Slice& slice, const Pixels& inputs, const Blocking::Block& filters,
+                    float* const* outputs, float* windows) const {
+    const int64_t count = int64_t{m_} * m_;
+    float* const packed = windows + kWindowFloats;
+    const Rows<float> sums{packed + kWindowFloats, count};
+    const Rows<const float> weights{slice.in<float>(Convolution::kWeights), conv_.depth()};
+    for (int64_t first = 0; first < conv_.channels; first += kDirectChannels) {
+      const int64_t channels = std::min(kDirectChannels, conv_.channels - first);
+      for (int64_t pixel = 0; pixel < count; ++pixel) {
+        for (int64_t tap = 0; tap < 9; ++tap) {
+          const float* const from = inputs[(pixel / m_ + tap / 3) * (m_ + 2) + pixel % m_ + tap % 3] + first;
+          for (int64_t channel = 0; channel < channels; ++channel)
+            windows[(channel * 9 + tap) * count + pixel] = from[channel];
+        }
       }
+      pack_panels(windows, count, 1, channels * 9, count, nullptr, packed);
+      multiply(weights.from(filters.column, first * 9), packed, sums, filters.columns, channels * 9, count,
+               {}, first > 0);
+    }
+    for (int64_t own = 0; own < filters.columns; ++own) {
+      const float scale = has_scale_ ? slice.in<float>(Convolution::kScale)[filters.column + own] : 1;
+      for (int64_t pixel = 0; pixel < count; ++pixel)
+        outputs[pixel][own] = *sums.from(own, pixel).data * scale;
     }
   }
 
@@ -208,6 +228,7 @@ class Winograd {
   int64_t points_;
   bool has_scale_;
   Blocking rows_, columns_;
+  int64_t tiles_down_, tiles_across_;
   int64_t column_parts_, point_stride_, product_stride_;
   PackedWeights weights_;
 };
@@ -225,16 +246,14 @@ int tile_side(const Convolution& conv) {
   return cost(m) * kLeastSaving <= 9 * static_cast<double>(conv.pixels()) ? m : 0;
 }
 
-// Filters that count, dilate or blur give exact integers or exact zeros, and the transforms' rounding would
-// show in a later Floor or Greater. Trained ones have both signs and long fractions. It reads only a few, as
-// each new shape asks again.
+// Filters that count, dilate or blur give exact integers or exact zeros, which the transforms would round.
+// Trained ones have both signs and long fractions. It reads only a few, as each new shape asks again.
 bool looks_trained(const float* weights, const Convolution& conv) {
   constexpr int64_t kSamples = 4;
   for (int64_t sample = 0; sample < kSamples; ++sample) {
     const std::span filter(weights + sample * conv.filters / kSamples * conv.depth(), conv.depth());
     const auto [least, most] = std::ranges::minmax(filter);
-    const auto is_short = [](float weight) { return 256 * weight == std::trunc(256 * weight); };
-    if (least < 0 && most > 0 && !std::ranges::all_of(filter, is_short)) return true;
+    if (least < 0 && most > 0 && !sums_exactly(filter)) return true;
   }
   return false;
 }

@@ -1,6 +1,8 @@
 #include "cuelight/devices/cpu/kernels/winograd_tiles.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/winograd_tiles.cpp"
@@ -115,16 +117,66 @@ void inputs_to_points(int m, const float* const* pixels, int64_t channels, float
           CUELIGHT_INLINE_LAMBDA { store(value, to + point * stride + at); });
 }
 
-bool points_to_outputs(int m, const float* from, int64_t stride, int64_t channels, float* const* pixels) {
-  Floats flaws = splat(0);  // What is finite, less itself, has no bit set.
-  transform<ProductAxis>(
-      m, channels,
-      [=](int point, int64_t at) CUELIGHT_INLINE_LAMBDA { return load(from + point * stride + at); },
+// The bits of absolute values. As integers they keep their order, and a NaN is above all.
+using SizeTag = hn::RebindToSigned<FloatTag>;
+using Sizes = hn::Vec<SizeTag>;
+
+HWY_INLINE Sizes size_bits(Floats value) { return hn::BitCast(SizeTag(), hn::Abs(value)); }
+
+// Every output's rounding error follows the largest value of its tile. Up to this ratio between that and a
+// pixel's largest output, the error is below 1e-4 of the latter. Under 1% of a trained ResNet's tiles pass
+// it.
+constexpr float kWidestRatio = 16;
+// Below this, products lose digits as subnormal numbers.
+constexpr float kLeastSize = 0x1p-100F;
+
+template <int kM>
+HWY_INLINE bool points_to_tile(const float* from, int64_t stride, int64_t channels, float* const* pixels,
+                               uint32_t wanted) {
+  // Products count too, as a tap of zero hides an input from the outputs. On each axis, three points hold all
+  // inputs between them. The larger tile's last point is four times the size of the others, so they are kept
+  // by the number of axes on which they are last.
+  const auto is_sampled = [](int point) { return point == 0 || point == 2 || point == kM + 1; };
+  Sizes products[3], outputs[kM * kM];
+  for (Sizes& sizes : products) sizes = hn::Zero(SizeTag());
+#pragma GCC unroll 16
+  for (Sizes& sizes : outputs) sizes = hn::Zero(SizeTag());
+  transform_tile<ProductAxis<kM>>(
+      channels,
+      [&](int point, int64_t at) CUELIGHT_INLINE_LAMBDA {
+        const Floats value = load(from + point * stride + at);
+        const int row = point / (kM + 2), column = point % (kM + 2);
+        Sizes& sizes = products[int{row == 5} + int{column == 5}];
+        if (is_sampled(row) && is_sampled(column)) sizes = hn::Max(sizes, size_bits(value));
+        return value;
+      },
       [&](int pixel, int64_t at, Floats value) CUELIGHT_INLINE_LAMBDA {
-        flaws = hn::Or(flaws, hn::Sub(value, value));
+        outputs[pixel] = hn::Max(outputs[pixel], size_bits(value));
         store(value, pixels[pixel] + at);
       });
-  return hn::AllTrue(kFloats, hn::Eq(flaws, splat(0)));
+
+  const auto quarter = [](Sizes sizes) CUELIGHT_INLINE_LAMBDA {
+    return size_bits(hn::Mul(hn::BitCast(kFloats, sizes), splat(0.25F)));
+  };
+  Sizes all = hn::Max(products[0], quarter(hn::Max(products[1], quarter(products[2]))));
+#pragma GCC unroll 16
+  for (const Sizes& sizes : outputs) all = hn::Max(all, sizes);
+  const auto largest = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(SizeTag(), all)));
+  if (!std::isfinite(largest) || largest < kLeastSize) return largest == 0;
+
+  const Sizes least = size_bits(splat(largest / kWidestRatio));
+#pragma GCC unroll 16
+  for (int pixel = 0; pixel < kM * kM; ++pixel) {
+    if (HWY_UNLIKELY(hn::AllFalse(SizeTag(), hn::Gt(outputs[pixel], least))) && (wanted >> pixel & 1))
+      return false;
+  }
+  return true;
+}
+
+bool points_to_outputs(int m, const float* from, int64_t stride, int64_t channels, float* const* pixels,
+                       uint32_t wanted) {
+  return m == 2 ? points_to_tile<2>(from, stride, channels, pixels, wanted)
+                : points_to_tile<4>(from, stride, channels, pixels, wanted);
 }
 
 void weights_to_points(int m, const float* weights, int64_t weight_stride, int64_t count, float scale,
@@ -154,8 +206,8 @@ void winograd::transform_inputs(int m, const float* const* pixels, int64_t chann
 }
 
 bool winograd::transform_products(int m, const float* from, int64_t stride, int64_t channels,
-                                  float* const* pixels) {
-  return HWY_DYNAMIC_DISPATCH(points_to_outputs)(m, from, stride, channels, pixels);
+                                  float* const* pixels, uint32_t wanted) {
+  return HWY_DYNAMIC_DISPATCH(points_to_outputs)(m, from, stride, channels, pixels, wanted);
 }
 
 void winograd::transform_weights(int m, const float* weights, int64_t weight_stride, int64_t count,

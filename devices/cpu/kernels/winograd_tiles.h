@@ -9,11 +9,14 @@ namespace cuelight::cpu::winograd {
 
 constexpr int64_t kLeastChannels = 16;  // The widest vector.
 constexpr int kMostPoints = 36;
+constexpr int kMostOutputs = 16;
 
 // `pixels` has a pointer for each input, row by row. Point p goes to `to + p * stride`.
 void transform_inputs(int m, const float* const* pixels, int64_t channels, float* to, int64_t stride);
-// Likewise from the points to a pointer for each output. False if any of those is not finite.
-bool transform_products(int m, const float* from, int64_t stride, int64_t channels, float* const* pixels);
+// Likewise from the points to a pointer for each output. `wanted` has a bit for each output that matters.
+// False if one of those may be wrong: it is small beside the tile's largest value, or that is out of range.
+bool transform_products(int m, const float* from, int64_t stride, int64_t channels, float* const* pixels,
+                        uint32_t wanted);
 // From 9 weights, `weight_stride` apart, for each of `count` neighbours. It multiplies them by `scale`.
 void transform_weights(int m, const float* weights, int64_t weight_stride, int64_t count, float scale,
                        float* to, int64_t stride);
