@@ -139,7 +139,7 @@ bool try_fuse(Dataflow& flow, const Weighing& weighing, OperationId weighted_sum
                      .key = finder.peel_operand(inputs[1], true),
                      .value = finder.peel_operand(inputs[2], false),
                      .output = identity_permutation(shape.size())};
-  // Far from 1, moving the factor could decide whether the scores overflow.
+  // Far from 1, moving the factor could take an operand or the scores out of float32's range.
   constexpr double kWidestScale = 1e4;
   if (!(std::abs(finder.scale) > 1 / kWidestScale && std::abs(finder.scale) < kWidestScale)) return false;
   form.scale = static_cast<float>(finder.scale);

@@ -49,6 +49,13 @@ TEST(Activation, EveryFormIsAccurateOverAllFloats) {
   }
 }
 
+TEST(Activation, SigmoidAndSoftplusKeepSubnormalResults) {
+  expect_accurate(
+      {"Sigmoid", {probes()}}, [](double x) { return 1 / (1 + std::exp(-x)); }, FLT_TRUE_MIN);
+  expect_accurate(
+      {"Softplus", {random_floats({999}, 1, -110, -80)}}, [](double x) { return std::exp(x); }, FLT_TRUE_MIN);
+}
+
 TEST(Activation, ExpAndErfAreAccurateOverAllFloats) {
   expect_accurate(
       {"Exp", {probes()}}, [](double x) { return std::exp(x); }, FLT_TRUE_MIN);

@@ -1,3 +1,5 @@
+#include <cfloat>
+
 #include "devices/float_reference.h"
 
 namespace cuelight::test {
@@ -27,6 +29,24 @@ TEST(Softmax, KeepsNanAndInfinityToTheirOwnLine) {
   expect_softmax(floats({2, 2}, {-INFINITY, -INFINITY, 1, 2}), 1);
 }
 
+TEST(Softmax, KeepsSubnormalResults) {
+  std::vector<float> scores = {0, -1, -1e4F, -FLT_MAX, -INFINITY};
+  for (int step = 0; step < 100; ++step) scores.push_back(-85 - 0.25F * static_cast<float>(step));
+  const Tensor row = floats({std::ssize(scores)}, scores);
+  const Tensor expected = naive_softmax(row, 0, false);
+  std::vector<float> doubled;
+  for (const float score : scores) doubled.insert(doubled.end(), {score, score});
+  for (const Tensor& x : {row, floats({row.size(), 2}, doubled)}) {
+    for_each_instruction_set([&] {
+      const Tensor y = run({"Softmax", {x}, {{"axis", int64_t{0}}}});
+      for (int64_t index = 0; index < y.size(); ++index) {
+        const double right = expected.as_double(index / (x.size() / row.size()));
+        ASSERT_NEAR(y.as_double(index), right, right > 0 ? 5e-7 * right + FLT_TRUE_MIN : 0) << index;
+      }
+    });
+  }
+}
+
 TEST(Softmax, FlattensFromItsAxisBeforeOpset13) {
   const Tensor x = random_floats({2, 3, 4}, 1);
   expect_everywhere({"Softmax", {x}, {}, 12},
@@ -44,22 +64,25 @@ std::vector<Tensor> naive_layer_norm(const Tensor& x, const Tensor& scale, const
   const int64_t size = element_count(std::span(x.shape()).subspan(axis));
   std::vector<float> means;
   std::vector<float> inverses;
+  std::vector<float> standard;
   for (int64_t row = 0; row < element_count(reduced); ++row) {
     double mean = 0;
     double variance = 0;
-    for (int64_t i = 0; i < size; ++i) mean += x.as_double(row * size + i) / static_cast<double>(size);
+    for (int64_t i = 0; i < size; ++i) mean += x.as_double(row * size + i);
+    mean /= static_cast<double>(size);
     for (int64_t i = 0; i < size; ++i)
       variance += std::pow(x.as_double(row * size + i) - mean, 2) / static_cast<double>(size);
+    const double inverse = 1 / std::sqrt(variance + epsilon);
     means.push_back(static_cast<float>(mean));
-    inverses.push_back(static_cast<float>(1 / std::sqrt(variance + epsilon)));
+    inverses.push_back(static_cast<float>(inverse));
+    for (int64_t i = 0; i < size; ++i)
+      standard.push_back(static_cast<float>((x.as_double(row * size + i) - mean) * inverse));
   }
-  const Tensor mean = floats(reduced, means);
-  const Tensor inverse = floats(reduced, inverses);
+  const Tensor normalised = floats(x.shape(), standard);
   const Tensor y = tabulated(x.shape(), [&](const Shape& at) {
-    return (element_at(x, at) - element_at(mean, at)) * element_at(inverse, at) * element_at(scale, at) +
-           element_at(bias, at);
+    return element_at(normalised, at) * element_at(scale, at) + element_at(bias, at);
   });
-  return {y, mean, inverse};
+  return {y, floats(reduced, means), floats(reduced, inverses)};
 }
 
 TEST(LayerNormalization, BroadcastsItsParametersAndGivesItsStatistics) {
@@ -93,12 +116,26 @@ TEST(LayerNormForm, TakesAbsentParametersAndPassesNan) {
   expect_everywhere(call, naive_layer_norm(x, floats({}, {1}), row, 1, 1e-3)[0]);
 }
 
-TEST(LayerNormForm, IsStableFarFromZero) {
-  // Floats near 1000 are 6e-5 apart, which bounds the mean's precision. Subtracting the squared mean from the
-  // mean square would be wrong by a fifth.
-  const Tensor x = random_floats({2, 10001}, 1, 999, 1001);
-  expect_everywhere({.inputs = {x}, .form = LayerNormForm{1, 0}, .output_type = x.type()},
-                    naive_layer_norm(x, floats({}, {1}), floats({}, {0}), 1, 0)[0], 2e-4);
+TEST(LayerNormForm, KeepsItsDigitsAtAnyMeanAndSize) {
+  struct Range {
+    float low, high, epsilon;
+  };
+  for (const auto& [low, high, epsilon] : std::vector<Range>{{1, 3, 0},
+                                                             {999, 1001, 0},
+                                                             {-1e7F - 4, -1e7F, 0},
+                                                             {1234.567F, 1234.567F, 1e-12F},
+                                                             {1e38F, 3e38F, 1e-5F},
+                                                             {-1e25F, 1e25F, 1e-5F},
+                                                             {-1e-25F, 1e-25F, 0}}) {
+    for (const int64_t size : {7, 10001}) {
+      SCOPED_TRACE(testing::Message() << size << " values from " << low);
+      const Tensor x = random_floats({2, size}, 1, low, high);
+      const Tensor scale = random_floats({size}, 2), bias = random_floats({size}, 3);
+      expect_everywhere(
+          {.inputs = {x, scale, bias}, .form = LayerNormForm{1, epsilon}, .output_type = x.type()},
+          naive_layer_norm(x, scale, bias, 1, epsilon)[0], 2e-6);
+    }
+  }
 }
 
 TEST(Normalization, RulesRefuseWhatDoesNotFit) {

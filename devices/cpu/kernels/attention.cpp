@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "cuelight/devices/cpu/kernels/normalize_rows.h"
 #include "cuelight/runtime/ops/common.h"
 
 namespace cuelight::cpu {
@@ -20,7 +19,7 @@ class FusedAttention {
       const TensorType& type = binding.input(input);
       return type.size() > 0 ? permuted(strides_of(type.shape), permutation) : Shape(type.rank());
     };
-    scale_ = form.scale;
+    scale_ = ScoreScale::split(form.scale);
     zeroes_nan_ = binding.has_input(4);
     q_strides_ = strides(0, form.query);
     k_strides_ = strides(1, form.key);
@@ -50,17 +49,20 @@ class FusedAttention {
     head.pack(1, matrix(slice.in<float>(1), k_strides_, block.head),
               matrix(slice.in<float>(2), v_strides_, block.head), sizes_.all_keys());
     head.attend(
-        matrix(slice.in<float>(0), q_strides_, block.head),
+        matrix(slice.in<float>(0), q_strides_, block.head), scale_.of_queries,
         matrix(slice.out<float>(0), y_strides_, block.head), block,
         [&](int64_t) { return sizes_.all_keys(); },
         [&](Rows<float> scores, int64_t row, int64_t rows, int64_t keys) {
-          softmax_rows({.scale = scale_, .mask = mask.from(row, 0)}, {scores.data, scores.stride}, scores,
-                       rows, keys);
+          const Softmax softmax{.scale = static_cast<float>(scale_.of_products),
+                                .mask = mask.from(row, 0),
+                                .gain = kWeightGain};
+          softmax_rows(softmax, {scores.data, scores.stride}, scores, rows, keys);
           // One NaN makes a whole row of them.
           for (int64_t own = 0; zeroes_nan_ && keys > 0 && own < rows; ++own) {
             if (float* weights = scores.from(own, 0).data; std::isnan(*weights))
               std::fill_n(weights, keys, 0.F);
           }
+          return softmax.gain;
         });
   }
 
@@ -74,11 +76,17 @@ class FusedAttention {
   AttentionSizes sizes_;
   // By the axes of Q, K, V, the scores and the result before its transpose.
   Shape q_strides_, k_strides_, v_strides_, mask_strides_, y_strides_;
-  float scale_;
+  ScoreScale scale_;
   bool zeroes_nan_;
 };
 
 }  // namespace
+
+ScoreScale ScoreScale::split(double scale) {
+  const auto single = static_cast<float>(scale);
+  const float power = std::isnormal(single) ? std::ldexp(1.F, std::min(std::ilogb(single), 0)) : 1;
+  return {power, scale / power};
+}
 
 AttentionBlocks::AttentionBlocks(const AttentionSizes& sizes) : heads_(sizes.heads), queries_(sizes.queries) {
   const int64_t for_sharing = std::min(ceil_div(kFewestBlocks, heads_), queries_ / kScoreRows);

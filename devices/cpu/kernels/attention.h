@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "cuelight/devices/cpu/kernel.h"
 #include "cuelight/devices/cpu/kernels/factor.h"
+#include "cuelight/devices/cpu/kernels/normalize_rows.h"
 #include "cuelight/devices/cpu/kernels/thin_product.h"
 
 // What the fused form and ONNX's operator share: how the work is cut, and the two products around a softmax.
@@ -18,6 +20,19 @@ struct AttentionSizes {
 
   int64_t all_keys() const { return keys[0] + keys[1]; }
 };
+
+// The scale of the scores, as two factors. A power of two goes on the queries, where it changes no digit, so
+// that a product overflows only if its scaled score does.
+struct ScoreScale {
+  float of_queries = 1;
+  double of_products = 1;
+
+  static ScoreScale split(double scale);
+};
+
+// Float32 weights are held times this, so that the least of them are kept and yet are not subnormal, which
+// would slow their product down on many processors.
+constexpr float kWeightGain = 0x1p64F;
 
 // Each block of a head's queries packs the keys and values again.
 class AttentionBlocks {
@@ -66,25 +81,29 @@ class AttentionHead {
   }
 
   // Writes the block's rows of `y`. For some rows at a time, seen(end row) counts the keys that matter, and
-  // weigh(scores, first row, rows, that count) turns their products with the queries into weights.
+  // weigh(scores, first row, rows, that count) turns their products with the queries into weights. It returns
+  // the gain that it gave them. That and `query_factor` are 1 for float64.
   template <class Seen, class Weigh>
-  void attend(Strided<const T> q, Strided<T> y, const AttentionBlocks::Block& block, Seen seen,
-              Weigh weigh) const {
+  void attend(Strided<const T> q, float query_factor, Strided<T> y, const AttentionBlocks::Block& block,
+              Seen seen, Weigh weigh) const {
     for (int64_t row = block.first; row < block.end; row += AttentionBlocks::kScoreRows) {
       const int64_t rows = std::min(AttentionBlocks::kScoreRows, block.end - row);
       const int64_t count = seen(row + rows);
       const int64_t early = std::min(count, sizes_.keys[0]);
-      const Rows<const T> queries = contiguous_rows(q.from(row, 0), rows, sizes_.depth, staging_);
+      Rows<const T> queries = contiguous_rows(q.from(row, 0), rows, sizes_.depth, staging_);
+      if (query_factor != 1) {
+        rescale(query_factor, queries, {staging_, sizes_.depth}, rows, sizes_.depth);
+        queries = {staging_, sizes_.depth};
+      }
       keys_[0].times(queries, scores_, rows, sizes_.depth, early, false);
       keys_[1].times(queries, scores_.from(0, early), rows, sizes_.depth, count - early, false);
-      weigh(scores_, row, rows, count);
+      const float gain = weigh(scores_, row, rows, count);
 
       const bool is_direct = y.column_stride == 1;
       const Rows<T> results =
           is_direct ? Rows<T>{y.from(row, 0).data, y.row_stride} : Rows<T>{staging_, sizes_.width};
-      const Rows<const T> weights{scores_.data, scores_.stride};
-      if (early > 0) values_[0].times(weights, results, rows, early, sizes_.width, false);
-      values_[1].times(weights.from(0, early), results, rows, count - early, sizes_.width, early > 0);
+      sum_values(scores_, results, rows, count);
+      if (gain != 1) remove_gain(gain, results, rows, count);
       if (!is_direct) copy_matrix<T>({staging_, sizes_.width}, y.from(row, 0), rows, sizes_.width);
     }
   }
@@ -107,6 +126,30 @@ class AttentionHead {
     if (Factor<T>::kIsFast && sizes_.queries <= kThinRows && (b.row_stride == 1 || b.column_stride == 1))
       return {.in_place = b};
     return {Factor<T>::pack(b, depth, columns, to)};
+  }
+
+  void sum_values(Rows<T> weights, Rows<T> results, int64_t rows, int64_t keys) const {
+    const Rows<const T> left{weights.data, weights.stride};
+    const int64_t early = std::min(keys, sizes_.keys[0]);
+    if (early > 0) values_[0].times(left, results, rows, early, sizes_.width, false);
+    values_[1].times(left.from(0, early), results, rows, keys - early, sizes_.width, early > 0);
+  }
+
+  // A row that is not finite may have overflowed only by the gain, and is summed again without it.
+  void remove_gain(float gain, Rows<T> results, int64_t rows, int64_t keys) const {
+    if (rescale(1 / gain, {results.data, results.stride}, results, rows, sizes_.width)) return;
+    for (int64_t row = 0; row < rows; ++row) {
+      const Rows<T> weights = scores_.from(row, 0), sums = results.from(row, 0);
+      if (std::all_of(sums.data, sums.data + sizes_.width, [](T sum) { return std::isfinite(sum); }))
+        continue;
+      rescale(1 / gain, {weights.data}, weights, 1, keys);
+      sum_values(weights, sums, 1, keys);
+    }
+  }
+
+  static bool rescale(float factor, Rows<const T> from, Rows<T> to, int64_t rows, int64_t columns) {
+    if constexpr (Factor<T>::kIsFast) return scale_rows(factor, from, to, rows, columns);
+    return true;
   }
 
   static int64_t score_rows(const AttentionSizes& sizes) {

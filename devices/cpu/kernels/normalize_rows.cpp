@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/normalize_rows.cpp"
@@ -64,17 +65,20 @@ HWY_INLINE Floats load_scores(const float* x, float scale, const float* mask, bo
   });
 }
 
-// Leaves exp(y - largest) in `y`, or for a logarithm only the difference, and returns the sum of the former.
+// Leaves kExpGain * exp(y - largest) in `y`, or for a logarithm only the difference, and returns the sum of
+// the former.
 HWY_INLINE float exponentiate(float* y, Floats largest, bool logarithm, int64_t size) {
   return static_cast<float>(sum_of(size, [=](int64_t i, int64_t count) CUELIGHT_INLINE_LAMBDA {
     const Floats shifted = hn::Sub(load_first(y + i, count), largest);
-    const Floats power = exp_of_negative(shifted);
+    const Floats power = scaled_exp_of_negative(shifted);
     store_first(logarithm ? shifted : power, y + i, count);
     return power;
   }));
 }
 
-HWY_INLINE float normaliser(float sum, bool logarithm) { return logarithm ? std::log(sum) : 1 / sum; }
+HWY_INLINE float normaliser(float sum, bool logarithm, float gain = 1) {
+  return logarithm ? std::log(sum / kExpGain) : gain / sum;
+}
 
 HWY_INLINE void normalise(float* y, int64_t count, Floats by, bool logarithm) {
   const Floats value = load_first(y, count);
@@ -97,7 +101,7 @@ void softmax_along(const Softmax& softmax, Rows<const float> from, Rows<float> t
                       softmax.mask.column_stride == 0, y(r), columns);
     }
     for (int64_t r = 0; r < group; ++r)
-      by[r] = normaliser(exponentiate(y(r), largest[r], logarithm, columns), logarithm);
+      by[r] = normaliser(exponentiate(y(r), largest[r], logarithm, columns), logarithm, softmax.gain);
     for (int64_t r = 0; r < group; ++r) {
       for_each_vector(columns,
                       [logarithm, row = y(r), factor = by[r]](int64_t i, int64_t count)
@@ -124,7 +128,7 @@ void softmax_down(bool logarithm, Rows<const float> from, Rows<float> to, int64_
   });
   each([&](const float* x, float* y, int64_t i, int64_t count) {
     const Floats shifted = hn::Sub(load_first(x, count), load(largest + i));
-    const Floats power = exp_of_negative(shifted);
+    const Floats power = scaled_exp_of_negative(shifted);
     store_first(logarithm ? shifted : power, y, count);
     const Floats term = hn::Sub(power, load(excess + i));
     const Floats sum = hn::Add(load(sums + i), term);
@@ -137,6 +141,52 @@ void softmax_down(bool logarithm, Rows<const float> from, Rows<float> to, int64_
   });
 }
 
+bool multiply_rows(float factor, Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns) {
+  Floats flaws = splat(0);  // What is finite, less itself, has no bit set.
+  for (int64_t row = 0; row < rows; ++row) {
+    for_each_vector(columns, [&](int64_t i, int64_t count) CUELIGHT_INLINE_LAMBDA {
+      const Floats value = hn::Mul(load_first(from.data + row * from.stride + i, count), splat(factor));
+      flaws = hn::Or(flaws, hn::Sub(value, value));
+      store_first(value, to.data + row * to.stride + i, count);
+    });
+  }
+  return hn::AllTrue(kFloats, hn::Eq(flaws, splat(0)));
+}
+
+template <class Term>
+HWY_INLINE double mean_in_double(const float* x, int64_t size, Term term) {
+  constexpr int64_t kChains = 16;  // Independent sums, which the compiler puts in vectors.
+  double sums[kChains] = {};
+  int64_t i = 0;
+  for (; i + kChains <= size; i += kChains) {
+    for (int64_t chain = 0; chain < kChains; ++chain) sums[chain] += term(double{x[i + chain]});
+  }
+  double total = 0;
+  for (; i < size; ++i) total += term(double{x[i]});
+  for (const double sum : sums) total += sum;
+  return total / static_cast<double>(size);
+}
+
+HWY_NOINLINE RowStatistics standardise_in_double(const float* x, const float* scale, const float* bias,
+                                                 float epsilon, float* y, int64_t size, bool centres) {
+  const double mean = centres ? mean_in_double(x, size, [](double value) { return value; }) : 0;
+  const double variance =
+      mean_in_double(x, size, [=](double value) { return (value - mean) * (value - mean); });
+  const double inverse = 1 / std::sqrt(variance + epsilon);
+  for (int64_t i = 0; i < size; ++i) y[i] = static_cast<float>((x[i] - mean) * inverse);
+  for (int64_t i = 0; scale && i < size; ++i) y[i] *= scale[i];
+  for (int64_t i = 0; bias && i < size; ++i) y[i] += bias[i];
+  return {static_cast<float>(mean), static_cast<float>(inverse)};
+}
+
+// Whether statistics that were summed in float32 have kept their digits.
+HWY_INLINE bool suit_float(double mean, double variance, double epsilon) {
+  constexpr double kMostDeviations = 4;  // The mean's rounding error grows by this ratio in each result.
+  constexpr double kLeastVariance = 0x1p-100;  // Below it, squares that underflowed would show.
+  return mean * mean <= kMostDeviations * kMostDeviations * variance &&
+         variance + epsilon >= kLeastVariance && variance + epsilon <= std::numeric_limits<float>::max();
+}
+
 RowStatistics standardise(const float* x, const float* scale, const float* bias, float epsilon, float* y,
                           int64_t size, bool centres) {
   const auto length = static_cast<double>(size);
@@ -147,7 +197,10 @@ RowStatistics standardise(const float* x, const float* scale, const float* bias,
     const Floats deviation = hn::Sub(element(i, count), splat(mean));
     return hn::Mul(deviation, deviation);
   });
-  const float inverse = 1 / std::sqrt(static_cast<float>(squares / length) + epsilon);
+  const double variance = squares / length;
+  if (!suit_float(mean, variance, epsilon))
+    return standardise_in_double(x, scale, bias, epsilon, y, size, centres);
+  const float inverse = 1 / std::sqrt(static_cast<float>(variance) + epsilon);
   for_each_vector(size, [=](int64_t i, int64_t count) CUELIGHT_INLINE_LAMBDA {
     Floats value = hn::Mul(hn::Sub(element(i, count), splat(mean)), splat(inverse));
     if (scale) value = hn::Mul(value, load_first(scale + i, count));
@@ -166,6 +219,7 @@ namespace cuelight::cpu {
 
 HWY_EXPORT(softmax_along);
 HWY_EXPORT(softmax_down);
+HWY_EXPORT(multiply_rows);
 HWY_EXPORT(standardise);
 
 void softmax_rows(const Softmax& softmax, Rows<const float> from, Rows<float> to, int64_t rows,
@@ -175,6 +229,10 @@ void softmax_rows(const Softmax& softmax, Rows<const float> from, Rows<float> to
 
 void softmax_columns(bool logarithm, Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(softmax_down)(logarithm, from, to, rows, columns);
+}
+
+bool scale_rows(float factor, Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns) {
+  return HWY_DYNAMIC_DISPATCH(multiply_rows)(factor, from, to, rows, columns);
 }
 
 RowStatistics layer_norm_row(const float* from, const float* scale, const float* bias, float epsilon,

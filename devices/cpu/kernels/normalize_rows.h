@@ -6,11 +6,12 @@
 
 namespace cuelight::cpu {
 
-// softmax(scale * x + mask), rounded after each operation as separate operators would be.
+// gain * softmax(scale * x + mask), rounded after each operation as separate operators would be.
 struct Softmax {
   bool logarithm = false;
   float scale = 1;
   Strided<const float> mask{nullptr, 0, 0};  // May be null. Its column stride is 0 or 1.
+  float gain = 1;                            // A power of two. A logarithm has none.
 };
 
 // Along each row.
@@ -20,6 +21,9 @@ void softmax_rows(const Softmax& softmax, Rows<const float> from, Rows<float> to
 // Down each column, of at most kSoftmaxColumns.
 constexpr int64_t kSoftmaxColumns = 64;
 void softmax_columns(bool logarithm, Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns);
+
+// Returns whether all results are finite.
+bool scale_rows(float factor, Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns);
 
 struct RowStatistics {
   float mean, inverse_deviation;

@@ -35,15 +35,15 @@ HWY_INLINE Floats power_of_two(Floats rounded) {
 // e^x = fraction * 2^n
 struct SplitExp {
   Floats fraction;
-  Floats rounded;  // n + kExponentRounder
+  Floats rounded;  // n + rounder
 };
 
-HWY_INLINE SplitExp split_exp(Floats x) {
+HWY_INLINE SplitExp split_exp(Floats x, float rounder = kExponentRounder) {
   // The first part of ln 2 is short enough for its product with n to be exact.
   constexpr float kLn2High = 0x1.62ep-1f;
   constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
-  const Floats rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kExponentRounder));
-  const Floats n = hn::Sub(rounded, splat(kExponentRounder));
+  const Floats rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(rounder));
+  const Floats n = hn::Sub(rounded, splat(rounder));
   const Floats rest = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
   // |rest| <= ln 2 / 2
   return {
@@ -60,15 +60,28 @@ HWY_INLINE Floats vector_exp(Floats x) {
   return hn::Mul(hn::Mul(split.fraction, power_of_two(half)), power_of_two(other_half));
 }
 
-// For x <= 0. Gives 0 in place of a subnormal, which would slow down whatever reads it.
+// For x <= 0, where only the absolute error matters. Gives 0 in place of a subnormal, which would slow down
+// whatever reads it.
 HWY_INLINE Floats exp_of_negative(Floats x) {
   const SplitExp split = split_exp(x);
   return hn::IfThenZeroElse(hn::Lt(x, splat(-87.3f)), hn::Mul(split.fraction, power_of_two(split.rounded)));
 }
 
+constexpr float kExpGain = 0x1p64f;
+
+// kExpGain * e^x for x <= 0, which is never subnormal. It is 0 where e^x rounds to that, as under a mask.
+HWY_INLINE Floats scaled_exp_of_negative(Floats x) {
+  const SplitExp split = split_exp(x, kExponentRounder + 64);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-104)), hn::Mul(split.fraction, power_of_two(split.rounded)));
+}
+
+// From small = one * e^-|x|.
+HWY_INLINE Floats sigmoid_from(Floats x, Floats small, float one) {
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(one)), hn::Add(small, splat(one)));
+}
+
 HWY_INLINE Floats vector_sigmoid(Floats x) {
-  const Floats small = exp_of_negative(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)), hn::Add(small, splat(1)));
+  return sigmoid_from(x, scaled_exp_of_negative(hn::Neg(hn::Abs(x))), kExpGain);
 }
 
 HWY_INLINE Floats vector_tanh(Floats x) {
@@ -106,10 +119,11 @@ HWY_INLINE Floats vector_gelu(Floats x) {
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
 }
 
-// Uses (1 + tanh u) / 2 = sigmoid(2 u).
+// Uses (1 + tanh u) / 2 = sigmoid(2 u). The left side is 0 long before the right one is subnormal.
 HWY_INLINE Floats vector_gelu_tanh(Floats x) {
   constexpr auto kLinear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-  return hn::Mul(x, vector_sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kLinear, kLinear * 0.044715f))));
+  const Floats twice = hn::Mul(x, polynomial(hn::Mul(x, x), kLinear, kLinear * 0.044715f));
+  return hn::Mul(x, sigmoid_from(twice, exp_of_negative(hn::Neg(hn::Abs(twice))), 1));
 }
 
 }  // namespace cuelight::cpu::HWY_NAMESPACE

@@ -39,8 +39,8 @@ HWY_INLINE Floats celu(Floats x, float alpha, float) {
 }
 
 HWY_INLINE Floats softplus(Floats x, float, float) {
-  return hn::Add(clamp(x, splat(0), splat(INFINITY)),
-                 hn::Log1p(kFloats, exp_of_negative(hn::Neg(hn::Abs(x)))));
+  const Floats small = hn::Mul(scaled_exp_of_negative(hn::Neg(hn::Abs(x))), splat(1 / kExpGain));
+  return hn::Add(clamp(x, splat(0), splat(INFINITY)), hn::Log1p(kFloats, small));
 }
 
 HWY_INLINE Floats softsign(Floats x, float, float) { return hn::Div(x, hn::Add(splat(1), hn::Abs(x))); }

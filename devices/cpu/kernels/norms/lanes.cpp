@@ -89,13 +89,15 @@ void Statistic::write(const Slice& slice, int64_t index, double value) const {
 
 Moments centre(std::span<double> values, bool centres) {
   const auto count = static_cast<double>(values.size());
-  const double mean = centres ? std::accumulate(values.begin(), values.end(), 0.0) / count : 0;
-  double squares = 0;
-  for (double& value : values) {
-    value -= mean;
-    squares += value * value;
+  double mean = 0;
+  // The second pass takes away what rounding left of a large mean.
+  for (int pass = 0; centres && pass < 2; ++pass) {
+    const double rest = std::accumulate(values.begin(), values.end(), 0.0) / count;
+    for (double& value : values) value -= rest;
+    mean += rest;
+    if (!std::isfinite(rest)) break;
   }
-  return {mean, squares / count};
+  return {mean, std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / count};
 }
 
 void divide_all(std::span<double> values, double divisor) {

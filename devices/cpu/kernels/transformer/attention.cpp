@@ -22,6 +22,7 @@ class AttentionOperator {
                .width = node.values.size,
                .keys = {node.past_keys.length, node.keys.length}},
         blocks_(sizes_),
+        scale_(std::is_same_v<T, float> ? ScoreScale::split(node.scale) : ScoreScale{1, node.scale}),
         group_(node.queries.heads / node.keys.heads),
         y_(heads_in(binding.output(0).shape, node.queries.heads)),
         has_counts_(binding.has_input(kKeyCounts)),
@@ -50,18 +51,21 @@ class AttentionOperator {
       if (count < 0 || count > node_.all_keys())
         return slice.fail(
             fmt::format("nonpad_kv_seqlen holds {}, but there are {} keys", count, node_.all_keys()));
-      const AttentionWeights<T> weights{
-          node_, std::min(count, node_.masked_keys), mask_type_, mask_of(slice, sample, own),
-          shows_scores_
-              ? slice.out<T>(AttentionNode::kScores) + block.head * sizes_.queries * node_.all_keys()
-              : nullptr};
+      const AttentionWeights<T> weights{node_,
+                                        static_cast<T>(scale_.of_products),
+                                        std::min(count, node_.masked_keys),
+                                        mask_type_,
+                                        mask_of(slice, sample, own),
+                                        shows_scores_ ? slice.out<T>(AttentionNode::kScores) +
+                                                            block.head * sizes_.queries * node_.all_keys()
+                                                      : nullptr};
       if (const std::pair wanted(block.head / group_, weights.needed(block.end)); wanted != packed) {
         pack(slice, head, sample, own / group_, wanted.second);
         packed = wanted;
       }
       head.attend(
           {slice.in<T>(kQueries) + node_.queries.offset(sample, own), node_.queries.row_stride},
-          {slice.out<T>(0) + y_.offset(sample, own), y_.row_stride}, block,
+          scale_.of_queries, {slice.out<T>(0) + y_.offset(sample, own), y_.row_stride}, block,
           [&](int64_t rows) { return weights.needed(rows); }, weights);
     }
   }
@@ -85,6 +89,7 @@ class AttentionOperator {
   AttentionNode node_;
   AttentionSizes sizes_;
   AttentionBlocks blocks_;
+  ScoreScale scale_;
   int64_t group_;  // Heads of queries for each of keys.
   Heads y_;
   std::optional<DType> mask_type_;

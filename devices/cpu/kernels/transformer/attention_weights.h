@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/devices/cpu/kernels/normalize_rows.h"
+#include "cuelight/devices/cpu/kernels/attention.h"
 #include "cuelight/devices/cpu/kernels/norms/lanes.h"
 #include "cuelight/devices/cpu/kernels/numbers.h"
 #include "cuelight/runtime/ops/transformer/attention.h"
@@ -13,6 +13,7 @@ struct AttentionWeights {
   using Stage = AttentionNode::Stage;
 
   const AttentionNode& node;
+  T scale;            // The part that the queries have not had.
   int64_t open_keys;  // Those after them are padding.
   std::optional<DType> mask_type;
   const std::byte* mask;  // The head's.
@@ -25,10 +26,11 @@ struct AttentionWeights {
   // Those whose scores must be computed.
   int64_t needed(int64_t end) const { return scores_output ? node.all_keys() : visible(end); }
 
-  void operator()(Rows<T> scores, int64_t first, int64_t rows, int64_t keys) const {
+  // Returns the gain of the weights.
+  float operator()(Rows<T> scores, int64_t first, int64_t rows, int64_t keys) const {
     // In the common case the softmax scales and adds the mask, as it first reads each score.
     const bool adds_floats = mask_type == DType::kFloat32;
-    const bool defers = std::is_same_v<T, float> && !scores_output && !(node.softcap > 0) && node.scale > 0 &&
+    const bool defers = std::is_same_v<T, float> && !scores_output && !(node.softcap > 0) && scale > 0 &&
                         (!mask_type || mask_type == DType::kBool || adds_floats);
     for (int64_t row = 0; row < rows; ++row) {
       T* const values = scores.from(row, 0).data;
@@ -38,8 +40,9 @@ struct AttentionWeights {
       std::fill(values + open, values + keys, kHidden);
       show(Stage::kMasked, values, first + row);
     }
+    const float gain = std::is_same_v<T, float> && !scores_output ? kWeightGain : 1;
     if constexpr (std::is_same_v<T, float>) {
-      Softmax softmax{.scale = defers ? static_cast<float>(node.scale) : 1};
+      Softmax softmax{.scale = defers ? scale : 1, .gain = gain};
       if (defers && adds_floats) softmax.mask = mask_matrix<float>().from(first, 0);
       softmax_rows(softmax, {scores.data, scores.stride}, scores, rows, keys);
     }
@@ -50,6 +53,7 @@ struct AttentionWeights {
       if (sees_nothing(first + row)) std::fill_n(values, keys, T{0});
       show(Stage::kWeights, values, first + row);
     }
+    return gain;
   }
 
  private:
@@ -67,7 +71,7 @@ struct AttentionWeights {
 
   void scale_and_cap(T* values, int64_t query, int64_t keys) const {
     const auto each = [&](auto function) { std::transform(values, values + keys, values, function); };
-    each([scale = static_cast<T>(node.scale)](T value) { return value * scale; });
+    each([factor = scale](T value) { return value * factor; });
     show(Stage::kScaled, values, query);
     if (const T cap = node.softcap; cap > 0) {
       each([=](T value) { return value / cap; });
