@@ -4,21 +4,31 @@
 #include "cuelight/runtime/compiler/fusions.h"
 #include "cuelight/runtime/ops/activation.h"
 #include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/convolution.h"
 
 namespace cuelight {
 namespace {
+
+// A fused step multiplies first and adds last, so it loses the digits that a large shift cancels. Nothing is
+// folded across a shift of more than this many spreads. The batch norms of a trained ResNet stay below 9.
+constexpr double kMostSpreads = 16;
+
+bool is_normal_float(double value) { return std::isnormal(static_cast<float>(value)); }
 
 // x * scale + shift, for each channel.
 struct Affine {
   std::vector<double> scale;
   std::vector<double> shift;
+  std::vector<double>
+      spread;  // The usual size of the results. Only a batch norm tells it; x's is taken as 1.
 
-  explicit Affine(int64_t channels) : scale(channels, 1), shift(channels, 0) {}
+  explicit Affine(int64_t channels) : scale(channels, 1), shift(channels, 0), spread(channels, 1) {}
 
-  // Infinities do not distribute over sums, so they are left where the model has them.
-  bool is_finite() const {
-    const auto fits = [](double value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
-    return std::ranges::all_of(scale, fits) && std::ranges::all_of(shift, fits);
+  // Infinities do not distribute over sums, and a subnormal scale has lost digits. Both are left where the
+  // model has them.
+  bool fits_float() const {
+    return std::ranges::all_of(scale, [](double value) { return value == 0 || is_normal_float(value); }) &&
+           std::ranges::all_of(shift, [](double value) { return std::isfinite(static_cast<float>(value)); });
   }
 };
 
@@ -33,8 +43,11 @@ bool follow_with_batch_norm(const Dataflow& flow, OperationId id, Affine& affine
   const double epsilon = flow.node(id).attributes.real("epsilon", 1e-5F);
   for (size_t channel = 0; channel < affine.scale.size(); ++channel) {
     const double factor = gain[channel] / std::sqrt(variance[channel] + epsilon);
+    const double offset = (affine.shift[channel] - mean[channel]) * factor;
+    affine.spread[channel] = std::max(std::abs(gain[channel]), std::abs(bias[channel]));
+    if (std::abs(offset) > kMostSpreads * affine.spread[channel]) return false;
     affine.scale[channel] *= factor;
-    affine.shift[channel] = (affine.shift[channel] - mean[channel]) * factor + bias[channel];
+    affine.shift[channel] = offset + bias[channel];
   }
   return true;
 }
@@ -47,9 +60,38 @@ bool follow_with_arithmetic(const Dataflow& flow, OperationId id, ValueId x, Aff
   const std::span<const float> values = data->values<float>();
   const bool multiplies = flow.is(id, "Mul");
   for (size_t channel = 0; channel < affine.scale.size(); ++channel) {
+    if (std::abs(affine.shift[channel]) > kMostSpreads * affine.spread[channel]) return false;
     const double operand = values[values.size() == 1 ? 0 : channel];
-    if (multiplies) affine.scale[channel] *= operand;
-    affine.shift[channel] = multiplies ? affine.shift[channel] * operand : affine.shift[channel] + operand;
+    if (multiplies) {
+      affine.scale[channel] *= operand;
+      affine.shift[channel] *= operand;
+      affine.spread[channel] *= std::abs(operand);
+    } else {
+      affine.shift[channel] += operand;
+    }
+  }
+  return true;
+}
+
+// Whether a filter gives the same answers when its weights are multiplied by `scale` >= 0, and not its sums.
+bool filter_takes_scale(std::span<const float> filter, float scale) {
+  float largest = 0;
+  for (const float weight : filter) largest = std::max(largest, std::abs(weight));
+  if (largest == 0 || scale == 0 || scale == 1) return true;
+  int exponent = 0;
+  const bool is_power_of_two = std::frexp(scale, &exponent) == 0.5F;
+  return std::isnormal(largest * scale) && (is_power_of_two || !sums_exactly(filter));
+}
+
+// Each new shape asks again, so this reads only the first filters, and those whose scale is far from 1.
+bool weights_take_scales(std::span<const float> weights, const std::vector<double>& scales) {
+  constexpr size_t kFirstWeights = 8192;
+  constexpr double kWidestScale = 1024;
+  for (size_t filter = 0; filter < scales.size(); ++filter) {
+    const size_t depth = weights.size() / scales.size();
+    const double size = std::abs(scales[filter]);
+    if (filter * depth >= kFirstWeights && size > 1 / kWidestScale && size < kWidestScale) continue;
+    if (!filter_takes_scale(weights.subspan(filter * depth, depth), static_cast<float>(size))) return false;
   }
   return true;
 }
@@ -69,7 +111,7 @@ class Chain {
       Affine longer = affine;
       const bool fits = is_batch_norm ? follow_with_batch_norm(flow_, next, longer)
                                       : follow_with_arithmetic(flow_, next, result_, longer);
-      if (!fits || !longer.is_finite()) break;
+      if (!fits || !longer.fits_float()) break;
       affine = std::move(longer);
       take(next);
     }
@@ -115,6 +157,11 @@ class Chain {
     }
     if (activation) take(next);
     return activation.value_or(Activation{});
+  }
+
+  void drop_all_but_head() {
+    members_.resize(1);
+    result_ = flow_[members_[0]].outputs[0];
   }
 
   size_t length() const { return members_.size(); }
@@ -167,9 +214,12 @@ Status fuse_after_convolution(Dataflow& flow, OperationId id) {
     Affine affine(flow.shape(inputs[kWeights])[0]);
     if (inputs[kBias] != kNoValue)
       std::ranges::copy(flow.fact(inputs[kBias]).data->values<float>(), affine.shift.begin());
-    if (chain.take_affines(affine)) {
+    if (chain.take_affines(affine) &&
+        weights_take_scales(flow.fact(inputs[kWeights]).data->values<float>(), affine.scale)) {
       CUELIGHT_ASSIGN(inputs[kBias], add_floats(flow, affine.shift));
       CUELIGHT_ASSIGN(inputs[kScale], add_floats(flow, affine.scale));
+    } else {
+      chain.drop_all_but_head();
     }
   }
   finish_product(chain, std::move(inputs));
@@ -180,7 +230,7 @@ Status fuse_after_batch_norm(Dataflow& flow, OperationId id) {
   const ValueId x = flow[id].inputs[0];
   if (flow.shape(x).size() < 2) return {};
   Affine affine(flow.shape(x)[1]);
-  if (!follow_with_batch_norm(flow, id, affine) || !affine.is_finite()) return {};
+  if (!follow_with_batch_norm(flow, id, affine) || !affine.fits_float()) return {};
   Chain chain(flow, id);
   chain.take_affines(affine);
   CUELIGHT_ASSIGN(const ValueId scale, add_floats(flow, affine.scale));

@@ -45,7 +45,7 @@ void convolve_row(const Convolution& conv, const float* image, int64_t row, cons
     for (int64_t next = 0; next < channels; next += kLanes) {
       const int64_t at = std::min(next, channels - kLanes);  // The last vector may overlap the one before it.
       Floats sums[kRun];
-      for (Floats& sum : sums) sum = load(bias + at);
+      for (Floats& sum : sums) sum = splat(0);
 #pragma GCC unroll 3
       for (int tap = 0; tap < 3; ++tap) {
         const float* const own = weights + tap * channels * 3 + at;
@@ -61,9 +61,13 @@ void convolve_row(const Convolution& conv, const float* image, int64_t row, cons
           }
         }
       }
+      // The bias comes last, or large terms that cancel would round it away.
+      const Floats addend = load(bias + at);
 #pragma GCC unroll 8
-      for (int own = 0; own < kRun; ++own)
-        store(clamps ? clamp(sums[own], splat(low), splat(high)) : sums[own], outputs[own] + at);
+      for (int own = 0; own < kRun; ++own) {
+        const Floats sum = hn::Add(sums[own], addend);
+        store(clamps ? clamp(sum, splat(low), splat(high)) : sum, outputs[own] + at);
+      }
     }
   }
 }
