@@ -6,6 +6,7 @@
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/onnx/declarations.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
+#include "cuelight/runtime/ops/bodies.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/rule.h"
 
@@ -325,6 +326,10 @@ class OnnxReader {
                         .outputs = {listed},
                         .attributes = {{{"axes", std::vector<int64_t>{0}}}},
                         .within = body.id});
+    }
+    if (node.op == "Loop" && proto.input_size() > 1 && proto.input(1).type().tensor_type().has_shape()) {
+      const int64_t rank = proto.input(1).type().tensor_type().shape().dim_size();
+      node.attributes.all.push_back({std::string(kConditionRank), rank});
     }
     CUELIGHT_TRY(read_nodes(*proto.mutable_node(), scope));
     CUELIGHT_ASSIGN(std::vector<GraphPort> outputs, read_outputs(proto, scope));

@@ -17,6 +17,10 @@ Status check_bodies_of(const Node& node, const OpRule& rule);
 // checks.
 Status check_nesting(const Graph& graph);
 
+// An attribute that import gives a Loop whose body declares its condition as a scalar, or as a list of one.
+// The body gets it in that shape.
+constexpr std::string_view kConditionRank = "cuelight.condition_rank";
+
 // Scan of opset 8 has the lengths of a batch before its other inputs.
 inline bool is_batched_scan(const Node& node) { return node.op == "Scan" && node.opset < 9; }
 

@@ -1,5 +1,6 @@
 // Control flow, sequences and optionals. What they do is in runtime/stages/.
 
+#include "cuelight/runtime/ops/bodies.h"
 #include "cuelight/runtime/ops/families.h"
 
 namespace cuelight {
@@ -12,7 +13,11 @@ void add_control_rules(Rules& rules) {
   };
   constexpr Arity kSome{1, kVariadic};
   add({.name = "If", .outputs = kSome, .bodies = {"then_branch", "else_branch"}});
-  add({.name = "Loop", .inputs = {2, kVariadic}, .outputs = kSome, .bodies = {"body"}});
+  add({.name = "Loop",
+       .inputs = {2, kVariadic},
+       .outputs = kSome,
+       .attributes = {{kConditionRank, kInt}},
+       .bodies = {"body"}});
   add({.name = "Scan",
        .since = 8,
        .inputs = kSome,

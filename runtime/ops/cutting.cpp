@@ -9,6 +9,8 @@ uint64_t magnitude(int64_t value) { return value < 0 ? -static_cast<uint64_t>(va
 
 SlicedAxis slice_axis(int64_t size, int64_t start, int64_t end, int64_t step) {
   if (size == 0) return {};
+  // Exporters write an open end as the largest integer, whichever way the step goes.
+  if (end == INT32_MAX || end == INT64_MAX) end = step > 0 ? size : INT64_MIN;
   const int64_t last = step > 0 ? size : size - 1;
   start = std::clamp<int64_t>(start < 0 ? start + size : start, 0, last);
   end = std::clamp<int64_t>(end < 0 ? end + size : end, step > 0 ? 0 : -1, last);
@@ -25,22 +27,16 @@ Result<Types> infer_slice(const NodeFacts& node) {
   return one_output(node.input(0).dtype, std::move(shape));
 }
 
+bool alike_but_on(const Shape& a, const Shape& b, int64_t axis) {
+  return a.size() == b.size() && std::equal(a.begin(), a.begin() + axis, b.begin()) &&
+         std::equal(a.begin() + axis + 1, a.end(), b.begin() + axis + 1);
+}
+
 Result<Types> infer_concat(const NodeFacts& node) {
-  CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(node, 0));
-  Shape shape = node.input(0).shape;
-  int64_t total = shape[axis];  // At most kVariadic sizes of 2^40.
-  for (size_t index = 1; index < node.input_count(); ++index) {
-    CUELIGHT_TRY(expect_same_dtype(node, index, 0));
-    const Shape& other = node.input(index).shape;
-    if (other.size() == shape.size()) shape[axis] = other[axis];
-    if (other != shape) {
-      return invalid("input {} has shape {} and input 0 has {}, but they may differ only on axis {}", index,
-                     to_string(other), to_string(node.input(0).shape), axis);
-    }
-    total += other[axis];
-  }
-  shape[axis] = total;
-  return one_output(node.input(0).dtype, std::move(shape));
+  std::vector<const TensorType*> parts(node.input_count());
+  for (size_t index = 0; index < parts.size(); ++index) parts[index] = &node.input(index);
+  CUELIGHT_ASSIGN(TensorType type, joined_type(parts, node.attributes().integer("axis", 0), "input"));
+  return one_output(type.dtype, std::move(type.shape));
 }
 
 Result<Types> infer_split(const NodeFacts& node) {
@@ -131,6 +127,37 @@ Result<Types> infer_pad(const NodeFacts& node) {
 }
 
 }  // namespace
+
+Result<TensorType> joined_type(std::span<const TensorType* const> parts, int64_t axis,
+                               std::string_view role) {
+  // The first part that has elements sets the other axes; failing that, the first of the highest rank.
+  auto leader = std::ranges::find_if(parts, [](const TensorType* part) { return part->size() > 0; });
+  if (leader == parts.end()) leader = std::ranges::max_element(parts, {}, &TensorType::rank);
+  const int64_t rank = (*leader)->rank();
+  CUELIGHT_ASSIGN(axis, normalize_axis(axis, rank));
+  const auto length = [&](const TensorType* part) { return part->rank() == rank ? part->shape[axis] : 0; };
+  const auto has_room = [&](const TensorType* part) {
+    return std::ranges::count(part->shape, 0) == (length(part) == 0 ? 1 : 0);
+  };
+  if ((*leader)->size() == 0 && has_room(*leader)) {
+    // No part would fill the room that its other axes make.
+    const auto longer = std::ranges::find_if(parts, [&](const TensorType* part) { return length(part) > 0; });
+    if (longer != parts.end()) leader = longer;
+  }
+  TensorType joined = **leader;
+  int64_t total = 0;
+  for (size_t index = 0; index < parts.size(); ++index) {
+    const TensorType& part = *parts[index];
+    const bool leaves_no_gap = part.size() == 0 && (length(&part) == 0 || !has_room(*leader));
+    if (part.dtype != joined.dtype || !(leaves_no_gap || alike_but_on(part.shape, joined.shape, axis))) {
+      return invalid("{} {} is {}, but {} {} is {}, and they may differ only on axis {}", role, index,
+                     to_string(part), role, leader - parts.begin(), to_string(joined), axis);
+    }
+    total = std::min(total + length(&part), kMaxTensorBytes + 1);
+  }
+  joined.shape[axis] = total;
+  return joined;
+}
 
 Result<std::vector<SlicedAxis>> sliced_axes(const NodeFacts& node) {
   const TensorType& input = node.input(0);

@@ -61,14 +61,6 @@ Status check_pow(const NodeFacts& node) {
   return expect_number(node.input(1).dtype);
 }
 
-Status check_prelu(const NodeFacts& node) {
-  if (!broadcasts_to(node.input(1).shape, node.input(0).shape)) {
-    return invalid("the slope's shape {} does not broadcast to the input's, {}",
-                   to_string(node.input(1).shape), to_string(node.input(0).shape));
-  }
-  return expect_numbers(node);
-}
-
 Result<Types> infer_bit_cast(const NodeFacts& node) {
   const DType from = node.input(0).dtype;
   CUELIGHT_ASSIGN(const DType to, element_type_attribute(node, "to", from));
@@ -115,10 +107,9 @@ void add_elementwise_rules(Rules& rules) {
   constexpr Arity kTwo{2, 2};
   constexpr Arity kMany{1, kVariadic};
 
-  add({"Add", "Sub", "Mul", "Div"}, 7, kTwo, same_dtype<expect_numbers>);
+  add({"Add", "Sub", "Mul", "Div", "PRelu"}, 7, kTwo, same_dtype<expect_numbers>);
   add({"Pow"}, 7, kTwo, same_dtype<check_pow>);
   add({"Mod"}, 10, kTwo, same_dtype<check_mod>, {{"fmod", kInt}});
-  add({"PRelu"}, 7, kTwo, same_dtype<check_prelu>);
   add({"Sum", "Mean"}, 6, kMany, same_dtype<expect_reals>);
   add({"Max", "Min"}, 6, kMany, same_dtype<expect_numbers>);
 

@@ -46,11 +46,13 @@ Result<Product> matmul_product(const NodeFacts& node) {
 }
 
 Result<Product> gemm_product(const NodeFacts& node) {
-  const Shape& a = node.input(0).shape;
+  Shape a = node.input(0).shape;
   const Shape& b = node.input(1).shape;
-  if (a.size() != 2 || b.size() != 2) {
-    return invalid("A and B must have two axes, but are {} and {}", to_string(a), to_string(b));
+  if (a.empty() || a.size() > 2 || b.size() != 2) {
+    return invalid("A must have one or two axes and B two, but they are {} and {}", to_string(a),
+                   to_string(b));
   }
+  if (a.size() == 1) a.insert(a.begin(), 1);  // A row, whose axis the output keeps.
   const bool transpose_a = node.attributes().integer("transA", 0) != 0;
   const bool transpose_b = node.attributes().integer("transB", 0) != 0;
   Product product{.rows = a[transpose_a ? 1 : 0],

@@ -36,8 +36,9 @@ Result<Types> infer_layer_norm(const NodeFacts& node) {
 Result<SoftmaxAxes> softmax_axes(const NodeFacts& node) {
   const bool flattens = node.opset() < 13;
   const int64_t rank = node.input(0).rank();
-  CUELIGHT_ASSIGN(const int64_t axis,
-                  normalize_axis(node.attributes().integer("axis", flattens ? 1 : -1), rank));
+  const int64_t stated = node.attributes().integer("axis", flattens ? 1 : -1);
+  if (rank == 0 && (stated == 0 || stated == -1)) return SoftmaxAxes{0, 0};  // As in PyTorch, a row of one.
+  CUELIGHT_ASSIGN(const int64_t axis, normalize_axis(stated, rank));
   return SoftmaxAxes{axis, flattens ? rank : axis + 1};
 }
 

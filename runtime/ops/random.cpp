@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cuelight/runtime/ops/bodies.h"
+#include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/operands.h"
 
@@ -12,10 +13,16 @@ namespace {
 // Marks the input as ours, whatever the model calls its own.
 constexpr std::string_view kSeedMetadata = "cuelight.seed_input";
 
-Result<DType> drawn_type(const NodeFacts& node, size_t own_inputs, DType otherwise) {
+Status expect_keys(const NodeFacts& node, size_t own_inputs) {
   for (size_t key = own_inputs; key < node.input_count(); ++key) {
-    if (node.input(key) != TensorType{DType::kInt64, {}}) return invalid("it has too many inputs");
+    if (!node.has_input(key) || node.input(key) != TensorType{DType::kInt64, {}})
+      return invalid("it has too many inputs");
   }
+  return {};
+}
+
+Result<DType> drawn_type(const NodeFacts& node, size_t own_inputs, DType otherwise) {
+  CUELIGHT_TRY(expect_keys(node, own_inputs));
   const int64_t number = node.attributes().integer("dtype", static_cast<int64_t>(otherwise));
   const std::optional<DType> dtype = dtype_from_onnx(number);
   if (!dtype || bits_of(*dtype) < 8) return unsupported("it cannot draw numbers of element type {}", number);
@@ -51,6 +58,33 @@ Result<Types> infer_multinomial(const NodeFacts& node) {
   return one_output(dtype, {scores.shape[0], node.attributes().integer("sample_size", 1)});
 }
 
+Result<Types> infer_dropout(const NodeFacts& node) {
+  CUELIGHT_TRY(expect_keys(node, kDropoutInputs));
+  CUELIGHT_ASSIGN(const double ratio, dropout_ratio(node));
+  if (ratio > 0 && !is_floating(node.input(0).dtype))
+    return invalid("its input is {}, but must be floats", name_of(node.input(0).dtype));
+  if (ratio > 0 && (node.input_count() == kDropoutInputs || node.node().outputs.size() == 1))
+    return unsupported("training_mode is set, but this plan has no seed for it; compile the model again");
+  Types types(node.node().outputs.size(), node.input(0));
+  if (types.size() > 1 && node.opset() >= 10) types[1].dtype = DType::kBool;
+  return types;
+}
+
+// Whether any run could have a Dropout in training mode.
+bool may_train(const Graph& graph, const Node& node) {
+  if (node.inputs.size() < kDropoutInputs || node.inputs[2] == kNoValue) return false;
+  const std::optional<Tensor>& mode = graph.values[node.inputs[2]].constant;
+  return !mode || mode->size() != 1 || mode->as_double(0) != 0 ||
+         std::ranges::count(graph.inputs, node.inputs[2], &GraphPort::value) > 0;
+}
+
+// Dropout's is an integer, and the others' a float.
+std::optional<int64_t> own_seed_of(const Node& node) {
+  if (const auto* seed = node.attributes.find<float>("seed")) return std::bit_cast<int32_t>(*seed);
+  if (const auto* seed = node.attributes.find<int64_t>("seed")) return *seed;
+  return std::nullopt;
+}
+
 Result<ValueId> add_key(Graph& graph, std::string name, int64_t number) {
   CUELIGHT_ASSIGN(Tensor key, Tensor::of<int64_t>({}, {number}));
   return graph.values.add({std::move(name), std::move(key)});
@@ -84,6 +118,28 @@ void add_random_rules(Rules& rules) {
   add({.name = "RandomUniformLike", .attributes = {low, high}, .infer = infer_random_like});
   add({.name = "Bernoulli", .since = 15, .infer = infer_bernoulli});
   add({.name = "Multinomial", .since = 7, .attributes = {{"sample_size", kInt}}, .infer = infer_multinomial});
+  rules.push_back({.name = "Dropout",
+                   .since = 7,
+                   .inputs = {1, kDropoutInputs + 2 + kMaxNesting},
+                   .outputs = {1, 2},
+                   .attributes = {{"ratio", kFloat}, {"seed", kInt}},
+                   .infer = infer_dropout,
+                   .shape_inputs = {1, 2},
+                   .is_view = true,
+                   .layout = LayoutUse::kAny,
+                   .is_random = true});
+}
+
+Result<double> dropout_ratio(const NodeFacts& node) {
+  const Tensor* training = node.constant(2);
+  if (training && training->size() != 1) return invalid("training_mode must have one element");
+  if (!training || training->as_double(0) == 0) return 0.0;
+  const Tensor* given = node.constant(1);
+  if (given && given->size() != 1) return invalid("the ratio must have one element");
+  const double ratio = given ? given->as_double(0) : 0.5;
+  if (!(ratio >= 0 && ratio < 1))
+    return invalid("the ratio is {}, but must be 0 or more, and below 1", ratio);
+  return ratio;
 }
 
 std::optional<size_t> find_seed_input(const Graph& graph) {
@@ -100,10 +156,13 @@ Status add_random_keys(Graph& graph) {
   for (const NodeId id : graph.nodes.ids()) {
     Node& node = graph.nodes[id];
     if (!find_rule(node.op)->is_random) continue;
-    const float* own_seed = node.attributes.find<float>("seed");
-    CUELIGHT_ASSIGN(
-        node.inputs.emplace_back(),
-        own_seed ? add_key(graph, node.name + "/seed", std::bit_cast<int32_t>(*own_seed)) : run_seed(graph));
+    if (node.op == "Dropout") {
+      if (!may_train(graph, node)) continue;
+      node.outputs.resize(2, kNoValue);  // With one, it would be taken for a view of its input.
+    }
+    const std::optional<int64_t> own_seed = own_seed_of(node);
+    CUELIGHT_ASSIGN(node.inputs.emplace_back(),
+                    own_seed ? add_key(graph, node.name + "/seed", *own_seed) : run_seed(graph));
     CUELIGHT_ASSIGN(node.inputs.emplace_back(), add_key(graph, node.name + "/place", index_of(id)));
     for (BodyId body = node.within; body != kMainGraph;) {
       const Node& owner = graph.nodes[owners.at(body)];

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/graph/graph.h"
+#include "cuelight/runtime/ops/rule.h"
 
 namespace cuelight {
 
@@ -14,5 +14,10 @@ Status add_random_keys(Graph& graph);
 
 // The place of that input among the graph's, if it has one.
 std::optional<size_t> find_seed_input(const Graph& graph);
+
+// The data, the ratio and training_mode. Only a Dropout that may be in training mode has keys after them.
+constexpr size_t kDropoutInputs = 3;
+// The share of its input that a Dropout drops: 0 outside training mode.
+Result<double> dropout_ratio(const NodeFacts& node);
 
 }  // namespace cuelight

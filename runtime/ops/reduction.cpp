@@ -6,6 +6,12 @@
 namespace cuelight {
 namespace {
 
+// As in PyTorch, a scalar counts as having one axis.
+Result<int64_t> reducible_axis(const NodeFacts& node, int64_t axis) {
+  const int64_t rank = node.input(0).rank();
+  return rank == 0 && (axis == 0 || axis == -1) ? 0 : normalize_axis(axis, rank);
+}
+
 Result<Types> reduced_output(const NodeFacts& node, DType dtype) {
   CUELIGHT_ASSIGN(const AxisSet axes, reduced_axes(node));
   const bool keeps_axes = node.attributes().integer("keepdims", 1) != 0;
@@ -29,11 +35,12 @@ Result<Types> infer_extreme(const NodeFacts& node) {
 
 Result<Types> infer_position(const NodeFacts& node) {
   CUELIGHT_TRY(expect_number(node.input(0).dtype));
-  CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(node, 0));
-  if (node.input(0).shape[axis] == 0) {
-    return invalid("axis {} of {} has no element to choose", axis, to_string(node.input(0).shape));
+  CUELIGHT_ASSIGN(Types types, reduced_output(node, DType::kInt64));
+  if (node.input(0).size() == 0 && types[0].size() > 0) {
+    return invalid("axis {} of {} has no element to choose", *axis_attribute(node, 0),
+                   to_string(node.input(0).shape));
   }
-  return reduced_output(node, DType::kInt64);
+  return types;
 }
 
 }  // namespace
@@ -41,13 +48,13 @@ Result<Types> infer_position(const NodeFacts& node) {
 Result<AxisSet> reduced_axes(const NodeFacts& node) {
   AxisSet set;
   if (node.node().op.starts_with("Arg")) {
-    CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(node, 0));
+    CUELIGHT_ASSIGN(const int64_t axis, reducible_axis(node, node.attributes().integer("axis", 0)));
     return set.set(axis);
   }
   CUELIGHT_ASSIGN(const Shape axes, listed_integers(node, "axes", 1));
   if (axes.empty() && node.attributes().integer("noop_with_empty_axes", 0) == 0) return set.set();
   for (const int64_t listed : axes) {
-    CUELIGHT_ASSIGN(const int64_t axis, normalize_axis(listed, node.input(0).rank()));
+    CUELIGHT_ASSIGN(const int64_t axis, reducible_axis(node, listed));
     set.set(axis);
   }
   return set;

@@ -55,7 +55,8 @@ Status apply_scales(const std::vector<double>& scales, const Shape& axes, Resize
     if (!std::isfinite(scale) || scale <= 0) return invalid("the scale {} is not a positive number", scale);
     ResizedAxis& axis = plan.axes[axes[index]];
     axis.numerator = scale;
-    CUELIGHT_TRY(set_length(axis, std::floor(static_cast<double>(axis.in) * scale)));
+    axis.has_rounded_scale = true;
+    CUELIGHT_TRY(set_length(axis, std::floor(axis.scaled_length())));
   }
   return {};
 }
@@ -81,8 +82,7 @@ Status apply_sizes(const NodeFacts& node, const std::vector<double>& sizes, cons
     ResizedAxis& axis = plan.axes[index];
     axis.numerator = ruling.numerator;
     axis.denominator = ruling.denominator;
-    CUELIGHT_TRY(
-        set_length(axis, std::round(static_cast<double>(axis.in) * axis.numerator / axis.denominator)));
+    CUELIGHT_TRY(set_length(axis, std::round(axis.scaled_length())));
   }
   return {};
 }
@@ -138,9 +138,16 @@ Result<ResizePlan> resize_plan(const NodeFacts& node) {
   CUELIGHT_TRY(sizes.empty() ? apply_scales(scales, axes, plan) : apply_sizes(node, sizes, axes, plan));
 
   if (plan.coordinates == ResizePlan::Coordinates::kTfCropAndResize) {
-    // ONNX's text and its reference disagree on the output's size.
-    if (sizes.empty()) return unsupported("tf_crop_and_resize is supported with sizes, but not with scales");
     CUELIGHT_TRY(apply_crop(constant_reals(node, 1), axes, plan));
+    return plan;
+  }
+  // Whatever the scales, PyTorch and ONNX Runtime copy an input whose shape stays, and with antialias each
+  // such axis.
+  const auto stays = [](const ResizedAxis& axis) { return axis.out == axis.in; };
+  if (plan.antialias || std::ranges::all_of(plan.axes, stays)) {
+    for (ResizedAxis& axis : plan.axes) {
+      if (stays(axis)) axis.numerator = axis.denominator;
+    }
   }
   return plan;
 }

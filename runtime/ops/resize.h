@@ -10,8 +10,15 @@ struct ResizedAxis {
   // The scale is a fraction, so that a coordinate takes one division and a tie comes out exact.
   double numerator = 1;
   double denominator = 1;
+  // It is a float32 of the file's, in which 1/3 or 19/10 is off by a rounding. Arithmetic with it is rounded
+  // to float32 too, as in ONNX Runtime, which mostly undoes that.
+  bool has_rounded_scale = false;
   double crop_start = 0;
   double crop_end = 1;
+
+  double rounded(double value) const { return has_rounded_scale ? static_cast<float>(value) : value; }
+  // The output's length, before it is made whole.
+  double scaled_length() const { return rounded(static_cast<double>(in) * numerator / denominator); }
 };
 
 // A Resize or Upsample node of any opset.

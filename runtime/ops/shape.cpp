@@ -47,10 +47,7 @@ double range_length(const Tensor& start, const Tensor& limit, const Tensor& delt
     const __int128 length = (distance + step - (step > 0 ? 1 : -1)) / step;
     return static_cast<double>(length);
   }
-  double distance = limit.as_double(0) - start.as_double(0);
-  // ONNX's shape inference subtracts in the element type, and declared shapes follow it.
-  if (start.dtype() == DType::kFloat32) distance = limit.values<float>()[0] - start.values<float>()[0];
-  return std::ceil(distance / delta.as_double(0));
+  return std::ceil((limit.as_double(0) - start.as_double(0)) / delta.as_double(0));
 }
 
 Result<Types> infer_range(const NodeFacts& node) {

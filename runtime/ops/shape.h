@@ -4,6 +4,10 @@
 
 namespace cuelight {
 
+// What Concat makes of at least one part. An empty part, such as a cache before its first token, may have any
+// shape that leaves no gap in the result. Errors call each a `role`, with its number.
+Result<TensorType> joined_type(std::span<const TensorType* const> parts, int64_t axis, std::string_view role);
+
 // What Slice takes along one axis of its input. `step` is 1 wherever `count` is below 2.
 struct SlicedAxis {
   int64_t start = 0;

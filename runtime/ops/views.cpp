@@ -6,18 +6,16 @@ namespace {
 
 Result<Types> infer_identity(const NodeFacts& node) { return Types{node.input(0)}; }
 
-Result<Types> infer_dropout(const NodeFacts& node) {
-  if (const Tensor* training = node.constant(2)) {
-    if (training->size() != 1) return invalid("training_mode must have one element");
-    const Tensor* ratio = node.constant(1);
-    const bool drops_nothing = ratio && ratio->size() == 1 && ratio->as_double(0) == 0;
-    if (training->as_double(0) != 0 && !drops_nothing) {
-      return unsupported("training_mode is set and the ratio is not 0; export the model for inference");
-    }
+// What the -1 of a shape stands for, if the other sizes hold a 0: those that are not 0 keep their product.
+std::optional<int64_t> open_size_of_empty(const Shape& from, const Shape& to) {
+  int64_t size = 1;
+  for (const int64_t own : from) {
+    if (__builtin_mul_overflow(size, std::max<int64_t>(own, 1), &size)) return std::nullopt;
   }
-  Types types(node.node().outputs.size(), node.input(0));
-  if (types.size() > 1 && node.opset() >= 10) types[1].dtype = DType::kBool;
-  return types;
+  for (const int64_t other : to) {
+    if (other > 0 && std::exchange(size, size / other) % other != 0) return std::nullopt;
+  }
+  return size;
 }
 
 Result<Types> infer_reshape(const NodeFacts& node) {
@@ -41,8 +39,11 @@ Result<Types> infer_reshape(const NodeFacts& node) {
       return misfit();
     }
   }
-  if (open) {
-    if (known == 0) return misfit();
+  if (open && known == 0) {
+    const std::optional<int64_t> size = open_size_of_empty(input.shape, shape);
+    if (zero_copies || !size) return misfit();
+    *open = *size;
+  } else if (open) {
     *open = input.size() / known;
     known *= *open;
   }
@@ -63,12 +64,13 @@ Result<Types> infer_flatten(const NodeFacts& node) {
 Result<Types> infer_squeeze(const NodeFacts& node) {
   const TensorType& input = node.input(0);
   CUELIGHT_ASSIGN(Shape axes, listed_integers(node, "axes", 1));
-  CUELIGHT_ASSIGN(axes, distinct_axes(std::move(axes), input.rank()));
-  const bool is_listed = node.has_input(1) || !axes.empty();
+  for (int64_t& axis : axes) {
+    CUELIGHT_ASSIGN(axis, normalize_axis(axis, input.rank()));
+  }
   Shape shape;
   for (int64_t axis = 0; axis < input.rank(); ++axis) {
     const int64_t size = input.shape[axis];
-    if (is_listed ? std::count(axes.begin(), axes.end(), axis) == 0 : size != 1) {
+    if (axes.empty() ? size != 1 : std::count(axes.begin(), axes.end(), axis) == 0) {
       shape.push_back(size);
     } else if (size != 1) {
       return invalid("axis {} of {} cannot be squeezed: its size is not 1", axis, to_string(input.shape));
@@ -80,7 +82,7 @@ Result<Types> infer_squeeze(const NodeFacts& node) {
 Result<Types> infer_unsqueeze(const NodeFacts& node) {
   const TensorType& input = node.input(0);
   CUELIGHT_ASSIGN(Shape axes, listed_integers(node, "axes", 1));
-  if (axes.empty() && !node.has_input(1)) return invalid("no axes are given");
+  if (node.attributes().all.empty() && !node.has_input(1)) return invalid("no axes are given");
   if (axes.size() > kMaxRank)
     return invalid("{} axes are listed, and the limit is {}", axes.size(), kMaxRank);
   const int64_t rank = input.rank() + std::ssize(axes);
@@ -102,14 +104,6 @@ void add_view_rules(Rules& rules) {
     rules.push_back(std::move(rule));
   };
   add({.name = "Identity", .infer = infer_identity, .layout = LayoutUse::kAny});
-  add({.name = "Dropout",
-       .since = 7,
-       .inputs = {1, 3},
-       .outputs = {1, 2},
-       .attributes = {{"ratio", kFloat}, {"seed", kInt}},
-       .infer = infer_dropout,
-       .shape_inputs = {1, 2},
-       .layout = LayoutUse::kAny});
   add({.name = "Reshape",
        .since = 5,
        .inputs = {2, 2},

@@ -43,14 +43,16 @@ void pad_to_same_size(WindowAxis& axis, AutoPad mode) {
   axis.pad_end = total - axis.pad_begin;
 }
 
-Status count_outputs(WindowAxis& axis, bool ceil_mode) {
+Status count_outputs(WindowAxis& axis, bool ceil_mode, bool may_overhang) {
   const int64_t padded = axis.pad_begin + axis.input + axis.pad_end;
-  const int64_t room = padded - axis.extent() + (ceil_mode ? axis.stride - 1 : 0);
-  if (room < 0) {
+  const int64_t room = padded - axis.extent();
+  // The quotient is truncated: a window that overhangs by less than a stride gives one output, and by less
+  // than two strides none.
+  axis.output = (room + (ceil_mode && room > 0 ? axis.stride - 1 : 0)) / axis.stride + 1;
+  if (room < 0 && (!may_overhang || axis.output < 0)) {
     return invalid("the window spans {} elements of an axis that has {} with its padding", axis.extent(),
                    padded);
   }
-  axis.output = room / axis.stride + 1;
   if (ceil_mode) {
     const int64_t start_before_the_end = (axis.pad_begin + axis.input + axis.stride - 1) / axis.stride;
     axis.output = std::min(axis.output, start_before_the_end);
@@ -89,6 +91,33 @@ Result<Window> stated_window(const NodeFacts& node, const Shape& input, std::spa
   return window;
 }
 
+// A pooling takes what ONNX Runtime takes beyond ONNX's text: a window larger than the padded input, and pads
+// that auto_pad overrules.
+Result<Window> sliding_window(const NodeFacts& node, const Shape& input, std::span<const int64_t> kernel,
+                              bool pools) {
+  CUELIGHT_ASSIGN(Window window, stated_window(node, input, kernel));
+  CUELIGHT_ASSIGN(const AutoPad mode, read_auto_pad(node));
+  const bool ceil_mode = node.attributes().integer("ceil_mode", 0) != 0;
+  const Shape pads = node.attributes().integers("pads");
+  const bool needs_pads = !pools && std::ranges::any_of(pads, [](int64_t pad) { return pad != 0; });
+  for (WindowAxis& axis : std::span(window.axes).last(kernel.size())) {
+    const WindowAxis stated = axis;
+    if (mode != AutoPad::kNotSet) axis.pad_begin = axis.pad_end = 0;
+    if (mode == AutoPad::kSameUpper || mode == AutoPad::kSameLower) {
+      pad_to_same_size(axis, mode);
+    } else {
+      CUELIGHT_TRY(count_outputs(axis, ceil_mode, pools));
+    }
+    // Before opset 19, ONNX Runtime's count_include_pad counts what overhangs too, unless in ceil_mode.
+    if (node.opset() < 19 && !ceil_mode && axis.output > 0)
+      axis.pad_end = std::max(axis.pad_end, axis.extent() - axis.input - axis.pad_begin);
+    if (needs_pads && (axis.pad_begin != stated.pad_begin || axis.pad_end != stated.pad_end)) {
+      return invalid("pads {} contradict auto_pad; set only one of them", to_string(pads));
+    }
+  }
+  return window;
+}
+
 }  // namespace
 
 Result<size_t> spatial_axes(const Shape& input) {
@@ -101,25 +130,7 @@ Result<size_t> spatial_axes(const Shape& input) {
 }
 
 Result<Window> window_over(const NodeFacts& node, const Shape& input, std::span<const int64_t> kernel) {
-  CUELIGHT_ASSIGN(Window window, stated_window(node, input, kernel));
-  CUELIGHT_ASSIGN(const AutoPad mode, read_auto_pad(node));
-  // With auto_pad, ONNX's formulas give the same size in both modes.
-  const bool ceil_mode = mode == AutoPad::kNotSet && node.attributes().integer("ceil_mode", 0) != 0;
-  const Shape pads = node.attributes().integers("pads");
-  const bool has_pads = std::ranges::any_of(pads, [](int64_t pad) { return pad != 0; });
-  for (WindowAxis& axis : std::span(window.axes).last(kernel.size())) {
-    const WindowAxis stated = axis;
-    if (mode != AutoPad::kNotSet) axis.pad_begin = axis.pad_end = 0;
-    if (mode == AutoPad::kSameUpper || mode == AutoPad::kSameLower) {
-      pad_to_same_size(axis, mode);
-    } else {
-      CUELIGHT_TRY(count_outputs(axis, ceil_mode));
-    }
-    if (has_pads && (axis.pad_begin != stated.pad_begin || axis.pad_end != stated.pad_end)) {
-      return invalid("pads {} contradict auto_pad; set only one of them", to_string(pads));
-    }
-  }
-  return window;
+  return sliding_window(node, input, kernel, false);
 }
 
 Result<Window> transposed_window(const NodeFacts& node, std::span<const int64_t> kernel) {
@@ -159,7 +170,7 @@ Result<Window> convolution_window(const NodeFacts& node, size_t weights_input) {
 }
 
 Result<Window> pooling_window(const NodeFacts& node) {
-  return window_over(node, node.input(0).shape, node.attributes().integers("kernel_shape"));
+  return sliding_window(node, node.input(0).shape, node.attributes().integers("kernel_shape"), true);
 }
 
 std::vector<AttributeRule> window_attributes(std::vector<AttributeRule> others) {

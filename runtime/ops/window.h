@@ -14,7 +14,7 @@ struct WindowAxis {
   int64_t stride = 1;
   int64_t dilation = 1;
   int64_t pad_begin = 0;
-  int64_t pad_end = 0;  // In ceil_mode, the last window may reach further still.
+  int64_t pad_end = 0;  // A pooling's last window may reach further still.
 
   bool operator==(const WindowAxis&) const = default;
 

@@ -12,8 +12,8 @@ namespace {
 // What each iteration gave for the last outputs of a body, those that are not carried on.
 class Collected {
  public:
-  Collected(const Body& body, size_t first)
-      : body_(body), first_(first), rows_(body.outputs.size() - first) {}
+  Collected(const Body& body, size_t first, const InferBody& infer_body)
+      : body_(body), first_(first), infer_body_(infer_body), rows_(body.outputs.size() - first) {}
 
   size_t count() const { return rows_.size(); }
   std::vector<Tensor>& rows(size_t output) { return rows_[output]; }
@@ -41,16 +41,21 @@ class Collected {
  private:
   Result<Tensor> stack(size_t output, int64_t axis) {
     const std::vector<Tensor> rows = std::move(rows_[output]);
-    if (!rows.empty()) {
-      CUELIGHT_ASSIGN(axis, normalize_axis(axis, rows[0].type().rank() + 1));
-      return stack_rows(rows, axis, "iteration");
-    }
+    if (!rows.empty()) return stack_rows(rows, axis, "iteration");
     const Port& declared = body_.outputs[first_ + output];
-    if (!declared.dtype)
-      return invalid("there was no iteration, and the body declares no element type for it");
-    if (!declared.dims) return Tensor::allocate({*declared.dtype, {0}});
-    TensorType type{*declared.dtype, {}};
-    std::ranges::transform(*declared.dims, std::back_inserter(type.shape), &Dim::min);
+    const bool is_fixed =
+        declared.dtype && declared.dims && std::ranges::all_of(*declared.dims, &Dim::is_fixed);
+    if (!is_fixed && inferred_.empty()) inferred_ = infer_body_();
+    TensorType type;
+    if (!is_fixed && inferred_[first_ + output]) {
+      type = inferred_[first_ + output]->type;
+    } else {
+      if (!declared.dtype)
+        return invalid("there was no iteration, and the body declares no element type for it");
+      if (!declared.dims) return Tensor::allocate({*declared.dtype, {0}});
+      type.dtype = *declared.dtype;
+      std::ranges::transform(*declared.dims, std::back_inserter(type.shape), &Dim::min);
+    }
     CUELIGHT_ASSIGN(axis, normalize_axis(axis, type.rank() + 1));
     type.shape.insert(type.shape.begin() + axis, 0);
     return Tensor::allocate(type);
@@ -63,6 +68,8 @@ class Collected {
 
   const Body& body_;
   size_t first_;
+  const InferBody& infer_body_;
+  MaybeFacts inferred_;
   std::vector<std::vector<Tensor>> rows_;
 };
 
@@ -72,7 +79,7 @@ Result<Data> run_if(const Node& node, const Data& inputs, const RunBody& run_bod
   return run_body(*std::ranges::find(node.bodies, taken, &Body::name), std::nullopt, {});
 }
 
-Result<Data> run_loop(const Node& node, Data inputs, const RunBody& run_body) {
+Result<Data> run_loop(const Node& node, Data inputs, const RunBody& run_body, const InferBody& infer_body) {
   const Body& body = node.bodies[0];
   CUELIGHT_ASSIGN(const int64_t trips,
                   node.inputs[0] == kNoValue ? INT64_MAX : inputs[0].integer("the trip count"));
@@ -82,12 +89,14 @@ Result<Data> run_loop(const Node& node, Data inputs, const RunBody& run_body) {
     static constexpr bool kTrue = true;
     carried[0] = Datum(Tensor({DType::kBool, {}}, &kTrue));
   }
-  // With neither, ONNX's loop never ends, so the body's condition is taken after all.
-  const bool only_counts = node.inputs[0] != kNoValue && node.inputs[1] == kNoValue;
-  Collected collected(body, carried.size());
+  const int64_t* condition_rank = node.attributes.find<int64_t>(kConditionRank);
+  Collected collected(body, carried.size(), infer_body);
   for (int64_t iteration = 0; iteration < trips; ++iteration) {
-    CUELIGHT_ASSIGN(const int64_t goes_on, only_counts ? 1 : carried[0].integer("the condition"));
+    // Also where the node has no first condition: that is how exporters write a `for` with a `break`.
+    CUELIGHT_ASSIGN(const int64_t goes_on, carried[0].integer("the condition"));
     if (!goes_on) break;
+    if (condition_rank)
+      carried[0] = Datum(carried[0].tensor({})->reshaped(Shape(*condition_rank > 0 ? 1 : 0, 1)));
     CUELIGHT_ASSIGN(carried, run_body(body, iteration, std::move(carried)));
     CUELIGHT_TRY(collected.take_from(carried));
   }
@@ -106,10 +115,11 @@ Result<std::vector<int64_t>> one_for_each(const Node& node, std::string_view att
 }
 
 // `inputs` are the states and then what is scanned. Iterations are numbered from `first_iteration`.
-Result<Data> scan_once(const Node& node, Data inputs, const RunBody& run_body, int64_t first_iteration) {
+Result<Data> scan_once(const Node& node, Data inputs, const RunBody& run_body, const InferBody& infer_body,
+                       int64_t first_iteration) {
   const auto count = static_cast<size_t>(node.attributes.integer("num_scan_inputs", 1));
   const size_t states = inputs.size() - count;
-  Collected collected(node.bodies[0], states);
+  Collected collected(node.bodies[0], states, infer_body);
   CUELIGHT_ASSIGN(std::vector<int64_t> axes, one_for_each(node, "scan_input_axes", count));
   CUELIGHT_ASSIGN(const auto reads_backwards,
                   one_for_each(node, is_batched_scan(node) ? "directions" : "scan_input_directions", count));
@@ -154,7 +164,8 @@ Result<Tensor> padded_with_zeros(const Tensor& tensor, int64_t length) {
 }
 
 // Each row of the batch is scanned by itself, up to its own length.
-Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBody& run_body) {
+Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBody& run_body,
+                              const InferBody& infer_body) {
   const size_t states = inputs.size() - 1 - node.attributes.integer("num_scan_inputs", 1);
   CUELIGHT_ASSIGN(const Tensor last, inputs.back().tensor("a scanned input"));
   if (last.type().rank() < 2 || last.shape()[0] == 0)
@@ -169,7 +180,7 @@ Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBod
     return row_of(whole, 0, row);
   };
 
-  Collected rows(node.bodies[0], 0);
+  Collected rows(node.bodies[0], 0, infer_body);
   for (int64_t row = 0; row < front[0]; ++row) {
     int64_t length = front[1];
     if (node.inputs[0] != kNoValue) {
@@ -184,7 +195,7 @@ Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBod
       CUELIGHT_ASSIGN(Tensor used, slot > states ? piece_of(tensor, 0, 0, length) : tensor);
       own.emplace_back(std::move(used));
     }
-    CUELIGHT_ASSIGN(own, scan_once(node, std::move(own), run_body, row * front[1]));
+    CUELIGHT_ASSIGN(own, scan_once(node, std::move(own), run_body, infer_body, row * front[1]));
     for (size_t output = states; output < own.size(); ++output) {
       CUELIGHT_ASSIGN(Tensor padded, padded_with_zeros(*own[output].tensor({}), front[1]));
       own[output] = Datum(std::move(padded));
@@ -198,10 +209,11 @@ Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBod
   return outputs;
 }
 
-Result<Data> run_sequence_map(const Node& node, const Data& inputs, const RunBody& run_body) {
+Result<Data> run_sequence_map(const Node& node, const Data& inputs, const RunBody& run_body,
+                              const InferBody& infer_body) {
   CUELIGHT_ASSIGN(const auto first, inputs[0].elements("its first input"));
   const size_t length = first.size();
-  Collected collected(node.bodies[0], 0);
+  Collected collected(node.bodies[0], 0, infer_body);
   for (const Datum& input : inputs) {
     if (input.is_sequence() && input.elements({})->size() != length)
       return invalid("a sequence has {} tensors, but the first has {}", input.elements({})->size(), length);
@@ -222,12 +234,13 @@ Result<Data> run_sequence_map(const Node& node, const Data& inputs, const RunBod
 
 }  // namespace
 
-Result<Data> run_control_flow(const Node& node, Data inputs, const RunBody& run_body) {
+Result<Data> run_control_flow(const Node& node, Data inputs, const RunBody& run_body,
+                              const InferBody& infer_body) {
   if (node.op == "If") return run_if(node, inputs, run_body);
-  if (node.op == "Loop") return run_loop(node, std::move(inputs), run_body);
-  if (node.op == "SequenceMap") return run_sequence_map(node, inputs, run_body);
-  return is_batched_scan(node) ? run_batched_scan(node, inputs, run_body)
-                               : scan_once(node, std::move(inputs), run_body, 0);
+  if (node.op == "Loop") return run_loop(node, std::move(inputs), run_body, infer_body);
+  if (node.op == "SequenceMap") return run_sequence_map(node, inputs, run_body, infer_body);
+  return is_batched_scan(node) ? run_batched_scan(node, inputs, run_body, infer_body)
+                               : scan_once(node, std::move(inputs), run_body, infer_body, 0);
 }
 
 }  // namespace cuelight

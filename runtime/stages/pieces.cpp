@@ -1,14 +1,10 @@
 #include "cuelight/runtime/stages/pieces.h"
 
 #include "cuelight/runtime/ops/operands.h"
+#include "cuelight/runtime/ops/shape.h"
 
 namespace cuelight {
 namespace {
-
-Failure unlike_first(std::span<const Tensor> tensors, const Tensor& odd, std::string_view role) {
-  return invalid("{} {} is {}, but {} 0 is {}", role, &odd - tensors.data(), to_string(odd.type()), role,
-                 to_string(tensors[0].type()));
-}
 
 // Each piece gives an equal share of its bytes to each index of the axes before `axis`.
 Result<Tensor> interleave(std::span<const Tensor> pieces, const TensorType& type, int64_t axis) {
@@ -50,21 +46,19 @@ Result<Tensor> row_of(const Tensor& tensor, int64_t axis, int64_t index) {
 }
 
 Result<Tensor> join_pieces(std::span<const Tensor> pieces, int64_t axis, std::string_view role) {
-  TensorType type = pieces[0].type();
-  int64_t total = 0;
-  for (const Tensor& piece : pieces) {
-    if (piece.type().rank() == type.rank()) type.shape[axis] = piece.shape()[axis];
-    if (piece.type() != type) return unlike_first(pieces, piece, role);
-    total = std::min(total + type.shape[axis], kMaxTensorBytes + 1);
-  }
-  type.shape[axis] = total;
-  return interleave(pieces, type, axis);
+  std::vector<const TensorType*> types(pieces.size());
+  std::ranges::transform(pieces, types.begin(), [](const Tensor& piece) { return &piece.type(); });
+  CUELIGHT_ASSIGN(const TensorType type, joined_type(types, axis, role));
+  return interleave(pieces, type, *normalize_axis(axis, type.rank()));
 }
 
 Result<Tensor> stack_rows(std::span<const Tensor> rows, int64_t axis, std::string_view role) {
   TensorType type = rows[0].type();
+  CUELIGHT_ASSIGN(axis, normalize_axis(axis, type.rank() + 1));
   for (const Tensor& row : rows) {
-    if (row.type() != type) return unlike_first(rows, row, role);
+    if (row.type() == type || (row.size() == 0 && type.size() == 0)) continue;
+    return invalid("{} {} is {}, but {} 0 is {}", role, &row - rows.data(), to_string(row.type()), role,
+                   to_string(type));
   }
   type.shape.insert(type.shape.begin() + axis, std::ssize(rows));
   return interleave(rows, type, axis);

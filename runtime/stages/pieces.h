@@ -2,16 +2,17 @@
 
 #include "cuelight/runtime/tensor/tensor.h"
 
-// Cutting and joining tensors for loops and sequences. An axis counts from the front, and is in range.
+// Cutting and joining tensors for loops and sequences.
 
 namespace cuelight {
 
-// `count` indices of that axis, from `first`. It is a copy, as a view would keep all of the tensor alive.
+// `count` indices from `first`, of an axis that counts from the front and is in range. It is a copy, as a
+// view would keep all of the tensor alive.
 Result<Tensor> piece_of(const Tensor& tensor, int64_t axis, int64_t first, int64_t count);
 // Likewise for one index, without the axis.
 Result<Tensor> row_of(const Tensor& tensor, int64_t axis, int64_t index);
 
-// There is at least one. Errors call each a `role`, with its number.
+// There is at least one, and the axis is as the node states it. Errors call each a `role`, with its number.
 Result<Tensor> join_pieces(std::span<const Tensor> pieces, int64_t axis, std::string_view role);
 // Along a new axis.
 Result<Tensor> stack_rows(std::span<const Tensor> rows, int64_t axis, std::string_view role);

@@ -76,13 +76,13 @@ Result<std::vector<int64_t>> split_lengths(const SequenceCall& call, int64_t siz
     const Fact fact{split.type(), split};
     const Fact* input = &fact;
     CUELIGHT_ASSIGN(std::vector<int64_t> lengths, constant_integers({call.node, {&input, 1}}, 0));
-    if (split.type().rank() > 0) {
+    if (split.type().rank() > 0 && !lengths.empty()) {
       int64_t left = size;
       for (const int64_t length : lengths) left = length < 0 || length > left ? -1 : left - length;
       if (left != 0) return invalid("the split does not add up to the axis's size of {}", size);
       return lengths;
     }
-    each = lengths[0];
+    if (!lengths.empty()) each = lengths[0];
     if (each < 1) return invalid("the split is {}, but must be 1 or more", each);
   }
   if (std::cmp_greater(size / each, kMaxSequenceLength))
@@ -92,12 +92,19 @@ Result<std::vector<int64_t>> split_lengths(const SequenceCall& call, int64_t siz
   return lengths;
 }
 
+// Whether keepdims counts. PyTorch writes unbind with a split of 1, beside which ONNX's text would ignore it.
+bool unbinds(const SequenceCall& call) {
+  if (!call.has_input(1)) return true;
+  const Tensor split = *call.inputs[1].tensor({});
+  return split.size() == 0 || (split.shape().empty() && split.as_double(0) == 1);
+}
+
 Result<Datum> split_to_sequence(const SequenceCall& call) {
   CUELIGHT_ASSIGN(const Tensor whole, call.inputs[0].tensor("its first input"));
   CUELIGHT_ASSIGN(const int64_t axis,
                   normalize_axis(call.node.attributes.integer("axis", 0), whole.type().rank()));
   CUELIGHT_ASSIGN(const std::vector<int64_t> lengths, split_lengths(call, whole.shape()[axis]));
-  const bool keeps_axis = call.has_input(1) || call.node.attributes.integer("keepdims", 1) != 0;
+  const bool keeps_axis = call.node.attributes.integer("keepdims", 1) != 0 || !unbinds(call);
   std::vector<Tensor> elements;
   elements.reserve(lengths.size());
   int64_t first = 0;
@@ -114,8 +121,7 @@ Result<Datum> concat_from_sequence(const SequenceCall& call) {
   CUELIGHT_ASSIGN(const auto elements, call.elements());
   if (elements.empty()) return invalid("the sequence is empty, so the result has no shape");
   const bool stacks = call.node.attributes.integer("new_axis", 0) != 0;
-  CUELIGHT_ASSIGN(const int64_t axis, normalize_axis(call.node.attributes.integer("axis", 0),
-                                                     elements[0].type().rank() + stacks));
+  const int64_t axis = call.node.attributes.integer("axis", 0);
   CUELIGHT_ASSIGN(Tensor joined, (stacks ? stack_rows : join_pieces)(elements, axis, "element"));
   Datum result(std::move(joined));
   result.is_fresh = true;

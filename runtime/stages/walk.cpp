@@ -15,6 +15,7 @@ class Walk {
   Walk(const Staging& staging, Rounding rounding, const Evaluate& evaluate, StageHand& hand)
       : staging_(staging),
         graph_(staging.graph()),
+        rounding_(rounding),
         element_type_(rounding == Rounding::kAtOutputs ? unrounded : rounded),
         evaluate_(evaluate),
         hand_(hand) {}
@@ -65,6 +66,11 @@ class Walk {
       data.push_back(std::move(datum));
     }
     return data;
+  }
+
+  std::optional<Fact> fact_of(ValueId value) const {
+    const Result<Tensor> tensor = read(value).and_then([](const Datum& datum) { return datum.tensor({}); });
+    return tensor ? std::optional(Fact{tensor->type(), *tensor}) : std::nullopt;
   }
 
   // What a loop carries changes each time, so no schedule is to depend on it.
@@ -124,15 +130,17 @@ class Walk {
     const Node& node = graph_.nodes[id];
     CUELIGHT_ASSIGN(const Data inputs, read(node.own_inputs()));
     bool failed_inside = false;
+    const auto run = [&](const Body& body, std::optional<int64_t> iteration, Data given) {
+      Result<Data> results = run_body(node, body, iteration, std::move(given));
+      failed_inside = !results;
+      return results;
+    };
+    const auto infer = [this, &node] {
+      return infer_first_iteration(
+          graph_, node, [this](ValueId value) { return fact_of(value); }, rounding_, evaluate_);
+    };
     Result<Data> outputs =
-        node.bodies.empty()
-            ? compute_here(node, inputs)
-            : run_control_flow(node, inputs,
-                               [&](const Body& body, std::optional<int64_t> iteration, Data given) {
-                                 Result<Data> results = run_body(node, body, iteration, std::move(given));
-                                 failed_inside = !results;
-                                 return results;
-                               });
+        node.bodies.empty() ? compute_here(node, inputs) : run_control_flow(node, inputs, run, infer);
     if (failed_inside) return Failure(outputs.error());
     if (!outputs) outputs = within(describe(node), outputs.error());
     hand_.node_ran(id, iteration_, inputs, outputs);
@@ -194,6 +202,7 @@ class Walk {
 
   const Staging& staging_;
   const Graph& graph_;
+  Rounding rounding_;
   DType (*element_type_)(DType);
   const Evaluate& evaluate_;
   StageHand& hand_;

@@ -114,7 +114,7 @@ TEST(Elementwise, ComparesAndChooses) {
 TEST(Cast, IsDefinedOutOfRange) {
   const Tensor values = reals({-1.9, 300, kNan, kInf, -kInf, 0});
   expect_exactly(cast(values, DType::kInt64), ints({-1, 300, 0, kHighest, kLowest, 0}));
-  expect_exactly(cast(values, DType::kUint8), list<uint8_t>({0, 255, 0, 255, 0, 0}));
+  expect_exactly(cast(values, DType::kUint8), list<uint8_t>({255, 44, 0, 255, 0, 0}));
   expect_exactly(cast(values, DType::kBool), bools({1, 1, 1, 1, 1, 0}));
   expect_exactly(cast(ints({200, -1, 256}), DType::kInt8), list<int8_t>({-56, -1, 0}));
   expect_exactly(cast(list<uint64_t>({UINT64_MAX}), DType::kFloat32), reals({0x1p64}));

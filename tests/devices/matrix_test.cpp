@@ -160,7 +160,7 @@ TEST(Gemm, RulesRefuseOperandsThatDoNotFit) {
   EXPECT_TRUE(is_refused({"MatMul", {x({2, 3}), x({4, 2})}}, "3 columns meet 4 rows"));
   EXPECT_TRUE(is_refused({"MatMul", {x({}), x({2})}}, "each needs an axis"));
   EXPECT_TRUE(is_refused({"MatMul", {x({2, 1, 1}), x({3, 1, 1})}}, "do not broadcast"));
-  EXPECT_TRUE(is_refused({"Gemm", {x({2}), x({2, 2})}}, "must have two axes"));
+  EXPECT_TRUE(is_refused({"Gemm", {x({2, 2}), x({2})}}, "and B two"));
   EXPECT_TRUE(
       is_refused({"Gemm", {x({2, 3}), x({3, 2})}, {{"transA", int64_t{1}}}}, "2 columns meet 3 rows"));
   EXPECT_TRUE(is_refused({"Gemm", {x({1, 3}), x({3, 2}), x({2, 2})}}, "does not broadcast to [1,2]"));

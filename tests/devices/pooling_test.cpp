@@ -178,7 +178,7 @@ TEST(Pooling, RefusesWhatDoesNotFit) {
       {{"MaxPool", {x}, {{"kernel_shape", Shape{2, 2}}}}, "needs 1 values"},
       {{"MaxPool", {two}, {{"kernel_shape", Shape{2}}}}, "needs a spatial axis"},
       {{"MaxPool", {x}, {{"kernel_shape", Shape{2}}, {"storage_order", int64_t{2}}}}, "storage_order is 2"},
-      {{"AveragePool", {x}, {{"kernel_shape", Shape{5}}}}, "the window spans 5"},
+      {{"AveragePool", {x}, {{"kernel_shape", Shape{6}}}}, "the window spans 6"},
       {{"AveragePool", {random_floats({1, 1, 1, 1, 1}, 1)}, {{"kernel_shape", Shape(3, INT32_MAX)}}},
        "larger than"},
       {{"GlobalMaxPool", {two}}, "a channel axis"},

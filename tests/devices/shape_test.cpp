@@ -36,7 +36,7 @@ TEST(Dropout, KeepsEverythingAndItsMaskFollowsTheOpset) {
     EXPECT_TRUE(same_bits(outputs[0], x));
     EXPECT_TRUE(same_bits(outputs[1], opset == 7 ? reals({1, 1}) : bools({1, 1})));
   }
-  expect_error({"Dropout", {x, std::nullopt, bools({1})}}, "training_mode");
+  expect_error({"Dropout", {x, std::nullopt, bools({1})}}, "this plan has no seed");
 }
 
 TEST(Generators, FillTheirOutput) {

@@ -9,12 +9,21 @@ import pytest
 
 from benchmarks.environments import ROOT
 from builders import ONNX_TEST_DATA, save_tensor
+from judged_cases import by_ort
 from programs import SIMULATED_GPU, cuelight, report
 
 SHARED_CASES = ROOT.parent / "shared/cases/onnx"
 EXPECTED_REFUSALS = Path(__file__).with_name("expected_refusals.txt")
 # Their stored answers hold a float32 transform's rounding: 1.9e-7 for an exact 0, with a tolerance of 1e-7.
 INEXACT_ANSWERS = ("test_dft_inverse", "test_dft_inverse_opset19")
+# They expect what neither PyTorch nor ONNX Runtime computes, so they are judged by the latter's answer.
+OVERRULED = (
+    # They align the corners to a length that is not whole, so the last pixel misses the corner.
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+    # Its indices count through the shape that the window implies, and not through output_shape.
+    "test_maxunpool_export_with_output_shape",
+)
 LEAST_PASSED = 1480  # Of the node tests, so that listing more refusals is no way to pass.
 
 
@@ -44,7 +53,17 @@ def with_exact_answer(folder, scratch):
     return data.parent
 
 
+def with_orts_answer(folder, scratch):
+    data = shutil.copytree(folder, scratch / folder.name) / "test_data_set_0"
+    given = map(onnx.load_tensor, data.glob("input_*.pb"))
+    inputs = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in given}
+    save_tensor(data / "output_0.pb", by_ort(onnx.load(folder / "model.onnx"), inputs)[0])
+    return data.parent
+
+
 def draws_numbers(folder):
+    if folder.name.startswith("test_training_dropout"):
+        return "zero_ratio" not in folder.name
     return any(
         node.op_type in ("Bernoulli", "RandomUniformLike")
         for node in onnx.load(folder / "model.onnx").graph.node
@@ -55,6 +74,7 @@ def draws_numbers(folder):
 def test_onnx_node_tests_pass_or_are_refused_as_listed(tmp_path, options):
     folders, causes = sorted((ONNX_TEST_DATA / "node").iterdir()), expected_refusals()
     folders = [with_exact_answer(at, tmp_path) if at.name in INEXACT_ANSWERS else at for at in folders]
+    folders = [with_orts_answer(at, tmp_path) if at.name in OVERRULED else at for at in folders]
     results = report("check", *folders, *options, status=(0, 1, 3))
     faults = []
     for folder, result in zip(folders, results["folders"], strict=True):

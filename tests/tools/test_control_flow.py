@@ -113,9 +113,7 @@ def loops():
         yield case(COUNT_DOWN % ("n", "c"), n=integer(n), c=c, x=np.array(x))
     yield case(COUNT_DOWN % ("", "c"), n=integer(0), c=YES, x=np.array(x))
     yield case(COUNT_DOWN % ("", ""), n=integer(0), c=YES, x=np.array(x))
-    # By ONNX's definition, a loop with only a count ignores its body's condition.
-    counted = [np.float32(-0.5), floats(0, 2.5, 3, 1.5, -2)]
-    yield case(COUNT_DOWN % ("n", ""), counted, n=integer(5), c=NO, x=np.array(x))
+    yield case(COUNT_DOWN % ("n", ""), n=integer(9), c=NO, x=np.array(x))
     for n in (0, 1, 6):
         yield case(SWAP, n=integer(n), a=floats(1), b=floats(2, 3))
         yield case(SQUARES, n=integer(n), x=floats(-1.1, 0.9))

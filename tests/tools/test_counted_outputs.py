@@ -23,7 +23,7 @@ def masking_cases():
         yield one_node("NonZero", x, expected=[np.array(np.nonzero(x))])
     yield one_node("NonZero", 5, expected=[np.zeros((0, 1), np.int64)])
     yield one_node("Compress", sample((2, 3)), [False] * 3, axis=0, expected=[sample((0, 3))])
-    yield one_node("Compress", sample(2), [False, False, True], expected="only 2 to choose from")
+    yield one_node("Compress", sample(2), [False, True, True], expected=[sample(2)[1:]])
     yield one_node("Compress", sample(2), [1, 0], expected="must be bool")
 
 

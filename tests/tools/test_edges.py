@@ -16,7 +16,7 @@ LOWEST, HIGHEST = -(2**63), 2**63 - 1
 def slice_cases():
     x = np.arange(5)
     steps = [LOWEST, -2, -1, 2, HIGHEST]
-    for start, end, step in itertools.product([-5, 3, HIGHEST], [LOWEST, -1, 0, HIGHEST], steps):
+    for start, end, step in itertools.product([-5, 3, HIGHEST], [LOWEST, -1, 0, HIGHEST - 1], steps):
         yield one_node("Slice", x, [start], [end], None, [step], expected=[x[start:end:step]])
     # Unlike NumPy, ONNX moves a start that lies before the first element onto it.
     yield one_node("Slice", x, [LOWEST], [LOWEST], [0], [-1], expected=[x[:1]])

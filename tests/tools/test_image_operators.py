@@ -117,7 +117,7 @@ def test_undoing_windows(tmp_path, normal):
     pooled = by_ort(pool.model, pool.inputs)
     cases += in_types("MaxUnpool", *pooled, opset=9, dtypes=[np.float32, np.float64, np.float16], **window)
     cases += in_types(
-        "MaxUnpool", *pooled, np.int64([2, 3, 7, 10]), constants=[2], expected=by_reference, **window
+        "MaxUnpool", *pooled, np.int64([2, 3, 7, 10]), constants=[2], dtypes=[np.float32], **window
     )
     # After ceil_mode the window implies too large an output, and the indices count through the given one.
     values, indices, right = np.float32([[[5], [6]]]), np.int64([[[0], [1]]]), np.float32([[[5], [6]]])

@@ -223,7 +223,7 @@ def edge_cases(random):
     yield one_node("GroupNormalization", x, six, six, num_groups=3, opset=18, expected="must have [3]")
     yield one_node("InstanceNormalization", six, six, six, expected="a channel axis")
     yield one_node("LpNormalization", x, p=3, expected="p is 3")
-    yield one_node("MeanVarianceNormalization", x[0], expected="axis 3 is out of range")
+    yield one_node("MeanVarianceNormalization", x[0], axes=[3], expected="axis 3 is out of range")
     yield one_node("BatchNormalization", x, *[six] * 4, training_mode=1, expected="running statistics")
     yield one_node("BatchNormalization", x, *[six] * 4, outputs=2, expected="outside training mode")
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from builders import floats
-from programs import cuelight, failure, run
-from staged_models import integer, save
+from programs import SIMULATED_GPU, cuelight, failure, run
+from staged_models import NO, YES, integer, save
 
 COUNT = 40000
 SEED = {"random_seed": integer(1)}
@@ -65,3 +65,35 @@ def test_numbers_differ_by_run_and_iteration_unless_seeded_and_replay(tmp_path):
     assert first[1].tobytes() == second[1].tobytes()
     cuelight("replay", tmp_path / "trace")
     assert run(model, SEED)[0].tobytes() == run(model, SEED, "--local-workers", "2")[0].tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+def test_dropout_in_training_mode_drops_its_share_and_scales_the_rest(tmp_path, dtype):
+    kind = {"float32": "float", "float64": "double"}.get(dtype, dtype)
+    text = f"""({kind}[?] x, float ratio, bool on) => (y, mask, halved) {{
+        y, mask = Dropout(x, ratio, on)  halved = Dropout(x, "", on) }}"""
+    model, x = save(tmp_path, text), (np.arange(COUNT) % 7 + 1).astype(dtype)
+    inputs = {"x": x, "ratio": np.array(0.75, np.float32)} | SEED
+    y, mask, halved = run(model, inputs | {"on": YES})
+    assert y.dtype == dtype
+    np.testing.assert_array_equal(y, 4 * x * mask)
+    np.testing.assert_array_equal(halved, 2 * x * (halved != 0))
+    np.testing.assert_allclose([mask.mean(), halved[mask].astype(bool).mean()], [0.25, 0.5], atol=0.02)
+    y, mask, halved = run(model, inputs | {"on": NO})
+    assert mask.all()
+    np.testing.assert_array_equal([y, halved], [x, x])
+
+
+def test_dropout_draws_anew_in_each_run_and_alike_in_either_layout(tmp_path):
+    text = """(float[2,3,5,7] x) => (y) <bool on = {%d}> { m = %s(x)  y = Dropout(m, "", on) }"""
+    x = {"x": np.ones((2, 3, 5, 7), np.float32)}
+    model = save(tmp_path, text % (1, "Abs"))
+    assert run(model, x)[0].tobytes() != run(model, x)[0].tobytes()
+    plain = run(model, x | SEED)
+    cuelight("compile", model, "-o", tmp_path / "model.plan")
+    np.testing.assert_array_equal(run(tmp_path / "model.plan", x | SEED), plain)
+    pooled = save(tmp_path, text % (1, "MaxPool <kernel_shape = [1, 1]>"))
+    for options in ([], ["--local-workers", "2"], ["--dump-dir", tmp_path / "dump"], [SIMULATED_GPU]):
+        np.testing.assert_array_equal(run(pooled, x | SEED, *options), plain)
+    assert "random_seed" in cuelight("inspect", pooled).stdout
+    assert "random_seed" not in cuelight("inspect", save(tmp_path, text % (0, "Abs"))).stdout

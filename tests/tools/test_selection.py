@@ -158,7 +158,7 @@ def moving_cases():
     x = sample(5)
     for ratio, training in [(0, True), (0.5, False)]:
         yield one_node("Dropout", x, np.float32(ratio), training, outputs=2, expected=[x, np.ones(5, bool)])
-    yield one_node("Dropout", x, np.float32(0.5), True, expected="training_mode is set")
+    yield one_node("Dropout", x, np.float32(1), True, expected="the ratio is 1")
 
 
 @pytest.mark.parametrize("cases", [ranking_cases, scatter_cases, cache_cases, placing_cases, moving_cases])

@@ -38,7 +38,7 @@ def dft_cases():
     yield one_node("DFT", sample((4, 1)), 0, expected="the length 0")
     yield one_node("DFT", sample((4, 1)), 2**40, expected="the limit is")
     yield one_node("DFT", sample((4, 1)), None, -1, expected="the last axis")
-    yield one_node("DFT", sample((4, 2)), onesided=1, expected="needs a real input")
+    yield one_node("DFT", sample((4, 1)), onesided=1, inverse=1, expected="needs a complex input")
 
 
 def stft_cases():

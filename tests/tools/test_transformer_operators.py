@@ -45,7 +45,11 @@ def attention_options(random):
     yield attention(q, k, v, np.ones((7, 1), bool), opset=23, expected=unmasked)
     yield attention(q, k, v, random(7, 1), opset=23, expected=unmasked)
     yield attention(-q, k, v, scale=-(5**-0.5), expected=unmasked)
-    yield attention(q, k, v, random(2, 1, 7, 9), None, None, np.array([9, 2]), is_causal=1)
+    # With counts, the last query goes with the last key that counts. So the first queries may see none.
+    short, counts = random(2, 1, 7, 9), np.array([9, 2])
+    seen = np.stack([np.tri(7, 9, count - 7, dtype=bool) for count in counts])[:, None]
+    aligned = np.nan_to_num(answer(attention(q, k, v, np.where(seen, short, -np.inf).astype(F32)))[0])
+    yield attention(q, k, v, short, None, None, counts, is_causal=1, expected=[aligned])
     for mode in range(4):
         cap = {"softcap": 0.5} if mode else {}
         options = {"outputs": 4, "is_causal": 1, "qk_matmul_output_mode": mode, "softmax_precision": 11}
@@ -66,7 +70,8 @@ def attention_options(random):
 
     # A query that may see no key gives zeros.
     allowed = allowed & (np.arange(7) != 3)[:, None]
-    yield attention(q, k, v, allowed, expected=[np.nan_to_num(answer(attention(q, k, v, allowed))[0])])
+    for mask in (allowed, np.where(allowed, 0, -np.inf).astype(F32)):
+        yield attention(q, k, v, mask, expected=[np.nan_to_num(answer(attention(q, k, v, allowed))[0])])
     zeros = np.zeros((2, 6, 7, 3), F32)
     yield attention(q, k, v, None, None, None, np.array([0, 0]), expected=[zeros])
     yield attention(q, k[:, :, :0], v[:, :, :0], expected=[zeros])

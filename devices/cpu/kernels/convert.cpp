@@ -60,6 +60,11 @@ To to_number(From value) {
   }
 }
 
+template <class To>
+To by_way_of_int32(double value) {
+  return static_cast<To>(saturated<int32_t>(value));
+}
+
 template <class From, class To>
 To to_truth(From value) {
   return value != 0;
@@ -111,6 +116,14 @@ ConvertRun narrower(DType dtype) {
 template ConvertRun narrower<double>(DType);
 template ConvertRun narrower<int64_t>(DType);
 template ConvertRun narrower<uint64_t>(DType);
+
+ConvertRun cast_narrower(DType from, DType to) {
+  if (is_floating(from) && (to == DType::kInt8 || to == DType::kUint8))
+    return convert_run<double, uint8_t, by_way_of_int32<uint8_t>>;
+  if (is_floating(from) && (to == DType::kInt16 || to == DType::kUint16))
+    return convert_run<double, uint16_t, by_way_of_int32<uint16_t>>;
+  return visit_wide(from, [&]<class Wide>(Wide) { return narrower<Wide>(to); });
+}
 
 ConvertRun direct_converter(DType from, DType to) {
   // The sums of an integer product, and pixels.

@@ -25,10 +25,13 @@ using ConvertRun = void (*)(const void* from, void* to, int64_t count);
 
 // From `dtype` to its type in visit_wide.
 ConvertRun widener(DType dtype);
-// From a wide type to `dtype`, as Cast does: floats round to nearest even, integers wrap, and a float
+// From a wide type to `dtype`: floats round to nearest even, integers wrap, and a float
 // becomes an integer as in saturated(); but one of under 8 bits by rounding to nearest even, and wrapping.
 template <class Wide>
 ConvertRun narrower(DType dtype);
+// As Cast does, from the wide type of `from`. It differs in that a float wraps to 8 or 16 bits, as in PyTorch
+// and ONNX Runtime.
+ConvertRun cast_narrower(DType from, DType to);
 
 // For the pairs that models cast in bulk, a way that needs no wide type. Null for any other.
 ConvertRun direct_converter(DType from, DType to);

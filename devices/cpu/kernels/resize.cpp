@@ -18,22 +18,24 @@ double source_coordinate(ResizePlan::Coordinates coordinates, const ResizedAxis&
   const auto out = static_cast<double>(axis.out);
   const double up = axis.numerator;
   const double down = axis.denominator;
+  const auto unscaled = [&](double place) { return axis.rounded(place * down / up); };
   using enum ResizePlan::Coordinates;
+  if (up == down && coordinates != kTfCropAndResize) return x;
   switch (coordinates) {
     case kPytorchHalfPixel:
       if (axis.out == 1) return 0;
       [[fallthrough]];
     case kHalfPixel:
-      return ((2 * x + 1) * down - up) / (2 * up);
+      return unscaled(x + 0.5) - 0.5;
     case kHalfPixelSymmetric:
-      return ((2 * x + 1 - out) * down + (in - 1) * up) / (2 * up);
+      if (axis.scaled_length() == out) return unscaled(x + 0.5) - 0.5;
+      return axis.rounded(((2 * x + 1 - out) * down + (in - 1) * up) / (2 * up));
     case kAlignCorners:
-      // As in ONNX's tests, the output's length here is the scaled one, before it is rounded.
-      return axis.out == 1 ? 0 : x * (in - 1) * down / (in * up - down);
+      return axis.out == 1 ? 0 : x * (in - 1) / (out - 1);
     case kAsymmetric:
-      return x * down / up;
+      return unscaled(x);
     case kTfHalfPixelForNn:
-      return (2 * x + 1) * down / (2 * up);
+      return unscaled(x + 0.5);
     case kTfCropAndResize:
       if (axis.out == 1) return (axis.crop_start + axis.crop_end) * (in - 1) / 2;
       return (axis.crop_start * (out - 1 - x) + axis.crop_end * x) * (in - 1) / (out - 1);
@@ -44,8 +46,9 @@ double source_coordinate(ResizePlan::Coordinates coordinates, const ResizedAxis&
 double nearest(ResizePlan::Rounding rounding, const ResizedAxis& axis, double x) {
   using enum ResizePlan::Rounding;
   if (rounding == kOpset10) rounding = axis.numerator < axis.denominator ? kCeil : kFloor;
-  if (rounding == kPreferFloor) return std::ceil(x - 0.5);
-  if (rounding == kPreferCeil) return std::floor(x + 0.5);
+  const double slack = axis.has_rounded_scale ? 1e-6 : 0;  // What ONNX Runtime still takes for a tie.
+  if (rounding == kPreferFloor) return std::ceil(x - 0.5 - slack);
+  if (rounding == kPreferCeil) return std::floor(x + 0.5 + slack);
   return rounding == kFloor ? std::floor(x) : std::ceil(x);
 }
 

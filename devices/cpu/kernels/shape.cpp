@@ -11,24 +11,6 @@
 namespace cuelight::cpu {
 namespace {
 
-// Only for steps whose mask is wanted: the others are views.
-Result<Kernel> make_dropout(const Binding& binding) {
-  const bool has_data = binding.has_output(0);
-  const bool has_mask = binding.has_output(1);
-  const DType mask = has_mask ? binding.output(1).dtype : DType::kBool;
-  return over_range(binding.input(0).size(), kElementsPerSlice,
-                    [=, width = size_of(binding.input(0).dtype), fill = copy_row(mask),
-                     one = element_of(mask, 1)](const Slice& slice, int64_t begin, int64_t end) {
-                      if (has_data) {
-                        std::memcpy(slice.out<std::byte>(0) + begin * width,
-                                    slice.in<std::byte>(0) + begin * width, (end - begin) * width);
-                      }
-                      if (has_mask)
-                        fill_row(fill, slice.out<std::byte>(1) + begin * size_of(mask), one.bytes.data(),
-                                 end - begin);
-                    });
-}
-
 Result<Kernel> make_constant_of_shape(const Binding& binding) {
   ElementBytes value;
   if (const auto* given = binding.attributes().find<Tensor>("value")) {
@@ -96,8 +78,9 @@ class JoinedRows {
   }
 
   void add(size_t operand, const TensorType& type) {
+    if (type.size() == 0) return;
     const int64_t bytes = type.shape[axis_] * index_bytes_;
-    if (bytes > 0) parts_.push_back({operand, row_bytes_, bytes});
+    parts_.push_back({operand, row_bytes_, bytes});
     row_bytes_ += bytes;
   }
 
@@ -133,7 +116,8 @@ class JoinedRows {
 };
 
 Result<Kernel> make_concat(const Binding& binding) {
-  CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(binding, 0));
+  CUELIGHT_ASSIGN(const int64_t axis,
+                  normalize_axis(binding.attributes().integer("axis", 0), binding.output(0).rank()));
   JoinedRows rows(binding.output(0), axis, binding.layout());
   for (size_t input = 0; input < binding.input_count(); ++input) rows.add(input, binding.input(input));
   return over_range(
@@ -248,7 +232,6 @@ Result<Kernel> make_trilu(const Binding& binding) {
 
 void add_shape_kernels(Kernels& kernels) {
   kernels.insert({
-      {"Dropout", make_dropout},
       {"ConstantOfShape", make_constant_of_shape},
       {"Range", make_range},
       {"Expand", make_expand},

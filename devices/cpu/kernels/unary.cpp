@@ -116,7 +116,7 @@ Result<Kernel> make_cast(const Binding& binding) {
                       });
   }
   const ConvertRun widen = widener(from);
-  const ConvertRun narrow = visit_wide(from, [&]<class Wide>(Wide) { return narrower<Wide>(to); });
+  const ConvertRun narrow = cast_narrower(from, to);
   return over_range(binding.output(0).size(), kElementsPerSlice,
                     [widen, narrow, from_width = size_of(from), to_width = size_of(to)](
                         const Slice& slice, int64_t begin, int64_t end) {

@@ -37,7 +37,8 @@ struct WeighScores {
       return value + (mask_type != DType::kBool ? mask(key) : mask(key) != 0 ? 0 : -INFINITY);
     };
     // As on the CPU, a query that may see no key gives zeros.
-    const bool sees_nothing = mask_type == DType::kBool && largest_over(team, visible, mask) == 0;
+    const bool sees_nothing =
+        operands.at[1] && largest_over(team, visible, mask) == (mask_type == DType::kBool ? 0 : -INFINITY);
     softmax_over(team, keys, false, score, [&](int64_t key, float weight) {
       scores[key] = sees_nothing || (zeroes_nan && is_nan(weight)) ? 0 : weight;
     });

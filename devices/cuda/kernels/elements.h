@@ -99,7 +99,7 @@ CUELIGHT_ANYWHERE Number load(const void* data, DType dtype, int64_t index) {
   }
 }
 
-// As Cast does: an integer wraps around; a float is truncated and saturates, and NaN gives 0.
+// As Cast does for 32 bits or more: an integer wraps; a float is truncated and saturates, and NaN gives 0.
 template <class Integer>
 CUELIGHT_ANYWHERE Integer narrowed(int64_t value, Integer /*least*/, Integer /*most*/) {
   return static_cast<Integer>(value);
@@ -128,13 +128,11 @@ CUELIGHT_ANYWHERE void store(void* data, DType dtype, int64_t index, Number valu
     case DType::kBool:
       return put<uint8_t>(data, index, value != 0);
     case DType::kInt8:
-      return put(data, index, narrowed<int8_t>(value, INT8_MIN, INT8_MAX));
     case DType::kUint8:
-      return put(data, index, narrowed<uint8_t>(value, 0, UINT8_MAX));
+      return put(data, index, static_cast<uint8_t>(narrowed<int32_t>(value, INT32_MIN, INT32_MAX)));
     case DType::kInt16:
-      return put(data, index, narrowed<int16_t>(value, INT16_MIN, INT16_MAX));
     case DType::kUint16:
-      return put(data, index, narrowed<uint16_t>(value, 0, UINT16_MAX));
+      return put(data, index, static_cast<uint16_t>(narrowed<int32_t>(value, INT32_MIN, INT32_MAX)));
     case DType::kInt32:
       return put(data, index, narrowed<int32_t>(value, INT32_MIN, INT32_MAX));
     case DType::kUint32:

@@ -79,11 +79,13 @@ template <bool kJoins>
 Status move_parts(StepBuilder& step) {
   const cpu::Binding& binding = step.binding;
   const TensorType& whole = kJoins ? binding.output(0) : binding.input(0);
-  CUELIGHT_ASSIGN(int64_t axis, axis_attribute(binding, 0));
+  CUELIGHT_ASSIGN(int64_t axis, normalize_axis(binding.attributes().integer("axis", 0), whole.rank()));
   axis = storage_axis(axis, binding.layout(), whole.rank());
   View within{kJoins ? step.out(0) : step.in(0), whole.dtype, strides_of(step.stored(whole.shape))};
   for (size_t part = 0; part < (kJoins ? binding.input_count() : binding.output_count()); ++part) {
-    const Shape shape = step.stored(kJoins ? binding.input(part).shape : binding.output(part).shape);
+    const TensorType& type = kJoins ? binding.input(part) : binding.output(part);
+    if (type.size() == 0) continue;
+    const Shape shape = step.stored(type.shape);
     const View apart{kJoins ? step.in(part) : step.out(part), whole.dtype, strides_of(shape)};
     CUELIGHT_TRY(step.move(shape, kJoins ? within : apart, kJoins ? apart : within));
     within.place = within.place + shape[axis] * within.strides[axis] * element_bytes(step);

@@ -80,7 +80,14 @@ bool normalizes_by_batch(const NodeFacts& node) {
 
 Result<std::vector<int64_t>> mean_variance_axes(const NodeFacts& node) {
   const int64_t rank = node.input(0).rank();
-  return axes_or_first(node.attributes().integers("axes", {0, 2, 3}), rank, rank);
+  Shape of_images = {0, 2, 3};
+  std::erase_if(of_images, [&](int64_t axis) { return axis >= rank; });
+  Shape axes;
+  for (const int64_t listed : node.attributes().integers("axes", of_images)) {
+    CUELIGHT_ASSIGN(const int64_t axis, normalize_axis(listed, rank));
+    if (std::ranges::count(axes, axis) == 0) axes.push_back(axis);
+  }
+  return axes_or_first(std::move(axes), rank, rank);
 }
 
 void add_norm_rules(Rules& rules) {

@@ -23,7 +23,5 @@ Result<RoiAlignment> roi_alignment(const NodeFacts& node);
 // For the operators that undo a sliding window, that window: its `input` is the node's output.
 Result<Window> conv_transpose_window(const NodeFacts& node);
 Result<Window> col2im_window(const NodeFacts& node);
-// The shape that MaxUnpool's indices count through. It starts where the output does, and is no larger.
-Result<Shape> unpooled_frame(const NodeFacts& node);
 
 }  // namespace cuelight

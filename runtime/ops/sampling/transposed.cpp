@@ -96,13 +96,6 @@ Result<Window> col2im_window(const NodeFacts& node) {
   return window_over(node, image, block);
 }
 
-Result<Shape> unpooled_frame(const NodeFacts& node) {
-  CUELIGHT_ASSIGN(Shape frame, shape_by_window(node));
-  CUELIGHT_ASSIGN(const Shape output, unpooled_shape(node));
-  for (size_t axis = 0; axis < frame.size(); ++axis) frame[axis] = std::min(frame[axis], output[axis]);
-  return frame;
-}
-
 void add_transposed_rules(Rules& rules) {
   using enum AttributeKind;
   rules.push_back({.name = "ConvTranspose",

@@ -88,17 +88,14 @@ Result<std::vector<Tensor>> find_non_zero(const NodeFacts& node, const GoOn& go_
 
 Result<std::vector<Tensor>> compress_by_condition(const NodeFacts& node, const GoOn& go_on) {
   const TensorType& condition = node.input(1);
-  if (condition.dtype != DType::kBool || condition.rank() != 1) {
-    return invalid("the condition is {}, but must be bool and have one axis", to_string(condition));
-  }
+  if (condition.dtype != DType::kBool)
+    return invalid("the condition is {}, but must be bool", to_string(condition));
   WorkMeter meter(go_on);
   CUELIGHT_ASSIGN(const InputAlongAxis input, InputAlongAxis::of(node));
   CUELIGHT_ASSIGN(const Tensor found, non_zero_places(*node.constant(1), meter));
-  const std::span<const int64_t> places = found.values<int64_t>();
-  if (!places.empty() && places.back() >= input.length()) {
-    return invalid("element {} of the condition is true, but there are only {} to choose from", places.back(),
-                   input.length());
-  }
+  std::span<const int64_t> places = found.values<int64_t>();
+  // Of the condition and the axis, the shorter counts.
+  places = {places.begin(), std::ranges::lower_bound(places, input.length())};
   CUELIGHT_ASSIGN(Tensor result, input.take(places, meter));
   return std::vector{std::move(result)};
 }

@@ -81,14 +81,15 @@ Result<DftPlan> dft_plan(const NodeFacts& node) {
   CUELIGHT_ASSIGN(plan.axis, normalize_axis(plan.axis, input.rank()));
   if (plan.axis == input.rank() - 1)
     return invalid("the last axis holds the parts of numbers, and is no signal's");
-  if (plan.is_onesided && input.shape.back() != (plan.is_inverse ? 2 : 1)) {
-    return invalid("a one-sided transform needs a real input, and its inverse a complex one");
-  }
+  if (plan.is_onesided && plan.is_inverse && input.shape.back() != 2)
+    return invalid("the inverse of a one-sided transform needs a complex input");
   const int64_t size = input.shape[plan.axis];
   plan.length = plan.is_onesided && plan.is_inverse ? 2 * (size - 1) : size;
   if (node.has_input(1)) {
     CUELIGHT_ASSIGN(plan.length, single_integer(node, 1, "dft_length"));
   }
+  // An empty signal has an empty spectrum.
+  if (size == 0 && !node.has_input(1) && !plan.is_onesided) return plan;
   CUELIGHT_TRY(check_transform_length(plan.length));
   return plan;
 }

@@ -1,10 +1,12 @@
 // Each number follows from its node's keys and its own index, so slices may run in any order.
 
 #include <cmath>
+#include <cstring>
 #include <numbers>
 
 #include "cuelight/devices/cpu/kernels/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/runtime/ops/random.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -116,10 +118,67 @@ Result<Kernel> multinomial(const Binding& node) {
       }};
 }
 
+// Outside training mode, only a step whose mask is wanted has a kernel: the others are views.
+struct Dropping {
+  double ratio;
+  size_t inputs;
+  // Draws follow ONNX's order of the elements, as a cut between workers may change a step's layout.
+  int64_t channels = 1, pixels = 1;
+  std::optional<DType> data, mask;
+
+  void operator()(const Slice& slice, int64_t begin, int64_t end) const {
+    const Draws draws(slice, kDropoutInputs, inputs);
+    WideChunk<double> kept;
+    kept.fill(1);
+    for (int64_t first = begin; first < end; first += kWideChunk) {
+      const int64_t count = std::min(kWideChunk, end - first);
+      for (int64_t at = 0; ratio > 0 && at < count; ++at)
+        kept[at] = draws.uniform(plain_index(first + at)) < ratio ? 0 : 1;
+      if (mask)
+        narrower<double> (*mask)(kept.data(), slice.out<std::byte>(1) + first * size_of(*mask), count);
+      if (data) scale(slice, first, std::span(kept).first(count));
+    }
+  }
+
+  int64_t plain_index(int64_t stored) const {
+    if (channels == 1) return stored;
+    const int64_t pixel = stored / channels;
+    return (pixel / pixels * channels + stored % channels) * pixels + pixel % pixels;
+  }
+
+  void scale(const Slice& slice, int64_t first, std::span<const double> kept) const {
+    const std::byte* from = slice.in<std::byte>(0) + first * size_of(*data);
+    std::byte* to = slice.out<std::byte>(0) + first * size_of(*data);
+    if (ratio == 0) {
+      std::memcpy(to, from, kept.size() * size_of(*data));
+      return;
+    }
+    WideChunk<double> values;
+    widener (*data)(from, values.data(), std::ssize(kept));
+    const double gain = 1 / (1 - ratio);
+    for (size_t at = 0; at < kept.size(); ++at) values[at] *= kept[at] * gain;
+    narrower<double> (*data)(values.data(), to, std::ssize(kept));
+  }
+};
+
+Result<Kernel> dropout(const Binding& node) {
+  CUELIGHT_ASSIGN(const double ratio, dropout_ratio(node));
+  Dropping dropping{.ratio = ratio, .inputs = node.input_count()};
+  const TensorType& input = node.input(0);
+  if (node.layout() == Layout::kChannelsLast) {
+    dropping.channels = input.shape[1];
+    dropping.pixels = element_count(std::span(input.shape).subspan(2));
+  }
+  if (node.has_output(0)) dropping.data = input.dtype;
+  if (node.has_output(1)) dropping.mask = node.output(1).dtype;
+  return over_range(input.size(), kElementsPerSlice / (ratio > 0 ? 4 : 1), dropping);
+}
+
 }  // namespace
 
 void add_random_kernels(Kernels& kernels) {
   kernels.insert({{"Bernoulli", bernoulli},
+                  {"Dropout", dropout},
                   {"Multinomial", multinomial},
                   {"RandomNormal", random_normal},
                   {"RandomNormalLike", random_normal},

@@ -23,7 +23,7 @@ void mix_reals(const Stencil& stencil, DType, const std::byte* x, int64_t channe
   stencil.mix(reinterpret_cast<const Real*>(x), channels, channels, reinterpret_cast<Real*>(y));
 }
 
-// As Cast does it, the mix is truncated.
+// The mix is truncated, and saturates.
 void mix_integers(const Stencil& stencil, DType dtype, const std::byte* x, int64_t channels, std::byte* y) {
   const size_t width = size_of(dtype);
   if (stencil.shares().size() == 1 && stencil.shares()[0].weight == 1) {

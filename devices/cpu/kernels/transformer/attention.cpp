@@ -51,9 +51,12 @@ class AttentionOperator {
       if (count < 0 || count > node_.all_keys())
         return slice.fail(
             fmt::format("nonpad_kv_seqlen holds {}, but there are {} keys", count, node_.all_keys()));
+      // In a cache that is kept outside the node, the queries' own keys are the last that count.
+      const int64_t earlier = has_counts_ ? count - sizes_.queries : node_.past_keys.length;
       const AttentionWeights<T> weights{node_,
                                         static_cast<T>(scale_.of_products),
                                         std::min(count, node_.masked_keys),
+                                        earlier,
                                         mask_type_,
                                         mask_of(slice, sample, own),
                                         shows_scores_ ? slice.out<T>(AttentionNode::kScores) +

@@ -13,15 +13,16 @@ struct AttentionWeights {
   using Stage = AttentionNode::Stage;
 
   const AttentionNode& node;
-  T scale;            // The part that the queries have not had.
-  int64_t open_keys;  // Those after them are padding.
+  T scale;               // The part that the queries have not had.
+  int64_t open_keys;     // Those after them are padding.
+  int64_t earlier_keys;  // Those before the first query's own, for is_causal. It may be negative.
   std::optional<DType> mask_type;
   const std::byte* mask;  // The head's.
   T* scores_output;       // The head's, or null.
 
   // The keys that the queries before `end` may see, as far as their position tells.
   int64_t visible(int64_t end) const {
-    return node.is_causal ? std::min(open_keys, node.past_keys.length + end) : open_keys;
+    return node.is_causal ? std::clamp<int64_t>(earlier_keys + end, 0, open_keys) : open_keys;
   }
   // Those whose scores must be computed.
   int64_t needed(int64_t end) const { return scores_output ? node.all_keys() : visible(end); }
@@ -50,7 +51,7 @@ struct AttentionWeights {
       T* const values = scores.from(row, 0).data;
       if constexpr (std::is_same_v<T, double>) softmax_of({values, values + keys}, false);
       // Its weights are 0 / 0, and a NaN in a row of padding would reach all rows in the next layer.
-      if (sees_nothing(first + row)) std::fill_n(values, keys, T{0});
+      if (keys > 0 && std::isnan(values[0]) && sees_nothing(first + row)) std::fill_n(values, keys, T{0});
       show(Stage::kWeights, values, first + row);
     }
     return gain;
@@ -104,11 +105,15 @@ struct AttentionWeights {
 
   bool sees_nothing(int64_t query) const {
     const int64_t open = visible(query + 1);
-    if (mask_type != DType::kBool) return open == 0;
-    for (int64_t key = 0; key < open; ++key) {
-      if (mask_matrix<uint8_t>().at(query, key)) return false;
-    }
-    return true;
+    const auto hides_all = [&]<class Element>(Element hidden) {
+      for (int64_t key = 0; key < open; ++key) {
+        if (mask_matrix<Element>().at(query, key) != hidden) return false;
+      }
+      return true;
+    };
+    if (mask_type == DType::kBool) return hides_all(uint8_t{0});
+    if (mask_type == DType::kFloat32) return hides_all(static_cast<float>(kHidden));
+    return mask_type == DType::kFloat64 ? hides_all(static_cast<double>(kHidden)) : open == 0;
   }
 };
 
