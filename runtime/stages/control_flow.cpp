@@ -95,7 +95,7 @@ Result<Data> run_loop(const Node& node, Data inputs, const RunBody& run_body, co
     // Also where the node has no first condition: that is how exporters write a `for` with a `break`.
     CUELIGHT_ASSIGN(const int64_t goes_on, carried[0].integer("the condition"));
     if (!goes_on) break;
-    if (condition_rank)
+    if (condition_rank && carried[0].rank() != *condition_rank)
       carried[0] = Datum(carried[0].tensor({})->reshaped(Shape(*condition_rank > 0 ? 1 : 0, 1)));
     CUELIGHT_ASSIGN(carried, run_body(body, iteration, std::move(carried)));
     CUELIGHT_TRY(collected.take_from(carried));

@@ -17,6 +17,8 @@ class Datum {
 
   bool is_nothing() const { return !is_sequence() && tensor_.dtype() == DType::kNothing; }
   bool is_sequence() const { return elements_ != nullptr; }
+  // Of a tensor.
+  int64_t rank() const { return tensor_.type().rank(); }
   // These fail if it is something else. `role` names it.
   Result<Tensor> tensor(std::string_view role) const;
   Result<std::span<const Tensor>> elements(std::string_view role) const;

@@ -147,6 +147,20 @@ def inexact_tie(node, ours, theirs):
     return _only_where(lambda *_: np.any(ties, 0), ours, theirs)
 
 
+@difference("Resize")
+def inexact_centre(node, ours, theirs):
+    """It rounds the offset of half_pixel_symmetric, and so picks another pixel at such coordinates too."""
+    is_symmetric = node["coordinate_transformation_mode"] == "half_pixel_symmetric"
+    if not is_symmetric or node.inputs[3] is not None or node["mode"] not in (None, "nearest"):
+        return False
+    scales = np.ones(node.x.ndim)
+    scales[node["axes"] or slice(None)] = node.inputs[2]
+    places = zip(np.indices(ours[0].shape), ours[0].shape, scales, strict=True)
+    halves = [((2 * index + 1 - out) / scale, scale) for index, out, scale in places]
+    ties = [(scale != 1) & np.isclose(half, np.rint(half)) for half, scale in halves]
+    return _only_where(lambda *_: np.any(ties, 0), ours, theirs)
+
+
 @difference("Col2Im")
 def misplaced_blocks(node, ours, theirs):
     """With dilations, it misplaces the blocks unless there are two spatial axes."""
@@ -214,6 +228,15 @@ def empty_window(node, ours, theirs):
 def unbounded_half(node, ours, theirs):
     """PyTorch keeps an infinity where no bound is given, and float16 is computed as float32."""
     return node.x.dtype == np.float16 and _only_where(lambda y, _: np.isinf(y) & (y == node.x), ours, theirs)
+
+
+@difference("ReduceProd")
+def integer_overflow(node, ours, theirs):
+    """PyTorch wraps, and ONNX Runtime saturates."""
+    if node.x.dtype.kind == "f":
+        return False
+    limits = np.iinfo(node.x.dtype)
+    return _only_where(lambda _, other: (other == limits.min) | (other == limits.max), ours, theirs)
 
 
 @difference("NonZero")
