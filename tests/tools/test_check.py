@@ -96,3 +96,11 @@ def test_prints_a_line_for_each_folder_and_a_total(tmp_path):
     assert lines[1].count(str(folders[1])) == 1
     assert lines[-1] == "1 passed, 1 wrong, 1 refused, 1 error"
     assert "Warp" in cuelight("check", folders[1], status=1).stderr
+
+
+def test_a_folder_of_cases_stands_for_them(tmp_path):
+    save_case(tmp_path / "b", SUBTRACT, WRONG)
+    save_case(tmp_path / "a", SUBTRACT, RIGHT)
+    (tmp_path / "README.md").write_text("Two cases.")
+    found = [(case["folder"], case["status"]) for case in report("check", tmp_path, status=3)["folders"]]
+    assert found == [(str(tmp_path / "a"), "passed"), (str(tmp_path / "b"), "wrong")]

@@ -13,6 +13,7 @@ from judged_cases import by_ort
 from programs import SIMULATED_GPU, cuelight, report
 
 SHARED_CASES = ROOT.parent / "shared/cases/onnx"
+EXPORTED_CASES = SHARED_CASES.with_name("exporters")
 EXPECTED_REFUSALS = Path(__file__).with_name("expected_refusals.txt")
 # Their stored answers hold a float32 transform's rounding: 1.9e-7 for an exact 0, with a tolerance of 1e-7.
 INEXACT_ANSWERS = ("test_dft_inverse", "test_dft_inverse_opset19")
@@ -32,6 +33,17 @@ LEAST_PASSED = 1480  # Of the node tests, so that listing more refusals is no wa
 @pytest.mark.parametrize("device", ["--device=cpu", SIMULATED_GPU])
 def test_shared_case(folder, device):
     assert report("check", folder, device)["passed"] == 1
+
+
+@pytest.mark.skipif(not EXPORTED_CASES.is_dir(), reason=f"there is no {EXPORTED_CASES}")
+@pytest.mark.parametrize("option", ["--device=cpu", "--no-fuse", "--local-workers=2"])
+def test_exported_cases(option):
+    cases = report("check", EXPORTED_CASES, option, status=1)["folders"]
+    # These need operators that ONNX's default domain lacks at their opsets.
+    assert {Path(case["folder"]).name: case["status"] for case in cases if case["status"] != "passed"} == {
+        "early_layer_normalization_opset_14": "refused",
+        "experimental_image_scaler": "refused",
+    }
 
 
 def expected_refusals():

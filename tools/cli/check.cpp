@@ -88,6 +88,24 @@ Result<Finding> check_folder(const Runtime& runtime, const fs::path& folder, con
   return Finding{};
 }
 
+// A folder that is no case itself stands for the cases in it.
+std::vector<std::string> case_folders(const std::vector<std::string>& given) {
+  const auto is_case = [](const fs::path& folder) {
+    std::error_code ignored;
+    return fs::exists(folder / "model.onnx", ignored);
+  };
+  std::vector<std::string> cases;
+  for (const std::string& folder : given) {
+    std::vector<fs::path> inner =
+        is_case(folder) ? std::vector<fs::path>() : entries(folder, "", "").value_or(std::vector<fs::path>());
+    std::erase_if(inner, std::not_fn(is_case));
+    std::ranges::sort(inner);
+    if (inner.empty()) inner = {folder};
+    cases.insert(cases.end(), inner.begin(), inner.end());
+  }
+  return cases;
+}
+
 Finding finding_of(const Result<Finding>& result, const fs::path& folder) {
   if (result) return *result;
   auto [kind, message] = result.error();
@@ -104,8 +122,9 @@ Result<Exit> check(const CheckArguments& arguments) {
   std::vector<Json> reports;
   std::string first_failure;
   Progress progress("Checking");
-  for (const std::string& folder : arguments.folders) {
-    progress.show(static_cast<double>(reports.size()), static_cast<double>(arguments.folders.size()));
+  const std::vector<std::string> folders = case_folders(arguments.folders);
+  for (const std::string& folder : folders) {
+    progress.show(static_cast<double>(reports.size()), static_cast<double>(folders.size()));
     const auto [grade, message] = finding_of(check_folder(runtime, folder, arguments.options), folder);
     ++totals[grade];
     reports.push_back(
