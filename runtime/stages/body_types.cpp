@@ -24,6 +24,18 @@ std::optional<int64_t> scan_axis(const Node& node, std::string_view attribute, s
   return axis ? std::optional(*axis) : std::nullopt;
 }
 
+// For an empty tensor, one of zeros whose empty axes have size 1.
+std::optional<Fact> with_one_row(std::optional<Fact> fact) {
+  if (!fact || fact->type.size() > 0) return fact;
+  Fact filled{fact->type};
+  std::ranges::replace(filled.type.shape, 0, 1);
+  if (!check_limits(filled.type)) return fact;
+  if (filled.type.byte_size() > kFoldBytesInABody) return filled;
+  Result<Tensor> zeros = Tensor::copy_of(filled.type, std::vector<std::byte>(filled.type.byte_size()));
+  if (zeros) filled.data = std::move(*zeros);
+  return filled;
+}
+
 class BodyInference {
  public:
   BodyInference(const Graph& graph, const FactOf& outer, Rounding rounding, const Evaluate& evaluate)
@@ -41,7 +53,10 @@ class BodyInference {
     if (node.op == "Loop") {
       first.carried = inputs.size() - 1;
       first.length = std::max<int64_t>(known_integer(inputs[0]).value_or(0), 0);
-      inputs[1] = Fact{{DType::kBool, Shape(node.attributes.integer(kConditionRank, 0) > 0 ? 1 : 0, 1)}};
+      static constexpr bool kGoesOn = true;
+      const TensorType condition{DType::kBool,
+                                 Shape(node.attributes.integer(kConditionRank, 0) > 0 ? 1 : 0, 1)};
+      inputs[1] = Fact{condition, Tensor(condition, &kGoesOn)};
     } else {
       if (!is_batched_scan(node)) inputs.emplace(inputs.begin());
       first.carried = inputs.size() - 1 - node.attributes.integer("num_scan_inputs", 1);
@@ -66,9 +81,11 @@ class BodyInference {
     const std::optional<int64_t> axis =
         whole ? scan_axis(node, axes, index, whole->type.rank()) : std::nullopt;
     if (!whole || !axis) return 0;
-    Shape& shape = fact.emplace(Fact{whole->type}).type.shape;
-    shape.erase(shape.begin() + *axis);
-    return whole->type.shape[*axis];
+    Fact& row = fact.emplace(Fact{whole->type});
+    row.type.shape.erase(row.type.shape.begin() + *axis);
+    const int64_t rows = whole->type.shape[*axis];
+    if (rows == 1 && whole->data) row.data = whole->data->reshaped(row.type.shape);
+    return rows;
   }
 
   MaybeFacts read(std::span<const ValueId> values) {
@@ -159,7 +176,17 @@ class BodyInference {
 
 MaybeFacts infer_first_iteration(const Graph& graph, const Node& loop, const FactOf& outer, Rounding rounding,
                                  const Evaluate& evaluate) {
-  return BodyInference(graph, outer, rounding, evaluate).first_iteration(loop).outputs;
+  MaybeFacts outputs = BodyInference(graph, outer, rounding, evaluate).first_iteration(loop).outputs;
+  if (std::ranges::all_of(outputs, [](const auto& output) { return output.has_value(); })) return outputs;
+  // A body may need the row that an empty batch lacks, as to squeeze a slice of it or to read its length.
+  const FactOf filled = [&](ValueId value) {
+    return graph.values[value].constant ? outer(value) : with_one_row(outer(value));
+  };
+  MaybeFacts others = BodyInference(graph, filled, rounding, evaluate).first_iteration(loop).outputs;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (!outputs[index]) outputs[index] = std::move(others[index]);
+  }
+  return outputs;
 }
 
 }  // namespace cuelight

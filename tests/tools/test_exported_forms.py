@@ -180,6 +180,9 @@ def loops():
     scan = "row = Scan(item) <num_scan_inputs = 1, body = c (v) => (r) { r = Concat <axis = 0> (v, v) }>"
     branch = """row = If(go) <then_branch = p () => (u) { u = Neg(item) },
         else_branch = q () => (v) { v = Abs(item) }>"""
+    sliced = """front = Constant <value_ints = [0]> ()  one = Constant <value_ints = [1]> ()
+        at = Unsqueeze(i, front)  end = Add(at, one)
+        piece = Slice(x, at, end)  row = Squeeze(piece, front)"""
     for nodes, rows in [
         ("row = Relu(item)", zeros(0, 4, 3)),
         ("row = ArgMax <keepdims = 0> (item)", np.zeros((0, 3), np.int64)),
@@ -187,12 +190,26 @@ def loops():
         (inner, zeros(0, 2, 4, 3)),
         (scan, zeros(0, 4, 6)),
         (branch, zeros(0, 4, 3)),
+        ('row = Dropout(item, "", go)', zeros(0, 4, 3)),
+        (sliced, zeros(0, 4, 3)),
     ]:
         yield case(ROWS % nodes, [rows], x=zeros(0, 4, 3), n=integer(0), c=YES)
         yield case(ROWS % nodes, [rows], x=zeros(5, 4, 3), n=integer(5), c=NO)
     halves = (ROWS % "m = Mul(item, item)  row = Relu(m)").replace("float[", "float16[")
     nothing = np.zeros((0, 4, 3), np.float16)
     yield case(halves, [nothing], x=nothing, n=integer(0), c=YES)
+    # Each row is summed up to its own length, and the batch is empty.
+    summed = """end = Unsqueeze(length, front)  used = Slice(item, front, end)
+        row = ReduceSum <keepdims = 0> (used, front) }> }"""
+    for loop in [
+        """Loop(n, "") <body = b (int64 i, bool go) => (bool on, float[] row) {
+            on = Identity(go)  item = Gather(x, i)  length = Gather(lengths, i)""",
+        "Scan(x, lengths) <num_scan_inputs = 2, body = b (item, length) => (float[] row) {",
+    ]:
+        head = "(float[b,4,3] x, int64[b] lengths, int64 n) => (y) <int64[1] front = {0}> { y ="
+        yield case(
+            f"{head} {loop} {summed}", [zeros(0, 3)], x=zeros(0, 4, 3), lengths=integers(), n=integer(0)
+        )
     # Only a run tells this shape, so the declaration decides.
     counted, inputs = ROWS % "row = NonZero(item)", {"x": zeros(0, 4, 3), "n": integer(0), "c": YES}
     yield case(counted, "declares no element type", **inputs)
