@@ -19,8 +19,8 @@ bool is_normal_float(double value) { return std::isnormal(static_cast<float>(val
 struct Affine {
   std::vector<double> scale;
   std::vector<double> shift;
-  std::vector<double>
-      spread;  // The usual size of the results. Only a batch norm tells it; x's is taken as 1.
+  // The usual size of the results. Only a batch norm tells it; x's is taken as 1.
+  std::vector<double> spread;
 
   explicit Affine(int64_t channels) : scale(channels, 1), shift(channels, 0), spread(channels, 1) {}
 

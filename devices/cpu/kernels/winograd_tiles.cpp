@@ -124,8 +124,7 @@ using Sizes = hn::Vec<SizeTag>;
 HWY_INLINE Sizes size_bits(Floats value) { return hn::BitCast(SizeTag(), hn::Abs(value)); }
 
 // Every output's rounding error follows the largest value of its tile. Up to this ratio between that and a
-// pixel's largest output, the error is below 1e-4 of the latter. Under 1% of a trained ResNet's tiles pass
-// it.
+// pixel's largest output, the error is below 1e-4 of the latter. Under 1% of ResNet's tiles exceed it.
 constexpr float kWidestRatio = 16;
 // Below this, products lose digits as subnormal numbers.
 constexpr float kLeastSize = 0x1p-100F;
