@@ -157,6 +157,9 @@ struct ModelOptions {
   std::map<std::string, std::span<const std::byte>> external_data;  // By the file name that the model gives.
   std::span<std::byte> weight_memory;  // For its packed weights: see Runtime::measure().
   std::span<std::byte> work_memory;    // For its arenas. As many runs go at once as fit.
+  // These end the call that is given the options, such as a load, and have no bearing on the model's runs.
+  std::optional<std::chrono::nanoseconds> timeout;
+  std::stop_token cancel;
 };
 
 // Where a run is to write one of its outputs. It may be larger than that, and overlap no input or other
