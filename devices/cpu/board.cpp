@@ -12,12 +12,13 @@ std::byte* Scratch::grow(size_t bytes) {
 }
 
 void Job::run(int64_t index, Scratch& scratch) const noexcept {
-  if (stop->load(std::memory_order_relaxed)) return;
   Slice own = slice;
   own.index = index;
   try {
     own.scratch = scratch.at_least(kernel->scratch_bytes);
     if (own.scratch) return kernel->run(own);
+  } catch (const Stopped&) {
+    return;
   } catch (const std::bad_alloc&) {
   }
   own.fail("out of memory");  // Short enough to need none.
@@ -53,11 +54,19 @@ bool Board::run_one(int rank, Scratch& scratch) {
   const int width = width_.load(std::memory_order_relaxed);
   if (rank >= width) return false;
   for (int distance = 0; distance < width; ++distance) {
-    const std::optional<int64_t> index = claim(ranges_[(rank + distance) % width], distance == 0);
+    Range& range = ranges_[(rank + distance) % width];
+    const std::optional<int64_t> index = claim(range, distance == 0);
     if (!index) continue;
     // Only a claim makes job_ safe to read: the leader leaves it alone until that slice has ended.
-    job_.run(*index, scratch);
-    if (unfinished_.fetch_sub(1) == 1) done_.raise();
+    int64_t ended = 1;
+    if (job_.is_stopped()) [[unlikely]] {
+      const uint64_t rest = range.begin_and_end.exchange(0, std::memory_order_relaxed);
+      ended += static_cast<int64_t>((rest & UINT32_MAX) - (rest >> 32));
+    } else {
+      const StopScope stop_scope(*job_.stop);
+      job_.run(*index, scratch);
+    }
+    if (unfinished_.fetch_sub(ended) == ended) done_.raise();
     return true;
   }
   return false;

@@ -29,7 +29,8 @@ struct Job {
   Slice slice{};  // All but its index and scratch.
   const std::atomic<bool>* stop = nullptr;
 
-  // Does nothing once the run is stopped. It may not unwind, as other cores may be using the job.
+  bool is_stopped() const { return stop->load(std::memory_order_relaxed); }
+  // It may not unwind, as other cores may be using the job.
   void run(int64_t index, Scratch& scratch) const noexcept;
 };
 
@@ -45,7 +46,7 @@ class Board {
   // Deals out the slices in `width` contiguous ranges, so that a core keeps to the data in its own cache.
   void post(const Job& job, int width);
   // Runs a slice from the front of the range at `rank`, or else from the back of another. False if none is
-  // left.
+  // left. Once the run is stopped, it drops the rest of that range.
   bool run_one(int rank, Scratch& scratch);
   void wait_until_done();
 

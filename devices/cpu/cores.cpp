@@ -126,7 +126,7 @@ void Cores::Team::run(const Job& job, int cores) {
   const int64_t slices = job.kernel->slices;
   const auto wanted = static_cast<size_t>(std::min<int64_t>(std::min(cores, size_), slices));
   if (wanted <= 1 || slices > Board::kMaxSlices) {
-    for (int64_t index = 0; index < slices; ++index) job.run(index, seat_.scratch);
+    for (int64_t index = 0; index < slices && !job.is_stopped(); ++index) job.run(index, seat_.scratch);
     return;
   }
   // Mostly once for a launch; again only while a thread is still on its way back from the last one.

@@ -31,7 +31,7 @@ class Cores {
     Team& operator=(const Team&) = delete;
     ~Team();
 
-    // Returns when all the job's slices have ended.
+    // Returns when all the job's slices have ended. The caller has a StopScope for the job's flag.
     void run(const Job& job, int cores);
 
    private:

@@ -10,8 +10,6 @@ namespace cuelight::cpu {
 // Keeps the fault of a step's lowest slice, so that the message does not depend on which core was first.
 class FirstFault {
  public:
-  explicit FirstFault(const std::atomic<bool>* stop = nullptr) : stop_(stop) {}
-
   void report(int64_t slice, std::string message) {
     const std::lock_guard lock(mutex_);
     if (happened() && slice >= slice_) return;
@@ -20,13 +18,10 @@ class FirstFault {
     happened_.store(true, std::memory_order_relaxed);
   }
   bool happened() const { return happened_.load(std::memory_order_relaxed); }
-  // For a slice that cannot be cut short enough, as where each time step needs the one before: it may return.
-  bool is_run_stopped() const { return stop_ && stop_->load(std::memory_order_relaxed); }
   // Once the step's slices have ended.
   const std::string& message() const { return message_; }
 
  private:
-  const std::atomic<bool>* stop_;
   std::atomic<bool> happened_ = false;
   std::mutex mutex_;
   int64_t slice_ = 0;

@@ -77,8 +77,10 @@ Result<Kernel> make_kernel(const Binding& binding) {
   return maker->second(binding);
 }
 
-Result<std::vector<Tensor>> run_alone(const Binding& binding, std::span<const Tensor* const> inputs) {
+Result<std::vector<Tensor>> run_alone(const Binding& binding, std::span<const Tensor* const> inputs,
+                                      const GoOn& go_on) try {
   const ComputeScope scope;
+  const StopScope stop_scope(go_on);
   CUELIGHT_ASSIGN(const Kernel kernel, make_kernel(binding));
   std::vector<Address> addresses;
   addresses.reserve(inputs.size() + binding.output_count());
@@ -98,9 +100,14 @@ Result<std::vector<Tensor>> run_alone(const Binding& binding, std::span<const Te
   const uintptr_t base = 0;
   FirstFault fault;
   Slice slice{0, scratch.mutable_data(), &base, addresses.data(), addresses.data() + inputs.size(), &fault};
-  for (; slice.index < kernel.slices && !fault.happened(); ++slice.index) kernel.run(slice);
+  for (; slice.index < kernel.slices && !fault.happened(); ++slice.index) {
+    if (slice.index > 0) stop_point();
+    kernel.run(slice);
+  }
   if (fault.happened()) return invalid("{}", fault.message());
   return outputs;
+} catch (const Stopped& stopped) {
+  return Failure(stopped.error);
 }
 
 }  // namespace cuelight::cpu

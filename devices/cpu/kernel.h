@@ -7,6 +7,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "cuelight/devices/cpu/stop.h"
 #include "cuelight/runtime/ops/forms.h"
 #include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/tensor/layout.h"
@@ -48,7 +49,9 @@ struct Slice {
 // A step, ready to run. Cores claim its slices in any order and at the same time, also for different runs,
 // so `run` changes nothing but the slice's part of the outputs. It takes no lock and does not allocate.
 // The slices depend on shapes alone, which is why the bits do not depend on the number of cores. A deadline
-// is noticed between slices, so none should take more than some milliseconds.
+// is noticed between slices and at a stop_point(), so one that may take more than some milliseconds has
+// those. Each cached schedule keeps its kernels, so a table that grows with the shapes belongs in the
+// scratch.
 struct Kernel {
   int64_t slices = 1;
   size_t scratch_bytes = 0;
@@ -121,7 +124,9 @@ using Kernels = std::unordered_map<std::string_view, KernelMaker>;
 Result<Kernel> make_kernel(const Binding& binding);
 
 // Makes a step's kernel and runs it on this thread. `inputs` has the data of each input that is present.
-// The results are in the binding's layout, with an empty tensor for an omitted output.
-Result<std::vector<Tensor>> run_alone(const Binding& binding, std::span<const Tensor* const> inputs);
+// The results are in the binding's layout, with an empty tensor for an omitted output. It asks `go_on`, if
+// there is one, between slices and at their stop points, and fails as that does.
+Result<std::vector<Tensor>> run_alone(const Binding& binding, std::span<const Tensor* const> inputs,
+                                      const GoOn& go_on = {});
 
 }  // namespace cuelight::cpu

@@ -31,7 +31,8 @@ class CpuRun final : public StepRun, private StepMemory {
     const Launch& launch = schedule_.wiring.launches[id];
     const ComputeScope scope;
     Cores::Team team(cores_, launch.cores);
-    FirstFault fault(&stop_);
+    const StopScope stop_scope(stop_);
+    FirstFault fault;
     Job job{.slice = {.bases = bases_.data(), .fault = &fault}, .stop = &stop_};
     for (const StepId step_id : std::span(launch.steps).subspan(begin, end - begin)) {
       const BoundStep& step = steps_[step_id];

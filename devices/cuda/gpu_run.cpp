@@ -195,7 +195,8 @@ class GpuRun final : public StepRun {
     CUELIGHT_TRY(settle(lane));
     const cpu::BoundStep& step = *bound_.steps[id].on_cpu;
     const cpu::ComputeScope scope;
-    cpu::FirstFault fault(&stop_);
+    const cpu::StopScope stop_scope(stop_);
+    cpu::FirstFault fault;
     const cpu::Job job{.kernel = &step.kernel,
                        .slice = {.bases = bases_.data(),
                                  .inputs = step.operands.data(),

@@ -1,7 +1,6 @@
 #include <array>
 #include <utility>
 
-#include "cuelight/devices/cpu/first_fault.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/recurrent/cells.h"
 
@@ -133,11 +132,11 @@ class Recurrence {
     const int64_t longest = std::ranges::max(share.lengths);
     for (int64_t first = 0; first < longest; first += chunk_steps_) {
       const int64_t steps = std::min(chunk_steps_, longest - first);
-      if (slice.fault->is_run_stopped()) return;
       gather_inputs(share, first, steps, inputs);
       for (int64_t row = 0; row < steps * share.rows; ++row) std::copy_n(bias, width_, gates + row * width_);
       weights.times({inputs, layer_.inputs}, {gates, width_}, steps * share.rows, true);
       for (int64_t step = 0; step < steps; ++step) {
+        stop_point(share.rows * width_ * layer_.hidden);
         cells.step(gates + step * share.rows * width_);
         write_step(share, first + step, cells);
       }

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "cuelight/devices/cpu/first_fault.h"
 #include "cuelight/devices/cpu/kernels/strided_matrix.h"
 #include "cuelight/devices/cpu/kernels/transformer/kernels.h"
 
@@ -51,7 +50,7 @@ class StateStrips {
         std::copy_n(slice.in<float>(kPastState) + offset(row), strip.columns, strip.state[row].begin());
     }
     for (int64_t token = 0; token < node_.keys.length; ++token) {
-      if (slice.fault->is_run_stopped()) return;
+      stop_point((depth + 1) * kStripColumns);
       if (node_.decay) decay(slice, strip, token);
       write(slice, strip, token);
       read(slice, strip, token);

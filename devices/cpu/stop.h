@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+
+#include "cuelight/messages/result.h"
+
+// How a long slice sees a deadline or a cancel. Stopping unwinds the slice, so the helpers that kernels share
+// need no argument or result for it. Nobody reads the outputs of a stopped step.
+
+namespace cuelight::cpu {
+
+// In elements of simple work. It takes a millisecond or two even if each element misses the cache.
+constexpr int64_t kWorkPerStopCheck = 16384;
+
+// Counts `work` that the slice has done, and throws Stopped if its run has been stopped. It costs a call, so
+// it belongs outside the innermost loop. Outside a StopScope it does nothing.
+void stop_point(int64_t work = kWorkPerStopCheck);
+
+// Calls body(begin, end) for runs of [0, count) in order, with stop points between them.
+template <class Body>
+[[gnu::always_inline]] inline void for_each_chunk(int64_t count, Body body) {
+  for (int64_t begin = 0; begin < count; begin += kWorkPerStopCheck) {
+    if (begin > 0) stop_point();
+    body(begin, std::min(count, begin + kWorkPerStopCheck));
+  }
+}
+
+// Likewise, calls body(index) for each index.
+template <class Body>
+[[gnu::always_inline]] inline void for_each_index(int64_t count, Body body) {
+  for_each_chunk(count, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) body(index);
+  });
+}
+
+// Whoever calls a kernel catches this.
+struct Stopped {
+  Error error;
+};
+
+// While it lasts, it tells this thread's stop points what to watch. Its argument must outlive it.
+class StopScope {
+ public:
+  explicit StopScope(const std::atomic<bool>& is_stopped);
+  explicit StopScope(const std::function<Status()>& go_on);  // An empty one never stops.
+  StopScope(const StopScope&) = delete;
+  StopScope& operator=(const StopScope&) = delete;
+  ~StopScope();
+
+ private:
+  friend void stop_point(int64_t work);
+
+  StopScope* outer_;
+  const std::atomic<bool>* is_stopped_ = nullptr;
+  const std::function<Status()>* go_on_ = nullptr;
+  int64_t work_ = 0;  // Since the last check.
+};
+
+}  // namespace cuelight::cpu
