@@ -6,11 +6,10 @@ find_package(tl-expected CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(Protobuf REQUIRED)
-find_package(OpenMP REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 
-# CAF, RE2 and xxHash ship no CMake config. oneDNN's and ONNX's ask for packages that we do not use.
-foreach(library caf_core caf_io dnnl onnx_proto re2 xxhash)
+# CAF, RE2 and xxHash ship no CMake config. ONNX's asks for packages that we do not use.
+foreach(library caf_core caf_io onnx_proto re2 xxhash)
   find_library(CUELIGHT_${library}_PATH ${library} REQUIRED)
   add_library(cuelight_external::${library} UNKNOWN IMPORTED)
   set_target_properties(cuelight_external::${library}

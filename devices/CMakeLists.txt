@@ -2,7 +2,7 @@ file(GLOB module_sources CONFIGURE_DEPENDS cuda/module/*.cpp)
 cuelight_room(devices ${module_sources})
 target_link_libraries(cuelight_devices
   PUBLIC cuelight_runtime
-  PRIVATE hwy::hwy cuelight_external::dnnl cuelight_external::xxhash OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE hwy::hwy cuelight_external::xxhash Threads::Threads ${CMAKE_DL_LIBS})
 
 include(GNUInstallDirs)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

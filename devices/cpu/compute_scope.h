@@ -5,7 +5,7 @@
 namespace cuelight::cpu {
 
 // Gives this thread the settings that kernels assume, and gives the caller's back afterwards: IEEE
-// arithmetic whatever rounding or flushing the host program chose, and no OpenMP team inside oneDNN.
+// arithmetic whatever rounding or flushing the host program chose.
 class ComputeScope {
  public:
   ComputeScope();
@@ -15,7 +15,6 @@ class ComputeScope {
 
  private:
   std::fenv_t floating_point_{};
-  int openmp_threads_;
 };
 
 }  // namespace cuelight::cpu

@@ -1,7 +1,5 @@
 #include <gmock/gmock.h>
 
-#include "cuelight/devices/cpu/compute_scope.h"
-#include "cuelight/devices/cpu/kernels/onednn.h"
 #include "devices/window_reference.h"
 
 namespace cuelight::test {
@@ -110,6 +108,10 @@ TEST(Conv, LayersOfManySlices) {
       {square(18, 5, 1), 1, 2, 24},
       {{{3001}, {10}, {5}, {1}, {0, 0}}, 1, 512},
       {{{41, 30}, {3, 3}, {1, 1}, {6, 6}, {6, 6, 6, 6}}, 6, 64},
+      {{{2500}, {7}, {1}, {9}, {27, 27}}, 32, 32, 1, 2},
+      {{{700}, {3}, {1}, {400}, {400, 400}}, 128, 5},
+      {{{300, 1}, {5, 1}, {1, 1}, {1, 1}, {2, 0, 2, 0}}, 6, 20, 2, 3},
+      {{{64, 48}, {16, 16}, {16, 16}, {1, 1}, {0, 0, 0, 0}}, 3, 70},
       {{{9, 12, 12}, {3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 0, 2, 1, 2, 0}}, 4, 32},
   };
   unsigned seed = 0;
@@ -227,18 +229,6 @@ TEST(Conv, RefusesWhatDoesNotFit) {
                     bad.attributes};
     EXPECT_THAT(error_of(run_all(call)), HasSubstr(bad.message));
   }
-}
-
-// Any other answer would send the layer down the generic path, unseen by the tests above.
-TEST(Conv, OneDnnGeneratesCodeForAStem) {
-#if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "needs AVX2";
-  const cpu::ComputeScope scope;
-  const WindowAxis axis{.input = 224, .output = 112, .kernel = 7, .stride = 2, .pad_begin = 3, .pad_end = 3};
-  EXPECT_TRUE(cpu::DirectConvolution::make({{axis, axis}, 1, 3, 64}, nullptr).has_value());
-#else
-  GTEST_SKIP() << "oneDNN generates float32 convolutions only for some other processors";
-#endif
 }
 
 }  // namespace

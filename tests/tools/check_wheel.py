@@ -59,4 +59,4 @@ def test_a_missing_library_is_named_with_the_remedy(programs, tmp_path):
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode != 0
     assert "apt-get install" in done.stderr
-    assert "libdnnl-dev" in done.stderr
+    assert "libhwy-dev" in done.stderr

@@ -9,7 +9,7 @@ from benchmarks.environments import ROOT
 from embedding import build_example, call, check_caf_example, check_command, check_cpp_example
 
 PLAIN_HEADERS = ["cuelight.h", "options.h", "info.h", "workers.h", "queue.h", "images.h"]
-HIDDEN_LIBRARIES = r"/(caf|google|onnx|oneapi|dnnl\w*|hwy|capnp|kj|openssl|spdlog|nlohmann)[/.]"
+HIDDEN_LIBRARIES = r"/(caf|google|onnx|hwy|capnp|kj|openssl|spdlog|nlohmann)[/.]"
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,6 @@
 namespace cuelight::cpu {
 namespace {
 
-// In wide layers, gathering is a small part of the work, and our product beats oneDNN's channels-last code.
-bool suits_product(const Convolution& conv) {
-  constexpr int64_t kLeastFilters = 64;
-  constexpr int64_t kLeastDepth = 512;
-  return conv.window.taps() == 1 || (conv.filters >= kLeastFilters && conv.depth() >= kLeastDepth);
-}
-
 Kernel float64_convolution(const Convolution& conv) {
   const auto body = [conv](const Slice& slice, int64_t begin, int64_t end) {
     const double* x = slice.in<double>(Convolution::kX);
@@ -53,10 +46,6 @@ Result<Kernel> make_conv(const Binding& binding) {
   if (binding.constant(Convolution::kWeights)) {
     CUELIGHT_ASSIGN(std::optional<Kernel> winograd, make_winograd_convolution(binding, conv));
     if (winograd) return std::move(*winograd);
-  }
-  if (!suits_product(conv) && binding.constant(Convolution::kWeights)) {
-    CUELIGHT_ASSIGN(std::optional<Kernel> direct, make_direct_convolution(binding, conv));
-    if (direct) return std::move(*direct);
   }
   return make_product_convolution(binding, conv);
 }

@@ -42,7 +42,5 @@ Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolut
 Kernel depthwise_3x3_kernel(const Convolution& conv, PackedWeights weights);
 // For constant weights. Empty unless it is 3x3 with no stride, and large enough to gain.
 Result<std::optional<Kernel>> make_winograd_convolution(const Binding& binding, const Convolution& conv);
-// For constant weights. Empty where oneDNN has no fast code for the shape.
-Result<std::optional<Kernel>> make_direct_convolution(const Binding& binding, const Convolution& conv);
 
 }  // namespace cuelight::cpu

@@ -30,9 +30,6 @@ int64_t tile_count(const Convolution& conv, int m) {
   return conv.images * ceil_div(conv.window.axes[1].output, m) * ceil_div(conv.window.axes[2].output, m);
 }
 
-// Rows that are a power of two apart compete for the same cache sets.
-int64_t in_odd_lines(int64_t floats) { return whole_lines(floats) | whole_lines(1); }
-
 class Winograd {
  public:
   Winograd(const Convolution& conv, int m, bool has_scale)

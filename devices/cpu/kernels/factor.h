@@ -17,6 +17,9 @@ constexpr int64_t whole_lines(int64_t elements) {
   return (elements + kLine - 1) / kLine * kLine;
 }
 
+// Rows that are a power of two apart compete for the same cache sets.
+constexpr int64_t in_odd_lines(int64_t floats) { return whole_lines(floats) | whole_lines(1); }
+
 // The B of products A B, packed.
 template <class T>
 struct Factor {

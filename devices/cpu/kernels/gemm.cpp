@@ -16,16 +16,11 @@ namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
 
 // A tile of C stays in registers, beside one row of a panel and one element of A.
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_DL || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
-constexpr int kTileRows = 8;  // Of 32 registers.
-constexpr int kTileVectors = 3;
-#elif HWY_TARGET == HWY_AVX2
-constexpr int kTileRows = 6;  // Of 16 registers.
-constexpr int kTileVectors = 2;
-#else
-constexpr int kTileRows = 4;  // Without a fused multiply-add, the products need registers too.
-constexpr int kTileVectors = 2;
-#endif
+// Highway names more targets with each release, so this goes by the registers.
+constexpr bool kHas32Registers = kLanes == 16 || (HWY_ARCH_ARM_A64 && kLanes == 4);
+// Without a fused multiply-add, the products need registers too.
+constexpr int kTileRows = kHas32Registers ? 8 : HWY_NATIVE_FMA ? 6 : 4;
+constexpr int kTileVectors = kHas32Registers ? 3 : 2;
 constexpr int64_t kPanel = kTileVectors * kLanes;
 
 // A pass covers this much of A, which stays in L2 while B streams by.
@@ -118,8 +113,20 @@ void pack(const float* b, int64_t depth_stride, int64_t column_stride, int64_t d
 
 // Multiplying
 
+using PlainMatrix = Rows<const float>;
+
+HWY_INLINE const float* row_of(const PlainMatrix& a, int row) { return a.data + row * a.stride; }
+HWY_INLINE const float* row_of(const IndexedMatrix& a, int row) { return a.data + a.rows[row]; }
+HWY_INLINE int64_t column_of(const PlainMatrix& /*a*/, int64_t k) { return k; }
+HWY_INLINE int64_t column_of(const IndexedMatrix& a, int64_t k) { return a.columns[k]; }
+
+// Rows that are a large power of two apart share cache sets, so each takes up more of L2 than its length.
+int64_t row_footprint(const PlainMatrix& a) { return std::min<int64_t>(a.stride & -a.stride, 1024); }
+int64_t row_footprint(const IndexedMatrix& /*a*/) { return 0; }
+
+template <class Left>
 struct Tile {
-  Rows<const float> a;
+  Left a;
   const float* panel;
   int64_t depth;
   Rows<float> c;
@@ -134,11 +141,11 @@ struct Tile {
   uintptr_t ahead, ahead_step;
 };
 
-template <int kRows, int kVectors>
-void multiply_tile(const Tile& tile) {
+template <class Left, int kRows, int kVectors>
+void multiply_tile(const Tile<Left>& tile) {
   // A tall tile is one of several that share the fetching of the next panel.
   constexpr int kPrefetches = std::min<int64_t>(parts_of(kVectors * kLanes, kLineFloats), kRows > 4 ? 2 : 3);
-  const Rows<const float> a = tile.a;
+  const Left a = tile.a;
   const Rows<float> c = tile.c;
   const Rows<const float> residual = tile.residual;
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is declared here.
@@ -154,6 +161,8 @@ void multiply_tile(const Tile& tile) {
     if (residual.data) __builtin_prefetch(residual.data + r * residual.stride + v * kLanes);
   }
 
+  const float* a_rows[kRows];
+  CUELIGHT_EACH(r, kRows) a_rows[r] = row_of(a, r);
   const float* panel = tile.panel;
   const int64_t depth = tile.depth;
   const uintptr_t ahead_step = tile.ahead_step / kPrefetches;
@@ -164,10 +173,11 @@ void multiply_tile(const Tile& tile) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
       ahead += ahead_step;
     }
+    const int64_t column = column_of(a, k);
     Floats b[kVectors];
     CUELIGHT_EACH(v, kVectors) b[v] = load(panel + v * kLanes);
     CUELIGHT_EACH(r, kRows) {
-      const Floats factor = splat(a.data[r * a.stride + k]);
+      const Floats factor = splat(a_rows[r][column]);
       CUELIGHT_EACH(v, kVectors) sums[r][v] = hn::MulAdd(factor, b[v], sums[r][v]);
     }
   }
@@ -220,38 +230,42 @@ void multiply_row_by_streams(const float* a, const float* panel, int64_t depth, 
 #undef CUELIGHT_EACH
 }
 
-template <int... kIndex>
+template <class Left, int... kIndex>
 constexpr auto tile_table(std::integer_sequence<int, kIndex...>) {
-  return std::array{&multiply_tile<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+  return std::array{&multiply_tile<Left, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
 }
 
-void run_tile(const Tile& tile, int64_t rows, int64_t columns) {
-  static constexpr auto kTiles = tile_table(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+template <class Left>
+void run_tile(const Tile<Left>& tile, int64_t rows, int64_t columns) {
+  static constexpr auto kTiles =
+      tile_table<Left>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   kTiles[(rows - 1) * kTileVectors + (columns - 1) / kLanes](tile);
 }
 
 // Rows of A over a part of the depth.
+template <class Left>
 struct Pass {
-  Rows<const float> a;
+  Left a;
   int64_t rows, depth;
   bool resume;
 };
 
 // Meanwhile fetches `next`, the part of B that is needed after this one. The activation is a clip, or none.
-void multiply_panel(const Pass& pass, const float* panel, const float* next, Rows<float> c, int64_t columns,
-                    const Epilogue& epilogue) {
+template <class Left>
+void multiply_panel(const Pass<Left>& pass, const float* panel, const float* next, Rows<float> c,
+                    int64_t columns, const Epilogue& epilogue) {
   const auto tiles = static_cast<uint32_t>(parts_of(pass.rows, kTileRows));
-  Tile tile{.panel = panel,
-            .depth = pass.depth,
-            .last_lanes = (columns - 1) % kLanes + 1,
-            .resume = pass.resume,
-            .bias = epilogue.bias,
-            .clamps = epilogue.activation.kind == Activation::Kind::kClip,
-            .low = epilogue.activation.alpha,
-            .high = epilogue.activation.beta,
-            .ahead = tiles > 1 ? reinterpret_cast<uintptr_t>(next)
-                               : reinterpret_cast<uintptr_t>(panel) + kStreamAheadBytes,
-            .ahead_step = (uint32_t{kPanel * sizeof(float)} + tiles - 1) / tiles};
+  Tile<Left> tile{.panel = panel,
+                  .depth = pass.depth,
+                  .last_lanes = (columns - 1) % kLanes + 1,
+                  .resume = pass.resume,
+                  .bias = epilogue.bias,
+                  .clamps = epilogue.activation.kind == Activation::Kind::kClip,
+                  .low = epilogue.activation.alpha,
+                  .high = epilogue.activation.beta,
+                  .ahead = tiles > 1 ? reinterpret_cast<uintptr_t>(next)
+                                     : reinterpret_cast<uintptr_t>(panel) + kStreamAheadBytes,
+                  .ahead_step = (uint32_t{kPanel * sizeof(float)} + tiles - 1) / tiles};
 
   // Tiles of nearly one height, since a low one has too few sums to hide their latency.
   const uint32_t height = static_cast<uint32_t>(pass.rows) / tiles;
@@ -273,18 +287,9 @@ int64_t even_part(int64_t size, int64_t most, int64_t unit) {
   return size <= most ? size : parts_of(parts_of(size, parts_of(size, most)), unit) * unit;
 }
 
-void multiply_blocks(Rows<const float> a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
-                     int64_t columns, const Epilogue& epilogue, bool resume) {
-  if (const int64_t spacing = columns / (kPanelStreams * kPanel) * kPanel; rows == 1 && spacing > 0) {
-    for (int64_t column = 0; column < spacing; column += kPanel)
-      multiply_row_by_streams(a.data, packed + column * depth, depth, spacing, c.data + column, resume);
-    const int64_t done = kPanelStreams * spacing;
-    apply_epilogue(epilogue, {c.data, c.stride}, c, 1, done);
-    if (done < columns)
-      multiply_blocks(a, packed + done * depth, c.from(0, done), 1, depth, columns - done,
-                      epilogue.from(0, done), resume);
-    return;
-  }
+template <class Left>
+void multiply_blocks(Left a, const float* packed, Rows<float> c, int64_t rows, int64_t depth, int64_t columns,
+                     const Epilogue& epilogue, bool resume) {
   // Tiles clip in registers. Other activations follow each pass while it is in the cache: on the short rows
   // of one tile, GELU takes half as long again.
   using enum Activation::Kind;
@@ -295,9 +300,7 @@ void multiply_blocks(Rows<const float> a, const float* packed, Rows<float> c, in
 
   // One tile of rows reads each panel once, so it may as well read it from end to end.
   const int64_t pass_depth = rows <= kTileRows ? depth : even_part(depth, kPassDepth, kLineFloats);
-  // Rows that are a large power of two apart share cache sets, so each takes up more of L2 than its length.
-  const int64_t row_floats =
-      std::max({pass_depth, std::min<int64_t>(a.stride & -a.stride, 1024), int64_t{256}});
+  const int64_t row_floats = std::max({pass_depth, row_footprint(a), int64_t{256}});
   const int64_t pass_rows =
       even_part(rows, std::max<int64_t>(kPassFloats / row_floats, kTileRows), kTileRows);
   const auto panel_at = [&](int64_t k, int64_t column) {
@@ -307,8 +310,8 @@ void multiply_blocks(Rows<const float> a, const float* packed, Rows<float> c, in
   for (int64_t row = 0; row < rows; row += pass_rows) {
     int64_t k = 0;
     do {
-      const Pass pass{a.from(row, k), std::min(pass_rows, rows - row), std::min(pass_depth, depth - k),
-                      resume || k > 0};
+      const Pass<Left> pass{a.from(row, k), std::min(pass_rows, rows - row), std::min(pass_depth, depth - k),
+                            resume || k > 0};
       const bool is_last = k + pass.depth == depth;
       // After the product, the next slice most likely goes on where this B ends.
       const float* next_pass = !is_last                 ? panel_at(k + pass.depth, 0)
@@ -330,6 +333,23 @@ void multiply_blocks(Rows<const float> a, const float* packed, Rows<float> c, in
   }
 }
 
+void multiply_plain(PlainMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
+                    int64_t columns, const Epilogue& epilogue, bool resume) {
+  const int64_t spacing = rows == 1 ? columns / (kPanelStreams * kPanel) * kPanel : 0;
+  for (int64_t column = 0; column < spacing; column += kPanel)
+    multiply_row_by_streams(a.data, packed + column * depth, depth, spacing, c.data + column, resume);
+  const int64_t done = kPanelStreams * spacing;
+  if (done > 0) apply_epilogue(epilogue, {c.data, c.stride}, c, 1, done);
+  if (done < columns)
+    multiply_blocks(a, packed + done * depth, c.from(0, done), rows, depth, columns - done,
+                    epilogue.from(0, done), resume);
+}
+
+void multiply_by_index(IndexedMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
+                       int64_t columns, const Epilogue& epilogue) {
+  multiply_blocks(a, packed, c, rows, depth, columns, epilogue, false);
+}
+
 }  // namespace
 }  // namespace cuelight::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -340,7 +360,8 @@ namespace cuelight::cpu {
 HWY_EXPORT(panel_width);
 HWY_EXPORT(padded_width);
 HWY_EXPORT(pack);
-HWY_EXPORT(multiply_blocks);
+HWY_EXPORT(multiply_plain);
+HWY_EXPORT(multiply_by_index);
 
 int64_t panel_columns() { return HWY_DYNAMIC_DISPATCH(panel_width)(); }
 
@@ -356,7 +377,12 @@ void pack_panels(const float* b, int64_t depth_stride, int64_t column_stride, in
 void multiply(Rows<const float> a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
               int64_t columns, const Epilogue& epilogue, bool resume) {
   if (depth == 0) a = {};  // Its rows have no elements to point at.
-  HWY_DYNAMIC_DISPATCH(multiply_blocks)(a, packed, c, rows, depth, columns, epilogue, resume);
+  HWY_DYNAMIC_DISPATCH(multiply_plain)(a, packed, c, rows, depth, columns, epilogue, resume);
+}
+
+void multiply_indexed(IndexedMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
+                      int64_t columns, const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(multiply_by_index)(a, packed, c, rows, depth, columns, epilogue);
 }
 
 }  // namespace cuelight::cpu

@@ -26,6 +26,19 @@ void pack_panels(const float* b, int64_t depth_stride, int64_t column_stride, in
 void multiply(Rows<const float> a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
               int64_t columns, const Epilogue& epilogue, bool resume = false);
 
+// A matrix whose element (r, k) is data[rows[r] + columns[k]], such as the windows of a convolution.
+struct IndexedMatrix {
+  const float* data = nullptr;
+  const int64_t* rows = nullptr;
+  const int64_t* columns = nullptr;
+
+  IndexedMatrix from(int64_t row, int64_t column) const { return {data, rows + row, columns + column}; }
+};
+
+// With the bits that the same elements give as plain rows.
+void multiply_indexed(IndexedMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
+                      int64_t columns, const Epilogue& epilogue);
+
 // How one product is cut into slices: blocks of C, each a whole number of panels wide.
 struct Blocking {
   struct Block {

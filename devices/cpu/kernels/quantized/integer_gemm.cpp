@@ -61,7 +61,7 @@ using Pairs = hn::Vec<PairTag>;
 
 // x86 multiplies bytes a third faster than their widened values, but adds each two products in 16 bits, with
 // saturation. So it does that in all steps but the large ones, where some A could saturate.
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_DL
+#if HWY_ARCH_X86 && HWY_MAX_BYTES >= 32
 constexpr bool kMultipliesBytes = true;
 
 // In place, or GCC computes all the products first, and spills sums to make room for them.
@@ -72,7 +72,7 @@ HWY_INLINE void add_pairs(Pairs a, Pairs b, Sums& sums, Sums&) {
 }
 
 HWY_INLINE Pairs byte_products(Pairs a, Pairs b) {
-#if HWY_TARGET == HWY_AVX2
+#if HWY_MAX_BYTES == 32
   return {_mm256_maddubs_epi16(a.raw, b.raw)};
 #else
   return {_mm512_maddubs_epi16(a.raw, b.raw)};
