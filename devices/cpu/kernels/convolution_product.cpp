@@ -16,14 +16,23 @@ bool reads_in_place(const Convolution& conv) {
          });
 }
 
+// Narrow groups are gathered together, as a copy of a few channels takes as long as one of a cache line or
+// two.
+int64_t groups_per_slice(const Convolution& conv) {
+  constexpr int64_t kMostChannels = 64;
+  int64_t groups = reads_in_place(conv) ? 1 : std::max<int64_t>(kMostChannels / conv.channels, 1);
+  while (conv.groups % groups != 0) --groups;
+  return groups;
+}
+
 // Gathering is repeated for each block of columns, and reading the weights for each block of rows.
-Blocking block_gathered(const Convolution& conv) {
+Blocking block_gathered(const Convolution& conv, int64_t groups) {
   constexpr double kLeastWork = 1 << 19;  // Multiply-adds, below which sharing a step does not pay.
   constexpr double kMostWork = 1 << 25;   // Under a millisecond.
   constexpr int64_t kEnoughBlocks = 16;
   constexpr int64_t kLeastRows = 32;  // Fewer cannot hide the fetching of the weights.
   // Narrow layers need more rows to repay a slice. Deep windows get fewer, to keep their copy in the cache.
-  const int64_t depth = conv.depth();
+  const int64_t depth = conv.depth() * groups;
   const int64_t most_rows = std::min(std::clamp<int64_t>((1 << 20) / depth / conv.filters, 112, 1024),
                                      std::max<int64_t>((1 << 19) / depth, 8));
   const int64_t panel = panel_columns();
@@ -37,7 +46,8 @@ Blocking block_gathered(const Convolution& conv) {
     const double work =
         static_cast<double>(blocking.block_rows * std::min(blocking.block_columns, conv.filters)) *
         static_cast<double>(depth);
-    const bool too_few = conv.groups * row_parts * column_parts < kEnoughBlocks && work > 2 * kLeastWork;
+    const bool too_few =
+        conv.groups / groups * row_parts * column_parts < kEnoughBlocks && work > 2 * kLeastWork;
     if (too_few && blocking.block_rows >= 2 * kLeastRows) {
       row_parts *= 2;
     } else if ((too_few || work > kMostWork) && column_parts < panels) {
@@ -52,9 +62,10 @@ class GatheredProduct {
  public:
   explicit GatheredProduct(const Convolution& conv)
       : conv_(conv),
+        groups_(groups_per_slice(conv)),
         blocking_(reads_in_place(conv) ? block_product(conv.pixels(), conv.channels, conv.filters)
-                                       : block_gathered(conv)) {
-    if (!reads_in_place(conv)) lines_.emplace(conv, blocking_.block_rows);
+                                       : block_gathered(conv, groups_)) {
+    if (!reads_in_place(conv)) lines_.emplace(conv, blocking_.block_rows, groups_);
   }
 
   Status pack_constant_weights(const Binding& binding) {
@@ -74,28 +85,30 @@ class GatheredProduct {
     return {};
   }
 
-  int64_t slices() const { return conv_.groups * blocking_.count(); }
+  int64_t slices() const { return conv_.groups / groups_ * blocking_.count(); }
   size_t scratch_bytes() const {
     const int64_t for_weights = weights_ ? 0 : packed_floats(blocking_.block_columns) + spare_floats();
     return lines_bytes() + for_weights * sizeof(float);
   }
 
   void operator()(const Slice& slice) const {
-    const int64_t group = slice.index / blocking_.count();
+    const int64_t first = slice.index / blocking_.count() * groups_;
     const Blocking::Block block = blocking_.block(slice.index % blocking_.count());
-    const int64_t filter = group * conv_.filters + block.column;
-    const float* const packed =
-        filters_of(slice, group, block, reinterpret_cast<float*>(slice.scratch + lines_bytes()));
     const Rows<const float> x =
         Rows<const float>{slice.in<float>(Convolution::kX), conv_.all_channels()}.from(
-            0, group * conv_.channels);
-    const Rows<float> y = conv_.output(slice, block.row, filter);
-    const Epilogue epilogue = conv_.epilogue(slice, block.row, filter);
-    if (lines_) {
-      multiply_indexed(lines_->gather(x.data, block.row, block.rows, slice.scratch), packed, y, block.rows,
-                       conv_.depth(), block.columns, epilogue);
-    } else {
-      multiply(x.from(block.row, 0), packed, y, block.rows, conv_.channels, block.columns, epilogue);
+            0, first * conv_.channels);
+    IndexedMatrix windows =
+        lines_ ? lines_->gather(x.data, block.row, block.rows, slice.scratch) : IndexedMatrix();
+    for (int64_t group = first; group < first + groups_; ++group) {
+      const int64_t filter = group * conv_.filters + block.column;
+      const float* const packed =
+          filters_of(slice, group, block, reinterpret_cast<float*>(slice.scratch + lines_bytes()));
+      const Rows<float> y = conv_.output(slice, block.row, filter);
+      const Epilogue epilogue = conv_.epilogue(slice, block.row, filter);
+      if (!lines_)
+        return multiply(x.from(block.row, 0), packed, y, block.rows, conv_.channels, block.columns, epilogue);
+      multiply_indexed(windows, packed, y, block.rows, conv_.depth(), block.columns, epilogue);
+      windows.data += conv_.channels;
     }
   }
 
@@ -138,6 +151,7 @@ class GatheredProduct {
   }
 
   Convolution conv_;
+  int64_t groups_;  // Of one slice.
   Blocking blocking_;
   std::optional<WindowLines> lines_;  // Empty where the input is read in place.
   PackedWeights weights_;             // Null unless they are constant.

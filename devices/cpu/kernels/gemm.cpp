@@ -21,6 +21,8 @@ constexpr bool kHas32Registers = kLanes == 16 || (HWY_ARCH_ARM_A64 && kLanes == 
 // Without a fused multiply-add, the products need registers too.
 constexpr int kTileRows = kHas32Registers ? 8 : HWY_NATIVE_FMA ? 6 : 4;
 constexpr int kTileVectors = kHas32Registers ? 3 : 2;
+// A tile of one vector needs more rows, to have enough sums to hide their latency.
+constexpr int kNarrowTileRows = HWY_NATIVE_FMA ? 12 : kTileRows;
 constexpr int64_t kPanel = kTileVectors * kLanes;
 
 // A pass covers this much of A, which stays in L2 while B streams by.
@@ -149,7 +151,7 @@ void multiply_tile(const Tile<Left>& tile) {
   const Rows<float> c = tile.c;
   const Rows<const float> residual = tile.residual;
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is declared here.
-#define CUELIGHT_EACH(index, count) _Pragma("GCC unroll 8") for (int index = 0; (index) < (count); ++(index))
+#define CUELIGHT_EACH(index, count) _Pragma("GCC unroll 12") for (int index = 0; (index) < (count); ++(index))
 
   Floats sums[kRows][kVectors];
   CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kVectors) {
@@ -230,16 +232,19 @@ void multiply_row_by_streams(const float* a, const float* panel, int64_t depth, 
 #undef CUELIGHT_EACH
 }
 
-template <class Left, int... kIndex>
-constexpr auto tile_table(std::integer_sequence<int, kIndex...>) {
-  return std::array{&multiply_tile<Left, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+template <class Left, int kVectors, int... kRow>
+constexpr auto tile_table(std::integer_sequence<int, kRow...>) {
+  return std::array{&multiply_tile<Left, kRow + 1, kVectors>...};
 }
 
-template <class Left>
+template <class Left, int kVectors = kTileVectors>
 void run_tile(const Tile<Left>& tile, int64_t rows, int64_t columns) {
-  static constexpr auto kTiles =
-      tile_table<Left>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
-  kTiles[(rows - 1) * kTileVectors + (columns - 1) / kLanes](tile);
+  if constexpr (kVectors > 1) {
+    if (columns <= (kVectors - 1) * kLanes) return run_tile<Left, kVectors - 1>(tile, rows, columns);
+  }
+  static constexpr auto kTiles = tile_table<Left, kVectors>(std::make_integer_sequence < int,
+                                                            kVectors == 1 ? kNarrowTileRows : kTileRows > ());
+  kTiles[rows - 1](tile);
 }
 
 // Rows of A over a part of the depth.
@@ -254,7 +259,8 @@ struct Pass {
 template <class Left>
 void multiply_panel(const Pass<Left>& pass, const float* panel, const float* next, Rows<float> c,
                     int64_t columns, const Epilogue& epilogue) {
-  const auto tiles = static_cast<uint32_t>(parts_of(pass.rows, kTileRows));
+  const auto tiles =
+      static_cast<uint32_t>(parts_of(pass.rows, columns <= kLanes ? kNarrowTileRows : kTileRows));
   Tile<Left> tile{.panel = panel,
                   .depth = pass.depth,
                   .last_lanes = (columns - 1) % kLanes + 1,

@@ -9,13 +9,13 @@
 
 namespace cuelight::cpu {
 
-WindowLines::WindowLines(const Convolution& conv, int64_t most_pixels)
-    : conv_(conv), most_pixels_(most_pixels) {
+WindowLines::WindowLines(const Convolution& conv, int64_t most_pixels, int64_t groups)
+    : conv_(conv), most_pixels_(most_pixels), channels_(groups * conv.channels) {
   const WindowAxis& across = conv.window.axes.back();
   const int64_t run = std::min(most_pixels, across.output);
   is_shared_ = (run - 1) * across.stride + across.extent() <= run * across.kernel;
   // Pixels that are a large power of two apart would compete for the same cache sets.
-  pitch_ = conv.channels % 128 == 0 ? in_odd_lines(conv.channels) : conv.channels;
+  pitch_ = channels_ % 128 == 0 ? in_odd_lines(channels_) : channels_;
   planes_ = conv.window.taps() / (is_shared_ ? across.kernel : 1);
 
   const int64_t output_lines = ceil_div(most_pixels - 1, across.output) + 1;
@@ -88,10 +88,10 @@ void WindowLines::copy_pixels(const float* line, int64_t first, int64_t step, in
   std::fill(to, to + begin * pitch_, 0.0F);
   std::fill(to + end * pitch_, to + count * pitch_, 0.0F);
   const int64_t source_pitch = conv_.all_channels();
-  const int64_t run = step == 1 && conv_.groups == 1 && pitch_ == source_pitch ? end - begin : 1;
+  const int64_t run = step == 1 && channels_ == source_pitch && pitch_ == source_pitch ? end - begin : 1;
   for (int64_t index = begin; index < end; index += run)
     std::memcpy(to + index * pitch_, line + (first + index * step) * source_pitch,
-                run * conv_.channels * sizeof(float));
+                run * channels_ * sizeof(float));
 }
 
 }  // namespace cuelight::cpu

@@ -10,12 +10,13 @@ namespace cuelight::cpu {
 // first. Neighbouring windows share their copy of a line wherever they overlap.
 class WindowLines {
  public:
-  WindowLines(const Convolution& conv, int64_t most_pixels);
+  // It copies the channels of that many neighbouring groups.
+  WindowLines(const Convolution& conv, int64_t most_pixels, int64_t groups);
 
   // A whole number of cache lines.
   size_t scratch_bytes() const;
-  // A row for each pixel, with the channels of one tap after those of another. `x` is at the group's first
-  // channel.
+  // The first group's: a row for each pixel, with the channels of one tap after those of another. The next
+  // group's data follows by its channels, as in `x`.
   IndexedMatrix gather(const float* x, int64_t first_pixel, int64_t pixels, std::byte* scratch) const;
 
  private:
@@ -26,6 +27,7 @@ class WindowLines {
 
   Convolution conv_;
   int64_t most_pixels_;
+  int64_t channels_;
   bool is_shared_;  // Otherwise each tap along a line has a copy of its own, as with a wide dilation.
   int64_t pitch_;   // Floats from one copied pixel to the next.
   int64_t planes_, plane_floats_;
