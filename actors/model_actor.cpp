@@ -92,7 +92,7 @@ class ModelActor final : public ProtocolActor {
           interrupt(id);
         break;
       case wire::Message::TRIM:
-        for (auto& [stage, cache] : schedules_) cache.trim();
+        schedules_.trim();
         output_pool_ = std::make_shared<OutputPool>();
         return memory_->drop_idle_arenas();
       case wire::Message::QUIT:
@@ -139,17 +139,13 @@ class ModelActor final : public ProtocolActor {
     return bound->generation != services_.device.generation();
   }
 
-  ScheduleCache& schedules_for(const Run& run) {
-    return schedules_.try_emplace(run.request.stage, workshop_->gear_count(run.request.stage)).first->second;
-  }
-
   void find_schedule(RunId id, Run& run) {
     run.phase = Phase::kScheduling;
     if (const uint64_t now = services_.device.generation(); std::exchange(generation_, now) != now)
       schedules_.clear();
     if (!run.bound || is_stale(run.bound)) {
       run.key = workshop_->key_of(run.request);
-      run.bound = schedules_for(run).find(run.key);
+      run.bound = schedules_.find(run.request.stage, run.key);
     }
     run.bound ? begin(id, run) : order_schedule(id, run);
   }
@@ -179,7 +175,8 @@ class ModelActor final : public ProtocolActor {
     services_.log.write(
         LogLevel::kInfo, "{}: new schedule of {} steps in {} launches, with an arena of {} bytes", name(),
         schedule.program.steps.size(), schedule.wiring.launches.size(), (*made)->arena_bytes());
-    if (!is_stale(*made)) schedules_for(run).insert(run.key, *made);
+    if (!is_stale(*made))
+      schedules_.insert(run.request.stage, workshop_->gear_count(run.request.stage), run.key, *made);
     if (queue_.is_interrupted(id))
       return finish(id, run, failure(ErrorKind::kCancelled, "its schedule was being made"));
     run.bound = *made;
@@ -327,8 +324,8 @@ class ModelActor final : public ProtocolActor {
   std::shared_ptr<OutputPool> output_pool_ = std::make_shared<OutputPool>();
   uint64_t pool_;
   ActorRef device_;
-  std::vector<std::optional<uint64_t>> bindings_;        // As last logged, by logical stream.
-  std::map<uint32_t, ScheduleCache> schedules_;          // By stage, so that a loop evicts only its own.
+  std::vector<std::optional<uint64_t>> bindings_;  // As last logged, by logical stream.
+  ScheduleCache schedules_{memory_->cap()};
   uint64_t generation_ = services_.device.generation();  // Of those.
   RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
   std::map<RunId, Run> runs_;

@@ -23,6 +23,7 @@ class ModelMemory {
   Result<std::optional<Arena>> take_arena(size_t bytes, const ActorRef& model, RunId run);
   void give_back(Arena arena);
   void drop_idle_arenas() { shared_.drop_idle_arenas(); }
+  size_t cap() const { return shared_.cap(); }
 
   // Its packed weights, and the arenas of its runs in flight.
   MemoryUse use() const { return gauge_->read(); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <string>
 #include <unordered_map>
 
@@ -8,49 +9,46 @@
 
 namespace cuelight {
 
-// A model's most recently used schedules, by signature key.
+// A model's most recently used schedules, by stage and signature key. A schedule holds no weights of its own.
 class ScheduleCache {
  public:
-  // Enough for the batch sizes and padded lengths of a service. A schedule holds no weights of its own.
-  static constexpr size_t kCapacity = 64;
+  // For each stage: enough for the batch sizes and padded lengths of a service.
+  static constexpr size_t kMostSchedules = 64;
+  // For all stages together. That many schedules of a model of 1,000 nodes fit.
+  static constexpr size_t kMostBytes = size_t{32} << 20;
 
-  // A model with gears has no other schedules, and keeps them all.
-  explicit ScheduleCache(size_t gears) : gears_(gears) {}
+  // A cap of 0 is none.
+  explicit ScheduleCache(size_t memory_cap);
 
   // Null if it is not there.
-  std::shared_ptr<const BoundSchedule> find(const std::string& key) {
-    const auto found = by_key_.find(key);
-    if (found == by_key_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, found->second);
-    return found->second->schedule;
-  }
+  std::shared_ptr<const BoundSchedule> find(uint32_t stage, const std::string& key);
+  // Whatever their size, a stage keeps its `gears`, and its latest schedule, which holds the packed weights.
+  void insert(uint32_t stage, size_t gears, const std::string& key,
+              std::shared_ptr<const BoundSchedule> schedule);
 
-  void insert(const std::string& key, std::shared_ptr<const BoundSchedule> schedule) {
-    if (find(key)) return;
-    entries_.push_front({key, std::move(schedule)});
-    by_key_.emplace(entries_.front().key, entries_.begin());
-    shrink_to(kCapacity);
-  }
-
-  // The latest keeps the packed weights.
-  void trim() { shrink_to(1); }
-  void clear() {
-    by_key_.clear();
-    entries_.clear();
-  }
+  // To those that it always keeps.
+  void trim() { shrink_to(0); }
+  void clear() { stages_.clear(); }
 
  private:
-  void shrink_to(size_t count) {
-    for (; entries_.size() > std::max(count, gears_); entries_.pop_back()) by_key_.erase(entries_.back().key);
-  }
-
-  size_t gears_;
   struct Entry {
     std::string key;
     std::shared_ptr<const BoundSchedule> schedule;
+    size_t bytes = 0;
   };
-  std::list<Entry> entries_;
-  std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
+  struct OfStage {
+    size_t least_count = 1;
+    size_t bytes = 0;
+    std::list<Entry> entries;  // The latest first.
+    std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key;
+
+    void drop_oldest();
+  };
+
+  void shrink_to(size_t bytes);
+
+  size_t most_bytes_;
+  std::map<uint32_t, OfStage> stages_;
 };
 
 }  // namespace cuelight

@@ -14,6 +14,10 @@ struct Spelling {
 
 Pattern times(Pattern a, Pattern b) { return op_of("Mul", {std::move(a), std::move(b)}); }
 
+Pattern sixth_of(const Pattern& a) {
+  return one_of({op_of("Div", {a, number(6)}), times(a, number(1.0 / 6))});
+}
+
 // x / 2 * (1 + curve), with the factors in any order.
 Pattern gelu_around(const Pattern& curve) {
   const Pattern x = capture(0);
@@ -29,7 +33,9 @@ std::vector<Spelling> make_spellings() {
   const Pattern over_sqrt2 = one_of({op_of("Div", {x, number(sqrt2)}), times(x, number(1 / sqrt2))});
   const Pattern cube = one_of({op_of("Pow", {x, number(3)}), times(times(x, x), x)});
   const Pattern cubic = times(op_of("Add", {x, times(cube, number(0.044715))}), number(std::sqrt(2 / pi)));
-  return {{Activation::Kind::kGelu, gelu_around(op_of("Erf", {over_sqrt2}))},
+  const Pattern ramp = op_of("Clip", {op_of("Add", {x, number(3)}), number(0), number(6)});
+  return {{Activation::Kind::kHardSwish, one_of({sixth_of(times(x, ramp)), times(x, sixth_of(ramp))})},
+          {Activation::Kind::kGelu, gelu_around(op_of("Erf", {over_sqrt2}))},
           {Activation::Kind::kGeluTanh, gelu_around(op_of("Tanh", {cubic}))},
           {Activation::Kind::kSilu, times(x, op_of("Sigmoid", {x}))}};
 }
@@ -38,7 +44,7 @@ std::vector<Spelling> make_spellings() {
 
 void fuse_activation(Dataflow& flow, OperationId id) {
   static const std::vector<Spelling> kSpellings = make_spellings();
-  if (!flow.is(id, "Mul")) return;
+  if (!flow.is(id, "Mul") && !flow.is(id, "Div")) return;
   const ValueId result = flow[id].outputs[0];
   for (const Spelling& spelling : kSpellings) {
     const std::optional<Match> found = match(flow, spelling.pattern, result);

@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "cuelight/runtime/compiler/fusions.h"
 #include "cuelight/runtime/ops/activation.h"
@@ -75,8 +76,9 @@ bool follow_with_arithmetic(const Dataflow& flow, OperationId id, ValueId x, Aff
 
 // Whether a filter gives the same answers when its weights are multiplied by `scale` >= 0, and not its sums.
 bool filter_takes_scale(std::span<const float> filter, float scale) {
-  float largest = 0;
-  for (const float weight : filter) largest = std::max(largest, std::abs(weight));
+  const float largest = std::transform_reduce(
+      filter.begin(), filter.end(), 0.0F, [](float a, float b) { return std::max(a, b); },
+      [](float weight) { return std::abs(weight); });
   if (largest == 0 || scale == 0 || scale == 1) return true;
   int exponent = 0;
   const bool is_power_of_two = std::frexp(scale, &exponent) == 0.5F;

@@ -16,6 +16,12 @@ bool is_number(const Dataflow& flow, ValueId value, double wanted) {
 
 size_t operand_orders(const Pattern& pattern) { return pattern.op == "Add" || pattern.op == "Mul" ? 2 : 1; }
 
+// A node may omit some, as Clip does.
+bool has_operands(const Pattern& pattern, std::span<const ValueId> inputs) {
+  return inputs.size() >= pattern.parts.size() &&
+         std::ranges::count(inputs.first(pattern.parts.size()), kNoValue) == 0;
+}
+
 // Leaves `found` as it was unless it matches.
 bool extend(const Dataflow& flow, const Pattern& pattern, ValueId value, Match& found) {
   switch (pattern.kind) {
@@ -31,7 +37,7 @@ bool extend(const Dataflow& flow, const Pattern& pattern, ValueId value, Match& 
       break;
   }
   const OperationId id = flow.producer(value);
-  if (!flow.is(id, pattern.op)) return false;
+  if (!flow.is(id, pattern.op) || !has_operands(pattern, flow[id].inputs)) return false;
   const auto captures = found.captures;
   const size_t member_count = found.members.size();
   for (size_t swap = 0; swap < operand_orders(pattern); ++swap) {
@@ -61,6 +67,7 @@ bool add_possible_members(const Bonds& bonds, const Pattern& pattern, ValueId va
   const NodeId id = bonds.producer(value);
   if (!bonds.is(id, {pattern.op})) return false;
   const std::vector<ValueId>& inputs = bonds.graph().nodes[id].inputs;
+  if (!has_operands(pattern, inputs)) return false;
   for (size_t swap = 0; swap < operand_orders(pattern); ++swap) {
     const size_t member_count = members.size();
     bool fits = true;

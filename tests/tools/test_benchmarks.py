@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from benchmarks import traffic
 from benchmarks.accuracy import TOLERANCE, relative_error
 from benchmarks.cluster import TRIALS, Settings
 from benchmarks.comparisons import COMPARISONS
@@ -20,6 +21,7 @@ from benchmarks.operators import loop_iteration, single_operator
 from benchmarks.rivals import OPENVINO, ORT, OURS, Result, measure
 from benchmarks.rows import ROWS
 from benchmarks.standings import summary, table_line
+from benchmarks.traffic_inputs import TRAFFIC
 from benchmarks.variants import compare, median_interval
 from builders import floats
 from programs import report, run, run_ort
@@ -46,6 +48,19 @@ def test_a_row_is_measured_on_both_engines(task):
     assert result.outputs_match
     assert result.versions[ORT] == onnxruntime.__version__
     assert result.speed(ORT) == result.ms[ORT][0] / result.ms[OURS][0]
+
+
+def test_a_varied_row_gives_each_round_new_shapes_and_its_memory(minilm):
+    result = measure(traffic.ROWS["varied-sentences"], sys.executable, [ORT], threads=1, rounds=2, seconds=0)
+    assert result.outputs_match
+    assert len(result.growth_mb[OURS]) == len(result.growth_mb[ORT]) == 2
+    result = dataclasses.replace(result, growth_mb={OURS: [1, 2, 3, 4, 5, 6, 7, 8], ORT: [9]})
+    assert "| 2, 4, 6, 8 | 9, 9, 9, 9 |" in traffic.table_line("varied-sentences", result)
+
+
+@pytest.mark.parametrize("name", TRAFFIC)
+def test_no_shape_of_a_varied_row_recurs_while_it_is_cached(name):
+    assert len({next(iter(TRAFFIC[name](run).values())).shape for run in range(100)}) == 100
 
 
 def test_the_work_of_mobilenet_is_the_published_one():

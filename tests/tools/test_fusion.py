@@ -43,6 +43,7 @@ WEIGHTS = {
         "one": 1,
         "two": 2,
         "three": 3,
+        "six": 6,
         "sqrt2": 2**0.5,
         "nearly_sqrt2": 1.4143,
         "cubic": 0.044715,
@@ -55,6 +56,7 @@ NORM = "BatchNormalization(c, gain, bias, mean, variance)"
 PADDED = "Conv<pads=[1,1,1,1]>"
 CENTRED = "m = ReduceMean<axes=[{0}]>(x) d = Sub(x, m) s = Pow(d, two) v = ReduceMean<axes=[{1}]>(s)"
 LAYER_NORM = CENTRED + " e = Add(v, epsilon) r = Sqrt(e) n = Div(d, r)"
+RAMP = "a = Add({0}, three) r = Clip(a, {1})"
 GELU = "a = Div({0}, {1}) e = Erf(a) g = Add(e, one) h = Mul({0}, g) y = Mul(h, half)"
 HEADS = "q = Sin(x) k = Cos(x) kt = Transpose<perm=[0,1,3,2]>(k)"
 SHUFFLE = "g = Reshape(c, {0}) t = Transpose<perm=[0,2,1,3,4]>(g) y = Reshape(t, {1})"
@@ -95,6 +97,19 @@ CASES = {
     "gemm, residual, relu": (
         "f = Flatten<axis=3>(x) g = Gemm<transB=1, alpha=0.5>(f, matrix, bias) s = Add(g, f) y = Relu(s)",
         "Gemm",
+    ),
+    "conv, hard swish": (
+        "c = Conv(x, w1) " + RAMP.format("c", "zero, six") + " m = Mul(c, r) y = Div(m, six)",
+        "Conv",
+    ),
+    "hard swish": (RAMP.format("x", "zero, six") + " d = Div(r, six) y = Mul(d, x)", "fused.Activation"),
+    "hard swish with no top": (
+        RAMP.format("x", "zero") + " m = Mul(x, r) y = Div(m, six)",
+        "Add Clip Mul Div",
+    ),
+    "hard swish with no floor": (
+        RAMP.format("x", ", six") + " m = Mul(x, r) y = Div(m, six)",
+        "Add Clip Mul Div",
     ),
     "gelu": (GELU.format("x", "sqrt2"), "fused.Activation"),
     "gelu with another constant": (GELU.format("x", "nearly_sqrt2"), "Div Erf Add Mul Mul"),

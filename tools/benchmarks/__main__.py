@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from benchmarks import traffic
 from benchmarks.cluster import TRIALS as CLUSTER_TRIALS
 from benchmarks.cluster import Settings, figure_lines
 from benchmarks.comparisons import COMPARISONS
@@ -40,7 +41,8 @@ TRIALS = {
     "graph-size": graph_size,
     **CLUSTER_TRIALS,
 }
-NAMES = [*ROWS, *COMPARISONS, *TRIALS]
+NAMES = [*ROWS, *traffic.ROWS, *COMPARISONS, *TRIALS]
+GROUPS = {"rivals": list(ROWS), "varied": list(traffic.ROWS)}
 AGAINST_ORT = {"rounds": 11, "seconds": 0.25}
 # A machine's speed wanders over seconds, and these differences are small: so many short rounds.
 AGAINST_ITSELF = {"rounds": 40, "seconds": 0.25}
@@ -51,9 +53,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument(
         "--rows",
-        type=lambda text: list(ROWS) if text == "rivals" else text.split(","),
+        type=lambda text: GROUPS.get(text) or text.split(","),
         default=NAMES,
-        help=f"default: {', '.join(NAMES)}; 'rivals' is those up to minilm-start",
+        help=f"default: {', '.join(NAMES)}; 'rivals' is those up to minilm-start, and 'varied' the next four",
     )
     parser.add_argument(
         "--threads",
@@ -94,7 +96,7 @@ def cpu_name() -> str:
 
 def json_row(name: str, threads: int, result: Result) -> dict[str, object]:
     error = result.error if math.isfinite(result.error) else None
-    speed = {rival: result.speed(rival) for rival in (ORT, OPENVINO)}
+    speed = {rival: result.speed(rival) for rival in (ORT, OPENVINO) if rival in result.ms}
     return {"name": name, "threads": threads, **dataclasses.asdict(result), "speed": speed, "error": error}
 
 
@@ -135,6 +137,20 @@ def against_rivals(arguments: argparse.Namespace, show: Callable[[str], None]) -
     return entries
 
 
+def under_traffic(arguments: argparse.Namespace, show: Callable[[str], None]) -> list[dict[str, object]]:
+    rows = {name: traffic.ROWS[name] for name in arguments.rows if name in traffic.ROWS}
+    if not rows:
+        return []
+    python, settings = newest_rivals(), settings_for(arguments, {"rounds": traffic.ROUNDS})
+    show(table_head(settings, *traffic.COLUMNS))
+    entries = []
+    for name, row in rows.items():
+        result = measure(row, python, [ORT], **settings, seconds=0)
+        entries.append(json_row(name, settings["threads"], result))
+        show(traffic.table_line(name, result))
+    return entries
+
+
 def main() -> int:
     arguments = parse_arguments()
     comparisons = {name: COMPARISONS[name] for name in arguments.rows if name in COMPARISONS}
@@ -153,7 +169,7 @@ def main() -> int:
     version = ours.call("--version").strip()
     show(f"{version} on {cpu_name()}")
     report: dict[str, Any] = {"version": version, "cpu": cpu_name(), "comparisons": [], "trials": []}
-    report["rows"] = against_rivals(arguments, show)
+    report["rows"] = against_rivals(arguments, show) + under_traffic(arguments, show)
 
     shown_settings = None
     for name, comparison in comparisons.items():

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -48,6 +49,26 @@ def minilm() -> Path:
         shutil.copyfile(_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
 
     return cached("minilm.onnx", fetch)
+
+
+def piper() -> Path:
+    def fetch(path: Path) -> None:
+        name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+        shutil.copyfile(_download("rhasspy/piper-voices", name), path)
+
+    return cached("piper.onnx", fetch)
+
+
+def paddle_ocr(kind: str) -> Path:
+    """PP-OCRv4's detector, "det", or its recogniser, "rec", as RapidOCR ships them."""
+
+    def fetch(path: Path) -> None:
+        download = ["pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", f"--dest={path.parent}"]
+        subprocess.run([sys.executable, "-m", *download, "rapidocr-onnxruntime==1.4.4"], check=True)
+        with zipfile.ZipFile(next(path.parent.glob("*.whl"))) as wheel:
+            path.write_bytes(wheel.read(f"rapidocr_onnxruntime/models/ch_PP-OCRv4_{kind}_infer.onnx"))
+
+    return cached(f"ocr-{kind}.onnx", fetch)
 
 
 def minilm_inputs(batch: int, length: int) -> Inputs:

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +29,21 @@ class Result:
     mb: dict[str, float]  # What its resident memory grew by, from before the load to the last round.
     error: float
     outputs_match: bool | None
+    growth_mb: dict[str, list[float]] = field(default_factory=dict)  # Since its first run, after each round.
 
     def ratios(self, rival: str) -> list[float]:
         return [theirs / ours for ours, theirs in zip(self.ms[OURS], self.ms[rival], strict=True)]
 
     def speed(self, rival: str) -> float:
         return statistics.median(self.ratios(rival))
+
+    def middle_half(self, rival: str) -> str:
+        ratios = sorted(self.ratios(rival))
+        quarter = len(ratios) // 4
+        return f"{ratios[quarter]:.2f} to {ratios[-1 - quarter]:.2f}"
+
+    def error_text(self) -> str:
+        return f"{self.error:.0e}" + {True: "", False: " WRONG", None: ", not judged"}[self.outputs_match]
 
 
 class Session:
@@ -109,4 +118,8 @@ def measure(
         {engine: timings[engine][-1]["mb"] for engine in engines if row.task != "start"},
         error,
         None if row.is_quantised else error <= TOLERANCE,
+        {
+            engine: [timing["mb"] - sessions[engine].start["mb"] for timing in timings[engine]]
+            for engine in engines
+        },
     )

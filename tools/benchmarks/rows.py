@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -20,7 +19,8 @@ class Row:
     inputs: Callable[[], Inputs]
     target: float = 1  # For our speed over ONNX Runtime's.
     # One run; one token of a generation; or from a model's file, for us its plan, to its first answer.
-    task: Literal["run", "generate", "start"] = "run"
+    # These are "run", "generate" and "start". Any other is the name of some traffic_inputs.
+    task: str = "run"
     is_model: bool = True  # It counts towards the mean.
     is_quantised: bool = False  # So right engines differ, and `tools/dev models` is the judge.
 

@@ -1,7 +1,8 @@
 """One engine with one model, in a process of its own: session.py ENGINE MODEL THREADS TASK INPUTS OUTPUTS.
 
 It loads the model, does the task once, saves the outputs, and prints a line of JSON. Then it takes a number
-of seconds on each line of its input, and answers with a line on how the task went in that time.
+of seconds on each line of its input, and answers with a line on how the task went in that time. For a task of
+traffic_inputs.py, each line stands for the next RUNS_PER_ROUND shapes instead.
 """
 
 import json
@@ -18,12 +19,14 @@ from numpy.typing import NDArray
 
 from benchmarks.generation import carrying_the_cache, generate, states_for
 from benchmarks.tensor_files import Inputs
+from benchmarks.traffic_inputs import TRAFFIC
 
 Arrays = list[NDArray[Any]]
 Task = Callable[[], Arrays]
 
 PROMPT = [[464, 1266, 835, 284, 2193, 257, 3303, 318]]
 NEW_TOKENS = 80  # More than cuelight keeps schedules, so that each token has a new shape every time.
+RUNS_PER_ROUND = 25
 
 
 def task_of(run: Callable[[Inputs], Arrays], inputs: Inputs | None) -> Task:
@@ -84,6 +87,17 @@ def median_ms(task: Task, seconds: float) -> float:
     return statistics.median(found) * 1e3
 
 
+def mean_ms(task: Task, given: Inputs, traffic: Callable[[int], Inputs], first: int) -> float:
+    """`task` reads `given`."""
+    seconds = 0.0
+    for run in range(first, first + RUNS_PER_ROUND):
+        given.update(traffic(run))
+        start = time.perf_counter()
+        task()
+        seconds += time.perf_counter() - start
+    return seconds / RUNS_PER_ROUND * 1e3
+
+
 def main(engine: str, model: str, threads: str, kind: str, inputs: str, outputs: str) -> None:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Or it would report its use.
     package = __import__(engine)
@@ -95,9 +109,15 @@ def main(engine: str, model: str, threads: str, kind: str, inputs: str, outputs:
     np.savez(outputs, *answer)
     del answer
     version, peak_mb = package.__version__.split("-")[0], resident_mb("VmHWM") - bare_mb
-    print(json.dumps({"version": version, "ms": first_ms, "peak_mb": peak_mb}), flush=True)
-    for line in sys.stdin:
-        ms = median_ms(task, float(line)) / (1 if given else NEW_TOKENS)
+    print(
+        json.dumps({"version": version, "ms": first_ms, "peak_mb": peak_mb, "mb": resident_mb() - bare_mb}),
+        flush=True,
+    )
+    for index, line in enumerate(sys.stdin):
+        if given and kind in TRAFFIC:
+            ms = mean_ms(task, given, TRAFFIC[kind], 1 + index * RUNS_PER_ROUND)
+        else:
+            ms = median_ms(task, float(line)) / (1 if given else NEW_TOKENS)
         print(json.dumps({"ms": ms, "mb": resident_mb() - bare_mb}), flush=True)
 
 

@@ -22,19 +22,18 @@ COLUMNS = (
 
 
 def table_line(name: str, result: Result, work: Work, peak: Work) -> str:
-    row, ms, ratios = ROWS[name], statistics.median(result.ms[OURS]), sorted(result.ratios(ORT))
-    quarter = len(ratios) // 4
+    row, ms = ROWS[name], statistics.median(result.ms[OURS])
     cells = (
         name,
         f"{ms:.3g}",
         f"{result.speed(ORT):.2f}",
-        f"{ratios[quarter]:.2f} to {ratios[-1 - quarter]:.2f}",
+        result.middle_half(ORT),
         f"{row.target:g}" + ("" if result.speed(ORT) >= row.target else ", missed"),
         f"{result.speed(OPENVINO):.2f}",
         f"{work.multiply_adds / peak.multiply_adds / ms * 1e3:.0%}" if row.is_model else "",
         f"{work.bytes / peak.bytes / ms * 1e3:.0%}" if row.is_model else "",
         f"{result.mb[OURS]:.0f} / {result.mb[ORT]:.0f}" if row.is_model else "",
-        f"{result.error:.0e}" + {True: "", False: " WRONG", None: ", not judged"}[result.outputs_match],
+        result.error_text(),
     )
     return f"| {' | '.join(cells)} |"
 
