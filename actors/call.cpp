@@ -122,16 +122,31 @@ void Call::gather_states(size_t first, const std::function<void(Status)>& done) 
       request_->kept[index] = state.kept;
       continue;
     }
-    if (state.kept) {
-      return state.bring_home(
-          [this, index, done](const Status& home) { home ? gather_states(index, done) : done(home); });
-    }
+    if (state.kept) return fetch_state(index, done);
     const uint32_t port = model_.plan->options.states[index].input;
     if (const Status fits = check_feed(model_.plan->graph->inputs[port].port, state.value); !fits)
       return done(within(fmt::format("state '{}'", printable(state.name)), fits.error()));
     request_->inputs[port] = state.value;
   }
   done({});
+}
+
+void Call::fetch_state(size_t index, const std::function<void(Status)>& done) {
+  StateTensor::State& state = model_.states[index].state();
+  const Instant used_since = std::chrono::steady_clock::now() - request_->time_used;
+  auto wait = std::make_shared<FetchWait>();
+  wait->run = id_;
+  wait->terms = terms_;
+  wait->deadline = used_since + read_duration(terms_.timeout.count());
+  wait->kept = state.kept;
+  request_->on_cancel.emplace(terms_.cancel, [run = id_, keeper = state.kept->model()] {
+    keeper.send(make_frame(run, [](auto out) { out.setCancel(); }));
+  });
+  const auto go_on = [this, index, done, used_since](const Status& home) {
+    request_->time_used = std::chrono::steady_clock::now() - used_since;
+    home ? gather_states(index, done) : done(home);
+  };
+  state.bring_home(go_on, std::move(wait));
 }
 
 Result<Outputs> Call::conclude(Result<Answer> answer) {

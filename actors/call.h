@@ -40,6 +40,7 @@ class Call {
   Status await_readiness(bool is_a_run);
   void let_states_stay();
   void gather_states(size_t first, const std::function<void(Status)>& done);
+  void fetch_state(size_t index, const std::function<void(Status)>& done);
   Result<Outputs> conclude(Result<Answer> answer);
 
   const Model::State& model_;

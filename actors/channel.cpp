@@ -28,6 +28,10 @@ size_t bytes_in(const RunReport& report) {
   return bytes;
 }
 
+size_t credit_for(const Report& report) {
+  return kBytesPerReport + std::visit([](const auto& kind) { return bytes_in(kind); }, report);
+}
+
 Status tell_subscriber(Subscriber& subscriber, const Report& report) {
   if (const auto* node = std::get_if<NodeReport>(&report)) return subscriber.node_ran(*node);
   if (const auto* run = std::get_if<RunReport>(&report)) return subscriber.run_ended(*run);
@@ -72,20 +76,44 @@ bool Channel::is_closed() const {
   return is_closed_;
 }
 
-void Channel::send(RunId run, Report report, const std::stop_token& cancel) {
-  const size_t credit = kBytesPerReport + std::visit([](const auto& kind) { return bytes_in(kind); }, report);
+bool Channel::has_caught_up() const {
+  const std::lock_guard lock(mutex_);
+  return credit_taken_ == 0;
+}
+
+bool Channel::need_not_wait(size_t credit) const {
+  // A report of more than the whole credit goes alone.
+  return has_failed_ || credit_taken_ == 0 || credit_taken_ + credit <= kCreditBytes;
+}
+
+void Channel::take_credit_and_transmit(RunId run, Report report) {
+  if (has_failed_) return;
+  const size_t credit = credit_for(report);
   auto delivery = std::make_shared<Delivery>();
   delivery->report = std::move(report);
   delivery->credit = credit;
-
-  std::unique_lock lock(mutex_);
-  // A report of more than the whole credit goes alone.
-  changed_.wait(lock, cancel,
-                [&] { return has_failed_ || credit_taken_ == 0 || credit_taken_ + credit <= kCreditBytes; });
-  if (has_failed_) return;
   transmit(run, std::move(delivery));
   credit_taken_ += credit;
   ++sent_;
+}
+
+void Channel::send(RunId run, Report report, const std::stop_token& cancel) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, cancel, [this, credit = credit_for(report)] { return need_not_wait(credit); });
+  take_credit_and_transmit(run, std::move(report));
+}
+
+bool Channel::try_to_send(RunId run, Report& report, std::chrono::nanoseconds patience) {
+  std::unique_lock lock(mutex_);
+  const auto can_send = [this, credit = credit_for(report)] { return need_not_wait(credit); };
+  if (patience.count() > 0 ? !changed_.wait_for(lock, patience, can_send) : !can_send()) return false;
+  take_credit_and_transmit(run, std::exchange(report, {}));
+  return true;
+}
+
+void Channel::send_past_credit(RunId run, Report report) {
+  const std::lock_guard lock(mutex_);
+  take_credit_and_transmit(run, std::move(report));
 }
 
 void Channel::pass_on(Report report, std::function<void()> taken) {

@@ -27,7 +27,10 @@ class Channel {
   // Gives a run its number.
   uint64_t begin_run();
   // Waits for credit, unless the run is cancelled.
-  void send(RunId run, Report report, const std::stop_token& cancel);
+  virtual void send(RunId run, Report report, const std::stop_token& cancel);
+  // Calls `work`, which reads or computes one node's tensors for that run, unless its report would be
+  // dropped.
+  virtual void gather(uint64_t /*run*/, const std::function<void()>& work) { work(); }
   // For a report that has taken credit in another process. Calls `taken`, on any thread, once it is dealt
   // with.
   void pass_on(Report report, std::function<void()> taken);
@@ -45,6 +48,10 @@ class Channel {
   };
   // The message that stands for the report.
   static void name_report(wire::Message::Builder out, const Report& report);
+  // Waits so long for credit. If that comes, or the channel fails, it takes the report and returns true.
+  bool try_to_send(RunId run, Report& report, std::chrono::nanoseconds patience);
+  void send_past_credit(RunId run, Report report);
+  bool has_caught_up() const;
 
   // Waits for the runs that have begun, and calls `last`. Reports that come later are dropped.
   void close_with(const std::function<void()>& last);
@@ -54,6 +61,9 @@ class Channel {
  private:
   // Under the lock, so that reports are handled in the order that flush() counts them in.
   virtual void transmit(RunId run, std::shared_ptr<Delivery> delivery) = 0;
+  // Likewise.
+  bool need_not_wait(size_t credit) const;
+  void take_credit_and_transmit(RunId run, Report report);
 
   Interest interest_;
   std::atomic<bool> has_failed_ = false;

@@ -29,6 +29,21 @@ class Link {
   void send(Fill fill, std::vector<Tensor> cargo = {}) const {
     actor_.send(make_frame({}, fill, cargo.empty() ? nullptr : std::make_shared<Cargo>(std::move(cargo))));
   }
+  // For a message that need not wait for earlier ones.
+  template <class Fill>
+  void send_urgently(Fill fill) const {
+    actor_.send(make_frame({}, fill, std::make_shared<Urgent>()));
+  }
+  // Like send(), for a frame that withdraw() or the link's end may stop.
+  template <class Fill>
+  void send_tagged(uint64_t tag, Fill fill, std::vector<Tensor> tensors) const {
+    auto cargo = std::make_shared<Cargo>(std::move(tensors));
+    cargo->tag = tag;
+    actor_.send(make_frame({}, fill, std::move(cargo)));
+  }
+  void withdraw(uint64_t tag) const {
+    send([&](auto out) { out.setWithdraw(tag); });
+  }
 
  private:
   ActorRef actor_;

@@ -8,11 +8,25 @@ namespace cuelight {
 namespace {
 
 // A link may hold a tensor for seconds after its run has been answered, so it gets none of the caller's.
-Status copy_for_links(Request& request, bool schedule_only) {
+Status copy_for_links(Request& request, const Terms& terms) {
+  constexpr size_t kBytesBetweenChecks = size_t{8} << 20;  // Some milliseconds.
+  const Instant used_since = std::chrono::steady_clock::now() - request.time_used;
   for (size_t port = 0; port < request.inputs.size(); ++port) {
     std::optional<Tensor>& input = request.inputs[port];
-    if (!input || (schedule_only && !request.known[port])) continue;
-    CUELIGHT_ASSIGN(input, Tensor::copy_of(input->type(), input->bytes()));
+    if (!input || (terms.schedule_only && !request.known[port])) continue;
+    CUELIGHT_ASSIGN(Tensor copy, Tensor::allocate(input->type()));
+    const std::span<const std::byte> bytes = input->bytes();
+    for (size_t done = 0; done < bytes.size(); done += kBytesBetweenChecks) {
+      if (done > 0 && terms.cancel.stop_requested())
+        return failure(ErrorKind::kCancelled, "the run was cancelled; its inputs were being copied");
+      if (done > 0 && request.time_used > terms.timeout)
+        return failure(ErrorKind::kTimedOut, "{}; its inputs were being copied",
+                       past_deadline(terms.timeout).message);
+      std::ranges::copy(bytes.subspan(done, std::min(kBytesBetweenChecks, bytes.size() - done)),
+                        copy.mutable_data() + done);
+      request.time_used = std::chrono::steady_clock::now() - used_since;
+    }
+    input = std::move(copy);
   }
   return {};
 }
@@ -71,8 +85,8 @@ void Model::State::unload(Runs runs) {
 
 void Model::State::submit(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const {
   if (is_on_workers) request->known = shape_inputs;
-  const Status ready = is_on_workers ? copy_for_links(*request, terms.schedule_only)
-                                     : bring_inputs_to_host(*request, *this, false);
+  const Status ready =
+      is_on_workers ? copy_for_links(*request, terms) : bring_inputs_to_host(*request, *this, false);
   if (!ready) return std::exchange(request->answer, nullptr)(Failure(ready.error()));
   send_request(actor, run, request, terms);
 }
@@ -153,13 +167,18 @@ Result<Answer> Model::State::run(RunId id, const std::shared_ptr<Request>& reque
   return answer;
 }
 
-Result<Whereabouts> Model::State::whereabouts(bool waits_until_placed) const {
+Result<Whereabouts> Model::State::whereabouts(bool waits_until_placed, Instant deadline,
+                                              const std::stop_token& cancel) const {
   const RunId run = runtime->services.new_run();
+  std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   return runtime->await<Whereabouts>(run, [&](auto answer) {
     const auto question = std::make_shared<PartsQuestion>();
+    question->deadline = deadline;
     question->answer = std::move(answer);
     actor.send(make_frame(
         run, [&](auto out) { out.setAskParts(waits_until_placed); }, question));
+    on_cancel.emplace(cancel,
+                      [this, run] { actor.send(make_frame(run, [](auto out) { out.setCancel(); })); });
   });
 }
 

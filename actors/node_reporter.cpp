@@ -203,9 +203,11 @@ void NodeReporter::report_nodes(Moment& moment, bool is_hit) {
        moment.step == kNoStep ? timetable_->before_steps : timetable_->after[moment.step]) {
     for (const Ear& ear : ears_) {
       if (ear.channel.has_failed() || cancel_.stop_requested()) continue;
-      if (ear.wishes_for_nodes) note_failure(ear.channel, report_wish(moment, ear, node));
+      if (ear.wishes_for_nodes && ear.channel.interest().nodes.contains(pass_.whole(node)))
+        ear.channel.gather(ear.run, [&] { note_failure(ear.channel, report_wish(moment, ear, node)); });
       if (looks_inside(ear, moment.step, is_hit))
-        note_failure(ear.channel, report_if_not_finite(moment, ear, node));
+        ear.channel.gather(ear.run,
+                           [&] { note_failure(ear.channel, report_if_not_finite(moment, ear, node)); });
     }
   }
 }
@@ -222,9 +224,7 @@ Result<std::vector<Operand>> NodeReporter::operands(Moment& moment, const std::v
 }
 
 Status NodeReporter::report_wish(Moment& moment, const Ear& ear, NodeId id) {
-  const auto entry = ear.channel.interest().nodes.find(pass_.whole(id));
-  if (entry == ear.channel.interest().nodes.end()) return {};
-  const Interest::Wish& wish = entry->second;
+  const Interest::Wish& wish = ear.channel.interest().nodes.at(pass_.whole(id));
   const Node& node = program_.graph->nodes[id];
   NodeReport report{.run = ear.run, .node = id, .place = moment.place, .device = moment.device};
   // A node that is known before the steps, such as Shape, used only the type of an input that a step makes.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuelight/actors/link/backlog.h"
 #include "cuelight/actors/linked_actor.h"
 
 namespace cuelight {
@@ -17,9 +18,10 @@ std::vector<Tensor> write_passages(wire::Message::Remote::Builder out, std::span
 // Each port is below `port_count`.
 Result<std::vector<Passage>> read_passages(const Letter& letter, size_t port_count);
 
-// Sends what `fill` writes, with the passages, as a message about that attempt.
+// Sends what `fill` writes, with the passages, as a message about that attempt, which is also its tag.
 template <class Fill>
-void send_passages(const Link& link, uint64_t attempt, std::span<const Passage> passages, Fill fill) {
+void send_passages(const Link& link, uint64_t attempt, std::span<const Passage> passages, Fill fill,
+                   const Backlog* backlog = nullptr) {
   const auto cargo = std::make_shared<Cargo>(std::vector<Tensor>());
   const auto fill_all = [&](wire::Message::Builder out) {
     auto remote = out.initRemote();
@@ -27,7 +29,10 @@ void send_passages(const Link& link, uint64_t attempt, std::span<const Passage> 
     cargo->tensors = write_passages(remote, passages);
     fill(out);
   };
-  link.actor().send(make_frame({}, fill_all, cargo));
+  Frame frame = make_frame({}, fill_all, cargo);
+  cargo->tag = attempt;
+  if (backlog) backlog->count(*cargo);
+  link.actor().send(std::move(frame));
 }
 
 }  // namespace cuelight

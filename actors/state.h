@@ -23,6 +23,7 @@
 namespace cuelight {
 
 class CpuNotices;
+struct FetchWait;
 
 struct Runtime::State {
   // With workers it has links in any case.
@@ -118,8 +119,8 @@ struct Subscription::State {
 
 // All but its name belongs to whoever has the turn at it.
 struct StateTensor::State {
-  // Calls `done`, on any thread, once `value` is up to date.
-  void bring_home(std::function<void(Status)> done);
+  // Calls `done`, on any thread, once `value` is up to date or `wait` has ended.
+  void bring_home(std::function<void(Status)> done, std::shared_ptr<FetchWait> wait = nullptr);
   void set(Tensor tensor);
 
   std::shared_ptr<Runtime::State> runtime;
@@ -165,7 +166,8 @@ struct Model::State {
   Result<Answer> run(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
                      std::vector<Audience::Listener> listeners, const LaunchOrder& order = {}) const;
   // Of a model on workers.
-  Result<Whereabouts> whereabouts(bool waits_until_placed) const;
+  Result<Whereabouts> whereabouts(bool waits_until_placed, Instant deadline = Instant::max(),
+                                  const std::stop_token& cancel = {}) const;
 
   std::shared_ptr<Runtime::State> runtime;
   int priority = 0;

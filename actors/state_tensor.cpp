@@ -26,12 +26,14 @@ void StateTensor::State::set(Tensor tensor) {
   kept.reset();
 }
 
-void StateTensor::State::bring_home(std::function<void(Status)> done) {
+void StateTensor::State::bring_home(std::function<void(Status)> done, std::shared_ptr<FetchWait> wait) {
   if (!kept) return done({});
-  std::shared_ptr(kept)->fetch([this, done = std::move(done)](const Result<Tensor>& fetched) {
-    if (fetched) set(*fetched);
-    done(fetched ? Status() : within(fmt::format("state '{}'", printable(name)), fetched.error()));
-  });
+  std::shared_ptr(kept)->fetch(
+      [this, done = std::move(done)](const Result<Tensor>& fetched) {
+        if (fetched) set(*fetched);
+        done(fetched ? Status() : within(fmt::format("state '{}'", printable(name)), fetched.error()));
+      },
+      std::move(wait));
 }
 
 const std::string& StateTensor::name() const { return state_->name; }

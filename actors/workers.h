@@ -14,7 +14,8 @@ namespace cuelight {
 Status make_keys(const std::filesystem::path& folder);
 
 struct WorkerOptions {
-  std::string listen;  // "HOST:PORT"; port 0 picks a free one.
+  // "HOST:PORT", where port 0 picks a free one; or "fd/N", to take over a non-blocking socket that listens.
+  std::string listen;
   // Of its cluster options, only the keys may be set. With no memory cap it has the machine's memory.
   RuntimeOptions runtime;
   size_t cache_bytes = size_t{4} << 30;  // Of temporary files, for weights that no model uses at present.
@@ -85,11 +86,14 @@ class Watcher {
   using Attach = std::function<Result<Subscription>(std::shared_ptr<Subscriber>)>;
   virtual ~Watcher() = default;
 
-  // For each model that the worker has or gets. One that it gets waits for this before its first run.
+  // For each model that the worker has or gets. The first runs of one that it gets wait a little for this.
   // `attach` works during this call only. An error ends the watch.
   virtual Status model_came(const HostedModel& model, const Attach& attach) = 0;
   // Its subscribers have been sent all that they will get.
   virtual void model_went(uint64_t id) = 0;
+  // Once for a model whose runs did not wait for this watcher, before model_went(). The model may have gone
+  // before it could come. Of each run, a subscriber gets the reports up to the first that was lost.
+  virtual void reports_lost(uint64_t /*id*/, uint64_t /*count*/) {}
   // Once: the models that the worker had have come, and later ones will wait.
   virtual void is_watching() {}
 };

@@ -127,7 +127,8 @@ struct Message {
     }
 
     # ---- To a worker, from a model. A link holds one part, which goes when the link does.
-    # Then come `submit` and `cancel`, as to any model. `checkGraph` and `askStatus` may come on any link.
+    # Then come `submit` and `cancel`, as to any model. A `cancel` may overtake earlier submits, and its own may have
+    # been withdrawn. `checkGraph` and `askStatus` may come on any link.
 
     hello @51 :UInt64;  # Answered by `offer`. A part replaces the older ones that came with the same number.
     stagePart @52 :Cluster.Part;  # Answered by `wantWeights`, and by `partStaged` once it has all and its peers.
@@ -158,8 +159,8 @@ struct Message {
     }
     stepsOnTheCpu @95 :Text;  # A warning, ahead of an `answered`: the part's device leaves steps to the CPU.
     keepsDeadline @89 :Void;
-    # Ten times a second, for each run that has subscribers there, a watcher's too. Only the worker knows what of the
-    # time goes to them, so the model leaves the deadline to it for as long as these come.
+    # Ten times a second, for each run that has the client's subscribers. Only the worker knows what of the time goes
+    # to them, so the model leaves the deadline to it for as long as these come.
     kept @87 :UInt64;  # The cargo is the tensor.
     draining @67 :Void;  # It finishes the runs that it has, and wants no more. To a watcher: this is the end.
 
@@ -187,6 +188,12 @@ struct Message {
     watching @77 :Void;  # The parts that were there at `watch` are watched.
     partWent @78 :Void;
     unwatch @79 :Void;  # Each part goes once its runs have ended.
+    tally :group {
+      # Of one subscription so far. It overtakes reports, so that a watcher which leaves early knows what it missed.
+      # With no subscription, it counts the part's runs that began before the watcher had subscribed.
+      made @97 :UInt64;
+      dropped @98 :UInt64;
+    }
 
     # ---- Between a queue's producer and the process that offers it.
 
@@ -208,7 +215,10 @@ struct Message {
     linkDown :group {
       fault @43 :Fault;  # Why. The link has quit.
     }
-    closeLink @44 :Void;  # To a link. What it was given is still sent. No `linkDown` follows.
+    closeLink @44 :Void;  # To a link. What it was given is still sent, unless it has a tag. No `linkDown` follows.
+    withdraw @99 :UInt64;  # To a link: the frames whose cargo has this tag are sent no further.
+    setGrace @100 :UInt32;  # To a link: for how many more ticks it lasts once the peer is silent.
+    linkSilent @101 :Void;  # From a link, when its grace period begins.
 
     # ---- To several.
 

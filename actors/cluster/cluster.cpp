@@ -28,7 +28,7 @@ Result<std::unique_ptr<Cluster>> open_cluster(const RuntimeOptions& options,
   if (const int count = options.cluster.local_workers; count > 0) {
     const int threads =
         options.threads > 0 ? options.threads : std::max(services.device.target().cores / count, 1);
-    CUELIGHT_ASSIGN(cluster->processes, LocalWorkers::start(options, threads, keys));
+    CUELIGHT_ASSIGN(cluster->processes, LocalWorkers::start(options, threads, keys, services.log));
     // First, as parts dial only later ones, and no other machine can dial these.
     const std::vector<std::string> local = cluster->processes->addresses();
     cluster->workers.insert(cluster->workers.begin(), local.begin(), local.end());

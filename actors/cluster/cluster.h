@@ -34,8 +34,10 @@ struct Whereabouts {
   std::string instruction_set;
 };
 
-// With `askParts`.
+// With `askParts`. If that waits until the model is placed, the deadline or a `cancel` of its run ends it,
+// with an error that only tells what it was doing.
 struct PartsQuestion final : Attachment {
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
   std::function<void(Result<Whereabouts>)> answer;
 };
 

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "cuelight/actors/cluster/pipeline.h"
+#include "cuelight/actors/cluster/balancing.h"
 #include "cuelight/actors/cluster/roster.h"
 #include "cuelight/actors/log.h"
 #include "cuelight/runtime/graph/printable.h"
@@ -14,6 +14,9 @@ namespace {
 constexpr int kMostAttempts = 8;
 
 constexpr std::chrono::seconds kMisfitInterval{4};  // Until other clients' models may have gone.
+
+// Once one replica serves, a load waits for the others as long again as it has taken, and at least this long.
+constexpr std::chrono::seconds kLeastWaitForReplicas{1};
 
 constexpr size_t kLongestNotice = 4000;  // Every operator that there is would fit.
 
@@ -29,7 +32,7 @@ struct Crew {
   std::optional<Error> misfit;
   bool is_misfit_told = false;
   Roster::Clock::time_point next_try = Roster::Clock::time_point::max();  // After a misfit.
-  RunId last_run{};
+  bool is_timeout_told = false;
 
   bool is_serving() const { return pipeline && !pipeline->is_retiring(); }
 };
@@ -53,16 +56,23 @@ class ClusterModel final : public LinkedActor {
       case wire::Message::SUBMIT:
         return queue_.add(run, message.getSubmit(), frame.attached<Request>());
       case wire::Message::CANCEL:
-        if (queue_.cancel(run)) interrupt(run);
+        if (loads_.contains(run)) interrupt_load(run, ErrorKind::kCancelled);
+        if (queue_.cancel(run)) interrupt(run, false);
         return;
       case wire::Message::CHECK_DEADLINES:
-        for (const RunId overdue : queue_.check_deadlines()) interrupt(overdue);
+        for (const RunId overdue : queue_.check_deadlines()) interrupt(overdue, true);
+        for (auto next = loads_.begin(); next != loads_.end();) {
+          const auto& [id, load] = *next++;
+          if (load->deadline <= Roster::Clock::now()) interrupt_load(id, ErrorKind::kTimedOut);
+        }
         return;
       case wire::Message::ASK_PARTS:
-        if (message.getAskParts()) return loads_.push_back(frame.attached<PartsQuestion>());
-        return frame.attached<PartsQuestion>()->answer(whereabouts());
+        if (!message.getAskParts()) return frame.attached<PartsQuestion>()->answer(whereabouts());
+        loads_.emplace(run, frame.attached<PartsQuestion>());
+        return;
       case wire::Message::FETCH_KEPT:
       case wire::Message::FORGET_KEPT:
+        if (auto wait = frame.attached<FetchWait>()) fetch_waits_.add(std::move(wait));
         for (const Crew& crew : crews_) {
           if (crew.pipeline) crew.pipeline->keeper().pass_on(message);
         }
@@ -92,10 +102,27 @@ class ClusterModel final : public LinkedActor {
     roster_.take_silence(link);
   }
 
-  void interrupt(RunId run) {
+  void interrupt_load(RunId run, ErrorKind kind) {
+    std::vector<std::string> doing;
+    for (const Crew& crew : crews_) {
+      if (crew.placing) doing.push_back(crew.placing->doing());
+    }
+    loads_.extract(run).mapped()->answer(failure(kind, "it was {}", fmt::join(doing, ", and ")));
+  }
+
+  // A load that has a replica does not fail for the sake of the others, so it leaves time for what follows.
+  Roster::Clock::time_point end_of_wait_for_replicas() const {
+    auto end = *first_service_ +
+               std::max<Roster::Clock::duration>(*first_service_ - created_, kLeastWaitForReplicas);
+    for (const auto& [run, load] : loads_)
+      end = std::min(end, *first_service_ + (load->deadline - *first_service_) / 4);
+    return end;
+  }
+
+  void interrupt(RunId run, bool is_overdue) {
     std::optional<std::string> doing;
     for (const Crew& crew : crews_) {
-      if (crew.pipeline && !doing) doing = crew.pipeline->withdraw(run);
+      if (crew.pipeline && !doing) doing = crew.pipeline->withdraw(run, is_overdue);
     }
     if (!doing)
       doing = is_serving() ? "it was queued behind other runs of the model" : "the model was being placed";
@@ -111,7 +138,7 @@ class ClusterModel final : public LinkedActor {
       crew.placing.reset();
       return !crew.pipeline || crew.pipeline->wind_down();
     });
-    if (!crews_.empty()) return;
+    if (!crews_.empty()) return set_reminder();
     model_.plan.reset();
     std::exchange(farewell_->attached<Request>()->answer, nullptr)({});
     retire();
@@ -129,11 +156,12 @@ class ClusterModel final : public LinkedActor {
     if (is_serving()) {
       dispatch_runs();
       warn_of_absences();
-      if (!is_placing && !loads_.empty()) answer_loads(whereabouts());
+      if (!loads_.empty() && (!is_placing || end_of_wait_for_replicas() <= Roster::Clock::now()))
+        answer_loads(whereabouts());
     } else if (!is_placing && (!queue_.waiting().empty() || !loads_.empty())) {
       try_all_or_give_up();
     }
-    wake_for_probes();
+    set_reminder();
   }
 
   void note_loss(Crew& crew, const Loss& loss) {
@@ -150,6 +178,12 @@ class ClusterModel final : public LinkedActor {
     for (Crew& crew : crews_) {
       if (crew.misfit && !std::exchange(crew.is_misfit_told, true))
         services_.log.write(LogLevel::kWarning, "{} goes on where it is: {}", name(), crew.misfit->message);
+      const bool has_timed_out = crews_.size() > 1 && crew.is_serving() && crew.pipeline->has_timed_out();
+      if (std::exchange(crew.is_timeout_told, has_timed_out) != has_timed_out && crew.is_serving()) {
+        services_.log.write(LogLevel::kInfo, "{}: worker {} {}", name(),
+                            cluster_.workers[crew.workers.front()],
+                            has_timed_out ? "has timed out, so the others get its runs" : "gets runs again");
+      }
     }
   }
 
@@ -216,6 +250,7 @@ class ClusterModel final : public LinkedActor {
     crew.served_with = crew.considered;
     crew.is_misfit_told = false;
     has_tried_all_ = false;
+    if (!first_service_) first_service_ = Roster::Clock::now();
   }
 
   void place_if_worth_it(Crew& crew) {
@@ -259,43 +294,49 @@ class ClusterModel final : public LinkedActor {
   }
 
   void dispatch_runs() {
-    while (!queue_.waiting().empty()) {
-      Crew* idlest = nullptr;
-      const auto rank = [](const Crew& crew) { return std::pair(crew.pipeline->load(), crew.last_run); };
-      for (Crew& crew : crews_) {
-        if (crew.is_serving() && crew.pipeline->has_room() && (!idlest || rank(crew) < rank(*idlest)))
-          idlest = &crew;
-      }
-      const std::optional<RunQueue::Admitted> run = idlest ? queue_.admit() : std::nullopt;
+    if (queue_.waiting().empty()) return;
+    std::vector<Pipeline*> replicas;
+    for (const Crew& crew : crews_) {
+      if (crew.is_serving()) replicas.push_back(crew.pipeline.get());
+    }
+    while (std::ranges::any_of(replicas, &Pipeline::has_room)) {
+      const std::optional<RunQueue::Admitted> run = queue_.admit();
       if (!run) return;
       const Result<const Kept*> away = take_states_at_home(run->request, *model_.plan);
       if (!away) {
         queue_.finish(run->id, Failure(away.error()));
         continue;
       }
-      if (*away) {  // The model's runs go one at a time then, so that copy has room.
-        idlest = crew_that_keeps(**away);
-        if (!idlest) return queue_.put_back(run->id);  // It is on its way home.
-      }
-      idlest->last_run = run->id;
-      idlest->pipeline->start(*run);
+      Pipeline* chosen = *away ? replica_that_keeps(replicas, **away)
+                               : choose_replica(replicas, *run, queue_.waiting().size());
+      if (!chosen) return queue_.put_back(run->id);
+      chosen->start(*run);
+      probe_slow_replicas(replicas, *run);
     }
   }
 
-  Crew* crew_that_keeps(const Kept& kept) {
-    const auto found = std::ranges::find_if(
-        crews_, [&](const Crew& crew) { return crew.is_serving() && crew.pipeline->keeper().has(kept); });
-    return found == crews_.end() ? nullptr : &*found;
+  // The model's runs go one at a time then, so that one has room. Null if the value is on its way home.
+  static Pipeline* replica_that_keeps(std::span<Pipeline* const> replicas, const Kept& kept) {
+    const auto found =
+        std::ranges::find_if(replicas, [&](Pipeline* replica) { return replica->keeper().has(kept); });
+    if (found == replicas.end()) return nullptr;
+    if (!(*found)->has_timed_out() || std::ranges::all_of(replicas, &Pipeline::has_timed_out)) return *found;
+    (*found)->keeper().fetch_all();
+    return nullptr;
   }
 
-  void wake_for_probes() {
-    auto due = roster_.probe();
+  void set_reminder() {
+    auto due = std::min(roster_.probe(), fetch_waits_.check());
     for (const Crew& crew : crews_) {
-      if (crew.misfit) due = std::min(due, crew.next_try);
+      if (crew.misfit && !farewell_) due = std::min(due, crew.next_try);
+      if (crew.pipeline) due = std::min(due, crew.pipeline->check_probe());
     }
-    if (due == Roster::Clock::time_point::max() || (next_probe_ > Roster::Clock::now() && next_probe_ <= due))
+    for (const auto& [run, load] : loads_) due = std::min(due, load->deadline);
+    if (!loads_.empty() && is_serving()) due = std::min(due, end_of_wait_for_replicas());
+    if (due == Roster::Clock::time_point::max() ||
+        (next_reminder_ > Roster::Clock::now() && next_reminder_ <= due))
       return;
-    next_probe_ = due;
+    next_reminder_ = due;
     remind(due, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
   }
 
@@ -310,7 +351,7 @@ class ClusterModel final : public LinkedActor {
   }
 
   void answer_loads(const Result<Whereabouts>& answer) {
-    for (const auto& load : std::exchange(loads_, {})) load->answer(answer);
+    for (const auto& [run, load] : std::exchange(loads_, {})) load->answer(answer);
   }
 
   ModelToPlace model_;
@@ -318,10 +359,13 @@ class ClusterModel final : public LinkedActor {
   Roster roster_;
   std::shared_ptr<Digests> digests_ = std::make_shared<Digests>();
   RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
+  FetchWaits fetch_waits_;
   std::vector<Crew> crews_;
-  std::vector<std::shared_ptr<PartsQuestion>> loads_;
+  std::map<RunId, std::shared_ptr<PartsQuestion>> loads_;
+  const Roster::Clock::time_point created_ = Roster::Clock::now();
+  std::optional<Roster::Clock::time_point> first_service_;
   bool has_tried_all_ = true;  // As the first placing does.
-  Roster::Clock::time_point next_probe_;
+  Roster::Clock::time_point next_reminder_;
   Offer last_offer_;
   std::optional<Frame> farewell_;  // Its `quit`.
 };

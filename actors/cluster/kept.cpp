@@ -8,14 +8,24 @@ Kept::~Kept() {
   model_.send(make_frame({}, [this](auto out) { out.setForgetKept(id_); }));
 }
 
-void Kept::fetch(std::function<void(const Result<Tensor>&)> done) {
+void Kept::fetch(std::function<void(const Result<Tensor>&)> done, std::shared_ptr<FetchWait> wait) {
   std::unique_lock lock(mutex_);
   if (home_) {
     lock.unlock();
     return done(*home_);
   }
   waiting_ = std::move(done);
-  model_.send(make_frame({}, [this](auto out) { out.setFetchKept(id_); }));
+  waiting_run_ = wait ? wait->run : RunId{};
+  model_.send(make_frame(
+      {}, [this](auto out) { out.setFetchKept(id_); }, std::move(wait)));
+}
+
+void Kept::end_wait(RunId run, const Error& why) {
+  std::unique_lock lock(mutex_);
+  if (waiting_run_ != run) return;
+  const auto waiting = std::exchange(waiting_, nullptr);
+  lock.unlock();
+  if (waiting) waiting(failure(why.kind, "{}; the value was on its way from a worker", why.message));
 }
 
 std::optional<Result<Tensor>> Kept::at_home() const {
@@ -29,6 +39,24 @@ void Kept::arrive(const Result<Tensor>& value) {
   const auto waiting = std::exchange(waiting_, nullptr);
   lock.unlock();
   if (waiting) waiting(value);
+}
+
+std::chrono::steady_clock::time_point FetchWaits::check() {
+  auto next = std::chrono::steady_clock::time_point::max();
+  std::erase_if(waits_, [&](const std::shared_ptr<FetchWait>& wait) {
+    const std::shared_ptr<Kept> kept = wait->kept.lock();
+    if (!kept) return true;
+    if (wait->terms.cancel.stop_requested()) {
+      kept->end_wait(wait->run, {ErrorKind::kCancelled, "the run was cancelled"});
+    } else if (wait->deadline <= std::chrono::steady_clock::now()) {
+      kept->end_wait(wait->run, past_deadline(wait->terms.timeout));
+    } else {
+      next = std::min(next, wait->deadline);
+      return false;
+    }
+    return true;
+  });
+  return next;
 }
 
 Result<const Kept*> take_states_at_home(Request& request, const Plan& plan) {

@@ -8,8 +8,16 @@ namespace {
 
 // Several of its notes may be late, behind reports on the same link.
 constexpr std::chrono::seconds kTrustInADeadlineKeeper{1};
+// After a replica's last run or probe. It bounds what probes take of the client's own bandwidth.
+constexpr std::chrono::seconds kTimeBetweenProbes{1};
 
 }  // namespace
+
+size_t input_bytes(const Request& request) {
+  size_t bytes = 0;
+  for (const std::optional<Tensor>& input : request.inputs) bytes += input ? input->bytes().size() : 0;
+  return bytes;
+}
 
 Pipeline::Pipeline(Placed placed, const Plan& plan, RunQueue& queue, const ActorRef& actor,
                    std::string actor_name, const Services& services)
@@ -21,35 +29,114 @@ Pipeline::Pipeline(Placed placed, const Plan& plan, RunQueue& queue, const Actor
       messages_(services.messages),
       feeds_(stations_.size()),
       relay_(*partition_, stations_, services.messages),
-      keeper_(*partition_, stations_, plan.options.states, actor, services) {
+      keeper_(*partition_, stations_, plan.options.states, actor, services),
+      backlog_(actor) {
   for (const Crossing& crossing : partition_->crossings) {
     if (crossing.from.part == Terminal::kCaller) feeds_[crossing.to.part].push_back(crossing);
   }
 }
 
 void Pipeline::start(const RunQueue::Admitted& run) {
-  const std::chrono::nanoseconds time_used = queue_.time_used(run.id);
-  const uint64_t number = ++last_attempt_;
-  Attempt& attempt = attempts_[number] = {run.id, run.terms.schedule_only};
+  drop_probe();
+  last_run_ = run.id;
+  const auto entry = add_attempt(run.id, run);
+  if (run.request.observation) entry->second.observed = relay_.begin(run.id, *run.request.observation);
+  entry->second.kept = keeper_.prepare(run.request);
+  send_submits(*entry, run.request, run.terms, queue_.time_used(run.id));
+}
+
+bool Pipeline::can_be_probed() const {
+  return attempts_.empty() && next_probe_ <= std::chrono::steady_clock::now();
+}
+
+void Pipeline::probe(const RunQueue::Admitted& run) {
+  send_submits(*add_attempt({}, run), run.request,
+               {.timeout = run.terms.timeout, .priority = run.terms.priority}, {});
+}
+
+// A probe is always the only attempt.
+Instant Pipeline::check_probe() {
+  if (attempts_.empty() || !attempts_.begin()->second.is_probe()) return Instant::max();
+  Attempt& probe = attempts_.begin()->second;
+  const Instant deadline = probe.began + probe.timeout;
+  if (deadline > std::chrono::steady_clock::now()) return deadline;
+  note_timeout(probe);
+  drop_probe();
+  return Instant::max();
+}
+
+void Pipeline::drop_probe() {
+  if (!attempts_.empty() && attempts_.begin()->second.is_probe()) end(attempts_.begin());
+}
+
+Pipeline::Attempts::iterator Pipeline::add_attempt(RunId id, const RunQueue::Admitted& run) {
+  share_out_time();
+  Attempt attempt{.run = id,
+                  .schedule_only = run.terms.schedule_only,
+                  .input_bytes = input_bytes(run.request),
+                  .timeout = run.terms.timeout,
+                  .began = shared_out_until_};
   attempt.outputs.resize(graph_->outputs.size());
   attempt.replies.resize(stations_.size());
-  if (run.request.observation) attempt.observed = relay_.begin(run.id, *run.request.observation);
-  attempt.kept = keeper_.prepare(run.request);
+  return attempts_.emplace(++last_attempt_, std::move(attempt)).first;
+}
 
+void Pipeline::send_submits(const Attempts::value_type& entry, const Request& request, const Terms& terms,
+                            std::chrono::nanoseconds time_used) {
+  const Attempt& attempt = entry.second;
   for (size_t part = 0; part < stations_.size(); ++part) {
     std::vector<Passage> passages;
     for (const auto& [from, to] : feeds_[part]) {
-      const bool is_known = run.request.known[from.port];
-      if (const std::optional<Tensor>& input = run.request.inputs[from.port])
-        passages.push_back({to.port, *input, is_known, is_known || !run.terms.schedule_only});
+      const bool is_known = request.known[from.port];
+      if (const std::optional<Tensor>& input = request.inputs[from.port])
+        passages.push_back({to.port, *input, is_known, is_known || !terms.schedule_only});
     }
-    send_passages(stations_[part].link, number, passages, [&](wire::Message::Builder out) {
-      write_terms(out.initSubmit(), run.terms);
+    const auto fill = [&](wire::Message::Builder out) {
+      write_terms(out.initSubmit(), terms);
       out.getRemote().setUsedNanos(std::max<int64_t>(time_used.count(), 0));
       if (attempt.observed) attempt.observed->write_listeners(out.getRemote());
-      keeper_.write(out.getRemote(), part, run.request, attempt.kept);
-    });
+      keeper_.write(out.getRemote(), part, request, attempt.kept);
+    };
+    send_passages(stations_[part].link, entry.first, passages, fill, &backlog_);
   }
+}
+
+std::optional<Instant> Pipeline::busy_since() const {
+  return attempts_.empty() ? std::nullopt : std::optional(attempts_.begin()->second.began);
+}
+
+void Pipeline::share_out_time() {
+  const Instant now = std::chrono::steady_clock::now();
+  const Latency::Seconds passed = now - std::exchange(shared_out_until_, now);
+  for (auto& [number, attempt] : attempts_)
+    attempt.own_time += passed / static_cast<double>(attempts_.size());
+}
+
+void Pipeline::note_success(Attempt& attempt) {
+  if (attempt.schedule_only) return;
+  share_out_time();
+  if (std::exchange(has_timed_out_, false) || attempt.is_probe()) {
+    latency_.replace(attempt.input_bytes, attempt.own_time);
+  } else {
+    latency_.add(attempt.input_bytes, attempt.own_time);
+  }
+  next_probe_ = shared_out_until_ + kTimeBetweenProbes;
+}
+
+void Pipeline::note_timeout(Attempt& attempt) {
+  if (attempt.schedule_only) return;
+  share_out_time();
+  const Latency::Seconds age = shared_out_until_ - attempt.began;
+  if (2 * age < attempt.timeout) {  // It used most of its time elsewhere.
+    if (attempt.own_time > latency_.estimate(attempt.input_bytes).value_or(Latency::Seconds()))
+      latency_.add(attempt.input_bytes, attempt.own_time);
+    return;
+  }
+  has_timed_out_ = true;
+  latency_ = {};
+  latency_.replace(attempt.input_bytes, age);
+  // The run itself may have been too long, so the first probe follows at once.
+  next_probe_ = {};
 }
 
 Status Pipeline::take(const Letter& letter) {
@@ -59,7 +146,7 @@ Status Pipeline::take(const Letter& letter) {
       return take_reply(part, letter);
     case wire::Message::KEEPS_DEADLINE:
       if (const auto found = attempts_.find(letter.message.getRemote().getAttempt());
-          found != attempts_.end())
+          found != attempts_.end() && !found->second.is_probe())
         queue_.spare(found->second.run, RunQueue::Clock::now() + kTrustInADeadlineKeeper);
       return {};
     case wire::Message::STEPS_ON_THE_CPU:
@@ -87,7 +174,10 @@ void Pipeline::lose(const ActorRef& link, const Error& why) {
   note_break({stations_[part].worker, why});
 }
 
-bool Pipeline::wind_down() { return attempts_.empty() && keeper_.fetch_all(); }
+bool Pipeline::wind_down() {
+  drop_probe();
+  return attempts_.empty() && keeper_.fetch_all();
+}
 
 void Pipeline::note_break(Loss loss) {
   losses_.push_back(std::move(loss));
@@ -111,9 +201,11 @@ Status Pipeline::take_reply(size_t part, const Letter& letter) {
     attempt.outputs[passage.port] = std::move(passage.tensor);
   }
   attempt.replies[part] = std::move(reply);
-  queue_.extend_deadline(attempt.run,
-                         std::min<std::chrono::nanoseconds>(read_duration(answered.getNanosOnSubscribers()),
-                                                            std::chrono::days(1)));
+  if (!attempt.is_probe()) {
+    queue_.extend_deadline(attempt.run,
+                           std::min<std::chrono::nanoseconds>(read_duration(answered.getNanosOnSubscribers()),
+                                                              std::chrono::days(1)));
+  }
 
   Status status;
   for (; status && attempt.turn < stations_.size() && attempt.replies[attempt.turn]; ++attempt.turn) {
@@ -128,7 +220,10 @@ Status Pipeline::take_reply(size_t part, const Letter& letter) {
     }
   }
   if (status && attempt.turn < stations_.size()) return {};
-  answers_.emplace_back(attempt.run, status ? assemble(attempt) : Failure(status.error()));
+  if (status) note_success(attempt);
+  if (!status && status.error().kind == ErrorKind::kTimedOut) note_timeout(attempt);
+  if (!attempt.is_probe())
+    answers_.emplace_back(attempt.run, status ? assemble(attempt) : Failure(status.error()));
   end(found);
   return {};
 }
@@ -154,17 +249,25 @@ Result<Answer> Pipeline::assemble(Attempt& attempt) const {
 }
 
 void Pipeline::end(Attempts::iterator attempt) {
-  for (size_t part = 0; part < stations_.size(); ++part) {
-    if (!attempt->second.replies[part])
-      send_passages(stations_[part].link, attempt->first, {}, [](auto out) { out.setCancel(); });
+  share_out_time();
+  if (attempt->second.is_probe()) next_probe_ = shared_out_until_ + kTimeBetweenProbes;
+  if (!std::ranges::all_of(attempt->second.replies, [](const auto& reply) { return reply.has_value(); })) {
+    for (const Station& station : stations_) {
+      station.link.withdraw(attempt->first);
+      station.link.send_urgently([&](auto out) {
+        out.setCancel();
+        out.initRemote().setAttempt(attempt->first);
+      });
+    }
   }
   attempts_.erase(attempt);
 }
 
-std::optional<std::string> Pipeline::withdraw(RunId run) {
+std::optional<std::string> Pipeline::withdraw(RunId run, bool is_overdue) {
   const auto found = std::ranges::find(attempts_, run, [](const auto& entry) { return entry.second.run; });
   if (found == attempts_.end()) return std::nullopt;
   const size_t turn = found->second.turn;
+  if (is_overdue) note_timeout(found->second);
   end(found);
   return fmt::format("it was at part {} of {}, on worker {}", turn + 1, stations_.size(),
                      stations_[turn].offer.host.name);
@@ -173,6 +276,7 @@ std::optional<std::string> Pipeline::withdraw(RunId run) {
 std::vector<RunId> Pipeline::withdraw_all(const std::string& why) {
   const Frame lost =
       make_frame({}, [&](auto out) { write_status(out.initLinkDown(), unavailable("{}", why)); });
+  drop_probe();
   std::vector<RunId> runs;
   for (; !attempts_.empty(); end(attempts_.begin())) {
     runs.push_back(attempts_.begin()->second.run);

@@ -1,11 +1,15 @@
 #pragma once
 
 #include "cuelight/actors/cluster/keeper.h"
+#include "cuelight/actors/cluster/latency.h"
 #include "cuelight/actors/cluster/placing.h"
 #include "cuelight/actors/cluster/relay.h"
+#include "cuelight/actors/link/backlog.h"
 #include "cuelight/actors/run_queue.h"
 
 namespace cuelight {
+
+size_t input_bytes(const Request& request);
 
 // Takes runs through one placed copy of a model. It sends each part the model's inputs that it reads, and
 // collects the outputs; what goes from part to part does not come here. Its end unloads the parts.
@@ -16,12 +20,26 @@ class Pipeline {
 
   const Partition& partition() const { return *partition_; }
   // Enough to keep each part busy while tensors are on their way to it.
-  bool has_room() const { return attempts_.size() < kMaxRunsInFlight + 2 * (stations_.size() - 1); }
+  bool has_room() const {
+    return attempts_.size() < kMaxRunsInFlight + 2 * (stations_.size() - 1) && !backlog_.is_full();
+  }
   double load() const { return static_cast<double>(attempts_.size()) / stations_.front().offer.host.cores; }
+  size_t runs_in_flight() const { return attempts_.size(); }
+  // When the oldest of them began.
+  std::optional<Instant> busy_since() const;
+  RunId last_run() const { return last_run_; }
+  const Latency& latency() const { return latency_; }
+  // A run has passed its deadline here, and no run or probe has ended well since.
+  bool has_timed_out() const { return has_timed_out_; }
 
   void start(const RunQueue::Admitted& run);
+  // A probe is a copy of a run, which is only timed. Its outputs are dropped, and it changes no state tensor.
+  bool can_be_probed() const;
+  void probe(const RunQueue::Admitted& run);
+  // Ends a probe that has passed its deadline. Returns that of one which goes on.
+  Instant check_probe();
   // What the run was doing, if it was here.
-  std::optional<std::string> withdraw(RunId run);
+  std::optional<std::string> withdraw(RunId run, bool is_overdue);
   std::vector<RunId> withdraw_all(const std::string& why);
   std::vector<std::pair<RunId, Result<Answer>>> take_answers() { return std::exchange(answers_, {}); }
   // Each is a worker, and what its device leaves to the CPU.
@@ -53,19 +71,33 @@ class Pipeline {
 
   // A run, for as long as it is on this pipeline.
   struct Attempt {
-    RunId run{};
+    RunId run{};  // None for a probe.
     bool schedule_only = false;
     std::vector<std::optional<Tensor>> outputs;
     std::vector<std::optional<Reply>> replies;  // By part. They count in that order, however they come.
     size_t turn = 0;                            // The first part whose reply has not counted.
     std::unique_ptr<Relay::Run> observed;
     std::vector<std::shared_ptr<Kept>> kept;
+    size_t input_bytes = 0;
+    std::chrono::nanoseconds timeout{};
+    Instant began;
+    Latency::Seconds own_time{};  // Its share of the time since, with those that were here meanwhile.
+
+    bool is_probe() const { return run == RunId{}; }
   };
   using Attempts = std::map<uint64_t, Attempt>;
 
+  Attempts::iterator add_attempt(RunId id, const RunQueue::Admitted& run);
+  void send_submits(const Attempts::value_type& entry, const Request& request, const Terms& terms,
+                    std::chrono::nanoseconds time_used);
+  // Before the attempts change, or an own_time is read.
+  void share_out_time();
+  void note_success(Attempt& attempt);
+  void note_timeout(Attempt& attempt);
+  void drop_probe();
   Status take_reply(size_t part, const Letter& letter);
   Result<Answer> assemble(Attempt& attempt) const;
-  // Cancels it on the parts that have not replied.
+  // Unless all parts have replied, it is cancelled on all: one that has may still be sending to the next.
   void end(Attempts::iterator attempt);
   void note_break(Loss loss);
 
@@ -81,6 +113,12 @@ class Pipeline {
 
   Attempts attempts_;
   uint64_t last_attempt_ = 0;
+  RunId last_run_{};
+  Backlog backlog_;
+  Latency latency_;
+  Instant shared_out_until_;
+  Instant next_probe_;
+  bool has_timed_out_ = false;
   std::vector<std::pair<RunId, Result<Answer>>> answers_;
   std::vector<std::pair<size_t, std::string>> cpu_notices_;
   std::vector<Loss> losses_;

@@ -1,5 +1,7 @@
 #include "cuelight/actors/cluster/placing.h"
 
+#include <fmt/format.h>
+
 #include <set>
 
 #include "cuelight/actors/digest.h"
@@ -10,6 +12,8 @@ namespace {
 // A worker hashes and stores one batch while the next ones come, and holds no more than these in memory.
 constexpr size_t kWeightBatchBytes = size_t{8} << 20;
 constexpr size_t kWeightBatchesUnderWay = 3;
+// So that closing a link withdraws them. No attempt has this number.
+constexpr uint64_t kPlacingTag = ~uint64_t{0};
 
 std::chrono::nanoseconds own_clock() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
@@ -61,6 +65,17 @@ Placing::Placing(Setting setting, std::span<const size_t> workers, uint64_t toke
 
 bool Placing::has_worker(size_t worker) const {
   return std::ranges::count(stations_, worker, &Station::worker) > 0;
+}
+
+std::string Placing::doing() const {
+  std::vector<std::string_view> workers;
+  workers.reserve(stations_.size());
+  for (const Station& station : stations_) workers.push_back(setting_.cluster.workers[station.worker]);
+  const std::string_view step = phase_ == Phase::kDialling  ? "dialling"
+                                : phase_ == Phase::kCutting ? "cutting the model for"
+                                : phase_ == Phase::kStaging ? "sending weights to"
+                                                            : "loading on";
+  return fmt::format("{} worker{} {}", step, workers.size() == 1 ? "" : "s", fmt::join(workers, ", "));
 }
 
 Status Placing::take(const Letter& letter) {
@@ -135,9 +150,8 @@ void Placing::cut_once_all_have_answered() {
   if (hosts.empty()) return;
   setting_.actor.chore(
       alive_,
-      [plan = setting_.model.plan, hosts, &target = setting_.target, digests = setting_.digests] {
-        return pack(*plan, hosts, target, *digests);
-      },
+      [plan = setting_.model.plan, hosts, &target = setting_.target, digests = setting_.digests,
+       placing = std::weak_ptr(alive_)] { return pack(*plan, hosts, target, *digests, placing); },
       [this](Result<Packed> packed) {
         if (packed) return stage(std::move(*packed));
         misfit_ = packed.error();
@@ -146,13 +160,14 @@ void Placing::cut_once_all_have_answered() {
 }
 
 Result<Placing::Packed> Placing::pack(const Plan& plan, std::span<const Host> hosts, const Target& target,
-                                      Digests& digests) {
+                                      Digests& digests, const std::weak_ptr<const void>& placing) {
   CUELIGHT_ASSIGN(Partition cut, partition(plan, hosts, target));
   Packed packed{std::make_shared<Partition>(std::move(cut))};
   for (const Part& part : packed.partition->parts) {
     Parcel& parcel = packed.parcels.emplace_back();
     CUELIGHT_ASSIGN(parcel.skeleton, encode_skeleton(part.plan));
     for (const Tensor& weight : parcel.skeleton.weights) {
+      if (placing.expired()) return failure(ErrorKind::kCancelled, "the placing was given up");
       std::string& digest = digests[{weight.data(), weight.bytes().size()}];
       if (digest.empty()) {
         CUELIGHT_ASSIGN(digest, digest_of_weight(weight.bytes()));
@@ -170,8 +185,8 @@ void Placing::stage(Packed packed) {
   for (const Part& part : partition_->parts) stations_.push_back(std::move(offered[part.host]));
   phase_ = Phase::kStaging;
   for (uint32_t part = 0; part < stations_.size(); ++part) {
-    stations_[part].link.send([&](auto out) { write_part(out.initStagePart(), part); },
-                              {parcels_[part].skeleton.message});
+    stations_[part].link.send_tagged(kPlacingTag, [&](auto out) { write_part(out.initStagePart(), part); },
+                                     {parcels_[part].skeleton.message});
   }
 }
 
@@ -222,7 +237,8 @@ void Placing::send_weights(size_t part) {
       places.push_back(parcel.wanted.front());
       bytes += batch.emplace_back(parcel.skeleton.weights[places.back()]).bytes().size() + kTensorAlignment;
     }
-    stations_[part].link.send(
+    stations_[part].link.send_tagged(
+        kPlacingTag,
         [&](auto out) {
           out.setWeights({places.data(), places.size()});
         },

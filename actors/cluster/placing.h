@@ -61,6 +61,8 @@ class Placing {
   const std::optional<Error>& misfit() const { return misfit_; }
   std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
   bool has_worker(size_t worker) const;
+  // "sending weights to worker HOST:PORT"
+  std::string doing() const;
 
   bool owns(const ActorRef& link) const { return find_station(stations_, link) < stations_.size(); }
   Status take(const Letter& letter);
@@ -83,7 +85,7 @@ class Placing {
   };
 
   static Result<Packed> pack(const Plan& plan, std::span<const Host> hosts, const Target& target,
-                             Digests& digests);
+                             Digests& digests, const std::weak_ptr<const void>& placing);
   Status take_offer(size_t station, const Letter& letter);
   void cut_once_all_have_answered();
   void stage(Packed packed);

@@ -48,7 +48,12 @@ class Watch {
     }
     std::unique_lock lock(news_->mutex);
     const auto has_news = [this] { return !news_->items.empty(); };
-    if (give_up_ && !news_->changed.wait_until(lock, *give_up_, has_news)) return Status();
+    if (give_up_ && !news_->changed.wait_until(lock, *give_up_, has_news)) {
+      lock.unlock();
+      runtime_->tell(actor_, make_frame({}, [](auto out) { out.setCancel(); }));
+      lock.lock();
+      news_->changed.wait(lock, has_news);
+    }
     if (!news_->changed.wait(lock, stop, has_news)) {
       lock.unlock();
       return next(stop);
@@ -64,6 +69,7 @@ class Watch {
     if (auto* came = std::get_if<WatchNews::Came>(&item)) {
       if (Status taken = take_part(std::move(*came)); !taken) return taken;
     } else if (const auto* went = std::get_if<WatchNews::Went>(&item)) {
+      if (went->lost_reports > 0) watcher_.reports_lost(went->berth, went->lost_reports);
       if (berths_.erase(went->berth)) watcher_.model_went(went->berth);
     } else {
       watcher_.is_watching();

@@ -21,6 +21,9 @@ class WatchActor final : public LinkedActor {
     std::shared_ptr<Channel> channel;
     ReportReader reader;
     std::optional<std::chrono::nanoseconds> clock_offset;
+    uint64_t received = 0;
+    uint64_t made = 0;  // These two are from the last tally.
+    uint64_t dropped = 0;
   };
 
   void take_own(RunId, wire::Message::Reader message, const Frame& frame) override {
@@ -30,6 +33,7 @@ class WatchActor final : public LinkedActor {
       return retire();
     }
     if (!link_) return;
+    if (message.isCancel()) return end({});
     message.isPartWatched() ? subscribe(*frame.attached<WatchedPart>()) : link_.actor().send(frame);
   }
 
@@ -59,13 +63,12 @@ class WatchActor final : public LinkedActor {
         return {};
       case wire::Message::PART_CAME:
         return take_part(letter);
-      case wire::Message::PART_WENT: {
-        const uint64_t berth = letter.message.getRemote().getBerth();
-        berths_.erase(berth);
-        std::erase_if(ears_, [&](const auto& entry) { return entry.second.berth == berth; });
-        news_->add(WatchNews::Went{berth});
+      case wire::Message::PART_WENT:
+        end_part(letter.message.getRemote().getBerth());
         return {};
-      }
+      case wire::Message::TALLY:
+        take_tally(letter.message);
+        return {};
       case wire::Message::WATCHING:
         news_->add(WatchNews::Began{});
         return {};
@@ -93,6 +96,29 @@ class WatchActor final : public LinkedActor {
     return {};
   }
 
+  void take_tally(wire::Message::Reader message) {
+    const wire::Message::Remote::Reader remote = message.getRemote();
+    if (remote.getSubscription() == 0) {
+      missed_runs_[remote.getBerth()] = message.getTally().getDropped();
+    } else if (const auto found = ears_.find(remote.getSubscription()); found != ears_.end()) {
+      found->second.made = message.getTally().getMade();
+      found->second.dropped = message.getTally().getDropped();
+    }
+  }
+
+  void end_part(uint64_t berth) {
+    const auto missed = missed_runs_.extract(berth);
+    uint64_t lost = missed ? missed.mapped() : 0;
+    std::erase_if(ears_, [&](const auto& entry) {
+      const Ear& ear = entry.second;
+      // If the watch ends early, those that are still on their way are lost too.
+      if (ear.berth == berth) lost += std::max(ear.dropped, ear.made - std::min(ear.made, ear.received));
+      return ear.berth == berth;
+    });
+    berths_.erase(berth);
+    news_->add(WatchNews::Went{berth, lost});
+  }
+
   Status take_report(const Letter& letter) {
     const auto found = ears_.find(letter.message.getRemote().getSubscription());
     if (found == ears_.end()) return {};
@@ -103,6 +129,7 @@ class WatchActor final : public LinkedActor {
     } else {
       CUELIGHT_ASSIGN(Report report,
                       ear.reader.read(letter.message.getRemote().getReport(), letter.cargo(), *ear.graph));
+      ++ear.received;
       if (auto* run = std::get_if<RunReport>(&report)) use_own_clock(ear, *run);
       ear.channel->pass_on(std::move(report), receipt_for(letter, ear.berth));
     }
@@ -127,7 +154,8 @@ class WatchActor final : public LinkedActor {
 
   void end(const Status& status) {
     link_ = {};
-    ears_.clear();
+    while (!berths_.empty()) end_part(*berths_.begin());
+    while (!missed_runs_.empty()) end_part(missed_runs_.begin()->first);
     news_->add(status);
   }
 
@@ -136,7 +164,8 @@ class WatchActor final : public LinkedActor {
   std::shared_ptr<WatchNews> news_;
   Link link_;
   std::set<uint64_t> berths_;
-  std::map<uint64_t, Ear> ears_;  // By subscription.
+  std::map<uint64_t, Ear> ears_;              // By subscription.
+  std::map<uint64_t, uint64_t> missed_runs_;  // By berth.
   uint64_t last_ear_ = 0;
 };
 

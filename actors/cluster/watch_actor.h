@@ -16,6 +16,7 @@ struct WatchNews {
   };
   struct Went {
     uint64_t berth = 0;
+    uint64_t lost_reports = 0;
   };
   struct Began {};
   using Ended = Status;
@@ -35,8 +36,8 @@ struct WatchedPart final : Attachment {
   std::vector<std::shared_ptr<Channel>> channels;
 };
 
-// It dials on `watch`, and also takes `partWatched`, `unwatch` and `quit`. It passes reports straight to
-// channels.
+// It dials on `watch`, and also takes `partWatched`, `unwatch`, `cancel` to end at once, and `quit`. It
+// passes reports straight to channels.
 std::unique_ptr<Actor> make_watch_actor(Runtime::State& runtime, const std::string& address,
                                         std::shared_ptr<WatchNews> news);
 

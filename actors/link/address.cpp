@@ -1,5 +1,6 @@
 #include "cuelight/actors/link/address.h"
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 
@@ -132,6 +133,24 @@ Result<ListeningSockets> listen_on(const HostAndPort& address) {
     if (error != EADDRINUSE) return system_failure(error);
     if (address.port != 0 || choice == kMostPortChoices) return unavailable("the port is in use");
   }
+}
+
+Result<ListeningSockets> listen_on(const std::string& address) {
+  const auto naming = [&](const Error& error) { return within("cannot listen on " + address, error); };
+  if (!address.starts_with(kDescriptorPrefix)) {
+    CUELIGHT_ASSIGN(const HostAndPort parsed, parse_address(address));
+    Result<ListeningSockets> listening = listen_on(parsed);
+    if (!listening) return naming(listening.error());
+    return listening;
+  }
+  int number = -1;
+  std::from_chars(address.data() + kDescriptorPrefix.size(), address.data() + address.size(), number);
+  Endpoint endpoint;
+  if (::getsockname(number, endpoint.get(), &endpoint.size) != 0 || ::fcntl(number, F_SETFD, FD_CLOEXEC) != 0)
+    return naming(system_failure().value());
+  ListeningSockets listening{.address = endpoint.numeric()};
+  listening.sockets.emplace_back(number);
+  return listening;
 }
 
 }  // namespace cuelight

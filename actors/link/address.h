@@ -41,4 +41,9 @@ struct ListeningSockets {
 
 Result<ListeningSockets> listen_on(const HostAndPort& address);
 
+// Before a descriptor's number, in place of "HOST:PORT": a socket that listens already and does not block.
+constexpr std::string_view kDescriptorPrefix = "fd/";
+// Takes either form, and owns the descriptor of the second.
+Result<ListeningSockets> listen_on(const std::string& address);
+
 }  // namespace cuelight

@@ -47,14 +47,6 @@ Frame make_notice(Notice::Kind kind, Result<std::unique_ptr<TlsSocket>> socket =
   return {nullptr, 0, std::move(notice)};
 }
 
-bool asks_to_close(const Frame& frame) {
-  try {
-    return FrameReader(frame).message().isCloseLink();
-  } catch (const kj::Exception&) {
-    return false;  // The other end will refuse it.
-  }
-}
-
 // Stands where CAF's scribe would. A scribe copies all bytes through its buffers, and goes round the
 // multiplexer's loop, with two changes to its epoll set, before each write.
 class Watch final : public caf::io::network::event_handler {
@@ -115,8 +107,36 @@ class LinkBroker final : public caf::io::broker {
   void receive(const Frame& frame) noexcept {
     if (const auto notice = frame.words().empty() ? frame.attached<Notice>() : nullptr) return heed(*notice);
     if (is_closing_) return;
-    if (asks_to_close(frame)) return close_link();
-    go_on(connection_ ? connection_->send(frame) : queued_.push(frame));
+    if (!take_command(frame)) go_on(connection_ ? connection_->send(frame) : queued_.push(frame));
+  }
+
+  // False for a frame that is for the other end.
+  bool take_command(const Frame& frame) try {
+    FrameReader reader(frame);
+    const wire::Message::Reader message = reader.message();
+    switch (message.which()) {
+      case wire::Message::CLOSE_LINK:
+        close_link();
+        return true;
+      case wire::Message::WITHDRAW:
+        connection_ ? connection_->withdraw(message.getWithdraw()) : queued_.withdraw(message.getWithdraw());
+        return true;
+      case wire::Message::SET_GRACE:
+        if (connection_) connection_->set_grace(message.getSetGrace());
+        return true;
+      default:
+        return false;
+    }
+  } catch (const kj::Exception&) {
+    return false;  // The other end will refuse it.
+  }
+
+  void tick() {
+    await_tick();
+    const Status status = connection_->tick();
+    if (status && connection_->has_just_fallen_silent())
+      scheduler_.lend(kNoRun, [&] { tell(make_frame({}, [](auto out) { out.setLinkSilent(); })); });
+    go_on(status);
   }
 
   void heed(Notice& notice) {
@@ -124,8 +144,7 @@ class LinkBroker final : public caf::io::broker {
       case Notice::Kind::kConnected:
         return notice.socket ? come_up(std::move(*notice.socket)) : go_on(Failure(notice.socket.error()));
       case Notice::Kind::kTick:
-        await_tick();
-        return go_on(connection_->tick());
+        return tick();
       case Notice::Kind::kCutIfOpen:
         if (is_closing_) return;
         [[fallthrough]];

@@ -5,8 +5,8 @@
 namespace cuelight {
 namespace {
 
-// All that a link buffers. A fraction of a millisecond's work, so other links do not wait long.
-constexpr size_t kBytesPerWrite = 256 << 10;
+// A fraction of a millisecond's work, so other links do not wait long.
+constexpr int kChunksPerTurn = 4;
 // A live peer is never quiet for more than two.
 constexpr int kMostMissedTicks = 5;
 // In which the peer of a closing link took nothing.
@@ -23,13 +23,16 @@ Status Connection::send(Frame frame) {
 }
 
 void Connection::write() {
-  if (!socket_->flush()) return;
-  for (size_t room = kBytesPerWrite; room > 0;) {
-    const std::span<const std::byte> bytes = encoder_.take(room);
-    if (bytes.empty()) break;
-    socket_->write(bytes);
-    room -= bytes.size();
-    has_written_in_tick_ = true;
+  // One chunk at a time, as what has been encrypted cannot be withdrawn.
+  for (int chunk = 0; chunk < kChunksPerTurn && !encoder_.is_empty(); ++chunk) {
+    if (!socket_->flush()) return;
+    for (size_t taken = 0; taken < kChunkBytes;) {
+      const std::span<const std::byte> bytes = encoder_.take(kChunkBytes);
+      if (bytes.empty()) break;
+      socket_->write(bytes);
+      taken += bytes.size();
+      has_written_in_tick_ = true;
+    }
   }
   if (is_closing_ && encoder_.is_empty() && !std::exchange(has_finished_, true)) socket_->finish();
   socket_->flush();
@@ -49,7 +52,7 @@ Status Connection::read(std::vector<Frame>& frames) {
 Status Connection::tick() {
   const uint64_t progress = is_closing_ ? socket_->bytes_delivered() : socket_->bytes_received();
   missed_ticks_ = std::exchange(progress_at_tick_, progress) == progress ? missed_ticks_ + 1 : 0;
-  if (missed_ticks_ >= (is_closing_ ? kMostStalledTicks : kMostMissedTicks)) {
+  if (missed_ticks_ >= (is_closing_ ? kMostStalledTicks : kMostMissedTicks + grace_ticks_)) {
     return unavailable("it missed {} heartbeats, so it has stopped or is cut off", missed_ticks_);
   }
   if (!has_written_in_tick_ && !is_closing_ && !wants_to_write()) {
@@ -60,7 +63,10 @@ Status Connection::tick() {
   return {};
 }
 
+bool Connection::has_just_fallen_silent() const { return !is_closing_ && missed_ticks_ == kMostMissedTicks; }
+
 void Connection::close() {
+  encoder_.withdraw(std::nullopt);
   is_closing_ = true;
   missed_ticks_ = 0;
   progress_at_tick_ = socket_->bytes_delivered();

@@ -16,13 +16,18 @@ class Connection {
   int socket() const { return socket_->number(); }
 
   Status send(Frame frame);
+  void withdraw(uint64_t tag) { encoder_.withdraw(tag); }
   bool wants_to_write() const { return socket_->has_unsent() || !encoder_.is_empty(); }
   void write();
   // Frames that were whole before an error are added too.
   Status read(std::vector<Frame>& frames);
   // It counts ticks and not time, so that a process that was itself stopped does not blame its peers.
   Status tick();
-  // Sends what is queued and then the end, which the peer answers with its own.
+  // For how many more ticks it lasts once the peer is silent.
+  void set_grace(uint32_t ticks) { grace_ticks_ = ticks; }
+  // Whether the last tick began the grace period.
+  bool has_just_fallen_silent() const;
+  // Sends what is queued and has no tag, and then the end, which the peer answers with its own.
   void close();
 
  private:
@@ -33,7 +38,8 @@ class Connection {
   bool is_closing_ = false;
   bool has_finished_ = false;
   uint64_t progress_at_tick_ = 0;
-  int missed_ticks_ = 0;
+  int64_t missed_ticks_ = 0;
+  int64_t grace_ticks_ = 0;
 };
 
 }  // namespace cuelight

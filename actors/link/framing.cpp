@@ -11,7 +11,15 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "numbers cross a link as they lie in memory");
 
-uint64_t two_halves(size_t first, size_t second) { return first | uint64_t{second} << 32; }
+// Marks stand between a tensor's chunks. The last two may also stand before its header.
+constexpr uint32_t kNextChunkMark = 0xffffffff;
+constexpr uint32_t kWithdrawnMark = 0xfffffffe;
+constexpr uint32_t kUrgentMark = 0xfffffffd;
+
+size_t queued_size(const Frame& frame) {
+  constexpr size_t kBookkeepingBytes = 128;
+  return frame.words().empty() ? 0 : frame.words().size_bytes() + kBookkeepingBytes;
+}
 
 // Faulting in small pages, and freeing them, takes about as long as decrypting their bytes.
 void ask_for_huge_pages(std::span<std::byte> bytes) {
@@ -36,7 +44,8 @@ Status check_root(const Frame& frame) {
   try {
     FrameReader reader(frame);
     const wire::Message::Reader message = reader.message();
-    if (message.isLinkUp() || message.isLinkDown() || message.isCloseLink()) {
+    if (message.isLinkUp() || message.isLinkDown() || message.isCloseLink() || message.isWithdraw() ||
+        message.isSetGrace() || message.isLinkSilent()) {
       return invalid("a message is of a kind that never crosses a link");
     }
     return {};
@@ -50,17 +59,31 @@ Status check_root(const Frame& frame) {
 Status FrameEncoder::push(Frame frame) {
   const std::shared_ptr<Cargo> cargo = frame.attached<Cargo>();
   CUELIGHT_TRY(check_frame_size(frame.words().size(), cargo ? cargo->tensors.size() : 0));
-  queue_.push_back(std::move(frame));
+  if (queued_bytes_ + queued_size(frame) > kMostQueuedMessageBytes)
+    return unavailable("it has left {} bytes of messages unread", queued_bytes_);
+  queued_bytes_ += queued_size(frame);
+  std::deque<Frame>& queue = frame.attached<Urgent>() ? urgent_ : queue_;
+  queue.push_back(std::move(frame));
   return {};
 }
 
+void FrameEncoder::withdraw(std::optional<uint64_t> tag) {
+  const auto withdraw_if_tagged = [&](const std::shared_ptr<Cargo>& cargo) {
+    if (!cargo || cargo->tag == 0 || cargo->tag != tag.value_or(cargo->tag)) return false;
+    if (cargo->on_withdrawn) cargo->on_withdrawn();
+    return true;
+  };
+  is_withdrawn_ = is_withdrawn_ || withdraw_if_tagged(cargo_);
+  std::erase_if(queue_, [&](const Frame& frame) {
+    if (!withdraw_if_tagged(frame.attached<Cargo>())) return false;
+    queued_bytes_ -= queued_size(frame);
+    return true;
+  });
+}
+
 std::span<const std::byte> FrameEncoder::take(size_t most) {
-  if (!pieces_.empty() && next_piece_ == pieces_.size()) {
-    queue_.pop_front();
-    pieces_.clear();
-  }
-  if (queue_.empty()) return {};
-  if (pieces_.empty()) cut_into_pieces(queue_.front());
+  if (next_piece_ == pieces_.size()) cut_next_pieces();
+  if (pieces_.empty()) return {};
 
   std::span<const std::byte>& piece = pieces_[next_piece_];
   const std::span<const std::byte> taken = piece.first(std::min(most, piece.size()));
@@ -69,26 +92,60 @@ std::span<const std::byte> FrameEncoder::take(size_t most) {
   return taken;
 }
 
-void FrameEncoder::cut_into_pieces(const Frame& frame) {
-  const std::shared_ptr<Cargo> cargo = frame.attached<Cargo>();
-  const auto tensors = cargo ? std::span<const Tensor>(cargo->tensors) : std::span<const Tensor>();
-  const auto add = [&](std::span<const std::byte> piece) {
-    if (!piece.empty()) pieces_.push_back(piece);
-  };
-  const auto add_header = [&](size_t first, size_t second) {
-    add(std::as_bytes(std::span(&headers_.emplace_back(two_halves(first, second)), 1)));
-  };
+void FrameEncoder::cut_next_pieces() {
+  pieces_.clear();
   next_piece_ = 0;
-  headers_.clear();
-  headers_.reserve(1 + tensors.size());  // The pieces point into it.
-
-  add_header(frame.words().size(), cargo ? 1 + tensors.size() : 0);
-  add(std::as_bytes(frame.words()));
-  for (const Tensor& tensor : tensors) {
-    add_header(static_cast<size_t>(tensor.dtype()), tensor.shape().size());
-    add(std::as_bytes(std::span(tensor.shape())));
-    add(tensor.bytes());
+  held_ = {};
+  if (std::exchange(is_withdrawn_, false)) {
+    cargo_.reset();
+    add_header(kWithdrawnMark, 0);
+  } else if (!urgent_.empty()) {
+    add_message(urgent_);
+  } else if (cargo_) {
+    add_chunk();
+  } else if (!queue_.empty()) {
+    add_message(queue_);
   }
+}
+
+void FrameEncoder::add_message(std::deque<Frame>& from) {
+  held_ = std::move(from.front());
+  from.pop_front();
+  queued_bytes_ -= queued_size(held_);
+  const size_t words = held_.words().size();
+  if (cargo_) {
+    add_header(kUrgentMark, words);
+  } else {
+    const std::shared_ptr<Cargo> cargo = held_.attached<Cargo>();
+    add_header(words, cargo ? 1 + cargo->tensors.size() : 0);
+    if (cargo && !cargo->tensors.empty()) cargo_ = cargo;
+    tensor_ = offset_ = 0;
+  }
+  add(std::as_bytes(held_.words()));
+}
+
+void FrameEncoder::add_chunk() {
+  held_ = {nullptr, 0, cargo_};
+  const Tensor& tensor = cargo_->tensors[tensor_];
+  if (offset_ == 0) {
+    add_header(static_cast<uint64_t>(tensor.dtype()), tensor.shape().size());
+    add(std::as_bytes(std::span(tensor.shape())));
+  } else {
+    add_header(kNextChunkMark, 0);
+  }
+  const std::span<const std::byte> rest = tensor.bytes().subspan(offset_);
+  add(rest.first(std::min(rest.size(), kChunkBytes)));
+  offset_ = rest.size() > kChunkBytes ? offset_ + kChunkBytes : 0;
+  if (offset_ == 0 && ++tensor_ == cargo_->tensors.size()) cargo_.reset();
+}
+
+void FrameEncoder::add_header(uint64_t first, uint64_t second) {
+  header_ = first | second << 32;
+  add(std::as_bytes(std::span(&header_, 1)));
+}
+
+void FrameEncoder::add(std::span<const std::byte> piece) {
+  if (!piece.empty()) pieces_.push_back(piece);
 }
 
 void FrameDecoder::expect(Part part, std::span<std::byte> space) {
@@ -107,23 +164,55 @@ Status FrameDecoder::end_part(std::vector<Frame>& frames) {
     case Part::kHeader:
       return begin_frame();
     case Part::kTensorHeader:
-      return begin_tensor();
+      return header_[0] == kWithdrawnMark || header_[0] == kUrgentMark ? take_mark() : begin_tensor();
+    case Part::kMark:
+      return take_mark();
     case Part::kShape: {
       CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(type_));
-      expect(Part::kElements, {tensor.mutable_data(), type_.byte_size()});
-      ask_for_huge_pages(space_);
+      elements_ = {tensor.mutable_data(), type_.byte_size()};
+      ask_for_huge_pages(elements_);
       cargo_->tensors.push_back(std::move(tensor));
+      expect_chunk();
       return {};
     }
+    case Part::kUrgentWords:
+      CUELIGHT_TRY(check_root(urgent_));
+      frames.push_back(std::exchange(urgent_, {}));
+      break;
     case Part::kWords:
-      CUELIGHT_TRY(check_root({words_, word_count_}));
+      CUELIGHT_TRY(check_root(frame_));
       break;
     case Part::kElements:
-      --tensors_to_come_;
+      if (elements_.empty()) --tensors_to_come_;
       break;
   }
-  if (tensors_to_come_ == 0) frames.emplace_back(std::move(words_), word_count_, std::move(cargo_));
-  expect_header(tensors_to_come_ == 0 ? Part::kHeader : Part::kTensorHeader);
+  if (tensors_to_come_ > 0) {
+    expect_more_cargo();
+    return {};
+  }
+  cargo_.reset();
+  frames.push_back(std::exchange(frame_, {}));
+  expect_header(Part::kHeader);
+  return {};
+}
+
+void FrameDecoder::expect_chunk() {
+  expect(Part::kElements, elements_.first(std::min(elements_.size(), kChunkBytes)));
+  elements_ = elements_.subspan(space_.size());
+}
+
+Status FrameDecoder::take_mark() {
+  const auto [mark, words] = header_;
+  if (mark == kUrgentMark) return expect_message(Part::kUrgentWords, words, nullptr, urgent_);
+  if (mark == kNextChunkMark) {
+    expect_chunk();
+    return {};
+  }
+  if (mark != kWithdrawnMark) return invalid("a tensor's chunk is followed by the unknown mark {}", mark);
+  frame_ = {};
+  cargo_.reset();
+  elements_ = {};
+  expect_header(Part::kHeader);
   return {};
 }
 
@@ -133,13 +222,17 @@ Status FrameDecoder::begin_frame() {
     expect_header(Part::kHeader);
     return {};
   }
-  word_count_ = words;
   tensors_to_come_ = cargo ? cargo - 1 : 0;
-  CUELIGHT_TRY(check_frame_size(word_count_, tensors_to_come_));
-  words_.reset(new (std::nothrow) uint64_t[word_count_]);
-  if (!words_) return unavailable("out of memory for a message of {} bytes", word_count_ * sizeof(uint64_t));
   cargo_ = cargo ? std::make_shared<Cargo>(std::vector<Tensor>()) : nullptr;
-  expect(Part::kWords, std::as_writable_bytes(std::span(words_.get(), word_count_)));
+  return expect_message(Part::kWords, words, cargo_, frame_);
+}
+
+Status FrameDecoder::expect_message(Part part, size_t words, std::shared_ptr<Cargo> cargo, Frame& into) {
+  CUELIGHT_TRY(check_frame_size(words, tensors_to_come_));
+  const std::shared_ptr<uint64_t[]> memory(new (std::nothrow) uint64_t[words]);
+  if (!memory) return unavailable("out of memory for a message of {} bytes", words * sizeof(uint64_t));
+  into = {memory, words, std::move(cargo)};
+  expect(part, std::as_writable_bytes(std::span(memory.get(), words)));
   return {};
 }
 

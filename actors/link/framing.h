@@ -15,23 +15,44 @@ constexpr size_t kMostFrameWords = (size_t{256} << 20) / sizeof(uint64_t);
 // An empty tensor takes 16 bytes on the wire and ten times that in memory.
 constexpr size_t kMostCargoTensors = 1 << 20;
 
+// Of a tensor, between two places at which its frame can be withdrawn or overtaken: 5 ms at 100 Mbit/s.
+constexpr size_t kChunkBytes = size_t{64} << 10;
+// Owners bound the tensors that they queue. This bounds the messages, with room for the largest.
+constexpr size_t kMostQueuedMessageBytes = size_t{320} << 20;
+
 class FrameEncoder {
  public:
   // Refuses a frame past the limits.
   Status push(Frame frame);
   void push_heartbeat() { queue_.emplace_back(); }
-  bool is_empty() const { return queue_.empty(); }
+  // Without a tag, it withdraws every frame that has one.
+  void withdraw(std::optional<uint64_t> tag);
+  bool is_empty() const { return pieces_.empty() && !cargo_ && queue_.empty() && urgent_.empty(); }
   // Up to `most` of the next bytes, where they lie, until the next call. Empty if there are none.
   std::span<const std::byte> take(size_t most);
 
  private:
-  void cut_into_pieces(const Frame& frame);
+  void cut_next_pieces();
+  void add_message(std::deque<Frame>& from);
+  void add_chunk();
+  void add_header(uint64_t first, uint64_t second);
+  void add(std::span<const std::byte> piece);
 
   std::deque<Frame> queue_;
-  // Of the first in the queue.
-  std::vector<uint64_t> headers_;
+  std::deque<Frame> urgent_;
+  size_t queued_bytes_ = 0;  // Of the messages in both.
+
+  // Of the frame that is under way, while some of its tensors are yet to be cut.
+  std::shared_ptr<Cargo> cargo_;
+  size_t tensor_ = 0;
+  size_t offset_ = 0;
+  bool is_withdrawn_ = false;
+
+  // One header and what follows it.
   std::vector<std::span<const std::byte>> pieces_;
   size_t next_piece_ = 0;
+  uint64_t header_ = 0;
+  Frame held_;  // What the pieces point into.
 };
 
 // Has no use after an error. What a header announces is reserved, but no page is touched before its bytes
@@ -48,22 +69,27 @@ class FrameDecoder {
   Status filled(size_t count, std::vector<Frame>& frames);
 
  private:
-  enum class Part : uint8_t { kHeader, kWords, kTensorHeader, kShape, kElements };
+  enum class Part : uint8_t { kHeader, kWords, kTensorHeader, kShape, kElements, kMark, kUrgentWords };
 
   void expect(Part part, std::span<std::byte> space);
   void expect_header(Part part) { expect(part, std::as_writable_bytes(std::span(header_))); }
   Status end_part(std::vector<Frame>& frames);
   Status begin_frame();
   Status begin_tensor();
+  Status take_mark();
+  Status expect_message(Part part, size_t words, std::shared_ptr<Cargo> cargo, Frame& into);
+  void expect_chunk();
+  void expect_more_cargo() { expect_header(elements_.empty() ? Part::kTensorHeader : Part::kMark); }
 
   Part part_ = Part::kHeader;
   std::span<std::byte> space_;
   std::array<uint32_t, 2> header_{};
-  std::shared_ptr<uint64_t[]> words_;
-  size_t word_count_ = 0;
+  Frame frame_;
+  Frame urgent_;  // That has come in the middle of it.
   std::shared_ptr<Cargo> cargo_;
   size_t tensors_to_come_ = 0;
   TensorType type_;
+  std::span<std::byte> elements_;  // Of the present tensor, after the present chunk.
 };
 
 }  // namespace cuelight

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -12,15 +13,29 @@ namespace cuelight {
 // The one attachment that crosses a link. The link keeps the tensors until it has sent them.
 struct Cargo final : Attachment {
   explicit Cargo(std::vector<Tensor> tensors) : tensors(std::move(tensors)) {}
+  Cargo(const Cargo&) = delete;
+  Cargo& operator=(const Cargo&) = delete;
+  ~Cargo() override {
+    if (on_end) on_end();
+  }
+
   std::vector<Tensor> tensors;
+  // These stay with the sender. The functions are called on any thread.
+  uint64_t tag = 0;  // For `withdraw`; 0 is none.
+  std::function<void()> on_withdrawn;
+  std::function<void()> on_end;
 };
 
+// With a frame that is to overtake those that wait on the link, and even one that is half sent.
+struct Urgent final : Attachment {};
+
 // Makes links. A link is an actor with an owner at each end. A frame that is sent to it comes to the other
-// end's owner, whole and in order, with that end's link as its sender. It may be malformed below its root.
+// end's owner, whole and in order, unless it is withdrawn or urgent. Its sender is that end's link, and it
+// may be malformed below its root.
 //
 // An owner first gets `linkUp`, and in the end exactly one `linkDown`, unless it sent `closeLink`. That is
 // all that it gets of a dial that failed. A peer that dies, stops or is cut off makes a `linkDown` within
-// seconds.
+// seconds, unless the owner has sent `setGrace`.
 class Network {
  public:
   // Its links have been closed.

@@ -58,17 +58,15 @@ class TlsNetwork final : public Network {
   }
 
   Result<std::unique_ptr<Listener>> listen(const std::string& address, const ActorRef& owner) override {
-    CUELIGHT_ASSIGN(const HostAndPort parsed, parse_address(address));
-    Result<ListeningSockets> listening = listen_on(parsed);
-    if (!listening) return within("cannot listen on " + address, listening.error());
+    CUELIGHT_ASSIGN(ListeningSockets listening, listen_on(address));
 
-    std::string bound = to_string(listening->address);
+    std::string bound = to_string(listening.address);
     auto admission = std::make_shared<Admission>();
     const auto admit = [this, owner, admission](std::unique_ptr<TlsSocket> socket, const std::string& peer) {
       Brokers::connect(brokers_.spawn({.owner = owner, .peer = peer, .admission = admission}),
                        std::move(socket));
     };
-    auto entrance = std::make_shared<Entrance>(std::move(*listening), keys_, timings_.handshake, log_, admit);
+    auto entrance = std::make_shared<Entrance>(std::move(listening), keys_, timings_.handshake, log_, admit);
     return std::make_unique<TlsListener>(doorway_, std::move(entrance), std::move(admission),
                                          std::move(bound));
   }

@@ -14,6 +14,8 @@ namespace cuelight {
 namespace {
 
 constexpr int kReadsPerTurn = 2;  // Of 128 KiB each: a fraction of a millisecond.
+// The kernel would take megabytes, which cannot be withdrawn. This does not bound the bytes in flight.
+constexpr int kUnsentBytesInKernel = 64 << 10;
 constexpr size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
 // AES-GCM wears out after some 2^24 records, and OpenSSL does not change keys by itself. A change is cheap.
 constexpr size_t kRecordsPerKey = 1 << 14;
@@ -60,6 +62,7 @@ TlsSocket::TlsSocket(int socket, Role role, std::shared_ptr<const ClusterKeys> k
     : socket_(socket), keys_(std::move(keys)), tls_(SSL_new(keys_->context.get())) {
   const int on = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentBytesInKernel, sizeof(kUnsentBytesInKernel));
 
   BIO* bio = tls_ && bio_method() ? BIO_new(bio_method()) : nullptr;
   if (!bio) {

@@ -140,10 +140,6 @@ void HostedPart::load() {
   if (!model) return fail(routes_.own_part, model.error());
   share_ = (*model)->memory->share();
   runs_.emplace(premises_, std::move(*model), client_, client_token_, routes_);
-  phase_ = Phase::kAwaitingWatchers;
-}
-
-void HostedPart::serve() {
   phase_ = Phase::kServing;
   premises_.runtime->log.write(LogLevel::kInfo, "part {} of {} of '{}' is loaded for {}", summary_.part + 1,
                                summary_.parts, printable(summary_.name), summary_.client);

@@ -13,8 +13,7 @@ class HostedPart {
     kOffered,
     kStaging,
     kStaged,
-    kAwaitingRoom,      // For the parts that it replaces to go.
-    kAwaitingWatchers,  // To subscribe.
+    kAwaitingRoom,  // For the parts that it replaces to go.
     kServing,
     kFailed,  // Its client has been told.
     kClosed,
@@ -29,6 +28,7 @@ class HostedPart {
   // Null unless it is loaded.
   const Model::State* model() const { return runs_ ? &runs_->model() : nullptr; }
   const PartRuns* runs() const { return runs_ ? &*runs_ : nullptr; }
+  PartRuns* runs() { return runs_ ? &*runs_ : nullptr; }
   // Only to tell it from others by. Null unless it is loaded.
   const Memory::Share* share() const { return share_; }
   // Empty until its client has said what it is.
@@ -46,7 +46,6 @@ class HostedPart {
   // Does what has become possible while it is staging, giving up or closed.
   void advance();
   void load();
-  void serve();
   void drain() const;
   // Tells its client to go on without this worker. The runs in hand are answered first, as one of them may
   // have broken the device, and must not be tried on the next.

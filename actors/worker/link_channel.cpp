@@ -1,5 +1,7 @@
 #include "cuelight/actors/worker/link_channel.h"
 
+#include "cuelight/actors/worker/watch_channel.h"
+
 namespace cuelight {
 
 void LinkChannel::fail(const Error& error) {
@@ -11,6 +13,19 @@ void LinkChannel::fail(const Error& error) {
   }));
 }
 
+void LinkChannel::tag_run(uint64_t run, uint64_t tag) {
+  const std::lock_guard lock(tags_mutex_);
+  tags_[run] = tag;
+}
+
+uint64_t LinkChannel::tag_for(const Report& report) {
+  const std::lock_guard lock(tags_mutex_);
+  // A run's last report must cross, as later ones may refer to its schedule.
+  if (const auto* last = std::get_if<RunReport>(&report)) tags_.erase(last->run);
+  const auto found = tags_.find(std::visit([](const auto& kind) { return kind.run; }, report));
+  return found == tags_.end() ? 0 : found->second;
+}
+
 void LinkChannel::transmit(RunId, std::shared_ptr<Delivery> delivery) {
   const auto cargo = std::make_shared<Cargo>(std::vector<Tensor>());
   const auto fill = [&](wire::Message::Builder out) {
@@ -20,17 +35,23 @@ void LinkChannel::transmit(RunId, std::shared_ptr<Delivery> delivery) {
     remote.setCredit(delivery->credit);
     cargo->tensors = writer_.write(remote.initReport(), delivery->report);
   };
+  cargo->tag = tag_for(delivery->report);
+  cargo->on_withdrawn = [weak = weak_from_this(), credit = delivery->credit] {
+    if (const auto channel = weak.lock()) channel->give_back(credit);
+  };
   link_.send(make_frame({}, fill, cargo));
 }
 
-Status LinkSubscriptions::take(const Letter& letter, const Graph& graph) {
+Status LinkSubscriptions::take(const Letter& letter, const Graph& graph,
+                               std::shared_ptr<WatchBudget> budget) {
   const wire::Message::Remote::Reader remote = letter.message.getRemote();
   const auto found = channels_.find(remote.getSubscription());
   if (letter.message.isSubscribe() && found == channels_.end()) {
     CUELIGHT_ASSIGN(Interest interest, read_interest(letter.message.getSubscribe(), graph));
-    channels_.emplace(
-        remote.getSubscription(),
-        std::make_shared<LinkChannel>(std::move(interest), letter.link, remote.getSubscription()));
+    const uint64_t id = remote.getSubscription();
+    channels_[id] =
+        budget ? std::make_shared<WatchChannel>(std::move(interest), letter.link, id, std::move(budget))
+               : std::make_shared<LinkChannel>(std::move(interest), letter.link, id);
   } else if (!letter.message.isReportTaken() && !letter.message.isUnsubscribe()) {
     return letter.unexpected();
   } else if (found != channels_.end() && letter.message.isReportTaken()) {

@@ -5,8 +5,10 @@
 
 namespace cuelight {
 
+class WatchBudget;
+
 // To a subscriber at the other end of a link.
-class LinkChannel final : public Channel {
+class LinkChannel : public Channel, public std::enable_shared_from_this<LinkChannel> {
  public:
   LinkChannel(Interest interest, ActorRef link, uint64_t subscription)
       : Channel(std::move(interest)), link_(std::move(link)), subscription_(subscription) {}
@@ -15,13 +17,18 @@ class LinkChannel final : public Channel {
   void fail(const Error& error) override;
   // Nobody listens any more, so no run waits for credit.
   void abandon() { Channel::fail({ErrorKind::kCancelled, "the subscriber has left"}); }
+  // Gives that run's node reports a tag, by which the link can withdraw them.
+  void tag_run(uint64_t run, uint64_t tag);
 
  private:
   void transmit(RunId run, std::shared_ptr<Delivery> delivery) override;
+  uint64_t tag_for(const Report& report);
 
   ActorRef link_;
   uint64_t subscription_;
   ReportWriter writer_;
+  std::mutex tags_mutex_;
+  std::map<uint64_t, uint64_t> tags_;  // By run, until it ends.
 };
 
 // The subscriptions that one link has made to one part. Its end abandons them.
@@ -32,8 +39,8 @@ class LinkSubscriptions {
   LinkSubscriptions& operator=(const LinkSubscriptions&) = delete;
   ~LinkSubscriptions() { abandon(); }
 
-  // `subscribe`, `unsubscribe` or `reportTaken`.
-  Status take(const Letter& letter, const Graph& graph);
+  // `subscribe`, `unsubscribe` or `reportTaken`. With a budget, it makes a WatchChannel.
+  Status take(const Letter& letter, const Graph& graph, std::shared_ptr<WatchBudget> budget = nullptr);
   void abandon();
   const std::map<uint64_t, std::shared_ptr<LinkChannel>>& channels() const { return channels_; }
 

@@ -2,8 +2,15 @@
 
 #include "cuelight/actors/device_actor.h"
 #include "cuelight/actors/worker/status_wire.h"
+#include "cuelight/actors/worker/watch_channel.h"
 
 namespace cuelight {
+namespace {
+
+// Tallies go while reports are lost, as the watcher may not stay for the last one.
+constexpr std::chrono::milliseconds kTallyInterval{100};
+
+}  // namespace
 
 void Lookout::Watched::leave_audience() const {
   for (const auto& [id, channel] : subscriptions.channels()) audience->remove(channel);
@@ -12,7 +19,10 @@ void Lookout::Watched::leave_audience() const {
 Status Lookout::take(const Letter& letter) {
   if (letter.message.isUnwatch()) {
     is_leaving_ = true;
-    for (const auto& [berth, part] : parts_) part.leave_audience();
+    for (auto& [berth, part] : parts_) {
+      part.leave_audience();
+      send_tallies(berth, part, false);
+    }
     return {};
   }
   const auto found = parts_.find(letter.message.getRemote().getBerth());
@@ -28,7 +38,7 @@ Status Lookout::take(const Letter& letter) {
     const auto channel = part.subscriptions.channels().find(letter.message.getRemote().getSubscription());
     if (channel != part.subscriptions.channels().end()) part.audience->remove(channel->second);
   }
-  return part.subscriptions.take(letter, *part.graph);
+  return part.subscriptions.take(letter, *part.graph, budget_);
 }
 
 void Lookout::show(uint64_t berth, const HostedPart& part) {
@@ -37,6 +47,7 @@ void Lookout::show(uint64_t berth, const HostedPart& part) {
   Watched& watched = parts_[berth];
   watched.graph = model.plan->graph;
   watched.audience = model.audience;
+  watched.is_promised = has_begun_;
 
   // One that cannot be encoded comes without a cargo, which the watcher reports.
   std::vector<Tensor> cargo;
@@ -50,7 +61,7 @@ void Lookout::show(uint64_t berth, const HostedPart& part) {
     describe_device(came.initDevice(), *model.runtime->device);
     came.setVersion(to_wire(std::string(version())));
   };
-  link_.send(fill, std::move(cargo));
+  link_.send_tagged(berth, fill, std::move(cargo));
 }
 
 bool Lookout::is_ready_for(uint64_t berth) const {
@@ -58,8 +69,31 @@ bool Lookout::is_ready_for(uint64_t berth) const {
   return is_leaving_ || found == parts_.end() || found->second.is_ready;
 }
 
+void Lookout::count_runs(uint64_t berth, size_t runs) {
+  if (!is_ready_for(berth) && parts_.at(berth).is_promised) parts_.at(berth).missed_runs += runs;
+}
+
+void Lookout::send_tallies(uint64_t berth, Watched& part, bool only_new_losses) const {
+  std::map<uint64_t, WatchChannel::Tally> tallies = {{0, {part.missed_runs, part.missed_runs}}};
+  uint64_t losses = part.missed_runs;
+  for (const auto& [id, channel] : part.subscriptions.channels())
+    losses += (tallies[id] = dynamic_cast<const WatchChannel&>(*channel).tally()).dropped;
+  if (std::exchange(part.told_losses, losses) == losses && only_new_losses) return;
+  for (const auto& entry : tallies) {
+    link_.send_urgently([&](auto out) {
+      out.initTally().setMade(entry.second.made);
+      out.getTally().setDropped(entry.second.dropped);
+      out.initRemote().setBerth(berth);
+      out.getRemote().setSubscription(entry.first);
+    });
+  }
+}
+
 void Lookout::part_went(uint64_t berth) {
-  if (parts_.erase(berth) == 0) return;
+  const auto gone = parts_.extract(berth);
+  if (!gone) return;
+  link_.withdraw(berth);  // Its weights, if they are still on their way.
+  send_tallies(berth, gone.mapped(), false);
   link_.send([&](auto out) {
     out.setPartWent();
     out.initRemote().setBerth(berth);
@@ -67,6 +101,10 @@ void Lookout::part_went(uint64_t berth) {
 }
 
 void Lookout::settle(bool is_last) {
+  if (const Instant now = std::chrono::steady_clock::now(); now >= next_tally_) {
+    next_tally_ = now + kTallyInterval;
+    for (auto& [berth, part] : parts_) send_tallies(berth, part, true);
+  }
   if (!has_begun_ && std::ranges::all_of(parts_, [](const auto& entry) { return entry.second.is_ready; })) {
     has_begun_ = true;
     link_.send([](auto out) { out.setWatching(); });

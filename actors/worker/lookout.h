@@ -7,7 +7,8 @@ namespace cuelight {
 // A worker's side of one watcher's link.
 class Lookout {
  public:
-  explicit Lookout(Link link) : link_(std::move(link)) {}
+  Lookout(Link link, std::shared_ptr<WatchBudget> budget)
+      : link_(std::move(link)), budget_(std::move(budget)) {}
 
   const Link& link() const { return link_; }
   Status take(const Letter& letter);
@@ -15,6 +16,8 @@ class Lookout {
   // Tells of a part that is loaded, unless it has before.
   void show(uint64_t berth, const HostedPart& part);
   bool is_ready_for(uint64_t berth) const;
+  // So many of the part's runs have just begun.
+  void count_runs(uint64_t berth, size_t runs);
   void part_went(uint64_t berth);
   // After all parts have been shown. With `is_last`, the worker has drained.
   void settle(bool is_last);
@@ -28,9 +31,17 @@ class Lookout {
     std::shared_ptr<Audience> audience;
     LinkSubscriptions subscriptions;
     bool is_ready = false;
+    bool is_promised = false;  // It came after `watching`, so the watcher expects all its runs.
+    uint64_t missed_runs = 0;
+    uint64_t told_losses = 0;
   };
 
+  // With `only_new_losses`, it is silent unless more has been lost since the last time.
+  void send_tallies(uint64_t berth, Watched& part, bool only_new_losses) const;
+
   Link link_;
+  std::shared_ptr<WatchBudget> budget_;
+  Instant next_tally_;
   std::map<uint64_t, Watched> parts_;
   bool has_begun_ = false;
   bool is_leaving_ = false;

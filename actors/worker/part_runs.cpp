@@ -7,6 +7,9 @@
 namespace cuelight {
 namespace {
 
+// For watchers to fetch a new part's weights and subscribe: some 500 MB at 1 Gbit/s.
+constexpr std::chrono::seconds kPatienceWithWatchers{5};
+
 std::vector<Passage> passages_along(std::span<const Routes::Wire> wires, const Answer& answer,
                                     bool schedule_only) {
   std::vector<Passage> passages;
@@ -36,19 +39,35 @@ PartRuns::PartRuns(Premises& premises, std::shared_ptr<Model::State> model, cons
       client_(client),
       client_token_(client_token),
       routes_(routes),
-      shape_inputs_(find_shape_inputs(*model_->plan->graph)) {}
+      shape_inputs_(find_shape_inputs(*model_->plan->graph)),
+      backlog_(premises.actor.self()),
+      awaits_watchers_until_(std::chrono::steady_clock::now() + kPatienceWithWatchers) {}
 
 Status PartRuns::take(const Letter& letter) {
   const uint64_t attempt = letter.message.getRemote().getAttempt();
   if (letter.message.isSubmit()) return take_submit(attempt, letter);
   if (!letter.message.isCancel()) return subscriptions_.take(letter, *model_->plan->graph);
-  waiting_.erase(attempt);
-  if (const auto found = in_hand_.find(attempt); found != in_hand_.end()) found->second.cancel.request_stop();
+  take_cancel(attempt);
   return {};
 }
 
+void PartRuns::take_cancel(uint64_t attempt) {
+  waiting_.erase(attempt);
+  if (const auto found = in_hand_.find(attempt); found != in_hand_.end()) found->second.cancel.request_stop();
+  if (attempt > last_submitted_) cancelled_early_.insert(attempt);
+  while (cancelled_early_.erase(last_submitted_ + 1) > 0) ++last_submitted_;
+  withdraw(attempt);
+}
+
+void PartRuns::withdraw(uint64_t attempt) const {
+  client_.withdraw(attempt);
+  for (const Routes::Route& route : routes_.to_parts) route.link.withdraw(attempt);
+}
+
 Status PartRuns::take_submit(uint64_t attempt, const Letter& letter) {
-  if (attempt != ++last_submitted_) return letter.unexpected();
+  if (attempt <= last_submitted_) return letter.unexpected();
+  last_submitted_ = attempt;
+  cancelled_early_.erase(cancelled_early_.begin(), cancelled_early_.upper_bound(attempt));
   Waiting& run = waiting_[attempt];
   run.terms = read_terms(letter.message.getSubmit());
   for (const auto listener : letter.message.getRemote().getListeners()) {
@@ -66,7 +85,8 @@ Status PartRuns::take_notify(const Letter& letter) {
   // It may be ahead of its submit, which has another link. If it is behind and finds nothing, that was
   // cancelled.
   const uint64_t attempt = letter.message.getRemote().getAttempt();
-  if (attempt <= last_submitted_ && !waiting_.contains(attempt)) return {};
+  if ((attempt <= last_submitted_ && !waiting_.contains(attempt)) || cancelled_early_.contains(attempt))
+    return {};
   ++waiting_[attempt].notifies;
   return take_tensors(attempt, letter);
 }
@@ -103,9 +123,44 @@ Status PartRuns::take_tensors(uint64_t attempt, const Letter& letter) {
   }
   request.time_used = std::max(request.time_used, read_duration(letter.message.getRemote().getUsedNanos()));
   run.received.push_back(letter.frame.words_only());
-  if (run.terms && run.notifies >= routes_.awaited && !is_held_)
-    begin(attempt, std::move(waiting_.extract(attempt).mapped()));
+  if (run.terms && run.notifies >= routes_.awaited) run.ready_since = std::chrono::steady_clock::now();
   return {};
+}
+
+PartRuns::Begun PartRuns::begin_ready_runs(bool is_watched) {
+  Begun begun;
+  if (is_held_) return begun;
+  const Instant now = std::chrono::steady_clock::now();
+  const auto due = [&](const Waiting& run) {
+    const auto time_left = run.terms->timeout - run.request->time_used;
+    return std::min(*awaits_watchers_until_, *run.ready_since + WatchBudget::share_of(time_left));
+  };
+  for (const auto& [attempt, run] : waiting_) {
+    if (awaits_watchers_until_ && run.ready_since && !run.terms->schedule_only)
+      begun.next_due = std::min(due(run), begun.next_due.value_or(Instant::max()));
+  }
+  if (is_watched || (begun.next_due && *begun.next_due <= now)) {
+    awaits_watchers_until_.reset();
+    begun.next_due.reset();
+  }
+  for (auto next = waiting_.begin(); next != waiting_.end() && !backlog_.is_full();) {
+    const auto entry = next++;
+    Waiting& run = entry->second;
+    if (!run.ready_since || (awaits_watchers_until_ && !run.terms->schedule_only)) continue;
+    run.request->time_used += now - *run.ready_since;
+    begun.runs += !run.terms->schedule_only;
+    auto taken = waiting_.extract(entry);
+    begin(taken.key(), std::move(taken.mapped()));
+  }
+  return begun;
+}
+
+void PartRuns::stop_waiting_for_subscribers() const {
+  for (const auto& [id, channel] : subscriptions_.channels()) {
+    if (channel->has_runs())
+      channel->fail(
+          unavailable("the client fell silent during an observed run, so its reports were dropped").value());
+  }
 }
 
 Status PartRuns::check_inputs(const Waiting& run) const {
@@ -144,6 +199,8 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
   held.keeps = std::move(run.keeps);
   if (!held.keeps.empty() && services.device.has_own_memory()) run.request->stays = kept_and_unsent(held);
   held.used_since = std::chrono::steady_clock::now() - run.request->time_used;
+  held.watch_limit =
+      std::make_unique<WatchBudget::Limit>(premises_.watch_budget, terms.timeout - run.request->time_used);
   terms.cancel = held.cancel.get_token();
   if (terms.own_stream != 0) {
     held.stream = premises_.pool(client_token_, terms.own_stream, Stream::State::kLimits);
@@ -155,6 +212,7 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
     listeners = model_->audience->begin_run();
     for (auto& [channel, number] : run.listeners) {
       channel->begin_run();
+      channel->tag_run(number, attempt);
       listeners.push_back({std::move(channel), number});
     }
   }
@@ -165,7 +223,7 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
     services.messages.open(id);
     for (const Frame& frame : run.received) services.messages.note(id, "worker", frame);
   }
-  held.is_observed = !listeners.empty();
+  held.is_observed = !terms.schedule_only && !run.listeners.empty();
   if (held.is_observed) send_passages(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
   run.request->answer = premises_.actor.expect<Result<Answer>>(
       model_, [this, attempt](const Result<Answer>& answer) { end(attempt, answer); });
@@ -175,19 +233,26 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
 void PartRuns::end(uint64_t attempt, const Result<Answer>& answer) {
   const InHand run = std::move(in_hand_.extract(attempt).mapped());
   ended_ += !run.schedule_only;
-  if (run.cancel.stop_requested()) return;
+  if (run.cancel.stop_requested()) {
+    if (client_) client_.withdraw(attempt);  // Reports that it made after the cancel.
+    return;
+  }
   for (const std::string& notice : model_->cpu_notices->take_new())
     client_.send([&](auto out) { out.setStepsOnTheCpu(to_wire(notice)); });
   answer ? pass_on(attempt, run, *answer) : answer_with_error(attempt, answer.error());
 }
 
 void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer) {
-  const auto used = std::chrono::steady_clock::now() - run.used_since - answer.time_on_subscribers;
+  const auto uncounted = run.is_observed ? answer.time_on_subscribers : std::chrono::nanoseconds();
+  const auto used = std::chrono::steady_clock::now() - run.used_since - uncounted;
   for (const Routes::Route& route : routes_.to_parts) {
-    send_passages(route.link, attempt, passages_along(route.wires, answer, run.schedule_only), [&](auto out) {
-      out.setNotify(routes_.own_part);
-      out.getRemote().setUsedNanos(std::max<int64_t>(std::chrono::nanoseconds(used).count(), 0));
-    });
+    send_passages(
+        route.link, attempt, passages_along(route.wires, answer, run.schedule_only),
+        [&](auto out) {
+          out.setNotify(routes_.own_part);
+          out.getRemote().setUsedNanos(std::max<int64_t>(std::chrono::nanoseconds(used).count(), 0));
+        },
+        &backlog_);
   }
   std::vector<Passage> results;
   for (Passage& result : passages_along(routes_.to_client, answer, run.schedule_only)) {
@@ -197,11 +262,14 @@ void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer
       results.push_back(std::move(result));
     }
   }
-  send_passages(client_, attempt, results, [&](auto out) {
-    auto answered = out.initAnswered();
-    answered.setNanosOnSubscribers(answer.time_on_subscribers.count());
-    if (run.schedule_only) write_schedule_info(answered.initSchedule(), *answer.schedule->info());
-  });
+  send_passages(
+      client_, attempt, results,
+      [&](auto out) {
+        auto answered = out.initAnswered();
+        answered.setNanosOnSubscribers(uncounted.count());
+        if (run.schedule_only) write_schedule_info(answered.initSchedule(), *answer.schedule->info());
+      },
+      &backlog_);
 }
 
 void PartRuns::answer_with_error(uint64_t attempt, const Error& error) const {

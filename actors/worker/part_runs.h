@@ -1,5 +1,8 @@
 #pragma once
 
+#include <set>
+
+#include "cuelight/actors/link/backlog.h"
 #include "cuelight/actors/worker/link_channel.h"
 #include "cuelight/actors/worker/premises.h"
 
@@ -37,6 +40,14 @@ class PartRuns {
   Status take_notify(const Letter& letter);
   // `fetchKept` or `forgetKept`, also after cancel_all().
   Status take_about_kept(const Letter& letter);
+  struct Begun {
+    size_t runs = 0;
+    std::optional<Instant> next_due;  // For one that waits for watchers.
+  };
+  // After each message. Unless all watchers have subscribed, the part's first runs wait a little for them.
+  Begun begin_ready_runs(bool is_watched);
+  // The client is silent, and its runs must not keep their cores until it is back.
+  void stop_waiting_for_subscribers() const;
   bool has_observed_runs() const;
   void keep_deadlines() const;
   // No more runs begin. Those in hand are still answered.
@@ -56,7 +67,8 @@ class PartRuns {
     std::vector<bool> lacks_data;
     std::optional<Terms> terms;  // Once it is submitted.
     uint32_t notifies = 0;
-    std::vector<std::pair<std::shared_ptr<Channel>, uint64_t>> listeners;
+    std::optional<Instant> ready_since;  // Once it has all its tensors.
+    std::vector<std::pair<std::shared_ptr<LinkChannel>, uint64_t>> listeners;
     std::vector<Frame> received;
     std::map<uint32_t, uint64_t> keeps;  // The id for each of the model's outputs that stays here.
   };
@@ -64,12 +76,15 @@ class PartRuns {
     std::stop_source cancel;
     std::shared_ptr<StreamPool::State> stream;
     bool schedule_only = false;
-    bool is_observed = false;
+    bool is_observed = false;  // By its client.
+    std::unique_ptr<WatchBudget::Limit> watch_limit;
     std::map<uint32_t, uint64_t> keeps;
     Instant used_since;  // As if all the time that earlier parts took had passed here.
   };
 
   Status take_submit(uint64_t attempt, const Letter& letter);
+  void take_cancel(uint64_t attempt);
+  void withdraw(uint64_t attempt) const;
   Status take_tensors(uint64_t attempt, const Letter& letter);
   Status check_inputs(const Waiting& run) const;
   std::vector<bool> kept_and_unsent(const InHand& run) const;  // Beside the part's outputs.
@@ -88,7 +103,10 @@ class PartRuns {
   std::map<uint64_t, Waiting> waiting_;
   std::map<uint64_t, InHand> in_hand_;
   std::map<uint64_t, Tensor> kept_;
-  uint64_t last_submitted_ = 0;
+  Backlog backlog_;
+  std::optional<Instant> awaits_watchers_until_;
+  uint64_t last_submitted_ = 0;         // Every attempt up to this one has been submitted, or never will be.
+  std::set<uint64_t> cancelled_early_;  // Later ones, whose submits have been withdrawn.
   uint64_t ended_ = 0;
   bool is_held_ = false;
   bool is_unloaded_ = false;

@@ -2,6 +2,7 @@
 
 #include "cuelight/actors/linked_actor.h"
 #include "cuelight/actors/state.h"
+#include "cuelight/actors/worker/watch_budget.h"
 #include "cuelight/actors/worker/weight_store.h"
 
 namespace cuelight {
@@ -24,6 +25,7 @@ class Premises {
   LinkedActor& actor;
   const std::shared_ptr<Runtime::State> runtime;
   WeightStore weights;
+  const std::shared_ptr<WatchBudget> watch_budget = std::make_shared<WatchBudget>();
 
  private:
   std::map<std::pair<uint64_t, uint64_t>, std::weak_ptr<StreamPool::State>> pools_;

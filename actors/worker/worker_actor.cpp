@@ -11,9 +11,9 @@ namespace {
 
 using Phase = HostedPart::Phase;
 
-// For a watcher to take a new part's weights and subscribe. Past it, the part runs without that watcher at
-// first.
-constexpr std::chrono::seconds kPatienceWithWatchers{30};
+// In a link's ticks, which are seconds. A client or watcher that is paused comes back to what it had, and one
+// whose machine has gone does not hold memory for long. A client that dies closes its links at once.
+constexpr uint32_t kGraceTicks = 120;
 
 constexpr std::chrono::milliseconds kDeadlineNoteInterval{100};
 
@@ -68,7 +68,13 @@ class WorkerActor final : public LinkedActor {
 
   void drain() {
     is_draining_ = true;
+    for (const auto& [key, visitor] : visitors_) set_grace(visitor);
     for (const auto& [berth, part] : parts_) part.drain();
+  }
+
+  // A worker that has been told to end does not wait for those that are paused.
+  void set_grace(const Visitor& visitor) const {
+    visitor.actor.send(make_frame({}, [&](auto out) { out.setSetGrace(is_draining_ ? 0 : kGraceTicks); }));
   }
 
   void give_up(const Error& why) {
@@ -96,6 +102,11 @@ class WorkerActor final : public LinkedActor {
       return {};
     }
     Visitor& visitor = found->second;
+    if (letter.message.isLinkSilent()) {
+      PartRuns* runs = visitor.role == Visitor::Role::kClient ? parts_.at(visitor.berth).runs() : nullptr;
+      if (runs) runs->stop_waiting_for_subscribers();
+      return {};
+    }
     switch (visitor.role) {
       case Visitor::Role::kClient:
         return parts_.at(visitor.berth).take(letter);
@@ -119,7 +130,8 @@ class WorkerActor final : public LinkedActor {
         return {};
       case wire::Message::WATCH:
         visitor.role = Visitor::Role::kWatcher;
-        lookouts_.try_emplace(letter.link.native(), std::move(visitor.link));
+        set_grace(visitor);
+        lookouts_.try_emplace(letter.link.native(), std::move(visitor.link), premises_.watch_budget);
         return {};
       case wire::Message::CHECK_GRAPH:
         ask_device(letter, [&](auto out) { out.setCheckGraph(letter.message.getCheckGraph()); });
@@ -140,6 +152,7 @@ class WorkerActor final : public LinkedActor {
     const size_t room = services_.memory.room(replaced);
     visitor.role = Visitor::Role::kClient;
     visitor.berth = ++last_berth_;
+    set_grace(visitor);
     visitor.link.send([&](auto out) {
       auto fields = out.initOffer();
       fields.setEpoch(epoch_);
@@ -226,24 +239,29 @@ class WorkerActor final : public LinkedActor {
     for (auto& [berth, part] : parts_) part.advance();
     remove_parts_that_have_gone();
     for (auto& [berth, part] : parts_) {
-      if (part.phase() == Phase::kAwaitingRoom && !has_predecessor(berth, part.token())) load(berth, part);
-      if (part.phase() != Phase::kAwaitingWatchers && part.phase() != Phase::kServing) continue;
-      bool is_watched = true;
-      for (auto& [key, lookout] : lookouts_) {
-        lookout.show(berth, part);
-        is_watched &= lookout.is_ready_for(berth);
-      }
-      if (part.phase() == Phase::kAwaitingWatchers &&
-          (is_watched || std::chrono::steady_clock::now() >= patience_[berth])) {
-        patience_.erase(berth);
-        part.serve();
-      }
+      if (part.phase() == Phase::kAwaitingRoom && !has_predecessor(berth, part.token())) part.load();
+      if (part.phase() == Phase::kServing) begin_runs(berth, part);
     }
     keep_deadlines();
     const bool has_drained = is_draining_ && parts_.empty();
     for (auto& [key, lookout] : lookouts_) lookout.settle(has_drained);
     // Watchers leave once they have all their reports.
     if (has_drained && lookouts_.empty() && drained_) std::exchange(drained_, nullptr)();
+  }
+
+  void begin_runs(uint64_t berth, HostedPart& part) {
+    bool is_watched = true;
+    for (auto& [key, lookout] : lookouts_) {
+      lookout.show(berth, part);
+      is_watched &= lookout.is_ready_for(berth);
+    }
+    const PartRuns::Begun begun = part.runs()->begin_ready_runs(is_watched);
+    for (auto& [key, lookout] : lookouts_) lookout.count_runs(berth, begun.runs);
+    if (!begun.next_due ||
+        (next_reminder_ > std::chrono::steady_clock::now() && next_reminder_ <= *begun.next_due))
+      return;
+    next_reminder_ = *begun.next_due;
+    remind(next_reminder_, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
   }
 
   void keep_deadlines() {
@@ -273,20 +291,12 @@ class WorkerActor final : public LinkedActor {
                        [&](const auto& older) { return older.second.token() == token; });
   }
 
-  void load(uint64_t berth, HostedPart& part) {
-    part.load();
-    if (lookouts_.empty()) return;
-    patience_[berth] = std::chrono::steady_clock::now() + kPatienceWithWatchers;
-    remind(patience_[berth], make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
-  }
-
   void remove_parts_that_have_gone() {
     bool had_model = false;
     const size_t removed = std::erase_if(parts_, [&](const auto& entry) {
       const uint64_t berth = entry.first;
       if (!entry.second.is_gone()) return false;
       had_model |= entry.second.summary().has_value();
-      patience_.erase(berth);
       std::erase_if(visitors_, [&](const auto& visitor) { return visitor.second.berth == berth; });
       for (auto& [key, lookout] : lookouts_) lookout.part_went(berth);
       return true;
@@ -305,9 +315,9 @@ class WorkerActor final : public LinkedActor {
   uint64_t last_berth_ = 0;
   bool is_draining_ = false;
   Instant next_note_;
+  Instant next_reminder_;  // For runs that wait for watchers.
   std::map<LinkKey, Visitor> visitors_;
   std::map<uint64_t, HostedPart> parts_;  // By berth.
-  std::map<uint64_t, Instant> patience_;  // Likewise, while they wait for watchers.
   std::map<LinkKey, Lookout> lookouts_;
   std::map<RunId, Question> questions_;
 };

@@ -5,6 +5,7 @@
 
 #include "actors/small_cluster.h"
 #include "actors/witness.h"
+#include "cuelight/actors/link/backlog.h"
 
 namespace cuelight::test {
 namespace {
@@ -201,6 +202,107 @@ TEST(Cluster, ADeadlineOrACancelNamesTheWorkerAndStopsTheRunThere) {
       must(model.attach(std::make_shared<Witness>(Interest{.timeline = true}, false)));
   EXPECT_EQ(kind_of(run(model, endless, {.timeout = 50ms})), ErrorKind::kTimedOut);
   must(run(model, random_floats({1, 256}, 1)));
+}
+
+// Submits a run, and returns when no message is left.
+void start_run(SmallCluster& cluster, const Tensor& input, const Terms& terms,
+               std::vector<Result<Answer>>& answers) {
+  const auto request = std::make_shared<Request>();
+  request->inputs = {input};
+  request->answer = [&](Result<Answer> answer) { answers.push_back(std::move(answer)); };
+  cluster.state->services.scheduler.lend(
+      {}, [&] { cluster.last_model.lock()->start(cluster.state->services.new_run(), request, terms, {}); });
+}
+
+class ClusterTransfers : public testing::TestWithParam<wire::Message::Which> {};
+
+TEST_P(ClusterTransfers, ACancelAtAnyMessageLeavesNothingOnALinkOrAWorker) {
+  const Plan plan = three_layers();
+  const Tensor input = random_floats({2, 32}, 7);
+  const std::vector<Tensor> expected = must(run(load(runtime_with(1), plan), input));
+  size_t stuck = 0;
+  for (size_t last = 0, messages = 0; last <= messages; ++last) {
+    SCOPED_TRACE(last);
+    SmallCluster cluster(last);
+    const Model model = must(cluster.place(plan));
+    cluster.network->congest([](auto&, auto message) { return message.which() == GetParam(); });
+    std::stop_source stop;
+    size_t seen = 0;
+    const auto in_turn = [&](auto work) { cluster.state->services.scheduler.lend({}, work); };
+    in_turn([&] {
+      cluster.on_message = [&](auto, auto) {
+        if (seen++ == last) stop.request_stop();
+      };
+    });
+    std::vector<Result<Answer>> answers;
+    start_run(cluster, input, {.timeout = RunOptions().timeout, .cancel = stop.get_token()}, answers);
+    in_turn([&] {
+      cluster.on_message = nullptr;
+      messages = std::max(messages, seen);
+      stop.request_stop();
+    });
+
+    ASSERT_EQ(answers.size(), 1);
+    ASSERT_EQ(kind_of(answers[0]), ErrorKind::kCancelled);
+    ASSERT_EQ(cluster.network->stuck_frames().second, 0);
+    stuck += cluster.network->stuck_frames().first;
+    for (const std::string& address : kThreeWorkers) {
+      const HostedModel part = cluster.status(address).models.at(0);
+      ASSERT_EQ(part.runs_waiting + part.runs_in_hand, 0);
+    }
+    cluster.network->congest(nullptr);
+    ASSERT_TRUE(same_outputs(must(run(model, input)), expected));
+  }
+  EXPECT_GT(stuck, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Directions, ClusterTransfers,
+                         testing::Values(wire::Message::SUBMIT, wire::Message::NOTIFY,
+                                         wire::Message::ANSWERED));
+
+TEST(Cluster, ALinkThatHoldsTooManyBytesGetsNoFurtherRunUntilSomeLeave) {
+  SmallCluster cluster(1);
+  const Model model = must(cluster.place(three_layers()));
+  cluster.network->congest(
+      [](auto& address, auto message) { return address == "a:1" && message.isSubmit(); });
+  const Tensor large = must(Tensor::allocate({DType::kFloat32, {Backlog::kMostBytes / 128, 32}}));
+  std::array<std::stop_source, 2> stops;
+  std::vector<Result<Answer>> answers;
+  start_run(cluster, large, {.timeout = RunOptions().timeout, .cancel = stops[0].get_token()}, answers);
+  start_run(cluster, random_floats({1, 32}, 1),
+            {.timeout = RunOptions().timeout, .cancel = stops[1].get_token()}, answers);
+  for (size_t index = 0; index < stops.size(); ++index) {
+    EXPECT_EQ(cluster.network->stuck_frames().first, index + 1);
+    cluster.state->services.scheduler.lend({}, [&] { stops[index].request_stop(); });
+  }
+  EXPECT_EQ(answers.size(), 2);
+}
+
+TEST(Cluster, AReplicaThatTimesOutGetsOnlyProbesUntilItIsWell) {
+  SmallCluster cluster(1);
+  const Model model = must(cluster.place(three_layers(), {.placement = Spread::kReplicate}));
+  const Tensor input = random_floats({2, 32}, 7);
+  cluster.network->congest([](auto& address, auto) { return address == "b:1"; });
+  int failures = 0;
+  for (int count = 0; count < 60; ++count) failures += !run(model, input, {.timeout = 1s});
+  EXPECT_EQ(failures, 1);
+  EXPECT_GE(cluster.network->stuck_frames().first, 2);
+
+  cluster.network->congest(nullptr);
+  const auto began = std::chrono::steady_clock::now();
+  EXPECT_TRUE(comes_true([&] {
+    must(run(model, input));
+    const auto most_probes = 1 + (std::chrono::steady_clock::now() - began) / 1s;
+    return std::cmp_greater(cluster.status("b:1").models.at(0).runs_ended, most_probes);
+  }));
+}
+
+TEST(Cluster, ALoadDoesNotWaitForASlowReplica) {
+  SmallCluster cluster(1);
+  cluster.network->congest(
+      [](auto& address, auto message) { return address == "b:1" && message.isWeights(); });
+  const Model model = must(cluster.place(three_layers(), {.placement = Spread::kReplicate}));
+  EXPECT_THAT(workers_of(model), testing::ElementsAre("a:1", "c:1"));
 }
 
 TEST(Cluster, TheCacheKeepsUnusedWeightsUpToItsLimit) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "actors/link_rig.h"
+#include "cuelight/actors/link/framing.h"
 
 namespace cuelight::test {
 namespace {
@@ -138,6 +139,100 @@ TEST_F(Links, SpeakTheDocumentedBytes) {
   expect_cargo(worker.next(), {floats({2, 1}, {1.5, -2})});
   EXPECT_EQ(peer.read(bytes.size()), bytes);
   EXPECT_FALSE(SSL_SESSION_is_resumable(SSL_get_session(peer.tls())));
+}
+
+TEST_F(Links, TakeTheDocumentedMarks) {
+  LinkEnd worker(keys);
+  RawPeer peer(worker.listen());
+  peer.greet(keys);
+  const std::string chunk(64 << 10, '\7');
+  const std::string begin = wire_bytes<uint32_t>({2, 1}) + wire_bytes<int64_t>({(64 << 10) + 1}) + chunk;
+  const Frame urgent = numbered(2);
+  const std::string overtake =
+      wire_bytes<uint32_t>({0xfffffffd, static_cast<uint32_t>(urgent.words().size())}) +
+      framed(urgent).substr(8);
+  peer.write(framed(numbered(1), 2) + begin + wire_bytes<uint32_t>({0xfffffffe, 0}));
+  peer.write(framed(numbered(3), 2) + begin + overtake + wire_bytes<uint32_t>({0xffffffff, 0}) + "\7");
+  peer.write(framed(numbered(4), 2) + begin + wire_bytes<uint32_t>({5, 0}));
+
+  worker.await_up();
+  EXPECT_EQ(worker.next().text(), "2");
+  const Heard whole = worker.next();
+  EXPECT_EQ(whole.text(), "3");
+  ASSERT_EQ(whole.frame.attached<Cargo>()->tensors.size(), 1);
+  EXPECT_THAT(whole.frame.attached<Cargo>()->tensors[0].values<uint8_t>(),
+              testing::AllOf(testing::SizeIs(chunk.size() + 1), testing::Each(7)));
+  EXPECT_THAT(worker.next().text(), HasSubstr("unknown mark 5"));
+}
+
+// Moves at most so many bytes, and says whether the encoder has more.
+bool pump(FrameEncoder& encoder, FrameDecoder& decoder, size_t bytes, std::vector<Frame>& frames) {
+  while (bytes > 0) {
+    const std::span<const std::byte> piece = encoder.take(std::min(bytes, decoder.space().size()));
+    if (piece.empty()) return false;
+    std::ranges::copy(piece, decoder.space().begin());
+    must(decoder.filled(piece.size(), frames));
+    bytes -= piece.size();
+  }
+  return true;
+}
+
+TEST(Framing, AFrameIsWithdrawnOrOvertakenWhereverItHasGot) {
+  const std::vector<Tensor> tensors = {counting(3 * kChunkBytes), floats({0}, {}), counting(64),
+                                       counting(kChunkBytes + 8)};
+  constexpr size_t kCargoBytes = 4 * kChunkBytes + 72;
+  for (const bool withdraws : {false, true}) {
+    for (size_t sent = 0; sent < kCargoBytes;
+         sent += sent % kChunkBytes < 400 ? 4 : kChunkBytes - sent % kChunkBytes) {
+      SCOPED_TRACE(sent);
+      FrameEncoder encoder;
+      FrameDecoder decoder;
+      std::vector<Frame> frames;
+      int withdrawn = 0;
+      for (const uint64_t number : {1, 2, 3}) {
+        const Frame frame = carrying(number, tensors);
+        frame.attached<Cargo>()->tag = number == 2 ? 8 : 7;
+        frame.attached<Cargo>()->on_withdrawn = [&] { ++withdrawn; };
+        must(encoder.push(frame));
+      }
+      pump(encoder, decoder, sent, frames);
+      if (withdraws) encoder.withdraw(7);
+      must(encoder.push(numbered(9, std::make_shared<Urgent>())));
+      pump(encoder, decoder, kChunkBytes + 400, frames);
+      ASSERT_FALSE(frames.empty());
+      ASSERT_FALSE(pump(encoder, decoder, SIZE_MAX, frames));
+
+      std::string order;
+      for (const Frame& frame : frames) order += Heard{{}, frame}.text();
+      ASSERT_EQ(order, withdraws ? "92" : "9123");
+      ASSERT_EQ(withdrawn, withdraws ? 2 : 0);
+      for (const Frame& frame : std::span(frames).subspan(1)) expect_cargo({{}, frame}, tensors);
+      ASSERT_TRUE(encoder.is_empty());
+    }
+  }
+}
+
+TEST(Framing, TheMessagesThatWaitAreBounded) {
+  constexpr size_t kWords = 1 << 17;
+  const Frame megabyte(std::make_shared<uint64_t[]>(kWords), kWords);
+  FrameEncoder encoder;
+  for (size_t count = 1; count < kMostQueuedMessageBytes >> 20; ++count) must(encoder.push(megabyte));
+  EXPECT_THAT(error_of(encoder.push(megabyte)), HasSubstr("unread"));
+  encoder.take(1);
+  must(encoder.push(megabyte));
+}
+
+TEST_F(Links, AGracePeriodOutlastsASilenceAndThenEnds) {
+  LinkEnd worker(keys, kQuickTicks);
+  worker.react = [](const Heard& heard) {
+    if (heard.text().starts_with("up"))
+      heard.link.send(make_frame({}, [](auto out) { out.setSetGrace(10); }));
+  };
+  RawPeer silent(worker.listen());
+  silent.greet(keys);
+  worker.await_up();
+  EXPECT_TRUE(FrameReader(worker.next().frame).message().isLinkSilent());
+  EXPECT_THAT(worker.next().text(), HasSubstr("missed 15 heartbeats"));
 }
 
 TEST_F(Links, ADeadPeerIsReportedOnceAndRaisesNoSignal) {

@@ -20,6 +20,8 @@ class MemoryNetwork final : public Network {
     const std::lock_guard lock(mutex_);
     const auto listener = listeners_.find(address);
     const auto wire = std::make_shared<Wire>();
+    wire->address = address;
+    wire->congestion = congestion_;
     wire->owners = {owner, listener == listeners_.end() ? ActorRef() : listener->second};
     const bool is_answered = wire->owners[1] && !dead_.contains(address) &&
                              !(is_deaf_to_workers_.contains(address) && is_worker(owner)) &&
@@ -74,8 +76,31 @@ class MemoryNetwork final : public Network {
     mute_ = address;
   }
 
+  // Gets the address that the link was dialled at.
+  using Selection = std::function<bool(const std::string&, wire::Message::Reader)>;
+  // From now on, these frames stay on their links until they are withdrawn, if they have tensors.
+  void congest(Selection selection) {
+    const std::lock_guard lock(congestion_->mutex);
+    congestion_->applies = std::move(selection);
+  }
+
+  // How many frames have got stuck, and how many of those are still held.
+  std::pair<size_t, size_t> stuck_frames() const {
+    const std::lock_guard lock(congestion_->mutex);
+    const auto is_held = [](const auto& cargo) { return !cargo.expired(); };
+    return {congestion_->cargoes.size(), std::ranges::count_if(congestion_->cargoes, is_held)};
+  }
+
  private:
+  struct Congestion {
+    std::mutex mutex;
+    Selection applies;
+    std::vector<std::weak_ptr<Cargo>> cargoes;
+  };
+
   struct Wire {
+    std::string address;
+    std::shared_ptr<Congestion> congestion;
     std::array<ActorRef, 2> owners;
     std::array<ActorRef, 2> ends;
     std::atomic<bool> is_broken = false;
@@ -89,7 +114,12 @@ class MemoryNetwork final : public Network {
       FrameReader reader(frame);
       const wire::Message::Reader message = reader.message();
       const ActorRef& other = wire_->ends[1 - side_];
-      if (message.isCloseLink()) {
+      if (message.isSetGrace()) return;
+      if (message.isWithdraw()) {
+        std::erase_if(stuck_, [&](const auto& cargo) { return cargo->tag == message.getWithdraw(); });
+      } else if (sender() != other && is_stuck(frame)) {
+        stuck_.push_back(frame.attached<Cargo>());
+      } else if (message.isCloseLink()) {
         if (other) send(other, down("it closed the link"));
       } else if (message.isLinkDown() || message.isLinkUp()) {
         send(wire_->owners[side_], frame);
@@ -100,8 +130,20 @@ class MemoryNetwork final : public Network {
     }
 
    private:
+    bool is_stuck(const Frame& frame) const {
+      const std::shared_ptr<Cargo> cargo = frame.attached<Cargo>();
+      Congestion& congestion = *wire_->congestion;
+      const std::lock_guard lock(congestion.mutex);
+      if (!cargo || cargo->tensors.empty() || !congestion.applies ||
+          !congestion.applies(wire_->address, FrameReader(frame).message()))
+        return false;
+      congestion.cargoes.push_back(cargo);
+      return true;
+    }
+
     std::shared_ptr<Wire> wire_;
     size_t side_;
+    std::vector<std::shared_ptr<Cargo>> stuck_;
   };
 
   class Listening final : public Listener {
@@ -132,6 +174,7 @@ class MemoryNetwork final : public Network {
   std::mutex mutex_;
   std::map<std::string, ActorRef> listeners_;
   std::string mute_;
+  std::shared_ptr<Congestion> congestion_ = std::make_shared<Congestion>();
   std::set<std::string> dead_;
   std::set<std::string> is_deaf_to_workers_;
   std::list<std::weak_ptr<Wire>> wires_;

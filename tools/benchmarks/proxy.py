@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from typing import Self
 
 
@@ -23,6 +24,7 @@ class Proxy:
         self._lock = threading.Lock()
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.forwarded_bytes = 0
+        self.bytes_per_second: float | None = None  # Of each connection, each way.
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self) -> Self:
@@ -60,11 +62,13 @@ class Proxy:
     def _forward(self, source: socket.socket, sink: socket.socket) -> None:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(1 << 18):
+            while data := source.recv(1 << 14 if self.bytes_per_second else 1 << 18):
                 self._is_forwarding.wait()
                 with self._lock:
                     self.forwarded_bytes += len(data)
                 sink.sendall(data)
+                if rate := self.bytes_per_second:
+                    time.sleep(len(data) / rate)
         self._is_forwarding.wait()
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)

@@ -17,10 +17,17 @@ class ObservingWatcher final : public Watcher {
     while (!observers_.empty()) model_went(observers_.begin()->first);
 
     if (arguments_.json) {
-      seen_.json({{"worker", arguments_.address}, {"models", Json::list(models_, hosted_json)}}, work)
+      seen_
+          .json({{"worker", arguments_.address},
+                 {"models", Json::list(models_, hosted_json)},
+                 {"lost_reports", lost_reports_}},
+                work)
           .print();
     } else {
-      fmt::print("Watched {}\n{}", count_text(models_.size(), "model"), seen_.text(work));
+      fmt::print("Watched {}\n", count_text(models_.size(), "model"));
+      if (lost_reports_ > 0)
+        fmt::print("Lost {}, as the runs did not wait for this watch\n", count_text(lost_reports_, "report"));
+      fmt::print("{}", seen_.text(work));
     }
     return seen_.conclude(work);
   }
@@ -34,6 +41,8 @@ class ObservingWatcher final : public Watcher {
     print_note(fmt::format("Attached to {}", hosted_text(model)));
     return {};
   }
+
+  void reports_lost(uint64_t, uint64_t count) override { lost_reports_ += count; }
 
   void model_went(uint64_t id) override {
     if (const auto entry = observers_.extract(id)) entry.mapped().detach(seen_);
@@ -54,6 +63,7 @@ class ObservingWatcher final : public Watcher {
   const CancellingInterrupts interrupts_{AfterInterrupt::kGoOn};
   std::stop_source stop_;
   bool has_watched_ = false;
+  uint64_t lost_reports_ = 0;
   std::vector<HostedModel> models_;  // As they came.
   std::map<uint64_t, Observers> observers_;
   Observations seen_;

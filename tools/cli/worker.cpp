@@ -37,7 +37,9 @@ Result<Exit> worker(const WorkerArguments& arguments) {
   survive_closed_streams();
   if (arguments.is_child) end_with_parent();
   const CancellingInterrupts interrupts(AfterInterrupt::kGoOn);
-  const Result<Worker> started = Worker::start(arguments.options);
+  WorkerOptions options = arguments.options;
+  if (arguments.is_child) options.listen = "fd/3";  // The parent has bound it, and keeps it for a restart.
+  const Result<Worker> started = Worker::start(options);
   if (!started) {
     if (!arguments.is_child) return Failure(started.error());
     announce(text_line("cannot start: {}", started.error().message));  // The parent reports it.
