@@ -89,6 +89,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   model->runtime = runtime;
   model->pool = options.pool;
   model->priority = options.priority;
+  model->guide_line = runtime->next_stream_id++;
   model->plan = std::make_shared<Plan>(plan);
   model->file_stem = path.stem();
   model->info = info_of(plan, path);

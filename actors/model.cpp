@@ -1,5 +1,6 @@
 #include "cuelight/actors/call.h"
 #include "cuelight/actors/guarded.h"
+#include "cuelight/actors/guided_run.h"
 #include "cuelight/actors/observation.h"
 #include "cuelight/actors/staged_run.h"
 #include "cuelight/runtime/graph/printable.h"
@@ -129,12 +130,7 @@ Result<Answer> Model::State::ask_with_schedule(
 void Model::State::start(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
                          std::vector<Audience::Listener> listeners) const {
   if (listeners.empty() && !staging) return submit(id, request, terms);
-  runtime->guided_runs.push([this, id, request, terms, listeners = std::move(listeners),
-                             queued = std::chrono::steady_clock::now()]() mutable {
-    request->time_used += std::chrono::steady_clock::now() - queued;
-    const auto answer = std::move(request->answer);
-    answer(guarded([&] { return run(id, request, terms, std::move(listeners)); }));
-  });
+  guide_run(*this, id, request, terms, std::move(listeners));
 }
 
 Result<Answer> Model::State::run(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,

@@ -41,6 +41,7 @@ struct Request final : Attachment {
   // there.
   std::vector<std::shared_ptr<Kept>> kept;
   std::vector<uint64_t> lines;  // For the usher: the streams and state tensors that it needs its turn at.
+  size_t line_width = 1;        // How many have their turn at once in each of those.
   std::function<void(Result<Answer>)> answer;
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
 };

@@ -71,10 +71,11 @@ struct Runtime::State {
   PoolLimits device_pool;
   std::unique_ptr<Network> network;
   std::unique_ptr<Cluster> cluster;  // Null without workers.
-  // A run that is observed or has stages blocks a thread. Past this many with no caller, they queue.
-  WorkQueue guided_runs{"cuelight.guide", 64, 0};
+  // For runs that are observed or have stages, and have no caller. Each model bounds its own share.
+  WorkQueue guided_runs{"cuelight.guide", SIZE_MAX, 0};
   WorkQueue callbacks{"cuelight.done", 1, 0};
-  std::atomic<uint64_t> next_stream_id = 0;  // State tensors draw from it too, for their lines at the usher.
+  // State tensors and models draw from it too, for their lines at the usher.
+  std::atomic<uint64_t> next_stream_id = 0;
   std::mutex models_mutex;
   std::map<const void*, ActorRef> models;
 };
@@ -170,6 +171,7 @@ struct Model::State {
                                   const std::stop_token& cancel = {}) const;
 
   std::shared_ptr<Runtime::State> runtime;
+  uint64_t guide_line = 0;  // At the usher.
   int priority = 0;
   bool is_on_workers = false;
   std::vector<bool> shape_inputs;  // If so.

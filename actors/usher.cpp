@@ -12,6 +12,7 @@ class Usher final : public ProtocolActor {
  private:
   struct Place {
     std::vector<uint64_t> lines;
+    size_t width = 1;
     bool has_turn = false;
   };
 
@@ -34,7 +35,7 @@ class Usher final : public ProtocolActor {
   }
 
   void join(RunId id, wire::Message::Submit::Reader submit, const std::shared_ptr<Request>& request) {
-    const Place& place = places_[id] = {std::move(request->lines)};
+    const Place& place = places_[id] = {std::move(request->lines), request->line_width};
     for (const uint64_t line : place.lines) lines_[line].push_back(id);
     queue_.add(id, submit, request);
     queue_.admit();  // Only for its deadline: the lines decide.
@@ -43,9 +44,12 @@ class Usher final : public ProtocolActor {
 
   void let_in_if_first(RunId id) {
     Place& place = places_.at(id);
-    if (place.has_turn ||
-        !std::ranges::all_of(place.lines, [&](uint64_t line) { return lines_.at(line).front() == id; }))
-      return;
+    const auto heads = [&](uint64_t line) {
+      const std::deque<RunId>& waiting = lines_.at(line);
+      const auto end = waiting.begin() + static_cast<ptrdiff_t>(std::min(place.width, waiting.size()));
+      return std::find(waiting.begin(), end, id) != end;
+    };
+    if (place.has_turn || !std::ranges::all_of(place.lines, heads)) return;
     place.has_turn = true;
     queue_.finish(id, {});
   }
@@ -53,9 +57,13 @@ class Usher final : public ProtocolActor {
   // They keep their places until they release them, but never get the turn.
   void turn_away(const std::vector<RunId>& ids) {
     for (const RunId id : ids) {
-      places_.at(id).has_turn = true;
-      queue_.finish(
-          id, failure(ErrorKind::kCancelled, "it waited for earlier runs on its stream or state tensors"));
+      Place& place = places_.at(id);
+      place.has_turn = true;
+      queue_.finish(id, place.width == 1
+                            ? failure(ErrorKind::kCancelled,
+                                      "it waited for earlier runs on its stream or state tensors")
+                            : failure(ErrorKind::kCancelled,
+                                      "it waited for one of the model's {} guiding threads", place.width));
     }
   }
 
@@ -66,7 +74,8 @@ class Usher final : public ProtocolActor {
     for (const uint64_t line : left.mapped().lines) {
       std::deque<RunId>& waiting = lines_.at(line);
       waiting.erase(std::ranges::find(waiting, id));
-      waiting.empty() ? void(lines_.erase(line)) : next.push_back(waiting.front());
+      if (waiting.size() >= left.mapped().width) next.push_back(waiting[left.mapped().width - 1]);
+      if (waiting.empty()) lines_.erase(line);
     }
     for (const RunId head : next) let_in_if_first(head);
   }
@@ -84,10 +93,13 @@ Turn::~Turn() {
   if (id_) runtime_.tell(runtime_.usher, make_frame(*id_, [](auto out) { out.setRelease(); }));
 }
 
-void Turn::ask(std::vector<uint64_t> lines, const Terms& terms, std::function<void(Status)> done) {
+void Turn::ask(std::vector<uint64_t> lines, const Terms& terms, std::function<void(Status)> done,
+               size_t width, std::chrono::nanoseconds time_used) {
   id_ = runtime_.services.new_run();
   const auto request = std::make_shared<Request>();
   request->lines = std::move(lines);
+  request->line_width = width;
+  request->time_used = time_used;
   request->answer = [done = std::move(done)](const Result<Answer>& answer) {
     done(answer ? Status() : Failure(answer.error()));
   };

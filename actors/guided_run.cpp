@@ -1,0 +1,52 @@
+#include "cuelight/actors/guided_run.h"
+
+#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/usher.h"
+
+namespace cuelight {
+namespace {
+
+// Each blocks a thread. The limit is for each model, so that one's long runs hold up no other's.
+constexpr size_t kMostGuidedRuns = 64;
+
+struct GuidedRun {
+  void run() {
+    request->time_used += std::chrono::steady_clock::now() - asked;
+    end(guarded([&] { return model.run(id, request, terms, std::exchange(listeners, {})); }));
+  }
+
+  // The runtime may end with the answer, so all that uses it ends first.
+  void end(Result<Answer> result) {
+    for (const Audience::Listener& listener : std::exchange(listeners, {})) listener.channel->end_run();
+    turn.reset();
+    request.reset();
+    std::exchange(answer, nullptr)(std::move(result));
+  }
+
+  const Model::State& model;
+  RunId id;
+  std::shared_ptr<Request> request;
+  Terms terms;
+  std::vector<Audience::Listener> listeners;
+  std::function<void(Result<Answer>)> answer;
+  std::unique_ptr<Turn> turn;
+  Instant asked = std::chrono::steady_clock::now();
+};
+
+}  // namespace
+
+void guide_run(const Model::State& model, RunId id, const std::shared_ptr<Request>& request,
+               const Terms& terms, std::vector<Audience::Listener> listeners) {
+  const auto run = std::make_shared<GuidedRun>(GuidedRun{model, id, request, terms, std::move(listeners),
+                                                         std::exchange(request->answer, nullptr),
+                                                         std::make_unique<Turn>(*model.runtime)});
+  const auto after_turn = [run](Status status) {
+    // The system may refuse another thread.
+    if (status)
+      status = guarded([&] { return run->model.runtime->guided_runs.push([run] { run->run(); }), Status(); });
+    if (!status) run->end(Failure(status.error()));
+  };
+  run->turn->ask({model.guide_line}, terms, after_turn, kMostGuidedRuns, request->time_used);
+}
+
+}  // namespace cuelight
