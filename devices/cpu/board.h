@@ -10,13 +10,21 @@ namespace cuelight::cpu {
 
 constexpr size_t kCacheLineBytes = 64;
 
-// One thread's working memory. It grows to the largest need and stays there.
+// One thread's working memory. It grows to the largest need, and stays there unless that is exceptional.
 class Scratch {
  public:
   // Null if there is not that much memory.
   std::byte* at_least(size_t bytes) { return bytes <= bytes_ && memory_ ? memory_.get() : grow(bytes); }
+  // Between jobs.
+  void release_if_large() {
+    if (bytes_ > kMostKeptBytes) [[unlikely]]
+      *this = {};
+  }
 
  private:
+  // A job that needs more takes far longer than mapping it again does.
+  static constexpr size_t kMostKeptBytes = size_t{32} << 20;
+
   std::byte* grow(size_t bytes);
 
   std::shared_ptr<std::byte> memory_;

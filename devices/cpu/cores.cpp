@@ -71,6 +71,7 @@ void Cores::serve(Worker& worker) {
     if (closing_) return;
     for (Board* board = worker.board; board && board->run_one(worker.rank, worker.scratch);)
       board = worker.board;
+    worker.scratch.release_if_large();
   }
 }
 
@@ -120,7 +121,10 @@ void Cores::dismiss(Seat& seat) {
 
 Cores::Team::Team(Cores& cores, int size) : cores_(cores), seat_(cores.take_seat()), size_(size) {}
 
-Cores::Team::~Team() { cores_.dismiss(seat_); }
+Cores::Team::~Team() {
+  seat_.scratch.release_if_large();
+  cores_.dismiss(seat_);
+}
 
 void Cores::Team::run(const Job& job, int cores) {
   const int64_t slices = job.kernel->slices;

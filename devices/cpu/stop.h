@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 
 #include "cuelight/messages/result.h"
@@ -19,21 +20,43 @@ constexpr int64_t kWorkPerStopCheck = 16384;
 // it belongs outside the innermost loop. Outside a StopScope it does nothing.
 void stop_point(int64_t work = kWorkPerStopCheck);
 
-// Calls body(begin, end) for runs of [0, count) in order, with stop points between them.
+// Calls body(begin, end) for runs of [0, count) in order, with stop points between them. Each index is that
+// much `work`. A loop of one run has no stop point, so a loop around it needs its own.
+template <class Body>
+[[gnu::always_inline]] inline void for_each_chunk(int64_t count, int64_t work, Body body) {
+  const int64_t chunk = kWorkPerStopCheck / std::clamp<int64_t>(work, 1, kWorkPerStopCheck);
+  for (int64_t begin = 0; begin < count; begin += chunk) {
+    if (begin > 0) [[unlikely]]
+      stop_point();
+    body(begin, std::min(count, begin + chunk));
+  }
+}
 template <class Body>
 [[gnu::always_inline]] inline void for_each_chunk(int64_t count, Body body) {
-  for (int64_t begin = 0; begin < count; begin += kWorkPerStopCheck) {
-    if (begin > 0) stop_point();
-    body(begin, std::min(count, begin + kWorkPerStopCheck));
-  }
+  for_each_chunk(count, 1, body);
 }
 
 // Likewise, calls body(index) for each index.
 template <class Body>
+[[gnu::always_inline]] inline void for_each_index(int64_t count, int64_t work, Body body) {
+  for_each_chunk(
+      count, work, [&](int64_t begin, int64_t end) __attribute__((always_inline)) {
+        for (int64_t index = begin; index < end; ++index) body(index);
+      });
+}
+template <class Body>
 [[gnu::always_inline]] inline void for_each_index(int64_t count, Body body) {
-  for_each_chunk(count, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) body(index);
-  });
+  for_each_index(count, 1, body);
+}
+
+// A memcpy with stop points.
+inline void copy_in_chunks(std::byte* to, const std::byte* from, int64_t bytes) {
+  constexpr int64_t kChunkBytes = int64_t{4} << 20;  // Long enough for memcpy to use its fastest way.
+  for (; bytes > kChunkBytes; bytes -= kChunkBytes, to += kChunkBytes, from += kChunkBytes) {
+    std::memcpy(to, from, kChunkBytes);
+    stop_point();
+  }
+  std::memcpy(to, from, bytes);
 }
 
 // Whoever calls a kernel catches this.

@@ -9,8 +9,7 @@
 namespace cuelight {
 namespace {
 
-// Kernels keep a table entry for each index of an axis, and products of two sizes have to be exact in a
-// double.
+// Products of two sizes have to be exact in a double, and float32 has to hold each index.
 constexpr int64_t kLongestAxis = int64_t{1} << 24;
 
 enum class Aspect : uint8_t { kStretch, kNotLarger, kNotSmaller };

@@ -30,8 +30,8 @@ class Collected {
     return {};
   }
 
-  Result<Datum> stacked(size_t output, int64_t axis) {
-    Result<Tensor> whole = stack(output, axis);
+  Result<Datum> stacked(size_t output, int64_t axis, const GoOn& go_on) {
+    Result<Tensor> whole = stack(output, axis, go_on);
     if (!whole) return naming(output, whole.error());
     Datum result(std::move(*whole));
     result.is_fresh = true;
@@ -39,9 +39,9 @@ class Collected {
   }
 
  private:
-  Result<Tensor> stack(size_t output, int64_t axis) {
+  Result<Tensor> stack(size_t output, int64_t axis, const GoOn& go_on) {
     const std::vector<Tensor> rows = std::move(rows_[output]);
-    if (!rows.empty()) return stack_rows(rows, axis, "iteration");
+    if (!rows.empty()) return stack_rows(rows, axis, "iteration", go_on);
     const Port& declared = body_.outputs[first_ + output];
     const bool is_fixed =
         declared.dtype && declared.dims && std::ranges::all_of(*declared.dims, &Dim::is_fixed);
@@ -79,7 +79,8 @@ Result<Data> run_if(const Node& node, const Data& inputs, const RunBody& run_bod
   return run_body(*std::ranges::find(node.bodies, taken, &Body::name), std::nullopt, {});
 }
 
-Result<Data> run_loop(const Node& node, Data inputs, const RunBody& run_body, const InferBody& infer_body) {
+Result<Data> run_loop(const Node& node, Data inputs, const RunBody& run_body, const InferBody& infer_body,
+                      const GoOn& go_on) {
   const Body& body = node.bodies[0];
   CUELIGHT_ASSIGN(const int64_t trips,
                   node.inputs[0] == kNoValue ? INT64_MAX : inputs[0].integer("the trip count"));
@@ -102,7 +103,7 @@ Result<Data> run_loop(const Node& node, Data inputs, const RunBody& run_body, co
   }
   carried.erase(carried.begin());
   for (size_t output = 0; output < collected.count(); ++output) {
-    CUELIGHT_ASSIGN(carried.emplace_back(), collected.stacked(output, 0));
+    CUELIGHT_ASSIGN(carried.emplace_back(), collected.stacked(output, 0, go_on));
   }
   return carried;
 }
@@ -116,7 +117,7 @@ Result<std::vector<int64_t>> one_for_each(const Node& node, std::string_view att
 
 // `inputs` are the states and then what is scanned. Iterations are numbered from `first_iteration`.
 Result<Data> scan_once(const Node& node, Data inputs, const RunBody& run_body, const InferBody& infer_body,
-                       int64_t first_iteration) {
+                       const GoOn& go_on, int64_t first_iteration) {
   const auto count = static_cast<size_t>(node.attributes.integer("num_scan_inputs", 1));
   const size_t states = inputs.size() - count;
   Collected collected(node.bodies[0], states, infer_body);
@@ -140,8 +141,8 @@ Result<Data> scan_once(const Node& node, Data inputs, const RunBody& run_body, c
   inputs.resize(states);
   for (int64_t step = 0; step < length; ++step) {
     for (size_t index = 0; index < count; ++index) {
-      CUELIGHT_ASSIGN(Tensor row,
-                      row_of(scanned[index], axes[index], reads_backwards[index] ? length - 1 - step : step));
+      CUELIGHT_ASSIGN(Tensor row, row_of(scanned[index], axes[index],
+                                         reads_backwards[index] ? length - 1 - step : step, go_on));
       inputs.emplace_back(std::move(row));
     }
     CUELIGHT_ASSIGN(inputs, run_body(node.bodies[0], first_iteration + step, std::move(inputs)));
@@ -149,7 +150,7 @@ Result<Data> scan_once(const Node& node, Data inputs, const RunBody& run_body, c
   }
   for (size_t output = 0; output < collected.count(); ++output) {
     if (writes_backwards[output]) std::ranges::reverse(collected.rows(output));
-    CUELIGHT_ASSIGN(inputs.emplace_back(), collected.stacked(output, output_axes[output]));
+    CUELIGHT_ASSIGN(inputs.emplace_back(), collected.stacked(output, output_axes[output], go_on));
   }
   return inputs;
 }
@@ -165,7 +166,7 @@ Result<Tensor> padded_with_zeros(const Tensor& tensor, int64_t length) {
 
 // Each row of the batch is scanned by itself, up to its own length.
 Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBody& run_body,
-                              const InferBody& infer_body) {
+                              const InferBody& infer_body, const GoOn& go_on) {
   const size_t states = inputs.size() - 1 - node.attributes.integer("num_scan_inputs", 1);
   CUELIGHT_ASSIGN(const Tensor last, inputs.back().tensor("a scanned input"));
   if (last.type().rank() < 2 || last.shape()[0] == 0)
@@ -177,7 +178,7 @@ Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBod
     if (whole.type().rank() < axes || !std::equal(front.begin(), front.begin() + axes, whole.shape().begin()))
       return invalid("input {} is {}, but the last is {}", slot, to_string(whole.type()),
                      to_string(last.type()));
-    return row_of(whole, 0, row);
+    return row_of(whole, 0, row, go_on);
   };
 
   Collected rows(node.bodies[0], 0, infer_body);
@@ -192,10 +193,10 @@ Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBod
     Data own;
     for (size_t slot = 1; slot < inputs.size(); ++slot) {
       CUELIGHT_ASSIGN(const Tensor tensor, row_of_input(slot, row));
-      CUELIGHT_ASSIGN(Tensor used, slot > states ? piece_of(tensor, 0, 0, length) : tensor);
+      CUELIGHT_ASSIGN(Tensor used, slot > states ? piece_of(tensor, 0, 0, length, go_on) : tensor);
       own.emplace_back(std::move(used));
     }
-    CUELIGHT_ASSIGN(own, scan_once(node, std::move(own), run_body, infer_body, row * front[1]));
+    CUELIGHT_ASSIGN(own, scan_once(node, std::move(own), run_body, infer_body, go_on, row * front[1]));
     for (size_t output = states; output < own.size(); ++output) {
       CUELIGHT_ASSIGN(Tensor padded, padded_with_zeros(*own[output].tensor({}), front[1]));
       own[output] = Datum(std::move(padded));
@@ -204,7 +205,7 @@ Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBod
   }
   Data outputs(rows.count());
   for (size_t output = 0; output < outputs.size(); ++output) {
-    CUELIGHT_ASSIGN(outputs[output], rows.stacked(output, 0));
+    CUELIGHT_ASSIGN(outputs[output], rows.stacked(output, 0, go_on));
   }
   return outputs;
 }
@@ -235,12 +236,12 @@ Result<Data> run_sequence_map(const Node& node, const Data& inputs, const RunBod
 }  // namespace
 
 Result<Data> run_control_flow(const Node& node, Data inputs, const RunBody& run_body,
-                              const InferBody& infer_body) {
+                              const InferBody& infer_body, const GoOn& go_on) {
   if (node.op == "If") return run_if(node, inputs, run_body);
-  if (node.op == "Loop") return run_loop(node, std::move(inputs), run_body, infer_body);
+  if (node.op == "Loop") return run_loop(node, std::move(inputs), run_body, infer_body, go_on);
   if (node.op == "SequenceMap") return run_sequence_map(node, inputs, run_body, infer_body);
-  return is_batched_scan(node) ? run_batched_scan(node, inputs, run_body, infer_body)
-                               : scan_once(node, std::move(inputs), run_body, infer_body, 0);
+  return is_batched_scan(node) ? run_batched_scan(node, inputs, run_body, infer_body, go_on)
+                               : scan_once(node, std::move(inputs), run_body, infer_body, go_on, 0);
 }
 
 }  // namespace cuelight

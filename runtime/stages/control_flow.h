@@ -14,6 +14,6 @@ using InferBody = std::function<MaybeFacts()>;
 
 // An If, Loop, Scan or SequenceMap, from its own inputs. An omitted one is nothing.
 Result<Data> run_control_flow(const Node& node, Data inputs, const RunBody& run_body,
-                              const InferBody& infer_body);
+                              const InferBody& infer_body, const GoOn& go_on);
 
 }  // namespace cuelight

@@ -2,21 +2,24 @@
 
 #include "cuelight/runtime/ops/operands.h"
 #include "cuelight/runtime/ops/shape.h"
+#include "cuelight/runtime/ops/work_meter.h"
 
 namespace cuelight {
 namespace {
 
 // Each piece gives an equal share of its bytes to each index of the axes before `axis`.
-Result<Tensor> interleave(std::span<const Tensor> pieces, const TensorType& type, int64_t axis) {
+Result<Tensor> interleave(std::span<const Tensor> pieces, const TensorType& type, int64_t axis,
+                          const GoOn& go_on) {
   CUELIGHT_ASSIGN(Tensor joined, Tensor::allocate(type));
   if (joined.size() == 0) return joined;
-  const auto runs = static_cast<size_t>(size_between(type.shape, 0, axis));
-  const size_t stride = type.byte_size() / runs;
+  const int64_t runs = size_between(type.shape, 0, axis);
+  const int64_t stride = std::ssize(joined.bytes()) / runs;
   std::byte* start = joined.mutable_data();
+  WorkMeter meter(go_on);
   for (const Tensor& piece : pieces) {
-    const size_t bytes = piece.bytes().size() / runs;
-    for (size_t run = 0; run < runs && bytes > 0; ++run)
-      std::copy_n(piece.data() + run * bytes, bytes, start + run * stride);
+    const int64_t bytes = std::ssize(piece.bytes()) / runs;
+    for (int64_t run = 0; run < runs && bytes > 0; ++run)
+      CUELIGHT_TRY(meter.copy(piece.data() + run * bytes, bytes, start + run * stride));
     start += bytes;
   }
   return joined;
@@ -24,7 +27,7 @@ Result<Tensor> interleave(std::span<const Tensor> pieces, const TensorType& type
 
 }  // namespace
 
-Result<Tensor> piece_of(const Tensor& tensor, int64_t axis, int64_t first, int64_t count) {
+Result<Tensor> piece_of(const Tensor& tensor, int64_t axis, int64_t first, int64_t count, const GoOn& go_on) {
   TensorType type = tensor.type();
   const int64_t runs = size_between(type.shape, 0, axis);
   const int64_t unit =
@@ -33,26 +36,29 @@ Result<Tensor> piece_of(const Tensor& tensor, int64_t axis, int64_t first, int64
   if (type.size() == 0) return Tensor::allocate(type);
   const std::byte* start = tensor.data() + first * unit;
   CUELIGHT_ASSIGN(Tensor piece, Tensor::allocate(type));
+  WorkMeter meter(go_on);
   for (int64_t run = 0; run < runs; ++run)
-    std::copy_n(start + run * stride, count * unit, piece.mutable_data() + run * count * unit);
+    CUELIGHT_TRY(meter.copy(start + run * stride, count * unit, piece.mutable_data() + run * count * unit));
   return piece;
 }
 
-Result<Tensor> row_of(const Tensor& tensor, int64_t axis, int64_t index) {
-  CUELIGHT_ASSIGN(const Tensor piece, piece_of(tensor, axis, index, 1));
+Result<Tensor> row_of(const Tensor& tensor, int64_t axis, int64_t index, const GoOn& go_on) {
+  CUELIGHT_ASSIGN(const Tensor piece, piece_of(tensor, axis, index, 1, go_on));
   Shape shape = piece.shape();
   shape.erase(shape.begin() + axis);
   return piece.reshaped(std::move(shape));
 }
 
-Result<Tensor> join_pieces(std::span<const Tensor> pieces, int64_t axis, std::string_view role) {
+Result<Tensor> join_pieces(std::span<const Tensor> pieces, int64_t axis, std::string_view role,
+                           const GoOn& go_on) {
   std::vector<const TensorType*> types(pieces.size());
   std::ranges::transform(pieces, types.begin(), [](const Tensor& piece) { return &piece.type(); });
   CUELIGHT_ASSIGN(const TensorType type, joined_type(types, axis, role));
-  return interleave(pieces, type, *normalize_axis(axis, type.rank()));
+  return interleave(pieces, type, *normalize_axis(axis, type.rank()), go_on);
 }
 
-Result<Tensor> stack_rows(std::span<const Tensor> rows, int64_t axis, std::string_view role) {
+Result<Tensor> stack_rows(std::span<const Tensor> rows, int64_t axis, std::string_view role,
+                          const GoOn& go_on) {
   TensorType type = rows[0].type();
   CUELIGHT_ASSIGN(axis, normalize_axis(axis, type.rank() + 1));
   for (const Tensor& row : rows) {
@@ -61,7 +67,7 @@ Result<Tensor> stack_rows(std::span<const Tensor> rows, int64_t axis, std::strin
                    to_string(type));
   }
   type.shape.insert(type.shape.begin() + axis, std::ssize(rows));
-  return interleave(rows, type, axis);
+  return interleave(rows, type, axis, go_on);
 }
 
 }  // namespace cuelight

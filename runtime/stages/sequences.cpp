@@ -110,8 +110,8 @@ Result<Datum> split_to_sequence(const SequenceCall& call) {
   int64_t first = 0;
   for (const int64_t length : lengths) {
     CUELIGHT_TRY(call.go_on());
-    CUELIGHT_ASSIGN(elements.emplace_back(),
-                    keeps_axis ? piece_of(whole, axis, first, length) : row_of(whole, axis, first));
+    CUELIGHT_ASSIGN(elements.emplace_back(), keeps_axis ? piece_of(whole, axis, first, length, call.go_on)
+                                                        : row_of(whole, axis, first, call.go_on));
     first += length;
   }
   return Datum::sequence_of(std::move(elements));
@@ -122,7 +122,7 @@ Result<Datum> concat_from_sequence(const SequenceCall& call) {
   if (elements.empty()) return invalid("the sequence is empty, so the result has no shape");
   const bool stacks = call.node.attributes.integer("new_axis", 0) != 0;
   const int64_t axis = call.node.attributes.integer("axis", 0);
-  CUELIGHT_ASSIGN(Tensor joined, (stacks ? stack_rows : join_pieces)(elements, axis, "element"));
+  CUELIGHT_ASSIGN(Tensor joined, (stacks ? stack_rows : join_pieces)(elements, axis, "element", call.go_on));
   Datum result(std::move(joined));
   result.is_fresh = true;
   return result;

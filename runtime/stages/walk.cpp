@@ -139,8 +139,9 @@ class Walk {
       return infer_first_iteration(
           graph_, node, [this](ValueId value) { return fact_of(value); }, rounding_, evaluate_);
     };
-    Result<Data> outputs =
-        node.bodies.empty() ? compute_here(node, inputs) : run_control_flow(node, inputs, run, infer);
+    Result<Data> outputs = node.bodies.empty()
+                               ? compute_here(node, inputs)
+                               : run_control_flow(node, inputs, run, infer, [this] { return hand_.go_on(); });
     if (failed_inside) return Failure(outputs.error());
     if (!outputs) outputs = within(describe(node), outputs.error());
     hand_.node_ran(id, iteration_, inputs, outputs);

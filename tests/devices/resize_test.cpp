@@ -55,6 +55,36 @@ TEST(Resize, InterpolatesSeveralAxesAcrossSlices) {
                 [](const Shape& at) { return at[0] * 31 * 41 + at[1] * 41 / 4.0 + at[2] / 2.0; }));
 }
 
+TEST(Resize, AxesTooLongForATableAndRowsOfSeveralTiles) {
+  const auto by_corners = [](const Shape& from, const Shape& to, const char* mode) {
+    return Call{
+        "Resize",
+        {counting(from), std::nullopt, std::nullopt, int64s({2}, to)},
+        {{"coordinate_transformation_mode", "align_corners"}, {"mode", mode}, {"nearest_mode", "floor"}}};
+  };
+  for (const auto& [rows, columns] : {std::pair<int64_t, int64_t>{2, 4000}, {4000, 2}, {515, 1200}}) {
+    const Shape to{2 * rows - 1, 2 * columns - 1};
+    expect_exactly(
+        by_corners({rows, columns}, to, "linear"),
+        tabulated(to, [width = columns](const Shape& at) { return (at[0] * width + at[1]) / 2.0; }));
+    expect_exactly(
+        by_corners({rows, columns}, to, "nearest"),
+        tabulated(to, [width = columns](const Shape& at) { return (at[0] >> 1) * width + (at[1] >> 1); }));
+  }
+}
+
+TEST(Resize, WindowsTooLongForATable) {
+  // A symmetric window over a ramp gives its centre.
+  const std::vector<Attribute> smooth{{"mode", "linear"}, {"antialias", 1}};
+  for (const bool is_last : {true, false}) {
+    const auto shape = [&](int64_t length) { return is_last ? Shape{1, length} : Shape{length, 1}; };
+    const Tensor y =
+        run({"Resize", {counting(shape(30000)), std::nullopt, std::nullopt, int64s({2}, shape(3))}, smooth});
+    EXPECT_NEAR(y.as_double(1), 14999.5, 0.5);
+    EXPECT_NEAR(y.as_double(0) + y.as_double(2), 29999, 1);
+  }
+}
+
 TEST(Resize, CubicAndAntialiasedFilters) {
   // Halfway between samples, the default cubic weighs them -3/32, 19/32, 19/32 and -3/32.
   expect_exactly({"Resize",

@@ -32,6 +32,10 @@ def dft_cases():
             yield one_node("DFT", x, opset=opset, expected=expected, **flags)
     x = sample((100003, 1), np.float64)
     yield within(one_node("DFT", x, expected=as_parts(np.fft.fft(x[:, 0]))), 1e-9, 1e-9)
+    # Past the tables that a kernel keeps, and with several transforms in a slice.
+    for length in [2053, 8192, 31 * 31 * 20]:
+        x = sample((19, length, 2), np.float64)
+        yield within(one_node("DFT", x, expected=as_parts(np.fft.fft(as_complex(x)))), 1e-11, 1e-11)
     yield one_node("DFT", sample((0, 1)), 3, expected=[np.zeros((3, 2), np.float32)])
     yield one_node("DFT", sample((0, 4, 1)), expected=[np.zeros((0, 4, 2), np.float32)])
     yield one_node("DFT", sample((4, 3)), expected="size 1 or 2")

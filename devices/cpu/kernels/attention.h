@@ -89,6 +89,7 @@ class AttentionHead {
     for (int64_t row = block.first; row < block.end; row += AttentionBlocks::kScoreRows) {
       const int64_t rows = std::min(AttentionBlocks::kScoreRows, block.end - row);
       const int64_t count = seen(row + rows);
+      stop_point(rows * count);
       const int64_t early = std::min(count, sizes_.keys[0]);
       Rows<const T> queries = contiguous_rows(q.from(row, 0), rows, sizes_.depth, staging_);
       if (query_factor != 1) {

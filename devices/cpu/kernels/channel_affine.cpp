@@ -68,6 +68,26 @@ void activate(const Activation& activation, float* values, int64_t count) {
   apply_epilogue({.activation = activation}, {values, count}, {values, count}, 1, count);
 }
 
+// For channels-last. Calls body(slice, first element, pixels, first channel, channels) for whole pixels, or
+// for a part of one that is more than a slice.
+template <class Body>
+Kernel over_pixels(const TensorType& type, Body body) {
+  const int64_t channels = channels_of(type);
+  const int64_t pixels = type.size() / channels;
+  if (channels <= kElementsPerSlice) {
+    return over_range(pixels, kElementsPerSlice / channels,
+                      [=](const Slice& slice, int64_t begin, int64_t end) {
+                        body(slice, begin * channels, end - begin, 0, channels);
+                      });
+  }
+  const int64_t parts = ceil_div(channels, kElementsPerSlice);
+  return {.slices = pixels * parts, .run = [=](const Slice& slice) {
+            const int64_t first = slice.index % parts * kElementsPerSlice;
+            body(slice, slice.index / parts * channels + first, 1, first,
+                 std::min(kElementsPerSlice, channels - first));
+          }};
+}
+
 // For ONNX's layout, with affine_of(slice, channel).
 template <class AffineOf>
 Kernel over_planes(const TensorType& type, Activation activation, AffineOf affine_of) {
@@ -95,17 +115,16 @@ Result<Kernel> make_batch_normalization(const Binding& binding) {
   const TensorType& type = binding.input(0);
   if (binding.layout() == Layout::kPlain) return over_planes(type, {}, affine_of);
 
-  const int64_t channels = channels_of(type);
-  const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
-    auto* scales = reinterpret_cast<float*>(slice.scratch);
-    for (int64_t channel = 0; channel < channels; ++channel)
-      scales[channel] = affine_of(slice, channel).scale;
-    HWY_DYNAMIC_DISPATCH(normalize_pixels)
-    (slice.in<float>(0) + begin * channels, slice.out<float>(0) + begin * channels, end - begin, channels,
-     slice.in<float>(3), scales, slice.in<float>(2));
-  };
-  Kernel kernel = over_range(type.size() / channels, kElementsPerSlice / channels, body);
-  kernel.scratch_bytes = channels * sizeof(float);
+  Kernel kernel =
+      over_pixels(type, [=](const Slice& slice, int64_t at, int64_t pixels, int64_t first, int64_t channels) {
+        auto* scales = reinterpret_cast<float*>(slice.scratch);
+        for (int64_t channel = 0; channel < channels; ++channel)
+          scales[channel] = affine_of(slice, first + channel).scale;
+        HWY_DYNAMIC_DISPATCH(normalize_pixels)
+        (slice.in<float>(0) + at, slice.out<float>(0) + at, pixels, channels, slice.in<float>(3) + first,
+         scales, slice.in<float>(2) + first);
+      });
+  kernel.scratch_bytes = std::min(channels_of(type), kElementsPerSlice) * sizeof(float);
   return kernel;
 }
 
@@ -118,14 +137,12 @@ Result<Kernel> make_channel_affine(const Binding& binding) {
       return Affine{.mean = 0, .scale = slice.in<float>(1)[channel], .shift = slice.in<float>(2)[channel]};
     });
   }
-  return over_range(type.size() / channels, kElementsPerSlice / channels,
-                    [=](const Slice& slice, int64_t begin, int64_t end) {
-                      float* y = slice.out<float>(0) + begin * channels;
-                      HWY_DYNAMIC_DISPATCH(scale_pixels)
-                      (slice.in<float>(0) + begin * channels, y, end - begin, channels, slice.in<float>(1),
-                       slice.in<float>(2));
-                      activate(activation, y, (end - begin) * channels);
-                    });
+  return over_pixels(type, [=](const Slice& slice, int64_t at, int64_t pixels, int64_t first, int64_t count) {
+    float* y = slice.out<float>(0) + at;
+    HWY_DYNAMIC_DISPATCH(scale_pixels)
+    (slice.in<float>(0) + at, y, pixels, count, slice.in<float>(1) + first, slice.in<float>(2) + first);
+    activate(activation, y, pixels * count);
+  });
 }
 
 }  // namespace cuelight::cpu

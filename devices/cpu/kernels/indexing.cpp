@@ -15,7 +15,7 @@ void copy_block(std::byte* to, const std::byte* from, int64_t bytes) {
   } else if (bytes == 8) {
     std::memcpy(to, from, 8);
   } else {
-    std::memcpy(to, from, bytes);
+    copy_in_chunks(to, from, bytes);
   }
 }
 

@@ -14,14 +14,17 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// One pixel. `squares` has room for its channels between `before` and `after` zeros.
-void normalize_channels(const float* x, float* y, int64_t channels, float* squares, int64_t before,
-                        int64_t after, float bias, float factor, float beta) {
-  const bool by_roots = beta == 0.75F;  // The default, and what the published models use.
+void square_channels(const float* x, int64_t channels, float* squares) {
   over_channels<1>(channels, [&]<int>(auto tag, int64_t at) HWY_ATTR {
     const auto value = hn::LoadU(tag, x + at);
-    hn::StoreU(hn::Mul(value, value), tag, squares + before + at);
+    hn::StoreU(hn::Mul(value, value), tag, squares + at);
   });
+}
+
+// Some channels of one pixel. `squares` begins `before` channels earlier, and ends `after` later.
+void normalize_channels(const float* x, float* y, int64_t channels, const float* squares, int64_t before,
+                        int64_t after, float bias, float factor, float beta) {
+  const bool by_roots = beta == 0.75F;  // The default, and what the published models use.
   over_channels<1>(channels, [&]<int>(auto tag, int64_t at) HWY_ATTR {
     auto sum = hn::Zero(tag);
     for (int64_t near = 0; near <= before + after; ++near)
@@ -45,6 +48,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace cuelight::cpu {
 
+HWY_EXPORT(square_channels);
 HWY_EXPORT(normalize_channels);
 
 Result<Kernel> make_lrn(const Binding& binding) {
@@ -77,11 +81,18 @@ Result<Kernel> make_lrn(const Binding& binding) {
 
   const auto run = [=](const Slice& slice, int64_t begin, int64_t end) {
     auto* squares = reinterpret_cast<float*>(slice.scratch);
-    std::fill_n(squares, before + channels + after, 0.0F);
+    std::fill_n(squares, before, 0.0F);
+    std::fill_n(squares + before + channels, after, 0.0F);
     for (int64_t at = begin * channels; at < end * channels; at += channels) {
-      HWY_DYNAMIC_DISPATCH(normalize_channels)
-      (slice.in<float>(0) + at, slice.out<float>(0) + at, channels, squares, before, after, bias, factor,
-       beta);
+      const float* x = slice.in<float>(0) + at;
+      float* y = slice.out<float>(0) + at;
+      for_each_chunk(channels, [&](int64_t first, int64_t stop) {
+        HWY_DYNAMIC_DISPATCH(square_channels)(x + first, stop - first, squares + before + first);
+      });
+      for_each_chunk(channels, [&](int64_t first, int64_t stop) {
+        HWY_DYNAMIC_DISPATCH(normalize_channels)
+        (x + first, y + first, stop - first, squares + first, before, after, bias, factor, beta);
+      });
     }
   };
   const int64_t pixel_work = channels * (1 + (before + after) / 16);

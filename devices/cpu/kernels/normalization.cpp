@@ -64,7 +64,7 @@ class Parameter {
     if (!is_present_ || size == 0) return nullptr;
     const float* data = slice.in<float>(input_) + strided_offset(row, outer_, outer_strides_);
     if (!is_spread_) return data;
-    for (int64_t i = 0; i < size; ++i) staging[i] = data[strided_offset(i, inner_, inner_strides_)];
+    for_each_index(size, [&](int64_t i) { staging[i] = data[strided_offset(i, inner_, inner_strides_)]; });
     return staging;
   }
 

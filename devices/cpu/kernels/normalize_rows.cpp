@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "cuelight/devices/cpu/stop.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/normalize_rows.cpp"
 #include <hwy/foreach_target.h>
@@ -38,6 +40,8 @@ template <class Term>
 HWY_INLINE double sum_of(int64_t size, Term term) {
   double total = 0;
   for (int64_t begin = 0; begin < size; begin += kFloatSumLength) {
+    if (begin > 0) [[unlikely]]
+      stop_point(kFloatSumLength);
     const Floats sums = fold(
         begin, std::min(size, begin + kFloatSumLength), splat(0),
         [](Floats a, Floats b) { return hn::Add(a, b); }, term);
@@ -49,9 +53,26 @@ HWY_INLINE double sum_of(int64_t size, Term term) {
 // A NaN may be lost here; in a softmax it still reaches every element through the sum.
 template <class Term>
 HWY_INLINE Floats largest_of(int64_t size, Term term) {
-  return hn::MaxOfLanes(
-      kFloats, fold(
-                   0, size, splat(-INFINITY), [](Floats a, Floats b) { return hn::Max(a, b); }, term));
+  Floats largest = splat(-INFINITY);
+  for (int64_t begin = 0; begin < size; begin += kWorkPerStopCheck) {
+    if (begin > 0) [[unlikely]]
+      stop_point();
+    largest = hn::Max(largest, fold(
+                                   begin, std::min(size, begin + kWorkPerStopCheck), splat(-INFINITY),
+                                   [](Floats a, Floats b) { return hn::Max(a, b); }, term));
+  }
+  return hn::MaxOfLanes(kFloats, largest);
+}
+
+// As for_each_vector, with stop points.
+template <class Body>
+HWY_INLINE void for_each_vector_of_row(int64_t size, Body body) {
+  for (int64_t begin = 0; begin < size; begin += kWorkPerStopCheck) {
+    if (begin > 0) [[unlikely]]
+      stop_point();
+    for_each_vector(std::min(kWorkPerStopCheck, size - begin),
+                    [=](int64_t i, int64_t count) CUELIGHT_INLINE_LAMBDA { body(begin + i, count); });
+  }
 }
 
 // Leaves scale * x + mask in `y`, and returns its largest element.
@@ -103,9 +124,9 @@ void softmax_along(const Softmax& softmax, Rows<const float> from, Rows<float> t
     for (int64_t r = 0; r < group; ++r)
       by[r] = normaliser(exponentiate(y(r), largest[r], logarithm, columns), logarithm, softmax.gain);
     for (int64_t r = 0; r < group; ++r) {
-      for_each_vector(columns,
-                      [logarithm, row = y(r), factor = by[r]](int64_t i, int64_t count)
-                          CUELIGHT_INLINE_LAMBDA { normalise(row + i, count, splat(factor), logarithm); });
+      for_each_vector_of_row(
+          columns, [logarithm, row = y(r), factor = by[r]](int64_t i, int64_t count)
+                       CUELIGHT_INLINE_LAMBDA { normalise(row + i, count, splat(factor), logarithm); });
     }
   }
 }
@@ -113,6 +134,8 @@ void softmax_along(const Softmax& softmax, Rows<const float> from, Rows<float> t
 void softmax_down(bool logarithm, Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns) {
   const auto each = [&](auto body) {
     for (int64_t row = 0; row < rows; ++row) {
+      if ((row + 1) % (kWorkPerStopCheck / kSoftmaxColumns) == 0) [[unlikely]]
+        stop_point();
       for (int64_t i = 0; i < columns; i += kLanes) {
         body(from.data + row * from.stride + i, to.data + row * to.stride + i, i,
              std::min(kLanes, columns - i));
@@ -144,7 +167,7 @@ void softmax_down(bool logarithm, Rows<const float> from, Rows<float> to, int64_
 bool multiply_rows(float factor, Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns) {
   Floats flaws = splat(0);  // What is finite, less itself, has no bit set.
   for (int64_t row = 0; row < rows; ++row) {
-    for_each_vector(columns, [&](int64_t i, int64_t count) CUELIGHT_INLINE_LAMBDA {
+    for_each_vector_of_row(columns, [&](int64_t i, int64_t count) CUELIGHT_INLINE_LAMBDA {
       const Floats value = hn::Mul(load_first(from.data + row * from.stride + i, count), splat(factor));
       flaws = hn::Or(flaws, hn::Sub(value, value));
       store_first(value, to.data + row * to.stride + i, count);
@@ -158,8 +181,11 @@ HWY_INLINE double mean_in_double(const float* x, int64_t size, Term term) {
   constexpr int64_t kChains = 16;  // Independent sums, which the compiler puts in vectors.
   double sums[kChains] = {};
   int64_t i = 0;
-  for (; i + kChains <= size; i += kChains) {
-    for (int64_t chain = 0; chain < kChains; ++chain) sums[chain] += term(double{x[i + chain]});
+  while (i + kChains <= size) {
+    if (i > 0) stop_point();
+    for (const int64_t end = std::min(size, i + kWorkPerStopCheck); i + kChains <= end; i += kChains) {
+      for (int64_t chain = 0; chain < kChains; ++chain) sums[chain] += term(double{x[i + chain]});
+    }
   }
   double total = 0;
   for (; i < size; ++i) total += term(double{x[i]});
@@ -173,9 +199,13 @@ HWY_NOINLINE RowStatistics standardise_in_double(const float* x, const float* sc
   const double variance =
       mean_in_double(x, size, [=](double value) { return (value - mean) * (value - mean); });
   const double inverse = 1 / std::sqrt(variance + epsilon);
-  for (int64_t i = 0; i < size; ++i) y[i] = static_cast<float>((x[i] - mean) * inverse);
-  for (int64_t i = 0; scale && i < size; ++i) y[i] *= scale[i];
-  for (int64_t i = 0; bias && i < size; ++i) y[i] += bias[i];
+  for (int64_t begin = 0; begin < size; begin += kWorkPerStopCheck) {
+    if (begin > 0) stop_point();
+    const int64_t end = std::min(size, begin + kWorkPerStopCheck);
+    for (int64_t i = begin; i < end; ++i) y[i] = static_cast<float>((x[i] - mean) * inverse);
+    for (int64_t i = begin; scale && i < end; ++i) y[i] *= scale[i];
+    for (int64_t i = begin; bias && i < end; ++i) y[i] += bias[i];
+  }
   return {static_cast<float>(mean), static_cast<float>(inverse)};
 }
 
@@ -201,7 +231,7 @@ RowStatistics standardise(const float* x, const float* scale, const float* bias,
   if (!suit_float(mean, variance, epsilon))
     return standardise_in_double(x, scale, bias, epsilon, y, size, centres);
   const float inverse = 1 / std::sqrt(static_cast<float>(variance) + epsilon);
-  for_each_vector(size, [=](int64_t i, int64_t count) CUELIGHT_INLINE_LAMBDA {
+  for_each_vector_of_row(size, [=](int64_t i, int64_t count) CUELIGHT_INLINE_LAMBDA {
     Floats value = hn::Mul(hn::Sub(element(i, count), splat(mean)), splat(inverse));
     if (scale) value = hn::Mul(value, load_first(scale + i, count));
     if (bias) value = hn::Add(value, load_first(bias + i, count));

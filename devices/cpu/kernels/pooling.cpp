@@ -21,8 +21,10 @@ constexpr int kVectors = 4;           // Independent chains, to hide the latency
 constexpr int64_t kTapsPerSum = 256;  // Large windows are summed in parts, or rounding errors pile up.
 
 // In both: `pixels` outputs from `patch` on, and `count` channels of pixels that are `channels` apart.
+// A stop point takes the sums out of their registers, so only the versions for large windows have those.
 
-void pool_maxima(Patch patch, int64_t pixels, const float* x, float* y, int64_t count, int64_t channels) {
+template <bool kIsLarge>
+void find_maxima(Patch patch, int64_t pixels, const float* x, float* y, int64_t count, int64_t channels) {
   const int64_t step = patch.step() * channels;
   for (; pixels > 0; --pixels, patch.advance(), y += channels) {
     over_channels<kVectors>(count, [&]<int N>(auto tag, int64_t at) HWY_ATTR {
@@ -31,6 +33,8 @@ void pool_maxima(Patch patch, int64_t pixels, const float* x, float* y, int64_t 
       for (auto& value : best) value = hn::Set(tag, -std::numeric_limits<float>::infinity());
       patch.for_each_row([&](int64_t pixel, int64_t, int64_t taps) HWY_ATTR {
         for (int64_t tap = 0; tap < taps; ++tap) {
+          if (kIsLarge && tap % kTapsPerSum == 0) [[unlikely]]
+            stop_point(kTapsPerSum);
           for (int n = 0; n < N; ++n) {
             const auto value = hn::LoadU(tag, x + pixel * channels + tap * step + at + n * lanes);
             best[n] = hn::IfThenElse(hn::Or(hn::Gt(value, best[n]), hn::IsNaN(value)), value, best[n]);
@@ -42,7 +46,8 @@ void pool_maxima(Patch patch, int64_t pixels, const float* x, float* y, int64_t 
   }
 }
 
-void pool_means(Patch patch, int64_t pixels, const float* x, float* y, int64_t count, int64_t channels,
+template <bool kIsLarge>
+void find_means(Patch patch, int64_t pixels, const float* x, float* y, int64_t count, int64_t channels,
                 bool counts_padding) {
   const int64_t step = patch.step() * channels;
   for (; pixels > 0; --pixels, patch.advance(), y += channels) {
@@ -53,6 +58,7 @@ void pool_means(Patch patch, int64_t pixels, const float* x, float* y, int64_t c
       for (auto& value : total) value = hn::Zero(tag);
       patch.for_each_row([&](int64_t pixel, int64_t, int64_t taps) HWY_ATTR {
         for (int64_t tap = 0; tap < taps;) {
+          if (kIsLarge) stop_point(kTapsPerSum);
           hn::Vec<decltype(tag)> part[N];
           for (auto& value : part) value = hn::Zero(tag);
           for (const int64_t end = std::min(taps, tap + kTapsPerSum); tap < end; ++tap) {
@@ -68,6 +74,14 @@ void pool_means(Patch patch, int64_t pixels, const float* x, float* y, int64_t c
   }
 }
 
+void pool_pixels(Pool pool, bool is_large, const Patch& patch, int64_t pixels, const float* x, float* y,
+                 int64_t count, int64_t channels) {
+  if (pool == Pool::kMax)
+    return (is_large ? find_maxima<true> : find_maxima<false>)(patch, pixels, x, y, count, channels);
+  (is_large ? find_means<true> : find_means<false>)(patch, pixels, x, y, count, channels,
+                                                    pool == Pool::kMeanWithPadding);
+}
+
 }  // namespace
 }  // namespace cuelight::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -76,8 +90,7 @@ HWY_AFTER_NAMESPACE();
 namespace cuelight::cpu {
 namespace {
 
-HWY_EXPORT(pool_maxima);
-HWY_EXPORT(pool_means);
+HWY_EXPORT(pool_pixels);
 
 constexpr int64_t kReadsPerSlice = 4 * kElementsPerSlice;  // A tap costs less than a whole simple element.
 constexpr int64_t kChannelsPerBlock = 64;                  // kVectors of the widest vectors.
@@ -103,12 +116,8 @@ Kernel pool_kernel(const Binding& binding, const Window& window, Pool pool) {
             // An empty input may be null.
             const float* x = window.input_pixels() > 0 ? slice.in<float>(0) + channel : nullptr;
             float* y = slice.out<float>(0) + pixel * channels + channel;
-            if (pool == Pool::kMax) {
-              HWY_DYNAMIC_DISPATCH(pool_maxima)(patch, length, x, y, count, channels);
-            } else {
-              HWY_DYNAMIC_DISPATCH(pool_means)
-              (patch, length, x, y, count, channels, pool == Pool::kMeanWithPadding);
-            }
+            HWY_DYNAMIC_DISPATCH(pool_pixels)
+            (pool, taps > kWorkPerStopCheck, patch, length, x, y, count, channels);
           }};
 }
 

@@ -8,12 +8,23 @@
 namespace cuelight::cpu {
 namespace {
 
+// Calls visit(input pixel) for each tap, with stop points if they are many.
+template <class Visit>
+void for_each_pixel(const Patch& patch, Visit visit) {
+  if (patch.taps() <= kWorkPerStopCheck)
+    return patch.for_each_tap([&](int64_t pixel, int64_t) { visit(pixel); });
+  patch.for_each_row([&](int64_t pixel, int64_t, int64_t taps) {
+    stop_point(taps);
+    for_each_index(taps, [&](int64_t tap) { visit(pixel + tap * patch.step()); });
+  });
+}
+
 // The input pixel of the first maximum, or first NaN, of one channel; -1 for a window that is all padding.
 template <class T>
 int64_t find_maximum(const Patch& patch, const T* x, int64_t channel, int64_t channels) {
   int64_t best = -1;
   const auto at = [&](int64_t pixel) { return static_cast<double>(x[pixel * channels + channel]); };
-  patch.for_each_tap([&](int64_t pixel, int64_t) {
+  for_each_pixel(patch, [&](int64_t pixel) {
     if (best < 0 || (!std::isnan(at(best)) && !(at(pixel) <= at(best)))) best = pixel;
   });
   return best;
@@ -43,14 +54,14 @@ Kernel max_pool_kernel(const Binding& binding, const Window& window) {
                       const T* x = slice.in<T>(0);
                       Patch patch(window, begin);
                       for (int64_t pixel = begin; pixel < end; ++pixel, patch.advance()) {
-                        for (int64_t channel = 0; channel < channels; ++channel) {
+                        for_each_index(channels, window.taps(), [&](int64_t channel) {
                           const int64_t best = find_maximum(patch, x, channel, channels);
                           const int64_t at = pixel * channels + channel;
                           slice.out<T>(0)[at] = best < 0 ? kLowest : x[best * channels + channel];
-                          if (!has_indices) continue;
+                          if (!has_indices) return;
                           slice.out<int64_t>(1)[at] =
                               best < 0 ? best : onnx_index(window, best, channel, channels, reversed);
-                        }
+                        });
                       }
                     });
 }
@@ -60,10 +71,10 @@ template <class T>
 double norm_of(const Patch& patch, const T* x, int64_t channel, int64_t channels, double p) {
   const auto at = [&](int64_t pixel) -> double { return std::abs(x[pixel * channels + channel]); };
   double largest = 0;
-  patch.for_each_tap([&](int64_t pixel, int64_t) { largest = larger(largest, at(pixel)); });
+  for_each_pixel(patch, [&](int64_t pixel) { largest = larger(largest, at(pixel)); });
   if (largest == 0 || !std::isfinite(largest)) return largest;
   double sum = 0;
-  patch.for_each_tap([&](int64_t pixel, int64_t) {
+  for_each_pixel(patch, [&](int64_t pixel) {
     const double share = at(pixel) / largest;
     sum += p == 2 ? share * share : std::pow(share, p);
   });
@@ -85,7 +96,7 @@ Kernel summing_pool_kernel(const Binding& binding, const Window& window, Pool po
           if (pool == Pool::kNorm) {
             result = norm_of(patch, x, channel, channels, p);
           } else {
-            patch.for_each_tap([&](int64_t pixel, int64_t) { result += x[pixel * channels + channel]; });
+            for_each_pixel(patch, [&](int64_t pixel) { result += x[pixel * channels + channel]; });
             result /= static_cast<double>(pool == Pool::kMean ? patch.taps() : patch.padded_taps());
           }
           slice.out<T>(0)[index] = static_cast<T>(result);

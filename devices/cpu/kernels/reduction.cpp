@@ -160,6 +160,8 @@ struct Reducer {
   int64_t set_size = 1;
 
   bool sets_are_rows() const { return reduced.row().steps[0] == in_width; }
+  // Slices of shorter ones are short, and a stop point for each would show.
+  bool has_long_sets() const { return set_size > kWideChunk; }
 
   void fold_along(Totals& totals, int64_t index, const std::byte* in, std::byte* wide) const {
     for (RowCursor row(reduced, 0, set_size); !row.done(); row.advance()) {
@@ -167,6 +169,7 @@ struct Reducer {
         const int64_t count = std::min(kWideChunk, row.count() - at);
         widen(in + row.offset(0) + at * in_width, wide, count);
         folder.along(totals, index, wide, count, row.position() + at);
+        if (has_long_sets()) stop_point(count);
       }
     }
   }
@@ -176,6 +179,7 @@ struct Reducer {
       for (int64_t at = 0; at < row.count(); ++at) {
         widen(in + row.offset(0) + at * reduced.row().steps[0], wide, count);
         folder.across(totals, wide, count, row.position() + at);
+        if (has_long_sets()) stop_point(count);
       }
     }
   }

@@ -145,7 +145,10 @@ Kernel passes_kernel(const Binding& binding, std::vector<RowPass> passes) {
   const auto width = static_cast<int64_t>(size_of(binding.output(0).dtype));
   return over_range(binding.output(0).size(), kElementsPerSlice,
                     [passes = std::move(passes), width](const Slice& slice, int64_t begin, int64_t end) {
-                      for (const RowPass& pass : passes) run_pass(pass, width, slice, begin, end);
+                      for (const RowPass& pass : passes) {
+                        if (&pass != passes.data()) stop_point(end - begin);
+                        run_pass(pass, width, slice, begin, end);
+                      }
                     });
 }
 

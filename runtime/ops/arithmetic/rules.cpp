@@ -4,7 +4,7 @@
 namespace cuelight {
 namespace {
 
-// One core eliminates a whole matrix, and sees no deadline meanwhile. This one takes a few seconds.
+// One core eliminates a whole matrix, without blocking for the cache. This one takes a few seconds.
 constexpr int64_t kLargestDeterminant = 2048;
 
 Result<Types> infer_det(const NodeFacts& node) {

@@ -56,13 +56,12 @@ Result<Tensor> InputAlongAxis::take(std::span<const int64_t> places, WorkMeter& 
   CUELIGHT_ASSIGN(Tensor taken, Tensor::allocate(type));
   if (taken.size() == 0) return taken;
   const int64_t block = size_between(type.shape, axis + 1, type.rank());
-  const size_t bytes = block * size_of(type.dtype);
+  const int64_t bytes = block * static_cast<int64_t>(size_of(type.dtype));
   std::byte* to = taken.mutable_data();
   for (int64_t outer = 0, outers = size_between(type.shape, 0, axis); outer < outers; ++outer) {
     for (const int64_t place : places) {
-      std::memcpy(to, tensor.data() + (outer * length() + place) * bytes, bytes);
+      CUELIGHT_TRY(meter.copy(tensor.data() + (outer * length() + place) * bytes, bytes, to));
       to += bytes;
-      CUELIGHT_TRY(meter.spend(block));
     }
   }
   return taken;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuelight/runtime/ops/rule.h"
+#include "cuelight/runtime/ops/work_meter.h"
 
 // The operators whose outputs have sizes that only computing them tells, and what they share.
 
@@ -12,24 +12,6 @@ Result<std::vector<Tensor>> find_non_zero(const NodeFacts& node, const GoOn& go_
 Result<std::vector<Tensor>> compress_by_condition(const NodeFacts& node, const GoOn& go_on);
 Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const GoOn& go_on);
 Result<std::vector<Tensor>> suppress_non_maxima(const NodeFacts& node, const GoOn& go_on);
-
-// Asks whether to go on, once enough work has been done since it last did.
-class WorkMeter {
- public:
-  explicit WorkMeter(const GoOn& go_on) : go_on_(go_on) {}
-
-  Status spend(int64_t elements) {
-    constexpr int64_t kElementsPerQuestion = 65536;  // Under a millisecond.
-    spent_ += elements;
-    if (spent_ < kElementsPerQuestion) return {};
-    spent_ = 0;
-    return go_on_();
-  }
-
- private:
-  const GoOn& go_on_;
-  int64_t spent_ = 0;
-};
 
 // The first input and its attribute "axis". Without that attribute, the input is flattened.
 struct InputAlongAxis {
@@ -55,7 +37,7 @@ Status metered_sort(std::span<Item> items, std::span<Item> spare, Less less, int
   const size_t half = count / 2;
   CUELIGHT_TRY(metered_sort(items.first(half), spare, less, cost, meter));
   CUELIGHT_TRY(metered_sort(items.subspan(half), spare, less, cost, meter));
-  std::copy_n(items.begin(), half, spare.begin());
+  CUELIGHT_TRY(meter.copy(items.data(), static_cast<int64_t>(half), spare.data()));
   for (size_t left = 0, right = half, to = 0; left < half; ++to) {
     items[to] = right < count && less(items[right], spare[left]) ? items[right++] : spare[left++];
     CUELIGHT_TRY(meter.spend(cost));

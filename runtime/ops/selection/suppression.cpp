@@ -80,19 +80,22 @@ Result<std::vector<Tensor>> suppress_non_maxima(const NodeFacts& node, const GoO
   const int64_t boxes = scores.shape()[2];
   const int64_t rows = boxes > 0 && suppression.most_per_class > 0 ? scores.size() / boxes : 0;
   std::vector<int64_t> selected;
-  std::vector<Ranked> candidates;
-  std::vector<Ranked> spare;
+  // The candidates, and as many again for their sort. Unlike a vector's, its pages are touched only when
+  // used.
+  CUELIGHT_ASSIGN(Tensor room, Tensor::allocate({DType::kUint8, {rows > 0 ? 2 * boxes : 0, sizeof(Ranked)}}));
+  auto* const ranked = reinterpret_cast<Ranked*>(room.mutable_data());
   std::vector<DetectionBox> kept;
   for (int64_t row = 0; row < rows; ++row) {
-    candidates.clear();
-    for (int64_t box = 0; box < boxes; ++box) {
-      const float score = float_at(scores, row * boxes + box);
-      if (!suppression.score_threshold || score > *suppression.score_threshold)
-        candidates.push_back({~order_key(score), box});
-    }
-    CUELIGHT_TRY(meter.spend(boxes));
-    spare.resize(candidates.size());
-    CUELIGHT_TRY(metered_sort(std::span(candidates), std::span(spare), std::less<>(), 1, meter));
+    size_t count = 0;
+    CUELIGHT_TRY(meter.in_chunks(boxes, [&](int64_t begin, int64_t end) {
+      for (int64_t box = begin; box < end; ++box) {
+        const float score = float_at(scores, row * boxes + box);
+        if (!suppression.score_threshold || score > *suppression.score_threshold)
+          ranked[count++] = {~order_key(score), box};
+      }
+    }));
+    const std::span candidates(ranked, count);
+    CUELIGHT_TRY(metered_sort(candidates, std::span(ranked + count, count), std::less<>(), 1, meter));
 
     kept.clear();
     for (const Ranked& candidate : candidates) {

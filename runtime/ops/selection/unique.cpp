@@ -55,7 +55,9 @@ Result<Grouping> group_items(const Tensor& keys, WorkMeter& meter) {
   CUELIGHT_ASSIGN(grouping.group_of_item, Tensor::allocate(sorted.type()));
   const std::span<int64_t> order = sorted.mutable_values<int64_t>();
   const std::span<int64_t> groups = grouping.group_of_item.mutable_values<int64_t>();
-  std::iota(order.begin(), order.end(), int64_t{0});
+  CUELIGHT_TRY(meter.in_chunks(items, [&](int64_t begin, int64_t end) {
+    std::iota(order.begin() + begin, order.begin() + end, begin);
+  }));
   CUELIGHT_TRY(metered_sort(order, groups, less, width + 1, meter));
   for (int64_t at = 0; at < items; ++at) {
     if (at == 0 || less(order[at - 1], order[at])) ++grouping.groups;
@@ -65,14 +67,16 @@ Result<Grouping> group_items(const Tensor& keys, WorkMeter& meter) {
   return grouping;
 }
 
-Result<Tensor> filled_list(int64_t size, int64_t value) {
+Result<Tensor> filled_list(int64_t size, int64_t value, WorkMeter& meter) {
   CUELIGHT_ASSIGN(Tensor list, Tensor::allocate({DType::kInt64, {size}}));
-  std::ranges::fill(list.mutable_values<int64_t>(), value);
+  int64_t* values = list.mutable_values<int64_t>().data();
+  CUELIGHT_TRY(meter.in_chunks(
+      size, [=](int64_t begin, int64_t end) { std::fill(values + begin, values + end, value); }));
   return list;
 }
 
 Status number_by_first_item(Grouping& grouping, WorkMeter& meter) {
-  CUELIGHT_ASSIGN(Tensor list, filled_list(grouping.groups, -1));
+  CUELIGHT_ASSIGN(Tensor list, filled_list(grouping.groups, -1, meter));
   const std::span<int64_t> numbers = list.mutable_values<int64_t>();
   int64_t next = 0;
   for (int64_t& group : grouping.group_of_item.mutable_values<int64_t>()) {
@@ -92,8 +96,8 @@ Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const GoOn& go_on
   CUELIGHT_ASSIGN(Grouping grouping, group_items(keys, meter));
   if (node.attributes().integer("sorted", 1) == 0) CUELIGHT_TRY(number_by_first_item(grouping, meter));
 
-  CUELIGHT_ASSIGN(Tensor first_items, filled_list(grouping.groups, 0));
-  CUELIGHT_ASSIGN(Tensor group_sizes, filled_list(grouping.groups, 0));
+  CUELIGHT_ASSIGN(Tensor first_items, filled_list(grouping.groups, 0, meter));
+  CUELIGHT_ASSIGN(Tensor group_sizes, filled_list(grouping.groups, 0, meter));
   const std::span<const int64_t> groups = grouping.group_of_item.values<int64_t>();
   const std::span<int64_t> firsts = first_items.mutable_values<int64_t>();
   const std::span<int64_t> sizes = group_sizes.mutable_values<int64_t>();

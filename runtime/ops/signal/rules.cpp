@@ -6,8 +6,8 @@
 namespace cuelight {
 namespace {
 
-// One core computes a whole transform, and sees no deadline meanwhile. At a prime length near this one that
-// takes a second or two, and half a gigabyte.
+// One core computes a whole transform, in its scratch. At a prime length near this one that takes a second or
+// two, and 320 MiB.
 constexpr int64_t kLongestTransform = int64_t{1} << 22;
 
 Status check_transform_length(int64_t length) {

@@ -13,6 +13,7 @@ double determinant(double* matrix, int64_t size) {
   double fraction = 1;
   int exponent = 0;
   for (int64_t column = 0; column < size; ++column) {
+    stop_point((size - column) * (size - column));
     double* top = matrix + column * size;
     double* pivot = top;
     for (int64_t row = column + 1; row < size; ++row) {
@@ -44,7 +45,10 @@ Result<Kernel> make_det(const Binding& binding) {
                      const Slice& slice, int64_t begin, int64_t end) {
                    auto* matrix = reinterpret_cast<double*>(slice.scratch);
                    for (int64_t index = begin; index < end; ++index) {
-                     widen(slice.in<std::byte>(0) + index * size * size * width, matrix, size * size);
+                     const std::byte* given = slice.in<std::byte>(0) + index * size * size * width;
+                     for_each_chunk(size * size, [&](int64_t first, int64_t stop) {
+                       widen(given + first * width, matrix + first, stop - first);
+                     });
                      const double result = determinant(matrix, size);
                      narrow(&result, slice.out<std::byte>(0) + index * width, 1);
                    }

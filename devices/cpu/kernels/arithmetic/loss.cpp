@@ -30,14 +30,15 @@ class Loss {
     double total = 0;
     double total_weight = 0;
     for (int64_t sample = begin; sample < end; ++sample) {
+      stop_point(takes_softmax_ ? samples_.length + 1 : 1);
       const int64_t start = samples_.start(sample);
       const Softmax softmax = takes_softmax_ ? softmax_of(slice.in<T>(0) + start) : Softmax{};
       const auto logarithm = [&](int64_t label) {
         return slice.in<T>(0)[start + label * samples_.step] - softmax.largest - softmax.log_sum;
       };
-      for (int64_t label = 0; writes_logarithms_ && label < samples_.length; ++label) {
+      for_each_index(writes_logarithms_ ? samples_.length : 0, [&](int64_t label) {
         slice.out<T>(1)[start + label * samples_.step] = static_cast<T>(logarithm(label));
-      }
+      });
       const int64_t label = has_long_labels_ ? slice.in<int64_t>(1)[sample] : slice.in<int32_t>(1)[sample];
       double loss = 0;
       if (label != ignored_) {
@@ -63,9 +64,11 @@ class Loss {
 
   Softmax softmax_of(const T* scores) const {
     T largest = -std::numeric_limits<T>::infinity();
-    for (int64_t at = 0; at < samples_.length; ++at) largest = larger(largest, scores[at * samples_.step]);
+    for_each_index(samples_.length,
+                   [&](int64_t at) { largest = larger(largest, scores[at * samples_.step]); });
     double sum = 0;
-    for (int64_t at = 0; at < samples_.length; ++at) sum += std::exp(scores[at * samples_.step] - largest);
+    for_each_index(samples_.length,
+                   [&](int64_t at) { sum += std::exp(scores[at * samples_.step] - largest); });
     return {largest, std::log(sum)};
   }
 

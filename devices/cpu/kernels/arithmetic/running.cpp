@@ -20,12 +20,13 @@ void run_along(const Slice& slice, RunningLine line) {
   const T* in = slice.in<T>(0);
   T* out = slice.out<T>(0);
   Total total = kMultiplies ? 1 : 0;
-  for (int64_t at = line.first; line.length-- > 0; at += line.step) {
+  for_each_index(line.length, [&](int64_t index) {
+    const int64_t at = line.first + index * line.step;
     const Total next =
         kMultiplies ? wrapping_multiply<Total>(total, in[at]) : wrapping_add<Total>(total, in[at]);
     out[at] = static_cast<T>(line.is_exclusive ? total : next);
     total = next;
-  }
+  });
 }
 
 Result<Kernel> make_running(const Binding& binding) {

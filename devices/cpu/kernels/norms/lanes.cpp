@@ -1,7 +1,5 @@
 #include "cuelight/devices/cpu/kernels/norms/lanes.h"
 
-#include <numeric>
-
 #include "cuelight/devices/cpu/kernels/numbers.h"
 #include "cuelight/devices/cpu/kernels/strided.h"
 #include "cuelight/runtime/ops/common.h"
@@ -34,13 +32,15 @@ class LaneWalk {
     const std::span values(reinterpret_cast<double*>(slice.scratch), length_);
     const RowCursor start(across_, lane, lane + 1);
     const auto each = [&](auto body) {
-      for (RowCursor row(along_, 0, length_); !row.done(); row.advance()) {
-        for (int64_t index = 0; index < row.count(); ++index) {
-          body(values[row.position() + index], [&](size_t input) {
-            return start.offset(input) + row.offset(input) + index * along_.row().steps[input];
-          });
+      for_each_chunk(length_, [&](int64_t begin, int64_t end) {
+        for (RowCursor row(along_, begin, end); !row.done(); row.advance()) {
+          for (int64_t index = 0; index < row.count(); ++index) {
+            body(values[row.position() + index], [&](size_t input) {
+              return start.offset(input) + row.offset(input) + index * along_.row().steps[input];
+            });
+          }
         }
-      }
+      });
     };
     each([&](double& value, auto offset) { value = read(slice, 0, offset(0)); });
     function(slice, lane, values);
@@ -92,28 +92,33 @@ Moments centre(std::span<double> values, bool centres) {
   double mean = 0;
   // The second pass takes away what rounding left of a large mean.
   for (int pass = 0; centres && pass < 2; ++pass) {
-    const double rest = std::accumulate(values.begin(), values.end(), 0.0) / count;
-    for (double& value : values) value -= rest;
+    double sum = 0;
+    for_each_value(values, [&](double value) { sum += value; });
+    const double rest = sum / count;
+    for_each_value(values, [=](double& value) { value -= rest; });
     mean += rest;
     if (!std::isfinite(rest)) break;
   }
-  return {mean, std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / count};
+  double squares = 0;
+  for_each_value(values, [&](double value) { squares += value * value; });
+  return {mean, squares / count};
 }
 
 void divide_all(std::span<double> values, double divisor) {
-  for (double& value : values) value /= divisor;
+  for_each_value(values, [=](double& value) { value /= divisor; });
 }
 
 void softmax_of(std::span<double> values, bool logarithm) {
-  const double largest = std::accumulate(values.begin(), values.end(), -HUGE_VAL, larger<double>);
+  double largest = -HUGE_VAL;
+  for_each_value(values, [&](double value) { largest = larger(largest, value); });
   double sum = 0;
-  for (double& value : values) {
+  for_each_value(values, [&](double& value) {
     const double power = std::exp(value - largest);
     value = logarithm ? value - largest : power;
     sum += power;
-  }
+  });
   if (!logarithm) return divide_all(values, sum);
-  for (double& value : values) value -= std::log(sum);
+  for_each_value(values, [log_sum = std::log(sum)](double& value) { value -= log_sum; });
 }
 
 }  // namespace cuelight::cpu

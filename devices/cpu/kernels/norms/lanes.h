@@ -37,6 +37,12 @@ class Statistic {
   std::optional<DType> dtype_;
 };
 
+// Calls body(value) for each in order, with stop points.
+template <class Body>
+void for_each_value(std::span<double> values, Body body) {
+  for_each_index(std::ssize(values), [&](int64_t index) { body(values[index]); });
+}
+
 struct Moments {
   double mean, variance;
 };

@@ -70,7 +70,7 @@ Result<Kernel> make_batch_norm(const Binding& binding) {
       binding, {shape, {2}, parameters, parameters},
       [=](const Slice& slice, int64_t lane, std::span<double> values) {
         const double mean = inputs.at(slice, BatchInputs::kMean, lane % features);
-        for (double& value : values) value -= mean;
+        for_each_value(values, [=](double& value) { value -= mean; });
         divide_all(values, std::sqrt(inputs.at(slice, BatchInputs::kVariance, lane % features) + epsilon));
       });
 }
@@ -91,29 +91,29 @@ Result<Kernel> make_group_norm(const Binding& binding) {
                         });
   }
   const int64_t size = runs * run;
-  return over_range(x.shape[0] * groups, kElementsPerSlice / 2 / size,
-                    [=](const Slice& slice, int64_t begin, int64_t end) {
-                      for (int64_t group = begin; group < end; ++group) {
-                        float* y = slice.out<float>(0) + group * size;
-                        layer_norm_row(slice.in<float>(0) + group * size, nullptr, nullptr, epsilon, y, size);
-                        for (int64_t index = 0; index < runs; ++index, y += run) {
-                          const float scale = slice.in<float>(1)[group % groups * runs + index];
-                          const float bias = slice.in<float>(2)[group % groups * runs + index];
-                          std::transform(y, y + run, y, [=](float value) { return value * scale + bias; });
-                        }
-                      }
-                    });
+  return over_range(
+      x.shape[0] * groups, kElementsPerSlice / 2 / size, [=](const Slice& slice, int64_t begin, int64_t end) {
+        for (int64_t group = begin; group < end; ++group) {
+          float* y = slice.out<float>(0) + group * size;
+          layer_norm_row(slice.in<float>(0) + group * size, nullptr, nullptr, epsilon, y, size);
+          for_each_index(runs, run, [&](int64_t index) {
+            const float scale = slice.in<float>(1)[group % groups * runs + index];
+            const float bias = slice.in<float>(2)[group % groups * runs + index];
+            for_each_index(run, [=, own = y + index * run](int64_t at) { own[at] = own[at] * scale + bias; });
+          });
+        }
+      });
 }
 
 Result<Kernel> make_lp_norm(const Binding& binding) {
   CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(binding, -1));
   const bool squares = binding.attributes().integer("p", 2) == 2;
-  return lanes_kernel(binding, {binding.input(0).shape, {axis}},
-                      [=](const Slice&, int64_t, std::span<double> values) {
-                        double sum = 0;
-                        for (const double value : values) sum += squares ? value * value : std::abs(value);
-                        if (sum != 0) divide_all(values, squares ? std::sqrt(sum) : sum);
-                      });
+  return lanes_kernel(
+      binding, {binding.input(0).shape, {axis}}, [=](const Slice&, int64_t, std::span<double> values) {
+        double sum = 0;
+        for_each_value(values, [&](double value) { sum += squares ? value * value : std::abs(value); });
+        if (sum != 0) divide_all(values, squares ? std::sqrt(sum) : sum);
+      });
 }
 
 Result<Kernel> make_mean_variance_norm(const Binding& binding) {

@@ -165,11 +165,19 @@ Result<Kernel> make_dequantize(const Binding& binding) {
 // One slice, as every element depends on all the others.
 Result<Kernel> make_dynamic_quantize(const Binding& binding) {
   return Kernel{.run = [count = binding.input(0).size()](const Slice& slice) {
-    const auto [least, greatest] = extremes_with_zero(slice.in<float>(0), count);
+    const float* x = slice.in<float>(0);
+    float least = 0, greatest = 0;
+    for_each_chunk(count, [&](int64_t begin, int64_t end) {
+      const auto [low, high] = extremes_with_zero(x + begin, end - begin);
+      least = smaller(least, low);
+      greatest = larger(greatest, high);
+    });
     const IntegerRange range = range_of(DType::kUint8);
     const float scale = least == greatest ? 1 : (greatest - least) / static_cast<float>(range.high);
     const auto zero = saturated<uint8_t>(std::rint(-least / scale));
-    quantize_bytes(slice.in<float>(0), {&scale, &zero, false, range}, count, slice.out<uint8_t>(0));
+    for_each_chunk(count, [&](int64_t begin, int64_t end) {
+      quantize_bytes(x + begin, {&scale, &zero, false, range}, end - begin, slice.out<uint8_t>(0) + begin);
+    });
     *slice.out<float>(1) = scale;
     *slice.out<uint8_t>(2) = zero;
   }};

@@ -102,19 +102,24 @@ Result<Kernel> multinomial(const Binding& node) {
       .run = [=, inputs = node.input_count(), score = real_reader(node),
               narrow = narrower<int64_t>(node.output(0).dtype)](const Slice& slice) {
         const std::span sums(reinterpret_cast<double*>(slice.scratch), classes);
-        for (int64_t index = 0; index < classes; ++index)
+        double highest = -HUGE_VAL;
+        for_each_index(classes, [&](int64_t index) {
           sums[index] = score(slice, slice.index * classes + index);
-        const double highest = std::ranges::max(sums);
+          highest = std::max(highest, sums[index]);
+        });
         double total = 0;
-        for (double& sum : sums) sum = total += std::exp(sum - highest);
+        for_each_index(classes,
+                       [&](int64_t index) { sums[index] = total += std::exp(sums[index] - highest); });
         if (std::isnan(total))
           return slice.fail(fmt::format("row {} has a NaN, an infinite score or no finite one", slice.index));
         const Draws draws(slice, 1, inputs);
-        for (int64_t index = slice.index * samples; index < (slice.index + 1) * samples; ++index) {
+        constexpr int64_t kWorkPerSearch = 16;
+        for_each_index(samples, kWorkPerSearch, [&](int64_t sample) {
+          const int64_t index = slice.index * samples + sample;
           const int64_t drawn =
               std::upper_bound(sums.begin(), sums.end() - 1, draws.uniform(index) * total) - sums.begin();
           narrow(&drawn, slice.out<std::byte>(0) + index * width, 1);
-        }
+        });
       }};
 }
 

@@ -224,8 +224,11 @@ class Recurrence {
   // Zeros follow the end of a sequence, and are the last values of an empty one.
   void write_padding(const Share& share) const {
     for (int64_t row = 0; row < share.rows; ++row) {
-      for (int64_t time = share.lengths[row]; has_output_[Output::kAllHidden] && time < layer_.steps; ++time)
+      for (int64_t time = share.lengths[row]; has_output_[Output::kAllHidden] && time < layer_.steps;
+           ++time) {
+        stop_point(layer_.hidden);
         std::fill_n(hidden_output(share, row, time), layer_.hidden, T{0});
+      }
       for (const size_t output : {Output::kLastHidden, Output::kLastCell}) {
         if (share.lengths[row] == 0 && has_output_[output])
           std::fill_n(share.slice.template out<T>(output) + state_offset(share, row), layer_.hidden, T{0});

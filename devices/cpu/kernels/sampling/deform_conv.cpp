@@ -64,6 +64,7 @@ class DeformedConvolution {
     const int64_t count = channels_ / offset_groups_;
     const auto position = window_.place_of(pixel % pixels, &WindowAxis::output);
     for (int64_t index = 0; index < offset_groups_ * taps; ++index) {
+      stop_point(count + 16);
       const auto tap = window_.place_of(index % taps, &WindowAxis::kernel);
       const int64_t plane = pixel / pixels * offset_groups_ * taps + index;
       Stencil stencil(pixel / pixels);
@@ -94,6 +95,7 @@ class DeformedConvolution {
     }
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t filter = 0; filter < filters_; ++filter) {
+        stop_point(depth_ + 1);
         const T* weights = slice.in<T>(kWeights) + (group * filters_ + filter) * depth_;
         y.data[row * y.stride + filter] =
             std::inner_product(weights, weights + depth_, patches.from(row, 0).data, bias ? bias[filter] : 0);

@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "cuelight/devices/cpu/kernels/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/sampling/stencil.h"
@@ -20,17 +18,20 @@ using WritePixel = void (*)(const Stencil&, DType, const std::byte* x, int64_t c
 
 template <class Real>
 void mix_reals(const Stencil& stencil, DType, const std::byte* x, int64_t channels, std::byte* y) {
-  stencil.mix(reinterpret_cast<const Real*>(x), channels, channels, reinterpret_cast<Real*>(y));
+  for_each_chunk(channels, [&](int64_t first, int64_t stop) {
+    stencil.mix(reinterpret_cast<const Real*>(x) + first, channels, stop - first,
+                reinterpret_cast<Real*>(y) + first);
+  });
 }
 
 // The mix is truncated, and saturates.
 void mix_integers(const Stencil& stencil, DType dtype, const std::byte* x, int64_t channels, std::byte* y) {
   const size_t width = size_of(dtype);
   if (stencil.shares().size() == 1 && stencil.shares()[0].weight == 1) {
-    std::memcpy(y, x + stencil.shares()[0].pixel * channels * width, channels * width);
+    copy_in_chunks(y, x + stencil.shares()[0].pixel * channels * width, channels * width);
     return;
   }
-  for (int64_t channel = 0; channel < channels; ++channel) {
+  for_each_index(channels, [&](int64_t channel) {
     double sum = 0;
     for (const auto& [pixel, weight] : stencil.shares()) {
       double value = 0;
@@ -40,7 +41,7 @@ void mix_integers(const Stencil& stencil, DType dtype, const std::byte* x, int64
     // Weights that sum to a hair under 1 must not take a flat image down by a whole step.
     sum = std::isnan(sum) ? 0 : sum * (1 + 0x1p-46);
     narrower<double>(dtype)(&sum, y + channel * width, 1);
-  }
+  });
 }
 
 Result<Kernel> make_grid_sample(const Binding& binding) {

@@ -91,6 +91,7 @@ bool align_bin(const RoiAlignment& alignment, const Slice& slice, const Bin& bin
   std::fill_n(y, bin.channels, takes_maximum ? -INFINITY : 0);
   bool has_zero = false;
   for (int64_t sample = 0; sample < samples; ++sample) {
+    stop_point(bin.channels + 16);
     const T row = down.at(sample / across.count);
     const T column = across.at(sample % across.count);
     if (!down.is_near(row) || !across.is_near(column)) {
@@ -141,10 +142,11 @@ bool pool_bin(const Slice& slice, const Bin& bin, T* __restrict y) {
   std::fill_n(y, bin.channels, begin[0] < end[0] && begin[1] < end[1] ? -INFINITY : 0);
   const int64_t top = static_cast<int64_t>(region[0]) * bin.image_size[0];
   for (int64_t row = top + begin[0]; row < top + end[0]; ++row) {
-    for (int64_t column = begin[1]; column < end[1]; ++column) {
-      const T* x = slice.in<T>(0) + (row * bin.image_size[1] + column) * bin.channels;
+    stop_point(std::max<int64_t>(end[1] - begin[1], 0) * bin.channels + 1);
+    for_each_index(end[1] - begin[1], bin.channels, [&](int64_t column) {
+      const T* x = slice.in<T>(0) + (row * bin.image_size[1] + begin[1] + column) * bin.channels;
       for (int64_t c = 0; c < bin.channels; ++c) y[c] = larger(y[c], x[c]);
-    }
+    });
   }
   return true;
 }

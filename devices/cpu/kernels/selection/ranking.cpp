@@ -15,14 +15,28 @@ struct TopLines {
   bool takes_largest;
 };
 
+// Calls algorithm(less), where `less` has stop points if there are many candidates.
+template <class Algorithm>
+void with_order(int64_t candidates, Algorithm algorithm) {
+  if (candidates <= kWorkPerStopCheck) return algorithm(std::less<>());
+  uint64_t comparisons = 0;
+  algorithm([&](const Ranked& a, const Ranked& b) {
+    if (++comparisons % kWorkPerStopCheck == 0) [[unlikely]]
+      stop_point();
+    return a < b;
+  });
+}
+
 // Leaves the best `k` in front, with the worst of them last.
 [[gnu::noinline]] void keep_best(Ranked* candidates, int64_t count, int64_t k) {
-  std::nth_element(candidates, candidates + k - 1, candidates + count);
+  stop_point(count);
+  with_order(count,
+             [=](auto less) { std::nth_element(candidates, candidates + k - 1, candidates + count, less); });
 }
 
 [[gnu::noinline]] void sort_best(Ranked* candidates, int64_t count, int64_t k) {
   keep_best(candidates, count, k);
-  std::sort(candidates, candidates + k);
+  with_order(k, [=](auto less) { std::sort(candidates, candidates + k, less); });
 }
 
 // Gathers candidates, and thins them out whenever the list is full. From then on one comparison with the
@@ -37,25 +51,32 @@ void top_of_line(const Slice& slice, TopLines lines, int64_t line) {
     const uint64_t key = order_key(in[place * step]);
     return Ranked{lines.takes_largest ? ~key : key, place};
   };
-  int64_t count = 0;
-  for (; count < lines.capacity; ++count) candidates[count] = ranked(count);
+  int64_t count = lines.capacity;
+  for_each_index(count, [&](int64_t place) { candidates[place] = ranked(place); });
   for (int64_t place = count; place < lines.in.length;) {
     keep_best(candidates, count, k);
     const T worst = in[candidates[k - 1].place * step];
-    for (count = k; place < lines.in.length; ++place) {
-      const T value = in[place * step];
-      if (lines.takes_largest ? value <= worst : value >= worst) [[likely]] {
-        continue;
+    // Returns whether there was room for all that beat it.
+    const auto gather_until = [&](int64_t stop) {
+      for (; place < stop; ++place) {
+        const T value = in[place * step];
+        if (lines.takes_largest ? value <= worst : value >= worst) [[likely]] {
+          continue;
+        }
+        if (count == lines.capacity) return false;
+        candidates[count++] = ranked(place);
       }
-      if (count == lines.capacity) break;
-      candidates[count++] = ranked(place);
-    }
+      return true;
+    };
+    count = k;
+    while (place < lines.in.length && gather_until(std::min(lines.in.length, place + kWorkPerStopCheck)))
+      stop_point();
   }
   sort_best(candidates, count, k);
-  for (int64_t rank = 0, at = lines.out.start(line); rank < k; ++rank, at += step) {
-    slice.out<T>(0)[at] = in[candidates[rank].place * step];
-    slice.out<int64_t>(1)[at] = candidates[rank].place;
-  }
+  for_each_index(k, [&, start = lines.out.start(line)](int64_t rank) {
+    slice.out<T>(0)[start + rank * step] = in[candidates[rank].place * step];
+    slice.out<int64_t>(1)[start + rank * step] = candidates[rank].place;
+  });
 }
 
 Result<Kernel> make_top_k(const Binding& binding) {
@@ -80,10 +101,11 @@ Kernel hardmax_kernel(AxisLines lines) {
     T* out = slice.out<T>(0);
     for (int64_t line = begin; line < end; ++line) {
       int64_t best = lines.start(line);
-      for (int64_t at = best, left = lines.length; left-- > 0; at += lines.step) {
+      for_each_index(lines.length, [&, start = best](int64_t index) {
+        const int64_t at = start + index * lines.step;
         if (order_key(in[at]) > order_key(in[best])) best = at;
         out[at] = 0;
-      }
+      });
       out[best] = 1;
     }
   });

@@ -46,7 +46,7 @@ Result<ApplyUpdates> update_function(const Binding& binding) {
 }
 
 void copy_data(const Slice& slice, int64_t offset, int64_t bytes) {
-  std::memcpy(slice.out<std::byte>(0) + offset, slice.in<std::byte>(0) + offset, bytes);
+  copy_in_chunks(slice.out<std::byte>(0) + offset, slice.in<std::byte>(0) + offset, bytes);
 }
 
 // Each line of updates along the axis lands in one line of the data, so a slice owns whole lines.
@@ -81,8 +81,8 @@ struct ElementScatter {
     if (count == lines.step) {
       copy_data(slice, start, indexed.bytes());
     } else {
-      for (int64_t at = 0; at < lines.length; ++at)
-        copy_data(slice, start + at * indexed.stride(), count * width);
+      for_each_index(lines.length, count,
+                     [&](int64_t at) { copy_data(slice, start + at * indexed.stride(), count * width); });
     }
     std::array<int64_t, kLinesTogether> firsts;
     bool has_updates = false;
@@ -91,6 +91,7 @@ struct ElementScatter {
       has_updates = has_updates || firsts[next] >= 0;
     }
     for (int64_t at = 0; has_updates && at < updates_shape[axis]; ++at) {
+      if ((at + 1) % (kWorkPerStopCheck / kLinesTogether) == 0) stop_point();
       for (int64_t next = 0; next < count; ++next) {
         if (firsts[next] < 0) continue;
         const int64_t position = firsts[next] + at * updates_strides[axis];
@@ -139,18 +140,22 @@ Result<Kernel> make_scatter_nd(const Binding& binding) {
   // Every slice reads all the indices, so it must be long enough to be worth that.
   const int64_t grain =
       std::max(kElementsPerSlice, 8 * indices.size()) * static_cast<int64_t>(size_of(data.dtype));
+  const int64_t blocks_per_check = ceil_div(kBytesPerSlice, block_bytes);
   return over_range(bytes, grain, [=](const Slice& slice, int64_t begin, int64_t end) {
     copy_data(slice, begin, end - begin);
-    for (int64_t block = 0, position = 0; block < blocks; ++block) {
-      int64_t offset = 0;
-      for (const IndexedAxis& axis : axes) {
-        if (!axis.follow(slice, position++, offset)) return;
+    for (int64_t block = 0, position = 0; block < blocks;) {
+      if (block > 0) stop_point();
+      for (const int64_t pause = std::min(blocks, block + blocks_per_check); block < pause; ++block) {
+        int64_t offset = 0;
+        for (const IndexedAxis& axis : axes) {
+          if (!axis.follow(slice, position++, offset)) return;
+        }
+        const int64_t first = std::max(offset, begin);
+        const int64_t stop = std::min(offset + block_bytes, end);
+        if (first >= stop) continue;
+        apply(slice.out<std::byte>(0) + first,
+              slice.in<std::byte>(2) + block * block_bytes + (first - offset), stop - first);
       }
-      const int64_t first = std::max(offset, begin);
-      const int64_t stop = std::min(offset + block_bytes, end);
-      if (first >= stop) continue;
-      apply(slice.out<std::byte>(0) + first, slice.in<std::byte>(2) + block * block_bytes + (first - offset),
-            stop - first);
     }
   });
 }

@@ -1,8 +1,12 @@
 #include "cuelight/devices/cpu/kernels/signal/fourier.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numbers>
+#include <span>
+
+#include "cuelight/devices/cpu/stop.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -32,18 +36,33 @@ std::vector<int64_t> take_small_factors(int64_t& rest) {
 
 // One pass of Stockham's algorithm, which needs no reordering: `stride` interleaved transforms become
 // `factor` times as many, each of `length` numbers.
+template <class Root>
 struct FourierPass {
+  struct Range {
+    int64_t begin, end;
+  };
+
   const Complex* from;
   Complex* to;
-  const Complex* roots;
+  Root root_at;
   int64_t factor, length, stride;
 
-  void by_four() const {
+  void run() const {
+    // Cutting a short pass would take as long as doing it.
+    if (factor * length * stride <= kWorkPerStopCheck) return over({0, length}, {0, stride});
+    for_each_chunk(length, factor * stride, [this](int64_t begin, int64_t end) {
+      for_each_chunk(stride, [=, this](int64_t first, int64_t stop) { over({begin, end}, {first, stop}); });
+    });
+  }
+
+  void over(Range places, Range lanes) const { factor == 4 ? by_four(places, lanes) : by_any(places, lanes); }
+
+  [[gnu::noinline]] void by_four(Range places, Range lanes) const {
     const int64_t gap = length * stride;
-    for (int64_t place = 0; place < length; ++place) {
-      const Complex first = roots[place * stride], second = roots[2 * place * stride],
-                    third = roots[3 * place * stride];
-      for (int64_t lane = 0; lane < stride; ++lane) {
+    for (int64_t place = places.begin; place < places.end; ++place) {
+      const Complex first = root_at(place * stride), second = root_at(2 * place * stride),
+                    third = root_at(3 * place * stride);
+      for (int64_t lane = lanes.begin; lane < lanes.end; ++lane) {
         const Complex* in = from + place * stride + lane;
         Complex* out = to + 4 * place * stride + lane;
         const Complex even_sum = in[0] + in[2 * gap], even_rest = in[0] - in[2 * gap];
@@ -57,21 +76,24 @@ struct FourierPass {
     }
   }
 
-  void by_any() const {
+  [[gnu::noinline]] void by_any(Range places, Range lanes) const {
     const int64_t gap = length * stride;
-    for (int64_t place = 0; place < length; ++place) {
+    const int64_t count = lanes.end - lanes.begin;
+    std::array<Complex, kLargestFactor> turns;
+    for (int64_t turn = 0; turn < factor; ++turn) turns[turn] = root_at(turn * gap);
+    for (int64_t place = places.begin; place < places.end; ++place) {
       for (int64_t bin = 0; bin < factor; ++bin) {
-        const Complex* in = from + place * stride;
-        Complex* out = to + (factor * place + bin) * stride;
-        std::copy_n(in, stride, out);
+        const Complex* in = from + place * stride + lanes.begin;
+        Complex* out = to + (factor * place + bin) * stride + lanes.begin;
+        std::copy_n(in, count, out);
         for (int64_t term = 1, turn = 0; term < factor; ++term) {
           turn += turn + bin < factor ? bin : bin - factor;
-          const Complex root = roots[turn * gap];
-          for (int64_t lane = 0; lane < stride; ++lane) out[lane] += times(in[term * gap + lane], root);
+          const Complex root = turns[turn];
+          for (int64_t lane = 0; lane < count; ++lane) out[lane] += times(in[term * gap + lane], root);
         }
         if (place == 0 || bin == 0) continue;
-        const Complex twiddle = roots[place * bin * stride];
-        for (int64_t lane = 0; lane < stride; ++lane) out[lane] = times(out[lane], twiddle);
+        const Complex twiddle = root_at(place * bin * stride);
+        for (int64_t lane = 0; lane < count; ++lane) out[lane] = times(out[lane], twiddle);
       }
     }
   }
@@ -79,32 +101,78 @@ struct FourierPass {
 
 }  // namespace
 
-FourierTransform::FourierTransform(int64_t length) : length_(length) {
+RootsOfUnity::RootsOfUnity(int64_t order) {
+  if (order > kMostListed) {
+    fine_bits_ = static_cast<int>(std::bit_width<uint64_t>(order) / 2);
+    coarse_.resize(((order - 1) >> fine_bits_) + 1);
+  }
+  fine_.resize(coarse_.empty() ? order : int64_t{1} << fine_bits_);
+  for (int64_t step = 0; step < std::ssize(fine_); ++step) fine_[step] = clockwise(step, order);
+  for (int64_t step = 0; step < std::ssize(coarse_); ++step)
+    coarse_[step] = clockwise(step << fine_bits_, order);
+}
+
+template <class Use>
+void RootsOfUnity::visit(Use use) const {
+  const Complex* fine = fine_.data();
+  if (coarse_.empty()) return use([fine](int64_t power) -> const Complex& { return fine[power]; });
+  use([fine, coarse = coarse_.data(), bits = fine_bits_](int64_t power) {
+    return times(coarse[power >> bits], fine[power & ((int64_t{1} << bits) - 1)]);
+  });
+}
+
+void clear_numbers(Complex* begin, Complex* end) {
+  for_each_chunk(end - begin,
+                 [=](int64_t first, int64_t stop) { std::fill(begin + first, begin + stop, Complex()); });
+}
+
+FourierTransform::FourierTransform(int64_t length) : length_(length), size_(length) {
   int64_t rest = length;
   factors_ = take_small_factors(rest);
-  const bool convolves = rest > 1;
-  const int64_t size = convolves ? static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * length - 1)) : length;
-  roots_.resize(size);
-  for (int64_t step = 0; step < size; ++step) roots_[step] = clockwise(step, size);
-  if (!convolves) return;
-
-  rest = size;
-  factors_ = take_small_factors(rest);
-  chirp_.resize(length);
-  std::vector<Complex> filter(2 * size);
-  for (int64_t at = 0; at < length; ++at) {
-    chirp_[at] = clockwise(at * at % (2 * length), 2 * length);
-    filter[at] = filter[(size - at) % size] = std::conj(chirp_[at]) / static_cast<double>(size);
+  if (rest > 1) {
+    rest = size_ = static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * length - 1));
+    factors_ = take_small_factors(rest);
+    chirp_roots_ = RootsOfUnity(2 * length);
   }
-  const Complex* spectrum = by_factors(filter.data(), filter.data() + size);
-  filter_spectrum_.assign(spectrum, spectrum + size);
+  roots_ = RootsOfUnity(size_);
+  if (!convolves() || size_ > RootsOfUnity::kMostListed) return;
+  std::vector<Complex> scratch(2 * size_);
+  const Complex* spectrum = transform_filter(scratch.data());
+  filter_spectrum_.assign(spectrum, spectrum + size_);
+}
+
+template <class Visit>
+void FourierTransform::for_each_of_chirp(Visit visit) const {
+  chirp_roots_.visit([&](auto root_at) {
+    int64_t square = 0;  // Of the index, modulo the roots' order.
+    for_each_index(length_, [&](int64_t at) {
+      visit(at, root_at(square));
+      square += 2 * at + 1;
+      if (square >= 2 * length_) square -= 2 * length_;
+    });
+  });
+}
+
+const Complex* FourierTransform::transform_filter(Complex* scratch) const {
+  clear_numbers(scratch + length_, scratch + size_ - length_ + 1);
+  for_each_of_chirp([&](int64_t at, Complex chirp) {
+    scratch[at] = scratch[at > 0 ? size_ - at : 0] = std::conj(chirp) / static_cast<double>(size_);
+  });
+  return by_factors(scratch, scratch + size_);
+}
+
+void FourierTransform::prepare(Complex* scratch) const {
+  if (!needs_preparing()) return;
+  const Complex* spectrum = transform_filter(scratch);
+  for_each_index(size_ / 2 + 1, [&](int64_t at) { scratch[2 * size_ + at] = spectrum[at]; });
 }
 
 Complex* FourierTransform::by_factors(Complex* from, Complex* to) const {
   int64_t stride = 1;
   for (const int64_t factor : factors_) {
-    const FourierPass pass{from, to, roots_.data(), factor, std::ssize(roots_) / stride / factor, stride};
-    factor == 4 ? pass.by_four() : pass.by_any();
+    roots_.visit([&]<class Root>(Root root) {
+      FourierPass<Root>{from, to, root, factor, size_ / stride / factor, stride}.run();
+    });
     std::swap(from, to);
     stride *= factor;
   }
@@ -112,16 +180,19 @@ Complex* FourierTransform::by_factors(Complex* from, Complex* to) const {
 }
 
 const Complex* FourierTransform::operator()(Complex* scratch) const {
-  const int64_t size = std::ssize(roots_);
-  if (chirp_.empty()) return by_factors(scratch, scratch + size);
+  if (!convolves()) return by_factors(scratch, scratch + size_);
 
-  for (int64_t at = 0; at < length_; ++at) scratch[at] = times(scratch[at], chirp_[at]);
-  std::fill(scratch + length_, scratch + size, Complex());
-  const Complex* spectrum = by_factors(scratch, scratch + size);
+  for_each_of_chirp([=](int64_t at, Complex chirp) { scratch[at] = times(scratch[at], chirp); });
+  clear_numbers(scratch + length_, scratch + size_);
+  const Complex* spectrum = by_factors(scratch, scratch + size_);
+  const std::span<const Complex> filter =
+      needs_preparing() ? std::span<const Complex>(scratch + 2 * size_, size_ / 2 + 1) : filter_spectrum_;
   // Between two conjugations, the forward transform is the inverse.
-  for (int64_t at = 0; at < size; ++at) scratch[at] = std::conj(times(spectrum[at], filter_spectrum_[at]));
-  const Complex* convolved = by_factors(scratch, scratch + size);
-  for (int64_t at = 0; at < length_; ++at) scratch[at] = times(std::conj(convolved[at]), chirp_[at]);
+  for_each_index(size_, [&](int64_t at) {
+    scratch[at] = std::conj(times(spectrum[at], filter[at < std::ssize(filter) ? at : size_ - at]));
+  });
+  const Complex* convolved = by_factors(scratch, scratch + size_);
+  for_each_of_chirp([=](int64_t at, Complex chirp) { scratch[at] = times(std::conj(convolved[at]), chirp); });
   return scratch;
 }
 

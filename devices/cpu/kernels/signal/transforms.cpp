@@ -24,11 +24,16 @@ template <class One>
 Kernel transforms_kernel(int64_t count, int64_t length, One one) {
   const auto transform = std::make_shared<const FourierTransform>(length);
   constexpr int64_t kSamplesPerSlice = kElementsPerSlice / 4;  // Each goes through several passes.
-  Kernel kernel =
-      over_range(count, kSamplesPerSlice / length, [=](const Slice& slice, int64_t begin, int64_t end) {
-        for (int64_t index = begin; index < end; ++index)
-          one(slice, *transform, reinterpret_cast<Complex*>(slice.scratch), index);
-      });
+  int64_t grain = kSamplesPerSlice / length;
+  // Transforms share their slice's preparing, as long as that leaves several slices.
+  constexpr int64_t kFewestSlices = 8, kMostSharing = 16;
+  if (transform->needs_preparing()) grain = std::min(ceil_div(count, kFewestSlices), kMostSharing);
+  Kernel kernel = over_range(count, grain, [=](const Slice& slice, int64_t begin, int64_t end) {
+    auto* scratch = reinterpret_cast<Complex*>(slice.scratch);
+    transform->prepare(scratch);
+    for_each_index(end - begin, length,
+                   [&](int64_t index) { one(slice, *transform, scratch, begin + index); });
+  });
   kernel.scratch_bytes = transform->scratch_bytes();
   return kernel;
 }
@@ -47,18 +52,18 @@ Kernel dft_kernel(const Binding& binding, DftPlan plan) {
   const int64_t given = std::min(in.length, mirrors ? plan.length / 2 + 1 : plan.length);
   const double scale = plan.is_inverse ? 1 / static_cast<double>(plan.length) : 1;
   const auto one = [=](const Slice& slice, const FourierTransform& transform, Complex* signal, int64_t line) {
-    std::fill(signal + given, signal + plan.length, Complex());
-    for (int64_t at = 0, start = in.start(line); at < given; ++at) {
+    clear_numbers(signal + given, signal + plan.length);
+    for_each_index(given, [&, start = in.start(line)](int64_t at) {
       const Complex number = number_at(slice.in<T>(0), in_parts, start + at * in.step);
       if (mirrors && at > 0) signal[plan.length - at] = std::conj(number);
       signal[at] = number;
-    }
+    });
     const Complex* spectrum = transform(signal);
-    for (int64_t at = 0, start = out.start(line); at < out.length; ++at) {
+    for_each_index(out.length, [&, start = out.start(line)](int64_t at) {
       // The inverse is the forward transform, read backwards.
       const int64_t bin = plan.is_inverse && at > 0 ? plan.length - at : at;
       set_number(slice.out<T>(0), out_parts, start + at * out.step, spectrum[bin] * scale);
-    }
+    });
   };
   return transforms_kernel(out.count, plan.length, one);
 }
@@ -81,13 +86,13 @@ Kernel stft_kernel(const Binding& binding, StftFrames frames) {
   const auto one = [=](const Slice& slice, const FourierTransform& transform, Complex* signal,
                        int64_t frame) {
     const int64_t start = frame / per_signal * samples + frame % per_signal * frames.step;
-    for (int64_t at = 0; at < frames.length; ++at) {
+    for_each_index(frames.length, [&](int64_t at) {
       const double weight = has_window ? slice.in<T>(2)[at] : 1;
       signal[at] = number_at(slice.in<T>(0), parts, start + at) * weight;
-    }
+    });
     const Complex* spectrum = transform(signal);
-    for (int64_t bin = 0; bin < bins; ++bin)
-      set_number(slice.out<T>(0), 2, frame * bins + bin, spectrum[bin]);
+    for_each_index(bins,
+                   [&](int64_t bin) { set_number(slice.out<T>(0), 2, frame * bins + bin, spectrum[bin]); });
   };
   return transforms_kernel(output[0] * per_signal, frames.length, one);
 }

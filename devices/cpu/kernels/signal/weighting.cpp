@@ -67,9 +67,9 @@ Result<Kernel> make_mel_weights(const Binding& binding) {
     };
     for (int64_t band = begin; band < end; ++band) {
       const double left = corner(band), peak = corner(band + 1), right = corner(band + 2);
-      for (int64_t bin = 0; bin < bins; ++bin) {
+      for_each_index(bins, [&](int64_t bin) {
         write(slice, bin * bands + band, triangle(static_cast<double>(bin), left, peak, right));
-      }
+      });
     }
   });
 }

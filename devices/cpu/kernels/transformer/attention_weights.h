@@ -35,6 +35,7 @@ struct AttentionWeights {
                         (!mask_type || mask_type == DType::kBool || adds_floats);
     for (int64_t row = 0; row < rows; ++row) {
       T* const values = scores.from(row, 0).data;
+      stop_point(keys);
       const int64_t open = visible(first + row + 1);
       if (!defers) scale_and_cap(values, first + row, keys);
       if (mask_type && !(defers && adds_floats)) apply_mask(values, first + row, open);
@@ -49,6 +50,7 @@ struct AttentionWeights {
     }
     for (int64_t row = 0; row < rows; ++row) {
       T* const values = scores.from(row, 0).data;
+      stop_point(keys);
       if constexpr (std::is_same_v<T, double>) softmax_of({values, values + keys}, false);
       // Its weights are 0 / 0, and a NaN in a row of padding would reach all rows in the next layer.
       if (keys > 0 && std::isnan(values[0]) && sees_nothing(first + row)) std::fill_n(values, keys, T{0});
@@ -71,7 +73,9 @@ struct AttentionWeights {
   }
 
   void scale_and_cap(T* values, int64_t query, int64_t keys) const {
-    const auto each = [&](auto function) { std::transform(values, values + keys, values, function); };
+    const auto each = [&](auto function) {
+      for_each_index(keys, [=](int64_t key) { values[key] = function(values[key]); });
+    };
     each([factor = scale](T value) { return value * factor; });
     show(Stage::kScaled, values, query);
     if (const T cap = node.softcap; cap > 0) {

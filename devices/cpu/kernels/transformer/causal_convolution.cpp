@@ -23,6 +23,7 @@ struct CausalRows {
     float* y = slice.out<float>(0) + row * length;
     std::fill(y + first, y + end, has_bias ? slice.in<float>(kBias)[row % channels] : 0);
     for (int64_t back = kept; back >= 0; --back) {
+      if ((back + 1) % kWorkPerStopCheck == 0) stop_point();
       const float weight = weights[kept - back];
       int64_t time = first;
       for (; time < std::min(back, end); ++time) y[time] += weight * at(slice, row, time - back);

@@ -71,9 +71,10 @@ Contraction plain_contraction(const ContractedAxes& axes) {
             };
             kept.each(begin, end, [&](int64_t left, int64_t right, int64_t result) {
               Sum sum = term(left, right);
-              if (summed.count > 1)
-                summed.each(1, summed.count,
+              for_each_chunk(summed.count - 1, [&](int64_t first, int64_t stop) {
+                summed.each(first + 1, stop + 1,
                             [&](int64_t i, int64_t j, int64_t) { sum += term(left + i, right + j); });
+              });
               reinterpret_cast<T*>(operands.result)[result] = static_cast<T>(sum);
             });
           }};
@@ -128,6 +129,7 @@ std::optional<Contraction> fast_contraction(ContractedAxes axes) {
           is_direct ? Rows<float>{y.data, y.row_stride} : Rows<float>{scratch + staging_at, block.columns};
       bool resumes = false;
       summed.each(0, summed.count, [&](int64_t i, int64_t j, int64_t) {
+        stop_point(block.rows * block.columns + depth.size);
         const Strided<const float> a{left + at.offset(0) + i, rows.left, depth.left};
         const Strided<const float> b{right + at.offset(1) + j, depth.right, columns.right};
         multiply_in_pieces(a.from(block.row, 0), b.from(0, block.column), sums,

@@ -64,8 +64,15 @@ class EinsumSteps {
   }
 
   void run_chain(const Slice& slice, int64_t chain) const {
-    for (size_t index = 0; index < steps_.size(); ++index)
-      contractions_[index].run(operands(slice, index, chain), 0, contractions_[index].parts);
+    for (size_t index = 0; index < steps_.size(); ++index) {
+      const Contraction& step = contractions_[index];
+      const Contraction::Operands at = operands(slice, index, chain);
+      const int64_t grain = std::max<int64_t>(step.parts_per_slice, 1);
+      for (int64_t part = 0; part < step.parts; part += grain) {
+        if (part > 0) stop_point();
+        step.run(at, part, std::min(step.parts, part + grain));
+      }
+    }
   }
 
   Contraction::Operands operands(const Slice& slice, size_t index, int64_t chain) const {

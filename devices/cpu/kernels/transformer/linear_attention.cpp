@@ -99,6 +99,7 @@ class StateStrips {
   void read(const Slice& slice, const Strip& strip, int64_t token) const {
     const int64_t group = node_.queries.heads / node_.keys.heads;
     for (int64_t head = strip.head * group; head < (strip.head + 1) * group; ++head) {
+      stop_point(node_.keys.size + 1);
       const StripRow sums =
           weigh_rows(strip.state, slice.in<float>(kQueries) + node_.queries.offset(strip.sample, head, token),
                      node_.keys.size);

@@ -23,6 +23,7 @@ Result<Kernel> make_rotary(const Binding& binding) {
   CUELIGHT_ASSIGN(const Rotary rotary, rotary_node(binding));
   const bool has_positions = binding.has_input(Rotary::kPositions);
   const int64_t positions = binding.input(Rotary::kCosines).shape[0];
+  const bool has_long_tokens = rotary.x.heads * rotary.x.size > kWorkPerStopCheck;
   const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
     const Heads& heads = rotary.x;
     const int64_t pairs = rotary.pairs;
@@ -39,6 +40,7 @@ Result<Kernel> make_rotary(const Binding& binding) {
       const float* cosines = slice.in<float>(Rotary::kCosines) + angles * pairs;
       const float* sines = slice.in<float>(Rotary::kSines) + angles * pairs;
       for (int64_t head = 0; head < heads.heads; ++head) {
+        if (has_long_tokens) stop_point(heads.size);
         const float* x = slice.in<float>(Rotary::kX) + heads.offset(sample, head, row);
         float* y = slice.out<float>(0) + heads.offset(sample, head, row);
         if (rotary.is_interleaved) {
