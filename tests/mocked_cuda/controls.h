@@ -19,6 +19,7 @@ inline std::atomic<int> mock_spoils_captures = 0;
 inline std::atomic<int> mock_heuristic_status = 0;    // cuBLASLt's.
 inline std::atomic<int> mock_product_epilogues = -1;  // The bits of those that it finds an algorithm for.
 inline std::atomic<int> mock_convolution_algorithms = -1;  // A bit for each that cuDNN supports.
+inline std::atomic<int> mock_convolution_refusal = 3002;   // Its status for the others: that of a shape.
 inline std::atomic<int> mock_ranks_convolutions = 1;
 inline std::atomic<int> mock_workspace_bytes = 1000;  // For an algorithm that needs any.
 

@@ -114,7 +114,7 @@ struct Convolution {
 cudnnStatus_t support_of(cudnnConvolutionFwdAlgo_t algorithm) {
   const bool has_it =
       std::ranges::count(kRanking, algorithm) > 0 && (mock_convolution_algorithms >> algorithm & 1);
-  return has_it ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
+  return has_it ? CUDNN_STATUS_SUCCESS : static_cast<cudnnStatus_t>(mock_convolution_refusal.load());
 }
 
 size_t workspace_of(cudnnConvolutionFwdAlgo_t algorithm) {

@@ -5,6 +5,7 @@ import gc
 import itertools
 import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,6 +151,8 @@ def test_attention_multiplies_its_heads_where_they_lie(mock):
         ({"heuristic_status": NOT_SUPPORTED}, 0, 1),
         ({"heuristic_status": INVALID_VALUE}, 0, 1),
         ({"convolution_algorithms": WINOGRAD}, 2, 0),
+        ({"convolution_algorithms": 0, "convolution_refusal": 3004}, 2, 0),
+        ({"convolution_algorithms": 0, "convolution_refusal": 3010}, 2, 0),
         ({"convolution_algorithms": IMPLICIT_GEMM, "ranks_convolutions": 0}, 2, 1),
         ({"convolution_algorithms": PRECOMPUTED_GEMM, "ranks_convolutions": 0}, 2, 1),
         ({"workspace_bytes": 2**30}, 2, 1),
@@ -161,6 +164,37 @@ def test_what_a_library_refuses_is_done_another_way_or_on_the_cpu(mock, settings
     mock.set(**settings)
     assert relative_error(load(FORK).run(None, IMAGE), on_cpu(FORK, IMAGE)) <= EXACT
     assert (mock["products"], mock["convolutions"]) == (products, convolutions)
+
+
+@pytest.mark.parametrize("status", range(3005, 3010))
+def test_a_cudnn_that_is_badly_installed_is_an_error_and_no_reason_to_use_the_cpu(mock, status):
+    mock.set(convolution_algorithms=0, convolution_refusal=status)
+    with pytest.raises(
+        cuelight.UnavailableError, match=r"cuDNN lacks a library.*CUDNN_STATUS_NOT_SUPPORTED_"
+    ):
+        load(FORK)
+
+
+@pytest.mark.parametrize(
+    ("files", "device"),
+    [
+        ([], "CPU"),
+        (["/dev/nvidiactl"], "GPU"),
+        (["/dev/dxg"], "CPU"),
+        (["/dev/dxg", "/usr/lib/wsl/lib/libcuda.so.1"], "GPU"),
+    ],
+    ids=["none", "Linux", "WSL2 with another make", "WSL2"],
+)
+def test_the_driver_is_found_by_its_files(monkeypatch, files, device):
+    def load_library(name):
+        if not any(file.endswith(name) for file in files):
+            raise OSError(name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "exists", lambda path: str(path) in files or path.name == "libcuelight_cuda.so")
+        patch.setattr(ctypes, "CDLL", load_library)
+        found = cuelight.get_device()
+    assert found == device
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -112,6 +112,12 @@ Status Context::check(cudnnStatus_t result, std::string_view doing) {
   if (result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
       result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED)
     return check(cudaErrorMemoryAllocation, doing);
+  // No other shape or algorithm mends these, and no restart of the device does.
+  if (result >= CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER &&
+      result <= CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE) {
+    return unavailable("cuDNN lacks a library, or does not suit the driver, CUDA or cuda:{}, in {}: {}",
+                       number, doing, cudnnGetErrorString(result));
+  }
   if (CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED)
     return unsupported("cuDNN does not support it, in {}: {}", doing, cudnnGetErrorString(result));
   return fail(doing, cudnnGetErrorString(result));

@@ -1,5 +1,6 @@
 """ONNX Runtime's execution providers, as devices."""
 
+import ctypes
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -50,9 +51,20 @@ def get_all_providers() -> list[str]:
     return providers_of("cuda")
 
 
+def _has_driver() -> bool:
+    if not Path("/dev/dxg").exists():
+        return Path("/dev/nvidiactl").exists()
+    # WSL2 has this one device for GPUs of any make.
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
 def get_available_providers() -> list[str]:
     """Judged by the module's file and the driver's, as to open a GPU takes time and memory."""
-    has_cuda = COMMAND.with_name("libcuelight_cuda.so").exists() and Path("/dev/nvidiactl").exists()
+    has_cuda = COMMAND.with_name("libcuelight_cuda.so").exists() and _has_driver()
     return providers_of("cuda" if has_cuda else "cpu")
 
 
