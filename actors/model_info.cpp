@@ -25,6 +25,13 @@ void narrow_port(Port& port, std::span<const GearInfo> gears, std::vector<Tensor
   port.dims = std::move(dims);
 }
 
+// Beside `count` inputs or outputs.
+std::vector<bool> which_are_states(const Plan& plan, uint32_t StatePorts::*side, size_t count) {
+  std::vector<bool> is_state(count);
+  for (const StatePorts& state : plan.options.states) is_state[state.*side] = true;
+  return is_state;
+}
+
 // Where the gear leaves the input open, its default's or else its smallest.
 TensorType type_in_gear(const Graph& graph, const Gear& gear, size_t input) {
   const auto& [value, port, is_internal] = graph.inputs[input];
@@ -50,8 +57,10 @@ ModelInfo info_of(const Plan& plan, const std::filesystem::path& path) {
   for (const Node& node : graph.nodes) {
     if (!is_on_device(node)) info.between_stages.push_back({node.name, node.op});
   }
+  const std::vector<bool> state_inputs = which_are_states(plan, &StatePorts::input, graph.inputs.size());
+  const std::vector<bool> state_outputs = which_are_states(plan, &StatePorts::output, graph.outputs.size());
   for (size_t port = 0; port < graph.inputs.size(); ++port) {
-    if (std::ranges::count(plan.options.states, port, &StatePorts::input)) continue;
+    if (state_inputs[port]) continue;
     info.inputs.push_back(graph.inputs[port].port);
     for (size_t gear = 0; gear < gears.size(); ++gear)
       info.gears[gear].inputs.push_back(type_in_gear(graph, gears[gear], port));
@@ -60,18 +69,17 @@ ModelInfo info_of(const Plan& plan, const std::filesystem::path& path) {
       narrow_port(info.inputs.back(), info.gears, &GearInfo::inputs, info.inputs.size() - 1);
   }
   for (size_t port = 0; port < graph.outputs.size(); ++port) {
-    if (!std::ranges::count(plan.options.states, port, &StatePorts::output))
-      info.outputs.push_back(graph.outputs[port].port);
+    if (!state_outputs[port]) info.outputs.push_back(graph.outputs[port].port);
   }
   return info;
 }
 
 void add_gear_outputs(ModelInfo& info, const Plan& plan, std::span<const std::vector<TensorType>> outputs,
                       bool are_all) {
+  const std::vector<bool> is_state = which_are_states(plan, &StatePorts::output, plan.graph->outputs.size());
   for (size_t gear = 0; gear < info.gears.size(); ++gear) {
     for (size_t port = 0; port < outputs[gear].size(); ++port) {
-      if (!std::ranges::count(plan.options.states, port, &StatePorts::output))
-        info.gears[gear].outputs.push_back(outputs[gear][port]);
+      if (!is_state[port]) info.gears[gear].outputs.push_back(outputs[gear][port]);
     }
   }
   for (size_t place = 0; are_all && !info.gears.empty() && place < info.outputs.size(); ++place)

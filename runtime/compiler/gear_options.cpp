@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <map>
 #include <set>
 
 #include "cuelight/runtime/compiler/gears.h"
@@ -24,15 +25,17 @@ enum class GearKind : uint8_t { kBatch, kImage, kDims };
 
 // Those that the input shape option names come first, in its order.
 std::vector<size_t> geared_inputs(const Graph& graph, const GearOptions& options) {
+  const std::set<std::string_view> states(options.state_inputs.begin(), options.state_inputs.end());
   std::vector<size_t> inputs;
   for (size_t input = 0; input < graph.inputs.size(); ++input) {
     const Port& port = graph.inputs[input].port;
-    if (!port.has_default && port.is_tensor() && !std::ranges::count(options.state_inputs, port.name))
-      inputs.push_back(input);
+    if (!port.has_default && port.is_tensor() && !states.contains(port.name)) inputs.push_back(input);
   }
-  const std::vector<std::string_view> named = named_inputs(options.input_shape);
+  std::map<std::string_view, size_t> places;
+  for (const std::string_view name : named_inputs(options.input_shape)) places.emplace(name, places.size());
   std::ranges::stable_sort(inputs, {}, [&](size_t input) {
-    return std::ranges::find(named, graph.inputs[input].port.name) - named.begin();
+    const auto found = places.find(graph.inputs[input].port.name);
+    return found == places.end() ? places.size() : found->second;
   });
   return inputs;
 }
@@ -144,8 +147,9 @@ Result<std::vector<Gear>> choose_gears(const Graph& graph, std::vector<Gear> com
   }
   std::ranges::copy_if(compiled, std::back_inserter(gears),
                        [&](const Gear& gear) { return check_gear(graph, gear).has_value(); });
+  const std::set<std::string_view> states(options.state_inputs.begin(), options.state_inputs.end());
   for (size_t input = 0; input < graph.inputs.size(); ++input) {
-    if (!std::ranges::count(options.state_inputs, graph.inputs[input].port.name)) continue;
+    if (!states.contains(graph.inputs[input].port.name)) continue;
     for (Gear& gear : gears) gear[input].reset();
   }
   if (gears.empty() && !compiled.empty())

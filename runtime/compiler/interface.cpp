@@ -1,6 +1,9 @@
 #include "cuelight/runtime/compiler/interface.h"
 
+#include <unordered_map>
+
 #include "cuelight/runtime/compiler/option_text.h"
+#include "cuelight/runtime/graph/name_finder.h"
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/ops/bodies.h"
 
@@ -57,6 +60,7 @@ Status restrict_input_shapes(Graph& graph, std::string_view text, bool for_gears
   std::vector<std::string_view> names;
   names.reserve(graph.inputs.size());
   for (const GraphPort& input : graph.inputs) names.push_back(input.port.name);
+  NameFinder inputs(names, std::identity());
 
   for (const std::string_view entry : split(text, ';')) {
     if (entry.empty()) continue;
@@ -64,12 +68,12 @@ Status restrict_input_shapes(Graph& graph, std::string_view text, bool for_gears
     if (colon == std::string_view::npos)
       return invalid("input shape '{}' is not of the form NAME:SIZE,...", entry);
     const std::string_view name = trimmed(entry.substr(0, colon));
-    const auto found = std::ranges::find(names, name);
-    if (found == names.end()) {
+    const std::optional<size_t> found = inputs.find(name);
+    if (!found) {
       return invalid("a shape is given for '{}', which is no input of the model{}", name,
                      did_you_mean(name, names));
     }
-    GraphPort& input = graph.inputs[found - names.begin()];
+    GraphPort& input = graph.inputs[*found];
     if (input.port.has_default) return invalid("input '{}' has a default, so its shape cannot be set", name);
     if (input.port.is_sequence) return invalid("input '{}' is a sequence, so its shape cannot be set", name);
     if (const Status done = restrict_port(input.port, entry.substr(colon + 1), for_gears); !done) {
@@ -86,18 +90,23 @@ Status select_outputs(Graph& graph, std::span<const std::string> names) {
   for (const Value& value : graph.values) tensors.push_back(value.name);
 
   const Table<ValueId, BodyId> homes = homes_of_values(graph);
+  std::unordered_map<std::string_view, ValueId> values;
+  for (const ValueId id : graph.values.ids()) {
+    ValueId& value = values.try_emplace(graph.values[id].name, id).first->second;
+    if (homes[value] != kMainGraph) value = id;
+  }
+  std::unordered_map<ValueId, const GraphPort*> declared;
+  for (const GraphPort& output : graph.outputs) declared.try_emplace(output.value, &output);
+
   std::vector<GraphPort> outputs;
   for (const std::string& name : names) {
-    ValueId value = kNoValue;
-    for (const ValueId id : graph.values.ids()) {
-      if (graph.values[id].name == name && (value == kNoValue || homes[value] != kMainGraph)) value = id;
-    }
-    if (value == kNoValue)
+    const auto found = values.find(name);
+    if (found == values.end())
       return invalid("the model has no tensor '{}'{}", name, did_you_mean(name, tensors));
+    const ValueId value = found->second;
     if (homes[value] != kMainGraph)
       return invalid("tensor '{}' is inside a subgraph, so it cannot be an output; dump it instead", name);
-    const auto declared = std::ranges::find(graph.outputs, value, &GraphPort::value);
-    outputs.push_back(declared != graph.outputs.end() ? *declared : GraphPort{value, {name}});
+    outputs.push_back(declared.contains(value) ? *declared.at(value) : GraphPort{value, {name}});
   }
   graph.outputs = std::move(outputs);
   return {};

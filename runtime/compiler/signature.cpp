@@ -1,5 +1,6 @@
 #include "cuelight/runtime/compiler/signature.h"
 
+#include "cuelight/runtime/graph/name_finder.h"
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/tensor/sequence.h"
 
@@ -58,25 +59,27 @@ Status check_feed(const Port& port, const Tensor& tensor) {
 
 Result<Feeds> match_inputs(const Graph& graph, std::span<const NamedTensor> given,
                            std::span<const StatePorts> states) {
-  const auto is_state = [&](size_t port) { return std::ranges::count(states, port, &StatePorts::input) > 0; };
+  std::vector<bool> state_inputs(states.empty() ? 0 : graph.inputs.size());
+  for (const StatePorts& state : states) state_inputs[state.input] = true;
+  const auto is_state = [&](size_t port) { return !states.empty() && state_inputs[port]; };
   const auto is_required = [&](size_t port) {
     return !graph.inputs[port].port.has_default && !is_state(port);
   };
   const size_t count = graph.inputs.size();
   Feeds feeds(count);
-  // Callers mostly keep the model's order, so each search starts where the last one ended.
-  size_t index = 0;
+  NameFinder ports(
+      graph.inputs, [](const GraphPort& input) -> auto& { return input.port.name; });
   for (const NamedTensor& input : given) {
     if (input.name.empty()) continue;
-    size_t tried = 0;
-    for (; tried < count && graph.inputs[index].port.name != input.name; ++tried) index = (index + 1) % count;
-    if (tried == count) return unknown_input(graph, input.name);
+    const std::optional<size_t> found = ports.find(input.name);
+    if (!found) return unknown_input(graph, input.name);
+    const size_t index = *found;
     if (feeds[index]) return invalid("input '{}' is given twice", input.name);
     if (is_state(index)) return invalid("input '{}' comes from a state tensor; write to that", input.name);
     feeds[index] = input.tensor;
   }
 
-  index = 0;
+  size_t index = 0;
   for (const NamedTensor& input : given) {
     if (!input.name.empty()) continue;
     while (index < count && (feeds[index] || !is_required(index))) ++index;

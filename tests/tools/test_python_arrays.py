@@ -158,3 +158,17 @@ say((peak() - before) / x.nbytes)
     )
     # One output at a time; and a copy, where one is needed, does show.
     assert [round(float(process.line())) for _ in range(2)] == [1, 2]
+
+
+def test_many_inputs_and_outputs_in_any_order():
+    numbers = np.random.default_rng(0).permutation(100).tolist()
+    inputs, outputs = (", ".join(f"float[1] {side}{at}" for at in range(100)) for side in "xy")
+    session = session_of(
+        f"({inputs}) => ({outputs}) {{ {' '.join(f'y{at} = Neg(x{at})' for at in range(100))} }}"
+    )
+    feed = {f"x{at}": [at] for at in numbers}
+    assert [-y.item() for y in session.run([f"y{at}" for at in numbers[::-1]], feed)] == numbers[::-1]
+    with pytest.raises(cuelight.InvalidError, match="no input 'x100'"):
+        session.run(None, feed | {"x100": np.ones(1, np.float32)})
+    with pytest.raises(cuelight.InvalidError, match="no output 'y100'"):
+        session.run(["y100"], feed)

@@ -1,0 +1,26 @@
+#include "cuelight/runtime/graph/name_finder.h"
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+namespace cuelight {
+namespace {
+
+TEST(NameFinder, ReadsEachNameAFewTimesInAnyOrder) {
+  constexpr size_t kCount = 5000;
+  std::vector<std::string> names(kCount);
+  for (size_t place = 0; place < kCount; ++place) names[place] = std::to_string(place);
+  for (const size_t stride : {size_t{1}, size_t{2503}, kCount - 1}) {
+    size_t reads = 0;
+    NameFinder finder(names, [&](const std::string& name) { return ++reads, std::string_view(name); });
+    for (size_t turn = 0; turn < kCount; ++turn)
+      ASSERT_EQ(finder.find(names[turn * stride % kCount]), turn * stride % kCount);
+    EXPECT_EQ(finder.find("other"), std::nullopt);
+    EXPECT_LT(reads, 20 * kCount);
+  }
+}
+
+}  // namespace
+}  // namespace cuelight
