@@ -8,6 +8,7 @@
 #include "cuelight/runtime/compiler/gears.h"
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 
@@ -166,6 +167,7 @@ Result<Outputs> Call::conclude(Result<Answer> answer) {
   const std::vector<StatePorts>& ports = model_.plan->options.states;
   if (ports.empty()) return outputs;
   std::vector<bool> is_state(outputs.size());
+  const ForkGuard guard;  // A child gets all of a run's new values, or none.
   for (size_t index = 0; index < ports.size(); ++index) {
     StateTensor::State& state = model_.states[index].state();
     state.set(std::move(outputs[ports[index].output]));

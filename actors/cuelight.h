@@ -167,6 +167,17 @@ class Runtime {
   // It keeps a copy of `initial`.
   Result<StateTensor> make_state(std::string name, const Tensor& initial) const;
 
+  // A forked child must neither call nor destroy its parent's handles, but for Model::info(). It gives them
+  // to these, on a runtime of its own with the same options. No file is read, and the weights stay shared.
+  // Of `options`, only those count that a plan does not keep.
+  Result<Model> inherit(const Model& parents, const ModelOptions& options = {}) const;
+  // It has the value at the fork. One that was on a worker or a GPU then is lost.
+  Result<StateTensor> inherit(const StateTensor& parents) const;
+  // Before a fork: waits for the runs of these tensors, and fetches their values from the workers. Later runs
+  // wait until the result is let go, which only the parent may do.
+  Result<std::shared_ptr<void>> hold(std::span<const StateTensor> states,
+                                     const std::stop_token& cancel) const;
+
   MemoryUse memory_use() const;
   // Frees idle arenas, cached operators, and each model's schedules but for its gears and its latest.
   void trim() const;

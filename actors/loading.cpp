@@ -153,6 +153,20 @@ Result<Model> Runtime::load(const Trace& trace, size_t model) const {
   });
 }
 
+Result<Model> Runtime::inherit(const Model& parents, const ModelOptions& options) const {
+  const Model::State& old = parents.state();
+  if (!old.plan) return invalid("the model was unloaded before the fork");
+  const fs::path path = old.file_stem + ".plan";
+  return guarded([&]() -> Result<Model> {
+    CUELIGHT_TRY(naming(path, check_blocks(options, *state_->device, state_->cluster != nullptr)));
+    CUELIGHT_ASSIGN(auto model, Model::State::create(state_, *old.plan, path, options,
+                                                     state_->cluster ? Use::kRunOnWorkers : Use::kRunHere));
+    model->memory->inherit(*old.memory);
+    CUELIGHT_TRY(naming(path, get_ready_to_run(*model, options.placement)));
+    return Model(std::move(model));
+  });
+}
+
 Result<ModelSizes> Runtime::measure(const ModelSource& source, const ModelOptions& options) const {
   return guarded([&]() -> Result<ModelSizes> {
     CUELIGHT_ASSIGN(Plan plan,

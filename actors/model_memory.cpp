@@ -8,11 +8,9 @@ namespace {
 // Packing stops at the first weight that finds no room. This goes on to say how much all of them need.
 class ExplainingBinder final : public Binder {
  public:
-  ExplainingBinder(Device& device, std::shared_ptr<WeightRoom> room, bool is_in_block)
-      : device_(device),
-        room_(std::move(room)),
-        binder_(device.make_binder(room_)),
-        is_in_block_(is_in_block) {}
+  ExplainingBinder(Device& device, std::shared_ptr<WeightRoom> room, std::shared_ptr<Binder> binder,
+                   bool is_in_block)
+      : device_(device), room_(std::move(room)), binder_(std::move(binder)), is_in_block_(is_in_block) {}
 
   Result<std::unique_ptr<BoundProgram>> bind(const Program& program) override {
     Result<std::unique_ptr<BoundProgram>> bound = binder_->bind(program);
@@ -33,7 +31,7 @@ class ExplainingBinder final : public Binder {
  private:
   Device& device_;
   std::shared_ptr<WeightRoom> room_;
-  std::unique_ptr<Binder> binder_;
+  std::shared_ptr<Binder> binder_;
   bool is_in_block_;
 };
 
@@ -64,7 +62,16 @@ std::unique_ptr<Binder> ModelMemory::make_binder() {
   if (!packs_) return device_.make_binder(room_ = std::make_shared<WeightRoom>());
   room_ = std::make_shared<WeightRoom>(
       WeightRoom::Backing{shared_, weights_, estimate_, weight_block_, gauge_, weight_files_});
-  return std::make_unique<ExplainingBinder>(device_, room_, !weight_block_.empty());
+  const std::shared_ptr<Binder> binder = device_.make_binder(room_);
+  if (const auto parents = parents_binder_.lock()) binder->inherit(*parents);
+  binder_ = binder;
+  return std::make_unique<ExplainingBinder>(device_, room_, binder, !weight_block_.empty());
+}
+
+void ModelMemory::inherit(const ModelMemory& parents) {
+  // It is locked for ever if the fork came while a binder was being made.
+  if (const std::unique_lock lock(parents.room_mutex_, std::try_to_lock); lock)
+    binder_ = parents_binder_ = parents.binder_;
 }
 
 size_t ModelMemory::packed_bytes() const {

@@ -17,6 +17,8 @@ class ModelMemory {
 
   // Again after the device has restarted. No schedule of an earlier binder runs any more then.
   std::unique_ptr<Binder> make_binder();
+  // In a forked child, before that: its binders take the weights that the parent had packed.
+  void inherit(const ModelMemory& parents);
   // As Memory's.
   Status await_room() const { return packs_ ? shared_.await_room() : Status(); }
   Status reserve_arena(size_t bytes) const;
@@ -49,6 +51,8 @@ class ModelMemory {
   std::shared_ptr<Gauge> gauge_ = std::make_shared<Gauge>();
   mutable std::mutex room_mutex_;
   std::shared_ptr<WeightRoom> room_;  // The latest binder's.
+  std::weak_ptr<Binder> binder_;      // The latest one, or else the one that a fork has left.
+  std::weak_ptr<Binder> parents_binder_;
   std::mutex waiting_mutex_;
   WaitingRuns waiting_;  // For room in the work block.
 };

@@ -68,12 +68,13 @@ class StateTensor {
   State& state() const { return *state_; }
 
   const std::string& name() const;
+  // These wait for earlier runs, unless `cancel` is stopped, and then they change nothing.
   // If it was on a worker that is lost, this and runs fail until it is written or reset.
-  Result<Tensor> read() const;
+  Result<Tensor> read(const std::stop_token& cancel = {}) const;
   // It keeps a copy.
-  Status write(const Tensor& value) const;
+  Status write(const Tensor& value, const std::stop_token& cancel = {}) const;
   // To the value that it was made with.
-  Status reset() const;
+  Status reset(const std::stop_token& cancel = {}) const;
 
  private:
   std::shared_ptr<State> state_;

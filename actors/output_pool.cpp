@@ -1,6 +1,7 @@
 #include "cuelight/actors/output_pool.h"
 
 #include <bit>
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 namespace {
@@ -20,6 +21,7 @@ Result<Tensor> OutputPool::allocate(const TensorType& type) {
   if (type.byte_size() < kLeastPooledBytes || type.byte_size() > kMostIdleBytes)
     return Tensor::allocate(type);
   const int64_t size = block_size_for(type.byte_size());
+  const ForkGuard guard;  // A child may free the outputs that it inherits.
   const std::lock_guard lock(mutex_);
   Tensor block;
   if (const auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), size, &Tensor::size);
@@ -48,6 +50,7 @@ Result<Tensor> OutputPool::allocate(const TensorType& type) {
 
 // It holds no more than its callers once did.
 void OutputPool::give_back(Tensor block) {
+  const ForkGuard guard;
   const std::lock_guard lock(mutex_);
   lent_bytes_ -= block.size();
   idle_bytes_ += block.size();

@@ -7,6 +7,7 @@
 #include "cuelight/actors/operators.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/usher.h"
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 namespace {
@@ -37,8 +38,10 @@ Result<std::shared_ptr<Runtime::State>> Runtime::State::create(const RuntimeOpti
   if (options.allocator && device->has_own_memory())
     return invalid("an allocator gives the host's memory, but {} has memory of its own", device->name());
   if (seams.wrap_device) device = seams.wrap_device(std::move(device));
-  auto state =
-      std::make_shared<State>(std::move(device), options, std::move(seams), has_links && !make_network);
+  auto state = [&] {
+    const ForkGuard guard;  // CAF and spdlog make their static objects.
+    return std::make_shared<State>(std::move(device), options, std::move(seams), has_links && !make_network);
+  }();
   if (!has_links) return state;
 
   std::filesystem::path keys;

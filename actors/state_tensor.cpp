@@ -1,7 +1,10 @@
+#include <set>
+
 #include "cuelight/actors/cluster/kept.h"
 #include "cuelight/actors/guarded.h"
 #include "cuelight/actors/usher.h"
 #include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 namespace {
@@ -12,16 +15,32 @@ Result<Tensor> own_copy(const Tensor& tensor) {
   return Tensor::copy_of(tensor.type(), tensor.bytes());
 }
 
-Status set_in_turn(StateTensor::State& state, Tensor value) {
+Status set_in_turn(StateTensor::State& state, Tensor value, const std::stop_token& cancel) {
   Turn turn(*state.runtime);
-  CUELIGHT_TRY(turn.take({state.line}));
+  CUELIGHT_TRY(turn.take({state.line}, cancel));
   state.set(std::move(value));
   return {};
+}
+
+// With the turn at it. After a cancel the value still comes, and stays with the Kept.
+Status await_home(StateTensor::State& state, const std::stop_token& cancel) {
+  if (!state.kept) return {};
+  const RunId run = state.runtime->services.new_run();
+  const auto wait = std::make_shared<FetchWait>();
+  wait->run = run;
+  wait->terms.cancel = cancel;
+  wait->deadline = std::chrono::steady_clock::time_point::max();
+  wait->kept = state.kept;
+  const std::stop_callback on_cancel(cancel, [run, keeper = state.kept->model()] {
+    keeper.send(make_frame(run, [](auto out) { out.setCancel(); }));
+  });
+  return state.runtime->await<void>(run, [&](auto answer) { state.bring_home(answer, wait); });
 }
 
 }  // namespace
 
 void StateTensor::State::set(Tensor tensor) {
+  const ForkGuard guard;
   value = std::move(tensor);
   kept.reset();
 }
@@ -38,31 +57,30 @@ void StateTensor::State::bring_home(std::function<void(Status)> done, std::share
 
 const std::string& StateTensor::name() const { return state_->name; }
 
-Result<Tensor> StateTensor::read() const {
+Result<Tensor> StateTensor::read(const std::stop_token& cancel) const {
   return guarded([&]() -> Result<Tensor> {
     Runtime::State& runtime = *state_->runtime;
     Turn turn(runtime);
-    CUELIGHT_TRY(turn.take({state_->line}));
-    CUELIGHT_TRY(
-        runtime.await<void>(runtime.services.new_run(), [&](auto answer) { state_->bring_home(answer); }));
+    CUELIGHT_TRY(turn.take({state_->line}, cancel));
+    CUELIGHT_TRY(await_home(*state_, cancel));
     if (state_->value.is_on_host()) return own_copy(state_->value);
     Result<Tensor> copy = runtime.device->on_host(state_->value);
     return copy ? copy : within(fmt::format("state '{}'", printable(name())), copy.error());
   });
 }
 
-Status StateTensor::write(const Tensor& value) const {
+Status StateTensor::write(const Tensor& value, const std::stop_token& cancel) const {
   if (const DType own = state_->initial.dtype(); value.dtype() != own)
     return invalid("state '{}' is {}, and cannot take {}", printable(name()), name_of(own),
                    name_of(value.dtype()));
   return guarded([&]() -> Status {
     CUELIGHT_ASSIGN(Tensor copy, own_copy(value));
-    return set_in_turn(*state_, std::move(copy));
+    return set_in_turn(*state_, std::move(copy), cancel);
   });
 }
 
-Status StateTensor::reset() const {
-  return guarded([&] { return set_in_turn(*state_, state_->initial); });
+Status StateTensor::reset(const std::stop_token& cancel) const {
+  return guarded([&] { return set_in_turn(*state_, state_->initial, cancel); });
 }
 
 Result<StateTensor> Runtime::make_state(std::string name, const Tensor& initial) const {
@@ -70,6 +88,41 @@ Result<StateTensor> Runtime::make_state(std::string name, const Tensor& initial)
     CUELIGHT_ASSIGN(const Tensor copy, own_copy(initial));
     return StateTensor(std::make_shared<StateTensor::State>(
         StateTensor::State{state_, std::move(name), state_->next_stream_id++, copy, copy}));
+  });
+}
+
+Result<StateTensor> Runtime::inherit(const StateTensor& parents) const {
+  return guarded([&]() -> Result<StateTensor> {
+    const StateTensor::State& old = parents.state();
+    StateTensor::State state{state_, old.name, state_->next_stream_id++, old.initial, old.value};
+    if (old.kept || !old.value.is_on_host()) {
+      state.value = old.initial;
+      state.kept = std::make_shared<Kept>(ActorRef(), 0);
+      state.kept->arrive(unavailable("at the fork its value was on a {} of the parent's; write or reset it",
+                                     old.kept ? "worker" : "GPU"));
+    }
+    return StateTensor(std::make_shared<StateTensor::State>(std::move(state)));
+  });
+}
+
+Result<std::shared_ptr<void>> Runtime::hold(std::span<const StateTensor> states,
+                                            const std::stop_token& cancel) const {
+  struct Hold {
+    std::shared_ptr<State> runtime;
+    Turn turn{*runtime};
+  };
+  return guarded([&]() -> Result<std::shared_ptr<void>> {
+    std::set<uint64_t> lines;
+    for (const StateTensor& state : states) {
+      if (state.state().runtime != state_)
+        return invalid("state '{}' belongs to another runtime", printable(state.name()));
+      lines.insert(state.state().line);
+    }
+    const std::shared_ptr<Hold> hold(new Hold{state_});
+    CUELIGHT_TRY(hold->turn.take({lines.begin(), lines.end()}, cancel));
+    // One that does not come says so when the child uses it.
+    for (const StateTensor& state : states) std::ignore = await_home(state.state(), cancel);
+    return hold;
   });
 }
 

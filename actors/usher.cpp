@@ -106,9 +106,9 @@ void Turn::ask(std::vector<uint64_t> lines, const Terms& terms, std::function<vo
   send_request(runtime_.usher, *id_, request, terms);
 }
 
-Status Turn::take(std::vector<uint64_t> lines) {
+Status Turn::take(std::vector<uint64_t> lines, const std::stop_token& cancel) {
   return runtime_.await<void>(runtime_.services.new_run(), [&](auto answer) {
-    ask(std::move(lines), {.timeout = std::chrono::nanoseconds::max()}, std::move(answer));
+    ask(std::move(lines), {.timeout = std::chrono::nanoseconds::max(), .cancel = cancel}, std::move(answer));
   });
 }
 

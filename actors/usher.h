@@ -22,7 +22,7 @@ class Turn {
   void ask(std::vector<uint64_t> lines, const Terms& terms, std::function<void(Status)> done,
            size_t width = 1, std::chrono::nanoseconds time_used = {});
   // Likewise, and waits. Each run ahead of it has a deadline, so it needs none.
-  Status take(std::vector<uint64_t> lines);
+  Status take(std::vector<uint64_t> lines, const std::stop_token& cancel = {});
 
  private:
   Runtime::State& runtime_;

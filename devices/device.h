@@ -126,6 +126,8 @@ class Binder {
  public:
   virtual ~Binder() = default;
   virtual Result<std::unique_ptr<BoundProgram>> bind(const Program& program) = 0;
+  // In a forked child, before any bind(): takes what it can of the weights that its parent had packed.
+  virtual void inherit(Binder& /*parents*/) {}
 };
 
 // It outlives its runs.

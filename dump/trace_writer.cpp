@@ -9,6 +9,7 @@
 
 #include "cuelight/dump/trace_index.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 
@@ -20,6 +21,7 @@ Result<std::unique_ptr<TraceWriter>> TraceWriter::open(const std::filesystem::pa
   if (!is_new && errno == EEXIST) descriptor = ::open(path.c_str(), kFlags);
   if (descriptor < 0) return file_failure("record to", path, system_failure().value());
 
+  close_in_forked_children(descriptor);
   auto writer = std::make_unique<TraceWriter>(path, descriptor, is_new);
   if (const Status taken = writer->take_over(); !taken) return file_failure("record to", path, taken.error());
   return writer;

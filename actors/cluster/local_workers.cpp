@@ -16,6 +16,7 @@
 
 #include "cuelight/actors/link/address.h"
 #include "cuelight/actors/log.h"
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 namespace {
@@ -110,7 +111,7 @@ Result<pid_t> spawn_on(int tether, int listener, std::vector<std::string> words)
 // One worker. It ends by itself when the tether closes, which the kernel sees to however this process ends.
 class WorkerProcess {
  public:
-  WorkerProcess(int tether, pid_t id) : tether_(tether), id_(id) {}
+  WorkerProcess(int tether, pid_t id) : tether_(tether), id_(id) { close_in_forked_children(tether); }
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess() {
@@ -190,6 +191,7 @@ class SpawnedWorkers final : public LocalWorkers {
     for (int index = 0; index < count; ++index) {
       Slot& slot = slots_.emplace_back();
       CUELIGHT_ASSIGN(slot.listener, listen_on(HostAndPort{"127.0.0.1", 0}));
+      close_in_forked_children(slot.listener.sockets.front().number());
       CUELIGHT_TRY(spawn(slot));
     }
     const StartClock::time_point deadline = StartClock::now() + kWorkerStartLimit;

@@ -2,6 +2,7 @@
 
 #include "cuelight/actors/link/broker.h"
 #include "cuelight/actors/link/doorway.h"
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 namespace {
@@ -83,6 +84,7 @@ class TlsNetwork final : public Network {
 
 Result<std::unique_ptr<Network>> make_tls_network(ActorSystem& actors, const std::filesystem::path& keys,
                                                   const Log& log, const LinkTimings& timings) {
+  const ForkGuard guard;  // OpenSSL takes locks of the whole process.
   CUELIGHT_ASSIGN(auto loaded, load_keys(keys, log));
   CUELIGHT_ASSIGN(auto doorway, Doorway::start());
   return std::make_unique<TlsNetwork>(actors, std::move(loaded), log, timings, std::move(doorway));

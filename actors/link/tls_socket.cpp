@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "cuelight/actors/link/openssl.h"
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 namespace {
@@ -59,7 +60,10 @@ const BIO_METHOD* TlsSocket::bio_method() {
 }
 
 TlsSocket::TlsSocket(int socket, Role role, std::shared_ptr<const ClusterKeys> keys)
-    : socket_(socket), keys_(std::move(keys)), tls_(SSL_new(keys_->context.get())) {
+    : socket_(socket), keys_(std::move(keys)) {
+  const ForkGuard guard;  // OpenSSL takes locks of the whole process.
+  close_in_forked_children(socket);
+  tls_ = SSL_new(keys_->context.get());
   const int on = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentBytesInKernel, sizeof(kUnsentBytesInKernel));
@@ -76,7 +80,10 @@ TlsSocket::TlsSocket(int socket, Role role, std::shared_ptr<const ClusterKeys> k
   role == Role::kDialer ? SSL_set_connect_state(tls_) : SSL_set_accept_state(tls_);
 }
 
-TlsSocket::~TlsSocket() { SSL_free(tls_); }
+TlsSocket::~TlsSocket() {
+  const ForkGuard guard;
+  SSL_free(tls_);
+}
 
 void TlsSocket::allow_reads() { reads_left_ = kReadsPerTurn; }
 
@@ -103,6 +110,7 @@ int TlsSocket::receive(BIO* bio, char* into, int size) {
 Result<bool> TlsSocket::shake_hands() {
   if (has_shaken_hands_) return true;
   if (!tls_) return unavailable("out of memory for TLS");
+  const ForkGuard guard;
   ERR_clear_error();
   const int result = SSL_do_handshake(tls_);
   has_shaken_hands_ = result == 1;

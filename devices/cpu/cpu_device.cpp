@@ -20,6 +20,10 @@ class CpuBinder final : public Binder {
     return bind_program(program, weights_, cores_);
   }
 
+  void inherit(Binder& parents) override {
+    if (auto* same = dynamic_cast<CpuBinder*>(&parents)) weights_.inherit(same->weights_);
+  }
+
  private:
   Cores& cores_;
   WeightCache weights_;

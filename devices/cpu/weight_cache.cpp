@@ -37,6 +37,11 @@ Result<PackedWeights> WeightCache::find_or_pack(const std::string& key, size_t b
   return block;
 }
 
+void WeightCache::inherit(WeightCache& parents) {
+  // It is locked for ever if the fork came while a weight was being packed.
+  if (const std::unique_lock lock(parents.mutex_, std::try_to_lock); lock) packed_ = parents.packed_;
+}
+
 void WeightCache::let_go(const Tensor& packed) const {
   if (space_) space_->let_go(packed.bytes());
 }

@@ -23,6 +23,8 @@ class WeightCache {
   static Result<PackedWeights> pack_unshared(size_t bytes, const Fill& fill);
 
   Result<PackedWeights> find_or_pack(const std::string& key, size_t bytes, const Fill& fill);
+  // In a forked child, where the parent's kernels never end.
+  void inherit(WeightCache& parents);
   void let_go(const Tensor& packed) const;
   // A kernel reads this weight where it is.
   Status note_plain(const Tensor& weight);

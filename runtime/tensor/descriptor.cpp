@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <system_error>
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 
@@ -22,7 +23,7 @@ Status expect_regular(mode_t mode) {
 }
 
 Descriptor::~Descriptor() {
-  if (number_ >= 0) ::close(number_);
+  if (number_ >= 0) close_descriptor(number_);
 }
 
 Status Descriptor::write_at(uint64_t offset, std::span<const std::byte> bytes) const {

@@ -33,6 +33,14 @@ def identity(size):
     return {"x0": np.eye(size, dtype=np.float32)}
 
 
+def has_ended(process_id):
+    try:
+        with open(f"/proc/{process_id}/stat") as status:
+            return status.read().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 def script(code, *arguments):
     """A real interpreter, which has `session` of its first argument, and identity()."""
     prelude = f"""
@@ -42,6 +50,10 @@ import cuelight
 session = cuelight.InferenceSession(sys.argv[1])
 def identity(size={ENDLESS_SIZE}): return {{"x0": np.eye(size, dtype=np.float32)}}
 def say(*words): print(*words, flush=True)
+def pause(process):
+    os.kill(process, signal.SIGSTOP)
+    tasks = f"/proc/{{process}}/task"
+    while any(") T " not in open(f"{{tasks}}/{{task}}/stat").read() for task in os.listdir(tasks)): pass
 def await_computing():
     begin = time.process_time()
     while time.process_time() < begin + 0.5: time.sleep(0.02)

@@ -1,4 +1,4 @@
-"""Threads, signals, forks and exits."""
+"""Threads, signals and exits."""
 
 import asyncio
 import concurrent.futures
@@ -13,7 +13,7 @@ import pytest
 
 import cuelight
 from benchmarks.processes import PATIENCE_SECONDS, wait_until
-from python_models import ENDLESS_SIZE, identity, save_powers, script, session_of
+from python_models import ENDLESS_SIZE, has_ended, identity, save_powers, script, session_of
 
 
 @pytest.fixture(scope="module")
@@ -249,42 +249,6 @@ asyncio.run(main())
     assert start(script(code, powers)).line() == "1.0\n"
 
 
-FORK = """
-def attempt(call):
-    try: say(call()[0].item())
-    except cuelight.Error as error: say(type(error).__name__, "fork" in str(error))
-if os.fork() == 0:
-    attempt(lambda: session.run(None, identity(1)))
-    attempt(future.result)
-    options.terminate = True
-    del session
-    attempt(lambda: cuelight.InferenceSession(sys.argv[1]).run(None, identity(1)))
-    attempt(lambda: cuelight.InferenceSession(sys.argv[1]).submit(None, identity(1)).result())
-    sys.exit(3)
-say(os.waitstatus_to_exitcode(os.wait()[1]))
-options.terminate = True
-attempt(lambda: session.run(None, identity(1)))
-"""
-
-
-@pytest.mark.parametrize(
-    ("before", "in_child"),
-    [
-        ("future = session.submit(None, identity(1), options); future.result()", ["1.0"] * 3),
-        (
-            "future = session.submit(None, identity(), options); await_computing()",
-            ["InvalidError True", *["UnavailableError True"] * 2],
-        ),
-    ],
-    ids=["idle", "at work"],
-)
-def test_a_forked_child_works_or_is_told_why_not(powers, start, before, in_child):
-    process = start(
-        script(f"session.run(None, identity(1)); options = cuelight.RunOptions(); {before}{FORK}", powers)
-    )
-    assert process.rest().splitlines() == ["InvalidError True", *in_child, "3", "1.0"], process.errors
-
-
 EXITS = {
     "daemon in a long run": """
 threading.Thread(target=session.run, args=(None, identity()), daemon=True).start()
@@ -330,12 +294,5 @@ say(open(f"/proc/self/task/{os.getpid()}/children").read())
     (worker,) = process.line().split()
     assert (process.wait(), process.errors) == (0, "")
 
-    def has_ended():
-        try:
-            with open(f"/proc/{worker}/stat") as status:
-                return status.read().rpartition(")")[2].split()[0] == "Z"
-        except (FileNotFoundError, ProcessLookupError):
-            return True
-
-    wait_until(has_ended)
+    wait_until(lambda: has_ended(worker))
     assert not os.path.exists(f"/proc/{worker}/exe")

@@ -15,6 +15,9 @@ set_target_properties(cuelight_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPU
 target_link_libraries(cuelight_python PRIVATE cuelight::cuelight Python::NumPy Threads::Threads)
 # Other modules in the process bring their own fmt, protobuf and Highway.
 target_link_options(cuelight_python PRIVATE LINKER:--exclude-libs,ALL)
+# See binding/static_guards.cpp.
+target_link_options(cuelight_python PRIVATE
+  LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort)
 
 if(SKBUILD)
   install(TARGETS cuelight_python LIBRARY DESTINATION cuelight COMPONENT python)

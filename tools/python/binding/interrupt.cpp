@@ -14,26 +14,38 @@ namespace {
 
 constexpr std::chrono::milliseconds kSignalCheckPeriod{20};  // Less than a person notices.
 
-// To hook and unhook takes three system calls, which would be much of a tiny run. So a run that begins this
-// soon after the last is hooked only if a tick finds it still going.
+// To see whether SIGINT is still hooked takes a system call, which would be much of a tiny run. So for a run
+// that begins this soon after the last, that is left to a tick which finds it still going.
 constexpr std::chrono::milliseconds kTightLoop{1};
 constexpr std::chrono::milliseconds kTick{5};
 
-// Stands in front of the handler that SIGINT has, while the main thread computes.
+// Stands in front of the handler that SIGINT has.
 struct Hook {
-  struct sigaction behind = {};
+  // Python has one handler for all of a script's, and the hook stays in front of the first that it meets.
+  // Any other may call the hook in its turn, so it gets a second one, only while the main thread computes.
+  void (*first)(int) = nullptr;
+  struct sigaction other = {};
   std::atomic<bool> has_heard = false;
   sem_t wake = {};
 };
 Hook hook;
 
-void on_sigint(int number, siginfo_t* info, void* context) {
+void wake_listener() {
   const int error = errno;
-  hook.behind.sa_flags& SA_SIGINFO ? hook.behind.sa_sigaction(number, info, context)
-                                   : hook.behind.sa_handler(number);
   hook.has_heard = true;
   sem_post(&hook.wake);
   errno = error;
+}
+
+void before_first(int number) {
+  hook.first(number);
+  wake_listener();
+}
+
+void before_other(int number, siginfo_t* info, void* context) {
+  hook.other.sa_flags& SA_SIGINFO ? hook.other.sa_sigaction(number, info, context)
+                                  : hook.other.sa_handler(number);
+  wake_listener();
 }
 
 // A thread that turns SIGINT into a stop, which a signal handler may not request.
@@ -46,20 +58,25 @@ class SignalListener {
     return *listener;
   }
 
-  void begin(std::stop_source& stop) {
+  // It refuses once if SIGINT has come since the last end(), as Python's handler may not have run yet.
+  bool begin(std::stop_source& stop) {
     const auto now = std::chrono::steady_clock::now();
     const std::lock_guard lock(mutex_);
+    if (hook.has_heard) return hook.has_heard = false;
     stop_ = &stop;
-    hook.has_heard = false;
-    if (now - std::exchange(last_begin_, now) > kTightLoop) return set_hook();
-    if (!std::exchange(is_ticking_, true)) sem_post(&hook.wake);
+    if (now - std::exchange(last_begin_, now) > kTightLoop) {
+      set_hook();
+    } else if (!std::exchange(is_ticking_, true)) {
+      sem_post(&hook.wake);
+    }
+    return true;
   }
 
   // Whether SIGINT came.
   bool end() {
     const std::lock_guard lock(mutex_);
     stop_ = nullptr;
-    if (std::exchange(is_hooked_, false)) sigaction(SIGINT, &hook.behind, nullptr);
+    if (std::exchange(must_unhook_, false)) sigaction(SIGINT, &hook.other, nullptr);
     return hook.has_heard;
   }
 
@@ -74,11 +91,18 @@ class SignalListener {
   void set_hook() {
     struct sigaction action = {};
     sigaction(SIGINT, nullptr, &action);
-    if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) return;
-    if (action.sa_sigaction != on_sigint) hook.behind = action;  // A fork may have left it in place.
-    action.sa_sigaction = on_sigint;
+    const auto handler = action.sa_handler;
+    if (handler == SIG_DFL || handler == SIG_IGN || handler == before_first) return;
+    if (!hook.first && !(action.sa_flags & SA_SIGINFO)) hook.first = handler;
+    if (handler == hook.first) {
+      action.sa_handler = before_first;
+      sigaction(SIGINT, &action, nullptr);
+      return;
+    }
+    if (action.sa_sigaction != before_other) hook.other = action;  // A fork may have left it in place.
+    action.sa_sigaction = before_other;
     action.sa_flags |= SA_SIGINFO;
-    is_hooked_ = sigaction(SIGINT, &action, nullptr) == 0;
+    must_unhook_ = sigaction(SIGINT, &action, nullptr) == 0;
   }
 
   void listen() {
@@ -89,7 +113,7 @@ class SignalListener {
       lock.lock();
       if (stop_ && hook.has_heard) stop_->request_stop();
       if (!ticks) continue;
-      if (stop_ && !is_hooked_) set_hook();
+      if (stop_ && !must_unhook_) set_hook();
       is_ticking_ = std::chrono::steady_clock::now() - last_begin_ < kTick;
     }
   }
@@ -98,31 +122,102 @@ class SignalListener {
   std::mutex mutex_;
   std::stop_source* stop_ = nullptr;  // Of the run in progress.
   std::chrono::steady_clock::time_point last_begin_;
-  bool is_hooked_ = false;
+  bool must_unhook_ = false;
   bool is_ticking_ = false;
 };
 
-void run_signal_handlers() {
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+std::future<void> start_thread(std::function<void()> work) {
+  struct Job {
+    Activity activity;
+    std::function<void()> work;
+    std::promise<void> done;
+
+    void run() {
+      try {
+        std::exchange(work, nullptr)();
+        done.set_value();
+      } catch (...) {
+        done.set_exception(std::current_exception());
+      }
+    }
+  };
+  const auto job = std::make_shared<Job>();
+  job->work = std::move(work);
+  std::future<void> done = job->done.get_future();
+  try {
+    std::thread([job] { job->run(); }).detach();
+  } catch (const std::system_error&) {  // There are no more threads to be had.
+    without_gil([&] { job->run(); });
+  }
+  return done;
 }
 
-// On another thread, so that handlers run meanwhile and no number of signals keeps the work from its end.
-void work_aside(const std::stop_token& callers, const StoppableWork& work) {
-  const Activity activity;
-  RunStop stop(callers);
-  std::future<bool> done = std::async(std::launch::async, [&] { return work(stop.source.get_token()); });
+bool ends_soon(const std::future<void>& done) {
+  return without_gil([&] { return done.wait_for(kSignalCheckPeriod); }) == std::future_status::ready;
+}
+
+bool await_with_handlers(const std::future<void>& done, Patience patience) {
+  const auto begin = std::chrono::steady_clock::now();
+  while (!ends_soon(done)) {
+    run_signal_handlers();
+    if (patience && std::chrono::steady_clock::now() - begin >= *patience) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void run_signal_handlers() {
+  const unsigned forks = fork_count();
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  if (forks != fork_count())
+    raise_error(
+        {ErrorKind::kInvalid, "a signal handler forked during this call, which goes on in the parent"});
+}
+
+void work_aside(const std::stop_token& callers, const std::function<void(const std::stop_token&)>& work,
+                Patience patience) {
+  const unsigned forks = fork_count();
+  auto stop = std::make_unique<RunStop>(callers);
+  std::future<void> done = start_thread([&work, token = stop->source.get_token()] { work(token); });
+  const auto stop_and_wait = [&] {
+    without_gil([&] {
+      stop->source.request_stop();
+      done.wait();
+    });
+  };
   try {
-    while (without_gil([&] { return done.wait_for(kSignalCheckPeriod); }) != std::future_status::ready)
-      run_signal_handlers();
+    if (!await_with_handlers(done, patience)) stop_and_wait();
   } catch (const nb::python_error&) {
-    stop.source.request_stop();
-    without_gil([&] { done.wait(); });
+    forks == fork_count() ? stop_and_wait() : void(stop.release());
     throw;
   }
   done.get();
 }
 
-}  // namespace
+bool await_or_abandon(std::function<void()> work, Patience patience) {
+  std::future<void> done = start_thread(std::move(work));
+  try {
+    if (await_with_handlers(done, patience)) return done.get(), true;
+  } catch (const nb::python_error&) {
+    shorten_exit_wait();
+    throw;
+  }
+  shorten_exit_wait();
+  return false;
+}
+
+void end_or_abandon(std::function<void()> work) {
+  if (!is_main_thread()) return without_gil(work);
+  SignalListener& listener = SignalListener::get();
+  std::stop_source interrupted;
+  while (!listener.begin(interrupted)) {
+  }
+  const std::future<void> done = start_thread(std::move(work));
+  while (!ends_soon(done) && !interrupted.stop_requested()) {
+  }
+  if (listener.end()) shorten_exit_wait();
+}
 
 void work_interruptibly(const std::stop_token& callers, const StoppableWork& work) {
   RunStop stop(callers);
@@ -132,8 +227,8 @@ void work_interruptibly(const std::stop_token& callers, const StoppableWork& wor
     return;
   }
   SignalListener& listener = SignalListener::get();
-  run_signal_handlers();
-  listener.begin(stop.source);
+  do run_signal_handlers();
+  while (!listener.begin(stop.source));
   bool was_cancelled = false;
   try {
     was_cancelled = work_here();
@@ -143,6 +238,7 @@ void work_interruptibly(const std::stop_token& callers, const StoppableWork& wor
   }
   if (!listener.end()) return;
   run_signal_handlers();
+  // Aside, so that no number of signals keeps the work from its end.
   if (was_cancelled) work_aside(callers, work);
 }
 

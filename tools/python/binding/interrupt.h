@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
+#include <optional>
 
 #include "process.h"
 
@@ -20,11 +22,36 @@ struct RunStop {
   std::stop_callback<Request> by_exit{exit_token(), Request{source}};
 };
 
+// Throws what they raise.
+void run_signal_handlers();
+
 // It returns whether it was cancelled, and then must have changed nothing.
 using StoppableWork = std::function<bool(const std::stop_token&)>;
 
 // Does `work` on this thread, without the GIL. On the main thread, SIGINT cancels it and Python's handler
 // runs. If that raises nothing, the work is done again.
 void work_interruptibly(const std::stop_token& callers, const StoppableWork& work);
+
+// The rest take a thread for the work, so that the caller's runs the handlers of all signals meanwhile.
+using Patience = std::optional<std::chrono::nanoseconds>;
+
+// Stops `work` and waits for it if a handler raises, or after `patience`.
+void work_aside(const std::stop_token& callers, const std::function<void(const std::stop_token&)>& work,
+                Patience patience = {});
+
+// For work that cannot be stopped. It goes on alone if a handler raises, or after `patience`, so it must own
+// all that it uses, and no Python object. Whether it has ended.
+bool await_or_abandon(std::function<void()> work, Patience patience = {});
+
+// Likewise, and gives its result.
+template <class Work>
+auto result_or_abandon(Work work) {
+  const auto result = std::make_shared<std::optional<decltype(work())>>();
+  await_or_abandon([result, work = std::move(work)] { result->emplace(work()); });
+  return std::move(result->value());
+}
+
+// Likewise, for a destructor, which cannot raise. SIGINT ends the wait, and its handler runs afterwards.
+void end_or_abandon(std::function<void()> work);
 
 }  // namespace cuelight::python

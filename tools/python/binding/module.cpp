@@ -24,7 +24,6 @@ std::span<const std::byte> span_of(nb::handle bytes, ArrayViews& views) {
 }
 
 Held<Runtime> make_runtime(const nb::dict& given) {
-  check_can_start();
   RuntimeOptions options;
   int log_level = static_cast<int>(options.log_level);
   read_option(given, "log_level", log_level);
@@ -36,7 +35,9 @@ Held<Runtime> make_runtime(const nb::dict& given) {
   read_option(given, "local_workers", options.cluster.local_workers);
   read_option(given, "program", options.cluster.program);
   read_option(given, "keys", options.cluster.keys);
-  return Held(unwrap(without_gil([&] { return Runtime::create(options); })));
+  const auto create = [options] { return result_or_abandon([options] { return Runtime::create(options); }); };
+  return Held<Runtime>(unwrap(create()), options.cluster.is_used() ? Ending::kSlow : Ending::kQuick,
+                       [create](const Runtime&) { return inherited(create()); });
 }
 
 ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
@@ -52,6 +53,9 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   read_option(given, "streams", options.schedule.streams);
   read_option(given, "super_kernels", options.schedule.super_kernels);
   read_option(given, "priority", options.priority);
+  std::optional<double> seconds;
+  read_option(given, "load_timeout", seconds);
+  if (seconds) options.timeout = timeout_of(seconds);
   bool replicates = false;
   read_option(given, "replicate", replicates);
   if (replicates) options.placement = Spread::kReplicate;
@@ -64,21 +68,41 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   return options;
 }
 
-// Calls use(runtime, source, options) without the GIL. `source` is a path, or an array of the model's bytes.
+// Gives use(runtime, options), which Ctrl-C cancels.
 template <class Use>
-auto with_model(const Held<Runtime>& held, nb::handle source, const nb::dict& given, Use use) {
+auto with_options(const Held<Runtime>& held, const nb::dict& given, Use use) {
   const Runtime& runtime = held.get();
   ArrayViews views;
-  const ModelOptions options = model_options(given, views);
-  const std::optional<std::string> path = bytes_of(source);
-  const ModelSource model = path ? ModelSource(*path) : ModelSource(span_of(source, views));
-  return unwrap(without_gil([&] { return use(runtime, model, options); }));
+  ModelOptions options = model_options(given, views);
+  decltype(use(runtime, options)) result = Failure(Error());
+  work_aside({}, [&](const std::stop_token& stop) {
+    options.cancel = stop;
+    result = use(runtime, options);
+  });
+  return result;
 }
 
+// Likewise use(runtime, source, options). `source` is a path, or an array of the model's bytes.
+template <class Use>
+auto with_model(const Held<Runtime>& held, nb::handle source, const nb::dict& given, Use use) {
+  ArrayViews views;
+  const std::optional<std::string> path = bytes_of(source);
+  const ModelSource model = path ? ModelSource(*path) : ModelSource(span_of(source, views));
+  return unwrap(
+      with_options(held, given, [&](auto& runtime, auto& options) { return use(runtime, model, options); }));
+}
+
+// It keeps `given`, which holds its external data. A model on workers has a copy of that, and so may be left
+// to end alone.
 Held<Model> load_model(const Held<Runtime>& held, nb::handle source, const nb::dict& given) {
-  return Held(with_model(held, source, given, [](auto& runtime, auto& model, auto& options) {
+  Model loaded = with_model(held, source, given, [](auto& runtime, auto& model, auto& options) {
     return runtime.load(model, options);
-  }));
+  });
+  return Held<Model>(
+      std::move(loaded), held.ending(), [&held, kept = nb::find(held), given](const Model& parents) {
+        return inherited(with_options(
+            held, given, [&](auto& runtime, auto& options) { return runtime.inherit(parents, options); }));
+      });
 }
 
 void compile_model(const Held<Runtime>& held, nb::handle source, const std::string& plan,
@@ -112,7 +136,7 @@ nb::list gear_shapes(const GearInfo& gear) {
 
 nb::dict metadata_of(const Held<Model>& model) {
   nb::dict metadata;
-  for (const auto& [key, value] : model.get().info().metadata) metadata[nb::cast(key)] = value;
+  for (const auto& [key, value] : model.peek().info().metadata) metadata[nb::cast(key)] = value;
   return metadata;
 }
 
@@ -138,7 +162,7 @@ nb::tuple node_tuple(const Held<Model>& held, const std::string& name) {
 
 nb::list parts_of(const Held<Model>& held) {
   const Model& model = held.get();
-  return list_of(unwrap(without_gil([&] { return model.parts(); })), [](const PartInfo& part) {
+  return list_of(unwrap(result_or_abandon([model] { return model.parts(); })), [](const PartInfo& part) {
     return nb::make_tuple(part.worker, part.nodes, part.first_node, part.last_node, part.weight_bytes);
   });
 }
@@ -153,24 +177,45 @@ Held<StateTensor> make_state_tensor(const Held<Runtime>& held, const std::string
   const Runtime& runtime = held.get();
   ArrayViews views;
   const Tensor tensor = views.view_any(initial, name);
-  return Held(unwrap(without_gil([&] { return runtime.make_state(name, tensor); })));
+  return Held<StateTensor>(unwrap(without_gil([&] { return runtime.make_state(name, tensor); })),
+                           Ending::kQuick, [&held, kept = nb::find(held)](const StateTensor& parents) {
+                             return inherited(held.get().inherit(parents));
+                           });
 }
 
 nb::object read_state(const Held<StateTensor>& held) {
   const StateTensor& state = held.get();
-  return array_of(unwrap(without_gil([&] { return state.read(); })));
+  return array_of(interruptible_result({}, [&](const std::stop_token& stop) { return state.read(stop); }));
 }
 
 void write_state(const Held<StateTensor>& held, nb::handle value) {
   const StateTensor& state = held.get();
   ArrayViews views;
   const Tensor tensor = views.view_any(value, state.name());
-  unwrap(without_gil([&] { return state.write(tensor); }));
+  interruptible_result({}, [&](const std::stop_token& stop) { return state.write(tensor, stop); });
 }
 
 void reset_state(const Held<StateTensor>& held) {
   const StateTensor& state = held.get();
-  unwrap(without_gil([&] { return state.reset(); }));
+  interruptible_result({}, [&](const std::stop_token& stop) { return state.reset(stop); });
+}
+
+using Hold = Held<std::shared_ptr<void>>;
+
+// None if the time is up. A tensor that this process has not used has the value that it inherited.
+std::optional<Hold> hold_states(const Held<Runtime>& held, const nb::list& given, double seconds) {
+  std::vector<StateTensor> states;
+  for (const nb::handle item : given) {
+    if (const auto& state = nb::cast<const Held<StateTensor>&>(item); !state.is_parents())
+      states.push_back(state.get());
+  }
+  if (states.empty()) return {};
+  const Runtime& runtime = held.get();
+  Result<std::shared_ptr<void>> hold;
+  work_aside(
+      {}, [&](const std::stop_token& stop) { hold = runtime.hold(states, stop); }, timeout_of(seconds));
+  if (is_cancelled(hold)) return {};
+  return Hold(unwrap(std::move(hold)));
 }
 
 // Each text changes the keys of the file, as on the command line.
@@ -197,16 +242,17 @@ void bind_module(nb::module_& module) {
   import_numpy();
   module.attr("version") = std::string(version());
 
-  nb::class_<Held<StateTensor>>(module, "StateTensor")
+  nb::class_<Held<StateTensor>>(module, "StateTensor", nb::is_weak_referenceable())
       .def("read", read_state)
       .def("write", write_state, nb::arg().none())
       .def("reset", reset_state);
+  const nb::class_<Hold> hold(module, "Hold");
   nb::class_<Held<Model>> model(module, "Model");
-  model.def("name", [](const Held<Model>& self) { return self.get().info().name; })
-      .def("device", [](const Held<Model>& self) { return self.get().info().device; })
-      .def("inputs", [](const Held<Model>& self) { return list_of(self.get().info().inputs, port_tuple); })
-      .def("outputs", [](const Held<Model>& self) { return list_of(self.get().info().outputs, port_tuple); })
-      .def("gears", [](const Held<Model>& self) { return list_of(self.get().info().gears, gear_shapes); })
+  model.def("name", [](const Held<Model>& self) { return self.peek().info().name; })
+      .def("device", [](const Held<Model>& self) { return self.peek().info().device; })
+      .def("inputs", [](const Held<Model>& self) { return list_of(self.peek().info().inputs, port_tuple); })
+      .def("outputs", [](const Held<Model>& self) { return list_of(self.peek().info().outputs, port_tuple); })
+      .def("gears", [](const Held<Model>& self) { return list_of(self.peek().info().gears, gear_shapes); })
       .def("metadata", metadata_of)
       .def("node", node_tuple)
       .def("image_settings", image_settings)
@@ -215,7 +261,9 @@ void bind_module(nb::module_& module) {
   nb::class_<Held<Runtime>> runtime(module, "Runtime", nb::is_weak_referenceable());
   runtime.def_static("create", make_runtime)
       .def("threads", [](const Held<Runtime>& self) { return self.get().threads(); })
-      .def("load", load_model, nb::keep_alive<0, 3>())  // The options hold its external data.
+      .def("load", load_model)
+      .def("has_workers", [](const Held<Runtime>& self) { return self.ending() == Ending::kSlow; })
+      .def("hold", hold_states)
       .def("compile", compile_model)
       .def("measure", measure_model)
       .def("make_state", make_state_tensor, nb::arg(), nb::arg().none());

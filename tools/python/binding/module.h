@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "cuelight/actors/cuelight.h"
+#include "held.h"
 #include "values.h"
 
 namespace cuelight::python {
@@ -30,6 +31,14 @@ std::chrono::nanoseconds timeout_of(std::optional<double> seconds);
 template <class T>
 bool is_cancelled(const Result<T>& result) {
   return !result && result.error().kind == ErrorKind::kCancelled;
+}
+
+// Of a call that takes a stop token, and changes nothing if it is cancelled.
+template <class Call>
+auto interruptible_result(const std::stop_token& callers, Call call) {
+  decltype(call(callers)) result;
+  work_interruptibly(callers, [&](const std::stop_token& stop) { return is_cancelled(result = call(stop)); });
+  return unwrap(std::move(result));
 }
 
 void bind_runs(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model);

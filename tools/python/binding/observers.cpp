@@ -1,6 +1,5 @@
 #include "cuelight/dump/collector.h"
 #include "cuelight/dump/index.h"
-#include "interrupt.h"
 #include "module.h"
 
 namespace cuelight::python {
@@ -16,14 +15,19 @@ using Observer = Held<Attached>;
 template <class Kind, class Tell>
 Observer attach(const Held<Model>& held, std::shared_ptr<Kind> subscriber, Tell tell) {
   const Model& model = held.get();
-  return Observer({unwrap(without_gil([&] { return model.attach(subscriber); })),
-                   [subscriber, tell]() -> nb::object { return tell(*subscriber); }});
+  return Observer({unwrap(result_or_abandon([model, subscriber] { return model.attach(subscriber); })),
+                   [subscriber, tell]() -> nb::object { return tell(*subscriber); }},
+                  Ending::kSlow);
 }
 
-nb::object detach(const Observer& observer) {
-  const Attached& attached = observer.get();
-  unwrap(without_gil([&] { return attached.subscription.detach(); }));
-  return attached.findings();
+// Whether it has ended in that time. If not, it goes on, and may be called again.
+bool detach(const Observer& observer, std::optional<double> seconds) {
+  const auto status = std::make_shared<Status>();
+  const bool has_ended = await_or_abandon(
+      [status, subscription = observer.get().subscription] { *status = subscription.detach(); },
+      seconds ? Patience(timeout_of(seconds)) : Patience());
+  if (has_ended) unwrap(*status);
+  return has_ended;
 }
 
 nb::tuple overflow_tuple(const Overflow& origin) {
@@ -59,8 +63,9 @@ Observer record(const Held<Model>& model, const std::string& path, bool only_fai
 }
 
 Observer dump(const Held<Model>& model, const std::string& path, bool is_configuration) {
-  std::shared_ptr<Dump> made =
-      is_configuration ? unwrap(without_gil([&] { return make_dump(path); })) : make_dump_of_outputs(path);
+  std::shared_ptr<Dump> made = is_configuration
+                                   ? unwrap(result_or_abandon([path] { return make_dump(path); }))
+                                   : make_dump_of_outputs(path);
   return attach(model, std::move(made), [](const Dump& ended) {
     const DumpSummary summary = ended.summary();
     return nb::make_tuple(summary.folder.string(), summary.tensors,
@@ -70,14 +75,14 @@ Observer dump(const Held<Model>& model, const std::string& path, bool is_configu
 }
 
 nb::list list_dump(const std::string& folder) {
-  return list_of(unwrap(without_gil([&] { return read_dump_index(folder); })),
+  return list_of(unwrap(result_or_abandon([folder] { return read_dump_index(folder); })),
                  [](const ListedTensor& tensor) {
                    return nb::make_tuple(tensor.run, tensor.name, tensor.file.string());
                  });
 }
 
 nb::object read_array(const std::string& path) {
-  return array_of(unwrap(without_gil([&] { return read_tensor(path); })).tensor, Access::kReadOnly);
+  return array_of(unwrap(result_or_abandon([path] { return read_tensor(path); })).tensor, Access::kReadOnly);
 }
 
 template <class T>
@@ -93,7 +98,7 @@ nb::list traced_models(const Trace& trace) {
 
 TracedRun read_run(const Trace& trace, size_t index) {
   if (index >= trace.run_count()) throw nb::index_error("the trace has no such run");
-  return unwrap(without_gil([&] { return trace.run(index); }));
+  return unwrap(result_or_abandon([trace, index] { return trace.run(index); }));
 }
 
 nb::tuple traced_run(const Trace& trace, size_t index) {
@@ -102,8 +107,10 @@ nb::tuple traced_run(const Trace& trace, size_t index) {
 }
 
 Held<Model> load_traced(const Held<Runtime>& held, const Trace& trace, size_t model) {
-  const Runtime& runtime = held.get();
-  return Held(unwrap(without_gil([&] { return runtime.load(trace, model); })));
+  const auto load = [&held, kept = nb::find(held), trace, model] {
+    return result_or_abandon([runtime = held.get(), trace, model] { return runtime.load(trace, model); });
+  };
+  return Held<Model>(unwrap(load()), Ending::kQuick, [load](const Model&) { return inherited(load()); });
 }
 
 nb::tuple replay(const Held<Model>& held, const Trace& trace, size_t index, std::optional<double> timeout) {
@@ -126,11 +133,15 @@ nb::tuple replay(const Held<Model>& held, const Trace& trace, size_t index, std:
 }  // namespace
 
 void bind_observers(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model) {
-  nb::class_<Observer>(module, "Observer").def("detach", detach);
+  nb::class_<Observer>(module, "Observer")
+      .def("detach", detach, nb::arg().none())
+      .def("findings", [](const Observer& self) { return self.get().findings(); })
+      .def("is_parents", &Observer::is_parents);
   nb::class_<Trace>(module, "Trace")
-      .def_static(
-          "open",
-          [](const std::string& path) { return unwrap(without_gil([&] { return Trace::open(path); })); })
+      .def_static("open",
+                  [](const std::string& path) {
+                    return unwrap(result_or_abandon([path] { return Trace::open(path); }));
+                  })
       .def("models", traced_models)
       .def("run_count", &Trace::run_count)
       .def("early_end", &Trace::early_end)

@@ -12,14 +12,16 @@
 namespace cuelight::python {
 namespace {
 
-// A run stops at its next step, but a load cannot be stopped, and may be waiting for a silent worker.
+// Runs and loads are stopped, but other work cannot be, and may be waiting for a silent worker.
 constexpr std::chrono::seconds kLongestExitWait{30};
+// Whoever pressed Ctrl-C wants the process to end.
+constexpr std::chrono::seconds kInterruptedExitWait{1};
 
 // The process has one interpreter, and none of this has a destructor to race with daemon threads.
 struct Process {
   std::atomic<int> activities = 0;
   unsigned forks = 0;
-  bool was_forked_at_work = false;
+  std::chrono::seconds exit_wait = kLongestExitWait;
   unsigned long main_thread = 0;
   std::stop_source* exit = nullptr;
   nb::handle error_types;  // By ErrorKind.
@@ -28,15 +30,15 @@ Process process;
 
 void after_fork() {
   ++process.forks;
-  process.was_forked_at_work |= process.activities.exchange(0) > 0;
+  process.activities = 0;
+  process.exit = new std::stop_source;  // The old one would cancel the parent's runs, and may be locked.
   process.main_thread = PyThread_get_thread_ident();
 }
 
 // The libraries' static objects are destroyed next, which daemon threads and submitted runs may be using.
 void after_interpreter() {
-  if (process.was_forked_at_work) return;
   process.exit->request_stop();
-  const auto deadline = std::chrono::steady_clock::now() + kLongestExitWait;
+  const auto deadline = std::chrono::steady_clock::now() + process.exit_wait;
   while (process.activities > 0 && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
@@ -56,14 +58,9 @@ bool is_main_thread() { return PyThread_get_thread_ident() == process.main_threa
 
 unsigned fork_count() { return process.forks; }
 
-void check_can_start() {
-  if (!process.was_forked_at_work) return;
-  raise_error({ErrorKind::kUnavailable,
-               "this process was forked while cuelight was at work in another thread; fork when it is idle, "
-               "or use multiprocessing's 'spawn' or 'forkserver'"});
-}
-
 std::stop_token exit_token() { return process.exit->get_token(); }
+
+void shorten_exit_wait() { process.exit_wait = kInterruptedExitWait; }
 
 void stop_runs_if_exiting() {
   if (Py_IsInitialized()) return;
@@ -89,7 +86,7 @@ void sleep_until_exit() {
 Activity::Activity() { ++process.activities; }
 
 void Activity::end() {
-  if (!std::exchange(has_ended_, true)) --process.activities;
+  if (!std::exchange(has_ended_, true) && forks_ == process.forks) --process.activities;
 }
 
 }  // namespace cuelight::python

@@ -20,10 +20,10 @@ void join_process();
 bool is_main_thread();
 // How many forks lie between this process and the one that imported the module.
 unsigned fork_count();
-// Raises if this process was forked in the middle of work, whose locks would never be released.
-void check_can_start();
 // It is stopped when the interpreter has ended.
 std::stop_token exit_token();
+// Ctrl-C has left some work to end alone.
+void shorten_exit_wait();
 // Stops it early if the interpreter is being taken apart, so that no destructor waits for a long run.
 void stop_runs_if_exiting();
 
@@ -62,7 +62,7 @@ class GilReleased {
   PyThreadState* thread_ = PyEval_SaveThread();
 };
 
-// Work in the library, which an exit waits for. It begins with the GIL held, so no fork or exit misses it.
+// Work in the library, which an exit waits for. It begins with the GIL held, so no exit misses it.
 class Activity {
  public:
   Activity();
@@ -72,6 +72,7 @@ class Activity {
   void end();
 
  private:
+  unsigned forks_ = fork_count();
   bool has_ended_ = false;
 };
 
@@ -85,37 +86,5 @@ auto without_gil(Work work) {
   } const end_first{activity};
   return work();
 }
-
-// Something that needs a runtime's threads. It ends without the GIL. A forked child has none of those
-// threads, so there it cannot be used, and never ends.
-template <class T>
-class Held {
- public:
-  explicit Held(std::unique_ptr<T> value) : value_(std::move(value)) {}
-  explicit Held(T value) : value_(std::make_unique<T>(std::move(value))) {}
-  Held(Held&&) noexcept = default;
-  Held& operator=(Held&&) = delete;
-  ~Held() {
-    if (forks_ != fork_count()) std::ignore = value_.release();
-    if (!value_) return;
-    stop_runs_if_exiting();
-    without_gil([this] {
-      // Only after this may a model's external data go.
-      if constexpr (requires { T::Runs::kCancel; }) value_->unload(T::Runs::kCancel);
-      value_.reset();
-    });
-  }
-
-  T& get() const {
-    if (forks_ == fork_count()) return *value_;
-    raise_error({ErrorKind::kInvalid,
-                 "this was made before a fork, and its threads stayed in the parent; make a new session in "
-                 "this process"});
-  }
-
- private:
-  std::unique_ptr<T> value_;
-  unsigned forks_ = fork_count();
-};
 
 }  // namespace cuelight::python

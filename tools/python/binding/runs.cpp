@@ -2,8 +2,8 @@
 #include <deque>
 #include <mutex>
 
+#include "cuelight/runtime/graph/name_finder.h"
 #include "cuelight/runtime/graph/nearest_name.h"
-#include "interrupt.h"
 #include "module.h"
 
 namespace cuelight::python {
@@ -29,11 +29,12 @@ class RunArguments {
     if (!items.is_valid() && PyErr_Occurred()) throw nb::python_error();
     if (!items.is_valid()) throw nb::type_error("input_feed must map names to arrays");
     inputs_.reserve(items.size());
+    NameFinder ports(model.inputs, &Port::name);
     for (const nb::handle item : items) {
       std::string name = name_from(item[0]);
-      const auto port = std::ranges::find(model.inputs, name, &Port::name);
-      if (item[1].is_none() && port != model.inputs.end() && port->has_default) continue;
-      Tensor tensor = port == model.inputs.end() ? views_.view(item[1], name) : views_.view(item[1], *port);
+      const std::optional<size_t> port = ports.find(name);
+      if (item[1].is_none() && port && model.inputs[*port].has_default) continue;
+      Tensor tensor = port ? views_.view(item[1], model.inputs[*port]) : views_.view(item[1], name);
       inputs_.push_back({std::move(name), std::move(tensor)});
     }
   }
@@ -48,15 +49,16 @@ class RunArguments {
  private:
   void pick_outputs(const ModelInfo& model, nb::handle names) {
     if (PyUnicode_Check(names.ptr())) throw nb::type_error("output_names must be a list of names, or None");
+    NameFinder ports(model.outputs, &Port::name);
     for (const nb::handle given : names) {
       const std::string name = name_from(given);
-      const auto port = std::ranges::find(model.outputs, name, &Port::name);
-      if (port == model.outputs.end()) {
+      const std::optional<size_t> port = ports.find(name);
+      if (!port) {
         std::vector<std::string_view> known;
         for (const Port& output : model.outputs) known.push_back(output.name);
         raise_error(invalid("the model has no output '{}'{}", name, did_you_mean(name, known)).value());
       }
-      picks_.push_back(port - model.outputs.begin());
+      picks_.push_back(*port);
     }
   }
 
@@ -70,13 +72,10 @@ std::stop_token token_of(StopFlag* flag) { return flag ? flag->token() : std::st
 template <class Run>
 Outputs await_outputs(StopFlag* flag, std::optional<double> timeout, Run run) {
   RunOptions options{.timeout = timeout_of(timeout)};
-  Result<Outputs> outputs;
-  work_interruptibly(token_of(flag), [&](const std::stop_token& stop) {
+  return interruptible_result(token_of(flag), [&](const std::stop_token& stop) {
     options.cancel = stop;
-    outputs = run(options);
-    return is_cancelled(outputs);
+    return run(options);
   });
-  return unwrap(std::move(outputs));
 }
 
 nb::list run_model(const Held<Model>& held, nb::handle output_names, nb::handle feed, StopFlag* flag,

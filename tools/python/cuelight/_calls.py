@@ -1,7 +1,6 @@
 """What needs no session."""
 
 import numbers
-import os
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias, Unpack
 
@@ -65,7 +64,6 @@ def _kind_of(name: str, value: Attribute) -> int:
 
 # By their threads. They are kept, and with them the operators that they have compiled.
 _operators_runtimes: dict[int, _core.Runtime] = {}
-os.register_at_fork(after_in_child=_operators_runtimes.clear)
 
 
 def run_operator(

@@ -7,10 +7,13 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from cuelight import _core
 from cuelight._arrays import Array
-from cuelight._errors import InvalidError
+from cuelight._errors import Error, InvalidError
 from cuelight._runtimes import PathName, path_bytes
 
 Findings = TypeVar("Findings")
+
+# For a block that Ctrl-C ends: enough to finish the files of runs that have ended, and little to a person.
+_INTERRUPTED_CLOSE_SECONDS = 0.25
 
 
 class Observer(Generic[Findings]):
@@ -23,12 +26,25 @@ class Observer(Generic[Findings]):
 
     def close(self) -> None:
         """Waits for the runs in flight. Raises what went wrong in observing them, such as a full disk."""
-        attached, self._attached = self._attached, None
-        if attached:
-            self._findings.append(self._read(attached.detach()))
+        self._close(None)
+
+    def _close(self, seconds: float | None) -> None:
+        attached = self._attached
+        if not attached or attached.is_parents():
+            return
+        try:
+            if not attached.detach(seconds):
+                return
+        except Error:
+            self._attached = None
+            raise
+        self._findings.append(self._read(attached.findings()))
+        self._attached = None
 
     @property
     def result(self) -> Findings:
+        if self._attached and self._attached.is_parents():
+            raise InvalidError("the observer was made before a fork, and sees only the parent's runs")
         if not self._findings:
             raise InvalidError(
                 "an observer has a result only after its `with` block, or close(), has succeeded"
@@ -38,8 +54,8 @@ class Observer(Generic[Findings]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._close(_INTERRUPTED_CLOSE_SECONDS if isinstance(error, KeyboardInterrupt) else None)
 
 
 class InputRange(NamedTuple):

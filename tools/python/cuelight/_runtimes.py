@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from cuelight import _core
 from cuelight._arrays import Array
 from cuelight._errors import InvalidError
+from cuelight._forks import fetch_before_forks
 
 PathName: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -43,13 +44,13 @@ class ModelOptions(RuntimeOptions, total=False):
     streams: int
     super_kernels: bool
     priority: int
+    load_timeout: float
     placement: Literal["split", "replicate"]
     external_data: Mapping[str, Bytes]
 
 
 _runtimes: weakref.WeakValueDictionary[tuple[object, ...], _core.Runtime] = weakref.WeakValueDictionary()
 _default_severity = _WARNING
-os.register_at_fork(after_in_child=_runtimes.clear)
 
 
 def set_default_logger_severity(severity: int) -> None:
@@ -95,6 +96,7 @@ def shared_runtime(options: Mapping[str, Any], severity: int = -1) -> _core.Runt
         if not settings["local_workers"]:
             runtime = _runtimes.setdefault((runtime.threads(), *settings.values()), runtime)
         runtime = _runtimes.setdefault((threads, *settings.values()), runtime)
+    runtime.threads()  # In a forked child this opens the device again, which may fail.
     return runtime
 
 
@@ -125,8 +127,15 @@ def model_settings(options: Mapping[str, Any]) -> dict[str, object]:
 States: TypeAlias = Mapping[str, tuple[str, Array | list[Array] | _core.StateTensor | None]]
 
 
+def _make_state(runtime: _core.Runtime, name: str, value: Array | list[Array] | None) -> _core.StateTensor:
+    state = runtime.make_state(name, value)
+    if runtime.has_workers():
+        fetch_before_forks(state, runtime)
+    return state
+
+
 def bind_states(runtime: _core.Runtime, states: States | None) -> list[tuple[str, str, _core.StateTensor]]:
     return [
-        (name, output, value if isinstance(value, _core.StateTensor) else runtime.make_state(name, value))
+        (name, output, value if isinstance(value, _core.StateTensor) else _make_state(runtime, name, value))
         for name, (output, value) in (states or {}).items()
     ]

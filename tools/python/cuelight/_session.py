@@ -1,5 +1,6 @@
 """A loaded model."""
 
+import os
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from cuelight._compatible import (
     model_metadata,
     node_arg,
 )
+from cuelight._errors import Error
 from cuelight._observers import (
     DumpSummary,
     Observer,
@@ -114,11 +116,11 @@ class InferenceSession:
         self._runtime = runtime
         self._model = model
         self._options = options
-        self._profile: tuple[Observer[list[StepCost]], str] | None = None
+        self._profile: tuple[Observer[list[StepCost]], str, int] | None = None
         self._profile_start = 0
         if options.enable_profiling:
             path = f"{options.profile_file_prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json"
-            self._profile, self._profile_start = (self.profile(path), path), time.time_ns()
+            self._profile, self._profile_start = (self.profile(path), path, os.getpid()), time.time_ns()
 
     @classmethod
     def _of(cls, runtime: _core.Runtime, model: _core.Model) -> Self:
@@ -209,9 +211,14 @@ class InferenceSession:
         """Writes the profile that SessionOptions.enable_profiling began, and returns its path, or ""."""
         if not self._profile:
             return ""
-        (observer, path), self._profile = self._profile, None
-        observer.close()
-        return path
+        observer, path, process = self._profile
+        try:
+            observer.close()
+        except Error:  # After Ctrl-C it may be called again.
+            self._profile = None
+            raise
+        self._profile = None
+        return path if process == os.getpid() else ""
 
     @property
     def threads(self) -> int:
