@@ -10,6 +10,7 @@
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/fork_guard.h"
 #include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
@@ -198,6 +199,7 @@ class ParsedConfiguration {
     if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
       return invalid("it is in UTF-16; save it as UTF-8");
     if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+    const ForkGuard guard;  // Protobuf takes locks of the whole process.
     const pb::FileDescriptor& schema = *pool_.BuildFile(describe_configuration());
     const pb::Descriptor& block = *schema.FindMessageTypeByName("Block");
     is_bare_ = bare_keys == BareKeys::kAllow &&

@@ -5,6 +5,7 @@
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/supported.h"
+#include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
 namespace {
@@ -16,6 +17,7 @@ constexpr int kDefaultsOfFunction = 11;
 
 // The bytes of each string or message in that field, whether or not the classes know it.
 std::vector<std::string> field_contents(const google::protobuf::Message& message, int number) {
+  const ForkGuard guard;  // Protobuf builds its descriptors at first use, under a lock of the whole process.
   const google::protobuf::Reflection& fields = *message.GetReflection();
   std::vector<std::string> contents;
   if (const auto* known = message.GetDescriptor()->FindFieldByNumber(number)) {

@@ -1,14 +1,15 @@
 """Sessions that were made before a fork."""
 
 import signal
+import sys
 
 import pytest
 
 import cuelight
-from benchmarks.processes import wait_until
+from benchmarks.processes import Process, wait_until
 from builders import save_model
 from clusters import MB, loaded_models, save_heavy
-from python_models import has_ended, save_powers, script
+from python_models import PACKAGE_FOLDER, has_ended, save_powers, script
 
 PRELUDE = """
 def in_child(work):
@@ -125,6 +126,25 @@ for thread in threads: thread.join()
 say(runs == [*range(1, len(runs) + 1)])
 """
     assert lines(code, counting) == ["True"]
+
+
+def test_forks_amid_the_first_load_of_a_process(subtract, start):
+    code = """
+import os, signal, sys, threading, time, cuelight
+def use(): cuelight.InferenceSession(sys.argv[1]).run(None, {"a": [1], "b": [1]})
+def status_of(work):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(work() or 0)
+    return os.waitpid(child, 0)[1]
+def fork_after(delay):
+    threading.Thread(target=use).start()
+    time.sleep(delay)
+    return status_of(use) != 0
+print([step for step in range(100) if status_of(lambda: fork_after(step * 5e-5))])
+"""
+    process = start(Process("env", f"PYTHONPATH={PACKAGE_FOLDER}", sys.executable, "-c", code, subtract))
+    assert (process.rest(), process.errors) == ("[]\n", "")
 
 
 def test_a_long_run_stays_with_the_parent(tmp_path, lines):

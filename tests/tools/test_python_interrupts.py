@@ -10,8 +10,8 @@ import cuelight
 from builders import save_model
 from python_models import ENDLESS_SIZE, ENDLESS_STEPS, save_powers, script
 
-# Far less than any of these calls would take, and far more than a busy machine needs.
-SOON_SECONDS = 3
+# Less than a dial's time limit, which is the shortest of these calls, and a hundred times what it takes.
+SOON_SECONDS = 2
 
 
 @pytest.fixture(scope="module")
