@@ -5,6 +5,7 @@
 
 #include "cuelight/devices/cpu/kernels/gemm.h"
 #include "cuelight/devices/cpu/kernels/strided_matrix.h"
+#include "cuelight/devices/cpu/stop.h"
 #include "cuelight/runtime/tensor/tensor.h"
 
 // Products for kernels that are written once for float32 and float64. The former runs on gemm.h.
@@ -37,7 +38,9 @@ struct Factor {
     if constexpr (kIsFast) {
       pack_panels(b.data, b.row_stride, b.column_stride, depth, columns, nullptr, to);
     } else {
-      copy_matrix<T>(b, {to, columns}, depth, columns);
+      for_each_chunk(depth, columns, [&](int64_t first, int64_t end) {
+        copy_matrix<T>(b.from(first, 0), {to + first * columns, columns}, end - first, columns);
+      });
     }
     return {to, depth, columns};
   }
@@ -62,11 +65,12 @@ struct Factor {
       for (int64_t row = 0; row < rows; ++row) {
         T* const sums = c.from(row, 0).data;
         if (!resume) std::fill_n(sums, used_columns, T{0});
-        for (int64_t k = 0; k < used_depth; ++k) {
+        stop_point(used_depth * used_columns);
+        for_each_index(used_depth, used_columns, [&](int64_t k) {
           const T weight = a.data[row * a.stride + k];
           for (int64_t column = 0; column < used_columns; ++column)
             sums[column] += weight * data[k * columns + column];
-        }
+        });
       }
     }
   }

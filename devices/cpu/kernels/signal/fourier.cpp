@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kLargestFactor = 31;
 
 // The operator of std::complex calls the library to mend infinities, which takes several times as long.
-Complex times(Complex a, Complex b) {
+Complex times(const Complex& a, const Complex& b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
@@ -60,8 +60,10 @@ struct FourierPass {
   [[gnu::noinline]] void by_four(Range places, Range lanes) const {
     const int64_t gap = length * stride;
     for (int64_t place = places.begin; place < places.end; ++place) {
-      const Complex first = root_at(place * stride), second = root_at(2 * place * stride),
-                    third = root_at(3 * place * stride);
+      // GCC would pass copies through the stack in halves, which stalls the loads that follow.
+      const Complex& first = root_at(place * stride);
+      const Complex& second = root_at(2 * place * stride);
+      const Complex& third = root_at(3 * place * stride);
       for (int64_t lane = lanes.begin; lane < lanes.end; ++lane) {
         const Complex* in = from + place * stride + lane;
         Complex* out = to + 4 * place * stride + lane;
