@@ -12,9 +12,10 @@ bool can_schedule_ahead(const Model::State& model) {
 }
 
 // Returns the types of the outputs, unless the model has stages.
-Result<std::vector<TensorType>> add_schedule(Ahead& ahead, const Model::State& model, Feeds feeds) {
+Result<std::vector<TensorType>> add_schedule(Ahead& ahead, const Model::State& model, Feeds feeds,
+                                             const LoadDeadline& deadline) {
   if (!can_schedule_ahead(model)) return {};
-  CUELIGHT_ASSIGN(const Answer answer, model.ask_for_schedule(std::move(feeds)));
+  CUELIGHT_ASSIGN(const Answer answer, model.ask_for_schedule(std::move(feeds), deadline));
   if (!answer.schedule) return answer.outline->output_types;
   const Schedule& schedule = answer.schedule->schedule();
   ahead.schedules.push_back(answer.schedule);
@@ -50,7 +51,7 @@ Gear largest_shapes(const Graph& graph) {
 }
 
 // It adds none where data decides a shape, or a rank is open.
-Status add_assumed_schedule(Ahead& ahead, const Model::State& model) {
+Status add_assumed_schedule(Ahead& ahead, const Model::State& model, const LoadDeadline& deadline) {
   const Graph& graph = *model.plan->graph;
   Status status;
   for (const Gear& shapes : {largest_shapes(graph), Gear()}) {
@@ -58,7 +59,7 @@ Status add_assumed_schedule(Ahead& ahead, const Model::State& model) {
     for (const int64_t size : {128, 256, 1}) {
       std::optional<Feeds> feeds = fixed_feeds(graph, find_shape_inputs(graph), size, shapes);
       if (!feeds) continue;
-      const auto added = add_schedule(ahead, model, std::move(*feeds));
+      const auto added = add_schedule(ahead, model, std::move(*feeds), deadline);
       if (added) return {};
       status = within("no assumed sizes fit, so fix them with the input shape option", added.error());
     }
@@ -68,7 +69,7 @@ Status add_assumed_schedule(Ahead& ahead, const Model::State& model) {
 
 }  // namespace
 
-Result<Ahead> schedule_ahead(Model::State& model, size_t copies) {
+Result<Ahead> schedule_ahead(Model::State& model, const LoadDeadline& deadline, size_t copies) {
   const Graph& graph = *model.plan->graph;
   const std::vector<Gear>& gears = model.plan->options.gears;
   const std::vector<bool> shape_inputs = find_shape_inputs(graph);
@@ -81,7 +82,9 @@ Result<Ahead> schedule_ahead(Model::State& model, size_t copies) {
     if (!is_certain && !gear.empty())
       feeds = fixed_feeds(graph, shape_inputs, {}, with_first_states(model, gear));
     Result<std::vector<TensorType>> types;
-    for (size_t copy = 0; feeds && types && copy < copies; ++copy) types = add_schedule(ahead, model, *feeds);
+    for (size_t copy = 0; feeds && types && copy < copies; ++copy)
+      types = add_schedule(ahead, model, *feeds, deadline);
+    CUELIGHT_TRY(deadline.check());
     const bool may_suit_other_shapes =
         !types && types.error().kind == ErrorKind::kInvalid && gears.empty() && has_input_without_axes(graph);
     ahead.is_complete &= is_certain && types && !model.info.has_stages;
@@ -93,9 +96,9 @@ Result<Ahead> schedule_ahead(Model::State& model, size_t copies) {
   return ahead;
 }
 
-Result<ModelSizes> sizes_of(Model::State& model) {
-  CUELIGHT_ASSIGN(Ahead ahead, schedule_ahead(model));
-  if (ahead.schedules.empty()) CUELIGHT_TRY(add_assumed_schedule(ahead, model));
+Result<ModelSizes> sizes_of(Model::State& model, const LoadDeadline& deadline) {
+  CUELIGHT_ASSIGN(Ahead ahead, schedule_ahead(model, deadline));
+  if (ahead.schedules.empty()) CUELIGHT_TRY(add_assumed_schedule(ahead, model, deadline));
   const size_t packed = ahead.schedules.empty() || model.info.has_stages
                             ? resident_weight_bytes(*model.plan->graph)
                             : model.memory->packed_bytes();
@@ -103,7 +106,7 @@ Result<ModelSizes> sizes_of(Model::State& model) {
                     ahead.is_complete};
 }
 
-Status try_strict_checks(const Model::State& model) {
+Status try_strict_checks(const Model::State& model, const LoadDeadline& deadline) {
   using Check = ScheduleOptions::StrictCheck;
   Plan plan = *model.plan;
   if (!can_schedule_ahead(model) ||
@@ -115,8 +118,8 @@ Status try_strict_checks(const Model::State& model) {
   for (const int64_t size : {1, 256}) {  // An image of 256 survives the usual halvings.
     const std::optional<Feeds> feeds =
         fixed_feeds(*model.plan->graph, find_shape_inputs(*model.plan->graph), size);
-    if (!feeds || !lenient->ask_for_schedule(*feeds)) continue;
-    CUELIGHT_TRY(model.ask_for_schedule(*feeds));
+    if (!feeds || !lenient->ask_for_schedule(*feeds, deadline)) continue;
+    CUELIGHT_TRY(model.ask_for_schedule(*feeds, deadline));
     break;
   }
   return {};

@@ -14,13 +14,13 @@ struct Ahead {
 
 // For the model's gears or its fixed shapes, whose errors and packing of weights belong to loading. It adds
 // the gears' outputs to the model's info. `copies` is how many replicas take turns to answer.
-Result<Ahead> schedule_ahead(Model::State& model, size_t copies = 1);
+Result<Ahead> schedule_ahead(Model::State& model, const LoadDeadline& deadline, size_t copies = 1);
 
 // For a model that only measures.
-Result<ModelSizes> sizes_of(Model::State& model);
+Result<ModelSizes> sizes_of(Model::State& model, const LoadDeadline& deadline);
 
 // With open sizes there is no schedule yet for a strict check to fail. So this tries some sizes, and reports
 // an error that goes away without the checks.
-Status try_strict_checks(const Model::State& model);
+Status try_strict_checks(const Model::State& model, const LoadDeadline& deadline);
 
 }  // namespace cuelight

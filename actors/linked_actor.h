@@ -3,6 +3,7 @@
 #include "cuelight/actors/guarded.h"
 #include "cuelight/actors/link/network.h"
 #include "cuelight/actors/services.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 
@@ -81,10 +82,18 @@ class LinkedActor : public ProtocolActor {
     };
   }
 
-  // Likewise, for the Result of `work`, which is too long for a handler.
+  // Likewise, for the Result of `work`, which is too long for a handler. It is stopped once `owner` has gone.
   template <class Work, class Take>
   void chore(std::weak_ptr<const void> owner, Work work, Take take) {
-    set_aside([work, done = expect<decltype(work())>(std::move(owner), take)] { done(guarded(work)); });
+    const auto go_on = [owner] {
+      return owner.expired() ? failure(ErrorKind::kCancelled, "nobody waits for it any more") : Status();
+    };
+    set_aside([work, go_on, done = expect<decltype(work())>(std::move(owner), take)] {
+      done(guarded([&] {
+        const LimitScope limits({go_on});
+        return work();
+      }));
+    });
   }
 
  protected:

@@ -33,6 +33,47 @@ Result<T> naming(const fs::path& path, Result<T> result) {
   return result;
 }
 
+// Whichever of its steps a load was stopped in, the error says only why.
+template <class Load>
+auto within_deadline(const fs::path& path, const ModelOptions& options, Load load) {
+  const LoadDeadline deadline(options);
+  return guarded([&]() -> decltype(load(deadline)) {
+    if (options.timeout && options.timeout->count() <= 0)
+      return invalid("the timeout must be more than zero");
+    CUELIGHT_TRY(naming(path, deadline.check()));
+    auto loaded = load(deadline);
+    if (!loaded) CUELIGHT_TRY(naming(path, deadline.check()));
+    return loaded;
+  });
+}
+
+// What it reads and folds draws on the cap only if the weights will: where they stay in this process's
+// memory.
+Result<Plan> open_within_limits(Runtime::State& runtime, const ModelSource& source,
+                                const ModelOptions& options, Keeping keeping, const LoadDeadline& deadline) {
+  const bool counts =
+      keeping == Keeping::kUntilUnload && options.weight_memory.empty() && !runtime.device->has_own_memory();
+  const MemoryAccount::Owner account = counts ? runtime.memory.open_account() : MemoryAccount::Owner();
+  const LimitScope limits({[&] { return deadline.check(); }, account.get(),
+                           counts ? runtime.memory.room({}) : runtime.memory.cap()});
+  return open_model(source, options, keeping, runtime.device->target(), runtime.log);
+}
+
+// A schedule that was stopped may still be reading the caller's bytes, so this waits for that.
+class Unloading {
+ public:
+  explicit Unloading(Model::State& model) : model_(&model) {}
+  Unloading(const Unloading&) = delete;
+  Unloading& operator=(const Unloading&) = delete;
+  ~Unloading() {
+    if (model_ && !model_->is_on_workers) model_->unload(Model::Runs::kCancel);
+  }
+  void keep_loaded() { model_ = nullptr; }
+
+ private:
+  Model::State* model_;
+};
+
 Status check_blocks(const ModelOptions& options, const Device& device, bool has_workers) {
   const std::span<std::byte> weights = options.weight_memory;
   const std::span<std::byte> work = options.work_memory;
@@ -45,24 +86,25 @@ Status check_blocks(const ModelOptions& options, const Device& device, bool has_
 
 // Before any packing, which could only tell what the first gear that does not fit needs.
 Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const Plan& plan,
-                          const fs::path& path, const ModelOptions& options) {
+                          const fs::path& path, const ModelOptions& options, const LoadDeadline& deadline) {
   if (options.weight_memory.empty() || plan.options.gears.empty()) return {};
   CUELIGHT_ASSIGN(const auto model, Model::State::create(runtime, plan, path, options, Use::kCompile));
-  CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model)));
+  const Unloading unloading(*model);
+  CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model, deadline)));
   const size_t needed = Heap::block_for(model->memory->packed_bytes());
   if (needed <= options.weight_memory.size()) return {};
   return unavailable("{}: the weight memory of {} is too small; the gears need {}", path.string(),
                      size_text(options.weight_memory.size()), size_text(needed));
 }
 
-Status get_ready_to_run(Model::State& model, Spread spread) {
+Status get_ready_to_run(Model::State& model, Spread spread, const LoadDeadline& deadline) {
   size_t copies = 1;
   if (model.is_on_workers) {
-    CUELIGHT_ASSIGN(const Whereabouts found, model.whereabouts(true));
+    CUELIGHT_ASSIGN(const Whereabouts found, model.whereabouts(true, deadline.end(), deadline.cancel()));
     model.info.device = found.device;
     if (spread == Spread::kReplicate) copies = found.parts.size();
   }
-  CUELIGHT_ASSIGN(const Ahead ahead, schedule_ahead(model, copies));
+  CUELIGHT_ASSIGN(const Ahead ahead, schedule_ahead(model, deadline, copies));
   return model.memory->reserve_arena(ahead.arena_bytes);
 }
 
@@ -129,16 +171,18 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
 
 Result<Model> Runtime::load(const ModelSource& source, const ModelOptions& options) const {
   const fs::path& path = source.path;
-  return guarded([&]() -> Result<Model> {
+  return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<Model> {
     const bool has_workers = state_->cluster != nullptr;
     CUELIGHT_TRY(naming(path, check_blocks(options, *state_->device, has_workers)));
     CUELIGHT_ASSIGN(Plan plan,
-                    open_model(source, options, has_workers ? Keeping::kForLinks : Keeping::kUntilUnload,
-                               state_->device->target(), state_->log));
-    CUELIGHT_TRY(check_weight_block(state_, plan, path, options));
+                    open_within_limits(*state_, source, options,
+                                       has_workers ? Keeping::kForLinks : Keeping::kUntilUnload, deadline));
+    CUELIGHT_TRY(check_weight_block(state_, plan, path, options, deadline));
     CUELIGHT_ASSIGN(auto model, Model::State::create(state_, std::move(plan), path, options,
                                                      has_workers ? Use::kRunOnWorkers : Use::kRunHere));
-    CUELIGHT_TRY(naming(path, get_ready_to_run(*model, options.placement)));
+    Unloading unloading(*model);
+    CUELIGHT_TRY(naming(path, get_ready_to_run(*model, options.placement, deadline)));
+    unloading.keep_loaded();
     return Model(std::move(model));
   });
 }
@@ -146,7 +190,11 @@ Result<Model> Runtime::load(const ModelSource& source, const ModelOptions& optio
 Result<Model> Runtime::load(const Trace& trace, size_t model) const {
   return guarded([&]() -> Result<Model> {
     CUELIGHT_ASSIGN(const auto recorded, trace.plan(model));
-    CUELIGHT_ASSIGN(Plan plan, prepare_plan(*recorded, {}, true, state_->device->target(), state_->log));
+    const auto prepare = [&] {
+      const LimitScope limits({.room = state_->memory.room({})});
+      return prepare_plan(*recorded, {}, true, state_->device->target(), state_->log);
+    };
+    CUELIGHT_ASSIGN(Plan plan, prepare());
     CUELIGHT_ASSIGN(auto state,
                     Model::State::create(state_, std::move(plan), trace.models()[model].name + ".plan", {}));
     return Model(std::move(state));
@@ -157,39 +205,42 @@ Result<Model> Runtime::inherit(const Model& parents, const ModelOptions& options
   const Model::State& old = parents.state();
   if (!old.plan) return invalid("the model was unloaded before the fork");
   const fs::path path = old.file_stem + ".plan";
-  return guarded([&]() -> Result<Model> {
+  return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<Model> {
     CUELIGHT_TRY(naming(path, check_blocks(options, *state_->device, state_->cluster != nullptr)));
     CUELIGHT_ASSIGN(auto model, Model::State::create(state_, *old.plan, path, options,
                                                      state_->cluster ? Use::kRunOnWorkers : Use::kRunHere));
     model->memory->inherit(*old.memory);
-    CUELIGHT_TRY(naming(path, get_ready_to_run(*model, options.placement)));
+    Unloading unloading(*model);
+    CUELIGHT_TRY(naming(path, get_ready_to_run(*model, options.placement, deadline)));
+    unloading.keep_loaded();
     return Model(std::move(model));
   });
 }
 
 Result<ModelSizes> Runtime::measure(const ModelSource& source, const ModelOptions& options) const {
-  return guarded([&]() -> Result<ModelSizes> {
-    CUELIGHT_ASSIGN(Plan plan,
-                    open_model(source, options, Keeping::kForTheCall, state_->device->target(), state_->log));
+  return within_deadline(source.path, options, [&](const LoadDeadline& deadline) -> Result<ModelSizes> {
+    CUELIGHT_ASSIGN(Plan plan, open_within_limits(*state_, source, options, Keeping::kForTheCall, deadline));
     CUELIGHT_ASSIGN(const auto model,
                     Model::State::create(state_, std::move(plan), source.path, options, Use::kCompile));
-    return naming(source.path, sizes_of(*model));
+    const Unloading unloading(*model);
+    return naming(source.path, sizes_of(*model, deadline));
   });
 }
 
 Status Runtime::compile(const ModelSource& source, const fs::path& plan_path,
                         const ModelOptions& options) const {
   const fs::path& path = source.path;
-  return guarded([&]() -> Status {
+  return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Status {
     CUELIGHT_TRY(check_plan_destination(plan_path));  // Before the long part.
-    CUELIGHT_ASSIGN(Plan plan,
-                    open_model(source, options, Keeping::kForTheCall, state_->device->target(), state_->log));
+    CUELIGHT_ASSIGN(Plan plan, open_within_limits(*state_, source, options, Keeping::kForTheCall, deadline));
     CUELIGHT_TRY(check_not_an_input(plan_path, source, *plan.graph));
     CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options, Use::kCompile));
-    CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model)));
-    if (ahead.schedules.empty()) CUELIGHT_TRY(naming(path, try_strict_checks(*model)));
+    const Unloading unloading(*model);
+    CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model, deadline)));
+    if (ahead.schedules.empty()) CUELIGHT_TRY(naming(path, try_strict_checks(*model, deadline)));
     plan.schedules.clear();
     for (const SharedSchedule& bound : ahead.schedules) plan.schedules.push_back(store(bound->schedule()));
+    const LimitScope limits({[&] { return deadline.check(); }});
     return write_plan(plan_path, plan);
   });
 }
@@ -198,9 +249,9 @@ Result<std::vector<PartInfo>> Runtime::preview(const ModelSource& source, std::s
                                                const ModelOptions& options) const {
   const fs::path& path = source.path;
   if (!state_->cluster) return invalid("the runtime has no workers to put '{}' on", path.string());
-  return guarded([&]() -> Result<std::vector<PartInfo>> {
+  return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<std::vector<PartInfo>> {
     CUELIGHT_ASSIGN(const Plan plan,
-                    open_model(source, options, Keeping::kForTheCall, state_->device->target(), state_->log));
+                    open_within_limits(*state_, source, options, Keeping::kForTheCall, deadline));
     return naming(path, preview_parts(*state_, plan, inputs, options.placement));
   });
 }

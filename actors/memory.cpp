@@ -62,7 +62,7 @@ Result<std::shared_ptr<std::byte>> Memory::allocate(size_t bytes) {
 }
 
 Result<Memory::Claim> Memory::claim_weights(size_t bytes) {
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(*mutex_);
   if (const size_t room = room_without({}); bytes > room)
     return unavailable("its weights need {}, and the memory cap of {} leaves {}", size_text(bytes),
                        size_text(cap_), size_text(room));
@@ -71,14 +71,15 @@ Result<Memory::Claim> Memory::claim_weights(size_t bytes) {
   const auto share = shares_.insert(shares_.end(), {bytes});
   lock.unlock();
   return Claim(&*share, [this, share](const Share*) {
-    const std::lock_guard released(mutex_);
+    const std::lock_guard released(*mutex_);
     weight_bytes_ -= share->weight_bytes;
     shares_.erase(share);
+    wake_waiters();
   });
 }
 
 Status Memory::resize_claim(Share& share, size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(*mutex_);
   if (bytes > share.weight_bytes) {
     if (const size_t room = share.weight_bytes + room_without({}); bytes > room)
       return unavailable("the memory cap of {} leaves {} for the model's weights", size_text(cap_),
@@ -95,95 +96,183 @@ size_t Memory::room_without(std::span<const Share* const> leaving) const {
   for (const Share& share : shares_) {
     if (std::ranges::count(leaving, &share)) continue;
     weights += share.weight_bytes;
-    arena = std::max(arena, share.largest_arena);
+    arena = std::max(arena, share.largest_run);
   }
   return cap_ - weights - arena;
 }
 
-Status Memory::reserve(Share& share, size_t arena_bytes) const {
-  if (arena_bytes <= cap_ - weight_bytes_) {
-    share.largest_arena = std::max(share.largest_arena, arena_bytes);
+Status Memory::keep_room(Share& share, const RunNeed& need) const {
+  const size_t bytes = need.arena_bytes + need.other_bytes;
+  if (bytes <= cap_ - weight_bytes_) {
+    share.largest_run = std::max(share.largest_run, bytes);
     return {};
   }
+  const std::string others = need.other_bytes == 0 ? ""
+                                                   : fmt::format(" and {} for its other tensors and scratch",
+                                                                 size_text(need.other_bytes));
   return unavailable(
-      "a run needs an arena of {} beside {} of weights; the memory cap is {}, and would have to be {}",
-      size_text(arena_bytes), size_text(weight_bytes_), size_text(cap_),
-      size_text(weight_bytes_ + arena_bytes));
+      "a run needs an arena of {}{} beside {} of weights; the memory cap is {}, and would have to be {}",
+      size_text(need.arena_bytes), others, size_text(weight_bytes_), size_text(cap_),
+      size_text(weight_bytes_ + bytes));
 }
 
-Status Memory::reserve_arena(Share& share, size_t bytes) {
-  const std::lock_guard lock(mutex_);
-  return reserve(share, bytes);
+Status Memory::reserve(Share& share, const RunNeed& need) {
+  const std::lock_guard lock(*mutex_);
+  return keep_room(share, need);
 }
 
-Status Memory::await_room() {
+Status Memory::await_room(const MemoryAccount* own) {
   constexpr std::chrono::seconds kPatience{30};  // Other models' schedules may be waiting behind this one.
-  std::unique_lock lock(mutex_);
-  if (arena_returned_.wait_for(lock, kPatience, [this] { return weight_bytes_ + busy_bytes_ <= cap_; }))
-    return {};
-  return unavailable("other runs still hold {} of the memory cap of {}", size_text(busy_bytes_),
-                     size_text(cap_));
+  const auto give_up = std::chrono::steady_clock::now() + kPatience;
+  const auto has_room = [&] { return own ? weight_bytes_ + busy_bytes_ <= cap_ : fits(0); };
+  while (true) {
+    CUELIGHT_TRY(check_stop());
+    std::unique_lock lock(*mutex_);
+    if (room_freed_.wait_for(lock, kStopCheckInterval, has_room)) return {};
+    if (std::chrono::steady_clock::now() < give_up) continue;
+    return unavailable("other runs still hold {} of the memory cap of {}",
+                       size_text(busy_bytes_ + held_bytes_), size_text(cap_));
+  }
 }
 
 void Memory::drop_idle_for(size_t bytes) {
-  while (!idle_.empty() && weight_bytes_ + busy_bytes_ + idle_bytes_ + bytes > cap_) {
+  while (!idle_.empty() && !fits(idle_bytes_ + bytes)) {
     idle_bytes_ -= idle_.back().bytes;
     idle_.pop_back();
   }
 }
 
-Result<std::optional<Arena>> Memory::take_arena(Share& share, size_t bytes, const ActorRef& model,
-                                                RunId run) {
-  if (bytes == 0) return Arena();
-  const std::lock_guard lock(mutex_);
-  CUELIGHT_TRY(reserve(share, bytes));
-  if (!waiting_.is_empty() || weight_bytes_ + busy_bytes_ + bytes > cap_) {
-    waiting_.add(model, run);
-    return std::nullopt;
-  }
-  const uint64_t generation = device_.generation();
-  Arena arena;
-  if (!idle_.empty()) {
-    // If all are too small, one makes way, so there are never more arenas than runs have been in flight.
-    const auto nearest = std::min(std::ranges::lower_bound(idle_, bytes, {}, &Arena::bytes), idle_.end() - 1);
-    idle_bytes_ -= nearest->bytes;
-    if (nearest->bytes >= bytes && nearest->generation == generation) arena = std::move(*nearest);
-    idle_.erase(nearest);
-  }
-  if (!arena.memory) {
-    drop_idle_for(bytes);
-    CUELIGHT_ASSIGN(std::shared_ptr<std::byte> memory, allocate(bytes));
-    arena = {counted(std::move(memory), bytes, gauge_), bytes, generation};
-  }
-  busy_bytes_ += arena.bytes;
-  return arena;
+MemoryAccount::Owner Memory::open_account(MemoryAccount::Seniority seniority) {
+  if (!has_cap()) return MemoryAccount::Owner();
+  auto account = std::make_shared<MemoryAccount>(*this, mutex_, seniority);
+  const std::lock_guard lock(*mutex_);
+  accounts_.push_back(account.get());
+  return MemoryAccount::Owner(std::move(account));
 }
 
-void Memory::give_back(Arena arena) {
-  if (!arena.memory) return;
-  const std::lock_guard lock(mutex_);
-  busy_bytes_ -= arena.bytes;
-  idle_bytes_ += arena.bytes;
-  const auto place = std::ranges::lower_bound(idle_, arena.bytes, {}, &Arena::bytes);
-  idle_.insert(place, std::move(arena));
-  drop_idle_for(0);
-  arena_returned_.notify_all();
+// Work that also waits for an account holds nobody up, as that may take as long as a loop does.
+bool Memory::is_anyone_ahead() const {
+  return is_a_run_next_ || std::ranges::any_of(accounts_, [this](const MemoryAccount* account) {
+           return account->wanted_ > 0 && fits_after_runs(account->wanted_);
+         });
+}
+
+Result<bool> Memory::grant(MemoryAccount& account, size_t bytes) {
+  const size_t total = account.counted() + bytes;
+  const bool is_too_large = total > cap_ - weight_bytes_;
+  const bool has_waited = account.wanted_ > 0;
+  if (!is_too_large && !account.has_made_way_ && !(fits(bytes) && (has_waited || !is_anyone_ahead()))) {
+    account.wanted_ = bytes;
+    break_deadlock();
+    return false;
+  }
+  account.wanted_ = 0;
+  if (has_waited) wake_waiters();  // Some may have gone behind it.
+  if (is_too_large) {
+    return unavailable("it needs {} beside the {} that it holds and {} of weights; the memory cap is {}",
+                       size_text(bytes), size_text(account.counted()), size_text(weight_bytes_),
+                       size_text(cap_));
+  }
+  if (account.has_made_way_) {
+    return unavailable("it needs {} of the memory cap of {}, and others that wait for more hold the rest",
+                       size_text(total), size_text(cap_));
+  }
+  account.peak_ = std::max(account.peak_, total);
+  return true;
+}
+
+void Memory::break_deadlock() {
+  const auto rank = [](const MemoryAccount& account) {
+    return std::pair(account.seniority_, account.counted() + account.wanted_);
+  };
+  MemoryAccount* refused = nullptr;
+  for (MemoryAccount* account : accounts_) {
+    if (account->counted() == 0) continue;
+    if (account->wanted_ == 0 || account->has_made_way_ || fits_after_runs(account->wanted_)) return;
+    if (!refused || rank(*account) > rank(*refused)) refused = account;
+  }
+  if (!refused) return;
+  refused->has_made_way_ = true;
+  wake_waiters();
+}
+
+void Memory::wake_waiters() {
+  is_a_run_next_ = false;
+  room_freed_.notify_all();
   waiting_.wake_all();
 }
 
+Result<std::optional<Arena>> Memory::take(Share& share, const RunNeed& need, const ActorRef& model,
+                                          RunId run) {
+  const size_t bytes = need.arena_bytes;
+  const size_t total = bytes + need.other_bytes;
+  if (total == 0 && !need.account) return Arena();
+  const std::lock_guard lock(*mutex_);
+  if (need.account) {
+    // Its small tensors are adopted unasked, so even a pass that needs nothing asks once they count.
+    if (total == 0 && need.account->counted() == 0 && need.account->wanted_ == 0) return Arena();
+    CUELIGHT_ASSIGN(const bool is_granted, grant(*need.account, std::max<size_t>(total, 1)));
+    if (!is_granted) {
+      waiting_.add(model, run);
+      // If it is the one to make way, it was not yet there to be woken.
+      if (need.account->has_made_way_) wake_waiters();
+      return std::nullopt;
+    }
+  } else {
+    CUELIGHT_TRY(keep_room(share, need));
+    if (!fits(total) || is_anyone_ahead()) {
+      is_a_run_next_ |= busy_bytes_ > 0 && fits_after_runs(total);
+      waiting_.add(model, run);
+      return std::nullopt;
+    }
+  }
+  const uint64_t generation = device_.generation();
+  Arena arena;
+  if (bytes > 0 && !idle_.empty()) {
+    // If all are too small, one makes way, so there are never more arenas than runs have been in flight.
+    const auto nearest = std::min(std::ranges::lower_bound(idle_, bytes, {}, &Arena::bytes), idle_.end() - 1);
+    idle_bytes_ -= nearest->bytes;
+    if (nearest->bytes >= bytes && nearest->generation == generation &&
+        fits(nearest->bytes + need.other_bytes))
+      arena = std::move(*nearest);
+    idle_.erase(nearest);
+  }
+  drop_idle_for(std::max(arena.bytes, bytes) + need.other_bytes);
+  if (bytes > 0 && !arena.memory) {
+    CUELIGHT_ASSIGN(std::shared_ptr<std::byte> memory, allocate(bytes));
+    arena = {counted(std::move(memory), bytes, gauge_), bytes, generation};
+  }
+  busy_bytes_ += arena.bytes + need.other_bytes;
+  return arena;
+}
+
+void Memory::give_back(Arena arena, size_t other_bytes) {
+  if (!arena.memory && other_bytes == 0) return;
+  const std::lock_guard lock(*mutex_);
+  busy_bytes_ -= other_bytes;
+  if (arena.memory) {
+    busy_bytes_ -= arena.bytes;
+    idle_bytes_ += arena.bytes;
+    const auto place = std::ranges::lower_bound(idle_, arena.bytes, {}, &Arena::bytes);
+    idle_.insert(place, std::move(arena));
+  }
+  drop_idle_for(0);
+  wake_waiters();
+}
+
 void Memory::drop_idle_arenas() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(*mutex_);
   idle_.clear();
   idle_bytes_ = 0;
 }
 
 size_t Memory::used() const {
-  const std::lock_guard lock(mutex_);
-  return weight_bytes_ + busy_bytes_ + idle_bytes_;
+  const std::lock_guard lock(*mutex_);
+  return weight_bytes_ + held_bytes_ + busy_bytes_ + idle_bytes_;
 }
 
 size_t Memory::room(std::span<const Share* const> leaving) const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(*mutex_);
   return room_without(leaving);
 }
 

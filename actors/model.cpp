@@ -100,12 +100,15 @@ Result<Answer> Model::State::ask(RunId run, const std::shared_ptr<Request>& requ
   });
 }
 
-Result<Answer> Model::State::ask_for_schedule(Feeds inputs) const {
+Result<Answer> Model::State::ask_for_schedule(Feeds inputs, const LoadDeadline& deadline) const {
   const auto request = std::make_shared<Request>();
   request->stage = staging ? *staging->opening() : 0;
   request->inputs = staging ? staging->for_opening(inputs) : std::move(inputs);
   return ask(runtime->services.new_run(), request,
-             {.timeout = RunOptions().timeout, .priority = priority, .schedule_only = true});
+             {.timeout = deadline.time_left(),
+              .priority = priority,
+              .schedule_only = true,
+              .cancel = deadline.cancel()});
 }
 
 Result<Answer> Model::State::ask_with_schedule(
@@ -116,6 +119,7 @@ Result<Answer> Model::State::ask_with_schedule(
   first->stage = request->stage;
   first->inputs = request->inputs;
   first->known = request->known;
+  first->account = request->account;
   first->time_used = request->time_used;
   if (request->observation) first->time_used -= request->observation->time_on_subscribers();
   Terms for_schedule = terms;

@@ -15,6 +15,9 @@
 namespace cuelight {
 namespace {
 
+// It keeps the thread that makes other models' schedules. Packing some 10 GB of weights takes this long.
+constexpr std::chrono::seconds kLongestUnattendedJob{20};
+
 // A step's own failure, or else what each stream that was stopped was doing.
 Error combined(const std::map<uint32_t, Error>& faults) {
   std::string doings;
@@ -49,10 +52,19 @@ class ModelActor final : public ProtocolActor {
     SharedSchedule bound;
     std::shared_ptr<RunWork> work;
     Arena arena;
+    size_t other_bytes = 0;  // Of the cap, beside the arena.
     std::vector<Tensor> outputs;
     size_t busy_streams = 0;
     bool is_aborted = false;
     std::map<uint32_t, Error> faults;  // By logical stream.
+  };
+
+  // A schedule that is being made. It may outlive its run.
+  struct Job {
+    std::string key;
+    Workshop::Order order;
+    std::stop_source stop;
+    bool is_unattended = false;
   };
 
   void handle(RunId id, wire::Message::Reader message, const Frame& frame) override {
@@ -68,10 +80,11 @@ class ModelActor final : public ProtocolActor {
         for (const RunId overdue : queue_.check_deadlines()) interrupt(overdue);
         break;
       case wire::Message::SCHEDULED:
-        take_schedule(id, found->second, frame.attached<MadeSchedule>()->schedule);
+        take_schedule(id, frame.attached<MadeSchedule>()->schedule);
+        if (farewell_) return retire();
         break;
       case wire::Message::MEMORY_FREED:
-        if (found != runs_.end()) begin(id, found->second);
+        if (found != runs_.end() && found->second.phase == Phase::kAwaitingMemory) begin(id, found->second);
         break;
       case wire::Message::LEASED:
         take_lease(id, found->second, message.getLeased(), frame.attached<Lease>());
@@ -93,10 +106,11 @@ class ModelActor final : public ProtocolActor {
         break;
       case wire::Message::TRIM:
         schedules_.trim();
-        output_pool_ = std::make_shared<OutputPool>();
+        output_pool_ = std::make_shared<OutputPool>(memory_->cap());
         return memory_->drop_idle_arenas();
       case wire::Message::QUIT:
-        return retire(frame);
+        farewell_ = frame;
+        return retire();
       default:
         return;
     }
@@ -110,7 +124,10 @@ class ModelActor final : public ProtocolActor {
                                        "it was queued behind {} other runs of the model", runs_.size()));
     }
     Run& run = found->second;
-    if (run.phase == Phase::kScheduling) return;  // That reads the caller's tensors, and cannot be stopped.
+    if (run.phase == Phase::kScheduling) {
+      jobs_.at(id).stop.request_stop();
+      return finish(id, run, failure(ErrorKind::kCancelled, "its schedule was being made"));
+    }
     if (run.phase != Phase::kAwaitingMemory) return abort(id, run);
     finish(id, run,
            failure(ErrorKind::kCancelled,
@@ -125,8 +142,16 @@ class ModelActor final : public ProtocolActor {
     for (const ActorRef& stream : run.work->lease->streams) send(stream, frame);
   }
 
+  // A pass that waits for memory takes no place, as the runs that hold that memory need one to free it.
+  bool has_place() const {
+    const auto takes_place = [](const auto& entry) {
+      return entry.second.phase != Phase::kAwaitingMemory || !entry.second.request.account;
+    };
+    return std::cmp_less(std::ranges::count_if(runs_, takes_place), kMaxRunsInFlight);
+  }
+
   void admit_runs() {
-    while (runs_.size() < kMaxRunsInFlight) {
+    while (has_place()) {
       const std::optional<RunQueue::Admitted> next = queue_.admit();
       if (!next) return;
       Run& run = runs_.emplace(next->id, Run{next->terms, next->request}).first->second;
@@ -150,18 +175,34 @@ class ModelActor final : public ProtocolActor {
     run.bound ? begin(id, run) : order_schedule(id, run);
   }
 
-  // The caller of an unload waits for the memory.
-  void retire(const Frame& frame) {
+  // The caller of an unload waits for the memory, and a job may be reading the caller's weights.
+  void retire() {
+    for (auto& [id, job] : jobs_) job.stop.request_stop();
+    if (!jobs_.empty()) return;
     schedules_.clear();
     workshop_.reset();
     output_pool_.reset();
     std::exchange(memory_, nullptr)->drop_idle_arenas();
-    std::exchange(frame.attached<Request>()->answer, nullptr)({});
+    std::exchange(farewell_->attached<Request>()->answer, nullptr)({});
     quit();
   }
 
-  void order_schedule(RunId id, const Run& run) {
-    workshop_->order(id, run.request, [id, model = self()](Result<SharedSchedule> schedule) {
+  void order_schedule(RunId id, Run& run) {
+    Result<Workshop::Order> order = workshop_->order_for(run.request);
+    order ? start_job(id, {run.key, std::move(*order)}) : finish(id, run, Failure(order.error()));
+  }
+
+  void start_job(RunId id, Job job) {
+    using Clock = RunQueue::Clock;
+    Workshop::Order order = job.order;
+    order.go_on = [stop = job.stop.get_token(),
+                   end = job.is_unattended ? std::optional(Clock::now() + kLongestUnattendedJob)
+                                           : std::nullopt] {
+      const bool is_over = stop.stop_requested() || (end && Clock::now() > *end);
+      return is_over ? failure(ErrorKind::kCancelled, "its schedule was being made") : Status();
+    };
+    jobs_.emplace(id, std::move(job));
+    workshop_->make(id, std::move(order), [id, model = self()](Result<SharedSchedule> schedule) {
       auto made = std::make_shared<MadeSchedule>();
       made->schedule = std::move(schedule);
       model.send(make_frame(
@@ -169,25 +210,38 @@ class ModelActor final : public ProtocolActor {
     });
   }
 
-  void take_schedule(RunId id, Run& run, const Result<SharedSchedule>& made) {
-    if (!made) return fail_before_launch(id, run, made.error());
+  // Otherwise runs whose timeout is shorter than the making of their schedule would never get one.
+  void finish_unattended(Job stopped) {
+    if (farewell_ || std::ranges::any_of(jobs_, [](const auto& entry) { return entry.second.is_unattended; }))
+      return;
+    stopped.order.account.reset();
+    start_job(services_.new_run(), {std::move(stopped.key), std::move(stopped.order), {}, true});
+  }
+
+  void take_schedule(RunId id, const Result<SharedSchedule>& made) {
+    Job job = std::move(jobs_.extract(id).mapped());
+    const auto waiting = runs_.find(id);
+    if (!made) {
+      if (waiting != runs_.end()) return fail_before_launch(id, waiting->second, made.error());
+      if (made.error().kind == ErrorKind::kCancelled && !job.is_unattended) finish_unattended(std::move(job));
+      return;
+    }
     const Schedule& schedule = (*made)->schedule();
     services_.log.write(
         LogLevel::kInfo, "{}: new schedule of {} steps in {} launches, with an arena of {} bytes", name(),
         schedule.program.steps.size(), schedule.wiring.launches.size(), (*made)->arena_bytes());
     if (!is_stale(*made))
-      schedules_.insert(run.request.stage, workshop_->gear_count(run.request.stage), run.key, *made);
-    if (queue_.is_interrupted(id))
-      return finish(id, run, failure(ErrorKind::kCancelled, "its schedule was being made"));
-    run.bound = *made;
-    find_schedule(id, run);
+      schedules_.insert(job.order.stage, workshop_->gear_count(job.order.stage), job.key, *made);
+    if (waiting == runs_.end()) return;
+    waiting->second.bound = *made;
+    find_schedule(id, waiting->second);
   }
 
   void begin(RunId id, Run& run) {
     const Schedule& schedule = run.bound->schedule();
     if (run.terms.schedule_only) {
       // Loads ask this way, also from another process. One that does not fit can still be described.
-      std::ignore = memory_->reserve_arena(run.bound->arena_bytes());
+      if (!run.request.account) std::ignore = memory_->reserve_arena(run.bound->arena_bytes());
       return finish(id, run, Answer{run.bound});
     }
     run.phase = Phase::kAwaitingMemory;
@@ -217,9 +271,24 @@ class ModelActor final : public ProtocolActor {
                       is_whole ? run.work : nullptr));
   }
 
+  static size_t bytes_beside_arena(const Run& run) {
+    const Program& program = run.bound->schedule().program;
+    const std::vector<std::span<std::byte>>& buffers = run.request.buffers;
+    size_t bytes = run.request.input_bytes + run.bound->scratch_bytes();
+    for (size_t port = 0; port < program.outputs.size(); ++port) {
+      if (buffers.empty() || !buffers[port].data())
+        bytes += program.type_of(program.outputs[port]).byte_size();
+    }
+    return bytes;
+  }
+
   Result<bool> take_memory(RunId id, Run& run, const Schedule& schedule) {
-    CUELIGHT_ASSIGN(std::optional<Arena> arena, memory_->take_arena(run.bound->arena_bytes(), self(), id));
+    const RunNeed need{run.bound->arena_bytes(),
+                       services_.memory.has_cap() ? counted_part(bytes_beside_arena(run)) : 0,
+                       run.request.account.get()};
+    CUELIGHT_ASSIGN(std::optional<Arena> arena, memory_->take(need, self(), id));
     if (!arena) return false;
+    run.other_bytes = need.other_bytes;
     run.arena = std::move(*arena);
     run.outputs.reserve(schedule.program.outputs.size());
     while (run.outputs.size() < schedule.program.outputs.size()) {
@@ -253,8 +322,8 @@ class ModelActor final : public ProtocolActor {
     }
     if (is_stale(run.bound)) {  // It waited for its lease while the device restarted.
       release(id);
-      memory_->give_back(std::exchange(run.arena, {}));
       run.outputs.clear();
+      memory_->give_back(std::exchange(run.arena, {}), std::exchange(run.other_bytes, 0));
       return find_schedule(id, run);
     }
     run.phase = Phase::kRunning;
@@ -314,14 +383,17 @@ class ModelActor final : public ProtocolActor {
   }
 
   void finish(RunId id, Run& run, Result<Answer> answer) {
-    memory_->give_back(std::move(run.arena));
+    if (answer && run.request.account) {
+      for (Tensor& output : answer->outputs) output = run.request.account->adopt(output);
+    }
+    memory_->give_back(std::move(run.arena), run.other_bytes);
     runs_.erase(id);
     queue_.finish(id, std::move(answer));
   }
 
   std::shared_ptr<Workshop> workshop_;
   std::shared_ptr<ModelMemory> memory_;
-  std::shared_ptr<OutputPool> output_pool_ = std::make_shared<OutputPool>();
+  std::shared_ptr<OutputPool> output_pool_ = std::make_shared<OutputPool>(memory_->cap());
   uint64_t pool_;
   ActorRef device_;
   std::vector<std::optional<uint64_t>> bindings_;  // As last logged, by logical stream.
@@ -329,6 +401,8 @@ class ModelActor final : public ProtocolActor {
   uint64_t generation_ = services_.device.generation();  // Of those.
   RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
   std::map<RunId, Run> runs_;
+  std::map<RunId, Job> jobs_;
+  std::optional<Frame> farewell_;  // Its `quit`.
 };
 
 }  // namespace

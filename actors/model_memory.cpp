@@ -87,33 +87,36 @@ void ModelMemory::release() {
 
 Status ModelMemory::reserve_arena(size_t bytes) const {
   if (!packs_) return {};
-  if (!work_block_) return shared_.reserve_arena(*weights_, bytes);
+  if (!work_block_) return shared_.reserve(*weights_, {bytes});
   if (bytes <= work_block_->size()) return {};
   return unavailable("the work memory of {} is too small; a run needs {}", size_text(work_block_bytes_),
                      size_text(Heap::block_for(bytes)));
 }
 
-Result<std::optional<Arena>> ModelMemory::take_arena(size_t bytes, const ActorRef& model, RunId run) {
-  if (bytes == 0) return Arena();
-  auto arena =
-      work_block_ ? take_from_block(bytes, model, run) : shared_.take_arena(*weights_, bytes, model, run);
-  if (arena && *arena) gauge_->add((*arena)->bytes);
+Result<std::optional<Arena>> ModelMemory::take(const RunNeed& need, const ActorRef& model, RunId run) {
+  auto arena = work_block_ ? take_from_block(need, model, run) : shared_.take(*weights_, need, model, run);
+  if (arena && *arena && (*arena)->memory) gauge_->add((*arena)->bytes);
   return arena;
 }
 
-Result<std::optional<Arena>> ModelMemory::take_from_block(size_t bytes, const ActorRef& model, RunId run) {
+Result<std::optional<Arena>> ModelMemory::take_from_block(RunNeed need, const ActorRef& model, RunId run) {
+  const size_t bytes = std::exchange(need.arena_bytes, 0);
   CUELIGHT_TRY(reserve_arena(bytes));
+  CUELIGHT_ASSIGN(std::optional<Arena> granted, shared_.take(*weights_, need, model, run));
+  if (!granted || bytes == 0) return granted;
   const std::lock_guard lock(waiting_mutex_);
   if (auto piece = waiting_.is_empty() ? work_block_->take(bytes) : nullptr)
     return Arena{std::move(piece), bytes, device_.generation()};
+  shared_.give_back({}, need.other_bytes);
   waiting_.add(model, run);
   return std::nullopt;
 }
 
-void ModelMemory::give_back(Arena arena) {
+void ModelMemory::give_back(Arena arena, size_t other_bytes) {
+  if (arena.memory) gauge_->subtract(arena.bytes);
+  if (!work_block_) return shared_.give_back(std::move(arena), other_bytes);
+  shared_.give_back({}, other_bytes);
   if (!arena.memory) return;
-  gauge_->subtract(arena.bytes);
-  if (!work_block_) return shared_.give_back(std::move(arena));
   arena.memory.reset();
   const std::lock_guard lock(waiting_mutex_);
   waiting_.wake_all();

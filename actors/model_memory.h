@@ -20,10 +20,12 @@ class ModelMemory {
   // In a forked child, before that: its binders take the weights that the parent had packed.
   void inherit(const ModelMemory& parents);
   // As Memory's.
-  Status await_room() const { return packs_ ? shared_.await_room() : Status(); }
+  Status await_room(const MemoryAccount* own) const { return packs_ ? shared_.await_room(own) : Status(); }
   Status reserve_arena(size_t bytes) const;
-  Result<std::optional<Arena>> take_arena(size_t bytes, const ActorRef& model, RunId run);
-  void give_back(Arena arena);
+  // For the tensors and arenas of a run that had stages.
+  void reserve_run(size_t bytes) const { std::ignore = shared_.reserve(*weights_, {.other_bytes = bytes}); }
+  Result<std::optional<Arena>> take(const RunNeed& need, const ActorRef& model, RunId run);
+  void give_back(Arena arena, size_t other_bytes);
   void drop_idle_arenas() { shared_.drop_idle_arenas(); }
   size_t cap() const { return shared_.cap(); }
 
@@ -37,7 +39,7 @@ class ModelMemory {
   void release();
 
  private:
-  Result<std::optional<Arena>> take_from_block(size_t bytes, const ActorRef& model, RunId run);
+  Result<std::optional<Arena>> take_from_block(RunNeed need, const ActorRef& model, RunId run);
 
   Memory& shared_;
   Device& device_;

@@ -13,6 +13,7 @@
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/tensor/input_file.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -87,6 +88,7 @@ Result<Plan> ready_weights(Plan plan, Graph graph, bool spill, const Target& tar
       plan.weight_files.push_back(std::move(*file));
       malloc_trim(0);
     } else {
+      CUELIGHT_TRY(check_stop());
       log.write(LogLevel::kWarning, "the plain weights stay in memory beside the packed ones: {}",
                 file.error().message);
     }

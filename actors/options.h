@@ -113,7 +113,8 @@ struct RuntimeOptions {
   std::string device = "cpu";               // Or "cuda:N".
   LogLevel log_level = LogLevel::kWarning;  // The log goes to standard error.
   PoolLimits pool;                          // Of the device's own pool.
-  // In bytes, for the weights and arenas of all its models; 0 is none. Runs take turns to stay under it.
+  // In bytes, for the weights of all its models and the tensors of their runs; 0 is none. Runs take turns to
+  // stay under it.
   size_t memory_cap = 0;
   std::shared_ptr<Allocator> allocator;
   ClusterOptions cluster;

@@ -17,8 +17,11 @@ int64_t block_size_for(size_t bytes) {
 
 }  // namespace
 
+// Idle blocks do not count against the cap, and each model has its own, so they get little of it.
+OutputPool::OutputPool(size_t memory_cap) : most_idle_bytes_(std::min(kMostIdleBytes, memory_cap / 64)) {}
+
 Result<Tensor> OutputPool::allocate(const TensorType& type) {
-  if (type.byte_size() < kLeastPooledBytes || type.byte_size() > kMostIdleBytes)
+  if (type.byte_size() < kLeastPooledBytes || type.byte_size() > most_idle_bytes_)
     return Tensor::allocate(type);
   const int64_t size = block_size_for(type.byte_size());
   const ForkGuard guard;  // A child may free the outputs that it inherits.
@@ -55,7 +58,7 @@ void OutputPool::give_back(Tensor block) {
   lent_bytes_ -= block.size();
   idle_bytes_ += block.size();
   idle_.push_back(std::move(block));
-  for (; idle_bytes_ > std::min(most_lent_bytes_, kMostIdleBytes) || idle_.size() > kMostIdleBlocks;
+  for (; idle_bytes_ > std::min(most_lent_bytes_, most_idle_bytes_) || idle_.size() > kMostIdleBlocks;
        idle_.pop_front())
     idle_bytes_ -= idle_.front().size();
 }

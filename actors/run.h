@@ -12,6 +12,7 @@
 namespace cuelight {
 
 class Kept;
+class MemoryAccount;
 class Observation;
 
 using SharedSchedule = std::shared_ptr<const BoundSchedule>;
@@ -42,6 +43,8 @@ struct Request final : Attachment {
   std::vector<std::shared_ptr<Kept>> kept;
   std::vector<uint64_t> lines;  // For the usher: the streams and state tensors that it needs its turn at.
   size_t line_width = 1;        // How many have their turn at once in each of those.
+  size_t input_bytes = 0;       // Of those that this process holds for it, as a worker does.
+  std::shared_ptr<MemoryAccount> account;  // For a pass through a stage under a memory cap: its run's.
   std::function<void(Result<Answer>)> answer;
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
 };

@@ -33,6 +33,9 @@ class RunQueue {
   void put_back(RunId id);
   // How many there have been, with this one.
   int count_failed_attempt(RunId id) { return ++runs_.at(id).failed_attempts; }
+  // Of those, the ones in which its worker died.
+  void count_death(RunId id) { ++runs_.at(id).deaths; }
+  int deaths(RunId id) const { return runs_.at(id).deaths; }
   // An error of kCancelled only tells what an interrupted run was doing, and follows the reason.
   void finish(RunId id, Result<Answer> answer);
 
@@ -40,7 +43,6 @@ class RunQueue {
   bool interrupt(RunId id, Error why);
   bool cancel(RunId id) { return interrupt(id, {ErrorKind::kCancelled, "the run was cancelled"}); }
   std::vector<RunId> check_deadlines();
-  bool is_interrupted(RunId id) const { return runs_.at(id).interruption.has_value(); }
 
   // For time that a run has spent on subscribers elsewhere.
   void extend_deadline(RunId id, std::chrono::nanoseconds by) { runs_.at(id).deadline += by; }
@@ -58,6 +60,7 @@ class RunQueue {
     Clock::time_point spared_until;
     bool is_admitted = false;
     int failed_attempts = 0;
+    int deaths = 0;
     std::optional<Error> interruption;
 
     Clock::time_point moved_deadline() const;

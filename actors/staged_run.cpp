@@ -13,11 +13,25 @@ class StageGuide final : public StageHand {
         observation_(request.observation),
         begin_(std::chrono::steady_clock::now() - request.time_used) {}
 
+  // Each attempt has an account of its own.
+  Result<Results> walk(const Request& request, std::shared_ptr<MemoryAccount> account) {
+    account_ = std::move(account);
+    const LimitScope limits({[this] { return go_on(); }, account_});
+    MemoryCharge inputs;
+    if (const Status fits = inputs.cover(request.input_bytes); !fits)
+      return within("its inputs", fits.error());
+    const Target& target = model_.runtime->device->target();
+    return walk_stages(*model_.staging, request.inputs, request.known,
+                       rounding_of(model_.plan->options, target), target.evaluate, *this);
+  }
+
   Result<Results> compute(uint32_t stage, Feeds inputs, std::vector<bool> known,
                           Iteration iteration) override {
     CUELIGHT_TRY(go_on());
+    const LimitScope lent({});
     const auto request = std::make_shared<Request>();
     request->stage = stage;
+    request->account = account_;
     request->inputs = std::move(inputs);
     request->known = std::move(known);
     request->time_used = std::chrono::steady_clock::now() - begin_;
@@ -49,7 +63,9 @@ class StageGuide final : public StageHand {
   }
 
   void node_ran(NodeId node, Iteration iteration, const Data& inputs, const Result<Data>& outputs) override {
-    if (observation_) observation_->node_ran(node, iteration, inputs, outputs);
+    if (!observation_) return;
+    const LimitScope for_subscribers({});
+    observation_->node_ran(node, iteration, inputs, outputs);
   }
 
  private:
@@ -57,6 +73,7 @@ class StageGuide final : public StageHand {
   const Terms& terms_;
   Observation* observation_;
   Instant begin_;
+  std::shared_ptr<MemoryAccount> account_;
 };
 
 class ScheduleJoiner final : public Subscriber {
@@ -94,11 +111,17 @@ class ScheduleJoiner final : public Subscriber {
 
 Result<Answer> run_in_stages(const Model::State& model, const Request& request, const Terms& terms) {
   StageGuide guide(model, request, terms);
-  const Target& target = model.runtime->device->target();
-  CUELIGHT_ASSIGN(Results results,
-                  walk_stages(*model.staging, request.inputs, request.known,
-                              rounding_of(model.plan->options, target), target.evaluate, guide));
-  return Answer{.outputs = std::move(results.tensors), .known = std::move(results.known)};
+  // A run changes nothing before its end, so it can begin again, unless subscribers have seen part of it.
+  MemoryAccount::Seniority seniority;
+  if (!request.observation) seniority = static_cast<uint64_t>(model.runtime->services.new_run());
+  while (true) {
+    const MemoryAccount::Owner account = model.runtime->memory.open_account(seniority);
+    Result<Results> results = guide.walk(request, account.get());
+    if (!results && seniority && account.get() && account.get()->has_made_way()) continue;
+    if (!results) return Failure(results.error());
+    if (account.get()) model.memory->reserve_run(account.get()->peak_bytes());
+    return Answer{.outputs = std::move(results->tensors), .known = std::move(results->known)};
+  }
 }
 
 Result<ScheduleInfo> describe_by_running(const Model::State& model, RunId id,

@@ -6,6 +6,7 @@
 #include "cuelight/actors/cluster/cluster.h"
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/gate.h"
+#include "cuelight/actors/load_deadline.h"
 #include "cuelight/actors/log.h"
 #include "cuelight/actors/memory.h"
 #include "cuelight/actors/message_log.h"
@@ -154,7 +155,7 @@ struct Model::State {
   // Likewise, and waits. It sets the request's `answer`.
   Result<Answer> ask(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const;
   // Of a model that has stages, for its opening one.
-  Result<Answer> ask_for_schedule(Feeds inputs) const;
+  Result<Answer> ask_for_schedule(Feeds inputs, const LoadDeadline& deadline = {}) const;
   // Like ask(), in two requests, because observing and replaying need the schedule before the run.
   Result<Answer> ask_with_schedule(RunId run, const std::shared_ptr<Request>& request, const Terms& terms,
                                    const std::function<void(const SharedSchedule&)>& use_schedule) const;

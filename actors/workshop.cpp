@@ -32,6 +32,7 @@ void warn_of_unformed_scopes(const Directives& directives, const Schedule& sched
 struct Workshop::Job {
   Done done;
   Bench& bench;
+  Order order;
   std::shared_ptr<Binder> binder;
   uint64_t generation = 0;
   Program program;
@@ -63,20 +64,25 @@ std::string Workshop::key_of(const Request& request) const {
   return "\xff" + std::string(known.begin(), known.end()) + signature_key(request.inputs, known);
 }
 
-void Workshop::order(RunId run, const Request& request, Done done) {
-  const auto job = std::make_shared<Job>(Job{std::move(done), benches_[request.stage]});
+Result<Workshop::Order> Workshop::order_for(const Request& request) const {
+  CUELIGHT_ASSIGN(Signature signature, signature_of(request.inputs, known_inputs(request)));
+  return Order{request.stage, std::move(signature), request.account};
+}
+
+void Workshop::make(RunId run, Order order, Done done) {
+  Bench& bench = benches_[order.stage];
+  const auto job = std::make_shared<Job>(Job{std::move(done), bench, std::move(order)});
   const auto self = shared_from_this();
   const auto after_loop = [self, job, run](Result<DeadlockLoop> loop) {
     job->loop = std::move(loop);
     self->services_.scheduler.compile(
         run, [self, job] { job->done(guarded([&] { return self->finish(*job); })); });
   };
-  services_.scheduler.compile(
-      run, [self, job, run, after_loop, inputs = request.inputs, known = known_inputs(request)] {
-        const Status drafted = guarded([&] { return self->draft(*job, inputs, known); });
-        if (!drafted) return job->done(Failure(drafted.error()));
-        run_deadlock_loop(run, std::move(*job->loop), self->device_, self->services_, after_loop);
-      });
+  services_.scheduler.compile(run, [self, job, run, after_loop] {
+    const Status drafted = guarded([&] { return self->draft(*job); });
+    if (!drafted) return job->done(Failure(drafted.error()));
+    run_deadlock_loop(run, std::move(*job->loop), self->device_, self->services_, after_loop);
+  });
 }
 
 // A device that has restarted has lost what the old binder packed.
@@ -91,25 +97,34 @@ void Workshop::take_binder(Job& job) {
   job.binder = binder_;
 }
 
-Status Workshop::draft(Job& job, const Feeds& inputs, const std::vector<bool>& known) {
+// Only what it folds draws on an account. Packed weights count as the model's.
+Result<Program> Workshop::program_for(const Job& job, const Target& target) const {
+  const Order& order = job.order;
+  const MemoryAccount::Owner own = order.account ? MemoryAccount::Owner() : services_.memory.open_account();
+  const LimitScope limits({order.go_on, order.account ? order.account : own.get(), services_.memory.cap()});
+  return make_program(job.bench.plan, order.signature, target);
+}
+
+Status Workshop::draft(Job& job) {
+  const LimitScope limits({job.order.go_on});
   const Target& target = services_.device.target();
-  CUELIGHT_ASSIGN(const Signature signature, signature_of(inputs, known));
-  CUELIGHT_ASSIGN(job.program, make_program(job.bench.plan, signature, target));
-  CUELIGHT_TRY(memory_->await_room());
+  CUELIGHT_ASSIGN(job.program, program_for(job, target));
+  CUELIGHT_TRY(memory_->await_room(job.order.account.get()));
   take_binder(job);
   const std::shared_ptr<Binder> binder = std::move(job.binder);
   Result<std::unique_ptr<BoundProgram>> kernels = binder->bind(job.program);
   if (!kernels && kernels.error().kind == ErrorKind::kUnsupported && target.takes_halves) {
     Target with_stand_ins = target;
     with_stand_ins.takes_halves = nullptr;
-    CUELIGHT_ASSIGN(job.program, make_program(job.bench.plan, signature, with_stand_ins));
+    CUELIGHT_ASSIGN(job.program, program_for(job, with_stand_ins));
     kernels = binder->bind(job.program);
   }
   CUELIGHT_ASSIGN(job.kernels, std::move(kernels));
   const Room room{job.kernels->widths(), limits_.streams, limits_.events};
   CUELIGHT_ASSIGN(job.draft, make_draft(job.bench.plan, job.bench.directives, job.program, target, room));
+  CUELIGHT_TRY(check_stop());
   job.loop = begin_deadlock_loop(job.draft.placement);
-  return {};
+  return check_stop();
 }
 
 Result<SharedSchedule> Workshop::finish(Job& job) {

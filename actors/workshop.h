@@ -28,8 +28,15 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   size_t gear_count(uint32_t stage) const { return benches_[stage].plan.options.gears.size(); }
   // Equal for inputs that one schedule serves.
   std::string key_of(const Request& request) const;
-  // The inputs' data is read until `done` is called.
-  void order(RunId run, const Request& request, Done done);
+  // It holds nothing of the caller's, so it may outlive the run.
+  struct Order {
+    uint32_t stage = 0;
+    Signature signature;
+    std::shared_ptr<MemoryAccount> account;  // The run's, if it has one.
+    GoOn go_on;
+  };
+  Result<Order> order_for(const Request& request) const;
+  void make(RunId run, Order order, Done done);
 
  private:
   struct Bench {
@@ -41,7 +48,8 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   struct Job;
   std::vector<bool> known_inputs(const Request& request) const;
   void take_binder(Job& job);
-  Status draft(Job& job, const Feeds& inputs, const std::vector<bool>& known);
+  Result<Program> program_for(const Job& job, const Target& target) const;
+  Status draft(Job& job);
   Result<SharedSchedule> finish(Job& job);
 
   std::deque<Bench> benches_;  // By stage.

@@ -1,7 +1,10 @@
 #include "cuelight/devices/device.h"
 
+#include <unistd.h>
+
 #include <charconv>
 
+#include "cuelight/devices/cpu/cgroups.h"
 #include "cuelight/devices/cpu/cpu_device.h"
 #include "cuelight/devices/cuda/cuda_device.h"
 #include "cuelight/runtime/graph/printable.h"
@@ -17,6 +20,11 @@ const std::shared_ptr<const ScheduleInfo>& BoundSchedule::info() const {
     info_ = std::make_shared<ScheduleInfo>(std::move(info));
   });
   return info_;
+}
+
+size_t Device::memory_bytes() const {
+  const size_t machine = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  return std::min(machine, cpu::cgroup_memory_limit("/").value_or(machine));
 }
 
 Status Device::restart() {

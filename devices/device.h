@@ -82,6 +82,8 @@ class BoundSchedule {
   const Schedule& schedule() const { return schedule_; }
   // With all else that the device keeps there.
   virtual size_t arena_bytes() const { return schedule_.placement.arena_bytes; }
+  // What the host's threads take for a run at most, beyond the scratch memory that they keep.
+  virtual size_t scratch_bytes() const { return 0; }
   // Its device's name, or "cpu" for a step that the device has no kernel for.
   virtual std::string device_of(StepId step) const = 0;
   // Made at first need.
@@ -145,6 +147,8 @@ class Device {
   // The same tensor, or a copy of one that lies in the device's memory.
   virtual Result<Tensor> on_host(const Tensor& tensor) { return tensor; }
   bool has_own_memory() const { return target().kind == DeviceKind::kGpu; }
+  // All that it has for weights and arenas, and that this process may use.
+  virtual size_t memory_bytes() const;
   // With no space, it packs into memory of its own.
   virtual std::unique_ptr<Binder> make_binder(std::shared_ptr<WeightSpace> space) = 0;
   // Calls `work` on one of the device's own threads, for a launch that has its cores and no caller to run it.

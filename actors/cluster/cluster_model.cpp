@@ -10,8 +10,12 @@
 namespace cuelight {
 namespace {
 
-// A run whose input is what ends its workers must not go on to end them all, again and again.
-constexpr int kMostAttempts = 8;
+constexpr int kMostAttempts = 8;  // Where its workers keep falling silent.
+// A run whose input is what ends its workers must not go on to end them all. The first death may be another's
+// doing, so it is tried once more, alone.
+constexpr int kMostDeaths = 2;
+// A run may be sent to a replica that died together with its first, before that is known.
+constexpr std::chrono::milliseconds kDeathsTogether{50};
 
 constexpr std::chrono::seconds kMisfitInterval{4};  // Until other clients' models may have gone.
 
@@ -205,8 +209,19 @@ class ClusterModel final : public LinkedActor {
     if (pipeline.is_broken() && !losses.empty()) {
       const std::string why =
           fmt::format("worker {}: {}", cluster_.workers[losses.back().worker], losses.back().why.message);
+      const bool has_died = losses.back().why.kind != ErrorKind::kTimedOut;
+      const Roster::Clock::time_point now = Roster::Clock::now();
+      const bool is_with_another =
+          has_died && crews_.size() > 1 && now < std::exchange(last_death_, now) + kDeathsTogether;
       for (const RunId run : pipeline.withdraw_all(why)) {
-        if (queue_.count_failed_attempt(run) < kMostAttempts) {
+        const int attempts = queue_.count_failed_attempt(run);
+        if (has_died && !(is_with_another && attempts == 2)) queue_.count_death(run);
+        if (queue_.deaths(run) >= kMostDeaths) {
+          queue_.finish(
+              run, unavailable("a worker died in {} of the run's attempts, so it may be the cause and is "
+                               "not tried again; the last was {}",
+                               kMostDeaths, why));
+        } else if (attempts < kMostAttempts) {
           queue_.put_back(run);
         } else {
           queue_.finish(run, unavailable("the run lost a worker in each of {} attempts; the last was {}",
@@ -307,11 +322,13 @@ class ClusterModel final : public LinkedActor {
         queue_.finish(run->id, Failure(away.error()));
         continue;
       }
+      const bool goes_alone = queue_.deaths(run->id) > 0;
+      std::erase_if(replicas, [](const Pipeline* replica) { return replica->has_lone_run(); });
       Pipeline* chosen = *away ? replica_that_keeps(replicas, **away)
                                : choose_replica(replicas, *run, queue_.waiting().size());
-      if (!chosen) return queue_.put_back(run->id);
+      if (!chosen || (goes_alone && chosen->runs_in_flight() > 0)) return queue_.put_back(run->id);
       chosen->start(*run);
-      probe_slow_replicas(replicas, *run);
+      if (!goes_alone) probe_slow_replicas(replicas, *run);
     }
   }
 
@@ -366,6 +383,7 @@ class ClusterModel final : public LinkedActor {
   std::optional<Roster::Clock::time_point> first_service_;
   bool has_tried_all_ = true;  // As the first placing does.
   Roster::Clock::time_point next_reminder_;
+  Roster::Clock::time_point last_death_;
   Offer last_offer_;
   std::optional<Frame> farewell_;  // Its `quit`.
 };

@@ -37,6 +37,7 @@ Pipeline::Pipeline(Placed placed, const Plan& plan, RunQueue& queue, const Actor
 }
 
 void Pipeline::start(const RunQueue::Admitted& run) {
+  is_last_run_alone_ = queue_.deaths(run.id) > 0;
   drop_probe();
   last_run_ = run.id;
   const auto entry = add_attempt(run.id, run);

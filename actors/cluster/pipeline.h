@@ -25,6 +25,8 @@ class Pipeline {
   }
   double load() const { return static_cast<double>(attempts_.size()) / stations_.front().offer.host.cores; }
   size_t runs_in_flight() const { return attempts_.size(); }
+  // One whose worker has died before, which no other may join.
+  bool has_lone_run() const { return !attempts_.empty() && is_last_run_alone_; }
   // When the oldest of them began.
   std::optional<Instant> busy_since() const;
   RunId last_run() const { return last_run_; }
@@ -119,6 +121,7 @@ class Pipeline {
   Instant shared_out_until_;
   Instant next_probe_;
   bool has_timed_out_ = false;
+  bool is_last_run_alone_ = false;
   std::vector<std::pair<RunId, Result<Answer>>> answers_;
   std::vector<std::pair<size_t, std::string>> cpu_notices_;
   std::vector<Loss> losses_;

@@ -154,7 +154,8 @@ class LinkBroker final : public caf::io::broker {
   }
 
   void come_up(std::unique_ptr<TlsSocket> socket) {
-    connection_ = std::make_unique<Connection>(std::move(socket), std::exchange(queued_, {}));
+    connection_ =
+        std::make_unique<Connection>(std::move(socket), std::exchange(queued_, {}), terms_.most_cargo_bytes);
     connection_->write();
 
     bool is_admitted = true;

@@ -23,6 +23,7 @@ class Brokers {
     std::string peer;
     std::shared_ptr<Admission> admission;  // Of a link that came in.
     std::stop_source dial;                 // The link stops it when it ends.
+    size_t most_cargo_bytes = SIZE_MAX;
   };
 
   Brokers(ActorSystem& actors, const LinkTimings& timings);

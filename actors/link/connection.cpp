@@ -53,7 +53,8 @@ Status Connection::tick() {
   const uint64_t progress = is_closing_ ? socket_->bytes_delivered() : socket_->bytes_received();
   missed_ticks_ = std::exchange(progress_at_tick_, progress) == progress ? missed_ticks_ + 1 : 0;
   if (missed_ticks_ >= (is_closing_ ? kMostStalledTicks : kMostMissedTicks + grace_ticks_)) {
-    return unavailable("it missed {} heartbeats, so it has stopped or is cut off", missed_ticks_);
+    return failure(ErrorKind::kTimedOut, "it missed {} heartbeats, so it has stopped or is cut off",
+                   missed_ticks_);
   }
   if (!has_written_in_tick_ && !is_closing_ && !wants_to_write()) {
     encoder_.push_heartbeat();

@@ -167,14 +167,8 @@ Status FrameDecoder::end_part(std::vector<Frame>& frames) {
       return header_[0] == kWithdrawnMark || header_[0] == kUrgentMark ? take_mark() : begin_tensor();
     case Part::kMark:
       return take_mark();
-    case Part::kShape: {
-      CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(type_));
-      elements_ = {tensor.mutable_data(), type_.byte_size()};
-      ask_for_huge_pages(elements_);
-      cargo_->tensors.push_back(std::move(tensor));
-      expect_chunk();
-      return {};
-    }
+    case Part::kShape:
+      return begin_elements();
     case Part::kUrgentWords:
       CUELIGHT_TRY(check_root(urgent_));
       frames.push_back(std::exchange(urgent_, {}));
@@ -183,7 +177,7 @@ Status FrameDecoder::end_part(std::vector<Frame>& frames) {
       CUELIGHT_TRY(check_root(frame_));
       break;
     case Part::kElements:
-      if (elements_.empty()) --tensors_to_come_;
+      if (bytes_to_come_ == 0) --tensors_to_come_;
       break;
   }
   if (tensors_to_come_ > 0) {
@@ -197,8 +191,11 @@ Status FrameDecoder::end_part(std::vector<Frame>& frames) {
 }
 
 void FrameDecoder::expect_chunk() {
-  expect(Part::kElements, elements_.first(std::min(elements_.size(), kChunkBytes)));
-  elements_ = elements_.subspan(space_.size());
+  std::byte* start = cargo_->dropped_bytes > 0
+                         ? dropped_.data()
+                         : cargo_->tensors.back().mutable_data() + (type_.byte_size() - bytes_to_come_);
+  expect(Part::kElements, std::span(start, std::min(bytes_to_come_, kChunkBytes)));
+  bytes_to_come_ -= space_.size();
 }
 
 Status FrameDecoder::take_mark() {
@@ -211,7 +208,7 @@ Status FrameDecoder::take_mark() {
   if (mark != kWithdrawnMark) return invalid("a tensor's chunk is followed by the unknown mark {}", mark);
   frame_ = {};
   cargo_.reset();
-  elements_ = {};
+  bytes_to_come_ = 0;
   expect_header(Part::kHeader);
   return {};
 }
@@ -222,6 +219,7 @@ Status FrameDecoder::begin_frame() {
     expect_header(Part::kHeader);
     return {};
   }
+  cargo_bytes_ = 0;
   tensors_to_come_ = cargo ? cargo - 1 : 0;
   cargo_ = cargo ? std::make_shared<Cargo>(std::vector<Tensor>()) : nullptr;
   return expect_message(Part::kWords, words, cargo_, frame_);
@@ -233,6 +231,23 @@ Status FrameDecoder::expect_message(Part part, size_t words, std::shared_ptr<Car
   if (!memory) return unavailable("out of memory for a message of {} bytes", words * sizeof(uint64_t));
   into = {memory, words, std::move(cargo)};
   expect(part, std::as_writable_bytes(std::span(memory.get(), words)));
+  return {};
+}
+
+Status FrameDecoder::begin_elements() {
+  CUELIGHT_TRY(check_limits(type_));
+  bytes_to_come_ = type_.byte_size();
+  cargo_bytes_ += bytes_to_come_;
+  if (cargo_bytes_ > most_cargo_bytes_) {
+    cargo_->tensors.clear();
+    cargo_->dropped_bytes = cargo_bytes_;
+    dropped_.resize(kChunkBytes);
+  } else {
+    CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(type_));
+    ask_for_huge_pages({tensor.mutable_data(), bytes_to_come_});
+    cargo_->tensors.push_back(std::move(tensor));
+  }
+  expect_chunk();
   return {};
 }
 

@@ -59,7 +59,10 @@ class FrameEncoder {
 // come.
 class FrameDecoder {
  public:
-  FrameDecoder() { expect_header(Part::kHeader); }
+  // It reads past the tensors of a frame that has more bytes of them, and keeps none.
+  explicit FrameDecoder(size_t most_cargo_bytes = SIZE_MAX) : most_cargo_bytes_(most_cargo_bytes) {
+    expect_header(Part::kHeader);
+  }
   FrameDecoder(const FrameDecoder&) = delete;
   FrameDecoder& operator=(const FrameDecoder&) = delete;
 
@@ -76,11 +79,13 @@ class FrameDecoder {
   Status end_part(std::vector<Frame>& frames);
   Status begin_frame();
   Status begin_tensor();
+  Status begin_elements();
   Status take_mark();
   Status expect_message(Part part, size_t words, std::shared_ptr<Cargo> cargo, Frame& into);
   void expect_chunk();
-  void expect_more_cargo() { expect_header(elements_.empty() ? Part::kTensorHeader : Part::kMark); }
+  void expect_more_cargo() { expect_header(bytes_to_come_ == 0 ? Part::kTensorHeader : Part::kMark); }
 
+  size_t most_cargo_bytes_;
   Part part_ = Part::kHeader;
   std::span<std::byte> space_;
   std::array<uint32_t, 2> header_{};
@@ -89,7 +94,9 @@ class FrameDecoder {
   std::shared_ptr<Cargo> cargo_;
   size_t tensors_to_come_ = 0;
   TensorType type_;
-  std::span<std::byte> elements_;  // Of the present tensor, after the present chunk.
+  size_t bytes_to_come_ = 0;  // Of the present tensor, after the present chunk.
+  size_t cargo_bytes_ = 0;
+  std::vector<std::byte> dropped_;
 };
 
 }  // namespace cuelight

@@ -20,6 +20,7 @@ struct Cargo final : Attachment {
   }
 
   std::vector<Tensor> tensors;
+  size_t dropped_bytes = 0;  // If they were past the receiver's limit. It then has no tensors.
   // These stay with the sender. The functions are called on any thread.
   uint64_t tag = 0;  // For `withdraw`; 0 is none.
   std::function<void()> on_withdrawn;
@@ -53,6 +54,9 @@ class Network {
   };
   // Peers that are refused never reach `owner`.
   virtual Result<std::unique_ptr<Listener>> listen(const std::string& address, const ActorRef& owner) = 0;
+
+  // Of one frame, on the links of the listeners that it makes from now on.
+  size_t most_cargo_bytes = SIZE_MAX;
 };
 
 }  // namespace cuelight

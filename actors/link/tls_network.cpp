@@ -63,9 +63,11 @@ class TlsNetwork final : public Network {
 
     std::string bound = to_string(listening.address);
     auto admission = std::make_shared<Admission>();
-    const auto admit = [this, owner, admission](std::unique_ptr<TlsSocket> socket, const std::string& peer) {
-      Brokers::connect(brokers_.spawn({.owner = owner, .peer = peer, .admission = admission}),
-                       std::move(socket));
+    const auto admit = [this, owner, admission, most = most_cargo_bytes](std::unique_ptr<TlsSocket> socket,
+                                                                         const std::string& peer) {
+      Brokers::connect(
+          brokers_.spawn({.owner = owner, .peer = peer, .admission = admission, .most_cargo_bytes = most}),
+          std::move(socket));
     };
     auto entrance = std::make_shared<Entrance>(std::move(listening), keys_, timings_.handshake, log_, admit);
     return std::make_unique<TlsListener>(doorway_, std::move(entrance), std::move(admission),

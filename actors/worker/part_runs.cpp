@@ -94,12 +94,33 @@ Status PartRuns::take_notify(const Letter& letter) {
 Status PartRuns::take_about_kept(const Letter& letter) {
   if (letter.message.isForgetKept()) {
     kept_.erase(letter.message.getForgetKept());
+    kept_claims_.erase(letter.message.getForgetKept());
     return {};
   }
   const auto found = kept_.find(letter.message.getFetchKept());
   if (found == kept_.end()) return letter.unexpected();
   CUELIGHT_ASSIGN(const Tensor value, premises_.runtime->device->on_host(found->second));
   client_.send([&](auto out) { out.setKept(found->first); }, {value});
+  return {};
+}
+
+Status PartRuns::take_passages(Waiting& run, const Letter& letter) {
+  if (const auto cargo = letter.frame.attached<Cargo>(); cargo && cargo->dropped_bytes > 0) {
+    run.refusal = unavailable("a run's inputs need {}, and the memory cap is {}",
+                              size_text(cargo->dropped_bytes), size_text(premises_.runtime->memory.cap()))
+                      .value();
+    return {};
+  }
+  CUELIGHT_ASSIGN(std::vector<Passage> passages, read_passages(letter, shape_inputs_.size()));
+  for (const Passage& passage : passages) {
+    Result<Tensor> input = premises_.waiting_tensors.admit(passage.tensor);
+    if (!input) run.refusal = input.error();
+    if (run.refusal) break;
+    if (passage.has_data) run.request->input_bytes += input->bytes().size();
+    run.request->inputs[passage.port] = std::move(*input);
+    run.request->known[passage.port] = passage.is_known;
+    run.lacks_data[passage.port] = !passage.has_data;
+  }
   return {};
 }
 
@@ -110,12 +131,7 @@ Status PartRuns::take_tensors(uint64_t attempt, const Letter& letter) {
   request.inputs.resize(ports);
   request.known.resize(ports);
   run.lacks_data.resize(ports);
-  CUELIGHT_ASSIGN(std::vector<Passage> passages, read_passages(letter, ports));
-  for (Passage& passage : passages) {
-    request.inputs[passage.port] = std::move(passage.tensor);
-    request.known[passage.port] = passage.is_known;
-    run.lacks_data[passage.port] = !passage.has_data;
-  }
+  CUELIGHT_TRY(take_passages(run, letter));
   for (const auto reuse : letter.message.getRemote().getReuses()) {
     if (reuse.getPort() >= ports || !kept_.contains(reuse.getId())) return letter.unexpected();
     request.inputs[reuse.getPort()] = kept_.at(reuse.getId());
@@ -164,6 +180,7 @@ void PartRuns::stop_waiting_for_subscribers() const {
 }
 
 Status PartRuns::check_inputs(const Waiting& run) const {
+  if (run.refusal) return Failure(*run.refusal);
   const Graph& graph = *model_->plan->graph;
   if (run.terms->schedule_only && model_->staging)
     return invalid("a part that has stages has no schedule ahead of a run");
@@ -226,11 +243,11 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
   held.is_observed = !terms.schedule_only && !run.listeners.empty();
   if (held.is_observed) send_passages(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
   run.request->answer = premises_.actor.expect<Result<Answer>>(
-      model_, [this, attempt](const Result<Answer>& answer) { end(attempt, answer); });
+      model_, [this, attempt](Result<Answer> answer) { end(attempt, std::move(answer)); });
   model_->start(id, run.request, terms, std::move(listeners));
 }
 
-void PartRuns::end(uint64_t attempt, const Result<Answer>& answer) {
+void PartRuns::end(uint64_t attempt, Result<Answer> answer) {
   const InHand run = std::move(in_hand_.extract(attempt).mapped());
   ended_ += !run.schedule_only;
   if (run.cancel.stop_requested()) {
@@ -239,7 +256,38 @@ void PartRuns::end(uint64_t attempt, const Result<Answer>& answer) {
   }
   for (const std::string& notice : model_->cpu_notices->take_new())
     client_.send([&](auto out) { out.setStepsOnTheCpu(to_wire(notice)); });
-  answer ? pass_on(attempt, run, *answer) : answer_with_error(attempt, answer.error());
+  const Result<Claims> claims = answer ? find_room(run, *answer) : Failure(answer.error());
+  if (!claims) return answer_with_error(attempt, claims.error());
+  pass_on(attempt, run, *answer);
+  for (const auto& [output, port] : routes_.to_client) {
+    if (!run.schedule_only && run.keeps.contains(port)) kept_claims_[run.keeps.at(port)] = (*claims)[output];
+  }
+}
+
+// The outputs outlive their run. One that stays as a state counts like a weight, and the others wait for a
+// link.
+Result<PartRuns::Claims> PartRuns::find_room(const InHand& run, Answer& answer) const {
+  std::vector<bool> stays(answer.outputs.size());
+  for (const auto& [output, port] : routes_.to_client) {
+    if (!run.schedule_only && run.keeps.contains(port)) stays[output] = true;
+  }
+  Claims claims(stays.size());
+  Memory& memory = premises_.runtime->memory;
+  for (size_t output = 0; output < stays.size(); ++output) {
+    Tensor& tensor = answer.outputs[output];
+    if (!stays[output]) {
+      CUELIGHT_ASSIGN(tensor, premises_.waiting_tensors.admit(tensor));
+      continue;
+    }
+    const size_t bytes = tensor.bytes().size();
+    Result<Memory::Claim> claim = memory.claim_weights(bytes);
+    if (!claim) {
+      return unavailable("a state tensor needs {}, and the memory cap of {} leaves {}", size_text(bytes),
+                         size_text(memory.cap()), size_text(memory.room({})));
+    }
+    claims[output] = std::move(*claim);
+  }
+  return claims;
 }
 
 void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer) {
@@ -290,6 +338,7 @@ void PartRuns::keep_deadlines() const {
 bool PartRuns::unload() {
   if (in_hand_.empty() && model_->actor) {
     const auto done = premises_.actor.expect<bool>(model_, [this](bool) { is_unloaded_ = true; });
+    kept_claims_.clear();
     model_->dismiss([done] { done(true); });
   }
   return is_unloaded_;

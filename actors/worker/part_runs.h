@@ -65,7 +65,8 @@ class PartRuns {
   struct Waiting {
     std::shared_ptr<Request> request = std::make_shared<Request>();
     std::vector<bool> lacks_data;
-    std::optional<Terms> terms;  // Once it is submitted.
+    std::optional<Error> refusal;  // Some of its tensors found no room.
+    std::optional<Terms> terms;    // Once it is submitted.
     uint32_t notifies = 0;
     std::optional<Instant> ready_since;  // Once it has all its tensors.
     std::vector<std::pair<std::shared_ptr<LinkChannel>, uint64_t>> listeners;
@@ -89,7 +90,10 @@ class PartRuns {
   Status check_inputs(const Waiting& run) const;
   std::vector<bool> kept_and_unsent(const InHand& run) const;  // Beside the part's outputs.
   void begin(uint64_t attempt, Waiting run);
-  void end(uint64_t attempt, const Result<Answer>& answer);
+  void end(uint64_t attempt, Result<Answer> answer);
+  Status take_passages(Waiting& run, const Letter& letter);
+  using Claims = std::vector<Memory::Claim>;  // Beside the outputs, and null unless one stays.
+  Result<Claims> find_room(const InHand& run, Answer& answer) const;
   void pass_on(uint64_t attempt, const InHand& run, const Answer& answer);
   void answer_with_error(uint64_t attempt, const Error& error) const;
 
@@ -103,6 +107,7 @@ class PartRuns {
   std::map<uint64_t, Waiting> waiting_;
   std::map<uint64_t, InHand> in_hand_;
   std::map<uint64_t, Tensor> kept_;
+  std::map<uint64_t, Memory::Claim> kept_claims_;
   Backlog backlog_;
   std::optional<Instant> awaits_watchers_until_;
   uint64_t last_submitted_ = 0;         // Every attempt up to this one has been submitted, or never will be.

@@ -2,6 +2,7 @@
 
 #include "cuelight/actors/linked_actor.h"
 #include "cuelight/actors/state.h"
+#include "cuelight/actors/worker/waiting_tensors.h"
 #include "cuelight/actors/worker/watch_budget.h"
 #include "cuelight/actors/worker/weight_store.h"
 
@@ -26,6 +27,7 @@ class Premises {
   const std::shared_ptr<Runtime::State> runtime;
   WeightStore weights;
   const std::shared_ptr<WatchBudget> watch_budget = std::make_shared<WatchBudget>();
+  WaitingTensors waiting_tensors{runtime->memory.cap()};
 
  private:
   std::map<std::pair<uint64_t, uint64_t>, std::weak_ptr<StreamPool::State>> pools_;

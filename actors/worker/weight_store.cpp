@@ -3,6 +3,7 @@
 #include "cuelight/actors/digest.h"
 #include "cuelight/actors/log.h"
 #include "cuelight/runtime/plan/plan.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -27,6 +28,7 @@ Result<std::shared_ptr<const WeightBatch>> WeightBatch::make(std::span<const Ten
   if (auto file = MappedFile::spill(block.pieces())) {
     batch->file = std::move(*file);
   } else {
+    CUELIGHT_TRY(check_stop());
     log.write(LogLevel::kWarning, "{} bytes of plain weights stay in memory: {}", batch->bytes,
               file.error().message);
   }

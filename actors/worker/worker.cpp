@@ -1,5 +1,4 @@
 #include "cuelight/actors/guarded.h"
-#include "cuelight/actors/worker/process_memory.h"
 #include "cuelight/actors/worker/worker_actor.h"
 #include "cuelight/actors/worker/worker_state.h"
 
@@ -27,6 +26,9 @@ Result<std::shared_ptr<Worker::State>> Worker::State::create(std::shared_ptr<Run
   state->runtime->tell(state->runtime->device_actor, make_frame(
                                                          {}, [](auto out) { out.setWatchDevice(); },
                                                          std::make_shared<ReturnAddress>(state->actor)));
+  // Under the smallest cap, a part's graph and a batch of its weights must still arrive.
+  constexpr size_t kLeastCargoBytes = size_t{32} << 20;
+  state->runtime->network->most_cargo_bytes = std::max(state->runtime->memory.cap(), kLeastCargoBytes);
   CUELIGHT_ASSIGN(state->listener, state->runtime->network->listen(options.listen, state->actor));
   state->address = state->listener->address();
   return state;
@@ -48,9 +50,9 @@ void Worker::State::stop_listening() {
 Result<Worker> Worker::start(const WorkerOptions& options) {
   if (options.runtime.cluster.is_used()) return invalid("a worker has no workers of its own");
   return guarded([&]() -> Result<Worker> {
-    RuntimeOptions capped = options.runtime;
-    if (capped.memory_cap == 0) capped.memory_cap = usable_memory();
-    CUELIGHT_ASSIGN(auto runtime, Runtime::State::create(capped, {}, Runtime::State::Links::kAlways));
+    CUELIGHT_ASSIGN(auto runtime,
+                    Runtime::State::create(options.runtime, {}, Runtime::State::Links::kAlways));
+    runtime->memory.default_cap_to(runtime->device->memory_bytes());
     CUELIGHT_ASSIGN(auto state, State::create(std::move(runtime), options));
     return Worker(std::move(state));
   });

@@ -1,8 +1,10 @@
 #include "cuelight/devices/cpu/bind.h"
 
+#include "cuelight/devices/cpu/board.h"
 #include "cuelight/devices/cpu/compute_scope.h"
 #include "cuelight/devices/cpu/run.h"
 #include "cuelight/devices/cpu/weight_cache.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -10,8 +12,18 @@ namespace {
 class CpuSchedule final : public BoundSchedule {
  public:
   CpuSchedule(Schedule schedule, Table<StepId, BoundStep> steps, Cores& cores)
-      : BoundSchedule(std::move(schedule)), steps_(std::move(steps)), cores_(cores) {}
+      : BoundSchedule(std::move(schedule)), steps_(std::move(steps)), cores_(cores) {
+    const Placement& placement = this->schedule().placement;
+    Table<StreamId, size_t> largest(placement.stream_count);
+    for (const StepId id : steps_.ids()) {
+      const size_t bytes = steps_[id].kernel.scratch_bytes;
+      size_t& of_stream = largest[placement.tasks[id].stream];
+      if (bytes > Scratch::kMostKeptBytes) of_stream = std::max(of_stream, bytes * steps_[id].cores);
+    }
+    for (const size_t bytes : largest) scratch_bytes_ += bytes;
+  }
 
+  size_t scratch_bytes() const override { return scratch_bytes_; }
   std::string device_of(StepId /*step*/) const override { return "cpu"; }
   std::unique_ptr<DeviceRun> begin_run(RunOperands operands) const override {
     return make_run(*this, steps_, std::move(operands), cores_);
@@ -20,6 +32,7 @@ class CpuSchedule final : public BoundSchedule {
  private:
   Table<StepId, BoundStep> steps_;
   Cores& cores_;
+  size_t scratch_bytes_ = 0;
 };
 
 class CpuProgram final : public BoundProgram {
@@ -117,6 +130,7 @@ Result<std::unique_ptr<BoundProgram>> bind_program(const Program& program, Weigh
   Table<StepId, BoundStep> steps;
   steps.reserve(program.steps.size());
   for (const StepId id : program.steps.ids()) {
+    CUELIGHT_TRY(check_stop());
     Result<Kernel> kernel = kernel_for(program, program.steps[id], weights);
     if (!kernel) return within(program.describe(id), kernel.error());
     steps.add({std::move(*kernel)});

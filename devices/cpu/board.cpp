@@ -7,6 +7,7 @@ namespace cuelight::cpu {
 std::byte* Scratch::grow(size_t bytes) {
   constexpr size_t kLeastBytes = size_t{256} << 10;  // Untouched pages cost nothing.
   bytes_ = std::max(bytes, kLeastBytes);
+  memory_.reset();
   memory_ = allocate_pages(bytes_).value_or(nullptr);
   return memory_.get();
 }

@@ -13,6 +13,9 @@ constexpr size_t kCacheLineBytes = 64;
 // One thread's working memory. It grows to the largest need, and stays there unless that is exceptional.
 class Scratch {
  public:
+  // A job that needs more takes far longer than mapping it again does. Only more counts against a memory cap.
+  static constexpr size_t kMostKeptBytes = size_t{8} << 20;
+
   // Null if there is not that much memory.
   std::byte* at_least(size_t bytes) { return bytes <= bytes_ && memory_ ? memory_.get() : grow(bytes); }
   // Between jobs.
@@ -22,9 +25,6 @@ class Scratch {
   }
 
  private:
-  // A job that needs more takes far longer than mapping it again does.
-  static constexpr size_t kMostKeptBytes = size_t{32} << 20;
-
   std::byte* grow(size_t bytes);
 
   std::shared_ptr<std::byte> memory_;

@@ -1,6 +1,7 @@
 #include "cuelight/devices/cpu/evaluate.h"
 
 #include "cuelight/devices/cpu/kernel.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight::cpu {
 
@@ -11,9 +12,9 @@ Result<Tensor> relaid_into(Layout layout, const Tensor& tensor) {
   const Fact* input = &fact;
   const TensorType* output = &tensor.type();
   const Tensor* data = &tensor;
-  CUELIGHT_ASSIGN(
-      std::vector<Tensor> outputs,
-      run_alone(Binding(no_node, {{&input, 1}, {&output, 1}}, form, layout, nullptr), {&data, 1}));
+  CUELIGHT_ASSIGN(std::vector<Tensor> outputs,
+                  run_alone(Binding(no_node, {{&input, 1}, {&output, 1}}, form, layout, nullptr), {&data, 1},
+                            check_stop));
   return std::move(outputs[0]);
 }
 
@@ -26,7 +27,7 @@ Result<std::vector<Tensor>> evaluate(const NodeFacts& node, const Types& types) 
   for (size_t index = 0; index < data.size(); ++index) data[index] = node.constant(index);
   const auto run_in = [&](Layout layout) {
     const Form form;
-    return run_alone(Binding(node.node(), {inputs, outputs}, form, layout, nullptr), data);
+    return run_alone(Binding(node.node(), {inputs, outputs}, form, layout, nullptr), data, check_stop);
   };
   if (find_rule(node.node().op)->layout != LayoutUse::kChannelsLast) return run_in(Layout::kPlain);
 

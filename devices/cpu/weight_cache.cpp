@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
+#include "cuelight/runtime/tensor/work_limits.h"
+
 namespace cuelight::cpu {
 
 std::string WeightCache::key_of(const Tensor& constant, ValueId weight_id) {
@@ -28,11 +30,17 @@ Result<PackedWeights> WeightCache::find_or_pack(const std::string& key, size_t b
   std::weak_ptr<const std::byte>& entry = packed_[key];
   if (PackedWeights found = entry.lock()) return found;
   const Fill zero_and_fill = [&](std::byte* block) {
-    std::fill_n(block, bytes, std::byte{0});
-    fill(block);
+    if (!fill_with_zeros({block, bytes})) return;
+    const std::function<Status()> go_on = check_stop;
+    const StopScope stop_scope(go_on);
+    try {
+      fill(block);
+    } catch (const Stopped&) {  // The check below fails too.
+    }
   };
   CUELIGHT_ASSIGN(PackedWeights block,
                   space_ ? space_->place(bytes, zero_and_fill) : pack_unshared(bytes, fill));
+  CUELIGHT_TRY(check_stop());
   entry = block;
   return block;
 }

@@ -30,6 +30,7 @@ class CudaDevice final : public Device {
     return make_gpu_binder(bench_, std::move(space));
   }
   void start(std::function<void()> work) override { bench_.cores->start(std::move(work)); }
+  size_t memory_bytes() const override { return bench_.gpu->facts().memory_bytes; }
   bool has_failed() const override { return bench_.gpu->has_failed(); }
 
   Result<Arena> allocate(size_t bytes) override {

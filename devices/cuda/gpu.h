@@ -87,6 +87,7 @@ class Gpu {
     std::string kernels;  // The hardware and the libraries, which between them decide the bits.
     double multiply_adds_per_nanosecond = 1;
     double bytes_per_nanosecond = 1;
+    size_t memory_bytes = 0;
   };
   using Memory = std::shared_ptr<std::byte>;
 
@@ -113,6 +114,6 @@ class Gpu {
 
 // A module exports one of these by that name, which changes with any header of this folder or kernels/.
 using OpenGpu = void(int number, Result<std::shared_ptr<Gpu>>& opened);
-#define CUELIGHT_OPEN_GPU cuelight_open_gpu_2
+#define CUELIGHT_OPEN_GPU cuelight_open_gpu_3
 
 }  // namespace cuelight::cuda

@@ -4,6 +4,7 @@
 #include "cuelight/devices/cpu/weight_cache.h"
 #include "cuelight/devices/cuda/steps/float16.h"
 #include "cuelight/devices/cuda/weights.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight::cuda {
 namespace {
@@ -42,6 +43,7 @@ class GpuBinder final : public Binder {
     Table<StepId, UnplacedStep> steps;
     steps.reserve(program.steps.size());
     for (const StepId id : program.steps.ids()) {
+      CUELIGHT_TRY(check_stop());
       Result<UnplacedStep> step = bind_step(program, id);
       if (!step) return within(program.describe(id), step.error());
       steps.add(std::move(*step));

@@ -7,6 +7,7 @@
 #include "cuelight/runtime/compiler/scopes.h"
 #include "cuelight/runtime/compiler/streams.h"
 #include "cuelight/runtime/plan/verify.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -14,12 +15,16 @@ namespace {
 Status fuse(Dataflow& flow) {
   // Whole patterns go first, so that an epilogue does not take their first node.
   for (const OperationId id : flow.operations().ids()) {
+    CUELIGHT_TRY(check_stop());
     fuse_activation(flow, id);
     fuse_layer_norm(flow, id);
     fuse_attention(flow, id);
     fuse_channel_shuffle(flow, id);
   }
-  for (const OperationId id : flow.operations().ids()) CUELIGHT_TRY(fuse_epilogue(flow, id));
+  for (const OperationId id : flow.operations().ids()) {
+    CUELIGHT_TRY(check_stop());
+    CUELIGHT_TRY(fuse_epilogue(flow, id));
+  }
   return {};
 }
 
@@ -52,9 +57,12 @@ Result<Placement> place(const Directives& directives, const Program& program, co
   // One stream needs no event, so this ends.
   for (uint32_t limit = std::min(wanted, room.streams);; limit = placement.stream_count - 1) {
     assign_streams(program, target, limit, is_forced, placement);
+    CUELIGHT_TRY(check_stop());
     const Clocks clocks = add_events(program, placement);
+    CUELIGHT_TRY(check_stop());
     if (count_events(placement) > room.events) continue;
     CUELIGHT_TRY(form_launches(program, directives, clocks, placement));
+    CUELIGHT_TRY(check_stop());
     CUELIGHT_TRY(lay_out_arena(program, clocks, placement));
     return placement;
   }
@@ -77,6 +85,7 @@ Result<Program> make_program(const Plan& plan, const Signature& signature, const
   } else {
     for (Operation& operation : flow.operations()) operation.form = NodeForm{.is_literal = true};
   }
+  CUELIGHT_TRY(check_stop());
   return lower(plan.graph, std::move(flow), stand_ins, target);
 }
 
@@ -87,6 +96,7 @@ Result<Draft> make_draft(const Plan& plan, const Directives& directives, const P
                   stored && stored->stream_count <= room.streams && count_events(*stored) <= room.events};
   CUELIGHT_ASSIGN(draft.placement,
                   draft.is_stored ? Result<Placement>(*stored) : place(directives, program, target, room));
+  CUELIGHT_TRY(check_stop());
   if (const Status sound = verify(program, draft.placement); !sound)
     return unsafe(draft, sound.error().message);
   return draft;

@@ -2,6 +2,7 @@
 
 #include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -10,10 +11,15 @@ namespace {
 // Larger tensors are computed by each run, with the same kernels.
 constexpr size_t kFoldBytesPerShape = size_t{64} << 10;
 
+// For all of those together, and under a cap a sixteenth of it at most. Real models have under 1 MiB.
+constexpr size_t kSmallFoldBytes = size_t{32} << 20;
+// Past that: a list of sizes, which takes no more than its node.
+constexpr size_t kAlwaysFoldedBytes = kMaxRank * sizeof(int64_t);
+
 // For all larger tensors on the way to a shape, which no run can compute in their place.
 constexpr size_t kFoldBytesForAShape = size_t{256} << 20;
 
-// Folding has one core and no deadline, so it leaves products of more than about 20 ms to the runs.
+// Folding has one core, so it leaves products of more than about 20 ms to the runs.
 constexpr double kMostFoldedMultiplyAdds = 1e9;
 
 bool is_folded(const OpRule& rule, const NodeFacts& node, const Types& types, size_t fold_bytes) {
@@ -97,18 +103,28 @@ Result<Facts> infer_graph(const Graph& graph, const Signature& signature, Roundi
     return value != kNoValue && graph.values[value].decides_shape;
   };
   size_t room = kFoldBytesForAShape;
+  size_t small_room = std::clamp(work_limits().room / 16, size_t{1} << 20, kSmallFoldBytes);
   std::vector<ValueId> large;
   for (const Node& node : graph.nodes) {
+    CUELIGHT_TRY(check_stop());
     for (const size_t slot : large.empty() ? std::span<const size_t>() : find_rule(node.op)->shape_inputs) {
       if (slot < node.inputs.size())
         std::erase(large, node.inputs[slot]);  // Its kernel is made from the data.
     }
     const bool is_for_a_shape = std::ranges::any_of(node.outputs, decides_shape);
-    CUELIGHT_TRY(infer_node(graph, node, facts, std::max(is_for_a_shape ? room : 0, kFoldBytesPerShape),
-                            rounding, evaluate));
+    const size_t fold_bytes = is_for_a_shape ? std::max(room, kFoldBytesPerShape)
+                                             : std::clamp(small_room, kAlwaysFoldedBytes, kFoldBytesPerShape);
+    Status inferred = infer_node(graph, node, facts, fold_bytes, rounding, evaluate);
+    // Runs compute what the memory cap has no room for.
+    if (!inferred && inferred.error().kind == ErrorKind::kUnavailable && !is_for_a_shape)
+      inferred = infer_node(graph, node, facts, 0, rounding, evaluate);
+    CUELIGHT_TRY(inferred);
     for (const ValueId output : node.outputs) {
-      if (output == kNoValue || !facts[output].data || facts[output].type.byte_size() <= kFoldBytesPerShape)
+      if (output == kNoValue || !facts[output].data) continue;
+      if (const size_t bytes = facts[output].type.byte_size(); bytes <= kFoldBytesPerShape) {
+        if (!find_rule(node.op)->is_view) small_room -= std::min(small_room, bytes);
         continue;
+      }
       if (!is_for_a_shape && !std::ranges::count(large, node.inputs[0])) continue;  // A view of a weight.
       room -= std::min(room, facts[output].type.byte_size());
       large.push_back(output);

@@ -1,6 +1,7 @@
 #include "cuelight/runtime/compiler/stand_ins.h"
 
 #include "cuelight/runtime/compiler/evaluate.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -113,17 +114,37 @@ class StandInBuilder {
 
 Result<StandIns> add_stand_ins(const Graph& graph, Dataflow& flow, Rounding rounding, const Target& target) {
   StandInBuilder builder(graph, flow, rounding, target);
-  for (const OperationId id : flow.operations().ids()) CUELIGHT_TRY(builder.replace_operands(id));
+  for (const OperationId id : flow.operations().ids()) {
+    CUELIGHT_TRY(check_stop());
+    CUELIGHT_TRY(builder.replace_operands(id));
+  }
   return std::move(builder).finish();
 }
 
 Result<size_t> widen_weights(Graph& graph, const Target& target, Rounding rounding) {
+  // Values that share their bytes share the result too. The source is kept, so that its address is not
+  // reused.
+  std::map<std::tuple<const std::byte*, DType, int64_t>, std::pair<Tensor, Tensor>> converted;
+  size_t bytes = 0;
+  const auto convert_once = [&](const Tensor& weight, DType dtype) -> Result<Tensor> {
+    CUELIGHT_TRY(check_stop());
+    const auto [entry, is_new] = converted.try_emplace({weight.data(), weight.dtype(), weight.size()});
+    if (is_new) {
+      CUELIGHT_ASSIGN(const Tensor result, cast_tensor(weight, dtype, target.evaluate));
+      entry->second = {weight, result};
+      if (dtype == DType::kFloat32) bytes += result.bytes().size();
+    }
+    return entry->second.second.reshaped(weight.shape());
+  };
   for (Value& value : graph.values) {
     if (!value.constant || rounding == Rounding::kAtOutputs) continue;
     // It may have been folded for a device that does not round.
-    CUELIGHT_ASSIGN(value.constant, cast_value(*value.constant, rounded, target.evaluate));
+    const DType dtype = value.constant->dtype();
+    CUELIGHT_ASSIGN(value.constant, is_unrounded(dtype)
+                                        ? convert_once(*value.constant, rounded(dtype))
+                                        : cast_value(*value.constant, rounded, target.evaluate));
   }
-  size_t bytes = 0;
+  converted.clear();
   for (const Node& node : graph.nodes) {
     const bool multiplies = find_rule(node.op)->multiply_adds != nullptr;
     for (const ValueId input : node.inputs) {
@@ -133,8 +154,7 @@ Result<size_t> widen_weights(Graph& graph, const Target& target, Rounding roundi
       const bool is_packed =
           multiplies && !(target.takes_halves && value.constant->dtype() == DType::kFloat16);
       if (!is_packed && value.constant->bytes().size() > kAlwaysWidenedBytes) continue;
-      CUELIGHT_ASSIGN(value.widened, cast_tensor(*value.constant, DType::kFloat32, target.evaluate));
-      bytes += value.widened->bytes().size();
+      CUELIGHT_ASSIGN(value.widened, convert_once(*value.constant, DType::kFloat32));
     }
   }
   return bytes;

@@ -2,6 +2,7 @@
 
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -81,7 +82,7 @@ Result<Tensor> dense_tensor(const TensorType& type, const Tensor& values, const 
   if (indices.dtype() != DType::kInt64 || (!is_flat && indices.shape() != Shape{values.size(), type.rank()}))
     return invalid("its indices are {}, for {} values", to_string(indices.type()), values.size());
   CUELIGHT_ASSIGN(Tensor dense, Tensor::allocate(type));
-  std::fill_n(dense.mutable_data(), type.byte_size(), std::byte{0});
+  CUELIGHT_TRY(fill_with_zeros({dense.mutable_data(), type.byte_size()}));
   const Shape bounds = is_flat ? Shape{type.size()} : type.shape;
   const size_t width = size_of(type.dtype);
   const int64_t* next = indices.values<int64_t>().data();

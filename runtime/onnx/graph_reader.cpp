@@ -9,6 +9,7 @@
 #include "cuelight/runtime/ops/bodies.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/rule.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -81,7 +82,7 @@ class OnnxReader {
   Status count_expansion(const Scope& scope, size_t bytes) {
     if (scope.caller.prefix.empty()) return {};
     expanded_bytes_ += kBytesPerName + scope.caller.prefix.size() + bytes;
-    if (expanded_bytes_ <= kMostExpandedBytes) return {};
+    if (expanded_bytes_ <= kMostExpandedBytes) return expansion_charge_.cover(expanded_bytes_);
     return unsupported("the calls of its functions expand past the limit of {} MiB",
                        kMostExpandedBytes >> 20);
   }
@@ -96,6 +97,7 @@ class OnnxReader {
 
   Result<ValueId> define(Scope& scope, const std::string& name) {
     if (name.empty()) return invalid("a tensor has no name");
+    CUELIGHT_TRY(check_stop());
     CUELIGHT_TRY(count_expansion(scope, name.size()));
     const auto promised = scope.promised.extract(name);
     const ValueId id = promised ? promised.mapped() : graph_.values.add({own_name(scope, name)});
@@ -254,6 +256,7 @@ class OnnxReader {
   }
 
   Status read_node(onnx::NodeProto& proto, Scope& scope) {
+    CUELIGHT_TRY(check_stop());
     CUELIGHT_TRY(count_expansion(scope, proto.name().size()));
     if (LocalFunction* function = operators_.function_of(proto)) return expand(proto, *function, scope);
     CUELIGHT_ASSIGN(Node node, OperatorSets::outline(proto, scope.caller.opsets));
@@ -391,6 +394,7 @@ class OnnxReader {
   std::unordered_map<ValueId, Error> unreadable_;
   uint32_t body_count_ = 0;
   size_t expanded_bytes_ = 0;
+  MemoryCharge expansion_charge_;
   size_t dense_bytes_ = 0;
   bool is_named_ = false;  // Whether the error that is on its way out names a node.
 };

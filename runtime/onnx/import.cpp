@@ -9,6 +9,7 @@
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/random.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -32,9 +33,29 @@ Status check_model_start(std::span<const std::byte> start, uint64_t size) {
   return {};
 }
 
-Status parse_model(google::protobuf::io::CodedInputStream& stream, onnx::ModelProto& model) {
+// It ends early once the load is stopped.
+class StoppableStream final : public google::protobuf::io::ZeroCopyInputStream {
+ public:
+  explicit StoppableStream(ZeroCopyInputStream& blocks) : blocks_(blocks) {}
+
+  bool Next(const void** data, int* size) override { return check_stop() && blocks_.Next(data, size); }
+  void BackUp(int count) override { blocks_.BackUp(count); }
+  bool Skip(int count) override { return blocks_.Skip(count); }
+  int64_t ByteCount() const override { return blocks_.ByteCount(); }
+
+ private:
+  ZeroCopyInputStream& blocks_;
+};
+
+Status parse_model(google::protobuf::io::ZeroCopyInputStream& blocks, uint64_t size,
+                   onnx::ModelProto& model) {
+  // Only a test: its weights count once the graph has them.
+  if (const Status fits = MemoryCharge().cover(size); !fits) return within("reading the model", fits.error());
+  StoppableStream stoppable(blocks);
+  google::protobuf::io::CodedInputStream stream(&stoppable);
   stream.SetRecursionLimit(kDeepestMessage);
   const bool parsed = model.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
+  CUELIGHT_TRY(check_stop());
   // Writers put ir_version first, so even a failed parse has read it.
   if (model.ir_version() <= 0) return invalid("not an ONNX model");
   if (!parsed) return invalid("the file is truncated or corrupt, or not an ONNX model");
@@ -67,17 +88,16 @@ std::map<std::string, std::string> read_metadata(const onnx::ModelProto& model) 
 
 Status parse_model(std::span<const std::byte> bytes, onnx::ModelProto& model) {
   CUELIGHT_TRY(check_model_start(bytes, bytes.size()));
-  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                                static_cast<int>(bytes.size()));
-  return parse_model(stream, model);
+  google::protobuf::io::ArrayInputStream blocks(bytes.data(), static_cast<int>(bytes.size()),
+                                                kBytesPerStopCheck);
+  return parse_model(blocks, bytes.size(), model);
 }
 
 Status parse_model(const InputFile& file, onnx::ModelProto& model) {
   CUELIGHT_ASSIGN(const Tensor start, file.read(0, std::min<uint64_t>(file.size(), kModelStartBytes)));
   CUELIGHT_TRY(check_model_start(start.bytes(), file.size()));
   google::protobuf::io::FileInputStream blocks(file.descriptor().number(), kReadBlockBytes);
-  google::protobuf::io::CodedInputStream stream(&blocks);
-  Status parsed = parse_model(stream, model);
+  Status parsed = parse_model(blocks, file.size(), model);
   if (blocks.GetErrno() != 0) return system_failure(blocks.GetErrno());
   CUELIGHT_TRY(file.expect_unchanged());
   return parsed;
@@ -96,6 +116,7 @@ Result<Graph> import_from(const Source& source, const std::filesystem::path& pat
   if (mapped) *mapped = external.mapped();
   graph.metadata = read_metadata(model);
   CUELIGHT_TRY(sort_nodes(graph));
+  CUELIGHT_TRY(check_stop());
   CUELIGHT_TRY(check_graph(graph));
   CUELIGHT_TRY(add_random_keys(graph));
   return graph;

@@ -8,6 +8,7 @@
 
 #include "cuelight/runtime/onnx/external_data.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -86,6 +87,7 @@ Result<Tensor> unpack(const TensorType& type, const Tensor& stored) {
   const std::span<const uint8_t> bytes = stored.values<uint8_t>();
   size_t bit = 0;
   for (uint8_t& value : tensor.mutable_values<uint8_t>()) {
+    if (bit % kBytesPerStopCheck == 0) CUELIGHT_TRY(check_stop());
     value = static_cast<uint8_t>((((bytes[bit / 8] >> bit % 8) & ((1 << bits) - 1)) ^ sign) - sign);
     bit += bits;
   }

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include <array>
+#include <set>
 
 #include "cuelight/runtime/tensor/file.h"
 
@@ -43,8 +44,11 @@ const Placement* find_placement(const Plan& plan, const Program& program, int de
 
 size_t weight_bytes(const Graph& graph, const WeightFilter& except) {
   size_t bytes = 0;
+  std::set<std::pair<const std::byte*, size_t>> seen;
   for (const Value& value : graph.values) {
-    if (value.constant && !(except && except(*value.constant))) bytes += value.constant->bytes().size();
+    if (!value.constant || (except && except(*value.constant))) continue;
+    const std::span<const std::byte> own = value.constant->bytes();
+    if (seen.emplace(own.data(), own.size()).second) bytes += own.size();
   }
   return bytes;
 }
@@ -55,13 +59,19 @@ Result<std::shared_ptr<const MappedFile>> spill_weights(Graph& graph, const Weig
   for (Value& value : graph.values) {
     for (std::optional<Tensor>* weight : {&value.constant, &value.widened}) {
       if (*weight && !(except && except(**weight)))
-        offsets.emplace_back(&**weight, block.add((*weight)->bytes()));
+        offsets.emplace_back(&**weight, block.add_once((*weight)->bytes()));
     }
   }
   CUELIGHT_ASSIGN(std::shared_ptr<const MappedFile> file, MappedFile::spill(block.pieces()));
   for (const auto& [weight, offset] : offsets)
     *weight = Tensor(weight->type(), file->bytes().data() + offset, file);
   return file;
+}
+
+uint64_t WeightBlock::add_once(std::span<const std::byte> bytes) {
+  const auto [entry, is_new] = offsets_.try_emplace({bytes.data(), bytes.size()});
+  if (is_new) entry->second = add(bytes);
+  return entry->second;
 }
 
 uint64_t WeightBlock::add(std::span<const std::byte> bytes) {

@@ -51,6 +51,7 @@ const Placement* find_placement(const Plan& plan, const Program& program, int de
 
 // Picks the weights to leave out.
 using WeightFilter = std::function<bool(const Tensor&)>;
+// Constants that share their bytes count once.
 size_t weight_bytes(const Graph& graph, const WeightFilter& except = {});
 // Moves the graph's constants into an unlinked temporary file, where they stop counting as process memory.
 Result<std::shared_ptr<const MappedFile>> spill_weights(Graph& graph, const WeightFilter& except = {});
@@ -60,11 +61,14 @@ class WeightBlock {
  public:
   // Its offset in the block.
   uint64_t add(std::span<const std::byte> bytes);
+  // Likewise, but bytes that it has been given this way keep their place.
+  uint64_t add_once(std::span<const std::byte> bytes);
   const std::vector<std::span<const std::byte>>& pieces() const { return pieces_; }
   uint64_t size() const { return size_; }
 
  private:
   std::vector<std::span<const std::byte>> pieces_;
+  std::map<std::pair<const std::byte*, size_t>, uint64_t> offsets_;
   uint64_t size_ = 0;
 };
 

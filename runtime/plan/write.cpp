@@ -177,7 +177,7 @@ EncodedPlan encode_plan(const Plan& plan) {
   const auto owned = std::make_shared<Owned>();
   auto& [header, words] = *owned;
   WeightBlock weights;
-  words = write_plan_message(plan, [&](const Tensor& weight) { return weights.add(weight.bytes()); });
+  words = write_plan_message(plan, [&](const Tensor& weight) { return weights.add_once(weight.bytes()); });
 
   WeightBlock front;
   front.add(std::as_bytes(std::span(words.begin(), words.size())));

@@ -27,7 +27,9 @@ class Collected {
       rows_[output].push_back(std::move(*row));
     }
     outputs.resize(first_);
-    return {};
+    if (rows_.empty()) return {};
+    const Status fits = charge_.cover(count() * rows_[0].capacity() * kTensorOverheadBytes);
+    return fits ? fits : within(fmt::format("the rows of {} iterations", rows_[0].size()), fits.error());
   }
 
   Result<Datum> stacked(size_t output, int64_t axis, const GoOn& go_on) {
@@ -71,6 +73,7 @@ class Collected {
   const InferBody& infer_body_;
   MaybeFacts inferred_;
   std::vector<std::vector<Tensor>> rows_;
+  MemoryCharge charge_;  // For the lists, which may name one tensor many times.
 };
 
 Result<Data> run_if(const Node& node, const Data& inputs, const RunBody& run_body) {

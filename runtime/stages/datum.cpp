@@ -9,7 +9,7 @@ Datum::Datum() : tensor_(nothing()) {}
 Datum Datum::sequence_of(std::vector<Tensor> elements) {
   Datum sequence;
   sequence.length_ = elements.size();
-  sequence.elements_ = std::make_shared<std::vector<Tensor>>(std::move(elements));
+  sequence.elements_ = std::make_shared<List>(std::move(elements));
   return sequence;
 }
 
@@ -19,7 +19,7 @@ Result<Datum> Datum::unpacked(const Tensor& tensor) {
 }
 
 Result<Tensor> Datum::packed() const {
-  return is_sequence() ? pack_sequence(std::span(*elements_).first(length_)) : tensor_;
+  return is_sequence() ? pack_sequence(std::span(elements_->tensors).first(length_)) : tensor_;
 }
 
 std::string_view Datum::kind() const {
@@ -33,7 +33,7 @@ Result<Tensor> Datum::tensor(std::string_view role) const {
 
 Result<std::span<const Tensor>> Datum::elements(std::string_view role) const {
   if (!is_sequence()) return invalid("{} is {}, but must be a sequence", role, kind());
-  return std::span<const Tensor>(*elements_).first(length_);
+  return std::span<const Tensor>(elements_->tensors).first(length_);
 }
 
 Result<int64_t> Datum::integer(std::string_view role) const {
@@ -52,11 +52,17 @@ Datum Datum::without_last() const {
 
 Datum Datum::with_last(Tensor element) const {
   Datum longer = *this;
-  if (length_ < elements_->size())
-    longer.elements_ = std::make_shared<std::vector<Tensor>>(elements_->data(), elements_->data() + length_);
-  longer.elements_->push_back(std::move(element));
+  if (const std::vector<Tensor>& all = elements_->tensors; length_ < all.size())
+    longer.elements_ = std::make_shared<List>(std::vector(all.data(), all.data() + length_));
+  longer.elements_->tensors.push_back(std::move(element));
   ++longer.length_;
   return longer;
+}
+
+Status Datum::count_list() const {
+  if (!is_sequence()) return {};
+  const Status fits = elements_->charge.cover(elements_->tensors.capacity() * kTensorOverheadBytes);
+  return fits ? fits : within(fmt::format("a sequence of {} tensors", length_), fits.error());
 }
 
 }  // namespace cuelight

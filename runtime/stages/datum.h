@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuelight/runtime/ops/rule.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 
@@ -30,15 +31,24 @@ class Datum {
   // Of a sequence that has one. It takes constant time.
   Datum without_last() const;
 
+  // Charges this thread's budget for the list of a sequence, which may name one tensor many times.
+  Status count_list() const;
+
   bool is_known = false;  // The schedule of the stage that made it had its data, so later ones have it too.
   bool is_fresh = false;  // Its bytes were allocated for it by this run.
 
  private:
+  struct List {
+    explicit List(std::vector<Tensor> elements) : tensors(std::move(elements)) {}
+    std::vector<Tensor> tensors;
+    MemoryCharge charge;
+  };
+
   std::string_view kind() const;
 
   Tensor tensor_;
   // A sequence is the first `length_` of these. Those that it grew into share them.
-  std::shared_ptr<std::vector<Tensor>> elements_;
+  std::shared_ptr<List> elements_;
   size_t length_ = 0;
 };
 

@@ -87,6 +87,7 @@ Result<std::vector<int64_t>> split_lengths(const SequenceCall& call, int64_t siz
   }
   if (std::cmp_greater(size / each, kMaxSequenceLength))
     return invalid("the sequence would be past the limit of {} tensors", kMaxSequenceLength);
+  CUELIGHT_TRY(MemoryCharge().cover(size / each * kTensorOverheadBytes));  // Before any list is made.
   std::vector<int64_t> lengths(size / each, each);
   if (size % each != 0) lengths.push_back(size % each);
   return lengths;

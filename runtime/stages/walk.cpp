@@ -143,6 +143,9 @@ class Walk {
                                ? compute_here(node, inputs)
                                : run_control_flow(node, inputs, run, infer, [this] { return hand_.go_on(); });
     if (failed_inside) return Failure(outputs.error());
+    for (size_t index = 0; outputs && index < outputs->size(); ++index) {
+      if (const Status fits = (*outputs)[index].count_list(); !fits) outputs = Failure(fits.error());
+    }
     if (!outputs) outputs = within(describe(node), outputs.error());
     hand_.node_ran(id, iteration_, inputs, outputs);
     CUELIGHT_TRY(outputs);

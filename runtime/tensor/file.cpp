@@ -16,6 +16,7 @@
 
 #include "cuelight/runtime/tensor/descriptor.h"
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -39,7 +40,8 @@ Status write_all(const Descriptor& file, Pieces pieces) {
   if (!file) return system_failure();
   for (std::span<const std::byte> rest : pieces) {
     while (!rest.empty()) {
-      const ssize_t written = ::write(file.number(), rest.data(), rest.size());
+      CUELIGHT_TRY(check_stop());
+      const ssize_t written = ::write(file.number(), rest.data(), std::min(rest.size(), kBytesPerStopCheck));
       if (written < 0 && errno == EINTR) continue;
       if (written <= 0) return system_failure(written < 0 ? errno : ENOSPC);
       rest = rest.subspan(written);
@@ -51,11 +53,14 @@ Status write_all(const Descriptor& file, Pieces pieces) {
 // copy_file_range shares blocks where the file system can, but does not go from one file system to another.
 Status copy_range(const Descriptor& source, off_t offset, uint64_t size, const Descriptor& target) {
   const off_t end = offset + static_cast<off_t>(size);
+  const auto next_bytes = [&] { return std::min<size_t>(end - offset, kBytesPerStopCheck); };
   while (offset < end) {
-    if (::copy_file_range(source.number(), &offset, target.number(), nullptr, end - offset, 0) <= 0) break;
+    CUELIGHT_TRY(check_stop());
+    if (::copy_file_range(source.number(), &offset, target.number(), nullptr, next_bytes(), 0) <= 0) break;
   }
   while (offset < end) {
-    const ssize_t count = ::sendfile(target.number(), source.number(), &offset, end - offset);
+    CUELIGHT_TRY(check_stop());
+    const ssize_t count = ::sendfile(target.number(), source.number(), &offset, next_bytes());
     if (count == 0) return unavailable("the file has been truncated");
     if (count < 0 && errno != EINTR) return system_failure();
   }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -38,8 +39,10 @@ Status InputFile::expect_unchanged() const {
 
 Status InputFile::read_into(uint64_t offset, std::span<std::byte> bytes) const {
   for (size_t done = 0; done < bytes.size();) {
+    CUELIGHT_TRY(check_stop());
     const ssize_t count =
-        ::pread(file_.number(), bytes.data() + done, bytes.size() - done, static_cast<off_t>(offset + done));
+        ::pread(file_.number(), bytes.data() + done, std::min(bytes.size() - done, kBytesPerStopCheck),
+                static_cast<off_t>(offset + done));
     if (count == 0) return changed_meanwhile();
     if (count > 0) {
       done += count;

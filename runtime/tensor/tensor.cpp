@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "cuelight/runtime/tensor/work_limits.h"
+
 namespace cuelight {
 
 int64_t element_count(std::span<const int64_t> shape) {
@@ -40,9 +42,16 @@ Result<Tensor> Tensor::allocate(TensorType type) {
   CUELIGHT_TRY(check_limits(type));
   // Aligning by hand keeps small tensors on malloc's fast path, which aligned_alloc leaves.
   size_t space = type.byte_size() + kTensorAlignment;
-  void* block = std::malloc(space);
+  struct Block {
+    MemoryCharge charge;
+    std::unique_ptr<void, void (*)(void*)> memory{nullptr, std::free};
+  };
+  auto owner = std::make_shared<Block>();
+  if (const Status fits = owner->charge.cover(space + kTensorOverheadBytes); !fits)
+    return within("a tensor of type " + to_string(type), fits.error());
+  owner->memory.reset(std::malloc(space));
+  void* block = owner->memory.get();
   if (!block) return unavailable("out of memory for a tensor of type {}", to_string(type));
-  std::shared_ptr<const void> owner(block, std::free);
   const void* data = std::align(kTensorAlignment, type.byte_size(), block, space);
   return Tensor(std::move(type), data, std::move(owner));
 }
@@ -53,7 +62,11 @@ Result<Tensor> Tensor::copy_of(TensorType type, std::span<const std::byte> bytes
     return invalid("{} takes {} bytes, but {} were given", to_string(type), type.byte_size(), bytes.size());
   }
   CUELIGHT_ASSIGN(Tensor tensor, allocate(std::move(type)));
-  std::copy(bytes.begin(), bytes.end(), tensor.mutable_data());
+  for (size_t done = 0; done < bytes.size(); done += kBytesPerStopCheck) {
+    if (done > 0) CUELIGHT_TRY(check_stop());
+    std::copy_n(bytes.data() + done, std::min(kBytesPerStopCheck, bytes.size() - done),
+                tensor.mutable_data() + done);
+  }
   return tensor;
 }
 

@@ -384,21 +384,22 @@ TEST(MemoryCap, ALoadKeepsTheRoomOfFixedShapesAndWaitsForRunsInFlight) {
   const Tensor input = random_floats({16384, 32}, 1);
   const size_t arena =
       must(load(runtime_with(1), three_layers()).describe(std::vector<NamedTensor>{{"", input}})).work_bytes;
+  const size_t need = arena + counted_part(4 * input.bytes().size());  // With its outputs.
   const auto product_of = [](size_t bytes) {
     GraphBuilder builder;
     const ValueId weights = builder.constant(random_floats({64, static_cast<int64_t>(bytes / 256)}, 1));
     return builder.plan({builder.node("MatMul", {builder.input("x", {1, 64}), weights})});
   };
-  const size_t cap = 4 * arena + (256 << 10);
+  const size_t cap = 4 * need + (256 << 10);
   const Runtime runtime = must(Runtime::create({.threads = 1, .memory_cap = cap}));
   const Model model = load(runtime, three_layers(), fixed);
-  EXPECT_THAT([&] { load(runtime, product_of(3 * arena + arena / 2)); },
+  EXPECT_THAT([&] { load(runtime, product_of(3 * need + need / 2)); },
               testing::ThrowsMessage<std::runtime_error>(HasSubstr("its weights need")));
 
   std::vector<PendingRun> pending;
   pending.reserve(24);
   while (pending.size() < 24) pending.push_back(model.submit(std::vector<NamedTensor>{{"", input}}));
-  const Model heavy = load(runtime, product_of(2 * arena));
+  const Model heavy = load(runtime, product_of(2 * need));
   for (const PendingRun& ended : pending) must(ended.get());
   EXPECT_LE(runtime.memory_use().peak_bytes, cap);
 }

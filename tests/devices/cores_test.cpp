@@ -4,6 +4,7 @@
 
 #include <latch>
 
+#include "cuelight/devices/cpu/cgroups.h"
 #include "cuelight/devices/cpu/core_count.h"
 #include "support/scratch_folder.h"
 #include "support/tensors.h"
@@ -55,6 +56,23 @@ TEST(CoreCount, FollowsTheTightestCgroupQuota) {
   version1.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
   version1.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(cpu::cgroup_cpu_limit(version1.path()), 1);
+}
+
+TEST(Cgroups, TheMemoryLimitIsTheTightestOfAllGroupsInBothVersions) {
+  const ScratchFolder root;
+  root.write("proc/self/cgroup", "4:memory:/docker/box/task\n0::/pod/box\n");
+  root.write("sys/fs/cgroup/pod/box/memory.max", "max\n");
+  EXPECT_EQ(cpu::cgroup_memory_limit(root.path()), std::nullopt);
+  root.write("sys/fs/cgroup/pod/memory.max", "9000\n");
+  EXPECT_EQ(cpu::cgroup_memory_limit(root.path()), 9000);
+  root.write("sys/fs/cgroup/memory/docker/memory.limit_in_bytes", "8000\n");
+  EXPECT_EQ(cpu::cgroup_memory_limit(root.path()), 8000);
+  root.write("sys/fs/cgroup/memory/memory.stat", "cache 1\nhierarchical_memory_limit 7000\n");
+  EXPECT_EQ(cpu::cgroup_memory_limit(root.path()), 7000);
+  // A container's mount begins at its own group, and may be anywhere.
+  root.write("proc/self/mountinfo", "30 25 0:26 /docker/box /groups rw shared:9 - cgroup cgroup rw,memory\n");
+  root.write("groups/task/memory.limit_in_bytes", "6000\n");
+  EXPECT_EQ(cpu::cgroup_memory_limit(root.path()), 6000);
 }
 
 }  // namespace

@@ -136,7 +136,7 @@ cudaError_t cudaSetDevice(int number) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*number*/) {
   const auto lock = hold_machine();
-  *properties = {.name = "mocked", .multiProcessorCount = 1};
+  *properties = {.name = "mocked", .totalGlobalMem = size_t{4} << 30, .multiProcessorCount = 1};
   return fate();
 }
 

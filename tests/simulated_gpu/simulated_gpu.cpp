@@ -254,7 +254,7 @@ class SimulatedGpu final : public Gpu {
   }
 
   std::shared_ptr<Machine> machine_ = std::make_shared<Machine>();
-  Facts facts_{"simulated", 5, 1};
+  Facts facts_{"simulated", 5, 1, size_t{3} << 30};
 };
 
 }  // namespace

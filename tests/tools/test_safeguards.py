@@ -5,13 +5,15 @@ import onnx
 import pytest
 
 from builders import floats, parse_model, save_model
-from programs import cuelight, failure, run
+from programs import cuelight, run
+from python_models import session_of
 
 
-def test_a_long_product_of_constants_is_left_to_the_run_and_its_deadline(tmp_path):
+def test_a_long_product_of_constants_is_left_to_the_run_and_its_deadline():
     graph = "() => (float y) { c = ConstantOfShape(s) p = MatMul(c, c) y = ReduceSum<keepdims=0>(p) }"
-    model = save_model(tmp_path / "model.onnx", graph, {"s": np.array([6000, 6000])})
-    assert "deadline" in failure("run", model, "--timeout=0.01", "--threads=1")
+    session = session_of(graph, {"s": np.array([6000, 6000])}, threads=1)
+    with pytest.raises(TimeoutError, match="deadline"):
+        session.run(None, {}, timeout=0.01)
 
 
 @pytest.mark.parametrize("symbol", ["-1", "size"])

@@ -27,6 +27,7 @@ struct ModelArguments {
 struct CompileArguments {
   ModelArguments model;
   std::string plan;
+  double timeout_seconds = 0;  // 0 is no limit.
 };
 Result<Exit> compile(const CompileArguments& arguments);
 

@@ -132,7 +132,8 @@ void add_cluster_options(CLI::App& command, RuntimeOptions& runtime, Spread& pla
   add_parsed(command, "--placement", "split|replicate", take_placement,
              "A part of the model on each worker, which is the default, or all of it");
   add_keys(command, runtime);
-  add_memory_cap(command, runtime, "For weights and work memory, in this process or in each local worker")
+  add_memory_cap(command, runtime,
+                 "For weights and all tensors of runs, in this process or in each local worker")
       ->check([=](const std::string&) -> std::string {
         return !remote->empty() && local->empty() ? "each of --workers has its own, from 'cuelight worker'"
                                                   : "";
@@ -192,9 +193,15 @@ void add_output_files(CLI::App& command, OutputFiles& files) {
       ->capture_default_str();
 }
 
-void add_timeout(CLI::App& command, double& seconds) {
-  add_number(command, "--timeout", seconds, kMaxSeconds, "Seconds that each run may take")
-      ->capture_default_str();
+CLI::Option* add_timeout(CLI::App& command, double& seconds, const char* help) {
+  return add_number(command, "--timeout", seconds, kMaxSeconds, help);
+}
+
+// A load has no deadline unless the option is given.
+void apply_to_load(CLI::Option& timeout, ModelOptions& options) {
+  timeout.each([&options](const std::string& text) {
+    options.timeout = from_seconds(std::strtod(text.c_str(), nullptr));
+  });
 }
 
 void add_observers(CLI::App& command, ObserverArguments& observers) {
@@ -217,6 +224,8 @@ CLI::Option* add_json(CLI::App& command, bool& json) {
 
 void add_options(CLI::App& command, CompileArguments& arguments) {
   command.add_option("-o,--output", arguments.plan, "The plan to write")->type_name("PLAN")->required();
+  apply_to_load(*add_timeout(command, arguments.timeout_seconds, "Seconds that it may take"),
+                arguments.model.options);
   add_model_options(command, arguments.model);
 }
 
@@ -224,7 +233,10 @@ void add_options(CLI::App& command, RunArguments& arguments) {
   add_inputs(command, arguments.inputs);
   add_output_files(command, arguments.files);
   add_number(command, "--repeat", arguments.repeat, 1e15, "Run this many times")->capture_default_str();
-  add_timeout(command, arguments.timeout_seconds);
+  apply_to_load(*add_timeout(command, arguments.timeout_seconds,
+                             "Seconds that each run may take, and if given the load")
+                     ->capture_default_str(),
+                arguments.model.options);
   add_model_options(command, arguments.model);
   add_observers(command, arguments.observers);
   add_json(command, arguments.json);
@@ -264,7 +276,7 @@ void add_options(CLI::App& command, ReplayArguments& arguments) {
   command.add_option("TRACE", arguments.trace, "A file from --record or an exception dump")->required();
   add_output_files(command, arguments.files);
   command.add_flag("--messages", arguments.messages, "List the actors' recorded messages");
-  add_timeout(command, arguments.timeout_seconds);
+  add_timeout(command, arguments.timeout_seconds, "Seconds that each run may take")->capture_default_str();
   add_device_options(command, arguments.runtime, "Threads that compute; by default, as many as recorded");
   add_observers(command, arguments.observers);
   add_json(command, arguments.json);
@@ -292,8 +304,9 @@ void add_options(CLI::App& command, WorkerArguments& arguments) {
   add_device_options(command, options.runtime,
                      "Threads that compute; by default, all that this process may use");
   add_keys(command, options.runtime);
-  add_memory_cap(command, options.runtime,
-                 "For all models' weights and work memory; by default, the machine's");
+  add_memory_cap(
+      command, options.runtime,
+      "For all models' weights and runs; by default, what the machine, its cgroups or its GPU allow");
   add_parsed(command, "--cache", "SIZE", into(options.cache_bytes, parse_size),
              "Temporary files to keep of weights that no model uses")
       ->default_str(bytes_text(options.cache_bytes));

@@ -39,7 +39,7 @@ class CudaGpu final : public Gpu {
         [&] { return context->check(cudaGetDeviceProperties(&gpu, number), "describing itself"); }));
     // A multiprocessor has 64 or 128 lanes at some 1.5 GHz, and memory is sized to match.
     Facts facts{fmt::format("{}, cuBLASLt {}, cuDNN {}", gpu.name, cublasLtGetVersion(), cudnnGetVersion()),
-                100.0 * gpu.multiProcessorCount, 10.0 * gpu.multiProcessorCount};
+                100.0 * gpu.multiProcessorCount, 10.0 * gpu.multiProcessorCount, gpu.totalGlobalMem};
     return std::make_shared<CudaGpu>(std::move(context), std::move(facts));
   }
 

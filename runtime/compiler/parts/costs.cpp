@@ -103,6 +103,17 @@ Costs assumed_costs(const Plan& plan, const Target& target, OpenSizes open) {
   return costs_without_sizes(*plan.graph, target);
 }
 
+Table<ValueId, ValueId> first_holders(const Graph& graph) {
+  Table<ValueId, ValueId> holders;
+  std::map<std::pair<const std::byte*, size_t>, ValueId> first;
+  for (const ValueId id : graph.values.ids()) {
+    const Value& value = graph.values[id];
+    const std::optional<Tensor>& weight = value.widened ? value.widened : value.constant;
+    holders.add(weight ? first.try_emplace({weight->data(), weight->bytes().size()}, id).first->second : id);
+  }
+  return holders;
+}
+
 size_t resident_bytes(const Value& value) {
   return value.widened ? value.widened->bytes().size() : value.constant ? value.constant->bytes().size() : 0;
 }

@@ -21,5 +21,7 @@ Costs assumed_costs(const Plan& plan, const Target& target, OpenSizes open = Ope
 
 // 0 unless it is a constant.
 size_t resident_bytes(const Value& value);
+// For each constant, the first whose resident bytes are the same ones. Any other value stands for itself.
+Table<ValueId, ValueId> first_holders(const Graph& graph);
 
 }  // namespace cuelight

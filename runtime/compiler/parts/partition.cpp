@@ -83,7 +83,9 @@ Result<Partition> partition(const Plan& plan, std::span<const Host> hosts, const
 
 size_t resident_weight_bytes(const Graph& graph) {
   size_t bytes = 0;
-  for (const Value& value : graph.values) bytes += resident_bytes(value);
+  const Table<ValueId, ValueId> holders = first_holders(graph);
+  for (const ValueId id : graph.values.ids())
+    bytes += holders[id] == id ? resident_bytes(graph.values[id]) : 0;
   return bytes;
 }
 

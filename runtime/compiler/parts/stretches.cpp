@@ -32,9 +32,12 @@ void for_each_leg(const Graph& graph, const Grouping& groups, Visit visit) {
     }
   }
   for (const GraphPort& output : graph.outputs) carry(output.value, 0);  // The first part passes inputs on.
+  const Table<ValueId, ValueId> holders = first_holders(graph);
   for (const std::vector<NodeId>& members : members_of(groups)) {
     for (const NodeId id : members) {
-      for (const ValueId input : graph.nodes[id].inputs) carry(input, groups.group_of[id]);
+      for (const ValueId input : graph.nodes[id].inputs) {
+        if (input != kNoValue) carry(holders[input], groups.group_of[id]);
+      }
     }
   }
   for (const GraphPort& output : graph.outputs) {

@@ -2,6 +2,7 @@
 
 #include "cuelight/runtime/ops/selection/on_host.h"
 #include "cuelight/runtime/ops/selection/order.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -85,6 +86,7 @@ Result<std::vector<Tensor>> suppress_non_maxima(const NodeFacts& node, const GoO
   CUELIGHT_ASSIGN(Tensor room, Tensor::allocate({DType::kUint8, {rows > 0 ? 2 * boxes : 0, sizeof(Ranked)}}));
   auto* const ranked = reinterpret_cast<Ranked*>(room.mutable_data());
   std::vector<DetectionBox> kept;
+  MemoryCharge charge;
   for (int64_t row = 0; row < rows; ++row) {
     size_t count = 0;
     CUELIGHT_TRY(meter.in_chunks(boxes, [&](int64_t begin, int64_t end) {
@@ -109,6 +111,8 @@ Result<std::vector<Tensor>> suppress_non_maxima(const NodeFacts& node, const GoO
       if (std::ranges::any_of(kept, hides)) continue;
       kept.push_back(box);
       selected.insert(selected.end(), {row / classes, row % classes, candidate.place});
+      CUELIGHT_TRY(
+          charge.cover(selected.capacity() * sizeof(int64_t) + kept.capacity() * sizeof(DetectionBox)));
     }
   }
   CUELIGHT_ASSIGN(Tensor result, Tensor::of<int64_t>({std::ssize(selected) / 3, 3}, selected));
