@@ -48,8 +48,9 @@ except KeyboardInterrupt:
 
 @pytest.fixture
 def slow_to_fold(tmp_path):
+    """Larger products would be left to the runs."""
     nodes = " ".join(f"x{step + 1} = MatMul(x{step}, x0)" for step in range(ENDLESS_STEPS))
-    graph = f"""(float[1] x) => (float[1] y) <int64[2] size = {{{ENDLESS_SIZE // 2}, {ENDLESS_SIZE // 2}}}> {{
+    graph = f"""(float[1] x) => (float[1] y) <int64[2] size = {{960, 960}}> {{
         x0 = ConstantOfShape(size) {nodes} sum = ReduceSum<keepdims=0>(x{ENDLESS_STEPS}) y = Add(x, sum) }}"""
     return save_model(tmp_path / "folds.onnx", graph)
 

@@ -11,9 +11,9 @@ from python_models import session_of
 
 def test_a_long_product_of_constants_is_left_to_the_run_and_its_deadline():
     graph = "() => (float y) { c = ConstantOfShape(s) p = MatMul(c, c) y = ReduceSum<keepdims=0>(p) }"
-    session = session_of(graph, {"s": np.array([6000, 6000])}, threads=1)
+    session = session_of(graph, {"s": np.array([6000, 6000])}, threads=1, timeout=0.01)
     with pytest.raises(TimeoutError, match="deadline"):
-        session.run(None, {}, timeout=0.01)
+        session.run(None, {})
 
 
 @pytest.mark.parametrize("symbol", ["-1", "size"])
