@@ -381,7 +381,8 @@ class ClusterModel final : public LinkedActor {
   std::map<RunId, std::shared_ptr<PartsQuestion>> loads_;
   const Roster::Clock::time_point created_ = Roster::Clock::now();
   std::optional<Roster::Clock::time_point> first_service_;
-  bool has_tried_all_ = true;  // As the first placing does.
+  // As the first placing does. But that may meet a local worker as it ends, and the next will find a new one.
+  bool has_tried_all_ = !cluster_.processes;
   Roster::Clock::time_point next_reminder_;
   Roster::Clock::time_point last_death_;
   Offer last_offer_;

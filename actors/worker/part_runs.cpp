@@ -172,10 +172,13 @@ PartRuns::Begun PartRuns::begin_ready_runs(bool is_watched) {
 }
 
 void PartRuns::stop_waiting_for_subscribers() const {
+  const Error why{ErrorKind::kUnavailable,
+                  "the client fell silent during an observed run, so its reports were dropped"};
   for (const auto& [id, channel] : subscriptions_.channels()) {
-    if (channel->has_runs())
-      channel->fail(
-          unavailable("the client fell silent during an observed run, so its reports were dropped").value());
+    if (channel->has_runs()) channel->fail(why);
+  }
+  for (const auto& [attempt, run] : waiting_) {
+    for (const auto& [channel, number] : run.listeners) channel->fail(why);
   }
 }
 
