@@ -6,7 +6,7 @@ namespace cuelight {
 namespace {
 
 // A fraction of a millisecond's work, so other links do not wait long.
-constexpr int kChunksPerTurn = 4;
+constexpr size_t kBytesPerTurn = 4 * kChunkBytes;
 // A live peer is never quiet for more than two.
 constexpr int kMostMissedTicks = 5;
 // In which the peer of a closing link took nothing.
@@ -23,19 +23,20 @@ Status Connection::send(Frame frame) {
 }
 
 void Connection::write() {
-  // One chunk at a time, as what has been encrypted cannot be withdrawn.
-  for (int chunk = 0; chunk < kChunksPerTurn && !encoder_.is_empty(); ++chunk) {
-    if (!socket_->flush()) return;
-    for (size_t taken = 0; taken < kChunkBytes;) {
-      const std::span<const std::byte> bytes = encoder_.take(kChunkBytes);
-      if (bytes.empty()) break;
-      socket_->write(bytes);
-      taken += bytes.size();
-      has_written_in_tick_ = true;
-    }
+  if (!socket_->flush()) return;
+  // What has been encrypted cannot be withdrawn, so a socket that does not keep up gets little.
+  const size_t turn = is_keeping_up_ ? kBytesPerTurn : kChunkBytes;
+  size_t taken = 0;
+  while (taken < turn) {
+    const std::span<const std::byte> bytes = encoder_.take(kChunkBytes);
+    if (bytes.empty()) break;
+    socket_->write(bytes);
+    taken += bytes.size();
+    has_written_in_tick_ = true;
   }
   if (is_closing_ && encoder_.is_empty() && !std::exchange(has_finished_, true)) socket_->finish();
-  socket_->flush();
+  const bool is_flushed = socket_->flush();
+  if (taken >= kChunkBytes) is_keeping_up_ = is_flushed;
 }
 
 Status Connection::read(std::vector<Frame>& frames) {

@@ -35,6 +35,7 @@ class Connection {
   FrameEncoder encoder_;
   FrameDecoder decoder_;
   bool has_written_in_tick_ = false;
+  bool is_keeping_up_ = true;
   bool is_closing_ = false;
   bool has_finished_ = false;
   uint64_t progress_at_tick_ = 0;

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kReadsPerTurn = 2;  // Of 128 KiB each: a fraction of a millisecond.
 // The kernel would take megabytes, which cannot be withdrawn. This does not bound the bytes in flight.
-constexpr int kUnsentBytesInKernel = 64 << 10;
+constexpr int kUnsentBytesInKernel = 128 << 10;
 constexpr size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
 // AES-GCM wears out after some 2^24 records, and OpenSSL does not change keys by itself. A change is cheap.
 constexpr size_t kRecordsPerKey = 1 << 14;
