@@ -34,8 +34,7 @@ struct Whereabouts {
   std::string instruction_set;
 };
 
-// With `askParts`. If that waits until the model is placed, the deadline or a `cancel` of its run ends it,
-// with an error that only tells what it was doing.
+// With `askParts`. If that waits until the model is placed, the deadline or a `cancel` of its run ends it.
 struct PartsQuestion final : Attachment {
   std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
   std::function<void(Result<Whereabouts>)> answer;

@@ -107,11 +107,7 @@ class ClusterModel final : public LinkedActor {
   }
 
   void interrupt_load(RunId run, ErrorKind kind) {
-    std::vector<std::string> doing;
-    for (const Crew& crew : crews_) {
-      if (crew.placing) doing.push_back(crew.placing->doing());
-    }
-    loads_.extract(run).mapped()->answer(failure(kind, "it was {}", fmt::join(doing, ", and ")));
+    loads_.extract(run).mapped()->answer(failure(kind, "the model was being placed"));
   }
 
   // A load that has a replica does not fail for the sake of the others, so it leaves time for what follows.

@@ -220,6 +220,7 @@ class SpawnedWorkers final : public LocalWorkers {
     std::array<int, 2> ends = {};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return system_failure();
     const Descriptor childs_end(ends[1]);
+    close_in_forked_children(ends[1]);  // A copy would hide the worker's death.
     std::vector<std::string> words = command_;
     words.push_back("--listen=" + to_string(slot.listener.address));
     const Result<pid_t> id =

@@ -1,7 +1,5 @@
 #include "cuelight/actors/cluster/placing.h"
 
-#include <fmt/format.h>
-
 #include <set>
 
 #include "cuelight/actors/digest.h"
@@ -65,17 +63,6 @@ Placing::Placing(Setting setting, std::span<const size_t> workers, uint64_t toke
 
 bool Placing::has_worker(size_t worker) const {
   return std::ranges::count(stations_, worker, &Station::worker) > 0;
-}
-
-std::string Placing::doing() const {
-  std::vector<std::string_view> workers;
-  workers.reserve(stations_.size());
-  for (const Station& station : stations_) workers.push_back(setting_.cluster.workers[station.worker]);
-  const std::string_view step = phase_ == Phase::kDialling  ? "dialling"
-                                : phase_ == Phase::kCutting ? "cutting the model for"
-                                : phase_ == Phase::kStaging ? "sending weights to"
-                                                            : "loading on";
-  return fmt::format("{} worker{} {}", step, workers.size() == 1 ? "" : "s", fmt::join(workers, ", "));
 }
 
 Status Placing::take(const Letter& letter) {

@@ -61,8 +61,6 @@ class Placing {
   const std::optional<Error>& misfit() const { return misfit_; }
   std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
   bool has_worker(size_t worker) const;
-  // "sending weights to worker HOST:PORT"
-  std::string doing() const;
 
   bool owns(const ActorRef& link) const { return find_station(stations_, link) < stations_.size(); }
   Status take(const Letter& letter);

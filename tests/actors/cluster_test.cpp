@@ -305,6 +305,28 @@ TEST(Cluster, ALoadDoesNotWaitForASlowReplica) {
   EXPECT_THAT(workers_of(model), testing::ElementsAre("a:1", "c:1"));
 }
 
+TEST(Cluster, ALoadEndsAtItsDeadlineOrCancelAndTakesItsWeightsOffTheLinks) {
+  SmallCluster cluster(std::nullopt);
+  const ScratchFolder folder;
+  must(write_plan(folder / "m.plan", three_layers()));
+  const Runtime runtime(cluster.state);
+  cluster.network->congest([](auto&, auto message) { return message.isWeights(); });
+  const auto are_links_free = [&] { return cluster.network->stuck_frames().second == 0; };
+
+  std::stop_source stop;
+  auto cancelled = std::async(std::launch::async,
+                              [&] { return runtime.load(folder / "m.plan", {.cancel = stop.get_token()}); });
+  EXPECT_TRUE(comes_true([&] { return !are_links_free(); }));
+  stop.request_stop();
+  EXPECT_EQ(kind_of(cancelled.get()), ErrorKind::kCancelled);
+  EXPECT_TRUE(comes_true(are_links_free));
+
+  EXPECT_EQ(kind_of(runtime.load(folder / "m.plan", {.timeout = 200ms})), ErrorKind::kTimedOut);
+  EXPECT_TRUE(comes_true(are_links_free));
+  cluster.network->congest(nullptr);
+  must(runtime.load(folder / "m.plan"));
+}
+
 TEST(Cluster, TheCacheKeepsUnusedWeightsUpToItsLimit) {
   const size_t bytes = weight_bytes(*three_layers().graph);
   for (const size_t limit : {bytes, bytes - 1}) {

@@ -222,6 +222,24 @@ TEST(Framing, TheMessagesThatWaitAreBounded) {
   must(encoder.push(megabyte));
 }
 
+TEST_F(Links, ClosingWithdrawsWhatHasATag) {
+  LinkEnd worker(keys), client(keys);
+  // In a handler, so that the link has the close before it can write on.
+  client.react = [](const Heard& heard) {
+    if (heard.text() != "0") return;
+    for (const uint64_t number : {1, 2, 3}) {
+      const Frame frame = carrying(number, {counting(32 << 20)});
+      frame.attached<Cargo>()->tag = number == 2 ? 0 : number;
+      heard.link.send(frame);
+    }
+    heard.link.send(close_link());
+  };
+  client.dial(worker.listen());
+  worker.await_up().send(numbered(0));
+  EXPECT_EQ(worker.next().text(), "2");
+  EXPECT_EQ(worker.next().text(), "down: it closed the link");
+}
+
 TEST_F(Links, AGracePeriodOutlastsASilenceAndThenEnds) {
   LinkEnd worker(keys, kQuickTicks);
   worker.react = [](const Heard& heard) {
