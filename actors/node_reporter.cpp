@@ -4,6 +4,7 @@
 #include "cuelight/runtime/ops/common.h"
 #include "cuelight/runtime/tensor/scan.h"
 #include "cuelight/runtime/tensor/sequence.h"
+#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -26,9 +27,11 @@ bool folds_to_non_finite(const Program& program) {
   });
 }
 
-// What cannot be read or computed for a subscriber is that subscriber's failure, not the run's.
+// What cannot be read or computed for a subscriber is that subscriber's failure, not the run's. A cancel
+// only ends its reports.
 void note_failure(Channel& channel, const Status& status) {
-  if (!status) channel.fail(within("a tensor could not be observed", status.error()).value());
+  if (!status && status.error().kind != ErrorKind::kCancelled)
+    channel.fail(within("a tensor could not be observed", status.error()).value());
 }
 
 Result<Tensor> copy_in_own_type(const Tensor& value, const Evaluate& evaluate) {
@@ -212,12 +215,20 @@ void NodeReporter::report_nodes(Moment& moment, bool is_hit) {
   }
 }
 
+// Computing it on the side may take longer than the step did.
+Result<Tensor> NodeReporter::tensor_at(Moment& moment, ValueId value) const {
+  const LimitScope limits({[this] {
+    return cancel_.stop_requested() ? failure(ErrorKind::kCancelled, "the run was cancelled") : Status();
+  }});
+  return moment.probe.tensor(value);
+}
+
 Result<std::vector<Operand>> NodeReporter::operands(Moment& moment, const std::vector<ValueId>& values,
                                                     const std::vector<bool>* wanted) const {
   std::vector<Operand> found;
   for (size_t slot = 0; slot < values.size(); ++slot) {
     if (values[slot] == kNoValue || (wanted && (slot >= wanted->size() || !(*wanted)[slot]))) continue;
-    CUELIGHT_ASSIGN(Tensor tensor, moment.probe.tensor(values[slot]));
+    CUELIGHT_ASSIGN(Tensor tensor, tensor_at(moment, values[slot]));
     found.push_back({slot, values[slot], std::move(tensor), program_.facts[values[slot]].data.has_value()});
   }
   return found;
@@ -260,7 +271,7 @@ Result<NodeReport> NodeReporter::full_report(Moment& moment, const Ear& ear, Nod
 Status NodeReporter::report_if_not_finite(Moment& moment, const Ear& ear, NodeId id) {
   for (const ValueId output : program_.graph->nodes[id].outputs) {
     if (output == kNoValue) continue;
-    CUELIGHT_ASSIGN(const Tensor tensor, moment.probe.tensor(output));
+    CUELIGHT_ASSIGN(const Tensor tensor, tensor_at(moment, output));
     if (!has_non_finite(tensor, tensor.dtype())) continue;
     CUELIGHT_ASSIGN(NodeReport report, full_report(moment, ear, id, NodeReport::Cause::kNonFinite));
     const auto reaches_each_element = [&](const Operand& input) {

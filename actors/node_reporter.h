@@ -54,6 +54,7 @@ class NodeReporter {
   Status report_wish(Moment& moment, const Ear& ear, NodeId node);
   Status report_if_not_finite(Moment& moment, const Ear& ear, NodeId node);
   // Every slot where `wanted` is null.
+  Result<Tensor> tensor_at(Moment& moment, ValueId value) const;
   Result<std::vector<Operand>> operands(Moment& moment, const std::vector<ValueId>& values,
                                         const std::vector<bool>* wanted) const;
   Result<NodeReport> full_report(Moment& moment, const Ear& ear, NodeId node, NodeReport::Cause cause) const;

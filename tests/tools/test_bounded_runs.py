@@ -1,13 +1,14 @@
 """Long kernels and waiting runs end by their deadlines, and shapes leave no large tables behind."""
 
 import mmap
+import time
 
 import numpy as np
 import onnxruntime
 import pytest
 
 import cuelight
-from benchmarks.processes import PATIENCE_SECONDS
+from benchmarks.processes import PATIENCE_SECONDS, wait_until
 from builders import floats, save_model
 from python_models import model_bytes, script, session_of
 from staged_models import parse
@@ -37,6 +38,20 @@ def test_a_deadline_ends_one_slice_that_would_take_hours(threads):
     for _ in range(2):
         error = session.submit(None, {"x": np.ones([1] * 20, np.float32)}).exception(PATIENCE_SECONDS)
         assert isinstance(error, cuelight.TimedOutError)
+
+
+def test_a_cancel_while_a_removed_tensor_is_computed_does_not_fail_the_observer():
+    graph = "(float[n,2048] x) => (float[n,2048] y) { product = MatMul(x, w) y = Relu(product) }"
+    session = session_of(graph, {"w": np.ones((2048, 2048), np.float32)}, threads=1)
+    feed = {"x": np.ones((4096, 2048), np.float32)}
+    begin = time.process_time()
+    session.run(None, feed)
+    step_seconds = time.process_time() - begin
+    with session.collect("product") as observer:
+        begin, future = time.process_time(), session.submit(None, feed)
+        wait_until(lambda: future.done() or time.process_time() > begin + 1.3 * step_seconds)
+        was_in_time = future.cancel()
+    assert was_in_time or (observer.result[0]["product"] == 2048).all()
 
 
 def test_a_stopped_transform_leaves_nothing_for_the_next():
