@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
@@ -126,12 +127,45 @@ class SignalListener {
   bool is_ticking_ = false;
 };
 
-std::future<void> start_thread(std::function<void()> work) {
-  struct Job {
-    Activity activity;
-    std::function<void()> work;
-    std::promise<void> done;
+// Does some work on a thread of its own, which goes on if this ends first.
+class WorkThread {
+ public:
+  explicit WorkThread(std::function<void()> work) {
+    job_->work = std::move(work);
+    try {
+      std::thread([job = job_] {
+        job->thread = gettid();
+        job->run();
+      }).detach();
+    } catch (const std::system_error&) {  // There are no more threads to be had.
+      without_gil([this] { job_->run(); });
+    }
+  }
 
+  bool ends_soon() const {
+    return without_gil([this] {
+      if (done_.wait_for(kSignalCheckPeriod) != std::future_status::ready) return false;
+      // So that a call leaves no thread behind. A join would return before the kernel has removed it.
+      while (job_->thread != 0 && tgkill(getpid(), job_->thread, 0) == 0)
+        std::this_thread::sleep_for(std::chrono::microseconds(1));
+      return true;
+    });
+  }
+
+  bool await_with_handlers(Patience patience) const {
+    const auto begin = std::chrono::steady_clock::now();
+    while (!ends_soon()) {
+      run_signal_handlers();
+      if (patience && std::chrono::steady_clock::now() - begin >= *patience) return false;
+    }
+    return true;
+  }
+
+  // Once it has ended: throws what the work threw.
+  void finish() { done_.get(); }
+
+ private:
+  struct Job {
     void run() {
       try {
         std::exchange(work, nullptr)();
@@ -139,31 +173,18 @@ std::future<void> start_thread(std::function<void()> work) {
       } catch (...) {
         done.set_exception(std::current_exception());
       }
+      activity.end();
     }
+
+    Activity activity;
+    std::function<void()> work;
+    std::promise<void> done;
+    pid_t thread = 0;
   };
-  const auto job = std::make_shared<Job>();
-  job->work = std::move(work);
-  std::future<void> done = job->done.get_future();
-  try {
-    std::thread([job] { job->run(); }).detach();
-  } catch (const std::system_error&) {  // There are no more threads to be had.
-    without_gil([&] { job->run(); });
-  }
-  return done;
-}
 
-bool ends_soon(const std::future<void>& done) {
-  return without_gil([&] { return done.wait_for(kSignalCheckPeriod); }) == std::future_status::ready;
-}
-
-bool await_with_handlers(const std::future<void>& done, Patience patience) {
-  const auto begin = std::chrono::steady_clock::now();
-  while (!ends_soon(done)) {
-    run_signal_handlers();
-    if (patience && std::chrono::steady_clock::now() - begin >= *patience) return false;
-  }
-  return true;
-}
+  std::shared_ptr<Job> job_ = std::make_shared<Job>();
+  std::future<void> done_ = job_->done.get_future();
+};
 
 }  // namespace
 
@@ -179,26 +200,28 @@ void work_aside(const std::stop_token& callers, const std::function<void(const s
                 Patience patience) {
   const unsigned forks = fork_count();
   auto stop = std::make_unique<RunStop>(callers);
-  std::future<void> done = start_thread([&work, token = stop->source.get_token()] { work(token); });
+  const auto stoppable = [&work, token = stop->source.get_token()] { work(token); };
+  if (!is_main_thread() && !patience) return without_gil(stoppable);
+  WorkThread thread(stoppable);
   const auto stop_and_wait = [&] {
-    without_gil([&] {
-      stop->source.request_stop();
-      done.wait();
-    });
+    without_gil([&] { stop->source.request_stop(); });
+    while (!thread.ends_soon()) {
+    }
   };
   try {
-    if (!await_with_handlers(done, patience)) stop_and_wait();
+    if (!thread.await_with_handlers(patience)) stop_and_wait();
   } catch (const nb::python_error&) {
     forks == fork_count() ? stop_and_wait() : void(stop.release());
     throw;
   }
-  done.get();
+  thread.finish();
 }
 
 bool await_or_abandon(std::function<void()> work, Patience patience) {
-  std::future<void> done = start_thread(std::move(work));
+  if (!is_main_thread() && !patience) return without_gil([&] { std::exchange(work, nullptr)(); }), true;
+  WorkThread thread(std::move(work));
   try {
-    if (await_with_handlers(done, patience)) return done.get(), true;
+    if (thread.await_with_handlers(patience)) return thread.finish(), true;
   } catch (const nb::python_error&) {
     shorten_exit_wait();
     throw;
@@ -213,8 +236,8 @@ void end_or_abandon(std::function<void()> work) {
   std::stop_source interrupted;
   while (!listener.begin(interrupted)) {
   }
-  const std::future<void> done = start_thread(std::move(work));
-  while (!ends_soon(done) && !interrupted.stop_requested()) {
+  const WorkThread thread(std::move(work));
+  while (!thread.ends_soon() && !interrupted.stop_requested()) {
   }
   if (listener.end()) shorten_exit_wait();
 }

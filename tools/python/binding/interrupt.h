@@ -32,7 +32,7 @@ using StoppableWork = std::function<bool(const std::stop_token&)>;
 // runs. If that raises nothing, the work is done again.
 void work_interruptibly(const std::stop_token& callers, const StoppableWork& work);
 
-// The rest take a thread for the work, so that the caller's runs the handlers of all signals meanwhile.
+// The rest take a thread for the work, so that the main thread runs the handlers of all signals meanwhile.
 using Patience = std::optional<std::chrono::nanoseconds>;
 
 // Stops `work` and waits for it if a handler raises, or after `patience`.
