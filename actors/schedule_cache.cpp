@@ -26,7 +26,7 @@ size_t bytes_held_by(const Schedule& schedule) {
 }  // namespace
 
 ScheduleCache::ScheduleCache(size_t memory_cap)
-    : most_bytes_(memory_cap > 0 ? std::min(kMostBytes, memory_cap / kSharesOfTheCap) : kMostBytes) {}
+    : most_bytes_(std::min(kMostBytes, memory_cap / kSharesOfTheCap)) {}
 
 std::shared_ptr<const BoundSchedule> ScheduleCache::find(uint32_t stage, const std::string& key) {
   OfStage& own = stages_[stage];

@@ -17,7 +17,6 @@ class ScheduleCache {
   // For all stages together. That many schedules of a model of 1,000 nodes fit.
   static constexpr size_t kMostBytes = size_t{32} << 20;
 
-  // A cap of 0 is none.
   explicit ScheduleCache(size_t memory_cap);
 
   // Null if it is not there.

@@ -20,6 +20,12 @@ constexpr int64_t kWorkPerStopCheck = 16384;
 // it belongs outside the innermost loop. Outside a StopScope it does nothing.
 void stop_point(int64_t work = kWorkPerStopCheck);
 
+// For code on vectors. The call would show in the time of a tiny product, so its caller has to count those.
+inline void stop_point_after_multiply_adds(int64_t count) {
+  constexpr int64_t kPerUnitOfWork = 64;
+  if (count >= 16 * kPerUnitOfWork) stop_point(count / kPerUnitOfWork);
+}
+
 // Calls body(begin, end) for runs of [0, count) in order, with stop points between them. Each index is that
 // much `work`. A loop of one run has no stop point, so a loop around it needs its own.
 template <class Body>

@@ -40,6 +40,17 @@ TEST(Stopping, ReductionsAndRunningSums) {
   expect_stoppable({"NegativeLogLikelihoodLoss", {noise({kLong, 1}), zeroed(DType::kInt64, {kLong})}});
 }
 
+TEST(Stopping, DeepProducts) {
+  constexpr int64_t kDepth = 1 << 19;
+  expect_stoppable({"MatMul", {noise({16, kDepth}), noise({kDepth, 16})}});
+  expect_stoppable(
+      {.op = "MatMul", .inputs = {noise({1, kDepth}), noise({kDepth, 32})}, .first_constant = 1});
+  expect_stoppable({"Conv", {noise({1, 1, kSide, kSide}), noise({4, 1, kSide, kSide})}});
+  expect_stoppable(
+      {"Attention", {noise({1, 1, 16, 16}), noise({1, 1, kDepth, 16}), noise({1, 1, kDepth, 16})}, {}, 23});
+  expect_stoppable({"MatMulInteger", {zeroed(DType::kUint8, {4, kLong}), zeroed(DType::kInt8, {kLong, 16})}});
+}
+
 TEST(Stopping, SoftmaxAndNorms) {
   for (const char* op : {"Softmax", "Hardmax", "LpNormalization"}) {
     expect_stoppable({op, {noise({kLong})}});

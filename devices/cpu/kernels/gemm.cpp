@@ -5,6 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "cuelight/devices/cpu/stop.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/gemm.cpp"
 #include <hwy/foreach_target.h>
@@ -31,6 +33,8 @@ constexpr int64_t kPassFloats = 128 * 384;
 // When B is read only once, this far ahead hides the latency of main memory.
 constexpr uintptr_t kStreamAheadBytes = 4096;
 constexpr int64_t kLineFloats = 16;
+// Even where a deeper pass would do no harm to the caches, it would be too long between two stop points.
+constexpr int64_t kMostPassDepth = 32768;
 
 constexpr int64_t parts_of(int64_t size, int64_t part) { return (size + part - 1) / part; }
 // The last panel is only as many vectors wide as it needs.
@@ -101,6 +105,7 @@ void pack(const float* b, int64_t depth_stride, int64_t column_stride, int64_t d
     pack_piece(b + k * depth_stride + n * column_stride, depth_stride, column_stride,
                std::min(most, depth - k), count, scale ? scale + n : nullptr,
                packed + n * depth + k * padded(count));
+    stop_point_after_multiply_adds(std::min(most, depth - k) * count * kLanes);
   };
   if (column_stride == 1) {
     for (int64_t k = 0; k < depth; k += 16) {
@@ -305,7 +310,7 @@ void multiply_blocks(Left a, const float* packed, Rows<float> c, int64_t rows, i
   if (in_tiles.activation.kind != kClip) std::swap(in_tiles.activation, after_pass);
 
   // One tile of rows reads each panel once, so it may as well read it from end to end.
-  const int64_t pass_depth = rows <= kTileRows ? depth : even_part(depth, kPassDepth, kLineFloats);
+  const int64_t pass_depth = even_part(depth, rows <= kTileRows ? kMostPassDepth : kPassDepth, kLineFloats);
   const int64_t row_floats = std::max({pass_depth, row_footprint(a), int64_t{256}});
   const int64_t pass_rows =
       even_part(rows, std::max<int64_t>(kPassFloats / row_floats, kTileRows), kTileRows);
@@ -328,6 +333,7 @@ void multiply_blocks(Left a, const float* packed, Rows<float> c, int64_t rows, i
                        column + kPanel < columns ? panel_at(k, column + kPanel) : next_pass,
                        c.from(row, column), std::min(kPanel, columns - column),
                        is_last ? in_tiles.from(row, column) : Epilogue{});
+        stop_point_after_multiply_adds(pass.rows * pass.depth * std::min(kPanel, columns - column));
       }
       k += pass.depth;
     } while (k < depth);
@@ -341,9 +347,12 @@ void multiply_blocks(Left a, const float* packed, Rows<float> c, int64_t rows, i
 
 void multiply_plain(PlainMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
                     int64_t columns, const Epilogue& epilogue, bool resume) {
-  const int64_t spacing = rows == 1 ? columns / (kPanelStreams * kPanel) * kPanel : 0;
-  for (int64_t column = 0; column < spacing; column += kPanel)
+  const int64_t spacing =
+      rows == 1 && depth <= kMostPassDepth ? columns / (kPanelStreams * kPanel) * kPanel : 0;
+  for (int64_t column = 0; column < spacing; column += kPanel) {
     multiply_row_by_streams(a.data, packed + column * depth, depth, spacing, c.data + column, resume);
+    stop_point_after_multiply_adds(depth * kPanelStreams * kPanel);
+  }
   const int64_t done = kPanelStreams * spacing;
   if (done > 0) apply_epilogue(epilogue, {c.data, c.stride}, c, 1, done);
   if (done < columns)

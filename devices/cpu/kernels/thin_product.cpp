@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cuelight/devices/cpu/stop.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/thin_product.cpp"
 #include <hwy/foreach_target.h>
@@ -26,6 +28,7 @@ HWY_INLINE void add_dots(const float* a, Rows<const float> columns, int64_t dept
       sums[n] = hn::MulAdd(factor, load_first(columns.data + n * columns.stride + k, count), sums[n]);
   });
   for (int n = 0; n < kColumns; ++n) c[n] += hn::GetLane(hn::SumOfLanes(kFloats, sums[n]));
+  stop_point_after_multiply_adds(depth * kColumns);
 }
 
 // Adds contiguous rows, weighed by a. Each vector has `count` elements.
@@ -39,6 +42,7 @@ HWY_INLINE void add_rows(const float* a, Rows<const float> rows, int64_t depth, 
       sums[v] = hn::MulAdd(splat(a[k]), load_first(rows.data + k * rows.stride + v * kLanes, count), sums[v]);
   }
   for (int v = 0; v < kVectors; ++v) store_first(sums[v], c + v * kLanes, count);
+  stop_point_after_multiply_adds(depth * kVectors * count);
 }
 
 void add_row_product(const float* a, Strided<const float> b, float* c, int64_t depth, int64_t columns) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cuelight/devices/cpu/kernels/factor.h"
+#include "cuelight/devices/cpu/stop.h"
 
 // A plane holds, for one line of the kernel or for one tap, what all of the block's pixels read there.
 
@@ -53,6 +54,7 @@ IndexedMatrix WindowLines::gather(const float* x, int64_t first_pixel, int64_t p
     }
     for (int64_t index = 0; index < count; ++index) rows[row++] = (at + index * step) * pitch_;
     at += copied;
+    stop_point_after_multiply_adds(planes_ * copied * pitch_);
   }
   return {copy, rows, rows + most_pixels_};
 }

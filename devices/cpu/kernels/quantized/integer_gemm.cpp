@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "cuelight/devices/cpu/stop.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/quantized/integer_gemm.cpp"
 #include <hwy/foreach_target.h>
@@ -158,6 +160,7 @@ void multiply_panels(Rows<const uint8_t> a, const int32_t* a_zeros, const int8_t
       kTiles[std::min<int64_t>(kTileRows, rows - row) - 1](
           {a.from(row, 0), a_zeros + row, packed, quads, c.from(row, column)});
     }
+    stop_point_after_multiply_adds(rows * quads * kStepBytes);
   }
 }
 
@@ -181,6 +184,7 @@ void pack(Strided<const uint8_t> b, uint8_t flip, int64_t taps, int64_t channels
   for (int64_t first = 0; first < columns; first += kPanel)
     std::memset(packed + first / kPanel * stride + quads * kStepBytes, 0, kStepBytes);
   for (int64_t quad = 0; quad < quads; ++quad) {
+    if (quad % 64 == 63) stop_point(64 * columns);
     std::array<const uint8_t*, 4> rows{};
     std::array<uint8_t, 4> kept{};  // Rows past the depth are zeros.
     for (int64_t own = 0; own < 4; ++own) {
