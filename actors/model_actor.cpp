@@ -241,7 +241,7 @@ class ModelActor final : public ProtocolActor {
     const Schedule& schedule = run.bound->schedule();
     if (run.terms.schedule_only) {
       // Loads ask this way, also from another process. One that does not fit can still be described.
-      if (!run.request.account) std::ignore = memory_->reserve_arena(run.bound->arena_bytes());
+      if (!run.request.account) memory_->keep_room_for(need_of(run));
       return finish(id, run, Answer{run.bound});
     }
     run.phase = Phase::kAwaitingMemory;
@@ -271,7 +271,8 @@ class ModelActor final : public ProtocolActor {
                       is_whole ? run.work : nullptr));
   }
 
-  static size_t bytes_beside_arena(const Run& run) {
+  RunNeed need_of(const Run& run) const {
+    if (!services_.memory.has_cap()) return {run.bound->arena_bytes()};
     const Program& program = run.bound->schedule().program;
     const std::vector<std::span<std::byte>>& buffers = run.request.buffers;
     size_t bytes = run.request.input_bytes + run.bound->scratch_bytes();
@@ -279,13 +280,11 @@ class ModelActor final : public ProtocolActor {
       if (buffers.empty() || !buffers[port].data())
         bytes += program.type_of(program.outputs[port]).byte_size();
     }
-    return bytes;
+    return {run.bound->arena_bytes(), counted_part(bytes), run.request.account.get()};
   }
 
   Result<bool> take_memory(RunId id, Run& run, const Schedule& schedule) {
-    const RunNeed need{run.bound->arena_bytes(),
-                       services_.memory.has_cap() ? counted_part(bytes_beside_arena(run)) : 0,
-                       run.request.account.get()};
+    const RunNeed need = need_of(run);
     CUELIGHT_ASSIGN(std::optional<Arena> arena, memory_->take(need, self(), id));
     if (!arena) return false;
     run.other_bytes = need.other_bytes;

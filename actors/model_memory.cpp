@@ -93,6 +93,13 @@ Status ModelMemory::reserve_arena(size_t bytes) const {
                      size_text(Heap::block_for(bytes)));
 }
 
+void ModelMemory::keep_room_for(RunNeed need) const {
+  if (work_block_) need.arena_bytes = 0;
+  // With its outputs in the caller's buffers, it may fit all the same.
+  if (packs_ && !shared_.reserve(*weights_, need))
+    std::ignore = shared_.reserve(*weights_, {need.arena_bytes});
+}
+
 Result<std::optional<Arena>> ModelMemory::take(const RunNeed& need, const ActorRef& model, RunId run) {
   auto arena = work_block_ ? take_from_block(need, model, run) : shared_.take(*weights_, need, model, run);
   if (arena && *arena && (*arena)->memory) gauge_->add((*arena)->bytes);

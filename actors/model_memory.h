@@ -22,8 +22,8 @@ class ModelMemory {
   // As Memory's.
   Status await_room(const MemoryAccount* own) const { return packs_ ? shared_.await_room(own) : Status(); }
   Status reserve_arena(size_t bytes) const;
-  // For the tensors and arenas of a run that had stages.
-  void reserve_run(size_t bytes) const { std::ignore = shared_.reserve(*weights_, {.other_bytes = bytes}); }
+  // Keeps later models from taking the room for such a run, if it fits now.
+  void keep_room_for(RunNeed need) const;
   Result<std::optional<Arena>> take(const RunNeed& need, const ActorRef& model, RunId run);
   void give_back(Arena arena, size_t other_bytes);
   void drop_idle_arenas() { shared_.drop_idle_arenas(); }

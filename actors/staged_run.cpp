@@ -119,7 +119,7 @@ Result<Answer> run_in_stages(const Model::State& model, const Request& request, 
     Result<Results> results = guide.walk(request, account.get());
     if (!results && seniority && account.get() && account.get()->has_made_way()) continue;
     if (!results) return Failure(results.error());
-    if (account.get()) model.memory->reserve_run(account.get()->peak_bytes());
+    if (account.get()) model.memory->keep_room_for({.other_bytes = account.get()->peak_bytes()});
     return Answer{.outputs = std::move(results->tensors), .known = std::move(results->known)};
   }
 }

@@ -16,9 +16,10 @@ using testing::UnorderedElementsAre;
 
 constexpr size_t kMebibyte = size_t{1} << 20;
 
-// Nothing is behind it, so a cut that read a weight would crash.
+// Zeros, whose pages take no memory. Each has an address of its own, as weights that share one count once.
 ValueId hollow_weight(GraphBuilder& builder, Shape shape) {
-  return builder.constant(Tensor({DType::kFloat32, std::move(shape)}, nullptr));
+  const std::shared_ptr<void> zeros(std::calloc(element_count(shape) + 1, sizeof(float)), std::free);
+  return builder.constant(Tensor({DType::kFloat32, std::move(shape)}, zeros.get(), zeros));
 }
 
 // A product and a Relu from each width to the next.
