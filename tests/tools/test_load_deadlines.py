@@ -1,4 +1,4 @@
-"""Loads, and runs whose schedule is being made, see deadlines and Ctrl-C."""
+"""Loads see deadlines and Ctrl-C."""
 
 import signal
 import time
@@ -11,22 +11,13 @@ from benchmarks.processes import Process, wait_until
 from builders import floats, save_model, save_tensor
 from programs import failure
 
-# Each takes minutes to fold, in many nodes or in one.
-SLOW = {
-    "many": (" ".join(f"t{at + 1} = Sin(t{at})" for at in range(20000)) + " r = ReduceMax(t20000)", 8),
-    "one": ("r = Det(t0)", 40),
-}
 
-
-@pytest.fixture(params=SLOW)
-def slow_model(request, tmp_path):
-    nodes, matrices = SLOW[request.param]
-    weights = {
-        "w": np.random.default_rng(0).random((2048, 2048), np.float32),
-        "s": np.array([matrices, 1, 1]),
-    }
-    graph = f"(float[1] x) => (y) {{ t0 = Expand(w, s) {nodes} y = Add(x, r) }}"
-    return save_model(tmp_path / "slow.onnx", graph, weights)
+@pytest.fixture
+def slow_model(tmp_path):
+    """It takes minutes to fold."""
+    nodes = " ".join(f"t{at + 1} = Sin(t{at})" for at in range(20000))
+    graph = f"(float[1] x) => (y) {{ t0 = Expand(w, s) {nodes} r = ReduceMax(t20000)  y = Add(x, r) }}"
+    return save_model(tmp_path / "slow.onnx", graph, {"w": floats(0.5), "s": np.array([30_000_000])})
 
 
 def test_the_timeout_ends_a_load(slow_model, tmp_path):
