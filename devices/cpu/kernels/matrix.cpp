@@ -52,16 +52,9 @@ class FloatProduct {
     const int64_t matrices = b->size() / (p.depth * p.columns);
     const int64_t size = packed_size(p.depth, p.columns);
     const auto fill = [&](std::byte* packed) {
-      constexpr int64_t kFloatsPerPiece = 1 << 21;  // Some milliseconds.
-      const int64_t width = ceil_div(kFloatsPerPiece, p.depth * panel_columns()) * panel_columns();
       for (int64_t matrix = 0; matrix < matrices; ++matrix) {
-        for (int64_t column = 0; column < p.columns; column += width) {
-          const int64_t columns = std::min(width, p.columns - column);
-          stop_point(p.depth * columns);
-          pack_panels(b->values<float>().data() + matrix * p.depth * p.columns + column * p.b.column, p.b.row,
-                      p.b.column, p.depth, columns, nullptr,
-                      reinterpret_cast<float*>(packed) + matrix * size + packed_size(p.depth, column));
-        }
+        pack_panels(b->values<float>().data() + matrix * p.depth * p.columns, p.b.row, p.b.column, p.depth,
+                    p.columns, nullptr, reinterpret_cast<float*>(packed) + matrix * size);
       }
     };
     const std::string recipe =
