@@ -136,6 +136,7 @@ Status PartRuns::take_tensors(uint64_t attempt, const Letter& letter) {
     if (reuse.getPort() >= ports || !kept_.contains(reuse.getId())) return letter.unexpected();
     request.inputs[reuse.getPort()] = kept_.at(reuse.getId());
     request.known[reuse.getPort()] = reuse.getIsKnown();
+    run.reuses.push_back(reuse.getId());
   }
   request.time_used = std::max(request.time_used, read_duration(letter.message.getRemote().getUsedNanos()));
   run.received.push_back(letter.frame.words_only());
@@ -217,6 +218,7 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
   InHand& held = in_hand_[attempt];
   held.schedule_only = terms.schedule_only;
   held.keeps = std::move(run.keeps);
+  held.reuses = std::move(run.reuses);
   if (!held.keeps.empty() && services.device.has_own_memory()) run.request->stays = kept_and_unsent(held);
   held.used_since = std::chrono::steady_clock::now() - run.request->time_used;
   held.watch_limit =
@@ -275,6 +277,7 @@ Result<PartRuns::Claims> PartRuns::find_room(const InHand& run, Answer& answer) 
     if (!run.schedule_only && run.keeps.contains(port)) stays[output] = true;
   }
   Claims claims(stays.size());
+  std::vector<uint64_t> replaced = run.reuses;
   Memory& memory = premises_.runtime->memory;
   for (size_t output = 0; output < stays.size(); ++output) {
     Tensor& tensor = answer.outputs[output];
@@ -283,6 +286,8 @@ Result<PartRuns::Claims> PartRuns::find_room(const InHand& run, Answer& answer) 
       continue;
     }
     const size_t bytes = tensor.bytes().size();
+    claims[output] = take_over_claim(replaced, bytes);
+    if (claims[output]) continue;
     Result<Memory::Claim> claim = memory.claim_weights(bytes);
     if (!claim) {
       return unavailable("a state tensor needs {}, and the memory cap of {} leaves {}", size_text(bytes),
@@ -291,6 +296,18 @@ Result<PartRuns::Claims> PartRuns::find_room(const InHand& run, Answer& answer) 
     claims[output] = std::move(*claim);
   }
   return claims;
+}
+
+// A value shares the claim of one of its size that it replaces, and that the client is about to forget.
+// Otherwise another client's large run could take the room that it needs from one run to the next.
+Memory::Claim PartRuns::take_over_claim(std::vector<uint64_t>& replaced, size_t bytes) const {
+  const auto found = std::ranges::find_if(replaced, [&](uint64_t id) {
+    return kept_claims_.contains(id) && kept_.contains(id) && kept_.at(id).bytes().size() == bytes;
+  });
+  if (found == replaced.end()) return nullptr;
+  Memory::Claim claim = kept_claims_.at(*found);
+  replaced.erase(found);
+  return claim;
 }
 
 void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer) {

@@ -72,6 +72,7 @@ class PartRuns {
     std::vector<std::pair<std::shared_ptr<LinkChannel>, uint64_t>> listeners;
     std::vector<Frame> received;
     std::map<uint32_t, uint64_t> keeps;  // The id for each of the model's outputs that stays here.
+    std::vector<uint64_t> reuses;        // The ids of the kept values that it reads.
   };
   struct InHand {
     std::stop_source cancel;
@@ -80,6 +81,7 @@ class PartRuns {
     bool is_observed = false;  // By its client.
     std::unique_ptr<WatchBudget::Limit> watch_limit;
     std::map<uint32_t, uint64_t> keeps;
+    std::vector<uint64_t> reuses;
     Instant used_since;  // As if all the time that earlier parts took had passed here.
   };
 
@@ -94,6 +96,7 @@ class PartRuns {
   Status take_passages(Waiting& run, const Letter& letter);
   using Claims = std::vector<Memory::Claim>;  // Beside the outputs, and null unless one stays.
   Result<Claims> find_room(const InHand& run, Answer& answer) const;
+  Memory::Claim take_over_claim(std::vector<uint64_t>& replaced, size_t bytes) const;
   void pass_on(uint64_t attempt, const InHand& run, const Answer& answer);
   void answer_with_error(uint64_t attempt, const Error& error) const;
 

@@ -100,6 +100,16 @@ def test_a_state_on_a_worker_counts_until_its_model_goes(start):
         [session.run(None, {"x": floats(1)}) for _ in range(3)]
 
 
+def test_a_state_keeps_its_room_beside_another_models_large_run(start):
+    worker = start(Worker(f"--memory-cap={CAP}"))
+    graph = "(float[n] past, float[1] x) => (present, y) { present = Add(past, x)  y = ReduceMax(present) }"
+    steady = session_on([worker], graph, states={"past": ("present", np.zeros(MIB, np.float32))})
+    large = session_on([worker], "(float[1] x, int64[1] s) => (y) { y = Expand(x, s) }")
+    assert steady.run(None, {"x": floats(1)})[0] == 1
+    large.run(None, {"x": floats(1), "s": ints(15_000_000)})  # It leaves less than the state's size.
+    assert [steady.run(None, {"x": floats(1)})[0].item() for _ in range(3)] == [2, 3, 4]
+
+
 def test_runs_with_stages_take_turns_and_greed_fails_only_its_own():
     session = session_of(f"(float[m] x, int64 n) => (y) {{ {DOUBLING} }}", memory_cap=CAP, threads=2)
 
