@@ -252,7 +252,7 @@ Result<std::vector<PartInfo>> Runtime::preview(const ModelSource& source, std::s
   return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<std::vector<PartInfo>> {
     CUELIGHT_ASSIGN(const Plan plan,
                     open_within_limits(*state_, source, options, Keeping::kForTheCall, deadline));
-    return naming(path, preview_parts(*state_, plan, inputs, options.placement));
+    return naming(path, preview_parts(*state_, plan, inputs, options.placement, deadline));
   });
 }
 

@@ -9,19 +9,28 @@ using Replies = std::vector<Result<Frame>>;
 
 class Inquiry final : public LinkedActor {
  public:
-  Inquiry(Runtime::State& runtime, std::span<const std::string> addresses, Frame question,
+  Inquiry(Runtime::State& runtime, std::span<const std::string> addresses, Frame question, Instant deadline,
           std::function<void(Replies)> done)
       : LinkedActor("inquiry", runtime.services),
         network_(*runtime.network),
         addresses_(addresses),
         question_(std::move(question)),
+        deadline_(deadline),
         replies_(addresses.size()),
         done_(std::move(done)) {}
 
  private:
-  void take_own(RunId, wire::Message::Reader, const Frame&) override {
+  void take_own(RunId, wire::Message::Reader message, const Frame&) override {
+    if (!message.isAskStatus()) return give_up();
+    if (deadline_ != Instant::max()) remind(deadline_, make_frame({}, [](auto out) { out.setCancel(); }));
     for (const std::string& address : addresses_)
       links_.emplace_back(network_.dial(address, self())).actor().send(question_);
+  }
+
+  void give_up() {
+    for (const Link& link : links_) {
+      if (link) note(ActorRef(link.actor()), unavailable("it had not answered when the call was stopped"));
+    }
   }
 
   Status take(const Letter& letter) override {
@@ -47,6 +56,7 @@ class Inquiry final : public LinkedActor {
   Network& network_;
   std::span<const std::string> addresses_;
   Frame question_;
+  Instant deadline_;
   std::vector<Link> links_;
   Replies replies_;
   std::function<void(Replies)> done_;
@@ -54,10 +64,15 @@ class Inquiry final : public LinkedActor {
 
 }  // namespace
 
-Replies inquire(Runtime::State& runtime, std::span<const std::string> addresses, const Frame& question) {
+Replies inquire(Runtime::State& runtime, std::span<const std::string> addresses, const Frame& question,
+                const LoadDeadline& deadline) {
+  std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   return *runtime.await<Replies>(runtime.services.new_run(), [&](auto answer) {
-    runtime.actors->spawn(std::make_unique<Inquiry>(runtime, addresses, question, std::move(answer)))
-        .send(make_frame({}, [](auto out) { out.setAskStatus(); }));
+    const ActorRef inquiry = runtime.actors->spawn(
+        std::make_unique<Inquiry>(runtime, addresses, question, deadline.end(), std::move(answer)));
+    inquiry.send(make_frame({}, [](auto out) { out.setAskStatus(); }));
+    on_cancel.emplace(deadline.cancel(),
+                      [inquiry] { inquiry.send(make_frame({}, [](auto out) { out.setCancel(); })); });
   });
 }
 

@@ -10,10 +10,11 @@ namespace cuelight {
 namespace {
 
 // Adds to `faults` for each worker that is left out.
-std::vector<Host> gather_hosts(Runtime::State& runtime, std::vector<std::string>& faults) {
+std::vector<Host> gather_hosts(Runtime::State& runtime, const LoadDeadline& deadline,
+                               std::vector<std::string>& faults) {
   const std::vector<std::string>& addresses = runtime.cluster->workers;
   const std::vector<Result<Frame>> replies =
-      inquire(runtime, addresses, make_frame({}, [](auto out) { out.setHello(draw_token()); }));
+      inquire(runtime, addresses, make_frame({}, [](auto out) { out.setHello(draw_token()); }), deadline);
   std::vector<Offer> offers;
   std::vector<Host> hosts;
   for (size_t index = 0; index < addresses.size(); ++index) {
@@ -31,11 +32,13 @@ std::vector<Host> gather_hosts(Runtime::State& runtime, std::vector<std::string>
 }  // namespace
 
 Result<std::vector<PartInfo>> preview_parts(Runtime::State& runtime, const Plan& plan,
-                                            std::span<const NamedTensor> inputs, Spread spread) {
+                                            std::span<const NamedTensor> inputs, Spread spread,
+                                            const LoadDeadline& deadline) {
   CUELIGHT_ASSIGN(const Feeds feeds, match_inputs(*plan.graph, inputs));
   CUELIGHT_ASSIGN(const Signature signature, signature_of(feeds, find_shape_inputs(*plan.graph)));
   std::vector<std::string> faults;
-  const std::vector<Host> hosts = gather_hosts(runtime, faults);
+  const std::vector<Host> hosts = gather_hosts(runtime, deadline, faults);
+  CUELIGHT_TRY(deadline.check());
 
   std::vector<PartInfo> parts;
   const size_t at_once = spread == Spread::kSplit ? hosts.size() : 1;

@@ -327,6 +327,24 @@ TEST(Cluster, ALoadEndsAtItsDeadlineOrCancelAndTakesItsWeightsOffTheLinks) {
   must(runtime.load(folder / "m.plan"));
 }
 
+TEST(Cluster, APreviewEndsAtItsDeadlineOrCancelThoughAWorkerIsSilent) {
+  SmallCluster cluster(std::nullopt);
+  const ScratchFolder folder;
+  must(write_plan(folder / "m.plan", three_layers()));
+  const Runtime runtime(cluster.state);
+  const std::vector<NamedTensor> inputs{{"", random_floats({1, 32}, 1)}};
+  const auto silent = must(cluster.network->listen("b:1", cluster.state->usher));  // It answers no `hello`.
+  EXPECT_EQ(kind_of(runtime.preview(folder / "m.plan", inputs, {.timeout = 200ms})), ErrorKind::kTimedOut);
+
+  const std::stop_source stop;
+  auto cancelled = std::async(std::launch::async, [&] {
+    return runtime.preview(folder / "m.plan", inputs, {.cancel = stop.get_token()});
+  });
+  EXPECT_EQ(cancelled.wait_for(100ms), std::future_status::timeout);
+  stop.request_stop();
+  EXPECT_EQ(kind_of(cancelled.get()), ErrorKind::kCancelled);
+}
+
 TEST(Cluster, TheCacheKeepsUnusedWeightsUpToItsLimit) {
   const size_t bytes = weight_bytes(*three_layers().graph);
   for (const size_t limit : {bytes, bytes - 1}) {
