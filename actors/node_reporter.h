@@ -53,8 +53,8 @@ class NodeReporter {
   void report_nodes(Moment& moment, bool is_hit);
   Status report_wish(Moment& moment, const Ear& ear, NodeId node);
   Status report_if_not_finite(Moment& moment, const Ear& ear, NodeId node);
-  // Every slot where `wanted` is null.
   Result<Tensor> tensor_at(Moment& moment, ValueId value) const;
+  // Every slot where `wanted` is null.
   Result<std::vector<Operand>> operands(Moment& moment, const std::vector<ValueId>& values,
                                         const std::vector<bool>* wanted) const;
   Result<NodeReport> full_report(Moment& moment, const Ear& ear, NodeId node, NodeReport::Cause cause) const;

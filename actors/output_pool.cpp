@@ -1,6 +1,7 @@
 #include "cuelight/actors/output_pool.h"
 
 #include <bit>
+
 #include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {

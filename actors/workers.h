@@ -16,7 +16,8 @@ Status make_keys(const std::filesystem::path& folder);
 struct WorkerOptions {
   // "HOST:PORT", where port 0 picks a free one; or "fd/N", to take over a non-blocking socket that listens.
   std::string listen;
-  // Of its cluster options, only the keys may be set. With no memory cap it has the machine's memory.
+  // Of its cluster options, only the keys may be set. With no memory cap, it takes the least of the machine's
+  // memory and its cgroups' limits, or its GPU's memory.
   RuntimeOptions runtime;
   size_t cache_bytes = size_t{4} << 30;  // Of temporary files, for weights that no model uses at present.
 };

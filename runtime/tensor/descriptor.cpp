@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <system_error>
+
 #include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {

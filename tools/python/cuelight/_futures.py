@@ -82,7 +82,7 @@ class _Courier:
         except Exception as error:
             outcome = error.with_traceback(None)
         was_cancelled = entry[0].cancel()  # The run has ended, so this only asks.
-        del entry  # First, so that whoever has the result finds cuelight idle, and may fork.
+        del entry  # First, so that whoever has the result finds cuelight idle.
         if was_cancelled:
             Future.cancel(future)  # The thread that cancelled the run may not have come this far.
         if future.set_running_or_notify_cancel():
