@@ -67,6 +67,13 @@ def test_published_models_match_ort_at_each_shape(name):
         assert relative_error(ours.run(None, inputs), theirs.run(None, inputs)) <= TOLERANCE
 
 
+def test_piper_matches_ort_on_short_sentences():
+    model = ROWS["varied-speech"].model()
+    ours, theirs = InferenceSession(model), ort_session(model)
+    for inputs in map(TRAFFIC["varied-speech"], (8, 16, 24)):
+        assert relative_error(ours.run(None, inputs), theirs.run(None, inputs)) <= TOLERANCE
+
+
 def test_openmps_settings_pin_no_thread(chain):
     script = """
 import os

@@ -117,7 +117,7 @@ def measure(
         {engine: [timing["ms"] for timing in timings[engine]] for engine in engines},
         {engine: timings[engine][-1]["mb"] for engine in engines if row.task != "start"},
         error,
-        None if row.is_quantised else error <= TOLERANCE,
+        None if row.amplifies_rounding else error <= TOLERANCE,
         {
             engine: [timing["mb"] - sessions[engine].start["mb"] for timing in timings[engine]]
             for engine in engines

@@ -22,7 +22,7 @@ class Row:
     # These are "run", "generate" and "start". Any other is the name of some traffic_inputs.
     task: str = "run"
     is_model: bool = True  # It counts towards the mean.
-    is_quantised: bool = False  # So right engines differ, and `tools/dev models` is the judge.
+    amplifies_rounding: bool = False  # So right engines differ, and other checks judge the model.
 
 
 def _image(name: str, batch: int = 1) -> Inputs:
@@ -57,7 +57,7 @@ ROWS = {
     "minilm-16": Row(models.minilm, partial(models.minilm_inputs, 1, 16), 1.4),
     "distilgpt2": Row(partial(exported, "distilgpt2", "dynamo"), _middle_token, 1.2, "generate"),
     **SMALL_NETWORKS,
-    "minilm-int8": Row(partial(converted_minilm, "int8-dynamic"), _SENTENCE, is_quantised=True),
+    "minilm-int8": Row(partial(converted_minilm, "int8-dynamic"), _SENTENCE, amplifies_rounding=True),
     "chain-1000": Row(models.chain, partial(models.random_input, 1, 16), 2, is_model=False),
     "one-node": Row(models.one_node, models.one_node_inputs, is_model=False),
     "resnet50-start": Row(models.resnet50, partial(models.resnet50_inputs, 1), 3, "start", is_model=False),

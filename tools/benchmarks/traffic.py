@@ -19,7 +19,11 @@ _MODELS: dict[str, Callable[[], Path]] = {
     "varied-images": partial(models.paddle_ocr, "det"),
     "varied-sentences": models.minilm,
 }
-ROWS = {name: Row(_MODELS[name], partial(inputs, 0), task=name) for name, inputs in TRAFFIC.items()}
+# On Piper's longest sentence, ONNX Runtime differs from itself by 4e-4 when its optimisations are off.
+ROWS = {
+    name: Row(_MODELS[name], partial(inputs, 0), task=name, amplifies_rounding=name == "varied-speech")
+    for name, inputs in TRAFFIC.items()
+}
 
 
 def table_line(name: str, result: Result) -> str:

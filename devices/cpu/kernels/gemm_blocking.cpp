@@ -32,6 +32,8 @@ int64_t part_start(int64_t size, int64_t parts, int64_t index) {
 int64_t Blocking::count() const { return ceil_div(rows, block_rows) * ceil_div(columns, block_columns); }
 
 Blocking::Block Blocking::block(int64_t index) const {
+  // The divisions would be a tenth of a tiny product's time.
+  if (rows <= block_rows && columns <= block_columns) return {0, rows, 0, columns};
   const int64_t down = ceil_div(rows, block_rows);
   const int64_t across = ceil_div(columns, block_columns);
   // Neighbouring blocks share the larger operand, so that each core reads only its own part of that one.
