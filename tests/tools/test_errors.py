@@ -136,7 +136,7 @@ def test_a_run_past_its_timeout_fails_and_writes_nothing(tmp_path):
     products = " ".join(f"x{index + 1} = MatMul(x{index}, x0)" for index in range(200))
     model = save_model(tmp_path / "model.onnx", f"(float[n,n] x0) => (float[n,n] x200) {{ {products} }}")
     matrix = save_tensor(tmp_path / "x.npy", np.eye(2048, dtype=np.float32))
-    message = failure("run", model, "-i", matrix, "--timeout=0.5", "-o", tmp_path / "out")
+    message = failure("run", model, "-i", matrix, "--timeout=0.001", "-o", tmp_path / "out")
     assert re.search("deadline|time", message.replace(str(tmp_path), ""))
     assert list((tmp_path / "out").iterdir()) == []
 

@@ -198,9 +198,9 @@ CLI::Option* add_timeout(CLI::App& command, double& seconds, const char* help) {
 }
 
 // A load has no deadline unless the option is given.
-void apply_to_load(CLI::Option& timeout, ModelOptions& options) {
-  timeout.each([&options](const std::string& text) {
-    options.timeout = from_seconds(std::strtod(text.c_str(), nullptr));
+void apply_to_load(CLI::Option& timeout, ModelOptions& options, double least_seconds = 0) {
+  timeout.each([&options, least_seconds](const std::string& text) {
+    options.timeout = from_seconds(std::max(std::strtod(text.c_str(), nullptr), least_seconds));
   });
 }
 
@@ -233,10 +233,11 @@ void add_options(CLI::App& command, RunArguments& arguments) {
   add_inputs(command, arguments.inputs);
   add_output_files(command, arguments.files);
   add_number(command, "--repeat", arguments.repeat, 1e15, "Run this many times")->capture_default_str();
+  constexpr double kLeastLoadSeconds = 1;  // A deadline of milliseconds is meant for the runs.
   apply_to_load(*add_timeout(command, arguments.timeout_seconds,
                              "Seconds that each run may take, and if given the load")
                      ->capture_default_str(),
-                arguments.model.options);
+                arguments.model.options, kLeastLoadSeconds);
   add_model_options(command, arguments.model);
   add_observers(command, arguments.observers);
   add_json(command, arguments.json);
