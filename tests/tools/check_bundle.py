@@ -102,7 +102,7 @@ def test_its_command_passes_on_the_cpu_with_its_own_libraries(run, tmp_path):
             loaded.setdefault(program, set()).update(loaded_by(log))
     assert loaded.keys() == {"cuelight", "devices_tests"}
     for paths in loaded.values():
-        assert any("libcaf_core" in path for path in paths)
+        assert any("libhwy" in path for path in paths)
         assert [path for path in paths if not (path.startswith(str(tmp_path)) or GLIBC.search(path))] == []
 
 
