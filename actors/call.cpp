@@ -3,8 +3,8 @@
 #include <random>
 
 #include "cuelight/actors/cluster/kept.h"
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/staged_run.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/compiler/gears.h"
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/graph/printable.h"

@@ -1,6 +1,6 @@
 #include "cuelight/actors/channel.h"
 
-#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/system/guarded.h"
 
 namespace cuelight {
 namespace {

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <stop_token>
 
-#include "cuelight/actors/services.h"
+#include "cuelight/actors/system/services.h"
 #include "cuelight/dump/report_wire.h"
 
 namespace cuelight {

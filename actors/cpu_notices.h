@@ -3,7 +3,7 @@
 #include <mutex>
 #include <set>
 
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 #include "cuelight/devices/device.h"
 
 namespace cuelight {

@@ -3,14 +3,14 @@
 #include <set>
 
 #include "cuelight/actors/core_queue.h"
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/lease_desk.h"
-#include "cuelight/actors/log.h"
 #include "cuelight/actors/memory.h"
 #include "cuelight/actors/observation.h"
-#include "cuelight/actors/scheduler.h"
-#include "cuelight/actors/services.h"
 #include "cuelight/actors/stream_actor.h"
+#include "cuelight/actors/system/guarded.h"
+#include "cuelight/actors/system/log.h"
+#include "cuelight/actors/system/scheduler.h"
+#include "cuelight/actors/system/services.h"
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/plan/task_graph_wire.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/services.h"
+#include "cuelight/actors/system/services.h"
 
 namespace cuelight {
 

@@ -1,6 +1,6 @@
 #include "cuelight/actors/guided_run.h"
 
-#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/usher.h"
 
 namespace cuelight {

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "cuelight/actors/scheduler.h"
+#include "cuelight/actors/system/scheduler.h"
 
 namespace cuelight {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/link/network.h"
-#include "cuelight/actors/services.h"
+#include "cuelight/actors/system/guarded.h"
+#include "cuelight/actors/system/services.h"
 #include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {

@@ -1,8 +1,8 @@
 #include "cuelight/actors/call.h"
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/guided_run.h"
 #include "cuelight/actors/observation.h"
 #include "cuelight/actors/staged_run.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {

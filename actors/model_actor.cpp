@@ -2,13 +2,13 @@
 
 #include <map>
 
-#include "cuelight/actors/log.h"
 #include "cuelight/actors/model_memory.h"
 #include "cuelight/actors/observation.h"
 #include "cuelight/actors/output_pool.h"
 #include "cuelight/actors/run_queue.h"
 #include "cuelight/actors/schedule_cache.h"
-#include "cuelight/actors/scheduler.h"
+#include "cuelight/actors/system/log.h"
+#include "cuelight/actors/system/scheduler.h"
 #include "cuelight/actors/workshop.h"
 #include "cuelight/runtime/graph/printable.h"
 

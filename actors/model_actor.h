@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "cuelight/actors/actor.h"
+#include "cuelight/actors/system/actor.h"
 
 namespace cuelight {
 

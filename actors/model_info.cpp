@@ -1,7 +1,7 @@
 #include "cuelight/actors/model_info.h"
 
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/state.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/graph/printable.h"
 

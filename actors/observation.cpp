@@ -1,8 +1,8 @@
 #include "cuelight/actors/observation.h"
 
-#include "cuelight/actors/guarded.h"
-#include "cuelight/actors/log.h"
-#include "cuelight/actors/message_log.h"
+#include "cuelight/actors/system/guarded.h"
+#include "cuelight/actors/system/log.h"
+#include "cuelight/actors/system/message_log.h"
 
 namespace cuelight {
 namespace {

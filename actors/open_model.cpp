@@ -2,7 +2,7 @@
 
 #include <malloc.h>
 
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 #include "cuelight/runtime/compiler/directives.h"
 #include "cuelight/runtime/compiler/gear_options.h"
 #include "cuelight/runtime/compiler/interface.h"

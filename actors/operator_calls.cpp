@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include "cuelight/actors/check_tensor.h"
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/open_model.h"
 #include "cuelight/actors/operators.h"
 #include "cuelight/actors/state.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/ops/check.h"

@@ -1,5 +1,5 @@
 #include "cuelight/actors/call.h"
-#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/system/guarded.h"
 
 namespace cuelight {
 

@@ -1,8 +1,8 @@
 #include <set>
 
 #include "cuelight/actors/call.h"
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/state.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {

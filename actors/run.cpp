@@ -1,6 +1,6 @@
 #include "cuelight/actors/run.h"
 
-#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {

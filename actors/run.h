@@ -3,7 +3,7 @@
 #include <functional>
 #include <stop_token>
 
-#include "cuelight/actors/actor.h"
+#include "cuelight/actors/system/actor.h"
 #include "cuelight/devices/device.h"
 #include "cuelight/messages/protocol.h"
 

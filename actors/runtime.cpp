@@ -1,11 +1,11 @@
 #include <malloc.h>
 
 #include "cuelight/actors/device_actor.h"
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/loop_actor.h"
 #include "cuelight/actors/operators.h"
 #include "cuelight/actors/state.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/usher.h"
 #include "cuelight/runtime/tensor/fork_guard.h"
 

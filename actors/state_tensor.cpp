@@ -1,7 +1,7 @@
 #include <set>
 
 #include "cuelight/actors/cluster/kept.h"
-#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/usher.h"
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/tensor/fork_guard.h"

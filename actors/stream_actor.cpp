@@ -1,7 +1,7 @@
 #include "cuelight/actors/stream_actor.h"
 
 #include "cuelight/actors/run.h"
-#include "cuelight/actors/services.h"
+#include "cuelight/actors/system/services.h"
 
 namespace cuelight {
 namespace {

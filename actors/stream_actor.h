@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/actor.h"
+#include "cuelight/actors/system/actor.h"
 
 namespace cuelight {
 

@@ -1,9 +1,9 @@
 #include "cuelight/actors/workshop.h"
 
-#include "cuelight/actors/guarded.h"
-#include "cuelight/actors/log.h"
 #include "cuelight/actors/loop_actor.h"
-#include "cuelight/actors/scheduler.h"
+#include "cuelight/actors/system/guarded.h"
+#include "cuelight/actors/system/log.h"
+#include "cuelight/actors/system/scheduler.h"
 #include "cuelight/runtime/compiler/compile.h"
 #include "cuelight/runtime/compiler/launch_graph.h"
 #include "cuelight/runtime/graph/printable.h"

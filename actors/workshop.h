@@ -7,7 +7,7 @@
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/model_memory.h"
 #include "cuelight/actors/run.h"
-#include "cuelight/actors/services.h"
+#include "cuelight/actors/system/services.h"
 #include "cuelight/runtime/compiler/directives.h"
 #include "cuelight/runtime/plan/plan.h"
 

@@ -1,6 +1,6 @@
 #include "cuelight/actors/caf/steward.h"
 
-#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/system/guarded.h"
 
 namespace cuelight {
 

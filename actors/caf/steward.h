@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "cuelight/actors/cuelight.h"
-#include "cuelight/actors/work_queue.h"
+#include "cuelight/actors/system/work_queue.h"
 
 namespace cuelight {
 

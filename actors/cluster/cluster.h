@@ -2,7 +2,7 @@
 
 #include "cuelight/actors/cluster/local_workers.h"
 #include "cuelight/actors/link/network.h"
-#include "cuelight/actors/services.h"
+#include "cuelight/actors/system/services.h"
 
 namespace cuelight {
 

@@ -4,7 +4,7 @@
 
 #include "cuelight/actors/cluster/balancing.h"
 #include "cuelight/actors/cluster/roster.h"
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {

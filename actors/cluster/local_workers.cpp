@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "cuelight/actors/link/address.h"
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 #include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {

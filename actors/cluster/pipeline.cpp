@@ -1,7 +1,7 @@
 #include "cuelight/actors/cluster/pipeline.h"
 
-#include "cuelight/actors/message_log.h"
 #include "cuelight/actors/passage.h"
+#include "cuelight/actors/system/message_log.h"
 
 namespace cuelight {
 namespace {

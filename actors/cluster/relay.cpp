@@ -1,6 +1,6 @@
 #include "cuelight/actors/cluster/relay.h"
 
-#include "cuelight/actors/message_log.h"
+#include "cuelight/actors/system/message_log.h"
 
 namespace cuelight {
 namespace {

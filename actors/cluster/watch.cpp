@@ -2,8 +2,8 @@
 
 #include "cuelight/actors/cluster/inquiry.h"
 #include "cuelight/actors/cluster/watch_actor.h"
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/link/tls_network.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/worker/status_wire.h"
 #include "cuelight/runtime/plan/plan_file.h"
 

@@ -10,7 +10,7 @@
 #include <unordered_map>
 
 #include "cuelight/actors/link/connection.h"
-#include "cuelight/actors/scheduler.h"
+#include "cuelight/actors/system/scheduler.h"
 #include "cuelight/messages/protocol.h"
 
 // A link writes a frame's words itself, so CAF never serialises one.

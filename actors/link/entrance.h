@@ -5,7 +5,7 @@
 
 #include "cuelight/actors/link/address.h"
 #include "cuelight/actors/link/handshake.h"
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 
 namespace cuelight {
 

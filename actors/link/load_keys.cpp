@@ -3,7 +3,7 @@
 
 #include "cuelight/actors/link/keys.h"
 #include "cuelight/actors/link/openssl.h"
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 #include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cuelight/actors/actor.h"
+#include "cuelight/actors/system/actor.h"
 #include "cuelight/messages/result.h"
 #include "cuelight/runtime/tensor/tensor.h"
 

@@ -4,9 +4,9 @@
 #include <utility>
 #include <variant>
 
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/queues/queue_state.h"
 #include "cuelight/actors/queues/wiring.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {

@@ -1,8 +1,8 @@
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/queues/link_ends.h"
 #include "cuelight/actors/queues/queue_state.h"
 #include "cuelight/actors/state.h"
+#include "cuelight/actors/system/guarded.h"
 
 namespace cuelight {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "cuelight/actors/link/network.h"
 #include "cuelight/actors/queues/buffer.h"
-#include "cuelight/actors/services.h"
+#include "cuelight/actors/system/services.h"
 
 namespace cuelight {
 

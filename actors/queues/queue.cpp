@@ -1,6 +1,6 @@
 #include "cuelight/actors/check_tensor.h"
-#include "cuelight/actors/guarded.h"
 #include "cuelight/actors/queues/queue_state.h"
+#include "cuelight/actors/system/guarded.h"
 
 namespace cuelight {
 

@@ -1,7 +1,7 @@
 #include "cuelight/actors/worker/weight_store.h"
 
 #include "cuelight/actors/digest.h"
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 #include "cuelight/runtime/plan/plan.h"
 #include "cuelight/runtime/tensor/work_limits.h"
 

@@ -1,4 +1,4 @@
-#include "cuelight/actors/guarded.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/worker/worker_actor.h"
 #include "cuelight/actors/worker/worker_state.h"
 

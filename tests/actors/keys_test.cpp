@@ -8,7 +8,7 @@
 
 #include "cuelight/actors/link/openssl.h"
 #include "cuelight/actors/link/tls_network.h"
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 #include "cuelight/actors/workers.h"
 #include "support/scratch_folder.h"
 #include "support/tensors.h"

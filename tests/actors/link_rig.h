@@ -14,7 +14,7 @@
 #include "cuelight/actors/link/address.h"
 #include "cuelight/actors/link/openssl.h"
 #include "cuelight/actors/link/timings.h"
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 #include "cuelight/actors/workers.h"
 #include "cuelight/messages/protocol.h"
 #include "support/scratch_folder.h"

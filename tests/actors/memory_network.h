@@ -6,7 +6,7 @@
 #include <set>
 
 #include "cuelight/actors/link/network.h"
-#include "cuelight/actors/services.h"
+#include "cuelight/actors/system/services.h"
 
 namespace cuelight::test {
 

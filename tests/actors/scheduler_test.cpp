@@ -1,11 +1,11 @@
-#include "cuelight/actors/scheduler.h"
+#include "cuelight/actors/system/scheduler.h"
 
 #include <gtest/gtest.h>
 
 #include <future>
 #include <thread>
 
-#include "cuelight/actors/actor.h"
+#include "cuelight/actors/system/actor.h"
 #include "cuelight/messages/protocol.h"
 
 namespace cuelight {

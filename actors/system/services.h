@@ -3,7 +3,7 @@
 #include <atomic>
 #include <functional>
 
-#include "cuelight/actors/actor.h"
+#include "cuelight/actors/system/actor.h"
 #include "cuelight/messages/protocol.h"
 #include "cuelight/runtime/plan/deadlock.h"
 

@@ -1,4 +1,4 @@
-#include "cuelight/actors/actor.h"
+#include "cuelight/actors/system/actor.h"
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
@@ -9,7 +9,7 @@
 #include <caf/scheduler/abstract_coordinator.hpp>
 #include <caf/send.hpp>
 
-#include "cuelight/actors/scheduler.h"
+#include "cuelight/actors/system/scheduler.h"
 
 // Frames stay inside the process, so CAF needs no way to serialise them.
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::Frame)

@@ -2,8 +2,8 @@
 #include <vector>
 
 #include "cuelight/actors/run.h"
-#include "cuelight/actors/scheduler.h"
-#include "cuelight/actors/work_queue.h"
+#include "cuelight/actors/system/scheduler.h"
+#include "cuelight/actors/system/work_queue.h"
 
 namespace cuelight {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuelight/actors/work_queue.h"
+#include "cuelight/actors/system/work_queue.h"
 
 #include <pthread.h>
 

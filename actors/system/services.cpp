@@ -1,9 +1,9 @@
-#include "cuelight/actors/services.h"
+#include "cuelight/actors/system/services.h"
 
 #include <kj/string-tree.h>
 
-#include "cuelight/actors/log.h"
-#include "cuelight/actors/message_log.h"
+#include "cuelight/actors/system/log.h"
+#include "cuelight/actors/system/message_log.h"
 
 namespace cuelight {
 

@@ -1,4 +1,4 @@
-#include "cuelight/actors/log.h"
+#include "cuelight/actors/system/log.h"
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
