@@ -102,8 +102,8 @@ Result<ModelSizes> sizes_of(Model::State& model, const LoadDeadline& deadline) {
   const size_t packed = ahead.schedules.empty() || model.info.has_stages
                             ? resident_weight_bytes(*model.plan->graph)
                             : model.memory->packed_bytes();
-  return ModelSizes{model.info, Heap::block_for(packed), Heap::block_for(ahead.arena_bytes),
-                    ahead.is_complete};
+  return ModelSizes{model.info, BlockAllocator::block_for(packed),
+                    BlockAllocator::block_for(ahead.arena_bytes), ahead.is_complete};
 }
 
 Status try_strict_checks(const Model::State& model, const LoadDeadline& deadline) {

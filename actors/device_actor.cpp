@@ -4,7 +4,7 @@
 
 #include "cuelight/actors/core_queue.h"
 #include "cuelight/actors/lease_desk.h"
-#include "cuelight/actors/memory.h"
+#include "cuelight/actors/memory/device_memory.h"
 #include "cuelight/actors/observation.h"
 #include "cuelight/actors/stream_actor.h"
 #include "cuelight/actors/system/guarded.h"

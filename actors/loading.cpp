@@ -91,7 +91,7 @@ Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const 
   CUELIGHT_ASSIGN(const auto model, Model::State::create(runtime, plan, path, options, Use::kCompile));
   const Unloading unloading(*model);
   CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model, deadline)));
-  const size_t needed = Heap::block_for(model->memory->packed_bytes());
+  const size_t needed = BlockAllocator::block_for(model->memory->packed_bytes());
   if (needed <= options.weight_memory.size()) return {};
   return unavailable("{}: the weight memory of {} is too small; the gears need {}", path.string(),
                      size_text(options.weight_memory.size()), size_text(needed));

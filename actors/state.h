@@ -7,8 +7,8 @@
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/gate.h"
 #include "cuelight/actors/load_deadline.h"
-#include "cuelight/actors/memory.h"
-#include "cuelight/actors/model_memory.h"
+#include "cuelight/actors/memory/device_memory.h"
+#include "cuelight/actors/memory/model_memory.h"
 #include "cuelight/actors/run.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/message_log.h"
@@ -64,7 +64,7 @@ struct Runtime::State {
   Log log;
   MessageLog messages;
   std::unique_ptr<Device> device;
-  Memory memory;
+  DeviceMemory memory;
   std::unique_ptr<ActorSystem> actors;
   Services services;
   ActorRef device_actor;

@@ -5,7 +5,7 @@
 
 #include "cuelight/actors/cpu_notices.h"
 #include "cuelight/actors/cuelight.h"
-#include "cuelight/actors/model_memory.h"
+#include "cuelight/actors/memory/model_memory.h"
 #include "cuelight/actors/run.h"
 #include "cuelight/actors/system/services.h"
 #include "cuelight/runtime/compiler/directives.h"

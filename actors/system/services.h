@@ -11,7 +11,7 @@ namespace cuelight {
 
 class Device;
 class Log;
-class Memory;
+class DeviceMemory;
 class MessageLog;
 class Network;
 
@@ -32,7 +32,7 @@ struct Services {
   Scheduler& scheduler;
   const Log& log;
   MessageLog& messages;
-  Memory& memory;
+  DeviceMemory& memory;
   TestSeams seams;
   mutable std::atomic<uint64_t> last_run = 0;
 

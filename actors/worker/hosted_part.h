@@ -30,7 +30,7 @@ class HostedPart {
   const PartRuns* runs() const { return runs_ ? &*runs_ : nullptr; }
   PartRuns* runs() { return runs_ ? &*runs_ : nullptr; }
   // Only to tell it from others by. Null unless it is loaded.
-  const Memory::Share* share() const { return share_; }
+  const DeviceMemory::Share* share() const { return share_; }
   // Empty until its client has said what it is.
   std::optional<HostedModel> summary() const;
   bool is_gone() const { return phase_ == Phase::kGone; }
@@ -69,7 +69,7 @@ class HostedPart {
   Intake intake_{premises_, client_};
   std::optional<PartRuns> runs_;
   std::optional<Error> why_giving_up_;
-  const Memory::Share* share_ = nullptr;
+  const DeviceMemory::Share* share_ = nullptr;
 };
 
 }  // namespace cuelight

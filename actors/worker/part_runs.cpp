@@ -278,7 +278,7 @@ Result<PartRuns::Claims> PartRuns::find_room(const InHand& run, Answer& answer) 
   }
   Claims claims(stays.size());
   std::vector<uint64_t> replaced = run.reuses;
-  Memory& memory = premises_.runtime->memory;
+  DeviceMemory& memory = premises_.runtime->memory;
   for (size_t output = 0; output < stays.size(); ++output) {
     Tensor& tensor = answer.outputs[output];
     if (!stays[output]) {
@@ -288,7 +288,7 @@ Result<PartRuns::Claims> PartRuns::find_room(const InHand& run, Answer& answer) 
     const size_t bytes = tensor.bytes().size();
     claims[output] = take_over_claim(replaced, bytes);
     if (claims[output]) continue;
-    Result<Memory::Claim> claim = memory.claim_weights(bytes);
+    Result<DeviceMemory::Claim> claim = memory.claim_weights(bytes);
     if (!claim) {
       return unavailable("a state tensor needs {}, and the memory cap of {} leaves {}", size_text(bytes),
                          size_text(memory.cap()), size_text(memory.room({})));
@@ -300,12 +300,12 @@ Result<PartRuns::Claims> PartRuns::find_room(const InHand& run, Answer& answer) 
 
 // A value shares the claim of one of its size that it replaces, and that the client is about to forget.
 // Otherwise another client's large run could take the room that it needs from one run to the next.
-Memory::Claim PartRuns::take_over_claim(std::vector<uint64_t>& replaced, size_t bytes) const {
+DeviceMemory::Claim PartRuns::take_over_claim(std::vector<uint64_t>& replaced, size_t bytes) const {
   const auto found = std::ranges::find_if(replaced, [&](uint64_t id) {
     return kept_claims_.contains(id) && kept_.contains(id) && kept_.at(id).bytes().size() == bytes;
   });
   if (found == replaced.end()) return nullptr;
-  Memory::Claim claim = kept_claims_.at(*found);
+  DeviceMemory::Claim claim = kept_claims_.at(*found);
   replaced.erase(found);
   return claim;
 }

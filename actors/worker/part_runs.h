@@ -94,9 +94,9 @@ class PartRuns {
   void begin(uint64_t attempt, Waiting run);
   void end(uint64_t attempt, Result<Answer> answer);
   Status take_passages(Waiting& run, const Letter& letter);
-  using Claims = std::vector<Memory::Claim>;  // Beside the outputs, and null unless one stays.
+  using Claims = std::vector<DeviceMemory::Claim>;  // Beside the outputs, and null unless one stays.
   Result<Claims> find_room(const InHand& run, Answer& answer) const;
-  Memory::Claim take_over_claim(std::vector<uint64_t>& replaced, size_t bytes) const;
+  DeviceMemory::Claim take_over_claim(std::vector<uint64_t>& replaced, size_t bytes) const;
   void pass_on(uint64_t attempt, const InHand& run, const Answer& answer);
   void answer_with_error(uint64_t attempt, const Error& error) const;
 
@@ -110,7 +110,7 @@ class PartRuns {
   std::map<uint64_t, Waiting> waiting_;
   std::map<uint64_t, InHand> in_hand_;
   std::map<uint64_t, Tensor> kept_;
-  std::map<uint64_t, Memory::Claim> kept_claims_;
+  std::map<uint64_t, DeviceMemory::Claim> kept_claims_;
   Backlog backlog_;
   std::optional<Instant> awaits_watchers_until_;
   uint64_t last_submitted_ = 0;         // Every attempt up to this one has been submitted, or never will be.

@@ -1,6 +1,6 @@
 #include "cuelight/actors/worker/waiting_tensors.h"
 
-#include "cuelight/actors/memory.h"
+#include "cuelight/actors/memory/device_memory.h"
 #include "cuelight/runtime/tensor/file.h"
 
 namespace cuelight {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/gauge.h"
+#include "cuelight/actors/memory/usage_counter.h"
 #include "cuelight/runtime/tensor/tensor.h"
 
 namespace cuelight {
@@ -19,7 +19,7 @@ class WaitingTensors {
   static constexpr size_t kSharesOfTheCap = 8;
 
   size_t most_bytes_;
-  std::shared_ptr<Gauge> in_memory_ = std::make_shared<Gauge>();
+  std::shared_ptr<UsageCounter> in_memory_ = std::make_shared<UsageCounter>();
 };
 
 }  // namespace cuelight

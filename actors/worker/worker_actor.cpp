@@ -145,7 +145,7 @@ class WorkerActor final : public LinkedActor {
   }
 
   void offer(Visitor& visitor, uint64_t token) {
-    std::vector<const Memory::Share*> replaced;
+    std::vector<const DeviceMemory::Share*> replaced;
     for (const auto& [berth, part] : parts_) {
       if (part.token() == token && part.share()) replaced.push_back(part.share());
     }

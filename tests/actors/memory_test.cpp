@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "actors/small_cluster.h"
-#include "cuelight/actors/heap.h"
+#include "cuelight/actors/memory/block_allocator.h"
 
 #ifdef __SANITIZE_ADDRESS__
 extern "C" size_t __sanitizer_get_current_allocated_bytes();  // NOLINT
@@ -76,11 +76,11 @@ TEST_F(ModelsMemory, AnAllocatorGivesAllOfItAndGetsAllBack) {
     const ModelSizes sizes = must(runtime.measure(path_, {.input_shape = "ids:100"}));
     EXPECT_EQ(allocator_->calls, 0);
     const Model model = must(runtime.load(path_, {.input_shape = "ids:100"}));
-    EXPECT_EQ(Heap::block_for(allocator_->lent), sizes.weight_bytes);
+    EXPECT_EQ(BlockAllocator::block_for(allocator_->lent), sizes.weight_bytes);
     const size_t weights = allocator_->lent;
     expect_right(model, 100);
     const size_t all = allocator_->lent;
-    EXPECT_EQ(Heap::block_for(all - weights), sizes.work_bytes);
+    EXPECT_EQ(BlockAllocator::block_for(all - weights), sizes.work_bytes);
     EXPECT_EQ(runtime.memory_use().bytes, all);
     EXPECT_EQ(model.memory_use().bytes, weights);
     EXPECT_EQ(model.memory_use().peak_bytes, all);
@@ -172,9 +172,9 @@ TEST_F(ModelsMemory, TheCapCountsWhatIsPackedAndATableOnce) {
       AllOf(HasSubstr("memory cap"), HasSubstr("need" + bytes_of(packed)), HasSubstr(bytes_of(kTableBytes))));
 }
 
-TEST(Heap, PiecesNeverOverlapAndFreedOnesJoin) {
-  std::vector<std::byte> block(Heap::block_for(64 << 10));
-  const std::shared_ptr<Heap> heap = Heap::in_block(block);
+TEST(BlockAllocator, PiecesNeverOverlapAndFreedOnesJoin) {
+  std::vector<std::byte> block(BlockAllocator::block_for(64 << 10));
+  const std::shared_ptr<BlockAllocator> heap = BlockAllocator::in_block(block);
   std::vector<std::pair<std::shared_ptr<std::byte>, size_t>> pieces(40);
   std::mt19937 random(1);
   for (int step = 0; step < 5000; ++step) {

@@ -1,4 +1,4 @@
-#include "cuelight/actors/memory.h"
+#include "cuelight/actors/memory/device_memory.h"
 
 #include "cuelight/actors/system/guarded.h"
 
@@ -19,7 +19,7 @@ bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
 }
 
 std::shared_ptr<std::byte> counted(std::shared_ptr<std::byte> memory, size_t bytes,
-                                   std::shared_ptr<Gauge> gauge) {
+                                   std::shared_ptr<UsageCounter> gauge) {
   gauge->add(bytes);
   std::byte* start = memory.get();
   return {start, [memory = std::move(memory), bytes, gauge = std::move(gauge)](std::byte*) mutable {
@@ -33,19 +33,19 @@ void WaitingRuns::wake_all() {
     model.send(make_frame(run, [](auto out) { out.setMemoryFreed(); }));
 }
 
-struct Memory::Lender {
+struct DeviceMemory::Lender {
   std::shared_ptr<Allocator> allocator;
   std::mutex mutex;  // It gets one call at a time.
 };
 
-Memory::Memory(Device& device, size_t cap, std::shared_ptr<Allocator> allocator)
+DeviceMemory::DeviceMemory(Device& device, size_t cap, std::shared_ptr<Allocator> allocator)
     : device_(device), cap_(cap == 0 ? SIZE_MAX : cap) {
   if (!allocator) return;
   lender_ = std::make_shared<Lender>();
   lender_->allocator = std::move(allocator);
 }
 
-Result<std::shared_ptr<std::byte>> Memory::allocate(size_t bytes) {
+Result<std::shared_ptr<std::byte>> DeviceMemory::allocate(size_t bytes) {
   if (!lender_) return device_.allocate(bytes).map([](const Arena& arena) { return arena.memory; });
   return guarded([&]() -> Result<std::shared_ptr<std::byte>> {
     std::unique_lock lock(lender_->mutex);
@@ -61,7 +61,7 @@ Result<std::shared_ptr<std::byte>> Memory::allocate(size_t bytes) {
   });
 }
 
-Result<Memory::Claim> Memory::claim_weights(size_t bytes) {
+Result<DeviceMemory::Claim> DeviceMemory::claim_weights(size_t bytes) {
   std::unique_lock lock(*mutex_);
   if (const size_t room = room_without({}); bytes > room)
     return unavailable("its weights need {}, and the memory cap of {} leaves {}", size_text(bytes),
@@ -78,7 +78,7 @@ Result<Memory::Claim> Memory::claim_weights(size_t bytes) {
   });
 }
 
-Status Memory::resize_claim(Share& share, size_t bytes) {
+Status DeviceMemory::resize_claim(Share& share, size_t bytes) {
   const std::lock_guard lock(*mutex_);
   if (bytes > share.weight_bytes) {
     if (const size_t room = share.weight_bytes + room_without({}); bytes > room)
@@ -90,7 +90,7 @@ Status Memory::resize_claim(Share& share, size_t bytes) {
   return {};
 }
 
-size_t Memory::room_without(std::span<const Share* const> leaving) const {
+size_t DeviceMemory::room_without(std::span<const Share* const> leaving) const {
   size_t weights = 0;
   size_t arena = 0;
   for (const Share& share : shares_) {
@@ -101,7 +101,7 @@ size_t Memory::room_without(std::span<const Share* const> leaving) const {
   return cap_ - weights - arena;
 }
 
-Status Memory::keep_room(Share& share, const RunNeed& need) const {
+Status DeviceMemory::keep_room(Share& share, const RunNeed& need) const {
   const size_t bytes = need.arena_bytes + need.other_bytes;
   if (bytes <= cap_ - weight_bytes_) {
     share.largest_run = std::max(share.largest_run, bytes);
@@ -116,12 +116,12 @@ Status Memory::keep_room(Share& share, const RunNeed& need) const {
       size_text(weight_bytes_ + bytes));
 }
 
-Status Memory::reserve(Share& share, const RunNeed& need) {
+Status DeviceMemory::reserve(Share& share, const RunNeed& need) {
   const std::lock_guard lock(*mutex_);
   return keep_room(share, need);
 }
 
-Status Memory::await_room(const MemoryAccount* own) {
+Status DeviceMemory::await_room(const MemoryAccount* own) {
   constexpr std::chrono::seconds kPatience{30};  // Other models' schedules may be waiting behind this one.
   const auto give_up = std::chrono::steady_clock::now() + kPatience;
   const auto has_room = [&] { return own ? weight_bytes_ + busy_bytes_ <= cap_ : fits(0); };
@@ -135,14 +135,14 @@ Status Memory::await_room(const MemoryAccount* own) {
   }
 }
 
-void Memory::drop_idle_for(size_t bytes) {
+void DeviceMemory::drop_idle_for(size_t bytes) {
   while (!idle_.empty() && !fits(idle_bytes_ + bytes)) {
     idle_bytes_ -= idle_.back().bytes;
     idle_.pop_back();
   }
 }
 
-MemoryAccount::Owner Memory::open_account(MemoryAccount::Seniority seniority) {
+MemoryAccount::Owner DeviceMemory::open_account(MemoryAccount::Seniority seniority) {
   if (!has_cap()) return MemoryAccount::Owner();
   auto account = std::make_shared<MemoryAccount>(*this, mutex_, seniority);
   const std::lock_guard lock(*mutex_);
@@ -151,13 +151,13 @@ MemoryAccount::Owner Memory::open_account(MemoryAccount::Seniority seniority) {
 }
 
 // Work that also waits for an account holds nobody up, as that may take as long as a loop does.
-bool Memory::is_anyone_ahead() const {
+bool DeviceMemory::is_anyone_ahead() const {
   return is_a_run_next_ || std::ranges::any_of(accounts_, [this](const MemoryAccount* account) {
            return account->wanted_ > 0 && fits_after_runs(account->wanted_);
          });
 }
 
-Result<bool> Memory::grant(MemoryAccount& account, size_t bytes) {
+Result<bool> DeviceMemory::grant(MemoryAccount& account, size_t bytes) {
   const size_t total = account.counted() + bytes;
   const bool is_too_large = total > cap_ - weight_bytes_;
   const bool has_waited = account.wanted_ > 0;
@@ -181,7 +181,7 @@ Result<bool> Memory::grant(MemoryAccount& account, size_t bytes) {
   return true;
 }
 
-void Memory::break_deadlock() {
+void DeviceMemory::break_deadlock() {
   const auto rank = [](const MemoryAccount& account) {
     return std::pair(account.seniority_, account.counted() + account.wanted_);
   };
@@ -196,14 +196,14 @@ void Memory::break_deadlock() {
   wake_waiters();
 }
 
-void Memory::wake_waiters() {
+void DeviceMemory::wake_waiters() {
   is_a_run_next_ = false;
   room_freed_.notify_all();
   waiting_.wake_all();
 }
 
-Result<std::optional<Arena>> Memory::take(Share& share, const RunNeed& need, const ActorRef& model,
-                                          RunId run) {
+Result<std::optional<Arena>> DeviceMemory::take(Share& share, const RunNeed& need, const ActorRef& model,
+                                                RunId run) {
   const size_t bytes = need.arena_bytes;
   const size_t total = bytes + need.other_bytes;
   if (total == 0 && !need.account) return Arena();
@@ -246,7 +246,7 @@ Result<std::optional<Arena>> Memory::take(Share& share, const RunNeed& need, con
   return arena;
 }
 
-void Memory::give_back(Arena arena, size_t other_bytes) {
+void DeviceMemory::give_back(Arena arena, size_t other_bytes) {
   if (!arena.memory && other_bytes == 0) return;
   const std::lock_guard lock(*mutex_);
   busy_bytes_ -= other_bytes;
@@ -260,18 +260,18 @@ void Memory::give_back(Arena arena, size_t other_bytes) {
   wake_waiters();
 }
 
-void Memory::drop_idle_arenas() {
+void DeviceMemory::drop_idle_arenas() {
   const std::lock_guard lock(*mutex_);
   idle_.clear();
   idle_bytes_ = 0;
 }
 
-size_t Memory::used() const {
+size_t DeviceMemory::used() const {
   const std::lock_guard lock(*mutex_);
   return weight_bytes_ + held_bytes_ + busy_bytes_ + idle_bytes_;
 }
 
-size_t Memory::room(std::span<const Share* const> leaving) const {
+size_t DeviceMemory::room(std::span<const Share* const> leaving) const {
   const std::lock_guard lock(*mutex_);
   return room_without(leaving);
 }

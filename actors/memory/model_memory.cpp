@@ -1,4 +1,4 @@
-#include "cuelight/actors/model_memory.h"
+#include "cuelight/actors/memory/model_memory.h"
 
 #include "cuelight/runtime/compiler/parts/partition.h"
 
@@ -8,19 +8,19 @@ namespace {
 // Packing stops at the first weight that finds no room. This goes on to say how much all of them need.
 class ExplainingBinder final : public Binder {
  public:
-  ExplainingBinder(Device& device, std::shared_ptr<WeightRoom> room, std::shared_ptr<Binder> binder,
+  ExplainingBinder(Device& device, std::shared_ptr<PackedWeightSpace> room, std::shared_ptr<Binder> binder,
                    bool is_in_block)
       : device_(device), room_(std::move(room)), binder_(std::move(binder)), is_in_block_(is_in_block) {}
 
   Result<std::unique_ptr<BoundProgram>> bind(const Program& program) override {
     Result<std::unique_ptr<BoundProgram>> bound = binder_->bind(program);
     if (bound || bound.error().kind != ErrorKind::kUnavailable || device_.has_failed()) return bound;
-    const auto dry = std::make_shared<WeightRoom>();
+    const auto dry = std::make_shared<PackedWeightSpace>();
     const auto measured = device_.make_binder(dry)->bind(program);
     if (!measured) return bound;
     const size_t packed = dry->packed_bytes();
     std::string text = fmt::format("{}; these shapes need {} for packed weights", bound.error().message,
-                                   size_text(is_in_block_ ? Heap::block_for(packed) : packed));
+                                   size_text(is_in_block_ ? BlockAllocator::block_for(packed) : packed));
     if (!is_in_block_ && dry->plain_bytes() > 0)
       text += fmt::format(" and {} for plain ones", size_text(dry->plain_bytes()));
     if (const size_t others = room_->packed_bytes(); others > 0)
@@ -30,21 +30,22 @@ class ExplainingBinder final : public Binder {
 
  private:
   Device& device_;
-  std::shared_ptr<WeightRoom> room_;
+  std::shared_ptr<PackedWeightSpace> room_;
   std::shared_ptr<Binder> binder_;
   bool is_in_block_;
 };
 
 }  // namespace
 
-Result<std::shared_ptr<ModelMemory>> ModelMemory::create(Memory& shared, Device& device, const Plan& plan,
-                                                         const ModelOptions& options, bool packs) {
+Result<std::shared_ptr<ModelMemory>> ModelMemory::create(DeviceMemory& shared, Device& device,
+                                                         const Plan& plan, const ModelOptions& options,
+                                                         bool packs) {
   const size_t estimate = packs && options.weight_memory.empty() ? resident_weight_bytes(*plan.graph) : 0;
-  CUELIGHT_ASSIGN(Memory::Claim weights, shared.claim_weights(estimate));
+  CUELIGHT_ASSIGN(DeviceMemory::Claim weights, shared.claim_weights(estimate));
   return std::make_shared<ModelMemory>(shared, device, std::move(weights), plan, options, packs);
 }
 
-ModelMemory::ModelMemory(Memory& shared, Device& device, Memory::Claim weights, const Plan& plan,
+ModelMemory::ModelMemory(DeviceMemory& shared, Device& device, DeviceMemory::Claim weights, const Plan& plan,
                          const ModelOptions& options, bool packs)
     : shared_(shared),
       device_(device),
@@ -54,14 +55,14 @@ ModelMemory::ModelMemory(Memory& shared, Device& device, Memory::Claim weights, 
       packs_(packs),
       weight_block_(options.weight_memory),
       work_block_bytes_(options.work_memory.size()),
-      work_block_(options.work_memory.empty() ? nullptr : Heap::in_block(options.work_memory)) {}
+      work_block_(options.work_memory.empty() ? nullptr : BlockAllocator::in_block(options.work_memory)) {}
 
 std::unique_ptr<Binder> ModelMemory::make_binder() {
   const std::lock_guard lock(room_mutex_);
   if (room_) room_->close();  // Its binder may still be at work, on a schedule that will not run.
-  if (!packs_) return device_.make_binder(room_ = std::make_shared<WeightRoom>());
-  room_ = std::make_shared<WeightRoom>(
-      WeightRoom::Backing{shared_, weights_, estimate_, weight_block_, gauge_, weight_files_});
+  if (!packs_) return device_.make_binder(room_ = std::make_shared<PackedWeightSpace>());
+  room_ = std::make_shared<PackedWeightSpace>(
+      PackedWeightSpace::Backing{shared_, weights_, estimate_, weight_block_, gauge_, weight_files_});
   const std::shared_ptr<Binder> binder = device_.make_binder(room_);
   if (const auto parents = parents_binder_.lock()) binder->inherit(*parents);
   binder_ = binder;
@@ -90,7 +91,7 @@ Status ModelMemory::reserve_arena(size_t bytes) const {
   if (!work_block_) return shared_.reserve(*weights_, {bytes});
   if (bytes <= work_block_->size()) return {};
   return unavailable("the work memory of {} is too small; a run needs {}", size_text(work_block_bytes_),
-                     size_text(Heap::block_for(bytes)));
+                     size_text(BlockAllocator::block_for(bytes)));
 }
 
 void ModelMemory::keep_room_for(RunNeed need) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/weight_room.h"
+#include "cuelight/actors/memory/packed_weights.h"
 #include "cuelight/runtime/plan/plan.h"
 
 namespace cuelight {
@@ -10,16 +10,16 @@ class ModelMemory {
  public:
   // With `packs`, its weights count against the cap from now on. Without, its binders only measure, and their
   // schedules may not run.
-  static Result<std::shared_ptr<ModelMemory>> create(Memory& shared, Device& device, const Plan& plan,
+  static Result<std::shared_ptr<ModelMemory>> create(DeviceMemory& shared, Device& device, const Plan& plan,
                                                      const ModelOptions& options, bool packs);
-  ModelMemory(Memory& shared, Device& device, Memory::Claim weights, const Plan& plan,
+  ModelMemory(DeviceMemory& shared, Device& device, DeviceMemory::Claim weights, const Plan& plan,
               const ModelOptions& options, bool packs);
 
   // Again after the device has restarted. No schedule of an earlier binder runs any more then.
   std::unique_ptr<Binder> make_binder();
   // In a forked child, before that: its binders take the weights that the parent had packed.
   void inherit(const ModelMemory& parents);
-  // As Memory's.
+  // As DeviceMemory's.
   Status await_room(const MemoryAccount* own) const { return packs_ ? shared_.await_room(own) : Status(); }
   Status reserve_arena(size_t bytes) const;
   // Keeps later models from taking the room for such a run, if it fits now.
@@ -34,26 +34,26 @@ class ModelMemory {
   // Of the schedules that it has.
   size_t packed_bytes() const;
   // Null once it is released.
-  const Memory::Share* share() const { return weights_.get(); }
+  const DeviceMemory::Share* share() const { return weights_.get(); }
   // The model has been unloaded.
   void release();
 
  private:
   Result<std::optional<Arena>> take_from_block(RunNeed need, const ActorRef& model, RunId run);
 
-  Memory& shared_;
+  DeviceMemory& shared_;
   Device& device_;
-  Memory::Claim weights_;
+  DeviceMemory::Claim weights_;
   std::vector<std::shared_ptr<const MappedFile>> weight_files_;
   size_t estimate_;
   bool packs_;
   std::span<std::byte> weight_block_;
   size_t work_block_bytes_;
-  std::shared_ptr<Heap> work_block_;  // Null unless the caller gave one.
-  std::shared_ptr<Gauge> gauge_ = std::make_shared<Gauge>();
+  std::shared_ptr<BlockAllocator> work_block_;  // Null unless the caller gave one.
+  std::shared_ptr<UsageCounter> gauge_ = std::make_shared<UsageCounter>();
   mutable std::mutex room_mutex_;
-  std::shared_ptr<WeightRoom> room_;  // The latest binder's.
-  std::weak_ptr<Binder> binder_;      // The latest one, or else the one that a fork has left.
+  std::shared_ptr<PackedWeightSpace> room_;  // The latest binder's.
+  std::weak_ptr<Binder> binder_;             // The latest one, or else the one that a fork has left.
   std::weak_ptr<Binder> parents_binder_;
   std::mutex waiting_mutex_;
   WaitingRuns waiting_;  // For room in the work block.

@@ -13,16 +13,16 @@ constexpr size_t aligned_size(size_t bytes) { return bytes + -bytes % kTensorAli
 
 // Hands out aligned pieces of one range of memory, which it never reads or writes itself. Safe from any
 // thread.
-class Heap : public std::enable_shared_from_this<Heap> {
+class BlockAllocator : public std::enable_shared_from_this<BlockAllocator> {
  public:
   // The size of a caller's block that holds this much wherever it lies.
   static size_t block_for(size_t bytes) {
     return bytes == 0 ? 0 : aligned_size(bytes) + kTensorAlignment - 1;
   }
   // What fits does not depend on the block's address.
-  static std::shared_ptr<Heap> in_block(std::span<std::byte> block);
+  static std::shared_ptr<BlockAllocator> in_block(std::span<std::byte> block);
   // `start` is aligned.
-  Heap(std::shared_ptr<std::byte> start, size_t bytes);
+  BlockAllocator(std::shared_ptr<std::byte> start, size_t bytes);
 
   size_t size() const { return size_; }
   // Null if no gap holds it. The piece goes back with its last pointer, and keeps the heap until then.

@@ -7,7 +7,7 @@
 namespace cuelight {
 
 // Bytes in use, and their peak. Safe from any thread.
-class Gauge {
+class UsageCounter {
  public:
   void add(size_t bytes) {
     const size_t now = bytes_ += bytes;

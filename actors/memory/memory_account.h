@@ -9,7 +9,7 @@
 
 namespace cuelight {
 
-class Memory;
+class DeviceMemory;
 
 // Of the tensors of one run, load or schedule, this much does not count against the cap. So small runs never
 // wait for it, and a cap of the measured sizes does for them.
@@ -17,7 +17,7 @@ constexpr size_t kUncountedBytes = size_t{1} << 20;
 constexpr size_t counted_part(size_t bytes) { return bytes - std::min(bytes, kUncountedBytes); }
 
 // What one piece of work holds of the cap, where its need shows only as it goes: a run that has stages, a
-// load, or the making of a schedule. See Memory::open_account().
+// load, or the making of a schedule. See DeviceMemory::open_account().
 class MemoryAccount final : public MemoryBudget, public std::enable_shared_from_this<MemoryAccount> {
  public:
   // Closes the account when it ends. Tensors that live on are then the caller's or the model's.
@@ -37,7 +37,7 @@ class MemoryAccount final : public MemoryBudget, public std::enable_shared_from_
 
   // For work that can begin again if it has to make way: when it first began. Earlier work goes first.
   using Seniority = std::optional<uint64_t>;
-  MemoryAccount(Memory& memory, std::shared_ptr<std::mutex> mutex, Seniority seniority)
+  MemoryAccount(DeviceMemory& memory, std::shared_ptr<std::mutex> mutex, Seniority seniority)
       : mutex_(std::move(mutex)), memory_(&memory), seniority_(seniority) {}
 
   // It waits until the bytes are free, or check_stop() fails.
@@ -51,14 +51,14 @@ class MemoryAccount final : public MemoryBudget, public std::enable_shared_from_
   size_t peak_bytes() const;
 
  private:
-  friend Memory;
+  friend DeviceMemory;
 
   size_t counted() const { return counted_part(held_); }
   void hold(size_t bytes);
 
-  // The Memory's, which guards the rest. A tensor may outlive that.
+  // The DeviceMemory's, which guards the rest. A tensor may outlive that.
   std::shared_ptr<std::mutex> mutex_;
-  std::atomic<Memory*> memory_;  // Null once it is closed.
+  std::atomic<DeviceMemory*> memory_;  // Null once it is closed.
   Seniority seniority_;
   size_t held_ = 0;
   size_t wanted_ = 0;  // While it waits.

@@ -1,18 +1,18 @@
-#include "cuelight/actors/heap.h"
+#include "cuelight/actors/memory/block_allocator.h"
 
 namespace cuelight {
 
-std::shared_ptr<Heap> Heap::in_block(std::span<std::byte> block) {
-  if (block.size() < kTensorAlignment) return std::make_shared<Heap>(nullptr, 0);
+std::shared_ptr<BlockAllocator> BlockAllocator::in_block(std::span<std::byte> block) {
+  if (block.size() < kTensorAlignment) return std::make_shared<BlockAllocator>(nullptr, 0);
   std::byte* start = block.data() + -reinterpret_cast<uintptr_t>(block.data()) % kTensorAlignment;
-  return std::make_shared<Heap>(std::shared_ptr<std::byte>(start, [](std::byte*) {}),
-                                block.size() - (kTensorAlignment - 1));
+  return std::make_shared<BlockAllocator>(std::shared_ptr<std::byte>(start, [](std::byte*) {}),
+                                          block.size() - (kTensorAlignment - 1));
 }
 
-Heap::Heap(std::shared_ptr<std::byte> start, size_t bytes)
+BlockAllocator::BlockAllocator(std::shared_ptr<std::byte> start, size_t bytes)
     : start_(std::move(start)), size_(bytes - bytes % kTensorAlignment), gaps_{{0, size_}} {}
 
-std::shared_ptr<std::byte> Heap::take(size_t bytes) {
+std::shared_ptr<std::byte> BlockAllocator::take(size_t bytes) {
   bytes = aligned_size(std::max<size_t>(bytes, 1));
   std::unique_lock lock(mutex_);
   const auto gap = std::ranges::find_if(gaps_, [&](const auto& it) { return it.second - it.first >= bytes; });
@@ -27,7 +27,7 @@ std::shared_ptr<std::byte> Heap::take(size_t bytes) {
           }};
 }
 
-void Heap::give_back(size_t offset, size_t bytes) {
+void BlockAllocator::give_back(size_t offset, size_t bytes) {
   const std::lock_guard lock(mutex_);
   size_t end = offset + bytes;
   if (const auto after = gaps_.extract(end)) end = after.mapped();

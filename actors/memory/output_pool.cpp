@@ -1,4 +1,4 @@
-#include "cuelight/actors/output_pool.h"
+#include "cuelight/actors/memory/output_pool.h"
 
 #include <bit>
 

@@ -1,6 +1,6 @@
-#include "cuelight/actors/memory_account.h"
+#include "cuelight/actors/memory/memory_account.h"
 
-#include "cuelight/actors/memory.h"
+#include "cuelight/actors/memory/device_memory.h"
 
 namespace cuelight {
 
@@ -8,7 +8,7 @@ MemoryAccount::Owner::~Owner() {
   if (!account_) return;
   const std::lock_guard lock(*account_->mutex_);
   account_->hold(0);
-  Memory& memory = *account_->memory_.exchange(nullptr);
+  DeviceMemory& memory = *account_->memory_.exchange(nullptr);
   std::erase(memory.accounts_, account_.get());
   if (account_->wanted_ > 0) memory.wake_waiters();
 }
@@ -16,14 +16,14 @@ MemoryAccount::Owner::~Owner() {
 void MemoryAccount::hold(size_t bytes) {
   const size_t before = counted();
   held_ = bytes;
-  Memory& memory = *memory_;
+  DeviceMemory& memory = *memory_;
   memory.held_bytes_ += counted() - before;
   if (counted() < before) memory.wake_waiters();
 }
 
 Status MemoryAccount::take(size_t bytes) {
   std::unique_lock lock(*mutex_);
-  while (Memory* memory = memory_) {
+  while (DeviceMemory* memory = memory_) {
     const size_t more = counted_part(held_ + bytes) - counted();
     CUELIGHT_ASSIGN(const bool is_granted, more == 0 ? true : memory->grant(*this, more));
     if (is_granted) {
@@ -31,7 +31,7 @@ Status MemoryAccount::take(size_t bytes) {
       hold(held_ + bytes);
       break;
     }
-    memory->room_freed_.wait_for(lock, Memory::kStopCheckInterval);
+    memory->room_freed_.wait_for(lock, DeviceMemory::kStopCheckInterval);
     lock.unlock();
     CUELIGHT_TRY(check_stop());
     lock.lock();

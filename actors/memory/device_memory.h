@@ -4,8 +4,8 @@
 #include <list>
 #include <mutex>
 
-#include "cuelight/actors/gauge.h"
-#include "cuelight/actors/memory_account.h"
+#include "cuelight/actors/memory/memory_account.h"
+#include "cuelight/actors/memory/usage_counter.h"
 #include "cuelight/actors/options.h"
 #include "cuelight/actors/run.h"
 
@@ -18,7 +18,7 @@ bool overlap(std::span<const std::byte> a, std::span<const std::byte> b);
 
 // The same memory, which counts on the gauge until it is freed.
 std::shared_ptr<std::byte> counted(std::shared_ptr<std::byte> memory, size_t bytes,
-                                   std::shared_ptr<Gauge> gauge);
+                                   std::shared_ptr<UsageCounter> gauge);
 
 // Runs that need others to give back their arenas first. New runs go behind them, or small runs would keep a
 // large one waiting for ever.
@@ -41,9 +41,9 @@ struct RunNeed {
 };
 
 // A device's memory: the weights of its models, and the arenas and tensors of their runs, under one cap.
-class Memory {
+class DeviceMemory {
  public:
-  // What one model holds of the cap for as long as this lives. Only the Memory touches it.
+  // What one model holds of the cap for as long as this lives. Only the DeviceMemory touches it.
   struct Share {
     size_t weight_bytes = 0;
     size_t largest_run = 0;  // Of its schedules so far. No later model may take the room for one of these.
@@ -51,7 +51,7 @@ class Memory {
   using Claim = std::shared_ptr<Share>;
 
   // A cap of 0 is none.
-  Memory(Device& device, size_t cap, std::shared_ptr<Allocator> allocator);
+  DeviceMemory(Device& device, size_t cap, std::shared_ptr<Allocator> allocator);
 
   // Before it has any model.
   void default_cap_to(size_t cap) { cap_ = has_cap() ? cap_ : cap; }
@@ -78,7 +78,7 @@ class Memory {
   bool has_allocator() const { return lender_ != nullptr; }
 
   // Of packed weights and arenas, busy or idle.
-  const std::shared_ptr<Gauge>& gauge() const { return gauge_; }
+  const std::shared_ptr<UsageCounter>& gauge() const { return gauge_; }
   size_t cap() const { return cap_; }
   bool has_cap() const { return cap_ != SIZE_MAX; }
   // What counts against the cap.
@@ -105,7 +105,7 @@ class Memory {
   Device& device_;
   size_t cap_;
   std::shared_ptr<Lender> lender_;
-  std::shared_ptr<Gauge> gauge_ = std::make_shared<Gauge>();
+  std::shared_ptr<UsageCounter> gauge_ = std::make_shared<UsageCounter>();
   std::shared_ptr<std::mutex> mutex_ = std::make_shared<std::mutex>();
   std::condition_variable room_freed_;
   std::list<Share> shares_;

@@ -1,25 +1,25 @@
 #pragma once
 
-#include "cuelight/actors/heap.h"
-#include "cuelight/actors/memory.h"
+#include "cuelight/actors/memory/block_allocator.h"
+#include "cuelight/actors/memory/device_memory.h"
 #include "cuelight/runtime/tensor/file.h"
 
 namespace cuelight {
 
 // Where one binder's packed weights lie, and what they and the plain ones that it reads count for.
-class WeightRoom final : public WeightSpace, public std::enable_shared_from_this<WeightRoom> {
+class PackedWeightSpace final : public WeightSpace, public std::enable_shared_from_this<PackedWeightSpace> {
  public:
   struct Backing {
-    Memory& shared;
-    Memory::Claim claim;
+    DeviceMemory& shared;
+    DeviceMemory::Claim claim;
     size_t least_claim = 0;
-    std::span<std::byte> block;    // The caller's, if any. What lies in it does not count against the cap.
-    std::shared_ptr<Gauge> gauge;  // The model's.
+    std::span<std::byte> block;  // The caller's, if any. What lies in it does not count against the cap.
+    std::shared_ptr<UsageCounter> gauge;                   // The model's.
     std::vector<std::shared_ptr<const MappedFile>> files;  // Where its plain weights lie.
   };
 
   // With no backing, it only measures.
-  explicit WeightRoom(std::optional<Backing> backing = {});
+  explicit PackedWeightSpace(std::optional<Backing> backing = {});
 
   Result<std::shared_ptr<const std::byte>> place(size_t bytes, const Fill& fill) override;
   Status count_plain(size_t bytes) override;
@@ -41,8 +41,8 @@ class WeightRoom final : public WeightSpace, public std::enable_shared_from_this
   std::mutex packing_mutex_;
   std::mutex counting_mutex_;
   std::optional<Backing> backing_;
-  std::shared_ptr<Heap> block_;
-  std::vector<std::weak_ptr<Heap>> chunks_;
+  std::shared_ptr<BlockAllocator> block_;
+  std::vector<std::weak_ptr<BlockAllocator>> chunks_;
   std::atomic<size_t> packed_bytes_ = 0;
   std::atomic<size_t> plain_bytes_ = 0;
 };

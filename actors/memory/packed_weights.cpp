@@ -1,4 +1,4 @@
-#include "cuelight/actors/weight_room.h"
+#include "cuelight/actors/memory/packed_weights.h"
 
 namespace cuelight {
 namespace {
@@ -10,15 +10,15 @@ constexpr size_t kLargestChunkBytes = size_t{32} << 20;
 
 }  // namespace
 
-WeightRoom::WeightRoom(std::optional<Backing> backing) : backing_(std::move(backing)) {
-  if (backing_ && !backing_->block.empty()) block_ = Heap::in_block(backing_->block);
+PackedWeightSpace::PackedWeightSpace(std::optional<Backing> backing) : backing_(std::move(backing)) {
+  if (backing_ && !backing_->block.empty()) block_ = BlockAllocator::in_block(backing_->block);
 }
 
-Result<std::shared_ptr<const std::byte>> WeightRoom::place(size_t bytes, const Fill& fill) {
+Result<std::shared_ptr<const std::byte>> PackedWeightSpace::place(size_t bytes, const Fill& fill) {
   bytes = aligned_size(std::max<size_t>(bytes, 1));
   const std::lock_guard lock(packing_mutex_);
   struct Placed {
-    std::shared_ptr<WeightRoom> room;
+    std::shared_ptr<PackedWeightSpace> room;
     size_t bytes = 0;
     std::shared_ptr<std::byte> memory;
     ~Placed() {
@@ -39,7 +39,7 @@ Result<std::shared_ptr<const std::byte>> WeightRoom::place(size_t bytes, const F
   return std::shared_ptr<const std::byte>(placed, placed->memory.get());
 }
 
-Result<std::shared_ptr<std::byte>> WeightRoom::take(size_t bytes) {
+Result<std::shared_ptr<std::byte>> PackedWeightSpace::take(size_t bytes) {
   if (block_) {
     if (auto piece = block_->take(bytes)) return piece;
     return unavailable("the weight memory of {} is too small", size_text(backing_->block.size()));
@@ -48,23 +48,23 @@ Result<std::shared_ptr<std::byte>> WeightRoom::take(size_t bytes) {
   return backing_->shared.has_allocator() ? backing_->shared.allocate(bytes) : take_from_chunks(bytes);
 }
 
-Result<std::shared_ptr<std::byte>> WeightRoom::take_from_chunks(size_t bytes) {
-  std::erase_if(chunks_, [](const std::weak_ptr<Heap>& chunk) { return chunk.expired(); });
+Result<std::shared_ptr<std::byte>> PackedWeightSpace::take_from_chunks(size_t bytes) {
+  std::erase_if(chunks_, [](const std::weak_ptr<BlockAllocator>& chunk) { return chunk.expired(); });
   size_t held = 0;
-  for (const std::weak_ptr<Heap>& weak : chunks_) {
-    const std::shared_ptr<Heap> chunk = weak.lock();
+  for (const std::weak_ptr<BlockAllocator>& weak : chunks_) {
+    const std::shared_ptr<BlockAllocator> chunk = weak.lock();
     if (!chunk) continue;
     if (auto piece = chunk->take(bytes)) return piece;
     held += chunk->size();
   }
   const size_t size = std::max(bytes, std::clamp(4 * held, kFirstChunkBytes, kLargestChunkBytes));
   CUELIGHT_ASSIGN(std::shared_ptr<std::byte> memory, backing_->shared.allocate(size));
-  const auto chunk = std::make_shared<Heap>(std::move(memory), size);
+  const auto chunk = std::make_shared<BlockAllocator>(std::move(memory), size);
   chunks_.push_back(chunk);
   return chunk->take(bytes);
 }
 
-Status WeightRoom::settle_claim(size_t packed, size_t plain) {
+Status PackedWeightSpace::settle_claim(size_t packed, size_t plain) {
   if (backing_) {
     const size_t bytes = std::max(backing_->least_claim, plain + (block_ ? 0 : packed));
     CUELIGHT_TRY(backing_->shared.resize_claim(*backing_->claim, bytes));
@@ -74,27 +74,27 @@ Status WeightRoom::settle_claim(size_t packed, size_t plain) {
   return {};
 }
 
-Status WeightRoom::count_packed(size_t bytes) {
+Status PackedWeightSpace::count_packed(size_t bytes) {
   const std::lock_guard lock(counting_mutex_);
   return settle_claim(packed_bytes_ + bytes, plain_bytes_);
 }
 
-Status WeightRoom::count_plain(size_t bytes) {
+Status PackedWeightSpace::count_plain(size_t bytes) {
   const std::lock_guard lock(counting_mutex_);
   return settle_claim(packed_bytes_, plain_bytes_ + bytes);
 }
 
 // Only from within a fill, so `backing_` is there and stays.
-void WeightRoom::let_go(std::span<const std::byte> plain) {
+void PackedWeightSpace::let_go(std::span<const std::byte> plain) {
   for (const auto& file : backing_->files) file->release_pages(plain);
 }
 
-void WeightRoom::forget_packed(size_t bytes) {
+void PackedWeightSpace::forget_packed(size_t bytes) {
   const std::lock_guard lock(counting_mutex_);
   std::ignore = settle_claim(packed_bytes_ - bytes, plain_bytes_);  // A claim can always shrink.
 }
 
-void WeightRoom::close() {
+void PackedWeightSpace::close() {
   const std::scoped_lock locks(packing_mutex_, counting_mutex_);
   backing_.reset();
 }
