@@ -1,7 +1,7 @@
 #include "cuelight/actors/ahead.h"
 #include "cuelight/actors/cluster/cluster_model.h"
 #include "cuelight/actors/cluster/preview.h"
-#include "cuelight/actors/lease_desk.h"
+#include "cuelight/actors/device/stream_allocator.h"
 #include "cuelight/actors/model_actor.h"
 #include "cuelight/actors/model_info.h"
 #include "cuelight/actors/open_model.h"
@@ -162,7 +162,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
     workshop->add_stage(std::move(plan), std::move(*directives));
   }
   model->actor = runtime->actors->spawn(make_model_actor(model->info.name, workshop,
-                                                         pool ? pool->id : LeaseDesk::kDevicePool,
+                                                         pool ? pool->id : StreamAllocator::kDevicePool,
                                                          runtime->device_actor, runtime->services));
   const std::lock_guard lock(runtime->models_mutex);
   runtime->models.emplace(model.get(), model->actor);

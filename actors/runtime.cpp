@@ -1,8 +1,8 @@
 #include <malloc.h>
 
-#include "cuelight/actors/device_actor.h"
+#include "cuelight/actors/device/deadlock_actor.h"
+#include "cuelight/actors/device/device_actor.h"
 #include "cuelight/actors/link/tls_network.h"
-#include "cuelight/actors/loop_actor.h"
 #include "cuelight/actors/operators.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"

@@ -1,6 +1,6 @@
 #include "cuelight/actors/workshop.h"
 
-#include "cuelight/actors/loop_actor.h"
+#include "cuelight/actors/device/deadlock_actor.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/scheduler.h"

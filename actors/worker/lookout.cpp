@@ -1,6 +1,6 @@
 #include "cuelight/actors/worker/lookout.h"
 
-#include "cuelight/actors/device_actor.h"
+#include "cuelight/actors/device/device_actor.h"
 #include "cuelight/actors/worker/status_wire.h"
 #include "cuelight/actors/worker/watch_channel.h"
 

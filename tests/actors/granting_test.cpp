@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "cuelight/actors/core_queue.h"
-#include "cuelight/actors/lease_desk.h"
+#include "cuelight/actors/device/core_queue.h"
+#include "cuelight/actors/device/stream_allocator.h"
 
 namespace cuelight {
 namespace {
@@ -80,21 +80,21 @@ class Leases : public testing::Test {
   static constexpr uint64_t kOwnStream = 4;
 
   Leases() {
-    desk_.open_pool(LeaseDesk::kDevicePool, 4, 10);
+    desk_.open_pool(StreamAllocator::kDevicePool, 4, 10);
     desk_.open_pool(kOwnStream, 1, 0);
   }
 
   // "run: stream ids"
   std::vector<std::string> granted() {
     std::vector<std::string> grants;
-    while (const LeaseDesk::Grant* grant = desk_.grant_next()) {
+    while (const StreamAllocator::Grant* grant = desk_.grant_next()) {
       std::string& text = grants.emplace_back(std::to_string(static_cast<uint64_t>(grant->wish.run)) + ":");
       for (const uint64_t id : grant->stream_ids) text += " " + std::to_string(id);
     }
     return grants;
   }
 
-  LeaseDesk desk_{4, [](uint64_t) { return ActorRef(); }};
+  StreamAllocator desk_{4, [](uint64_t) { return ActorRef(); }};
 };
 
 TEST_F(Leases, ARunGetsAllOrNothingAndIsNotPassed) {

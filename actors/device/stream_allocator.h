@@ -9,7 +9,7 @@ namespace cuelight {
 
 // A device's pools of streams and events, and the cores that runs have reserved. A run gets all that it
 // needs at once or waits holding nothing, so runs cannot block each other for ever.
-class LeaseDesk {
+class StreamAllocator {
  public:
   static constexpr uint64_t kDevicePool = 0;
 
@@ -31,7 +31,7 @@ class LeaseDesk {
     std::shared_ptr<Lease> lease;
   };
 
-  LeaseDesk(int cores, std::function<ActorRef(uint64_t id)> spawn_stream)
+  StreamAllocator(int cores, std::function<ActorRef(uint64_t id)> spawn_stream)
       : unreserved_cores_(cores), spawn_stream_(std::move(spawn_stream)) {}
 
   void open_pool(uint64_t id, uint32_t streams, uint32_t events);

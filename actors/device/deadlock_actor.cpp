@@ -1,14 +1,14 @@
-#include "cuelight/actors/loop_actor.h"
+#include "cuelight/actors/device/deadlock_actor.h"
 
 #include "cuelight/runtime/plan/task_graph_wire.h"
 
 namespace cuelight {
 namespace {
 
-class LoopActor final : public ProtocolActor {
+class DeadlockActor final : public ProtocolActor {
  public:
-  LoopActor(DeadlockLoop loop, ActorRef device, const Services& services,
-            std::function<void(Result<DeadlockLoop>)> done)
+  DeadlockActor(DeadlockLoop loop, ActorRef device, const Services& services,
+                std::function<void(Result<DeadlockLoop>)> done)
       : ProtocolActor("deadlock loop", services),
         loop_(std::move(loop)),
         device_(std::move(device)),
@@ -38,7 +38,7 @@ class LoopActor final : public ProtocolActor {
 
 void run_deadlock_loop(RunId run, DeadlockLoop loop, const ActorRef& device, const Services& services,
                        std::function<void(Result<DeadlockLoop>)> done) {
-  services.actors.spawn(std::make_unique<LoopActor>(std::move(loop), device, services, std::move(done)))
+  services.actors.spawn(std::make_unique<DeadlockActor>(std::move(loop), device, services, std::move(done)))
       .send(make_frame(run, [](auto out) { out.setBeginLoop(); }));
 }
 

@@ -1,4 +1,4 @@
-#include "cuelight/actors/core_queue.h"
+#include "cuelight/actors/device/core_queue.h"
 
 namespace cuelight {
 namespace {

@@ -1,12 +1,12 @@
-#include "cuelight/actors/device_actor.h"
+#include "cuelight/actors/device/device_actor.h"
 
 #include <set>
 
-#include "cuelight/actors/core_queue.h"
-#include "cuelight/actors/lease_desk.h"
+#include "cuelight/actors/device/core_queue.h"
+#include "cuelight/actors/device/stream_actor.h"
+#include "cuelight/actors/device/stream_allocator.h"
 #include "cuelight/actors/memory/device_memory.h"
 #include "cuelight/actors/observation.h"
-#include "cuelight/actors/stream_actor.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/scheduler.h"
@@ -75,7 +75,7 @@ class DeviceActor final : public ProtocolActor {
     if (health_ == Health::kEmptying || health_ == Health::kRestarting) return;
     health_ = Health::kEmptying;
     services_.log.write(LogLevel::kWarning, "{} is being restarted", name());
-    for (const LeaseDesk::Wish* holder : leases_.holders())
+    for (const StreamAllocator::Wish* holder : leases_.holders())
       send(holder->model, make_frame(holder->run, [](auto out) { out.setDeviceFailed(); }));
     restart_once_idle();
   }
@@ -96,7 +96,8 @@ class DeviceActor final : public ProtocolActor {
     if (!status && worker_)
       worker_.send(make_frame({}, [&](auto out) { write_status(out.initRestarted(), status); }));
     services_.memory.drop_idle_arenas();
-    for (const LeaseDesk::Wish& wish : status ? std::vector<LeaseDesk::Wish>() : leases_.withdraw_all())
+    for (const StreamAllocator::Wish& wish :
+         status ? std::vector<StreamAllocator::Wish>() : leases_.withdraw_all())
       send(wish.model, make_frame(wish.run, [&](auto out) { write_status(out.initLeased(), status); }));
     grant_leases();
     for (const auto& asker : std::exchange(askers_, {})) asker->answer(status);
@@ -137,7 +138,7 @@ class DeviceActor final : public ProtocolActor {
     grant_leases();
   }
 
-  void start_whole(const LeaseDesk::Grant& grant) {
+  void start_whole(const StreamAllocator::Grant& grant) {
     RunWork& work = *grant.wish.whole;
     work.lease = grant.lease;
     work.on_device = work.bound->begin_run(*work.whole);
@@ -158,7 +159,7 @@ class DeviceActor final : public ProtocolActor {
 
   void grant_leases() {
     if (health_ != Health::kSound) return;
-    while (const LeaseDesk::Grant* grant = leases_.grant_next()) {
+    while (const StreamAllocator::Grant* grant = leases_.grant_next()) {
       if (grant->wish.whole && grant->wish.whole->bound->generation == services_.device.generation()) {
         start_whole(*grant);
         continue;
@@ -269,7 +270,7 @@ class DeviceActor final : public ProtocolActor {
   bool is_quitting_ = false;
   std::vector<std::shared_ptr<RecoveryWish>> askers_;
   ActorRef worker_;
-  LeaseDesk leases_;
+  StreamAllocator leases_;
   CoreQueue cores_;
   std::set<RunId> aborted_;  // Until they release their leases.
 };

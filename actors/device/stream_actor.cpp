@@ -1,4 +1,4 @@
-#include "cuelight/actors/stream_actor.h"
+#include "cuelight/actors/device/stream_actor.h"
 
 #include "cuelight/actors/run.h"
 #include "cuelight/actors/system/services.h"

@@ -1,9 +1,9 @@
-#include "cuelight/actors/lease_desk.h"
+#include "cuelight/actors/device/stream_allocator.h"
 
 namespace cuelight {
 
 template <class T>
-uint32_t LeaseDesk::Shelf<T>::take() {
+uint32_t StreamAllocator::Shelf<T>::take() {
   if (free.empty()) {
     items.emplace_back();
     return items.size() - 1;
@@ -13,25 +13,25 @@ uint32_t LeaseDesk::Shelf<T>::take() {
   return index;
 }
 
-void LeaseDesk::open_pool(uint64_t id, uint32_t streams, uint32_t events) {
+void StreamAllocator::open_pool(uint64_t id, uint32_t streams, uint32_t events) {
   Pool& pool = pools_[id];
   pool.streams.limit = streams;
   pool.events.limit = events;
 }
 
-std::vector<ActorRef> LeaseDesk::close_pool(uint64_t id) {
+std::vector<ActorRef> StreamAllocator::close_pool(uint64_t id) {
   const auto closed = pools_.extract(id);
   const std::deque<ActorRef>& actors = closed.mapped().streams.items;
   return {actors.begin(), actors.end()};
 }
 
-std::vector<ActorRef> LeaseDesk::close_all() {
+std::vector<ActorRef> StreamAllocator::close_all() {
   std::vector<ActorRef> actors;
   while (!pools_.empty()) std::ranges::move(close_pool(pools_.begin()->first), std::back_inserter(actors));
   return actors;
 }
 
-void LeaseDesk::request(Wish wish) {
+void StreamAllocator::request(Wish wish) {
   // A stream keeps its runs in order, whatever their priorities.
   const auto stays_ahead = [&](const Wish& other) {
     return other.priority >= wish.priority || (wish.own_stream && other.own_stream == wish.own_stream);
@@ -39,7 +39,7 @@ void LeaseDesk::request(Wish wish) {
   waiting_.insert(std::find_if(waiting_.rbegin(), waiting_.rend(), stays_ahead).base(), std::move(wish));
 }
 
-LeaseDesk::Shortage LeaseDesk::shortage_of(const Wish& wish) const {
+StreamAllocator::Shortage StreamAllocator::shortage_of(const Wish& wish) const {
   if (wish.own_stream && pools_.at(*wish.own_stream).streams.available() == 0) return Shortage::kOwnStream;
   const Pool& pool = pools_.at(wish.pool);
   if (pool.streams.available() + wish.own_stream.has_value() < wish.streams ||
@@ -49,7 +49,7 @@ LeaseDesk::Shortage LeaseDesk::shortage_of(const Wish& wish) const {
   return wish.reserved_cores > unreserved_cores_ ? Shortage::kCores : Shortage::kNone;
 }
 
-const LeaseDesk::Grant* LeaseDesk::grant_next() {
+const StreamAllocator::Grant* StreamAllocator::grant_next() {
   std::vector<uint64_t> spoken_for;
   bool cores_are_spoken_for = false;
   const auto is_spoken_for = [&](uint64_t pool) { return std::ranges::count(spoken_for, pool) > 0; };
@@ -70,11 +70,11 @@ const LeaseDesk::Grant* LeaseDesk::grant_next() {
   return nullptr;
 }
 
-uint64_t LeaseDesk::pool_of(const Wish& wish, size_t logical_stream) {
+uint64_t StreamAllocator::pool_of(const Wish& wish, size_t logical_stream) {
   return logical_stream == 0 ? wish.own_stream.value_or(wish.pool) : wish.pool;
 }
 
-const LeaseDesk::Grant& LeaseDesk::grant(Wish wish) {
+const StreamAllocator::Grant& StreamAllocator::grant(Wish wish) {
   Held& held = held_[wish.run];
   const auto lease = held.grant.lease = std::make_shared<Lease>();
   for (uint32_t logical = 0; logical < wish.streams; ++logical) {
@@ -96,7 +96,7 @@ const LeaseDesk::Grant& LeaseDesk::grant(Wish wish) {
   return held.grant;
 }
 
-void LeaseDesk::release(RunId run) {
+void StreamAllocator::release(RunId run) {
   const auto released = held_.extract(run);
   const auto& [grant, events] = released.mapped();
   // Last first, so that the next run of the model gets the same bindings.
@@ -108,7 +108,7 @@ void LeaseDesk::release(RunId run) {
   unreserved_cores_ += grant.wish.reserved_cores;
 }
 
-std::optional<LeaseDesk::Withdrawn> LeaseDesk::withdraw(RunId run) {
+std::optional<StreamAllocator::Withdrawn> StreamAllocator::withdraw(RunId run) {
   const auto wish = std::ranges::find(waiting_, run, &Wish::run);
   if (wish == waiting_.end()) return std::nullopt;
   Withdrawn withdrawn{wish->model, "its turn behind other runs that wait for streams"};
@@ -128,14 +128,14 @@ std::optional<LeaseDesk::Withdrawn> LeaseDesk::withdraw(RunId run) {
   return withdrawn;
 }
 
-std::vector<const LeaseDesk::Wish*> LeaseDesk::holders() const {
+std::vector<const StreamAllocator::Wish*> StreamAllocator::holders() const {
   std::vector<const Wish*> wishes;
   wishes.reserve(held_.size());
   for (const auto& [run, held] : held_) wishes.push_back(&held.grant.wish);
   return wishes;
 }
 
-std::vector<ActorRef> LeaseDesk::take_streams() {
+std::vector<ActorRef> StreamAllocator::take_streams() {
   std::vector<ActorRef> actors;
   for (auto& [id, pool] : pools_) {
     std::ranges::move(pool.streams.items, std::back_inserter(actors));
@@ -144,13 +144,13 @@ std::vector<ActorRef> LeaseDesk::take_streams() {
   return actors;
 }
 
-size_t LeaseDesk::streams_made() const {
+size_t StreamAllocator::streams_made() const {
   size_t count = 0;
   for (const auto& [id, pool] : pools_) count += pool.streams.items.size();
   return count;
 }
 
-size_t LeaseDesk::streams_leased() const {
+size_t StreamAllocator::streams_leased() const {
   size_t count = 0;
   for (const auto& [run, held] : held_) count += held.grant.stream_ids.size();
   return count;
