@@ -13,7 +13,7 @@
 namespace cuelight {
 
 Call::~Call() {
-  for (const Audience::Listener& listener : listeners_) listener.channel->end_run();
+  for (const SubscriberList::Listener& listener : listeners_) listener.channel->end_run();
 }
 
 Status Call::prepare(std::span<const NamedTensor> inputs, const RunOptions& options,

@@ -52,7 +52,7 @@ class Call {
   Terms terms_;
   std::array<std::optional<std::stop_callback<RequestStop>>, 3> stops_;
   std::optional<size_t> gear_;
-  std::vector<Audience::Listener> listeners_;
+  std::vector<SubscriberList::Listener> listeners_;
 };
 
 }  // namespace cuelight

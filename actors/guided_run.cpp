@@ -17,7 +17,7 @@ struct GuidedRun {
 
   // The runtime may end with the answer, so all that uses it ends first.
   void end(Result<Answer> result) {
-    for (const Audience::Listener& listener : std::exchange(listeners, {})) listener.channel->end_run();
+    for (const SubscriberList::Listener& listener : std::exchange(listeners, {})) listener.channel->end_run();
     turn.reset();
     request.reset();
     std::exchange(answer, nullptr)(std::move(result));
@@ -27,7 +27,7 @@ struct GuidedRun {
   RunId id;
   std::shared_ptr<Request> request;
   Terms terms;
-  std::vector<Audience::Listener> listeners;
+  std::vector<SubscriberList::Listener> listeners;
   std::function<void(Result<Answer>)> answer;
   std::unique_ptr<Turn> turn;
   Instant asked = std::chrono::steady_clock::now();
@@ -36,7 +36,7 @@ struct GuidedRun {
 }  // namespace
 
 void guide_run(const Model::State& model, RunId id, const std::shared_ptr<Request>& request,
-               const Terms& terms, std::vector<Audience::Listener> listeners) {
+               const Terms& terms, std::vector<SubscriberList::Listener> listeners) {
   const auto run = std::make_shared<GuidedRun>(GuidedRun{model, id, request, terms, std::move(listeners),
                                                          std::exchange(request->answer, nullptr),
                                                          std::make_unique<Turn>(*model.runtime)});

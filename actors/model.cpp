@@ -1,6 +1,6 @@
 #include "cuelight/actors/call.h"
 #include "cuelight/actors/guided_run.h"
-#include "cuelight/actors/observation.h"
+#include "cuelight/actors/observe/observation.h"
 #include "cuelight/actors/staged_run.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/printable.h"
@@ -132,13 +132,14 @@ Result<Answer> Model::State::ask_with_schedule(
 }
 
 void Model::State::start(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
-                         std::vector<Audience::Listener> listeners) const {
+                         std::vector<SubscriberList::Listener> listeners) const {
   if (listeners.empty() && !staging) return submit(id, request, terms);
   guide_run(*this, id, request, terms, std::move(listeners));
 }
 
 Result<Answer> Model::State::run(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
-                                 std::vector<Audience::Listener> listeners, const LaunchOrder& order) const {
+                                 std::vector<SubscriberList::Listener> listeners,
+                                 const LaunchOrder& order) const {
   if (listeners.empty() && !order && !staging) return ask(id, request, terms);
   // Subscribers and stages read the inputs and the outputs.
   CUELIGHT_TRY(bring_inputs_to_host(*request, *this, true));

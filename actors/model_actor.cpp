@@ -4,7 +4,7 @@
 
 #include "cuelight/actors/memory/model_memory.h"
 #include "cuelight/actors/memory/output_pool.h"
-#include "cuelight/actors/observation.h"
+#include "cuelight/actors/observe/observation.h"
 #include "cuelight/actors/run_queue.h"
 #include "cuelight/actors/schedule_cache.h"
 #include "cuelight/actors/system/log.h"

@@ -1,6 +1,6 @@
 #include "cuelight/actors/run_queue.h"
 
-#include "cuelight/actors/observation.h"
+#include "cuelight/actors/observe/observation.h"
 
 namespace cuelight {
 

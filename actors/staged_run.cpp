@@ -1,6 +1,6 @@
 #include "cuelight/actors/staged_run.h"
 
-#include "cuelight/actors/observation.h"
+#include "cuelight/actors/observe/observation.h"
 
 namespace cuelight {
 namespace {

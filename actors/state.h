@@ -2,13 +2,13 @@
 
 #include <atomic>
 
-#include "cuelight/actors/channel.h"
 #include "cuelight/actors/cluster/cluster.h"
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/gate.h"
 #include "cuelight/actors/load_deadline.h"
 #include "cuelight/actors/memory/device_memory.h"
 #include "cuelight/actors/memory/model_memory.h"
+#include "cuelight/actors/observe/report_channel.h"
 #include "cuelight/actors/run.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/message_log.h"
@@ -113,7 +113,7 @@ struct Subscription::State {
   Status told(Status status);
 
   std::shared_ptr<Runtime::State> runtime;
-  std::shared_ptr<Audience> audience;  // Null for a watcher's.
+  std::shared_ptr<SubscriberList> audience;  // Null for a watcher's.
   std::shared_ptr<Subscriber> subscriber;
   std::shared_ptr<SubscriberChannel> channel;
   std::atomic<bool> has_told_error = false;
@@ -163,10 +163,10 @@ struct Model::State {
   // These take a whole run, through its stages if it has any, and the listeners see it. This must last until
   // the answer.
   void start(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
-             std::vector<Audience::Listener> listeners) const;
+             std::vector<SubscriberList::Listener> listeners) const;
   using LaunchOrder = std::function<std::vector<LaunchId>(const Schedule&)>;
   Result<Answer> run(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
-                     std::vector<Audience::Listener> listeners, const LaunchOrder& order = {}) const;
+                     std::vector<SubscriberList::Listener> listeners, const LaunchOrder& order = {}) const;
   // Of a model on workers.
   Result<Whereabouts> whereabouts(bool waits_until_placed, Instant deadline = Instant::max(),
                                   const std::stop_token& cancel = {}) const;
@@ -179,7 +179,7 @@ struct Model::State {
   std::optional<size_t> seed_input;
   bool is_operator = false;
   std::string file_stem;
-  std::shared_ptr<Audience> audience = std::make_shared<Audience>();
+  std::shared_ptr<SubscriberList> audience = std::make_shared<SubscriberList>();
   ModelInfo info;
   std::shared_ptr<ModelMemory> memory;
   std::shared_ptr<CpuNotices> cpu_notices;  // If it runs here.

@@ -1,4 +1,4 @@
-#include "cuelight/actors/channel.h"
+#include "cuelight/actors/observe/report_channel.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
 

@@ -86,7 +86,7 @@ void Relay::drop_closed_taps() {
   });
 }
 
-uint64_t Relay::tap_for(const std::shared_ptr<Channel>& channel) {
+uint64_t Relay::tap_for(const std::shared_ptr<ReportChannel>& channel) {
   for (const auto& [id, tap] : taps_) {
     if (tap.channel.lock() == channel) return id;
   }
@@ -134,7 +134,7 @@ Relay::Run::Run(Relay& relay, RunId id, Observation& observation)
       held_(relay.stations_.size()),
       senders_(relay.stations_.size()) {
   observation.begin_attempt();
-  for (const Audience::Listener& listener : observation.listeners())
+  for (const SubscriberList::Listener& listener : observation.listeners())
     taps_.push_back(relay.tap_for(listener.channel));
   relay.runs_.push_back(this);
 }

@@ -3,7 +3,7 @@
 #include <list>
 
 #include "cuelight/actors/cluster/placing.h"
-#include "cuelight/actors/observation.h"
+#include "cuelight/actors/observe/observation.h"
 
 namespace cuelight {
 
@@ -13,7 +13,7 @@ namespace cuelight {
 class Relay {
   // One subscriber, on every part.
   struct Tap {
-    std::weak_ptr<Channel> channel;
+    std::weak_ptr<ReportChannel> channel;
     std::vector<ReportReader> readers;  // By part.
   };
 
@@ -64,7 +64,7 @@ class Relay {
   Status take(size_t part, const Letter& letter);
 
  private:
-  uint64_t tap_for(const std::shared_ptr<Channel>& channel);
+  uint64_t tap_for(const std::shared_ptr<ReportChannel>& channel);
   void drop_closed_taps();
 
   const Partition& partition_;

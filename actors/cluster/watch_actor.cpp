@@ -15,10 +15,10 @@ class WatchActor final : public LinkedActor {
         news_(std::move(news)) {}
 
  private:
-  struct Ear {
+  struct Recipient {
     uint64_t berth = 0;
     std::shared_ptr<const Graph> graph;
-    std::shared_ptr<Channel> channel;
+    std::shared_ptr<ReportChannel> channel;
     ReportReader reader;
     std::optional<std::chrono::nanoseconds> clock_offset;
     uint64_t received = 0;
@@ -48,8 +48,8 @@ class WatchActor final : public LinkedActor {
 
   void subscribe(const WatchedPart& part) {
     if (!berths_.contains(part.berth)) return;
-    for (const std::shared_ptr<Channel>& channel : part.channels) {
-      ears_.emplace(++last_ear_, Ear{part.berth, part.graph, channel});
+    for (const std::shared_ptr<ReportChannel>& channel : part.channels) {
+      ears_.emplace(++last_ear_, Recipient{part.berth, part.graph, channel});
       tell_of(part.berth, last_ear_,
               [&](auto out) { write_interest(out.initSubscribe(), channel->interest()); });
     }
@@ -110,7 +110,7 @@ class WatchActor final : public LinkedActor {
     const auto missed = missed_runs_.extract(berth);
     uint64_t lost = missed ? missed.mapped() : 0;
     std::erase_if(ears_, [&](const auto& entry) {
-      const Ear& ear = entry.second;
+      const Recipient& ear = entry.second;
       // If the watch ends early, those that are still on their way are lost too.
       if (ear.berth == berth) lost += std::max(ear.dropped, ear.made - std::min(ear.made, ear.received));
       return ear.berth == berth;
@@ -122,7 +122,7 @@ class WatchActor final : public LinkedActor {
   Status take_report(const Letter& letter) {
     const auto found = ears_.find(letter.message.getRemote().getSubscription());
     if (found == ears_.end()) return {};
-    Ear& ear = found->second;
+    Recipient& ear = found->second;
     if (letter.message.isObservingFailed()) {
       const Status status = read_status(letter.message.getObservingFailed());
       if (!status) ear.channel->fail(status.error());
@@ -141,7 +141,7 @@ class WatchActor final : public LinkedActor {
   }
 
   // All by the same amount, so that the runs keep their distances.
-  static void use_own_clock(Ear& ear, RunReport& report) {
+  static void use_own_clock(Recipient& ear, RunReport& report) {
     if (!ear.clock_offset) ear.clock_offset = std::chrono::steady_clock::now() - report.end;
     report.begin += *ear.clock_offset;
     report.end += *ear.clock_offset;
@@ -164,7 +164,7 @@ class WatchActor final : public LinkedActor {
   std::shared_ptr<WatchNews> news_;
   Link link_;
   std::set<uint64_t> berths_;
-  std::map<uint64_t, Ear> ears_;              // By subscription.
+  std::map<uint64_t, Recipient> ears_;        // By subscription.
   std::map<uint64_t, uint64_t> missed_runs_;  // By berth.
   uint64_t last_ear_ = 0;
 };

@@ -33,7 +33,7 @@ struct WatchNews {
 struct WatchedPart final : Attachment {
   uint64_t berth = 0;
   std::shared_ptr<const Graph> graph;
-  std::vector<std::shared_ptr<Channel>> channels;
+  std::vector<std::shared_ptr<ReportChannel>> channels;
 };
 
 // It dials on `watch`, and also takes `partWatched`, `unwatch`, `cancel` to end at once, and `quit`. It

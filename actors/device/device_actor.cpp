@@ -6,7 +6,7 @@
 #include "cuelight/actors/device/stream_actor.h"
 #include "cuelight/actors/device/stream_allocator.h"
 #include "cuelight/actors/memory/device_memory.h"
-#include "cuelight/actors/observation.h"
+#include "cuelight/actors/observe/observation.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/scheduler.h"

@@ -6,7 +6,7 @@ namespace cuelight {
 
 void LinkChannel::fail(const Error& error) {
   if (has_failed()) return;
-  Channel::fail(error);
+  ReportChannel::fail(error);
   link_.send(make_frame({}, [&](auto out) {
     write_status(out.initObservingFailed(), Failure(error));
     out.initRemote().setSubscription(subscription_);

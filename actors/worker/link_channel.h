@@ -1,22 +1,22 @@
 #pragma once
 
-#include "cuelight/actors/channel.h"
 #include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/observe/report_channel.h"
 
 namespace cuelight {
 
 class WatchBudget;
 
 // To a subscriber at the other end of a link.
-class LinkChannel : public Channel, public std::enable_shared_from_this<LinkChannel> {
+class LinkChannel : public ReportChannel, public std::enable_shared_from_this<LinkChannel> {
  public:
   LinkChannel(Interest interest, ActorRef link, uint64_t subscription)
-      : Channel(std::move(interest)), link_(std::move(link)), subscription_(subscription) {}
+      : ReportChannel(std::move(interest)), link_(std::move(link)), subscription_(subscription) {}
 
   // Tells the other end.
   void fail(const Error& error) override;
   // Nobody listens any more, so no run waits for credit.
-  void abandon() { Channel::fail({ErrorKind::kCancelled, "the subscriber has left"}); }
+  void abandon() { ReportChannel::fail({ErrorKind::kCancelled, "the subscriber has left"}); }
   // Gives that run's node reports a tag, by which the link can withdraw them.
   void tag_run(uint64_t run, uint64_t tag);
 

@@ -28,7 +28,7 @@ class Lookout {
     void leave_audience() const;
 
     std::shared_ptr<const Graph> graph;
-    std::shared_ptr<Audience> audience;
+    std::shared_ptr<SubscriberList> audience;
     LinkSubscriptions subscriptions;
     bool is_ready = false;
     bool is_promised = false;  // It came after `watching`, so the watcher expects all its runs.

@@ -229,7 +229,7 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
     terms.own_stream = held.stream->id;
   }
 
-  std::vector<Audience::Listener> listeners;
+  std::vector<SubscriberList::Listener> listeners;
   if (!terms.schedule_only) {
     listeners = model_->audience->begin_run();
     for (auto& [channel, number] : run.listeners) {

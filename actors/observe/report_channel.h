@@ -12,13 +12,13 @@ namespace cuelight {
 
 // The way to one subscriber. Reports take credit, which comes back when the subscriber has dealt with them,
 // so a slow subscriber slows the runs and what waits for it stays small.
-class Channel {
+class ReportChannel {
  public:
   // Some dozen feature maps: enough to keep a disk busy while the next step computes.
   static constexpr size_t kCreditBytes = size_t{32} << 20;
 
-  explicit Channel(Interest interest) : interest_(std::move(interest)) {}
-  virtual ~Channel() = default;
+  explicit ReportChannel(Interest interest) : interest_(std::move(interest)) {}
+  virtual ~ReportChannel() = default;
 
   const Interest& interest() const { return interest_; }
   bool has_failed() const { return has_failed_; }
@@ -80,12 +80,12 @@ class Channel {
 };
 
 // To a subscriber in this process, as an actor with a thread of its own.
-class SubscriberChannel final : public Channel {
+class SubscriberChannel final : public ReportChannel {
  public:
   // `subscriber` must last until close() has returned.
   SubscriberChannel(Subscriber& subscriber, Interest interest, const Services& services);
 
-  using Channel::flush;
+  using ReportChannel::flush;
   // No run may begin afterwards.
   Status close();
 
@@ -97,21 +97,21 @@ class SubscriberChannel final : public Channel {
 };
 
 // The channels of one model.
-class Audience {
+class SubscriberList {
  public:
   struct Listener {
-    std::shared_ptr<Channel> channel;
+    std::shared_ptr<ReportChannel> channel;
     uint64_t run = 0;  // As that subscriber counts.
   };
 
-  void add(std::shared_ptr<Channel> channel);
-  void remove(const std::shared_ptr<Channel>& channel);
+  void add(std::shared_ptr<ReportChannel> channel);
+  void remove(const std::shared_ptr<ReportChannel>& channel);
   // Begins a run on each.
   std::vector<Listener> begin_run();
 
  private:
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Channel>> channels_;
+  std::vector<std::shared_ptr<ReportChannel>> channels_;
 };
 
 }  // namespace cuelight

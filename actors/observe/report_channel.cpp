@@ -1,4 +1,4 @@
-#include "cuelight/actors/channel.h"
+#include "cuelight/actors/observe/report_channel.h"
 
 #include "cuelight/actors/system/guarded.h"
 
@@ -41,52 +41,52 @@ Status tell_subscriber(Subscriber& subscriber, const Report& report) {
 
 }  // namespace
 
-void Channel::name_report(wire::Message::Builder out, const Report& report) {
+void ReportChannel::name_report(wire::Message::Builder out, const Report& report) {
   if (const auto* node = std::get_if<NodeReport>(&report)) return out.setNodeRan(index_of(node->node));
   if (const auto* input = std::get_if<InputReport>(&report))
     return out.setInputIsNotFinite(input->input.slot);
   out.setRunEnded();
 }
 
-void Channel::fail(const Error& error) {
+void ReportChannel::fail(const Error& error) {
   const std::lock_guard lock(mutex_);
   if (status_) status_ = Failure(error);
   has_failed_ = true;
   changed_.notify_all();
 }
 
-uint64_t Channel::begin_run() {
+uint64_t ReportChannel::begin_run() {
   const std::lock_guard lock(mutex_);
   return runs_begun_++;
 }
 
-void Channel::end_run() {
+void ReportChannel::end_run() {
   const std::lock_guard lock(mutex_);
   ++runs_ended_;
   changed_.notify_all();
 }
 
-bool Channel::has_runs() const {
+bool ReportChannel::has_runs() const {
   const std::lock_guard lock(mutex_);
   return runs_ended_ != runs_begun_;
 }
 
-bool Channel::is_closed() const {
+bool ReportChannel::is_closed() const {
   const std::lock_guard lock(mutex_);
   return is_closed_;
 }
 
-bool Channel::has_caught_up() const {
+bool ReportChannel::has_caught_up() const {
   const std::lock_guard lock(mutex_);
   return credit_taken_ == 0;
 }
 
-bool Channel::need_not_wait(size_t credit) const {
+bool ReportChannel::need_not_wait(size_t credit) const {
   // A report of more than the whole credit goes alone.
   return has_failed_ || credit_taken_ == 0 || credit_taken_ + credit <= kCreditBytes;
 }
 
-void Channel::take_credit_and_transmit(RunId run, Report report) {
+void ReportChannel::take_credit_and_transmit(RunId run, Report report) {
   if (has_failed_) return;
   const size_t credit = credit_for(report);
   auto delivery = std::make_shared<Delivery>();
@@ -97,13 +97,13 @@ void Channel::take_credit_and_transmit(RunId run, Report report) {
   ++sent_;
 }
 
-void Channel::send(RunId run, Report report, const std::stop_token& cancel) {
+void ReportChannel::send(RunId run, Report report, const std::stop_token& cancel) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, cancel, [this, credit = credit_for(report)] { return need_not_wait(credit); });
   take_credit_and_transmit(run, std::move(report));
 }
 
-bool Channel::try_to_send(RunId run, Report& report, std::chrono::nanoseconds patience) {
+bool ReportChannel::try_to_send(RunId run, Report& report, std::chrono::nanoseconds patience) {
   std::unique_lock lock(mutex_);
   const auto can_send = [this, credit = credit_for(report)] { return need_not_wait(credit); };
   if (patience.count() > 0 ? !changed_.wait_for(lock, patience, can_send) : !can_send()) return false;
@@ -111,12 +111,12 @@ bool Channel::try_to_send(RunId run, Report& report, std::chrono::nanoseconds pa
   return true;
 }
 
-void Channel::send_past_credit(RunId run, Report report) {
+void ReportChannel::send_past_credit(RunId run, Report report) {
   const std::lock_guard lock(mutex_);
   take_credit_and_transmit(run, std::move(report));
 }
 
-void Channel::pass_on(Report report, std::function<void()> taken) {
+void ReportChannel::pass_on(Report report, std::function<void()> taken) {
   std::unique_lock lock(mutex_);
   if (is_closed_) {
     lock.unlock();
@@ -129,20 +129,20 @@ void Channel::pass_on(Report report, std::function<void()> taken) {
   ++sent_;
 }
 
-void Channel::give_back(size_t credit) {
+void ReportChannel::give_back(size_t credit) {
   const std::lock_guard lock(mutex_);
   credit_taken_ -= std::min(credit, credit_taken_);
   ++handled_;
   changed_.notify_all();
 }
 
-Status Channel::flush() {
+Status ReportChannel::flush() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this, sent = sent_] { return handled_ >= sent; });
   return status_;
 }
 
-void Channel::close_with(const std::function<void()>& last) {
+void ReportChannel::close_with(const std::function<void()>& last) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return runs_ended_ == runs_begun_; });
   if (std::exchange(is_closed_, true)) return;
@@ -152,7 +152,7 @@ void Channel::close_with(const std::function<void()>& last) {
 
 class SubscriberChannel::SubscriberActor final : public ProtocolActor {
  public:
-  SubscriberActor(Subscriber& subscriber, Channel& channel, const Services& services)
+  SubscriberActor(Subscriber& subscriber, ReportChannel& channel, const Services& services)
       : ProtocolActor("subscriber", services), subscriber_(subscriber), channel_(channel) {}
 
  private:
@@ -175,11 +175,11 @@ class SubscriberChannel::SubscriberActor final : public ProtocolActor {
   }
 
   Subscriber& subscriber_;
-  Channel& channel_;
+  ReportChannel& channel_;
 };
 
 SubscriberChannel::SubscriberChannel(Subscriber& subscriber, Interest interest, const Services& services)
-    : Channel(std::move(interest)),
+    : ReportChannel(std::move(interest)),
       actor_(services.actors.spawn_on_own_thread(
           std::make_unique<SubscriberActor>(subscriber, *this, services))) {}
 
@@ -194,21 +194,21 @@ Status SubscriberChannel::close() {
   return flush();
 }
 
-void Audience::add(std::shared_ptr<Channel> channel) {
+void SubscriberList::add(std::shared_ptr<ReportChannel> channel) {
   const std::lock_guard lock(mutex_);
   channels_.push_back(std::move(channel));
 }
 
-void Audience::remove(const std::shared_ptr<Channel>& channel) {
+void SubscriberList::remove(const std::shared_ptr<ReportChannel>& channel) {
   const std::lock_guard lock(mutex_);
   std::erase(channels_, channel);
 }
 
-std::vector<Audience::Listener> Audience::begin_run() {
+std::vector<SubscriberList::Listener> SubscriberList::begin_run() {
   const std::lock_guard lock(mutex_);
   std::vector<Listener> listeners;
   listeners.reserve(channels_.size());
-  for (const std::shared_ptr<Channel>& channel : channels_) {
+  for (const std::shared_ptr<ReportChannel>& channel : channels_) {
     if (!channel->has_failed()) listeners.push_back({channel, channel->begin_run()});
   }
   return listeners;

@@ -1,4 +1,4 @@
-#include "cuelight/actors/node_reporter.h"
+#include "cuelight/actors/observe/node_reporter.h"
 
 #include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/ops/common.h"
@@ -29,7 +29,7 @@ bool folds_to_non_finite(const Program& program) {
 
 // What cannot be read or computed for a subscriber is that subscriber's failure, not the run's. A cancel
 // only ends its reports.
-void note_failure(Channel& channel, const Status& status) {
+void note_failure(ReportChannel& channel, const Status& status) {
   if (!status && status.error().kind != ErrorKind::kCancelled)
     channel.fail(within("a tensor could not be observed", status.error()).value());
 }
@@ -71,12 +71,12 @@ ValueId StagePass::own(ValueId value) const {
                                             : static_cast<ValueId>(found - stage->whole_values.begin());
 }
 
-void report_node_between_stages(RunId run, const std::vector<Audience::Listener>& listeners,
+void report_node_between_stages(RunId run, const std::vector<SubscriberList::Listener>& listeners,
                                 const Graph& graph, NodeId id, Iteration iteration, const Data& inputs,
                                 const Result<Data>& outputs, const Evaluate& evaluate,
                                 const std::stop_token& cancel) {
   const Node& node = graph.nodes[id];
-  const auto tell = [&](const Audience::Listener& listener) -> Status {
+  const auto tell = [&](const SubscriberList::Listener& listener) -> Status {
     const Interest& interest = listener.channel->interest();
     const auto wish = interest.nodes.find(id);
     if (outputs ? wish == interest.nodes.end() || !covers_run(interest, listener.run) : !interest.failures)
@@ -96,7 +96,7 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
     return {};
   };
   // These nodes make nothing that is not finite, but may bring it in from a weight.
-  const auto tell_of_weights = [&](const Audience::Listener& listener) -> Status {
+  const auto tell_of_weights = [&](const SubscriberList::Listener& listener) -> Status {
     const auto is_suspect = [&](ValueId value) {
       const Tensor* weight =
           value != kNoValue && graph.values[value].constant ? &*graph.values[value].constant : nullptr;
@@ -115,7 +115,7 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
     listener.channel->send(run, std::move(report), cancel);
     return {};
   };
-  for (const Audience::Listener& listener : listeners) {
+  for (const SubscriberList::Listener& listener : listeners) {
     if (listener.channel->has_failed()) continue;
     note_failure(*listener.channel, tell(listener));
     if (outputs && listener.channel->interest().scan != Interest::Scan::kNone)
@@ -130,7 +130,7 @@ struct NodeReporter::Moment {
   std::string device;
 };
 
-NodeReporter::NodeReporter(RunId run, const std::vector<Audience::Listener>& listeners,
+NodeReporter::NodeReporter(RunId run, const std::vector<SubscriberList::Listener>& listeners,
                            const BoundSchedule& bound, const Feeds& inputs, const Evaluate& evaluate,
                            std::stop_token cancel, StagePass pass)
     : run_(run),
@@ -142,8 +142,8 @@ NodeReporter::NodeReporter(RunId run, const std::vector<Audience::Listener>& lis
       pass_(pass) {
   for (const auto& [channel, number] : listeners) {
     const Interest& interest = channel->interest();
-    const Ear& ear =
-        ears_.emplace_back(Ear{*channel, number, !interest.nodes.empty() && covers_run(interest, number)});
+    const Recipient& ear = ears_.emplace_back(
+        Recipient{*channel, number, !interest.nodes.empty() && covers_run(interest, number)});
     scans_ |= interest.scan != Interest::Scan::kNone;
     const auto watches = [](const auto& entry) { return !entry.second.watched.empty(); };
     if (ear.wishes_for_nodes && !live_slots_ && std::ranges::any_of(interest.nodes, watches))
@@ -161,7 +161,7 @@ NodeReporter::Moment NodeReporter::moment_of(StepId step, const StepMemory* memo
   return moment;
 }
 
-void NodeReporter::send(const Ear& ear, NodeReport report) const {
+void NodeReporter::send(const Recipient& ear, NodeReport report) const {
   report.node = pass_.whole(report.node);
   report.iteration.assign(pass_.iteration.begin(), pass_.iteration.end());
   for (std::vector<Operand>* operands : {&report.inputs, &report.outputs, &report.watched}) {
@@ -185,7 +185,7 @@ bool NodeReporter::is_hit(StepId step, const StepMemory& memory) const {
          });
 }
 
-bool NodeReporter::looks_inside(const Ear& ear, StepId step, bool is_hit) const {
+bool NodeReporter::looks_inside(const Recipient& ear, StepId step, bool is_hit) const {
   const Interest::Scan scan = ear.channel.interest().scan;
   const bool hides_tensors = step != kNoStep && program_.steps[step].nodes.size() > 1;
   return scan != Interest::Scan::kNone && (is_hit || (scan == Interest::Scan::kNodes && hides_tensors));
@@ -193,7 +193,7 @@ bool NodeReporter::looks_inside(const Ear& ear, StepId step, bool is_hit) const 
 
 bool NodeReporter::has_news(StepId step, bool is_hit) const {
   return std::ranges::any_of(
-      ears_, [&](const Ear& ear) { return ear.wishes_for_nodes || looks_inside(ear, step, is_hit); });
+      ears_, [&](const Recipient& ear) { return ear.wishes_for_nodes || looks_inside(ear, step, is_hit); });
 }
 
 void NodeReporter::report_step(StepId step, const StepMemory& memory, bool is_hit) {
@@ -204,7 +204,7 @@ void NodeReporter::report_step(StepId step, const StepMemory& memory, bool is_hi
 void NodeReporter::report_nodes(Moment& moment, bool is_hit) {
   for (const NodeId node :
        moment.step == kNoStep ? timetable_->before_steps : timetable_->after[moment.step]) {
-    for (const Ear& ear : ears_) {
+    for (const Recipient& ear : ears_) {
       if (ear.channel.has_failed() || cancel_.stop_requested()) continue;
       if (ear.wishes_for_nodes && ear.channel.interest().nodes.contains(pass_.whole(node)))
         ear.channel.gather(ear.run, [&] { note_failure(ear.channel, report_wish(moment, ear, node)); });
@@ -234,7 +234,7 @@ Result<std::vector<Operand>> NodeReporter::operands(Moment& moment, const std::v
   return found;
 }
 
-Status NodeReporter::report_wish(Moment& moment, const Ear& ear, NodeId id) {
+Status NodeReporter::report_wish(Moment& moment, const Recipient& ear, NodeId id) {
   const Interest::Wish& wish = ear.channel.interest().nodes.at(pass_.whole(id));
   const Node& node = program_.graph->nodes[id];
   NodeReport report{.run = ear.run, .node = id, .place = moment.place, .device = moment.device};
@@ -258,7 +258,7 @@ Status NodeReporter::report_wish(Moment& moment, const Ear& ear, NodeId id) {
   return {};
 }
 
-Result<NodeReport> NodeReporter::full_report(Moment& moment, const Ear& ear, NodeId id,
+Result<NodeReport> NodeReporter::full_report(Moment& moment, const Recipient& ear, NodeId id,
                                              NodeReport::Cause cause) const {
   const Node& node = program_.graph->nodes[id];
   NodeReport report{
@@ -268,7 +268,7 @@ Result<NodeReport> NodeReporter::full_report(Moment& moment, const Ear& ear, Nod
   return report;
 }
 
-Status NodeReporter::report_if_not_finite(Moment& moment, const Ear& ear, NodeId id) {
+Status NodeReporter::report_if_not_finite(Moment& moment, const Recipient& ear, NodeId id) {
   for (const ValueId output : program_.graph->nodes[id].outputs) {
     if (output == kNoValue) continue;
     CUELIGHT_ASSIGN(const Tensor tensor, tensor_at(moment, output));
@@ -288,7 +288,7 @@ Status NodeReporter::report_if_not_finite(Moment& moment, const Ear& ear, NodeId
 
 void NodeReporter::report_failure(StepId step, const StepMemory& memory, const Error& error) {
   const NodeId node = program_.steps[step].main;
-  for (const Ear& ear : ears_) {
+  for (const Recipient& ear : ears_) {
     if (!ear.channel.interest().failures || node == kNoNode) continue;
     Moment moment = moment_of(step, &memory);
     note_failure(ear.channel,

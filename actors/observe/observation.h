@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "cuelight/actors/node_reporter.h"
+#include "cuelight/actors/observe/node_reporter.h"
 #include "cuelight/actors/run.h"
 
 namespace cuelight {
@@ -11,7 +11,7 @@ namespace cuelight {
 // The run's caller owns it.
 class Observation final : public StepObserver {
  public:
-  Observation(RunId run, std::vector<Audience::Listener> listeners, const Graph& graph,
+  Observation(RunId run, std::vector<SubscriberList::Listener> listeners, const Graph& graph,
               const Request& request, std::stop_token cancel, const Services& services);
   Observation(const Observation&) = delete;
   Observation& operator=(const Observation&) = delete;
@@ -36,7 +36,7 @@ class Observation final : public StepObserver {
   }
 
   // For a run on workers, from the model's actor.
-  const std::vector<Audience::Listener>& listeners() const { return listeners_; }
+  const std::vector<SubscriberList::Listener>& listeners() const { return listeners_; }
   // False if an earlier attempt has told that listener the same.
   bool is_news(size_t listener, const NodeReport& report);
   void begin_attempt();
@@ -59,7 +59,7 @@ class Observation final : public StepObserver {
   Status fill_record(const Result<Answer>& answer, RunReport& report);
 
   RunId run_;
-  std::vector<Audience::Listener> listeners_;
+  std::vector<SubscriberList::Listener> listeners_;
   const Graph& graph_;
   Feeds inputs_;
   std::vector<bool> known_;

@@ -1,4 +1,4 @@
-#include "cuelight/actors/observation.h"
+#include "cuelight/actors/observe/observation.h"
 
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/system/log.h"
@@ -37,7 +37,7 @@ class Observation::Pause {
   Observation& run_;
 };
 
-Observation::Observation(RunId run, std::vector<Audience::Listener> listeners, const Graph& graph,
+Observation::Observation(RunId run, std::vector<SubscriberList::Listener> listeners, const Graph& graph,
                          const Request& request, std::stop_token cancel, const Services& services)
     : run_(run),
       listeners_(std::move(listeners)),
@@ -207,7 +207,7 @@ void Observation::end(const Result<Answer>& answer) {
     const std::vector<RunMessage> messages = services_.messages.close(run_);
 
     for (size_t index = 0; index < listeners_.size(); ++index) {
-      Channel& channel = *listeners_[index].channel;
+      ReportChannel& channel = *listeners_[index].channel;
       RunReport report = common;
       report.run = listeners_[index].run;
       report.parts = std::move(parts_[index]);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/channel.h"
+#include "cuelight/actors/observe/report_channel.h"
 #include "cuelight/devices/probe.h"
 #include "cuelight/runtime/stages/walk.h"
 
@@ -21,7 +21,7 @@ struct StagePass {
 Result<std::optional<Tensor>> copy_if_not_finite(const Tensor& value, const Evaluate& evaluate);
 
 // Tells the listeners of a node that ran between two stages, if they wish for it or it failed.
-void report_node_between_stages(RunId run, const std::vector<Audience::Listener>& listeners,
+void report_node_between_stages(RunId run, const std::vector<SubscriberList::Listener>& listeners,
                                 const Graph& graph, NodeId id, Iteration iteration, const Data& inputs,
                                 const Result<Data>& outputs, const Evaluate& evaluate,
                                 const std::stop_token& cancel);
@@ -30,7 +30,7 @@ void report_node_between_stages(RunId run, const std::vector<Audience::Listener>
 // Several streams may call it at once.
 class NodeReporter {
  public:
-  NodeReporter(RunId run, const std::vector<Audience::Listener>& listeners, const BoundSchedule& bound,
+  NodeReporter(RunId run, const std::vector<SubscriberList::Listener>& listeners, const BoundSchedule& bound,
                const Feeds& inputs, const Evaluate& evaluate, std::stop_token cancel, StagePass pass);
 
   // Whether that was a hit.
@@ -42,8 +42,8 @@ class NodeReporter {
   void report_failure(StepId step, const StepMemory& memory, const Error& error);
 
  private:
-  struct Ear {
-    Channel& channel;
+  struct Recipient {
+    ReportChannel& channel;
     uint64_t run;
     bool wishes_for_nodes;  // In this run.
   };
@@ -51,15 +51,16 @@ class NodeReporter {
 
   Moment moment_of(StepId step, const StepMemory* memory);
   void report_nodes(Moment& moment, bool is_hit);
-  Status report_wish(Moment& moment, const Ear& ear, NodeId node);
-  Status report_if_not_finite(Moment& moment, const Ear& ear, NodeId node);
+  Status report_wish(Moment& moment, const Recipient& ear, NodeId node);
+  Status report_if_not_finite(Moment& moment, const Recipient& ear, NodeId node);
   Result<Tensor> tensor_at(Moment& moment, ValueId value) const;
   // Every slot where `wanted` is null.
   Result<std::vector<Operand>> operands(Moment& moment, const std::vector<ValueId>& values,
                                         const std::vector<bool>* wanted) const;
-  Result<NodeReport> full_report(Moment& moment, const Ear& ear, NodeId node, NodeReport::Cause cause) const;
-  void send(const Ear& ear, NodeReport report) const;
-  bool looks_inside(const Ear& ear, StepId step, bool is_hit) const;
+  Result<NodeReport> full_report(Moment& moment, const Recipient& ear, NodeId node,
+                                 NodeReport::Cause cause) const;
+  void send(const Recipient& ear, NodeReport report) const;
+  bool looks_inside(const Recipient& ear, StepId step, bool is_hit) const;
 
   RunId run_;
   const BoundSchedule& bound_;
@@ -68,7 +69,7 @@ class NodeReporter {
   const Evaluate& evaluate_;
   std::stop_token cancel_;
   StagePass pass_;
-  std::vector<Ear> ears_;
+  std::vector<Recipient> ears_;
   bool scans_ = false;
   std::optional<LiveSlots> live_slots_;
   // Made at first need, which a fast scan that finds nothing never has.
