@@ -49,7 +49,7 @@ class Call {
   Turn turn_;
   RunId id_ = model_.runtime->services.new_run();
   std::shared_ptr<Request> request_ = std::make_shared<Request>();
-  Terms terms_;
+  RunSettings terms_;
   std::array<std::optional<std::stop_callback<RequestStop>>, 3> stops_;
   std::optional<size_t> gear_;
   std::vector<SubscriberList::Listener> listeners_;

@@ -26,7 +26,7 @@ struct GuidedRun {
   const Model::State& model;
   RunId id;
   std::shared_ptr<Request> request;
-  Terms terms;
+  RunSettings terms;
   std::vector<SubscriberList::Listener> listeners;
   std::function<void(Result<Answer>)> answer;
   std::unique_ptr<Turn> turn;
@@ -36,7 +36,7 @@ struct GuidedRun {
 }  // namespace
 
 void guide_run(const Model::State& model, RunId id, const std::shared_ptr<Request>& request,
-               const Terms& terms, std::vector<SubscriberList::Listener> listeners) {
+               const RunSettings& terms, std::vector<SubscriberList::Listener> listeners) {
   const auto run = std::make_shared<GuidedRun>(GuidedRun{model, id, request, terms, std::move(listeners),
                                                          std::exchange(request->answer, nullptr),
                                                          std::make_unique<Turn>(*model.runtime)});

@@ -2,13 +2,13 @@
 #include "cuelight/actors/cluster/cluster_model.h"
 #include "cuelight/actors/cluster/preview.h"
 #include "cuelight/actors/device/stream_allocator.h"
-#include "cuelight/actors/model_actor.h"
+#include "cuelight/actors/model/model_actor.h"
+#include "cuelight/actors/model/schedule_builder.h"
 #include "cuelight/actors/model_info.h"
 #include "cuelight/actors/open_model.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/state_binding.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/actors/workshop.h"
 #include "cuelight/runtime/ops/random.h"
 #include "cuelight/runtime/plan/plan_file.h"
 
@@ -147,11 +147,11 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
     return model;
   }
   const ActorRef& judge = use == Use::kCompile ? runtime->judge() : runtime->device_actor;
-  const auto workshop = std::make_shared<Workshop>(pool ? pool->limits : runtime->device_pool, judge,
-                                                   model->memory, runtime->services);
-  model->cpu_notices = workshop->cpu_notices();
+  const auto workshop = std::make_shared<ScheduleBuilder>(pool ? pool->limits : runtime->device_pool, judge,
+                                                          model->memory, runtime->services);
+  model->fallback_warnings = workshop->fallback_warnings();
   if (runtime->device->has_own_memory())
-    model->cpu_notices->announce(model->info.between_stages, model->info.device, runtime->log);
+    model->fallback_warnings->announce(model->info.between_stages, model->info.device, runtime->log);
   if (model->info.has_stages) {
     model->staging = std::make_shared<Staging>(plan);
     for (const Stage& stage : model->staging->stages()) {

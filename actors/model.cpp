@@ -9,7 +9,7 @@ namespace cuelight {
 namespace {
 
 // A link may hold a tensor for seconds after its run has been answered, so it gets none of the caller's.
-Status copy_for_links(Request& request, const Terms& terms) {
+Status copy_for_links(Request& request, const RunSettings& terms) {
   constexpr size_t kBytesBetweenChecks = size_t{8} << 20;  // Some milliseconds.
   const Instant used_since = std::chrono::steady_clock::now() - request.time_used;
   for (size_t port = 0; port < request.inputs.size(); ++port) {
@@ -84,7 +84,8 @@ void Model::State::unload(Runs runs) {
   gone.request_stop();
 }
 
-void Model::State::submit(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const {
+void Model::State::submit(RunId run, const std::shared_ptr<Request>& request,
+                          const RunSettings& terms) const {
   if (is_on_workers) request->known = shape_inputs;
   const Status ready =
       is_on_workers ? copy_for_links(*request, terms) : bring_inputs_to_host(*request, *this, false);
@@ -93,7 +94,7 @@ void Model::State::submit(RunId run, const std::shared_ptr<Request>& request, co
 }
 
 Result<Answer> Model::State::ask(RunId run, const std::shared_ptr<Request>& request,
-                                 const Terms& terms) const {
+                                 const RunSettings& terms) const {
   return runtime->await<Answer>(run, [&](auto answer) {
     request->answer = std::move(answer);
     submit(run, request, terms);
@@ -112,7 +113,7 @@ Result<Answer> Model::State::ask_for_schedule(Feeds inputs, const LoadDeadline& 
 }
 
 Result<Answer> Model::State::ask_with_schedule(
-    RunId run, const std::shared_ptr<Request>& request, const Terms& terms,
+    RunId run, const std::shared_ptr<Request>& request, const RunSettings& terms,
     const std::function<void(const SharedSchedule&)>& use_schedule) const {
   const auto begin = std::chrono::steady_clock::now();
   const auto first = std::make_shared<Request>();
@@ -122,7 +123,7 @@ Result<Answer> Model::State::ask_with_schedule(
   first->account = request->account;
   first->time_used = request->time_used;
   if (request->observation) first->time_used -= request->observation->time_on_subscribers();
-  Terms for_schedule = terms;
+  RunSettings for_schedule = terms;
   for_schedule.schedule_only = true;
   CUELIGHT_ASSIGN(const Answer scheduled, ask(runtime->services.new_run(), first, for_schedule));
   request->schedule = scheduled.schedule;
@@ -131,13 +132,13 @@ Result<Answer> Model::State::ask_with_schedule(
   return ask(run, request, terms);
 }
 
-void Model::State::start(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
+void Model::State::start(RunId id, const std::shared_ptr<Request>& request, const RunSettings& terms,
                          std::vector<SubscriberList::Listener> listeners) const {
   if (listeners.empty() && !staging) return submit(id, request, terms);
   guide_run(*this, id, request, terms, std::move(listeners));
 }
 
-Result<Answer> Model::State::run(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
+Result<Answer> Model::State::run(RunId id, const std::shared_ptr<Request>& request, const RunSettings& terms,
                                  std::vector<SubscriberList::Listener> listeners,
                                  const LaunchOrder& order) const {
   if (listeners.empty() && !order && !staging) return ask(id, request, terms);

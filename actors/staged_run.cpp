@@ -7,7 +7,7 @@ namespace {
 
 class StageGuide final : public StageHand {
  public:
-  StageGuide(const Model::State& model, const Request& request, const Terms& terms)
+  StageGuide(const Model::State& model, const Request& request, const RunSettings& terms)
       : model_(model),
         terms_(terms),
         observation_(request.observation),
@@ -70,7 +70,7 @@ class StageGuide final : public StageHand {
 
  private:
   const Model::State& model_;
-  const Terms& terms_;
+  const RunSettings& terms_;
   Observation* observation_;
   Instant begin_;
   std::shared_ptr<MemoryAccount> account_;
@@ -109,7 +109,7 @@ class ScheduleJoiner final : public Subscriber {
 
 }  // namespace
 
-Result<Answer> run_in_stages(const Model::State& model, const Request& request, const Terms& terms) {
+Result<Answer> run_in_stages(const Model::State& model, const Request& request, const RunSettings& terms) {
   StageGuide guide(model, request, terms);
   // A run changes nothing before its end, so it can begin again, unless subscribers have seen part of it.
   MemoryAccount::Seniority seniority;
@@ -125,7 +125,7 @@ Result<Answer> run_in_stages(const Model::State& model, const Request& request, 
 }
 
 Result<ScheduleInfo> describe_by_running(const Model::State& model, RunId id,
-                                         const std::shared_ptr<Request>& request, const Terms& terms) {
+                                         const std::shared_ptr<Request>& request, const RunSettings& terms) {
   const auto joiner = std::make_shared<ScheduleJoiner>();
   CUELIGHT_ASSIGN(const auto subscription,
                   Subscription::State::create(model.runtime, {model.plan->graph}, joiner));

@@ -8,8 +8,8 @@
 #include "cuelight/actors/load_deadline.h"
 #include "cuelight/actors/memory/device_memory.h"
 #include "cuelight/actors/memory/model_memory.h"
+#include "cuelight/actors/model/request.h"
 #include "cuelight/actors/observe/report_channel.h"
-#include "cuelight/actors/run.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/message_log.h"
 #include "cuelight/actors/system/scheduler.h"
@@ -23,7 +23,7 @@
 
 namespace cuelight {
 
-class CpuNotices;
+class FallbackWarnings;
 struct FetchWait;
 
 struct Runtime::State {
@@ -151,21 +151,22 @@ struct Model::State {
 
   // These send a request to the model's actor. None takes a turn or passes the gate: see Call.
   // It is answered in any case.
-  void submit(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const;
+  void submit(RunId run, const std::shared_ptr<Request>& request, const RunSettings& terms) const;
   // Likewise, and waits. It sets the request's `answer`.
-  Result<Answer> ask(RunId run, const std::shared_ptr<Request>& request, const Terms& terms) const;
+  Result<Answer> ask(RunId run, const std::shared_ptr<Request>& request, const RunSettings& terms) const;
   // Of a model that has stages, for its opening one.
   Result<Answer> ask_for_schedule(Feeds inputs, const LoadDeadline& deadline = {}) const;
   // Like ask(), in two requests, because observing and replaying need the schedule before the run.
-  Result<Answer> ask_with_schedule(RunId run, const std::shared_ptr<Request>& request, const Terms& terms,
+  Result<Answer> ask_with_schedule(RunId run, const std::shared_ptr<Request>& request,
+                                   const RunSettings& terms,
                                    const std::function<void(const SharedSchedule&)>& use_schedule) const;
 
   // These take a whole run, through its stages if it has any, and the listeners see it. This must last until
   // the answer.
-  void start(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
+  void start(RunId id, const std::shared_ptr<Request>& request, const RunSettings& terms,
              std::vector<SubscriberList::Listener> listeners) const;
   using LaunchOrder = std::function<std::vector<LaunchId>(const Schedule&)>;
-  Result<Answer> run(RunId id, const std::shared_ptr<Request>& request, const Terms& terms,
+  Result<Answer> run(RunId id, const std::shared_ptr<Request>& request, const RunSettings& terms,
                      std::vector<SubscriberList::Listener> listeners, const LaunchOrder& order = {}) const;
   // Of a model on workers.
   Result<Whereabouts> whereabouts(bool waits_until_placed, Instant deadline = Instant::max(),
@@ -182,7 +183,7 @@ struct Model::State {
   std::shared_ptr<SubscriberList> audience = std::make_shared<SubscriberList>();
   ModelInfo info;
   std::shared_ptr<ModelMemory> memory;
-  std::shared_ptr<CpuNotices> cpu_notices;  // If it runs here.
+  std::shared_ptr<FallbackWarnings> fallback_warnings;  // If it runs here.
   std::stop_source unloading;
   std::stop_source gone;
 

@@ -1,6 +1,6 @@
 #include "cuelight/actors/usher.h"
 
-#include "cuelight/actors/run_queue.h"
+#include "cuelight/actors/model/run_queue.h"
 
 namespace cuelight {
 namespace {
@@ -93,7 +93,7 @@ Turn::~Turn() {
   if (id_) runtime_.tell(runtime_.usher, make_frame(*id_, [](auto out) { out.setRelease(); }));
 }
 
-void Turn::ask(std::vector<uint64_t> lines, const Terms& terms, std::function<void(Status)> done,
+void Turn::ask(std::vector<uint64_t> lines, const RunSettings& terms, std::function<void(Status)> done,
                size_t width, std::chrono::nanoseconds time_used) {
   id_ = runtime_.services.new_run();
   const auto request = std::make_shared<Request>();

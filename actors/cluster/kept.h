@@ -2,14 +2,14 @@
 
 #include <mutex>
 
-#include "cuelight/actors/run.h"
+#include "cuelight/actors/model/request.h"
 
 namespace cuelight {
 
 // With `fetchKept`, from a run that waits for the value. A `cancel` of that run ends the wait.
 struct FetchWait final : Attachment {
   RunId run{};
-  Terms terms;
+  RunSettings terms;
   std::chrono::steady_clock::time_point deadline;
   std::weak_ptr<Kept> kept;
 };

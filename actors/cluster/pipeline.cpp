@@ -82,8 +82,8 @@ Pipeline::Attempts::iterator Pipeline::add_attempt(RunId id, const RunQueue::Adm
   return attempts_.emplace(++last_attempt_, std::move(attempt)).first;
 }
 
-void Pipeline::send_submits(const Attempts::value_type& entry, const Request& request, const Terms& terms,
-                            std::chrono::nanoseconds time_used) {
+void Pipeline::send_submits(const Attempts::value_type& entry, const Request& request,
+                            const RunSettings& terms, std::chrono::nanoseconds time_used) {
   const Attempt& attempt = entry.second;
   for (size_t part = 0; part < stations_.size(); ++part) {
     std::vector<Passage> passages;
@@ -93,7 +93,7 @@ void Pipeline::send_submits(const Attempts::value_type& entry, const Request& re
         passages.push_back({to.port, *input, is_known, is_known || !terms.schedule_only});
     }
     const auto fill = [&](wire::Message::Builder out) {
-      write_terms(out.initSubmit(), terms);
+      write_settings(out.initSubmit(), terms);
       out.getRemote().setUsedNanos(std::max<int64_t>(time_used.count(), 0));
       if (attempt.observed) attempt.observed->write_listeners(out.getRemote());
       keeper_.write(out.getRemote(), part, request, attempt.kept);

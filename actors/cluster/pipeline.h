@@ -5,7 +5,7 @@
 #include "cuelight/actors/cluster/placing.h"
 #include "cuelight/actors/cluster/relay.h"
 #include "cuelight/actors/link/backlog.h"
-#include "cuelight/actors/run_queue.h"
+#include "cuelight/actors/model/run_queue.h"
 
 namespace cuelight {
 
@@ -90,7 +90,7 @@ class Pipeline {
   using Attempts = std::map<uint64_t, Attempt>;
 
   Attempts::iterator add_attempt(RunId id, const RunQueue::Admitted& run);
-  void send_submits(const Attempts::value_type& entry, const Request& request, const Terms& terms,
+  void send_submits(const Attempts::value_type& entry, const Request& request, const RunSettings& terms,
                     std::chrono::nanoseconds time_used);
   // Before the attempts change, or an own_time is read.
   void share_out_time();

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "cuelight/actors/run.h"
+#include "cuelight/actors/model/request.h"
 
 namespace cuelight {
 

@@ -1,6 +1,6 @@
 #include "cuelight/actors/device/stream_actor.h"
 
-#include "cuelight/actors/run.h"
+#include "cuelight/actors/model/request.h"
 #include "cuelight/actors/system/services.h"
 
 namespace cuelight {

@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "cuelight/actors/run.h"
+#include "cuelight/actors/model/request.h"
 
 namespace cuelight {
 

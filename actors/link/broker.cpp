@@ -73,7 +73,7 @@ class Watch final : public caf::io::network::event_handler {
 
 class LinkBroker final : public caf::io::broker {
  public:
-  LinkBroker(caf::actor_config& config, Brokers::Terms terms, Scheduler& scheduler,
+  LinkBroker(caf::actor_config& config, Brokers::Settings terms, Scheduler& scheduler,
              std::chrono::milliseconds tick, std::shared_ptr<Brokers::Roll> roll)
       : broker(config),
         terms_(std::move(terms)),
@@ -235,7 +235,7 @@ class LinkBroker final : public caf::io::broker {
         caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, make_notice(Notice::Kind::kTick)));
   }
 
-  Brokers::Terms terms_;
+  Brokers::Settings terms_;
   Scheduler& scheduler_;
   std::chrono::milliseconds tick_;
   std::shared_ptr<Brokers::Roll> roll_;
@@ -266,7 +266,7 @@ Brokers::~Brokers() {
   roll_->shrank.wait(lock, have_ended);
 }
 
-ActorRef Brokers::spawn(Terms terms) {
+ActorRef Brokers::spawn(Settings terms) {
   caf::actor_system& system = actors_.native();
   caf::actor_config config(&system.middleman().backend());
   const caf::actor handle = system.spawn_class<LinkBroker, caf::hidden + caf::lazy_init>(

@@ -18,7 +18,7 @@ struct Admission {
 class Brokers {
  public:
   struct Roll;
-  struct Terms {
+  struct Settings {
     ActorRef owner;
     std::string peer;
     std::shared_ptr<Admission> admission;  // Of a link that came in.
@@ -31,7 +31,7 @@ class Brokers {
   ~Brokers();
 
   // The link queues frames until it is connected.
-  ActorRef spawn(Terms terms);
+  ActorRef spawn(Settings terms);
   static void connect(const ActorRef& link, Result<std::unique_ptr<TlsSocket>> socket);
 
  private:

@@ -6,8 +6,8 @@
 
 #include "cuelight/actors/memory/memory_account.h"
 #include "cuelight/actors/memory/usage_counter.h"
+#include "cuelight/actors/model/request.h"
 #include "cuelight/actors/options.h"
-#include "cuelight/actors/run.h"
 
 namespace cuelight {
 

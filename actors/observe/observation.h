@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "cuelight/actors/model/request.h"
 #include "cuelight/actors/observe/node_reporter.h"
-#include "cuelight/actors/run.h"
 
 namespace cuelight {
 

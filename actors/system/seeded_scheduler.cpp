@@ -4,7 +4,7 @@
 #include <thread>
 #include <vector>
 
-#include "cuelight/actors/run.h"
+#include "cuelight/actors/model/request.h"
 #include "cuelight/actors/system/scheduler.h"
 #include "cuelight/actors/system/work_queue.h"
 

@@ -1,6 +1,6 @@
 #include "cuelight/actors/worker/part_runs.h"
 
-#include "cuelight/actors/cpu_notices.h"
+#include "cuelight/actors/model/fallback_warnings.h"
 #include "cuelight/actors/passage.h"
 #include "cuelight/runtime/graph/printable.h"
 
@@ -69,7 +69,7 @@ Status PartRuns::take_submit(uint64_t attempt, const Letter& letter) {
   last_submitted_ = attempt;
   cancelled_early_.erase(cancelled_early_.begin(), cancelled_early_.upper_bound(attempt));
   Waiting& run = waiting_[attempt];
-  run.terms = read_terms(letter.message.getSubmit());
+  run.terms = read_settings(letter.message.getSubmit());
   for (const auto listener : letter.message.getRemote().getListeners()) {
     const auto found = subscriptions_.channels().find(listener.getSubscription());
     if (found == subscriptions_.channels().end()) return letter.unexpected();
@@ -214,7 +214,7 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
   if (const Status whole = check_inputs(run); !whole) return answer_with_error(attempt, whole.error());
   const Services& services = premises_.runtime->services;
   const RunId id = services.new_run();
-  Terms& terms = *run.terms;
+  RunSettings& terms = *run.terms;
   InHand& held = in_hand_[attempt];
   held.schedule_only = terms.schedule_only;
   held.keeps = std::move(run.keeps);
@@ -259,7 +259,7 @@ void PartRuns::end(uint64_t attempt, Result<Answer> answer) {
     if (client_) client_.withdraw(attempt);  // Reports that it made after the cancel.
     return;
   }
-  for (const std::string& notice : model_->cpu_notices->take_new())
+  for (const std::string& notice : model_->fallback_warnings->take_new())
     client_.send([&](auto out) { out.setStepsOnTheCpu(to_wire(notice)); });
   const Result<Claims> claims = answer ? find_room(run, *answer) : Failure(answer.error());
   if (!claims) return answer_with_error(attempt, claims.error());

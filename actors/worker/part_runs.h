@@ -65,8 +65,8 @@ class PartRuns {
   struct Waiting {
     std::shared_ptr<Request> request = std::make_shared<Request>();
     std::vector<bool> lacks_data;
-    std::optional<Error> refusal;  // Some of its tensors found no room.
-    std::optional<Terms> terms;    // Once it is submitted.
+    std::optional<Error> refusal;      // Some of its tensors found no room.
+    std::optional<RunSettings> terms;  // Once it is submitted.
     uint32_t notifies = 0;
     std::optional<Instant> ready_since;  // Once it has all its tensors.
     std::vector<std::pair<std::shared_ptr<LinkChannel>, uint64_t>> listeners;

@@ -205,7 +205,7 @@ TEST(Cluster, ADeadlineOrACancelNamesTheWorkerAndStopsTheRunThere) {
 }
 
 // Submits a run, and returns when no message is left.
-void start_run(SmallCluster& cluster, const Tensor& input, const Terms& terms,
+void start_run(SmallCluster& cluster, const Tensor& input, const RunSettings& terms,
                std::vector<Result<Answer>>& answers) {
   const auto request = std::make_shared<Request>();
   request->inputs = {input};

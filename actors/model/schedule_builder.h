@@ -3,10 +3,10 @@
 #include <deque>
 #include <mutex>
 
-#include "cuelight/actors/cpu_notices.h"
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/memory/model_memory.h"
-#include "cuelight/actors/run.h"
+#include "cuelight/actors/model/fallback_warnings.h"
+#include "cuelight/actors/model/request.h"
 #include "cuelight/actors/system/services.h"
 #include "cuelight/runtime/compiler/directives.h"
 #include "cuelight/runtime/plan/plan.h"
@@ -14,17 +14,17 @@
 namespace cuelight {
 
 // Makes one model's schedules, outside any handler and several at once if need be.
-class Workshop : public std::enable_shared_from_this<Workshop> {
+class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
  public:
   using Done = std::function<void(Result<SharedSchedule>)>;
 
-  Workshop(const PoolLimits& limits, ActorRef device, std::shared_ptr<ModelMemory> memory,
-           const Services& services);
+  ScheduleBuilder(const PoolLimits& limits, ActorRef device, std::shared_ptr<ModelMemory> memory,
+                  const Services& services);
   // Before all else. A model without stages has one.
   void add_stage(Plan plan, Directives directives);
 
   const std::shared_ptr<ModelMemory>& memory() const { return memory_; }
-  const std::shared_ptr<CpuNotices>& cpu_notices() const { return cpu_notices_; }
+  const std::shared_ptr<FallbackWarnings>& fallback_warnings() const { return cpu_notices_; }
   size_t gear_count(uint32_t stage) const { return benches_[stage].plan.options.gears.size(); }
   // Equal for inputs that one schedule serves.
   std::string key_of(const Request& request) const;
@@ -39,7 +39,7 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   void make(RunId run, Order order, Done done);
 
  private:
-  struct Bench {
+  struct StagePlan {
     Plan plan;
     Directives directives;
     std::vector<bool> shape_inputs;
@@ -52,7 +52,7 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   Status draft(Job& job);
   Result<SharedSchedule> finish(Job& job);
 
-  std::deque<Bench> benches_;  // By stage.
+  std::deque<StagePlan> benches_;  // By stage.
   PoolLimits limits_;
   ActorRef device_;
   const Services& services_;
@@ -60,7 +60,7 @@ class Workshop : public std::enable_shared_from_this<Workshop> {
   std::mutex binder_mutex_;
   std::shared_ptr<Binder> binder_;
   uint64_t generation_ = 0;  // The binder's.
-  std::shared_ptr<CpuNotices> cpu_notices_ = std::make_shared<CpuNotices>();
+  std::shared_ptr<FallbackWarnings> cpu_notices_ = std::make_shared<FallbackWarnings>();
 };
 
 }  // namespace cuelight

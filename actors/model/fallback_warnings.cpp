@@ -1,4 +1,4 @@
-#include "cuelight/actors/cpu_notices.h"
+#include "cuelight/actors/model/fallback_warnings.h"
 
 #include <map>
 
@@ -16,7 +16,7 @@ std::string tally_text(const Tally& tally) {
 
 }  // namespace
 
-void CpuNotices::announce(const BoundSchedule& bound, const std::string& device, const Log& log) {
+void FallbackWarnings::announce(const BoundSchedule& bound, const std::string& device, const Log& log) {
   const Program& program = bound.schedule().program;
   Tally tally;
   for (const StepId step : program.steps.ids()) {
@@ -28,22 +28,22 @@ void CpuNotices::announce(const BoundSchedule& bound, const std::string& device,
        log);
 }
 
-void CpuNotices::announce(std::span<const NodeName> between_stages, const std::string& device,
-                          const Log& log) {
+void FallbackWarnings::announce(std::span<const NodeName> between_stages, const std::string& device,
+                                const Log& log) {
   Tally tally;
   for (const NodeName& node : between_stages) ++tally[node.op];
   if (tally.empty()) return;
   give(fmt::format("{} leaves the nodes between stages to the CPU: {}", device, tally_text(tally)), log);
 }
 
-void CpuNotices::give(const std::string& notice, const Log& log) {
+void FallbackWarnings::give(const std::string& notice, const Log& log) {
   const std::lock_guard lock(mutex_);
   if (!logged_.insert(notice).second) return;
   new_.push_back(notice);
   log.write(LogLevel::kWarning, "{}", notice);
 }
 
-std::vector<std::string> CpuNotices::take_new() {
+std::vector<std::string> FallbackWarnings::take_new() {
   const std::lock_guard lock(mutex_);
   return std::exchange(new_, {});
 }

@@ -1,4 +1,4 @@
-#include "cuelight/actors/run.h"
+#include "cuelight/actors/model/request.h"
 
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/printable.h"
@@ -12,7 +12,7 @@ StepId RunWork::awaited_by(StepId step) const {
   return kNoStep;
 }
 
-void write_terms(wire::Message::Submit::Builder out, const Terms& terms) {
+void write_settings(wire::Message::Submit::Builder out, const RunSettings& terms) {
   out.setTimeoutNanos(terms.timeout.count());
   out.setScheduleOnly(terms.schedule_only);
   out.setPriority(terms.priority);
@@ -24,7 +24,7 @@ std::chrono::nanoseconds read_duration(uint64_t nanoseconds) {
   return std::chrono::nanoseconds(std::min(nanoseconds, kLongestDuration));
 }
 
-Terms read_terms(wire::Message::Submit::Reader in) {
+RunSettings read_settings(wire::Message::Submit::Reader in) {
   return {read_duration(in.getTimeoutNanos()), in.getPriority(), in.getOwnStream(), in.getScheduleOnly()};
 }
 
@@ -34,7 +34,7 @@ Error past_deadline(std::chrono::nanoseconds timeout) {
 }
 
 void send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Request>& request,
-                  const Terms& terms) {
+                  const RunSettings& terms) {
   if (terms.cancel.stop_requested())
     return std::exchange(request->answer,
                          nullptr)(failure(ErrorKind::kCancelled, "the run was cancelled before it began"));
@@ -44,7 +44,7 @@ void send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Reques
   if (token.stop_possible())
     cancel = [run, actor] { actor.send(make_frame(run, [](auto out) { out.setCancel(); })); };
   ActorRef(actor).send(make_frame(
-      run, [&](auto out) { write_terms(out.initSubmit(), terms); }, request));
+      run, [&](auto out) { write_settings(out.initSubmit(), terms); }, request));
   // Only now would the actor know which run is meant.
   if (cancel) request->on_cancel.emplace(token, std::move(cancel));
 }

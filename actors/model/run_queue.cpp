@@ -1,4 +1,4 @@
-#include "cuelight/actors/run_queue.h"
+#include "cuelight/actors/model/run_queue.h"
 
 #include "cuelight/actors/observe/observation.h"
 
@@ -9,7 +9,7 @@ RunQueue::Clock::time_point RunQueue::Entry::moved_deadline() const {
 }
 
 void RunQueue::add(RunId id, wire::Message::Submit::Reader submit, std::shared_ptr<Request> request) {
-  const Terms terms = read_terms(submit);
+  const RunSettings terms = read_settings(submit);
   const Clock::time_point deadline = Clock::now() + terms.timeout - request->time_used;
   runs_.emplace(id, Entry{terms, std::move(request), deadline});
   const auto stays_ahead = [&](RunId other) { return runs_.at(other).terms.priority >= terms.priority; };

@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "cuelight/actors/run.h"
+#include "cuelight/actors/model/request.h"
 
 namespace cuelight {
 
@@ -20,7 +20,7 @@ class RunQueue {
   // What it refers to lasts until finish().
   struct Admitted {
     RunId id;
-    const Terms& terms;
+    const RunSettings& terms;
     Request& request;
   };
 
@@ -54,7 +54,7 @@ class RunQueue {
 
  private:
   struct Entry {
-    Terms terms;
+    RunSettings terms;
     std::shared_ptr<Request> request;
     Clock::time_point deadline;
     Clock::time_point spared_until;

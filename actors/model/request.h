@@ -50,20 +50,20 @@ struct Request final : Attachment {
 };
 
 // The fields of a `submit`, and its cancel.
-struct Terms {
+struct RunSettings {
   std::chrono::nanoseconds timeout{};
   int priority = 0;
   uint64_t own_stream = 0;
   bool schedule_only = false;
   std::stop_token cancel;
 };
-void write_terms(wire::Message::Submit::Builder out, const Terms& terms);
+void write_settings(wire::Message::Submit::Builder out, const RunSettings& terms);
 std::chrono::nanoseconds read_duration(uint64_t nanoseconds);
-Terms read_terms(wire::Message::Submit::Reader in);
+RunSettings read_settings(wire::Message::Submit::Reader in);
 
 // It is answered in any case, perhaps before this returns.
 void send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Request>& request,
-                  const Terms& terms);
+                  const RunSettings& terms);
 Error past_deadline(std::chrono::nanoseconds timeout);
 // Views the caller's buffer as that output of the graph.
 Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type);

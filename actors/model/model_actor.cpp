@@ -1,15 +1,15 @@
-#include "cuelight/actors/model_actor.h"
+#include "cuelight/actors/model/model_actor.h"
 
 #include <map>
 
 #include "cuelight/actors/memory/model_memory.h"
 #include "cuelight/actors/memory/output_pool.h"
+#include "cuelight/actors/model/run_queue.h"
+#include "cuelight/actors/model/schedule_builder.h"
+#include "cuelight/actors/model/schedule_cache.h"
 #include "cuelight/actors/observe/observation.h"
-#include "cuelight/actors/run_queue.h"
-#include "cuelight/actors/schedule_cache.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/scheduler.h"
-#include "cuelight/actors/workshop.h"
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {
@@ -32,8 +32,8 @@ Error combined(const std::map<uint32_t, Error>& faults) {
 
 class ModelActor final : public ProtocolActor {
  public:
-  ModelActor(const std::string& name, std::shared_ptr<Workshop> workshop, uint64_t pool, ActorRef device,
-             const Services& services)
+  ModelActor(const std::string& name, std::shared_ptr<ScheduleBuilder> workshop, uint64_t pool,
+             ActorRef device, const Services& services)
       : ProtocolActor(fmt::format("model '{}'", printable(name)), services),
         workshop_(std::move(workshop)),
         memory_(workshop_->memory()),
@@ -45,7 +45,7 @@ class ModelActor final : public ProtocolActor {
 
   // One that is admitted.
   struct Run {
-    const Terms& terms;
+    const RunSettings& terms;
     Request& request;
     Phase phase = Phase::kScheduling;
     std::string key;
@@ -62,7 +62,7 @@ class ModelActor final : public ProtocolActor {
   // A schedule that is being made. It may outlive its run.
   struct Job {
     std::string key;
-    Workshop::Order order;
+    ScheduleBuilder::Order order;
     std::stop_source stop;
     bool is_unattended = false;
   };
@@ -188,13 +188,13 @@ class ModelActor final : public ProtocolActor {
   }
 
   void order_schedule(RunId id, Run& run) {
-    Result<Workshop::Order> order = workshop_->order_for(run.request);
+    Result<ScheduleBuilder::Order> order = workshop_->order_for(run.request);
     order ? start_job(id, {run.key, std::move(*order)}) : finish(id, run, Failure(order.error()));
   }
 
   void start_job(RunId id, Job job) {
     using Clock = RunQueue::Clock;
-    Workshop::Order order = job.order;
+    ScheduleBuilder::Order order = job.order;
     order.go_on = [stop = job.stop.get_token(),
                    end = job.is_unattended ? std::optional(Clock::now() + kLongestUnattendedJob)
                                            : std::nullopt] {
@@ -390,7 +390,7 @@ class ModelActor final : public ProtocolActor {
     queue_.finish(id, std::move(answer));
   }
 
-  std::shared_ptr<Workshop> workshop_;
+  std::shared_ptr<ScheduleBuilder> workshop_;
   std::shared_ptr<ModelMemory> memory_;
   std::shared_ptr<OutputPool> output_pool_ = std::make_shared<OutputPool>(memory_->cap());
   uint64_t pool_;
@@ -406,7 +406,7 @@ class ModelActor final : public ProtocolActor {
 
 }  // namespace
 
-std::unique_ptr<Actor> make_model_actor(const std::string& name, std::shared_ptr<Workshop> workshop,
+std::unique_ptr<Actor> make_model_actor(const std::string& name, std::shared_ptr<ScheduleBuilder> workshop,
                                         uint64_t pool, ActorRef device, const Services& services) {
   return std::make_unique<ModelActor>(name, std::move(workshop), pool, std::move(device), services);
 }

@@ -1,4 +1,4 @@
-#include "cuelight/actors/schedule_cache.h"
+#include "cuelight/actors/model/schedule_cache.h"
 
 namespace cuelight {
 namespace {

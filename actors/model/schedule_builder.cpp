@@ -1,4 +1,4 @@
-#include "cuelight/actors/workshop.h"
+#include "cuelight/actors/model/schedule_builder.h"
 
 #include "cuelight/actors/device/deadlock_actor.h"
 #include "cuelight/actors/system/guarded.h"
@@ -29,9 +29,9 @@ void warn_of_unformed_scopes(const Directives& directives, const Schedule& sched
 
 }  // namespace
 
-struct Workshop::Job {
+struct ScheduleBuilder::Job {
   Done done;
-  Bench& bench;
+  StagePlan& bench;
   Order order;
   std::shared_ptr<Binder> binder;
   uint64_t generation = 0;
@@ -41,36 +41,36 @@ struct Workshop::Job {
   Result<DeadlockLoop> loop = Failure(Error());
 };
 
-Workshop::Workshop(const PoolLimits& limits, ActorRef device, std::shared_ptr<ModelMemory> memory,
-                   const Services& services)
+ScheduleBuilder::ScheduleBuilder(const PoolLimits& limits, ActorRef device,
+                                 std::shared_ptr<ModelMemory> memory, const Services& services)
     : limits_(limits), device_(std::move(device)), services_(services), memory_(std::move(memory)) {}
 
-void Workshop::add_stage(Plan plan, Directives directives) {
-  Bench& bench = benches_.emplace_back();
+void ScheduleBuilder::add_stage(Plan plan, Directives directives) {
+  StagePlan& bench = benches_.emplace_back();
   bench.shape_inputs = find_shape_inputs(*plan.graph);
   bench.plan = std::move(plan);
   bench.directives = std::move(directives);
 }
 
-std::vector<bool> Workshop::known_inputs(const Request& request) const {
+std::vector<bool> ScheduleBuilder::known_inputs(const Request& request) const {
   std::vector<bool> known = benches_[request.stage].shape_inputs;
   for (size_t port = 0; port < request.known.size(); ++port) known[port] = known[port] || request.known[port];
   return known;
 }
 
-std::string Workshop::key_of(const Request& request) const {
+std::string ScheduleBuilder::key_of(const Request& request) const {
   if (request.known.empty()) return signature_key(request.inputs, benches_[request.stage].shape_inputs);
   const std::vector<bool> known = known_inputs(request);
   return "\xff" + std::string(known.begin(), known.end()) + signature_key(request.inputs, known);
 }
 
-Result<Workshop::Order> Workshop::order_for(const Request& request) const {
+Result<ScheduleBuilder::Order> ScheduleBuilder::order_for(const Request& request) const {
   CUELIGHT_ASSIGN(Signature signature, signature_of(request.inputs, known_inputs(request)));
   return Order{request.stage, std::move(signature), request.account};
 }
 
-void Workshop::make(RunId run, Order order, Done done) {
-  Bench& bench = benches_[order.stage];
+void ScheduleBuilder::make(RunId run, Order order, Done done) {
+  StagePlan& bench = benches_[order.stage];
   const auto job = std::make_shared<Job>(Job{std::move(done), bench, std::move(order)});
   const auto self = shared_from_this();
   const auto after_loop = [self, job, run](Result<DeadlockLoop> loop) {
@@ -86,7 +86,7 @@ void Workshop::make(RunId run, Order order, Done done) {
 }
 
 // A device that has restarted has lost what the old binder packed.
-void Workshop::take_binder(Job& job) {
+void ScheduleBuilder::take_binder(Job& job) {
   const std::lock_guard lock(binder_mutex_);
   job.generation = services_.device.generation();
   if (!binder_ || generation_ != job.generation) {
@@ -98,14 +98,14 @@ void Workshop::take_binder(Job& job) {
 }
 
 // Only what it folds draws on an account. Packed weights count as the model's.
-Result<Program> Workshop::program_for(const Job& job, const Target& target) const {
+Result<Program> ScheduleBuilder::program_for(const Job& job, const Target& target) const {
   const Order& order = job.order;
   const MemoryAccount::Owner own = order.account ? MemoryAccount::Owner() : services_.memory.open_account();
   const LimitScope limits({order.go_on, order.account ? order.account : own.get(), services_.memory.cap()});
   return make_program(job.bench.plan, order.signature, target);
 }
 
-Status Workshop::draft(Job& job) {
+Status ScheduleBuilder::draft(Job& job) {
   const LimitScope limits({job.order.go_on});
   const Target& target = services_.device.target();
   CUELIGHT_ASSIGN(job.program, program_for(job, target));
@@ -127,7 +127,7 @@ Status Workshop::draft(Job& job) {
   return check_stop();
 }
 
-Result<SharedSchedule> Workshop::finish(Job& job) {
+Result<SharedSchedule> ScheduleBuilder::finish(Job& job) {
   if (!job.loop) return within("the deadlock check failed", job.loop.error());
   CUELIGHT_ASSIGN(Schedule schedule,
                   finish_schedule(std::move(job.program), std::move(job.draft), *job.loop));

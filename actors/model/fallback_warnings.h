@@ -9,7 +9,7 @@
 namespace cuelight {
 
 // The warnings that a model's device leaves steps or nodes to the CPU. Safe from any thread.
-class CpuNotices {
+class FallbackWarnings {
  public:
   // These log one, unless it has been given before.
   void announce(const BoundSchedule& bound, const std::string& device, const Log& log);
