@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "cuelight/actors/check_tensor.h"
-#include "cuelight/actors/open_model.h"
+#include "cuelight/actors/loading/open_model.h"
 #include "cuelight/actors/operators.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"

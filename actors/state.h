@@ -5,7 +5,7 @@
 #include "cuelight/actors/cluster/cluster.h"
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/gate.h"
-#include "cuelight/actors/load_deadline.h"
+#include "cuelight/actors/loading/load_deadline.h"
 #include "cuelight/actors/memory/device_memory.h"
 #include "cuelight/actors/memory/model_memory.h"
 #include "cuelight/actors/model/request.h"

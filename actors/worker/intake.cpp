@@ -1,6 +1,6 @@
 #include "cuelight/actors/worker/intake.h"
 
-#include "cuelight/actors/open_model.h"
+#include "cuelight/actors/loading/open_model.h"
 
 namespace cuelight {
 

@@ -1,6 +1,6 @@
-#include "cuelight/actors/ahead.h"
+#include "cuelight/actors/loading/precompile.h"
 
-#include "cuelight/actors/model_info.h"
+#include "cuelight/actors/loading/model_info.h"
 #include "cuelight/runtime/compiler/gears.h"
 #include "cuelight/runtime/compiler/parts/partition.h"
 
@@ -12,7 +12,7 @@ bool can_schedule_ahead(const Model::State& model) {
 }
 
 // Returns the types of the outputs, unless the model has stages.
-Result<std::vector<TensorType>> add_schedule(Ahead& ahead, const Model::State& model, Feeds feeds,
+Result<std::vector<TensorType>> add_schedule(Precompiled& ahead, const Model::State& model, Feeds feeds,
                                              const LoadDeadline& deadline) {
   if (!can_schedule_ahead(model)) return {};
   CUELIGHT_ASSIGN(const Answer answer, model.ask_for_schedule(std::move(feeds), deadline));
@@ -51,7 +51,7 @@ Gear largest_shapes(const Graph& graph) {
 }
 
 // It adds none where data decides a shape, or a rank is open.
-Status add_assumed_schedule(Ahead& ahead, const Model::State& model, const LoadDeadline& deadline) {
+Status add_assumed_schedule(Precompiled& ahead, const Model::State& model, const LoadDeadline& deadline) {
   const Graph& graph = *model.plan->graph;
   Status status;
   for (const Gear& shapes : {largest_shapes(graph), Gear()}) {
@@ -69,11 +69,11 @@ Status add_assumed_schedule(Ahead& ahead, const Model::State& model, const LoadD
 
 }  // namespace
 
-Result<Ahead> schedule_ahead(Model::State& model, const LoadDeadline& deadline, size_t copies) {
+Result<Precompiled> precompile(Model::State& model, const LoadDeadline& deadline, size_t copies) {
   const Graph& graph = *model.plan->graph;
   const std::vector<Gear>& gears = model.plan->options.gears;
   const std::vector<bool> shape_inputs = find_shape_inputs(graph);
-  Ahead ahead;
+  Precompiled ahead;
   std::vector<std::vector<TensorType>> outputs;
   for (const Gear& gear : gears.empty() ? std::vector<Gear>(1) : gears) {
     std::optional<Feeds> feeds = fixed_feeds(graph, shape_inputs, {}, gear);
@@ -97,7 +97,7 @@ Result<Ahead> schedule_ahead(Model::State& model, const LoadDeadline& deadline, 
 }
 
 Result<ModelSizes> sizes_of(Model::State& model, const LoadDeadline& deadline) {
-  CUELIGHT_ASSIGN(Ahead ahead, schedule_ahead(model, deadline));
+  CUELIGHT_ASSIGN(Precompiled ahead, precompile(model, deadline));
   if (ahead.schedules.empty()) CUELIGHT_TRY(add_assumed_schedule(ahead, model, deadline));
   const size_t packed = ahead.schedules.empty() || model.info.has_stages
                             ? resident_weight_bytes(*model.plan->graph)

@@ -6,7 +6,7 @@
 
 namespace cuelight {
 
-struct Ahead {
+struct Precompiled {
   std::vector<SharedSchedule> schedules;  // None from workers.
   size_t arena_bytes = 0;                 // The largest of theirs.
   bool is_complete = true;                // Whether every run that uses all defaults takes one of them.
@@ -14,7 +14,7 @@ struct Ahead {
 
 // For the model's gears or its fixed shapes, whose errors and packing of weights belong to loading. It adds
 // the gears' outputs to the model's info. `copies` is how many replicas take turns to answer.
-Result<Ahead> schedule_ahead(Model::State& model, const LoadDeadline& deadline, size_t copies = 1);
+Result<Precompiled> precompile(Model::State& model, const LoadDeadline& deadline, size_t copies = 1);
 
 // For a model that only measures.
 Result<ModelSizes> sizes_of(Model::State& model, const LoadDeadline& deadline);

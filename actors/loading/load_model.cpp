@@ -1,13 +1,13 @@
-#include "cuelight/actors/ahead.h"
 #include "cuelight/actors/cluster/cluster_model.h"
 #include "cuelight/actors/cluster/preview.h"
 #include "cuelight/actors/device/stream_allocator.h"
+#include "cuelight/actors/loading/model_info.h"
+#include "cuelight/actors/loading/open_model.h"
+#include "cuelight/actors/loading/precompile.h"
+#include "cuelight/actors/loading/state_binding.h"
 #include "cuelight/actors/model/model_actor.h"
 #include "cuelight/actors/model/schedule_builder.h"
-#include "cuelight/actors/model_info.h"
-#include "cuelight/actors/open_model.h"
 #include "cuelight/actors/state.h"
-#include "cuelight/actors/state_binding.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/ops/random.h"
 #include "cuelight/runtime/plan/plan_file.h"
@@ -90,7 +90,7 @@ Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const 
   if (options.weight_memory.empty() || plan.options.gears.empty()) return {};
   CUELIGHT_ASSIGN(const auto model, Model::State::create(runtime, plan, path, options, Use::kCompile));
   const Unloading unloading(*model);
-  CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model, deadline)));
+  CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline)));
   const size_t needed = BlockAllocator::block_for(model->memory->packed_bytes());
   if (needed <= options.weight_memory.size()) return {};
   return unavailable("{}: the weight memory of {} is too small; the gears need {}", path.string(),
@@ -104,7 +104,7 @@ Status get_ready_to_run(Model::State& model, Spread spread, const LoadDeadline& 
     model.info.device = found.device;
     if (spread == Spread::kReplicate) copies = found.parts.size();
   }
-  CUELIGHT_ASSIGN(const Ahead ahead, schedule_ahead(model, deadline, copies));
+  CUELIGHT_ASSIGN(const Precompiled ahead, precompile(model, deadline, copies));
   return model.memory->reserve_arena(ahead.arena_bytes);
 }
 
@@ -236,7 +236,7 @@ Status Runtime::compile(const ModelSource& source, const fs::path& plan_path,
     CUELIGHT_TRY(check_not_an_input(plan_path, source, *plan.graph));
     CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options, Use::kCompile));
     const Unloading unloading(*model);
-    CUELIGHT_ASSIGN(const Ahead ahead, naming(path, schedule_ahead(*model, deadline)));
+    CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline)));
     if (ahead.schedules.empty()) CUELIGHT_TRY(naming(path, try_strict_checks(*model, deadline)));
     plan.schedules.clear();
     for (const SharedSchedule& bound : ahead.schedules) plan.schedules.push_back(store(bound->schedule()));

@@ -1,4 +1,4 @@
-#include "cuelight/actors/state_binding.h"
+#include "cuelight/actors/loading/state_binding.h"
 
 #include <set>
 

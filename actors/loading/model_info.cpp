@@ -1,4 +1,4 @@
-#include "cuelight/actors/model_info.h"
+#include "cuelight/actors/loading/model_info.h"
 
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"

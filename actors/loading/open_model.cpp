@@ -1,4 +1,4 @@
-#include "cuelight/actors/open_model.h"
+#include "cuelight/actors/loading/open_model.h"
 
 #include <malloc.h>
 
