@@ -2,9 +2,9 @@
 
 #include <atomic>
 
+#include "cuelight/actors/api/call_counter.h"
 #include "cuelight/actors/cluster/cluster.h"
 #include "cuelight/actors/cuelight.h"
-#include "cuelight/actors/gate.h"
 #include "cuelight/actors/loading/load_deadline.h"
 #include "cuelight/actors/memory/device_memory.h"
 #include "cuelight/actors/memory/model_memory.h"
@@ -188,7 +188,7 @@ struct Model::State {
   std::stop_source gone;
 
   // An unload takes the rest away, so the public API uses it only from inside the gate.
-  mutable Gate gate;
+  mutable CallCounter gate;
   std::once_flag unloaded;
   std::shared_ptr<const Plan> plan;
   std::shared_ptr<const Staging> staging;  // If it has stages and runs here.

@@ -1,4 +1,4 @@
-#include "cuelight/actors/check_tensor.h"
+#include "cuelight/actors/api/check_tensor.h"
 #include "cuelight/actors/queues/queue_state.h"
 #include "cuelight/actors/system/guarded.h"
 

@@ -2,7 +2,7 @@
 
 #include "actors/small_cluster.h"
 #include "actors/witness.h"
-#include "cuelight/actors/operators.h"
+#include "cuelight/actors/api/operator_cache.h"
 
 namespace cuelight::test {
 namespace {

@@ -1,7 +1,7 @@
-#include "cuelight/actors/call.h"
-#include "cuelight/actors/guided_run.h"
+#include "cuelight/actors/api/call.h"
+#include "cuelight/actors/api/guided_run.h"
+#include "cuelight/actors/api/staged_run.h"
 #include "cuelight/actors/observe/observation.h"
-#include "cuelight/actors/staged_run.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/printable.h"
 
@@ -204,7 +204,7 @@ Result<ScheduleInfo> Model::describe(std::span<const NamedTensor> inputs) const 
 
 Result<std::vector<PartInfo>> Model::parts() const {
   return guarded([&]() -> Result<std::vector<PartInfo>> {
-    CUELIGHT_ASSIGN(const Gate::Pass pass, state_->gate.enter());
+    CUELIGHT_ASSIGN(const CallCounter::Pass pass, state_->gate.enter());
     if (!state_->is_on_workers) return {};
     CUELIGHT_ASSIGN(Whereabouts found, state_->whereabouts(false));
     return std::move(found.parts);

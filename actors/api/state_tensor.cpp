@@ -1,8 +1,8 @@
 #include <set>
 
+#include "cuelight/actors/api/run_order.h"
 #include "cuelight/actors/cluster/kept.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/actors/usher.h"
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/tensor/fork_guard.h"
 
@@ -16,7 +16,7 @@ Result<Tensor> own_copy(const Tensor& tensor) {
 }
 
 Status set_in_turn(StateTensor::State& state, Tensor value, const std::stop_token& cancel) {
-  Turn turn(*state.runtime);
+  OrderTicket turn(*state.runtime);
   CUELIGHT_TRY(turn.take({state.line}, cancel));
   state.set(std::move(value));
   return {};
@@ -60,7 +60,7 @@ const std::string& StateTensor::name() const { return state_->name; }
 Result<Tensor> StateTensor::read(const std::stop_token& cancel) const {
   return guarded([&]() -> Result<Tensor> {
     Runtime::State& runtime = *state_->runtime;
-    Turn turn(runtime);
+    OrderTicket turn(runtime);
     CUELIGHT_TRY(turn.take({state_->line}, cancel));
     CUELIGHT_TRY(await_home(*state_, cancel));
     if (state_->value.is_on_host()) return own_copy(state_->value);
@@ -109,7 +109,7 @@ Result<std::shared_ptr<void>> Runtime::hold(std::span<const StateTensor> states,
                                             const std::stop_token& cancel) const {
   struct Hold {
     std::shared_ptr<State> runtime;
-    Turn turn{*runtime};
+    OrderTicket turn{*runtime};
   };
   return guarded([&]() -> Result<std::shared_ptr<void>> {
     std::set<uint64_t> lines;

@@ -1,4 +1,4 @@
-#include "cuelight/actors/call.h"
+#include "cuelight/actors/api/call.h"
 #include "cuelight/actors/system/guarded.h"
 
 namespace cuelight {

@@ -1,7 +1,7 @@
-#include "cuelight/actors/guided_run.h"
+#include "cuelight/actors/api/guided_run.h"
 
+#include "cuelight/actors/api/run_order.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/actors/usher.h"
 
 namespace cuelight {
 namespace {
@@ -29,7 +29,7 @@ struct GuidedRun {
   RunSettings terms;
   std::vector<SubscriberList::Listener> listeners;
   std::function<void(Result<Answer>)> answer;
-  std::unique_ptr<Turn> turn;
+  std::unique_ptr<OrderTicket> turn;
   Instant asked = std::chrono::steady_clock::now();
 };
 
@@ -39,7 +39,7 @@ void guide_run(const Model::State& model, RunId id, const std::shared_ptr<Reques
                const RunSettings& terms, std::vector<SubscriberList::Listener> listeners) {
   const auto run = std::make_shared<GuidedRun>(GuidedRun{model, id, request, terms, std::move(listeners),
                                                          std::exchange(request->answer, nullptr),
-                                                         std::make_unique<Turn>(*model.runtime)});
+                                                         std::make_unique<OrderTicket>(*model.runtime)});
   const auto after_turn = [run](Status status) {
     // The system may refuse another thread.
     if (status)

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "cuelight/actors/call.h"
+#include "cuelight/actors/api/call.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/printable.h"

@@ -55,7 +55,7 @@ Status Subscription::detach() const {
 
 Result<Subscription> Model::attach(std::shared_ptr<Subscriber> subscriber) const {
   return guarded([&]() -> Result<Subscription> {
-    CUELIGHT_ASSIGN(const Gate::Pass pass, state_->gate.enter());
+    CUELIGHT_ASSIGN(const CallCounter::Pass pass, state_->gate.enter());
     const Device& device = *state_->runtime->device;
     ObservedModel model{.graph = state_->plan->graph,
                         .file_stem = state_->file_stem,

@@ -1,12 +1,12 @@
 #include <malloc.h>
 
+#include "cuelight/actors/api/operator_cache.h"
+#include "cuelight/actors/api/run_order.h"
 #include "cuelight/actors/device/deadlock_actor.h"
 #include "cuelight/actors/device/device_actor.h"
 #include "cuelight/actors/link/tls_network.h"
-#include "cuelight/actors/operators.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/actors/usher.h"
 #include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
@@ -65,7 +65,7 @@ Runtime::State::State(std::unique_ptr<Device> opened, const RuntimeOptions& opti
       actors(std::make_unique<ActorSystem>(seams.seed, with_middleman)),
       services{*device, *actors, actors->scheduler(), log, messages, memory, std::move(seams)},
       device_actor(actors->spawn(make_device_actor(services))),
-      usher(actors->spawn(make_usher(services))),
+      usher(actors->spawn(make_run_order(services))),
       device_pool(options.pool) {
   open_pool(device_pool);
 }
@@ -110,7 +110,7 @@ StreamPool::State::~State() {
 uint64_t Stream::id() const { return state_->pool.id; }
 
 Status Stream::synchronize() const {
-  return guarded([&] { return Turn(*state_->pool.runtime).take({id()}); });
+  return guarded([&] { return OrderTicket(*state_->pool.runtime).take({id()}); });
 }
 
 Runtime::Runtime(std::shared_ptr<State> state)

@@ -1,13 +1,13 @@
-#include "cuelight/actors/usher.h"
+#include "cuelight/actors/api/run_order.h"
 
 #include "cuelight/actors/model/run_queue.h"
 
 namespace cuelight {
 namespace {
 
-class Usher final : public ProtocolActor {
+class RunOrder final : public ProtocolActor {
  public:
-  explicit Usher(const Services& services) : ProtocolActor("usher", services) {}
+  explicit RunOrder(const Services& services) : ProtocolActor("usher", services) {}
 
  private:
   struct Place {
@@ -87,14 +87,16 @@ class Usher final : public ProtocolActor {
 
 }  // namespace
 
-std::unique_ptr<Actor> make_usher(const Services& services) { return std::make_unique<Usher>(services); }
+std::unique_ptr<Actor> make_run_order(const Services& services) {
+  return std::make_unique<RunOrder>(services);
+}
 
-Turn::~Turn() {
+OrderTicket::~OrderTicket() {
   if (id_) runtime_.tell(runtime_.usher, make_frame(*id_, [](auto out) { out.setRelease(); }));
 }
 
-void Turn::ask(std::vector<uint64_t> lines, const RunSettings& terms, std::function<void(Status)> done,
-               size_t width, std::chrono::nanoseconds time_used) {
+void OrderTicket::ask(std::vector<uint64_t> lines, const RunSettings& terms, std::function<void(Status)> done,
+                      size_t width, std::chrono::nanoseconds time_used) {
   id_ = runtime_.services.new_run();
   const auto request = std::make_shared<Request>();
   request->lines = std::move(lines);
@@ -106,7 +108,7 @@ void Turn::ask(std::vector<uint64_t> lines, const RunSettings& terms, std::funct
   send_request(runtime_.usher, *id_, request, terms);
 }
 
-Status Turn::take(std::vector<uint64_t> lines, const std::stop_token& cancel) {
+Status OrderTicket::take(std::vector<uint64_t> lines, const std::stop_token& cancel) {
   return runtime_.await<void>(runtime_.services.new_run(), [&](auto answer) {
     ask(std::move(lines), {.timeout = std::chrono::nanoseconds::max(), .cancel = cancel}, std::move(answer));
   });

@@ -9,16 +9,16 @@
 namespace cuelight {
 
 // Counts the calls that are using a model, so that an unload can wait for them.
-class Gate {
+class CallCounter {
   struct Leave {
-    void operator()(Gate* gate) const {
+    void operator()(CallCounter* gate) const {
       const std::lock_guard lock(gate->mutex_);
       if (--gate->inside_ == 0 && gate->is_closed_) gate->emptied_.notify_all();
     }
   };
 
  public:
-  using Pass = std::unique_ptr<Gate, Leave>;
+  using Pass = std::unique_ptr<CallCounter, Leave>;
   // Each holds its inputs, so a producer that never waits must meet an end somewhere.
   static constexpr size_t kMostInside = 65536;
 

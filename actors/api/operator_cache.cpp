@@ -1,4 +1,4 @@
-#include "cuelight/actors/operators.h"
+#include "cuelight/actors/api/operator_cache.h"
 
 #include "cuelight/actors/state.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/usher.h"
+#include "cuelight/actors/api/run_order.h"
 
 namespace cuelight {
 
@@ -44,9 +44,9 @@ class Call {
   Result<Outputs> conclude(Result<Answer> answer);
 
   const Model::State& model_;
-  Gate::Pass pass_;  // Before all that the model's end may not outlive.
+  CallCounter::Pass pass_;  // Before all that the model's end may not outlive.
   std::optional<Stream> stream_;
-  Turn turn_;
+  OrderTicket turn_;
   RunId id_ = model_.runtime->services.new_run();
   std::shared_ptr<Request> request_ = std::make_shared<Request>();
   RunSettings terms_;

@@ -1,4 +1,4 @@
-#include "cuelight/actors/staged_run.h"
+#include "cuelight/actors/api/staged_run.h"
 
 #include "cuelight/actors/observe/observation.h"
 

@@ -1,9 +1,9 @@
-#include "cuelight/actors/call.h"
+#include "cuelight/actors/api/call.h"
 
 #include <random>
 
+#include "cuelight/actors/api/staged_run.h"
 #include "cuelight/actors/cluster/kept.h"
-#include "cuelight/actors/staged_run.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/compiler/gears.h"
 #include "cuelight/runtime/graph/nearest_name.h"
