@@ -1,8 +1,8 @@
 #include "cuelight/actors/cluster/cluster.h"
 
 #include "cuelight/actors/cluster/remote_judge.h"
+#include "cuelight/actors/link/linked_actor.h"
 #include "cuelight/actors/link/tls_network.h"
-#include "cuelight/actors/linked_actor.h"
 #include "cuelight/devices/device.h"
 
 namespace cuelight {

@@ -89,7 +89,7 @@ class ClusterModel final : public LinkedActor {
     }
   }
 
-  Status take(const Letter& letter) override {
+  Status take(const LinkMessage& letter) override {
     for (const Crew& crew : crews_) {
       if (crew.pipeline && crew.pipeline->owns(letter.link)) return crew.pipeline->take(letter);
       if (crew.placing && crew.placing->owns(letter.link)) return crew.placing->take(letter);

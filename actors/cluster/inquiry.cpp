@@ -1,6 +1,6 @@
 #include "cuelight/actors/cluster/inquiry.h"
 
-#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/link/linked_actor.h"
 
 namespace cuelight {
 namespace {
@@ -33,7 +33,7 @@ class Inquiry final : public LinkedActor {
     }
   }
 
-  Status take(const Letter& letter) override {
+  Status take(const LinkMessage& letter) override {
     if (!letter.message.isLinkUp()) note(letter.link, letter.frame);
     return {};
   }

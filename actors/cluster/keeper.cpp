@@ -82,7 +82,7 @@ bool Keeper::fetch_all() {
   return entries_.empty();
 }
 
-Status Keeper::take(const Letter& letter) {
+Status Keeper::take(const LinkMessage& letter) {
   const auto found = entries_.find(letter.message.getKept());
   if (found == entries_.end()) return {};  // It was forgotten meanwhile.
   if (letter.cargo().size() != 1) return letter.unexpected();

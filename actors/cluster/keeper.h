@@ -25,7 +25,7 @@ class Keeper {
   void pass_on(wire::Message::Reader message);
   // Whether none is left on a worker. If some are, they are on their way.
   bool fetch_all();
-  Status take(const Letter& letter);
+  Status take(const LinkMessage& letter);
   void lose(size_t part, const Error& why);
 
  private:

@@ -1,6 +1,6 @@
 #include "cuelight/actors/cluster/pipeline.h"
 
-#include "cuelight/actors/passage.h"
+#include "cuelight/actors/link/tensor_transfer.h"
 #include "cuelight/actors/system/message_log.h"
 
 namespace cuelight {
@@ -86,7 +86,7 @@ void Pipeline::send_submits(const Attempts::value_type& entry, const Request& re
                             const RunSettings& terms, std::chrono::nanoseconds time_used) {
   const Attempt& attempt = entry.second;
   for (size_t part = 0; part < stations_.size(); ++part) {
-    std::vector<Passage> passages;
+    std::vector<TensorTransfer> passages;
     for (const auto& [from, to] : feeds_[part]) {
       const bool is_known = request.known[from.port];
       if (const std::optional<Tensor>& input = request.inputs[from.port])
@@ -98,7 +98,7 @@ void Pipeline::send_submits(const Attempts::value_type& entry, const Request& re
       if (attempt.observed) attempt.observed->write_listeners(out.getRemote());
       keeper_.write(out.getRemote(), part, request, attempt.kept);
     };
-    send_passages(stations_[part].link, entry.first, passages, fill, &backlog_);
+    send_transfers(stations_[part].link, entry.first, passages, fill, &backlog_);
   }
 }
 
@@ -140,7 +140,7 @@ void Pipeline::note_timeout(Attempt& attempt) {
   next_probe_ = {};
 }
 
-Status Pipeline::take(const Letter& letter) {
+Status Pipeline::take(const LinkMessage& letter) {
   const size_t part = find_station(stations_, letter.link);
   switch (letter.message.which()) {
     case wire::Message::ANSWERED:
@@ -185,7 +185,7 @@ void Pipeline::note_break(Loss loss) {
   is_broken_ = true;
 }
 
-Status Pipeline::take_reply(size_t part, const Letter& letter) {
+Status Pipeline::take_reply(size_t part, const LinkMessage& letter) {
   const auto found = attempts_.find(letter.message.getRemote().getAttempt());
   if (found == attempts_.end()) return {};  // It was withdrawn, or another part has failed it.
   Attempt& attempt = found->second;
@@ -196,8 +196,8 @@ Status Pipeline::take_reply(size_t part, const Letter& letter) {
   if (reply.status && attempt.schedule_only) {
     CUELIGHT_ASSIGN(reply.schedule, read_schedule_info(answered.getSchedule()));
   }
-  CUELIGHT_ASSIGN(std::vector<Passage> passages, read_passages(letter, attempt.outputs.size()));
-  for (Passage& passage : passages) {
+  CUELIGHT_ASSIGN(std::vector<TensorTransfer> passages, read_transfers(letter, attempt.outputs.size()));
+  for (TensorTransfer& passage : passages) {
     if (!passage.has_data && !attempt.schedule_only) return letter.unexpected();
     attempt.outputs[passage.port] = std::move(passage.tensor);
   }

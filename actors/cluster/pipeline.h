@@ -60,7 +60,7 @@ class Pipeline {
   std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
 
   bool owns(const ActorRef& link) const { return find_station(stations_, link) < stations_.size(); }
-  Status take(const Letter& letter);
+  Status take(const LinkMessage& letter);
   void lose(const ActorRef& link, const Error& why);
 
  private:
@@ -97,7 +97,7 @@ class Pipeline {
   void note_success(Attempt& attempt);
   void note_timeout(Attempt& attempt);
   void drop_probe();
-  Status take_reply(size_t part, const Letter& letter);
+  Status take_reply(size_t part, const LinkMessage& letter);
   Result<Answer> assemble(Attempt& attempt) const;
   // Unless all parts have replied, it is cancelled on all: one that has may still be sending to the next.
   void end(Attempts::iterator attempt);

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "cuelight/actors/digest.h"
+#include "cuelight/actors/link/digest.h"
 
 namespace cuelight {
 namespace {
@@ -40,7 +40,7 @@ size_t find_station(std::span<const Station> stations, const ActorRef& link) {
          stations.begin();
 }
 
-Result<Loss> read_part_failure(const Letter& letter, std::span<const Station> stations, size_t sender) {
+Result<Loss> read_part_failure(const LinkMessage& letter, std::span<const Station> stations, size_t sender) {
   const auto failed = letter.message.getPartFailed();
   const Status status = read_status(failed);
   if (status || failed.getBlamed() >= stations.size()) return letter.unexpected();
@@ -65,7 +65,7 @@ bool Placing::has_worker(size_t worker) const {
   return std::ranges::count(stations_, worker, &Station::worker) > 0;
 }
 
-Status Placing::take(const Letter& letter) {
+Status Placing::take(const LinkMessage& letter) {
   const size_t station = find_station(stations_, letter.link);
   const wire::Message::Reader message = letter.message;
   if (message.isLinkUp()) {
@@ -114,7 +114,7 @@ void Placing::lose(const ActorRef& link, const Error& why) {
   cut_once_all_have_answered();
 }
 
-Status Placing::take_offer(size_t station, const Letter& letter) {
+Status Placing::take_offer(size_t station, const LinkMessage& letter) {
   Station& answered = stations_[station];
   CUELIGHT_ASSIGN(Offer offer, read_offer(letter.message, setting_.cluster.workers[answered.worker]));
   if (offer.epoch == 0 || answered.offer.epoch != 0) return letter.unexpected();
@@ -233,7 +233,7 @@ void Placing::send_weights(size_t part) {
   }
 }
 
-Status Placing::count_answer(Phase during, Phase after, const Letter& letter) {
+Status Placing::count_answer(Phase during, Phase after, const LinkMessage& letter) {
   if (phase_ != during) return letter.unexpected();
   if (++answers_ == stations_.size()) phase_ = after;
   return {};

@@ -5,7 +5,7 @@
 
 #include "cuelight/actors/cluster/cluster_model.h"
 #include "cuelight/actors/cluster/offer.h"
-#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/link/linked_actor.h"
 #include "cuelight/runtime/plan/plan_file.h"
 
 namespace cuelight {
@@ -35,7 +35,7 @@ struct Placed {
 size_t find_station(std::span<const Station> stations, const ActorRef& link);
 
 // The loss that a station's `partFailed` tells of.
-Result<Loss> read_part_failure(const Letter& letter, std::span<const Station> stations, size_t sender);
+Result<Loss> read_part_failure(const LinkMessage& letter, std::span<const Station> stations, size_t sender);
 
 // The digests of a model's weights, each computed once. Only chores use it, one at a time.
 using Digests = std::map<std::pair<const std::byte*, size_t>, std::string>;
@@ -63,7 +63,7 @@ class Placing {
   bool has_worker(size_t worker) const;
 
   bool owns(const ActorRef& link) const { return find_station(stations_, link) < stations_.size(); }
-  Status take(const Letter& letter);
+  Status take(const LinkMessage& letter);
   void lose(const ActorRef& link, const Error& why);
 
   void load();
@@ -84,12 +84,12 @@ class Placing {
 
   static Result<Packed> pack(const Plan& plan, std::span<const Host> hosts, const Target& target,
                              Digests& digests, const std::weak_ptr<const void>& placing);
-  Status take_offer(size_t station, const Letter& letter);
+  Status take_offer(size_t station, const LinkMessage& letter);
   void cut_once_all_have_answered();
   void stage(Packed packed);
   void write_part(wire::Part::Builder out, uint32_t part) const;
   void send_weights(size_t part);
-  Status count_answer(Phase during, Phase after, const Letter& letter);
+  Status count_answer(Phase during, Phase after, const LinkMessage& letter);
 
   Setting setting_;
   std::shared_ptr<const void> alive_ = std::make_shared<int>();

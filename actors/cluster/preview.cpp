@@ -4,7 +4,7 @@
 
 #include "cuelight/actors/cluster/inquiry.h"
 #include "cuelight/actors/cluster/offer.h"
-#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/link/linked_actor.h"
 
 namespace cuelight {
 namespace {

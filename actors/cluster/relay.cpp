@@ -56,7 +56,7 @@ void shift_times(PartReport& report, std::chrono::nanoseconds by) {
   }
 }
 
-std::function<void()> receipt_for(const Letter& letter, uint64_t berth) {
+std::function<void()> receipt_for(const LinkMessage& letter, uint64_t berth) {
   const wire::Message::Remote::Reader remote = letter.message.getRemote();
   return [link = letter.link, berth, subscription = remote.getSubscription(), credit = remote.getCredit()] {
     link.send(make_frame({}, [&](auto out) {
@@ -100,7 +100,7 @@ uint64_t Relay::tap_for(const std::shared_ptr<ReportChannel>& channel) {
   return last_tap_;
 }
 
-Status Relay::take(size_t part, const Letter& letter) {
+Status Relay::take(size_t part, const LinkMessage& letter) {
   const wire::Message::Remote::Reader remote = letter.message.getRemote();
   if (!remote.hasReport() && !letter.message.isObservingFailed()) return letter.unexpected();
   const auto tap = taps_.find(remote.getSubscription());

@@ -61,7 +61,7 @@ class Relay {
 
   std::unique_ptr<Run> begin(RunId id, Observation& observation);
   // A report, or `observingFailed`.
-  Status take(size_t part, const Letter& letter);
+  Status take(size_t part, const LinkMessage& letter);
 
  private:
   uint64_t tap_for(const std::shared_ptr<ReportChannel>& channel);
@@ -76,7 +76,7 @@ class Relay {
 };
 
 // What a subscriber's actor calls when it has dealt with the report in `letter`. A watcher gives the berth.
-std::function<void()> receipt_for(const Letter& letter, uint64_t berth = 0);
+std::function<void()> receipt_for(const LinkMessage& letter, uint64_t berth = 0);
 void shift_times(PartReport& report, std::chrono::nanoseconds by);
 
 }  // namespace cuelight

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/link/linked_actor.h"
 #include "cuelight/runtime/plan/task_graph_wire.h"
 
 namespace cuelight {
@@ -33,7 +33,7 @@ class RemoteJudge final : public LinkedActor {
     for (const auto& [run, question] : questions_) link_.actor().send(question.frame);
   }
 
-  Status take(const Letter& letter) override {
+  Status take(const LinkMessage& letter) override {
     if (letter.link != link_.actor() || letter.message.isLinkUp()) return {};
     const auto found = questions_.find(static_cast<RunId>(letter.message.getRun()));
     if (!letter.message.isGraphChecked() || found == questions_.end()) return letter.unexpected();

@@ -56,7 +56,7 @@ class WatchActor final : public LinkedActor {
     tell_of(part.berth, 0, [](auto out) { out.setPartWatched(); });
   }
 
-  Status take(const Letter& letter) override {
+  Status take(const LinkMessage& letter) override {
     if (letter.link != link_.actor()) return {};
     switch (letter.message.which()) {
       case wire::Message::LINK_UP:
@@ -80,7 +80,7 @@ class WatchActor final : public LinkedActor {
     }
   }
 
-  Status take_part(const Letter& letter) {
+  Status take_part(const LinkMessage& letter) {
     const auto came = letter.message.getPartCame();
     HostedModel model = read_hosted_model(came.getModel());
     if (letter.cargo().empty()) return unavailable("it could not send the plan of a model");
@@ -119,7 +119,7 @@ class WatchActor final : public LinkedActor {
     news_->add(WatchNews::Went{berth, lost});
   }
 
-  Status take_report(const Letter& letter) {
+  Status take_report(const LinkMessage& letter) {
     const auto found = ears_.find(letter.message.getRemote().getSubscription());
     if (found == ears_.end()) return {};
     Recipient& ear = found->second;

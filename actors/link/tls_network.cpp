@@ -1,7 +1,7 @@
 #include "cuelight/actors/link/tls_network.h"
 
 #include "cuelight/actors/link/broker.h"
-#include "cuelight/actors/link/doorway.h"
+#include "cuelight/actors/link/handshake_thread.h"
 #include "cuelight/runtime/tensor/fork_guard.h"
 
 namespace cuelight {
@@ -9,7 +9,7 @@ namespace {
 
 class TlsListener final : public Network::Listener {
  public:
-  TlsListener(std::shared_ptr<Doorway> doorway, std::shared_ptr<Entrance> entrance,
+  TlsListener(std::shared_ptr<HandshakeThread> doorway, std::shared_ptr<Acceptor> entrance,
               std::shared_ptr<Admission> admission, std::string address)
       : doorway_(std::move(doorway)),
         entrance_(entrance.get()),
@@ -27,8 +27,8 @@ class TlsListener final : public Network::Listener {
   std::string address() const override { return address_; }
 
  private:
-  std::shared_ptr<Doorway> doorway_;
-  const Entrance* entrance_;
+  std::shared_ptr<HandshakeThread> doorway_;
+  const Acceptor* entrance_;
   std::shared_ptr<Admission> admission_;
   std::string address_;
 };
@@ -36,7 +36,7 @@ class TlsListener final : public Network::Listener {
 class TlsNetwork final : public Network {
  public:
   TlsNetwork(ActorSystem& actors, std::shared_ptr<const ClusterKeys> keys, Log log,
-             const LinkTimings& timings, std::shared_ptr<Doorway> doorway)
+             const LinkTimings& timings, std::shared_ptr<HandshakeThread> doorway)
       : keys_(std::move(keys)),
         log_(std::move(log)),
         timings_(timings),
@@ -69,7 +69,7 @@ class TlsNetwork final : public Network {
           brokers_.spawn({.owner = owner, .peer = peer, .admission = admission, .most_cargo_bytes = most}),
           std::move(socket));
     };
-    auto entrance = std::make_shared<Entrance>(std::move(listening), keys_, timings_.handshake, log_, admit);
+    auto entrance = std::make_shared<Acceptor>(std::move(listening), keys_, timings_.handshake, log_, admit);
     return std::make_unique<TlsListener>(doorway_, std::move(entrance), std::move(admission),
                                          std::move(bound));
   }
@@ -78,7 +78,7 @@ class TlsNetwork final : public Network {
   std::shared_ptr<const ClusterKeys> keys_;
   Log log_;
   LinkTimings timings_;
-  std::shared_ptr<Doorway> doorway_;
+  std::shared_ptr<HandshakeThread> doorway_;
   Brokers brokers_;
 };
 
@@ -88,7 +88,7 @@ Result<std::unique_ptr<Network>> make_tls_network(ActorSystem& actors, const std
                                                   const Log& log, const LinkTimings& timings) {
   const ForkGuard guard;  // OpenSSL takes locks of the whole process.
   CUELIGHT_ASSIGN(auto loaded, load_keys(keys, log));
-  CUELIGHT_ASSIGN(auto doorway, Doorway::start());
+  CUELIGHT_ASSIGN(auto doorway, HandshakeThread::start());
   return std::make_unique<TlsNetwork>(actors, std::move(loaded), log, timings, std::move(doorway));
 }
 

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/link/linked_actor.h"
 
 namespace cuelight {
 namespace {
@@ -29,7 +29,7 @@ class PoppingEnd final : public LinkedActor {
     retire();
   }
 
-  Status take(const Letter& letter) override {
+  Status take(const LinkMessage& letter) override {
     if (letter.link == producer_.link.actor()) return take_from_producer(letter);
     if (letter.message.isLinkUp()) {
       strangers_.push_back({Link(letter.link), from_wire(letter.message.getLinkUp())});
@@ -48,7 +48,7 @@ class PoppingEnd final : public LinkedActor {
     return {};
   }
 
-  Status take_from_producer(const Letter& letter) {
+  Status take_from_producer(const LinkMessage& letter) {
     if (letter.message.isQueueEnded()) {
       CUELIGHT_TRY(read_status(letter.message.getQueueEnded()));
       send_queue_end(std::exchange(producer_.link, {}), buffer_->end({}));
@@ -108,7 +108,7 @@ class PushingEnd final : public LinkedActor {
     link_.send([](auto out) { out.setOpenQueue(); });
   }
 
-  Status take(const Letter& letter) override {
+  Status take(const LinkMessage& letter) override {
     if (!link_ || letter.message.isLinkUp()) return {};
     if (letter.message.isQueueRoom()) {
       buffer_->add_room(letter.message.getQueueRoom());

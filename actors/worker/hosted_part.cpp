@@ -33,7 +33,7 @@ std::optional<HostedModel> HostedPart::summary() const {
   return summary;
 }
 
-Status HostedPart::take(const Letter& letter) {
+Status HostedPart::take(const LinkMessage& letter) {
   if (runs_ && (letter.message.isFetchKept() || letter.message.isForgetKept()))
     return runs_->take_about_kept(letter);
   if (phase_ == Phase::kServing) return runs_->take(letter);
@@ -46,11 +46,11 @@ Status HostedPart::take(const Letter& letter) {
   return phase_ == Phase::kFailed ? Status() : letter.unexpected();
 }
 
-Status HostedPart::take_notify(const Letter& letter) {
+Status HostedPart::take_notify(const LinkMessage& letter) {
   return phase_ == Phase::kServing ? runs_->take_notify(letter) : Status();
 }
 
-Status HostedPart::stage(const Letter& letter) {
+Status HostedPart::stage(const LinkMessage& letter) {
   const wire::Part::Reader in = letter.message.getStagePart();
   if (in.getRoutes().size() > ClusterOptions::kMaxWorkers) return letter.unexpected();
   phase_ = Phase::kStaging;
@@ -86,7 +86,7 @@ Routes::Route& HostedPart::route_of(const ActorRef& link) {
                                [&](const auto& route) { return route.link.actor() == link; });
 }
 
-Status HostedPart::take_on_route(const Letter& letter) {
+Status HostedPart::take_on_route(const LinkMessage& letter) {
   if (letter.message.isLinkUp()) return {};
   if (!letter.message.isFeedAnswered()) return letter.unexpected();
   CUELIGHT_TRY(read_status(letter.message.getFeedAnswered()));

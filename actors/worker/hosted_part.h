@@ -35,12 +35,12 @@ class HostedPart {
   std::optional<HostedModel> summary() const;
   bool is_gone() const { return phase_ == Phase::kGone; }
 
-  Status take(const Letter& letter);
-  Status take_notify(const Letter& letter);
+  Status take(const LinkMessage& letter);
+  Status take_notify(const LinkMessage& letter);
   // The links that it has dialled, to later parts.
   size_t route_count() const { return routes_.to_parts.size(); }
   bool has_route(const ActorRef& link) const;
-  Status take_on_route(const Letter& letter);
+  Status take_on_route(const LinkMessage& letter);
   void lose_route(const ActorRef& link, const Error& why);
 
   // Does what has become possible while it is staging, giving up or closed.
@@ -53,7 +53,7 @@ class HostedPart {
   void close();
 
  private:
-  Status stage(const Letter& letter);
+  Status stage(const LinkMessage& letter);
   Routes::Route& route_of(const ActorRef& link);
   Status check_routes(const Graph& graph) const;
   void fail(uint32_t blamed, const Error& why);

@@ -4,7 +4,7 @@
 
 namespace cuelight {
 
-Status Intake::begin(const Letter& letter) {
+Status Intake::begin(const LinkMessage& letter) {
   if (letter.cargo().size() != 1) return letter.unexpected();
   message_ = letter.cargo().front();
   std::vector<uint32_t> wanted;
@@ -21,7 +21,7 @@ Status Intake::begin(const Letter& letter) {
   return {};
 }
 
-Status Intake::take_weights(const Letter& letter) {
+Status Intake::take_weights(const LinkMessage& letter) {
   std::vector<std::string> digests;
   for (const uint32_t place : letter.message.getWeights()) {
     if (place >= digests_.size() || missing_.erase(digests_[place]) == 0) return letter.unexpected();

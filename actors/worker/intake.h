@@ -13,8 +13,8 @@ class Intake {
   Intake(Premises& premises, const Link& client) : premises_(premises), client_(client) {}
 
   // With `stagePart`, once.
-  Status begin(const Letter& letter);
-  Status take_weights(const Letter& letter);
+  Status begin(const LinkMessage& letter);
+  Status take_weights(const LinkMessage& letter);
   // Empty until it has all, or has failed.
   const std::optional<Result<Plan>>& plan() const { return plan_; }
 

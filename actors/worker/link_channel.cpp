@@ -42,7 +42,7 @@ void LinkChannel::transmit(RunId, std::shared_ptr<Delivery> delivery) {
   link_.send(make_frame({}, fill, cargo));
 }
 
-Status LinkSubscriptions::take(const Letter& letter, const Graph& graph,
+Status LinkSubscriptions::take(const LinkMessage& letter, const Graph& graph,
                                std::shared_ptr<WatchBudget> budget) {
   const wire::Message::Remote::Reader remote = letter.message.getRemote();
   const auto found = channels_.find(remote.getSubscription());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/link/linked_actor.h"
 #include "cuelight/actors/observe/report_channel.h"
 
 namespace cuelight {
@@ -40,7 +40,7 @@ class LinkSubscriptions {
   ~LinkSubscriptions() { abandon(); }
 
   // `subscribe`, `unsubscribe` or `reportTaken`. With a budget, it makes a WatchChannel.
-  Status take(const Letter& letter, const Graph& graph, std::shared_ptr<WatchBudget> budget = nullptr);
+  Status take(const LinkMessage& letter, const Graph& graph, std::shared_ptr<WatchBudget> budget = nullptr);
   void abandon();
   const std::map<uint64_t, std::shared_ptr<LinkChannel>>& channels() const { return channels_; }
 

@@ -16,7 +16,7 @@ void Lookout::Watched::leave_audience() const {
   for (const auto& [id, channel] : subscriptions.channels()) audience->remove(channel);
 }
 
-Status Lookout::take(const Letter& letter) {
+Status Lookout::take(const LinkMessage& letter) {
   if (letter.message.isUnwatch()) {
     is_leaving_ = true;
     for (auto& [berth, part] : parts_) {

@@ -11,7 +11,7 @@ class Lookout {
       : link_(std::move(link)), budget_(std::move(budget)) {}
 
   const Link& link() const { return link_; }
-  Status take(const Letter& letter);
+  Status take(const LinkMessage& letter);
 
   // Tells of a part that is loaded, unless it has before.
   void show(uint64_t berth, const HostedPart& part);

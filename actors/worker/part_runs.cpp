@@ -1,7 +1,7 @@
 #include "cuelight/actors/worker/part_runs.h"
 
+#include "cuelight/actors/link/tensor_transfer.h"
 #include "cuelight/actors/model/fallback_warnings.h"
-#include "cuelight/actors/passage.h"
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {
@@ -10,9 +10,9 @@ namespace {
 // For watchers to fetch a new part's weights and subscribe: some 500 MB at 1 Gbit/s.
 constexpr std::chrono::seconds kPatienceWithWatchers{5};
 
-std::vector<Passage> passages_along(std::span<const Routes::Wire> wires, const Answer& answer,
-                                    bool schedule_only) {
-  std::vector<Passage> passages;
+std::vector<TensorTransfer> passages_along(std::span<const Routes::Wire> wires, const Answer& answer,
+                                           bool schedule_only) {
+  std::vector<TensorTransfer> passages;
   for (const auto& [output, port] : wires) {
     if (!answer.schedule) {
       passages.push_back({port, answer.outputs[output], answer.known[output]});
@@ -43,7 +43,7 @@ PartRuns::PartRuns(Premises& premises, std::shared_ptr<Model::State> model, cons
       backlog_(premises.actor.self()),
       awaits_watchers_until_(std::chrono::steady_clock::now() + kPatienceWithWatchers) {}
 
-Status PartRuns::take(const Letter& letter) {
+Status PartRuns::take(const LinkMessage& letter) {
   const uint64_t attempt = letter.message.getRemote().getAttempt();
   if (letter.message.isSubmit()) return take_submit(attempt, letter);
   if (!letter.message.isCancel()) return subscriptions_.take(letter, *model_->plan->graph);
@@ -64,7 +64,7 @@ void PartRuns::withdraw(uint64_t attempt) const {
   for (const Routes::Route& route : routes_.to_parts) route.link.withdraw(attempt);
 }
 
-Status PartRuns::take_submit(uint64_t attempt, const Letter& letter) {
+Status PartRuns::take_submit(uint64_t attempt, const LinkMessage& letter) {
   if (attempt <= last_submitted_) return letter.unexpected();
   last_submitted_ = attempt;
   cancelled_early_.erase(cancelled_early_.begin(), cancelled_early_.upper_bound(attempt));
@@ -80,7 +80,7 @@ Status PartRuns::take_submit(uint64_t attempt, const Letter& letter) {
   return take_tensors(attempt, letter);
 }
 
-Status PartRuns::take_notify(const Letter& letter) {
+Status PartRuns::take_notify(const LinkMessage& letter) {
   if (!letter.message.isNotify()) return letter.unexpected();
   // It may be ahead of its submit, which has another link. If it is behind and finds nothing, that was
   // cancelled.
@@ -91,7 +91,7 @@ Status PartRuns::take_notify(const Letter& letter) {
   return take_tensors(attempt, letter);
 }
 
-Status PartRuns::take_about_kept(const Letter& letter) {
+Status PartRuns::take_about_kept(const LinkMessage& letter) {
   if (letter.message.isForgetKept()) {
     kept_.erase(letter.message.getForgetKept());
     kept_claims_.erase(letter.message.getForgetKept());
@@ -104,15 +104,15 @@ Status PartRuns::take_about_kept(const Letter& letter) {
   return {};
 }
 
-Status PartRuns::take_passages(Waiting& run, const Letter& letter) {
+Status PartRuns::take_passages(Waiting& run, const LinkMessage& letter) {
   if (const auto cargo = letter.frame.attached<Cargo>(); cargo && cargo->dropped_bytes > 0) {
     run.refusal = unavailable("a run's inputs need {}, and the memory cap is {}",
                               size_text(cargo->dropped_bytes), size_text(premises_.runtime->memory.cap()))
                       .value();
     return {};
   }
-  CUELIGHT_ASSIGN(std::vector<Passage> passages, read_passages(letter, shape_inputs_.size()));
-  for (const Passage& passage : passages) {
+  CUELIGHT_ASSIGN(std::vector<TensorTransfer> passages, read_transfers(letter, shape_inputs_.size()));
+  for (const TensorTransfer& passage : passages) {
     Result<Tensor> input = premises_.waiting_tensors.admit(passage.tensor);
     if (!input) run.refusal = input.error();
     if (run.refusal) break;
@@ -124,7 +124,7 @@ Status PartRuns::take_passages(Waiting& run, const Letter& letter) {
   return {};
 }
 
-Status PartRuns::take_tensors(uint64_t attempt, const Letter& letter) {
+Status PartRuns::take_tensors(uint64_t attempt, const LinkMessage& letter) {
   Waiting& run = waiting_.at(attempt);
   Request& request = *run.request;
   const size_t ports = shape_inputs_.size();
@@ -246,7 +246,7 @@ void PartRuns::begin(uint64_t attempt, Waiting run) {
     for (const Frame& frame : run.received) services.messages.note(id, "worker", frame);
   }
   held.is_observed = !terms.schedule_only && !run.listeners.empty();
-  if (held.is_observed) send_passages(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
+  if (held.is_observed) send_transfers(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
   run.request->answer = premises_.actor.expect<Result<Answer>>(
       model_, [this, attempt](Result<Answer> answer) { end(attempt, std::move(answer)); });
   model_->start(id, run.request, terms, std::move(listeners));
@@ -314,7 +314,7 @@ void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer
   const auto uncounted = run.is_observed ? answer.time_on_subscribers : std::chrono::nanoseconds();
   const auto used = std::chrono::steady_clock::now() - run.used_since - uncounted;
   for (const Routes::Route& route : routes_.to_parts) {
-    send_passages(
+    send_transfers(
         route.link, attempt, passages_along(route.wires, answer, run.schedule_only),
         [&](auto out) {
           out.setNotify(routes_.own_part);
@@ -322,15 +322,15 @@ void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer
         },
         &backlog_);
   }
-  std::vector<Passage> results;
-  for (Passage& result : passages_along(routes_.to_client, answer, run.schedule_only)) {
+  std::vector<TensorTransfer> results;
+  for (TensorTransfer& result : passages_along(routes_.to_client, answer, run.schedule_only)) {
     if (const auto keep = run.keeps.find(result.port); keep != run.keeps.end() && result.has_data) {
       kept_[keep->second] = std::move(result.tensor);
     } else {
       results.push_back(std::move(result));
     }
   }
-  send_passages(
+  send_transfers(
       client_, attempt, results,
       [&](auto out) {
         auto answered = out.initAnswered();
@@ -341,7 +341,7 @@ void PartRuns::pass_on(uint64_t attempt, const InHand& run, const Answer& answer
 }
 
 void PartRuns::answer_with_error(uint64_t attempt, const Error& error) const {
-  send_passages(client_, attempt, {}, [&](auto out) { write_status(out.initAnswered(), Failure(error)); });
+  send_transfers(client_, attempt, {}, [&](auto out) { write_status(out.initAnswered(), Failure(error)); });
 }
 
 bool PartRuns::has_observed_runs() const {
@@ -351,7 +351,7 @@ bool PartRuns::has_observed_runs() const {
 void PartRuns::keep_deadlines() const {
   for (const auto& [attempt, run] : in_hand_) {
     if (run.is_observed && !run.cancel.stop_requested())
-      send_passages(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
+      send_transfers(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
   }
 }
 

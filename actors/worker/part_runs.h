@@ -36,10 +36,10 @@ class PartRuns {
 
   const Model::State& model() const { return *model_; }
   // From the client.
-  Status take(const Letter& letter);
-  Status take_notify(const Letter& letter);
+  Status take(const LinkMessage& letter);
+  Status take_notify(const LinkMessage& letter);
   // `fetchKept` or `forgetKept`, also after cancel_all().
-  Status take_about_kept(const Letter& letter);
+  Status take_about_kept(const LinkMessage& letter);
   struct Begun {
     size_t runs = 0;
     std::optional<Instant> next_due;  // For one that waits for watchers.
@@ -85,15 +85,15 @@ class PartRuns {
     Instant used_since;  // As if all the time that earlier parts took had passed here.
   };
 
-  Status take_submit(uint64_t attempt, const Letter& letter);
+  Status take_submit(uint64_t attempt, const LinkMessage& letter);
   void take_cancel(uint64_t attempt);
   void withdraw(uint64_t attempt) const;
-  Status take_tensors(uint64_t attempt, const Letter& letter);
+  Status take_tensors(uint64_t attempt, const LinkMessage& letter);
   Status check_inputs(const Waiting& run) const;
   std::vector<bool> kept_and_unsent(const InHand& run) const;  // Beside the part's outputs.
   void begin(uint64_t attempt, Waiting run);
   void end(uint64_t attempt, Result<Answer> answer);
-  Status take_passages(Waiting& run, const Letter& letter);
+  Status take_passages(Waiting& run, const LinkMessage& letter);
   using Claims = std::vector<DeviceMemory::Claim>;  // Beside the outputs, and null unless one stays.
   Result<Claims> find_room(const InHand& run, Answer& answer) const;
   DeviceMemory::Claim take_over_claim(std::vector<uint64_t>& replaced, size_t bytes) const;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/link/linked_actor.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/worker/waiting_tensors.h"
 #include "cuelight/actors/worker/watch_budget.h"

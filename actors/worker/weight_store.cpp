@@ -1,6 +1,6 @@
 #include "cuelight/actors/worker/weight_store.h"
 
-#include "cuelight/actors/digest.h"
+#include "cuelight/actors/link/digest.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/runtime/plan/plan.h"
 #include "cuelight/runtime/tensor/work_limits.h"

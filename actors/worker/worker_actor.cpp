@@ -90,7 +90,7 @@ class WorkerActor final : public LinkedActor {
     return found == parts_.end() ? nullptr : &found->second;
   }
 
-  Status take(const Letter& letter) override {
+  Status take(const LinkMessage& letter) override {
     const auto found = visitors_.find(letter.link.native());
     if (found == visitors_.end()) {
       if (HostedPart* part = part_with_route(letter.link)) return part->take_on_route(letter);
@@ -119,7 +119,7 @@ class WorkerActor final : public LinkedActor {
     }
   }
 
-  Status receive_visitor(Visitor& visitor, const Letter& letter) {
+  Status receive_visitor(Visitor& visitor, const LinkMessage& letter) {
     switch (letter.message.which()) {
       case wire::Message::HELLO:
         is_draining_ ? visitor.link.send([](auto out) { out.setDraining(); })
@@ -182,7 +182,7 @@ class WorkerActor final : public LinkedActor {
   }
 
   template <class Fill>
-  void ask_device(const Letter& letter, Fill fill) {
+  void ask_device(const LinkMessage& letter, Fill fill) {
     const RunId run = services_.new_run();
     premises_.runtime->device_actor.send(make_frame(run, fill, std::make_shared<ReturnAddress>(self())));
     questions_.emplace(run, Question{letter.link, static_cast<RunId>(letter.message.getRun())});

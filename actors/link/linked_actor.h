@@ -51,7 +51,7 @@ class Link {
 };
 
 // What has come over a link, or from it.
-struct Letter {
+struct LinkMessage {
   const ActorRef& link;
   wire::Message::Reader message;
   const Frame& frame;
@@ -103,7 +103,7 @@ class LinkedActor : public ProtocolActor {
  private:
   virtual void take_own(RunId run, wire::Message::Reader message, const Frame& frame) = 0;
   // Also `linkUp`. A link that it has closed may still bring some. An error ends the link.
-  virtual Status take(const Letter& letter) = 0;
+  virtual Status take(const LinkMessage& letter) = 0;
   // The link is down, or has to be closed. It may be one that was closed before.
   virtual void lose(const ActorRef& link, const Error& why) = 0;
   // After each message.

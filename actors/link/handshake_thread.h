@@ -4,27 +4,27 @@
 #include <stop_token>
 #include <thread>
 
+#include "cuelight/actors/link/acceptor.h"
 #include "cuelight/actors/link/dial.h"
-#include "cuelight/actors/link/entrance.h"
 
 namespace cuelight {
 
 // The one thread that shakes hands, for all of a network's dials and listeners. It runs no actor, so a
 // handler may wait for it.
-class Doorway {
+class HandshakeThread {
  public:
   using Dialed = std::function<void(Result<std::unique_ptr<TlsSocket>>)>;
 
-  static Result<std::shared_ptr<Doorway>> start();
-  explicit Doorway(std::shared_ptr<Descriptor> bell);
-  ~Doorway() { stop(); }
+  static Result<std::shared_ptr<HandshakeThread>> start();
+  explicit HandshakeThread(std::shared_ptr<Descriptor> bell);
+  ~HandshakeThread() { stop(); }
 
   // `dialed` is called once, unless the dial is abandoned or this stops.
   void dial(const HostAndPort& address, std::shared_ptr<const ClusterKeys> keys,
             std::chrono::milliseconds limit, const std::stop_token& abandoned, Dialed dialed);
-  void open(std::shared_ptr<Entrance> entrance);
+  void open(std::shared_ptr<Acceptor> entrance);
   // Returns when its port is free.
-  void close(const Entrance* entrance);
+  void close(const Acceptor* entrance);
   // Ends all dials and entrances. Later calls do nothing.
   void stop();
 
@@ -53,7 +53,7 @@ class Doorway {
 
   // The thread's own.
   std::list<Call> calls_;
-  std::vector<std::shared_ptr<Entrance>> entrances_;
+  std::vector<std::shared_ptr<Acceptor>> entrances_;
 
   std::thread thread_;
 };

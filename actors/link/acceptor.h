@@ -10,12 +10,12 @@
 namespace cuelight {
 
 // One listener's sockets, and the strangers who have yet to pass the handshake. No call blocks.
-class Entrance {
+class Acceptor {
  public:
   using Clock = std::chrono::steady_clock;
   using Admit = std::function<void(std::unique_ptr<TlsSocket> socket, const std::string& peer)>;
 
-  Entrance(ListeningSockets listening, std::shared_ptr<const ClusterKeys> keys,
+  Acceptor(ListeningSockets listening, std::shared_ptr<const ClusterKeys> keys,
            std::chrono::milliseconds limit, Log log, Admit admit);
 
   void add_wanted(std::vector<pollfd>& polled) const;

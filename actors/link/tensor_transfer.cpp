@@ -1,8 +1,9 @@
-#include "cuelight/actors/passage.h"
+#include "cuelight/actors/link/tensor_transfer.h"
 
 namespace cuelight {
 
-std::vector<Tensor> write_passages(wire::Message::Remote::Builder out, std::span<const Passage> passages) {
+std::vector<Tensor> write_transfers(wire::Message::Remote::Builder out,
+                                    std::span<const TensorTransfer> passages) {
   std::vector<Tensor> cargo;
   auto list = out.initPassages(passages.size());
   for (unsigned index = 0; index < list.size(); ++index) {
@@ -19,13 +20,14 @@ std::vector<Tensor> write_passages(wire::Message::Remote::Builder out, std::span
   return cargo;
 }
 
-Result<std::vector<Passage>> read_passages(const Letter& letter, size_t port_count) {
+Result<std::vector<TensorTransfer>> read_transfers(const LinkMessage& letter, size_t port_count) {
   const auto list = letter.message.getRemote().getPassages();
   if (list.size() > port_count) return invalid("it sent {} tensors for {} ports", list.size(), port_count);
   std::span<const Tensor> cargo = letter.cargo();
-  std::vector<Passage> passages;
+  std::vector<TensorTransfer> passages;
   for (const auto in : list) {
-    Passage& passage = passages.emplace_back(Passage{in.getPort(), {}, in.getIsKnown(), in.getDtype() == 0});
+    TensorTransfer& passage =
+        passages.emplace_back(TensorTransfer{in.getPort(), {}, in.getIsKnown(), in.getDtype() == 0});
     if (passage.port >= port_count)
       return invalid("it sent a tensor for port {} of {}", passage.port, port_count);
     if (passage.has_data) {

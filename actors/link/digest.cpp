@@ -1,4 +1,4 @@
-#include "cuelight/actors/digest.h"
+#include "cuelight/actors/link/digest.h"
 
 #include <openssl/sha.h>
 

@@ -1,4 +1,4 @@
-#include "cuelight/actors/link/doorway.h"
+#include "cuelight/actors/link/handshake_thread.h"
 
 #include <pthread.h>
 #include <sys/eventfd.h>
@@ -16,25 +16,25 @@ int milliseconds_until(Dial::Clock::time_point due) {
 
 }  // namespace
 
-Result<std::shared_ptr<Doorway>> Doorway::start() {
+Result<std::shared_ptr<HandshakeThread>> HandshakeThread::start() {
   auto bell = std::make_shared<Descriptor>(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!*bell) return within("cannot start the network", system_failure().value());
   try {
-    return std::make_shared<Doorway>(std::move(bell));
+    return std::make_shared<HandshakeThread>(std::move(bell));
   } catch (const std::system_error& error) {
     return unavailable("cannot start the network's thread: {}", error.what());
   }
 }
 
-Doorway::Doorway(std::shared_ptr<Descriptor> bell)
+HandshakeThread::HandshakeThread(std::shared_ptr<Descriptor> bell)
     : bell_(std::move(bell)),
       ring_([bell = bell_] { ::eventfd_write(bell->number(), 1); }),
-      thread_(&Doorway::serve, this) {
+      thread_(&HandshakeThread::serve, this) {
   pthread_setname_np(thread_.native_handle(), "cuelight.door");
 }
 
-void Doorway::dial(const HostAndPort& address, std::shared_ptr<const ClusterKeys> keys,
-                   std::chrono::milliseconds limit, const std::stop_token& abandoned, Dialed dialed) {
+void HandshakeThread::dial(const HostAndPort& address, std::shared_ptr<const ClusterKeys> keys,
+                           std::chrono::milliseconds limit, const std::stop_token& abandoned, Dialed dialed) {
   post([this, address, keys = std::move(keys), limit, abandoned, dialed = std::move(dialed)] {
     calls_.push_back({Dial(address, keys, limit, ring_), dialed, abandoned,
                       std::make_unique<std::stop_callback<std::function<void()>>>(abandoned, ring_)});
@@ -42,11 +42,11 @@ void Doorway::dial(const HostAndPort& address, std::shared_ptr<const ClusterKeys
   });
 }
 
-void Doorway::open(std::shared_ptr<Entrance> entrance) {
+void HandshakeThread::open(std::shared_ptr<Acceptor> entrance) {
   post([this, entrance = std::move(entrance)]() mutable { entrances_.push_back(std::move(entrance)); });
 }
 
-void Doorway::close(const Entrance* entrance) {
+void HandshakeThread::close(const Acceptor* entrance) {
   // Dropping the promise ends the wait, whether or not the errand was run.
   auto promise = std::make_shared<std::promise<void>>();
   const std::future<void> dropped = promise->get_future();
@@ -56,7 +56,7 @@ void Doorway::close(const Entrance* entrance) {
   dropped.wait();
 }
 
-void Doorway::stop() {
+void HandshakeThread::stop() {
   {
     const std::lock_guard lock(mutex_);
     if (std::exchange(is_stopping_, true)) return;
@@ -65,20 +65,20 @@ void Doorway::stop() {
   thread_.join();
 }
 
-void Doorway::post(std::function<void()> errand) {
+void HandshakeThread::post(std::function<void()> errand) {
   const std::lock_guard lock(mutex_);
   if (is_stopping_) return;
   errands_.push_back(std::move(errand));
   ring_();
 }
 
-void Doorway::serve() {
+void HandshakeThread::serve() {
   while (run_errands()) await_and_advance();
   calls_.clear();
   entrances_.clear();
 }
 
-bool Doorway::run_errands() {
+bool HandshakeThread::run_errands() {
   std::unique_lock lock(mutex_);
   const std::vector<std::function<void()>> errands = std::exchange(errands_, {});
   const bool goes_on = !is_stopping_;
@@ -87,7 +87,7 @@ bool Doorway::run_errands() {
   return goes_on;
 }
 
-void Doorway::await_and_advance() {
+void HandshakeThread::await_and_advance() {
   std::vector<pollfd> polled = {{bell_->number(), POLLIN}};
   auto due = Dial::Clock::time_point::max();
   for (const Call& call : calls_) {
@@ -111,7 +111,7 @@ void Doorway::await_and_advance() {
   for (const auto& entrance : entrances_) entrance->advance(rest);
 }
 
-bool Doorway::advance(Call& call, bool is_ready) {
+bool HandshakeThread::advance(Call& call, bool is_ready) {
   if (call.abandoned.stop_requested()) return false;
   Result<std::unique_ptr<TlsSocket>> socket = call.dial.advance(is_ready);
   if (socket && !*socket) return true;

@@ -1,4 +1,4 @@
-#include "cuelight/actors/link/entrance.h"
+#include "cuelight/actors/link/acceptor.h"
 
 #include <algorithm>
 
@@ -16,7 +16,7 @@ constexpr int kMostRefusalsLoggedASecond = 10;
 
 }  // namespace
 
-Entrance::Entrance(ListeningSockets listening, std::shared_ptr<const ClusterKeys> keys,
+Acceptor::Acceptor(ListeningSockets listening, std::shared_ptr<const ClusterKeys> keys,
                    std::chrono::milliseconds limit, Log log, Admit admit)
     : listening_(std::move(listening)),
       keys_(std::move(keys)),
@@ -24,18 +24,18 @@ Entrance::Entrance(ListeningSockets listening, std::shared_ptr<const ClusterKeys
       log_(std::move(log)),
       admit_(std::move(admit)) {}
 
-void Entrance::add_wanted(std::vector<pollfd>& polled) const {
+void Acceptor::add_wanted(std::vector<pollfd>& polled) const {
   for (const Stranger& stranger : strangers_) polled.push_back(stranger.handshake.wanted());
   for (const Descriptor& socket : listening_.sockets)
     polled.push_back({paused_until_ ? -1 : socket.number(), POLLIN});
 }
 
-Entrance::Clock::time_point Entrance::due() const {
+Acceptor::Clock::time_point Acceptor::due() const {
   const Clock::time_point never = Clock::time_point::max();
   return std::min(paused_until_.value_or(never), strangers_.empty() ? never : strangers_.front().deadline);
 }
 
-void Entrance::advance(std::span<const pollfd>& polled) {
+void Acceptor::advance(std::span<const pollfd>& polled) {
   const auto next_is_ready = [&] { return std::exchange(polled, polled.subspan(1)).front().revents != 0; };
   for (auto stranger = strangers_.begin(); stranger != strangers_.end();) {
     stranger = serve(*stranger, next_is_ready()) ? std::next(stranger) : strangers_.erase(stranger);
@@ -47,7 +47,7 @@ void Entrance::advance(std::span<const pollfd>& polled) {
   }
 }
 
-bool Entrance::serve(Stranger& stranger, bool is_ready) {
+bool Acceptor::serve(Stranger& stranger, bool is_ready) {
   if (is_ready && stranger.is_refused) {
     std::array<char, 4096> dropped;
     if (::recv(stranger.handshake.wanted().fd, dropped.data(), dropped.size(), 0) <= 0) return false;
@@ -66,7 +66,7 @@ bool Entrance::serve(Stranger& stranger, bool is_ready) {
   return false;
 }
 
-void Entrance::accept(const Descriptor& socket) {
+void Acceptor::accept(const Descriptor& socket) {
   Endpoint peer;
   const int accepted = ::accept4(socket.number(), peer.get(), &peer.size, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (accepted >= 0) {
@@ -81,7 +81,7 @@ void Entrance::accept(const Descriptor& socket) {
 }
 
 // The newer half is safe, as a real client too is silent at first.
-void Entrance::make_room() {
+void Acceptor::make_room() {
   const auto newer = std::next(strangers_.begin(), std::ssize(strangers_) / 2);
   auto dropped = std::find_if(strangers_.begin(), newer, [](const Stranger& stranger) {
     return stranger.is_refused || !stranger.handshake.has_heard();
@@ -91,7 +91,7 @@ void Entrance::make_room() {
   strangers_.erase(dropped);
 }
 
-void Entrance::refuse(Stranger& stranger, std::string_view reason) {
+void Acceptor::refuse(Stranger& stranger, std::string_view reason) {
   if (std::exchange(stranger.is_refused, true)) return;
   if (const Clock::time_point now = Clock::now(); now >= log_second_end_) {
     log_second_end_ = now + std::chrono::seconds(1);

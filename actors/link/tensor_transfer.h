@@ -1,12 +1,12 @@
 #pragma once
 
 #include "cuelight/actors/link/backlog.h"
-#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/link/linked_actor.h"
 
 namespace cuelight {
 
 // A tensor on its way to a port in another process.
-struct Passage {
+struct TensorTransfer {
   uint32_t port = 0;
   Tensor tensor;
   bool is_known = false;
@@ -14,19 +14,20 @@ struct Passage {
 };
 
 // Returns the cargo.
-std::vector<Tensor> write_passages(wire::Message::Remote::Builder out, std::span<const Passage> passages);
+std::vector<Tensor> write_transfers(wire::Message::Remote::Builder out,
+                                    std::span<const TensorTransfer> passages);
 // Each port is below `port_count`.
-Result<std::vector<Passage>> read_passages(const Letter& letter, size_t port_count);
+Result<std::vector<TensorTransfer>> read_transfers(const LinkMessage& letter, size_t port_count);
 
 // Sends what `fill` writes, with the passages, as a message about that attempt, which is also its tag.
 template <class Fill>
-void send_passages(const Link& link, uint64_t attempt, std::span<const Passage> passages, Fill fill,
-                   const Backlog* backlog = nullptr) {
+void send_transfers(const Link& link, uint64_t attempt, std::span<const TensorTransfer> passages, Fill fill,
+                    const Backlog* backlog = nullptr) {
   const auto cargo = std::make_shared<Cargo>(std::vector<Tensor>());
   const auto fill_all = [&](wire::Message::Builder out) {
     auto remote = out.initRemote();
     remote.setAttempt(attempt);
-    cargo->tensors = write_passages(remote, passages);
+    cargo->tensors = write_transfers(remote, passages);
     fill(out);
   };
   Frame frame = make_frame({}, fill_all, cargo);

@@ -1,4 +1,4 @@
-#include "cuelight/actors/linked_actor.h"
+#include "cuelight/actors/link/linked_actor.h"
 
 #include <random>
 
@@ -23,12 +23,12 @@ Link::~Link() {
   if (actor_) send([](auto out) { out.setCloseLink(); });
 }
 
-std::span<const Tensor> Letter::cargo() const {
+std::span<const Tensor> LinkMessage::cargo() const {
   const std::shared_ptr<Cargo> cargo = frame.attached<Cargo>();
   return cargo ? cargo->tensors : std::span<const Tensor>();
 }
 
-Failure Letter::unexpected() const {
+Failure LinkMessage::unexpected() const {
   return invalid("it sent a message of kind {}, which has no place there", static_cast<int>(message.which()));
 }
 
