@@ -130,7 +130,7 @@ struct StateTensor::State {
   uint64_t line = 0;
   Tensor initial;
   Tensor value;
-  std::shared_ptr<Kept> kept;  // If set, it stands for `value`.
+  std::shared_ptr<RemoteValue> kept;  // If set, it stands for `value`.
 };
 
 struct Model::State {

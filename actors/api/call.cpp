@@ -3,7 +3,7 @@
 #include <random>
 
 #include "cuelight/actors/api/staged_run.h"
-#include "cuelight/actors/cluster/kept.h"
+#include "cuelight/actors/cluster/remote_value.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/compiler/gears.h"
 #include "cuelight/runtime/graph/nearest_name.h"

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "cuelight/actors/api/run_order.h"
-#include "cuelight/actors/cluster/kept.h"
+#include "cuelight/actors/cluster/remote_value.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/tensor/fork_guard.h"
@@ -22,7 +22,7 @@ Status set_in_turn(StateTensor::State& state, Tensor value, const std::stop_toke
   return {};
 }
 
-// With the turn at it. After a cancel the value still comes, and stays with the Kept.
+// With the turn at it. After a cancel the value still comes, and stays with the RemoteValue.
 Status await_home(StateTensor::State& state, const std::stop_token& cancel) {
   if (!state.kept) return {};
   const RunId run = state.runtime->services.new_run();
@@ -97,7 +97,7 @@ Result<StateTensor> Runtime::inherit(const StateTensor& parents) const {
     StateTensor::State state{state_, old.name, state_->next_stream_id++, old.initial, old.value};
     if (old.kept || !old.value.is_on_host()) {
       state.value = old.initial;
-      state.kept = std::make_shared<Kept>(ActorRef(), 0);
+      state.kept = std::make_shared<RemoteValue>(ActorRef(), 0);
       state.kept->arrive(unavailable("at the fork its value was on a {} of the parent's; write or reset it",
                                      old.kept ? "worker" : "GPU"));
     }

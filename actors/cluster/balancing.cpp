@@ -57,7 +57,7 @@ Pipeline* choose_replica(std::span<Pipeline* const> replicas, const RunQueue::Ad
 }
 
 void probe_slow_replicas(std::span<Pipeline* const> replicas, const RunQueue::Admitted& run) {
-  const auto is_on_a_worker = [](const std::shared_ptr<Kept>& state) { return state != nullptr; };
+  const auto is_on_a_worker = [](const std::shared_ptr<RemoteValue>& state) { return state != nullptr; };
   if (run.terms.schedule_only || std::ranges::any_of(run.request.kept, is_on_a_worker) ||
       std::ranges::none_of(replicas, &Pipeline::can_be_probed))
     return;

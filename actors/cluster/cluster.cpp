@@ -1,6 +1,6 @@
 #include "cuelight/actors/cluster/cluster.h"
 
-#include "cuelight/actors/cluster/remote_judge.h"
+#include "cuelight/actors/cluster/remote_deadlock_check.h"
 #include "cuelight/actors/link/linked_actor.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/devices/device.h"
@@ -33,7 +33,7 @@ Result<std::unique_ptr<Cluster>> open_cluster(const RuntimeOptions& options,
     const std::vector<std::string> local = cluster->processes->addresses();
     cluster->workers.insert(cluster->workers.begin(), local.begin(), local.end());
   }
-  cluster->judge = services.actors.spawn(make_remote_judge(*cluster, services));
+  cluster->judge = services.actors.spawn(make_remote_deadlock_check(*cluster, services));
   return cluster;
 }
 

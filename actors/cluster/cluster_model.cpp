@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "cuelight/actors/cluster/balancing.h"
-#include "cuelight/actors/cluster/roster.h"
+#include "cuelight/actors/cluster/worker_health.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/runtime/graph/printable.h"
 
@@ -29,13 +29,13 @@ struct Crew {
   std::vector<size_t> workers;
   uint64_t token = draw_token();
   std::unique_ptr<Pipeline> pipeline;
-  std::unique_ptr<Placing> placing;
+  std::unique_ptr<Deployment> placing;
   // Those that were there when the last placing was cut. Another is only worth it with others.
   std::vector<size_t> considered;
   std::vector<size_t> served_with;  // Likewise, for the pipeline.
   std::optional<Error> misfit;
   bool is_misfit_told = false;
-  Roster::Clock::time_point next_try = Roster::Clock::time_point::max();  // After a misfit.
+  WorkerHealth::Clock::time_point next_try = WorkerHealth::Clock::time_point::max();  // After a misfit.
   bool is_timeout_told = false;
 
   bool is_serving() const { return pipeline && !pipeline->is_retiring(); }
@@ -67,7 +67,7 @@ class ClusterModel final : public LinkedActor {
         for (const RunId overdue : queue_.check_deadlines()) interrupt(overdue, true);
         for (auto next = loads_.begin(); next != loads_.end();) {
           const auto& [id, load] = *next++;
-          if (load->deadline <= Roster::Clock::now()) interrupt_load(id, ErrorKind::kTimedOut);
+          if (load->deadline <= WorkerHealth::Clock::now()) interrupt_load(id, ErrorKind::kTimedOut);
         }
         return;
       case wire::Message::ASK_PARTS:
@@ -111,9 +111,9 @@ class ClusterModel final : public LinkedActor {
   }
 
   // A load that has a replica does not fail for the sake of the others, so it leaves time for what follows.
-  Roster::Clock::time_point end_of_wait_for_replicas() const {
+  WorkerHealth::Clock::time_point end_of_wait_for_replicas() const {
     auto end = *first_service_ +
-               std::max<Roster::Clock::duration>(*first_service_ - created_, kLeastWaitForReplicas);
+               std::max<WorkerHealth::Clock::duration>(*first_service_ - created_, kLeastWaitForReplicas);
     for (const auto& [run, load] : loads_)
       end = std::min(end, *first_service_ + (load->deadline - *first_service_) / 4);
     return end;
@@ -156,7 +156,7 @@ class ClusterModel final : public LinkedActor {
     if (is_serving()) {
       dispatch_runs();
       warn_of_absences();
-      if (!loads_.empty() && (!is_placing || end_of_wait_for_replicas() <= Roster::Clock::now()))
+      if (!loads_.empty() && (!is_placing || end_of_wait_for_replicas() <= WorkerHealth::Clock::now()))
         answer_loads(whereabouts());
     } else if (!is_placing && (!queue_.waiting().empty() || !loads_.empty())) {
       try_all_or_give_up();
@@ -206,7 +206,7 @@ class ClusterModel final : public LinkedActor {
       const std::string why =
           fmt::format("worker {}: {}", cluster_.workers[losses.back().worker], losses.back().why.message);
       const bool has_died = losses.back().why.kind != ErrorKind::kTimedOut;
-      const Roster::Clock::time_point now = Roster::Clock::now();
+      const WorkerHealth::Clock::time_point now = WorkerHealth::Clock::now();
       const bool is_with_another =
           has_died && crews_.size() > 1 && now < std::exchange(last_death_, now) + kDeathsTogether;
       for (const RunId run : pipeline.withdraw_all(why)) {
@@ -231,18 +231,18 @@ class ClusterModel final : public LinkedActor {
   void tend_placing(Crew& crew) {
     const std::vector<Loss> losses = crew.placing->take_losses();
     for (const Loss& loss : losses) note_loss(crew, loss);
-    const Placing::Phase phase = crew.placing->phase();
-    if (phase == Placing::Phase::kFailed || (crew.is_serving() && !losses.empty())) {
+    const Deployment::Phase phase = crew.placing->phase();
+    if (phase == Deployment::Phase::kFailed || (crew.is_serving() && !losses.empty())) {
       crew.misfit = crew.placing->misfit();
-      if (crew.misfit) crew.next_try = Roster::Clock::now() + kMisfitInterval;
+      if (crew.misfit) crew.next_try = WorkerHealth::Clock::now() + kMisfitInterval;
       if (!crew.misfit) crew.considered = crew.is_serving() ? crew.served_with : std::vector<size_t>();
       crew.placing.reset();
-    } else if (phase == Placing::Phase::kStaged) {
+    } else if (phase == Deployment::Phase::kStaged) {
       // The workers may have no room for both, so the old parts finish their runs and go.
       if (crew.pipeline) crew.pipeline->retire();
       if (crew.pipeline && crew.pipeline->wind_down()) crew.pipeline.reset();
       if (!crew.pipeline) crew.placing->load();
-    } else if (phase == Placing::Phase::kLoaded) {
+    } else if (phase == Deployment::Phase::kLoaded) {
       begin_service(crew, std::move(*std::exchange(crew.placing, nullptr)).finish());
     }
   }
@@ -250,7 +250,7 @@ class ClusterModel final : public LinkedActor {
   void begin_service(Crew& crew, Placed placed) {
     last_offer_ = placed.stations.front().offer;
     for (size_t part = 0; part < placed.stations.size(); ++part) {
-      const Station& station = placed.stations[part];
+      const PartLink& station = placed.stations[part];
       const bool is_back = roster_.note_service(station.worker);
       services_.log.write(is_back ? LogLevel::kWarning : LogLevel::kInfo,
                           "{}: part {} of {} is on worker {}{}", name(), part + 1, placed.stations.size(),
@@ -261,13 +261,13 @@ class ClusterModel final : public LinkedActor {
     crew.served_with = crew.considered;
     crew.is_misfit_told = false;
     has_tried_all_ = false;
-    if (!first_service_) first_service_ = Roster::Clock::now();
+    if (!first_service_) first_service_ = WorkerHealth::Clock::now();
   }
 
   void place_if_worth_it(Crew& crew) {
-    if (crew.misfit && crew.next_try <= Roster::Clock::now()) {
+    if (crew.misfit && crew.next_try <= WorkerHealth::Clock::now()) {
       crew.considered = crew.is_serving() ? crew.served_with : std::vector<size_t>();
-      crew.next_try = Roster::Clock::time_point::max();
+      crew.next_try = WorkerHealth::Clock::time_point::max();
     }
     const auto is_there = [&](size_t worker) { return roster_.is_there(worker); };
     const auto is_new = [&](size_t worker) {
@@ -276,8 +276,8 @@ class ClusterModel final : public LinkedActor {
     if (std::ranges::none_of(crew.workers, is_new)) return;
     std::vector<size_t> there;
     std::ranges::copy_if(crew.workers, std::back_inserter(there), is_there);
-    crew.placing = std::make_unique<Placing>(
-        Placing::Setting{*this, cluster_, model_, services_.device.target(), digests_}, there, crew.token);
+    crew.placing = std::make_unique<Deployment>(
+        Deployment::Setting{*this, cluster_, model_, services_.device.target(), digests_}, there, crew.token);
     crew.considered = std::move(there);
     crew.misfit.reset();
   }
@@ -313,7 +313,7 @@ class ClusterModel final : public LinkedActor {
     while (std::ranges::any_of(replicas, &Pipeline::has_room)) {
       const std::optional<RunQueue::Admitted> run = queue_.admit();
       if (!run) return;
-      const Result<const Kept*> away = take_states_at_home(run->request, *model_.plan);
+      const Result<const RemoteValue*> away = take_states_at_home(run->request, *model_.plan);
       if (!away) {
         queue_.finish(run->id, Failure(away.error()));
         continue;
@@ -329,7 +329,7 @@ class ClusterModel final : public LinkedActor {
   }
 
   // The model's runs go one at a time then, so that one has room. Null if the value is on its way home.
-  static Pipeline* replica_that_keeps(std::span<Pipeline* const> replicas, const Kept& kept) {
+  static Pipeline* replica_that_keeps(std::span<Pipeline* const> replicas, const RemoteValue& kept) {
     const auto found =
         std::ranges::find_if(replicas, [&](Pipeline* replica) { return replica->keeper().has(kept); });
     if (found == replicas.end()) return nullptr;
@@ -346,8 +346,8 @@ class ClusterModel final : public LinkedActor {
     }
     for (const auto& [run, load] : loads_) due = std::min(due, load->deadline);
     if (!loads_.empty() && is_serving()) due = std::min(due, end_of_wait_for_replicas());
-    if (due == Roster::Clock::time_point::max() ||
-        (next_reminder_ > Roster::Clock::now() && next_reminder_ <= due))
+    if (due == WorkerHealth::Clock::time_point::max() ||
+        (next_reminder_ > WorkerHealth::Clock::now() && next_reminder_ <= due))
       return;
     next_reminder_ = due;
     remind(due, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
@@ -369,18 +369,18 @@ class ClusterModel final : public LinkedActor {
 
   ModelToPlace model_;
   const Cluster& cluster_;
-  Roster roster_;
+  WorkerHealth roster_;
   std::shared_ptr<Digests> digests_ = std::make_shared<Digests>();
   RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
   FetchWaits fetch_waits_;
   std::vector<Crew> crews_;
   std::map<RunId, std::shared_ptr<PartsQuestion>> loads_;
-  const Roster::Clock::time_point created_ = Roster::Clock::now();
-  std::optional<Roster::Clock::time_point> first_service_;
+  const WorkerHealth::Clock::time_point created_ = WorkerHealth::Clock::now();
+  std::optional<WorkerHealth::Clock::time_point> first_service_;
   // As the first placing does. But that may meet a local worker as it ends, and the next will find a new one.
   bool has_tried_all_ = !cluster_.processes;
-  Roster::Clock::time_point next_reminder_;
-  Roster::Clock::time_point last_death_;
+  WorkerHealth::Clock::time_point next_reminder_;
+  WorkerHealth::Clock::time_point last_death_;
   Offer last_offer_;
   std::optional<Frame> farewell_;  // Its `quit`.
 };

@@ -253,7 +253,7 @@ void Pipeline::end(Attempts::iterator attempt) {
   share_out_time();
   if (attempt->second.is_probe()) next_probe_ = shared_out_until_ + kTimeBetweenProbes;
   if (!std::ranges::all_of(attempt->second.replies, [](const auto& reply) { return reply.has_value(); })) {
-    for (const Station& station : stations_) {
+    for (const PartLink& station : stations_) {
       station.link.withdraw(attempt->first);
       station.link.send_urgently([&](auto out) {
         out.setCancel();

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cuelight/actors/cluster/keeper.h"
+#include "cuelight/actors/cluster/deployment.h"
 #include "cuelight/actors/cluster/latency.h"
-#include "cuelight/actors/cluster/placing.h"
-#include "cuelight/actors/cluster/relay.h"
+#include "cuelight/actors/cluster/remote_states.h"
+#include "cuelight/actors/cluster/report_merger.h"
 #include "cuelight/actors/link/backlog.h"
 #include "cuelight/actors/model/run_queue.h"
 
@@ -47,7 +47,7 @@ class Pipeline {
   // Each is a worker, and what its device leaves to the CPU.
   std::vector<std::pair<size_t, std::string>> take_cpu_notices() { return std::exchange(cpu_notices_, {}); }
 
-  Keeper& keeper() { return keeper_; }
+  RemoteStates& keeper() { return keeper_; }
   // For one that is retiring or broken, whose end loses nothing once this is so. It fetches state tensors
   // meanwhile.
   bool wind_down();
@@ -78,8 +78,8 @@ class Pipeline {
     std::vector<std::optional<Tensor>> outputs;
     std::vector<std::optional<Reply>> replies;  // By part. They count in that order, however they come.
     size_t turn = 0;                            // The first part whose reply has not counted.
-    std::unique_ptr<Relay::Run> observed;
-    std::vector<std::shared_ptr<Kept>> kept;
+    std::unique_ptr<ReportMerger::Run> observed;
+    std::vector<std::shared_ptr<RemoteValue>> kept;
     size_t input_bytes = 0;
     std::chrono::nanoseconds timeout{};
     Instant began;
@@ -104,14 +104,14 @@ class Pipeline {
   void note_break(Loss loss);
 
   std::shared_ptr<const Partition> partition_;
-  std::vector<Station> stations_;
+  std::vector<PartLink> stations_;
   std::shared_ptr<const Graph> graph_;
   std::string actor_name_;
   RunQueue& queue_;
   MessageLog& messages_;
   std::vector<std::vector<Crossing>> feeds_;  // By part: those from the model's inputs.
-  Relay relay_;
-  Keeper keeper_;
+  ReportMerger relay_;
+  RemoteStates keeper_;
 
   Attempts attempts_;
   uint64_t last_attempt_ = 0;

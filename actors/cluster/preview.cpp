@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "cuelight/actors/cluster/inquiry.h"
 #include "cuelight/actors/cluster/offer.h"
+#include "cuelight/actors/cluster/worker_query.h"
 #include "cuelight/actors/link/linked_actor.h"
 
 namespace cuelight {

@@ -1,7 +1,7 @@
 #include <set>
 
-#include "cuelight/actors/cluster/inquiry.h"
 #include "cuelight/actors/cluster/watch_actor.h"
+#include "cuelight/actors/cluster/worker_query.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/worker/status_wire.h"

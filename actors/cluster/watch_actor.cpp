@@ -1,6 +1,6 @@
 #include "cuelight/actors/cluster/watch_actor.h"
 
-#include "cuelight/actors/cluster/relay.h"
+#include "cuelight/actors/cluster/report_merger.h"
 #include "cuelight/actors/worker/status_wire.h"
 
 namespace cuelight {

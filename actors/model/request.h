@@ -11,7 +11,7 @@
 
 namespace cuelight {
 
-class Kept;
+class RemoteValue;
 class MemoryAccount;
 class Observation;
 
@@ -22,7 +22,8 @@ struct Answer {
   std::vector<Tensor> outputs;
   std::shared_ptr<const ScheduleInfo> outline;  // which gives this to a request for the schedule only.
   std::chrono::nanoseconds time_on_subscribers{};
-  std::vector<std::shared_ptr<Kept>> kept;  // Beside the request's, and null where the output has come.
+  std::vector<std::shared_ptr<RemoteValue>>
+      kept;  // Beside the request's, and null where the output has come.
   std::vector<bool>
       known;  // Beside the outputs of a model that has stages, which has no one schedule to tell that.
 };
@@ -40,7 +41,7 @@ struct Request final : Attachment {
   std::vector<bool> stays;  // Beside the outputs, or empty: whether one may stay in the device's own memory.
   // Beside the plan's states, if their new values may stay on workers: each present one that has stayed
   // there.
-  std::vector<std::shared_ptr<Kept>> kept;
+  std::vector<std::shared_ptr<RemoteValue>> kept;
   std::vector<uint64_t> lines;  // For the usher: the streams and state tensors that it needs its turn at.
   size_t line_width = 1;        // How many have their turn at once in each of those.
   size_t input_bytes = 0;       // Of those that this process holds for it, as a worker does.

@@ -12,9 +12,10 @@ namespace cuelight {
 namespace {
 
 // Passes one frame on, or calls `arrive` if it is the last, and quits.
-class Relay final : public Actor {
+class ReportMerger final : public Actor {
  public:
-  Relay(ActorRef next, std::function<void()> arrive) : next_(std::move(next)), arrive_(std::move(arrive)) {}
+  ReportMerger(ActorRef next, std::function<void()> arrive)
+      : next_(std::move(next)), arrive_(std::move(arrive)) {}
 
   void receive(const Frame& frame) override {
     next_ ? send(next_, frame) : arrive_();
@@ -28,7 +29,7 @@ class Relay final : public Actor {
 
 ActorRef five_hops(ActorSystem& system, const std::function<void()>& arrive) {
   ActorRef first;
-  for (int hop = 0; hop < 5; ++hop) first = system.spawn(std::make_unique<Relay>(first, arrive));
+  for (int hop = 0; hop < 5; ++hop) first = system.spawn(std::make_unique<ReportMerger>(first, arrive));
   return first;
 }
 

@@ -4,7 +4,7 @@
 
 #include "actors/loading.h"
 #include "actors/memory_network.h"
-#include "cuelight/actors/cluster/inquiry.h"
+#include "cuelight/actors/cluster/worker_query.h"
 #include "cuelight/actors/worker/status_wire.h"
 #include "cuelight/actors/worker/worker_state.h"
 

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "cuelight/actors/cluster/placing.h"
+#include "cuelight/actors/cluster/deployment.h"
 #include "cuelight/actors/observe/observation.h"
 
 namespace cuelight {
@@ -10,7 +10,7 @@ namespace cuelight {
 // Lets a model's subscribers see its runs on one pipeline as if they ran here: by the whole graph's ids, part
 // after part, once each, and by this process's clock. A report keeps its worker's credit until it has been
 // dealt with.
-class Relay {
+class ReportMerger {
   // One subscriber, on every part.
   struct Tap {
     std::weak_ptr<ReportChannel> channel;
@@ -28,7 +28,7 @@ class Relay {
   // An observed run, for as long as it is on the pipeline.
   class Run {
    public:
-    Run(Relay& relay, RunId id, Observation& observation);
+    Run(ReportMerger& relay, RunId id, Observation& observation);
     Run(const Run&) = delete;
     Run& operator=(const Run&) = delete;
     ~Run();
@@ -38,11 +38,11 @@ class Relay {
     void pass_turn();
 
    private:
-    friend class Relay;
+    friend class ReportMerger;
     void deliver(Parcel parcel);
     void take_part(size_t listener, RunReport report, Instant came);
 
-    Relay& relay_;
+    ReportMerger& relay_;
     RunId id_;
     Observation& observation_;
     std::vector<uint64_t> taps_;             // By listener.
@@ -56,7 +56,7 @@ class Relay {
     std::vector<std::pair<size_t, std::vector<TensorType>>> senders_;
   };
 
-  Relay(const Partition& partition, std::vector<Station>& stations, MessageLog& messages)
+  ReportMerger(const Partition& partition, std::vector<PartLink>& stations, MessageLog& messages)
       : partition_(partition), stations_(stations), messages_(messages) {}
 
   std::unique_ptr<Run> begin(RunId id, Observation& observation);
@@ -68,7 +68,7 @@ class Relay {
   void drop_closed_taps();
 
   const Partition& partition_;
-  std::vector<Station>& stations_;
+  std::vector<PartLink>& stations_;
   MessageLog& messages_;
   std::map<uint64_t, Tap> taps_;
   uint64_t last_tap_ = 0;

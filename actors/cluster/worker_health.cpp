@@ -1,4 +1,4 @@
-#include "cuelight/actors/cluster/roster.h"
+#include "cuelight/actors/cluster/worker_health.h"
 
 namespace cuelight {
 namespace {
@@ -10,7 +10,7 @@ constexpr int kMostDoublings = 6;
 
 }  // namespace
 
-void Roster::note_loss(const Loss& loss) {
+void WorkerHealth::note_loss(const Loss& loss) {
   // What this process sees itself outweighs what another worker said.
   if (!loss.accuser) members_[loss.worker].accuser.reset();
   const auto was_accused = [&](const Member& member) {
@@ -27,7 +27,7 @@ void Roster::note_loss(const Loss& loss) {
   mark_lost({*loss.accuser, unavailable("it cannot reach the other workers").value()});
 }
 
-void Roster::mark_lost(const Loss& loss) {
+void WorkerHealth::mark_lost(const Loss& loss) {
   Member& member = members_[loss.worker];
   if (member.why_lost) return;
   member.why_lost = loss.why;
@@ -35,20 +35,20 @@ void Roster::mark_lost(const Loss& loss) {
   member.due = Clock::now() + kProbeInterval * (1 << std::min(member.failures, kMostDoublings));
 }
 
-bool Roster::note_service(size_t worker) {
+bool WorkerHealth::note_service(size_t worker) {
   members_[worker].failures = 0;
   members_[worker].cannot_dial = false;
   return std::exchange(members_[worker].is_told, false);
 }
 
-void Roster::forget_losses() {
+void WorkerHealth::forget_losses() {
   for (Member& member : members_) {
     member.why_lost.reset();
     member.probe = {};
   }
 }
 
-Roster::Clock::time_point Roster::probe() {
+WorkerHealth::Clock::time_point WorkerHealth::probe() {
   Clock::time_point next = Clock::time_point::max();
   for (size_t worker = 0; worker < members_.size(); ++worker) {
     Member& member = members_[worker];
@@ -62,13 +62,13 @@ Roster::Clock::time_point Roster::probe() {
   return next;
 }
 
-Roster::Member* Roster::prober(const ActorRef& link) {
+WorkerHealth::Member* WorkerHealth::prober(const ActorRef& link) {
   const auto found =
       std::ranges::find_if(members_, [&](const Member& member) { return member.probe.actor() == link; });
   return found == members_.end() ? nullptr : &*found;
 }
 
-void Roster::take_answer(const ActorRef& link) {
+void WorkerHealth::take_answer(const ActorRef& link) {
   if (Member* member = prober(link)) {
     member->probe = {};
     member->why_lost.reset();
@@ -76,7 +76,7 @@ void Roster::take_answer(const ActorRef& link) {
   }
 }
 
-void Roster::take_silence(const ActorRef& link) {
+void WorkerHealth::take_silence(const ActorRef& link) {
   if (Member* member = prober(link)) {
     member->probe = {};
     member->accuser.reset();
@@ -84,11 +84,11 @@ void Roster::take_silence(const ActorRef& link) {
   }
 }
 
-std::string Roster::describe_loss(size_t worker) const {
+std::string WorkerHealth::describe_loss(size_t worker) const {
   return fmt::format("worker {}: {}", cluster_.workers[worker], members_[worker].why_lost->message);
 }
 
-std::vector<std::string> Roster::losses() const {
+std::vector<std::string> WorkerHealth::losses() const {
   std::vector<std::string> texts;
   for (size_t worker = 0; worker < members_.size(); ++worker) {
     if (!is_there(worker)) texts.push_back(describe_loss(worker));
@@ -96,7 +96,7 @@ std::vector<std::string> Roster::losses() const {
   return texts;
 }
 
-std::vector<std::string> Roster::untold_losses() {
+std::vector<std::string> WorkerHealth::untold_losses() {
   std::vector<std::string> texts;
   for (size_t worker = 0; worker < members_.size(); ++worker) {
     if (!is_there(worker) && !std::exchange(members_[worker].is_told, true))

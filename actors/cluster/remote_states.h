@@ -1,25 +1,25 @@
 #pragma once
 
-#include "cuelight/actors/cluster/kept.h"
-#include "cuelight/actors/cluster/placing.h"
+#include "cuelight/actors/cluster/deployment.h"
+#include "cuelight/actors/cluster/remote_value.h"
 
 namespace cuelight {
 
 // The values of state tensors that stay on one pipeline's workers. A run makes new ones beside the old, so
 // one that fails or is retried finds those as they were.
-class Keeper {
+class RemoteStates {
  public:
-  Keeper(const Partition& partition, const std::vector<Station>& stations, std::span<const StatePorts> states,
-         ActorRef model, const Services& services);
+  RemoteStates(const Partition& partition, const std::vector<PartLink>& stations,
+               std::span<const StatePorts> states, ActorRef model, const Services& services);
 
   const std::vector<StatePorts>& states() const { return states_; }
-  bool has(const Kept& kept) const { return entries_.contains(kept.id()); }
+  bool has(const RemoteValue& kept) const { return entries_.contains(kept.id()); }
 
   // Beside the request's `kept`: the values that its run is to leave, where one part both reads and makes a
   // state.
-  std::vector<std::shared_ptr<Kept>> prepare(const Request& request);
+  std::vector<std::shared_ptr<RemoteValue>> prepare(const Request& request);
   void write(wire::Message::Remote::Builder out, size_t part, const Request& request,
-             std::span<const std::shared_ptr<Kept>> made) const;
+             std::span<const std::shared_ptr<RemoteValue>> made) const;
 
   // `fetchKept` or `forgetKept`, if it is about one of these.
   void pass_on(wire::Message::Reader message);
@@ -33,7 +33,7 @@ class Keeper {
   using Seat = std::optional<Terminal>;
   struct Entry {
     size_t part = 0;
-    std::weak_ptr<Kept> kept;
+    std::weak_ptr<RemoteValue> kept;
     bool is_asked_for = false;
   };
   using Entries = std::map<uint64_t, Entry>;
@@ -41,7 +41,7 @@ class Keeper {
   void fetch(Entries::value_type& entry);
   void forget(Entries::iterator entry);
 
-  const std::vector<Station>& stations_;
+  const std::vector<PartLink>& stations_;
   std::vector<StatePorts> states_;
   std::vector<Seat> seats_;
   ActorRef model_;

@@ -1,4 +1,4 @@
-#include "cuelight/actors/cluster/keeper.h"
+#include "cuelight/actors/cluster/remote_states.h"
 
 namespace cuelight {
 namespace {
@@ -19,8 +19,8 @@ void write_keepings(capnp::List<wire::Keeping>::Builder out, std::span<const Kee
 
 }  // namespace
 
-Keeper::Keeper(const Partition& partition, const std::vector<Station>& stations,
-               std::span<const StatePorts> states, ActorRef model, const Services& services)
+RemoteStates::RemoteStates(const Partition& partition, const std::vector<PartLink>& stations,
+                           std::span<const StatePorts> states, ActorRef model, const Services& services)
     : stations_(stations),
       states_(states.begin(), states.end()),
       model_(std::move(model)),
@@ -36,18 +36,18 @@ Keeper::Keeper(const Partition& partition, const std::vector<Station>& stations,
   }
 }
 
-std::vector<std::shared_ptr<Kept>> Keeper::prepare(const Request& request) {
-  std::vector<std::shared_ptr<Kept>> made(request.kept.size());
+std::vector<std::shared_ptr<RemoteValue>> RemoteStates::prepare(const Request& request) {
+  std::vector<std::shared_ptr<RemoteValue>> made(request.kept.size());
   for (size_t state = 0; state < made.size(); ++state) {
     if (!seats_[state]) continue;
-    made[state] = std::make_shared<Kept>(model_, static_cast<uint64_t>(services_.new_run()));
+    made[state] = std::make_shared<RemoteValue>(model_, static_cast<uint64_t>(services_.new_run()));
     entries_[made[state]->id()] = {seats_[state]->part, made[state]};
   }
   return made;
 }
 
-void Keeper::write(wire::Message::Remote::Builder out, size_t part, const Request& request,
-                   std::span<const std::shared_ptr<Kept>> made) const {
+void RemoteStates::write(wire::Message::Remote::Builder out, size_t part, const Request& request,
+                         std::span<const std::shared_ptr<RemoteValue>> made) const {
   if (made.empty()) return;
   std::vector<Keeping> keeps;
   std::vector<Keeping> reuses;
@@ -61,44 +61,44 @@ void Keeper::write(wire::Message::Remote::Builder out, size_t part, const Reques
   write_keepings(out.initReuses(reuses.size()), reuses);
 }
 
-void Keeper::fetch(Entries::value_type& entry) {
+void RemoteStates::fetch(Entries::value_type& entry) {
   if (std::exchange(entry.second.is_asked_for, true)) return;
   stations_[entry.second.part].link.send([&](auto out) { out.setFetchKept(entry.first); });
 }
 
-void Keeper::forget(Entries::iterator entry) {
+void RemoteStates::forget(Entries::iterator entry) {
   stations_[entry->second.part].link.send([&](auto out) { out.setForgetKept(entry->first); });
   entries_.erase(entry);
 }
 
-void Keeper::pass_on(wire::Message::Reader message) {
+void RemoteStates::pass_on(wire::Message::Reader message) {
   const auto found = entries_.find(message.isFetchKept() ? message.getFetchKept() : message.getForgetKept());
   if (found != entries_.end()) message.isFetchKept() ? fetch(*found) : forget(found);
 }
 
-bool Keeper::fetch_all() {
+bool RemoteStates::fetch_all() {
   std::erase_if(entries_, [](const auto& entry) { return entry.second.kept.expired(); });
   for (auto& entry : entries_) fetch(entry);
   return entries_.empty();
 }
 
-Status Keeper::take(const LinkMessage& letter) {
+Status RemoteStates::take(const LinkMessage& letter) {
   const auto found = entries_.find(letter.message.getKept());
   if (found == entries_.end()) return {};  // It was forgotten meanwhile.
   if (letter.cargo().size() != 1) return letter.unexpected();
-  const std::shared_ptr<Kept> kept = found->second.kept.lock();
+  const std::shared_ptr<RemoteValue> kept = found->second.kept.lock();
   forget(found);
   if (kept) kept->arrive(letter.cargo().front());
   return {};
 }
 
-void Keeper::lose(size_t part, const Error& why) {
-  std::vector<std::shared_ptr<Kept>> lost;
+void RemoteStates::lose(size_t part, const Error& why) {
+  std::vector<std::shared_ptr<RemoteValue>> lost;
   std::erase_if(entries_, [&](const auto& entry) {
     if (entry.second.part == part) lost.push_back(entry.second.kept.lock());
     return entry.second.part == part;
   });
-  for (const std::shared_ptr<Kept>& kept : lost) {
+  for (const std::shared_ptr<RemoteValue>& kept : lost) {
     if (kept) {
       kept->arrive(unavailable("it was lost with worker {}: {}; write or reset it to go on",
                                stations_[part].offer.host.name, why.message));

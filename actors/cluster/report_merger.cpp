@@ -1,4 +1,4 @@
-#include "cuelight/actors/cluster/relay.h"
+#include "cuelight/actors/cluster/report_merger.h"
 
 #include "cuelight/actors/system/message_log.h"
 
@@ -68,15 +68,15 @@ std::function<void()> receipt_for(const LinkMessage& letter, uint64_t berth) {
   };
 }
 
-std::unique_ptr<Relay::Run> Relay::begin(RunId id, Observation& observation) {
+std::unique_ptr<ReportMerger::Run> ReportMerger::begin(RunId id, Observation& observation) {
   drop_closed_taps();
   return std::make_unique<Run>(*this, id, observation);
 }
 
-void Relay::drop_closed_taps() {
+void ReportMerger::drop_closed_taps() {
   std::erase_if(taps_, [&](const auto& entry) {
     if (!entry.second.channel.expired()) return false;
-    for (const Station& station : stations_) {
+    for (const PartLink& station : stations_) {
       station.link.send([&](auto out) {
         out.setUnsubscribe();
         out.initRemote().setSubscription(entry.first);
@@ -86,7 +86,7 @@ void Relay::drop_closed_taps() {
   });
 }
 
-uint64_t Relay::tap_for(const std::shared_ptr<ReportChannel>& channel) {
+uint64_t ReportMerger::tap_for(const std::shared_ptr<ReportChannel>& channel) {
   for (const auto& [id, tap] : taps_) {
     if (tap.channel.lock() == channel) return id;
   }
@@ -100,7 +100,7 @@ uint64_t Relay::tap_for(const std::shared_ptr<ReportChannel>& channel) {
   return last_tap_;
 }
 
-Status Relay::take(size_t part, const LinkMessage& letter) {
+Status ReportMerger::take(size_t part, const LinkMessage& letter) {
   const wire::Message::Remote::Reader remote = letter.message.getRemote();
   if (!remote.hasReport() && !letter.message.isObservingFailed()) return letter.unexpected();
   const auto tap = taps_.find(remote.getSubscription());
@@ -127,7 +127,7 @@ Status Relay::take(size_t part, const LinkMessage& letter) {
   return {};
 }
 
-Relay::Run::Run(Relay& relay, RunId id, Observation& observation)
+ReportMerger::Run::Run(ReportMerger& relay, RunId id, Observation& observation)
     : relay_(relay),
       id_(id),
       observation_(observation),
@@ -139,14 +139,14 @@ Relay::Run::Run(Relay& relay, RunId id, Observation& observation)
   relay.runs_.push_back(this);
 }
 
-Relay::Run::~Run() {
+ReportMerger::Run::~Run() {
   relay_.runs_.remove(this);
   for (const std::vector<Parcel>& parcels : held_) {
     for (const Parcel& parcel : parcels) parcel.taken();
   }
 }
 
-void Relay::Run::write_listeners(wire::Message::Remote::Builder out) const {
+void ReportMerger::Run::write_listeners(wire::Message::Remote::Builder out) const {
   auto listeners = out.initListeners(taps_.size());
   for (unsigned index = 0; index < listeners.size(); ++index) {
     listeners[index].setSubscription(taps_[index]);
@@ -154,14 +154,14 @@ void Relay::Run::write_listeners(wire::Message::Remote::Builder out) const {
   }
 }
 
-void Relay::Run::pass_turn() {
+void ReportMerger::Run::pass_turn() {
   has_messages_ = false;
   earliest_ = latest_end_;
   if (++turn_ == held_.size()) return;
   for (Parcel& parcel : std::exchange(held_[turn_], {})) deliver(std::move(parcel));
 }
 
-void Relay::Run::deliver(Parcel parcel) {
+void ReportMerger::Run::deliver(Parcel parcel) {
   if (auto* node = std::get_if<NodeReport>(&parcel.report)) {
     use_whole_ids(relay_.partition_.parts[turn_], *node);
     const Host& host = relay_.stations_[turn_].offer.host;
@@ -178,8 +178,8 @@ void Relay::Run::deliver(Parcel parcel) {
   parcel.taken();
 }
 
-void Relay::Run::take_part(size_t listener, RunReport report, Instant came) {
-  Station& station = relay_.stations_[turn_];
+void ReportMerger::Run::take_part(size_t listener, RunReport report, Instant came) {
+  PartLink& station = relay_.stations_[turn_];
   if (report.is_recorded && !std::exchange(has_messages_, true)) {
     for (const RunMessage& message : report.messages)
       relay_.messages_.note(id_, fmt::format("{} on {}", message.actor, station.offer.host.name),

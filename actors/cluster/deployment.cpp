@@ -1,4 +1,4 @@
-#include "cuelight/actors/cluster/placing.h"
+#include "cuelight/actors/cluster/deployment.h"
 
 #include <set>
 
@@ -34,13 +34,13 @@ void write_wires(capnp::List<wire::Part::Wire>::Builder out, std::span<const Cro
 
 }  // namespace
 
-size_t find_station(std::span<const Station> stations, const ActorRef& link) {
+size_t find_station(std::span<const PartLink> stations, const ActorRef& link) {
   return std::ranges::find_if(stations,
-                              [&](const Station& station) { return station.link.actor() == link; }) -
+                              [&](const PartLink& station) { return station.link.actor() == link; }) -
          stations.begin();
 }
 
-Result<Loss> read_part_failure(const LinkMessage& letter, std::span<const Station> stations, size_t sender) {
+Result<Loss> read_part_failure(const LinkMessage& letter, std::span<const PartLink> stations, size_t sender) {
   const auto failed = letter.message.getPartFailed();
   const Status status = read_status(failed);
   if (status || failed.getBlamed() >= stations.size()) return letter.unexpected();
@@ -52,7 +52,7 @@ Result<Loss> read_part_failure(const LinkMessage& letter, std::span<const Statio
       stations[sender].worker};
 }
 
-Placing::Placing(Setting setting, std::span<const size_t> workers, uint64_t token)
+Deployment::Deployment(Setting setting, std::span<const size_t> workers, uint64_t token)
     : setting_(std::move(setting)) {
   for (const size_t worker : workers) {
     Link link(setting_.cluster.network.dial(setting_.cluster.workers[worker], setting_.actor.self()));
@@ -61,11 +61,11 @@ Placing::Placing(Setting setting, std::span<const size_t> workers, uint64_t toke
   }
 }
 
-bool Placing::has_worker(size_t worker) const {
-  return std::ranges::count(stations_, worker, &Station::worker) > 0;
+bool Deployment::has_worker(size_t worker) const {
+  return std::ranges::count(stations_, worker, &PartLink::worker) > 0;
 }
 
-Status Placing::take(const LinkMessage& letter) {
+Status Deployment::take(const LinkMessage& letter) {
   const size_t station = find_station(stations_, letter.link);
   const wire::Message::Reader message = letter.message;
   if (message.isLinkUp()) {
@@ -103,7 +103,7 @@ Status Placing::take(const LinkMessage& letter) {
   }
 }
 
-void Placing::lose(const ActorRef& link, const Error& why) {
+void Deployment::lose(const ActorRef& link, const Error& why) {
   const size_t station = find_station(stations_, link);
   losses_.push_back({stations_[station].worker, why});
   if (phase_ != Phase::kDialling) {
@@ -114,11 +114,11 @@ void Placing::lose(const ActorRef& link, const Error& why) {
   cut_once_all_have_answered();
 }
 
-Status Placing::take_offer(size_t station, const LinkMessage& letter) {
-  Station& answered = stations_[station];
+Status Deployment::take_offer(size_t station, const LinkMessage& letter) {
+  PartLink& answered = stations_[station];
   CUELIGHT_ASSIGN(Offer offer, read_offer(letter.message, setting_.cluster.workers[answered.worker]));
   if (offer.epoch == 0 || answered.offer.epoch != 0) return letter.unexpected();
-  for (const Station& other : stations_) {
+  for (const PartLink& other : stations_) {
     if (other.offer.epoch == offer.epoch) return same_worker(other.offer);
   }
   answered.clock_offset += (own_clock() - answered.clock_offset) / 2 - offer.clock;
@@ -127,9 +127,9 @@ Status Placing::take_offer(size_t station, const LinkMessage& letter) {
   return {};
 }
 
-void Placing::cut_once_all_have_answered() {
+void Deployment::cut_once_all_have_answered() {
   std::vector<Host> hosts;
-  for (const Station& station : stations_) {
+  for (const PartLink& station : stations_) {
     if (station.offer.epoch == 0) return;
     hosts.push_back(station.offer.host);
   }
@@ -146,8 +146,9 @@ void Placing::cut_once_all_have_answered() {
       });
 }
 
-Result<Placing::Packed> Placing::pack(const Plan& plan, std::span<const Host> hosts, const Target& target,
-                                      Digests& digests, const std::weak_ptr<const void>& placing) {
+Result<Deployment::Packed> Deployment::pack(const Plan& plan, std::span<const Host> hosts,
+                                            const Target& target, Digests& digests,
+                                            const std::weak_ptr<const void>& placing) {
   CUELIGHT_ASSIGN(Partition cut, partition(plan, hosts, target));
   Packed packed{std::make_shared<Partition>(std::move(cut))};
   for (const Part& part : packed.partition->parts) {
@@ -165,10 +166,10 @@ Result<Placing::Packed> Placing::pack(const Plan& plan, std::span<const Host> ho
   return packed;
 }
 
-void Placing::stage(Packed packed) {
+void Deployment::stage(Packed packed) {
   partition_ = std::move(packed.partition);
   parcels_ = std::move(packed.parcels);
-  std::vector<Station> offered = std::exchange(stations_, {});
+  std::vector<PartLink> offered = std::exchange(stations_, {});
   for (const Part& part : partition_->parts) stations_.push_back(std::move(offered[part.host]));
   phase_ = Phase::kStaging;
   for (uint32_t part = 0; part < stations_.size(); ++part) {
@@ -177,7 +178,7 @@ void Placing::stage(Packed packed) {
   }
 }
 
-void Placing::write_part(wire::Part::Builder out, uint32_t part) const {
+void Deployment::write_part(wire::Part::Builder out, uint32_t part) const {
   out.setName(to_wire(setting_.model.file_stem));
   out.setIndex(part);
   out.setCount(stations_.size());
@@ -214,7 +215,7 @@ void Placing::write_part(wire::Part::Builder out, uint32_t part) const {
   }
 }
 
-void Placing::send_weights(size_t part) {
+void Deployment::send_weights(size_t part) {
   Parcel& parcel = parcels_[part];
   for (; !parcel.wanted.empty() && parcel.batches_under_way < kWeightBatchesUnderWay;
        ++parcel.batches_under_way) {
@@ -233,16 +234,16 @@ void Placing::send_weights(size_t part) {
   }
 }
 
-Status Placing::count_answer(Phase during, Phase after, const LinkMessage& letter) {
+Status Deployment::count_answer(Phase during, Phase after, const LinkMessage& letter) {
   if (phase_ != during) return letter.unexpected();
   if (++answers_ == stations_.size()) phase_ = after;
   return {};
 }
 
-void Placing::load() {
+void Deployment::load() {
   phase_ = Phase::kLoading;
   answers_ = 0;
-  for (const Station& station : stations_) station.link.send([](auto out) { out.setLoadPart(); });
+  for (const PartLink& station : stations_) station.link.send([](auto out) { out.setLoadPart(); });
 }
 
 }  // namespace cuelight

@@ -11,16 +11,16 @@ struct FetchWait final : Attachment {
   RunId run{};
   RunSettings terms;
   std::chrono::steady_clock::time_point deadline;
-  std::weak_ptr<Kept> kept;
+  std::weak_ptr<RemoteValue> kept;
 };
 
 // A state tensor's value that has stayed on a worker, which forgets it when this ends. Safe from any thread.
-class Kept {
+class RemoteValue {
  public:
-  Kept(ActorRef model, uint64_t id) : model_(std::move(model)), id_(id) {}
-  Kept(const Kept&) = delete;
-  Kept& operator=(const Kept&) = delete;
-  ~Kept();
+  RemoteValue(ActorRef model, uint64_t id) : model_(std::move(model)), id_(id) {}
+  RemoteValue(const RemoteValue&) = delete;
+  RemoteValue& operator=(const RemoteValue&) = delete;
+  ~RemoteValue();
 
   uint64_t id() const { return id_; }
   // Whether a run of that model might use it where it is.
@@ -56,6 +56,6 @@ class FetchWaits {
 };
 
 // Makes inputs of the request's kept values that have come home. One that has not, or null.
-Result<const Kept*> take_states_at_home(Request& request, const Plan& plan);
+Result<const RemoteValue*> take_states_at_home(Request& request, const Plan& plan);
 
 }  // namespace cuelight

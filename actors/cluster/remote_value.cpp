@@ -1,14 +1,14 @@
-#include "cuelight/actors/cluster/kept.h"
+#include "cuelight/actors/cluster/remote_value.h"
 
 #include "cuelight/runtime/graph/printable.h"
 
 namespace cuelight {
 
-Kept::~Kept() {
+RemoteValue::~RemoteValue() {
   model_.send(make_frame({}, [this](auto out) { out.setForgetKept(id_); }));
 }
 
-void Kept::fetch(std::function<void(const Result<Tensor>&)> done, std::shared_ptr<FetchWait> wait) {
+void RemoteValue::fetch(std::function<void(const Result<Tensor>&)> done, std::shared_ptr<FetchWait> wait) {
   std::unique_lock lock(mutex_);
   if (home_) {
     lock.unlock();
@@ -20,7 +20,7 @@ void Kept::fetch(std::function<void(const Result<Tensor>&)> done, std::shared_pt
       {}, [this](auto out) { out.setFetchKept(id_); }, std::move(wait)));
 }
 
-void Kept::end_wait(RunId run, const Error& why) {
+void RemoteValue::end_wait(RunId run, const Error& why) {
   std::unique_lock lock(mutex_);
   if (waiting_run_ != run) return;
   const auto waiting = std::exchange(waiting_, nullptr);
@@ -28,12 +28,12 @@ void Kept::end_wait(RunId run, const Error& why) {
   if (waiting) waiting(failure(why.kind, "{}; the value was on its way from a worker", why.message));
 }
 
-std::optional<Result<Tensor>> Kept::at_home() const {
+std::optional<Result<Tensor>> RemoteValue::at_home() const {
   const std::lock_guard lock(mutex_);
   return home_;
 }
 
-void Kept::arrive(const Result<Tensor>& value) {
+void RemoteValue::arrive(const Result<Tensor>& value) {
   std::unique_lock lock(mutex_);
   home_ = value;
   const auto waiting = std::exchange(waiting_, nullptr);
@@ -44,7 +44,7 @@ void Kept::arrive(const Result<Tensor>& value) {
 std::chrono::steady_clock::time_point FetchWaits::check() {
   auto next = std::chrono::steady_clock::time_point::max();
   std::erase_if(waits_, [&](const std::shared_ptr<FetchWait>& wait) {
-    const std::shared_ptr<Kept> kept = wait->kept.lock();
+    const std::shared_ptr<RemoteValue> kept = wait->kept.lock();
     if (!kept) return true;
     if (wait->terms.cancel.stop_requested()) {
       kept->end_wait(wait->run, {ErrorKind::kCancelled, "the run was cancelled"});
@@ -59,8 +59,8 @@ std::chrono::steady_clock::time_point FetchWaits::check() {
   return next;
 }
 
-Result<const Kept*> take_states_at_home(Request& request, const Plan& plan) {
-  const Kept* away = nullptr;
+Result<const RemoteValue*> take_states_at_home(Request& request, const Plan& plan) {
+  const RemoteValue* away = nullptr;
   for (size_t state = 0; state < request.kept.size(); ++state) {
     if (!request.kept[state]) continue;
     const std::optional<Result<Tensor>> home = request.kept[state]->at_home();

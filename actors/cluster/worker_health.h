@@ -1,15 +1,15 @@
 #pragma once
 
-#include "cuelight/actors/cluster/placing.h"
+#include "cuelight/actors/cluster/deployment.h"
 
 namespace cuelight {
 
 // Which of the workers one model can count on. It dials those that are lost until they answer again.
-class Roster {
+class WorkerHealth {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Roster(const Cluster& cluster, const LinkedActor& actor)
+  WorkerHealth(const Cluster& cluster, const LinkedActor& actor)
       : cluster_(cluster), actor_(actor), members_(cluster.workers.size()) {}
 
   bool is_there(size_t worker) const { return !members_[worker].why_lost; }

@@ -1,4 +1,4 @@
-#include "cuelight/actors/cluster/inquiry.h"
+#include "cuelight/actors/cluster/worker_query.h"
 
 #include "cuelight/actors/link/linked_actor.h"
 
@@ -7,10 +7,10 @@ namespace {
 
 using Replies = std::vector<Result<Frame>>;
 
-class Inquiry final : public LinkedActor {
+class WorkerQuery final : public LinkedActor {
  public:
-  Inquiry(Runtime::State& runtime, std::span<const std::string> addresses, Frame question, Instant deadline,
-          std::function<void(Replies)> done)
+  WorkerQuery(Runtime::State& runtime, std::span<const std::string> addresses, Frame question,
+              Instant deadline, std::function<void(Replies)> done)
       : LinkedActor("inquiry", runtime.services),
         network_(*runtime.network),
         addresses_(addresses),
@@ -69,7 +69,7 @@ Replies inquire(Runtime::State& runtime, std::span<const std::string> addresses,
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   return *runtime.await<Replies>(runtime.services.new_run(), [&](auto answer) {
     const ActorRef inquiry = runtime.actors->spawn(
-        std::make_unique<Inquiry>(runtime, addresses, question, deadline.end(), std::move(answer)));
+        std::make_unique<WorkerQuery>(runtime, addresses, question, deadline.end(), std::move(answer)));
     inquiry.send(make_frame({}, [](auto out) { out.setAskStatus(); }));
     on_cancel.emplace(deadline.cancel(),
                       [inquiry] { inquiry.send(make_frame({}, [](auto out) { out.setCancel(); })); });

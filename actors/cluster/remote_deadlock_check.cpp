@@ -1,4 +1,4 @@
-#include "cuelight/actors/cluster/remote_judge.h"
+#include "cuelight/actors/cluster/remote_deadlock_check.h"
 
 #include <fmt/format.h>
 
@@ -10,9 +10,9 @@
 namespace cuelight {
 namespace {
 
-class RemoteJudge final : public LinkedActor {
+class RemoteDeadlockCheck final : public LinkedActor {
  public:
-  RemoteJudge(const Cluster& cluster, const Services& services)
+  RemoteDeadlockCheck(const Cluster& cluster, const Services& services)
       : LinkedActor("remote judge", services), cluster_(cluster) {}
 
  private:
@@ -67,8 +67,8 @@ class RemoteJudge final : public LinkedActor {
 
 }  // namespace
 
-std::unique_ptr<Actor> make_remote_judge(const Cluster& cluster, const Services& services) {
-  return std::make_unique<RemoteJudge>(cluster, services);
+std::unique_ptr<Actor> make_remote_deadlock_check(const Cluster& cluster, const Services& services) {
+  return std::make_unique<RemoteDeadlockCheck>(cluster, services);
 }
 
 }  // namespace cuelight

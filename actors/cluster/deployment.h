@@ -18,7 +18,7 @@ struct Loss {
 };
 
 // A link to a worker, for one part.
-struct Station {
+struct PartLink {
   size_t worker = 0;
   Link link;
   Offer offer;
@@ -28,21 +28,21 @@ struct Station {
 // Parts that are loaded, with a station for each.
 struct Placed {
   std::shared_ptr<const Partition> partition;
-  std::vector<Station> stations;
+  std::vector<PartLink> stations;
 };
 
 // stations.size() if it is none of theirs.
-size_t find_station(std::span<const Station> stations, const ActorRef& link);
+size_t find_station(std::span<const PartLink> stations, const ActorRef& link);
 
 // The loss that a station's `partFailed` tells of.
-Result<Loss> read_part_failure(const LinkMessage& letter, std::span<const Station> stations, size_t sender);
+Result<Loss> read_part_failure(const LinkMessage& letter, std::span<const PartLink> stations, size_t sender);
 
 // The digests of a model's weights, each computed once. Only chores use it, one at a time.
 using Digests = std::map<std::pair<const std::byte*, size_t>, std::string>;
 
 // Puts a model on some workers: dials them, cuts it for those that answer, sends what their caches lack, and
 // has them dial each other. Until load(), the parts that these replace can go on running.
-class Placing {
+class Deployment {
  public:
   enum class Phase : uint8_t { kDialling, kCutting, kStaging, kStaged, kLoading, kLoaded, kFailed };
 
@@ -54,7 +54,7 @@ class Placing {
     std::shared_ptr<Digests> digests;
   };
 
-  Placing(Setting setting, std::span<const size_t> workers, uint64_t token);
+  Deployment(Setting setting, std::span<const size_t> workers, uint64_t token);
 
   Phase phase() const { return phase_; }
   // Set if it failed through no worker's fault.
@@ -94,7 +94,7 @@ class Placing {
   Setting setting_;
   std::shared_ptr<const void> alive_ = std::make_shared<int>();
   Phase phase_ = Phase::kDialling;
-  std::vector<Station> stations_;  // From staging on, by part.
+  std::vector<PartLink> stations_;  // From staging on, by part.
   std::shared_ptr<const Partition> partition_;
   std::vector<Parcel> parcels_;
   size_t answers_ = 0;  // In this phase.
