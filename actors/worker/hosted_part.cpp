@@ -14,7 +14,7 @@ std::vector<Routes::Wire> read_wires(capnp::List<wire::Part::Wire>::Reader list)
 
 }  // namespace
 
-HostedPart::HostedPart(Premises& premises, uint64_t berth, uint64_t token, Link client,
+HostedPart::HostedPart(WorkerContext& premises, uint64_t berth, uint64_t token, Link client,
                        std::string client_address)
     : premises_(premises),
       token_(token),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/worker/intake.h"
+#include "cuelight/actors/worker/part_receiver.h"
 #include "cuelight/actors/worker/part_runs.h"
 #include "cuelight/actors/workers.h"
 
@@ -20,7 +20,8 @@ class HostedPart {
     kGone,
   };
 
-  HostedPart(Premises& premises, uint64_t berth, uint64_t token, Link client, std::string client_address);
+  HostedPart(WorkerContext& premises, uint64_t berth, uint64_t token, Link client,
+             std::string client_address);
 
   Phase phase() const { return phase_; }
   uint64_t token() const { return token_; }
@@ -58,7 +59,7 @@ class HostedPart {
   Status check_routes(const Graph& graph) const;
   void fail(uint32_t blamed, const Error& why);
 
-  Premises& premises_;
+  WorkerContext& premises_;
   uint64_t token_;
   Link client_;
   Phase phase_ = Phase::kOffered;
@@ -66,7 +67,7 @@ class HostedPart {
   uint64_t client_token_ = 0;
   ModelOptions options_;
   Routes routes_;
-  Intake intake_{premises_, client_};
+  PartReceiver intake_{premises_, client_};
   std::optional<PartRuns> runs_;
   std::optional<Error> why_giving_up_;
   const DeviceMemory::Share* share_ = nullptr;

@@ -32,7 +32,7 @@ std::vector<TensorTransfer> passages_along(std::span<const Routes::Wire> wires, 
 
 }  // namespace
 
-PartRuns::PartRuns(Premises& premises, std::shared_ptr<Model::State> model, const Link& client,
+PartRuns::PartRuns(WorkerContext& premises, std::shared_ptr<Model::State> model, const Link& client,
                    uint64_t client_token, const Routes& routes)
     : premises_(premises),
       model_(std::move(model)),

@@ -4,7 +4,7 @@
 
 #include "cuelight/actors/link/backlog.h"
 #include "cuelight/actors/worker/link_channel.h"
-#include "cuelight/actors/worker/premises.h"
+#include "cuelight/actors/worker/worker_context.h"
 
 namespace cuelight {
 
@@ -31,8 +31,8 @@ struct Routes {
 // model's actor like any other, and is passed on.
 class PartRuns {
  public:
-  PartRuns(Premises& premises, std::shared_ptr<Model::State> model, const Link& client, uint64_t client_token,
-           const Routes& routes);
+  PartRuns(WorkerContext& premises, std::shared_ptr<Model::State> model, const Link& client,
+           uint64_t client_token, const Routes& routes);
 
   const Model::State& model() const { return *model_; }
   // From the client.
@@ -100,7 +100,7 @@ class PartRuns {
   void pass_on(uint64_t attempt, const InHand& run, const Answer& answer);
   void answer_with_error(uint64_t attempt, const Error& error) const;
 
-  Premises& premises_;
+  WorkerContext& premises_;
   std::shared_ptr<Model::State> model_;
   const Link& client_;
   uint64_t client_token_;

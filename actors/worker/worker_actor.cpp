@@ -2,9 +2,9 @@
 
 #include <malloc.h>
 
-#include "cuelight/actors/worker/lookout.h"
 #include "cuelight/actors/worker/process_memory.h"
 #include "cuelight/actors/worker/status_wire.h"
+#include "cuelight/actors/worker/watch_session.h"
 
 namespace cuelight {
 namespace {
@@ -310,7 +310,7 @@ class WorkerActor final : public LinkedActor {
   Farewell farewell_;  // First, so that it ends last.
   std::function<void(const Error&)> broken_;
   std::function<void()> drained_;
-  Premises premises_;
+  WorkerContext premises_;
   const uint64_t epoch_ = draw_token();
   uint64_t last_berth_ = 0;
   bool is_draining_ = false;
@@ -318,7 +318,7 @@ class WorkerActor final : public LinkedActor {
   Instant next_reminder_;  // For runs that wait for watchers.
   std::map<LinkKey, Visitor> visitors_;
   std::map<uint64_t, HostedPart> parts_;  // By berth.
-  std::map<LinkKey, Lookout> lookouts_;
+  std::map<LinkKey, WatchSession> lookouts_;
   std::map<RunId, Question> questions_;
 };
 

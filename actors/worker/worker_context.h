@@ -9,9 +9,9 @@
 namespace cuelight {
 
 // What all parts on one worker share.
-class Premises {
+class WorkerContext {
  public:
-  Premises(LinkedActor& owner, std::shared_ptr<Runtime::State> shared_runtime, size_t cache_bytes)
+  WorkerContext(LinkedActor& owner, std::shared_ptr<Runtime::State> shared_runtime, size_t cache_bytes)
       : actor(owner), runtime(std::move(shared_runtime)), weights(cache_bytes) {}
 
   // What stands here for one of a client's pools or streams, for as long as anyone holds it.

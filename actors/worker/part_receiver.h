@@ -2,15 +2,15 @@
 
 #include <set>
 
-#include "cuelight/actors/worker/premises.h"
+#include "cuelight/actors/worker/worker_context.h"
 #include "cuelight/runtime/plan/plan_file.h"
 
 namespace cuelight {
 
 // Gathers one part's plan: its weights from the store or else from the client. It keeps them in use.
-class Intake {
+class PartReceiver {
  public:
-  Intake(Premises& premises, const Link& client) : premises_(premises), client_(client) {}
+  PartReceiver(WorkerContext& premises, const Link& client) : premises_(premises), client_(client) {}
 
   // With `stagePart`, once.
   Status begin(const LinkMessage& letter);
@@ -22,7 +22,7 @@ class Intake {
   void keep(std::shared_ptr<const WeightBatch> batch);
   void assemble_if_whole();
 
-  Premises& premises_;
+  WorkerContext& premises_;
   const Link& client_;
   std::shared_ptr<const void> alive_ = std::make_shared<int>();
   Tensor message_;

@@ -5,9 +5,9 @@
 namespace cuelight {
 
 // A worker's side of one watcher's link.
-class Lookout {
+class WatchSession {
  public:
-  Lookout(Link link, std::shared_ptr<WatchBudget> budget)
+  WatchSession(Link link, std::shared_ptr<WatchBudget> budget)
       : link_(std::move(link)), budget_(std::move(budget)) {}
 
   const Link& link() const { return link_; }

@@ -1,10 +1,10 @@
-#include "cuelight/actors/worker/intake.h"
+#include "cuelight/actors/worker/part_receiver.h"
 
 #include "cuelight/actors/loading/open_model.h"
 
 namespace cuelight {
 
-Status Intake::begin(const LinkMessage& letter) {
+Status PartReceiver::begin(const LinkMessage& letter) {
   if (letter.cargo().size() != 1) return letter.unexpected();
   message_ = letter.cargo().front();
   std::vector<uint32_t> wanted;
@@ -21,7 +21,7 @@ Status Intake::begin(const LinkMessage& letter) {
   return {};
 }
 
-Status Intake::take_weights(const LinkMessage& letter) {
+Status PartReceiver::take_weights(const LinkMessage& letter) {
   std::vector<std::string> digests;
   for (const uint32_t place : letter.message.getWeights()) {
     if (place >= digests_.size() || missing_.erase(digests_[place]) == 0) return letter.unexpected();
@@ -41,7 +41,7 @@ Status Intake::take_weights(const LinkMessage& letter) {
   return {};
 }
 
-void Intake::keep(std::shared_ptr<const WeightBatch> batch) {
+void PartReceiver::keep(std::shared_ptr<const WeightBatch> batch) {
   --batches_in_hand_;
   premises_.weights.add(batch);
   batches_.insert(std::move(batch));
@@ -49,7 +49,7 @@ void Intake::keep(std::shared_ptr<const WeightBatch> batch) {
   assemble_if_whole();
 }
 
-void Intake::assemble_if_whole() {
+void PartReceiver::assemble_if_whole() {
   if (!missing_.empty() || batches_in_hand_ > 0) return;
   std::map<std::string_view, const Tensor*> held;
   std::vector<std::shared_ptr<const MappedFile>> files;

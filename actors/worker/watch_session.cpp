@@ -1,4 +1,4 @@
-#include "cuelight/actors/worker/lookout.h"
+#include "cuelight/actors/worker/watch_session.h"
 
 #include "cuelight/actors/device/device_actor.h"
 #include "cuelight/actors/worker/status_wire.h"
@@ -12,11 +12,11 @@ constexpr std::chrono::milliseconds kTallyInterval{100};
 
 }  // namespace
 
-void Lookout::Watched::leave_audience() const {
+void WatchSession::Watched::leave_audience() const {
   for (const auto& [id, channel] : subscriptions.channels()) audience->remove(channel);
 }
 
-Status Lookout::take(const LinkMessage& letter) {
+Status WatchSession::take(const LinkMessage& letter) {
   if (letter.message.isUnwatch()) {
     is_leaving_ = true;
     for (auto& [berth, part] : parts_) {
@@ -41,7 +41,7 @@ Status Lookout::take(const LinkMessage& letter) {
   return part.subscriptions.take(letter, *part.graph, budget_);
 }
 
-void Lookout::show(uint64_t berth, const HostedPart& part) {
+void WatchSession::show(uint64_t berth, const HostedPart& part) {
   if (is_leaving_ || parts_.contains(berth)) return;
   const Model::State& model = *part.model();
   Watched& watched = parts_[berth];
@@ -64,16 +64,16 @@ void Lookout::show(uint64_t berth, const HostedPart& part) {
   link_.send_tagged(berth, fill, std::move(cargo));
 }
 
-bool Lookout::is_ready_for(uint64_t berth) const {
+bool WatchSession::is_ready_for(uint64_t berth) const {
   const auto found = parts_.find(berth);
   return is_leaving_ || found == parts_.end() || found->second.is_ready;
 }
 
-void Lookout::count_runs(uint64_t berth, size_t runs) {
+void WatchSession::count_runs(uint64_t berth, size_t runs) {
   if (!is_ready_for(berth) && parts_.at(berth).is_promised) parts_.at(berth).missed_runs += runs;
 }
 
-void Lookout::send_tallies(uint64_t berth, Watched& part, bool only_new_losses) const {
+void WatchSession::send_tallies(uint64_t berth, Watched& part, bool only_new_losses) const {
   std::map<uint64_t, WatchChannel::Tally> tallies = {{0, {part.missed_runs, part.missed_runs}}};
   uint64_t losses = part.missed_runs;
   for (const auto& [id, channel] : part.subscriptions.channels())
@@ -89,7 +89,7 @@ void Lookout::send_tallies(uint64_t berth, Watched& part, bool only_new_losses) 
   }
 }
 
-void Lookout::part_went(uint64_t berth) {
+void WatchSession::part_went(uint64_t berth) {
   const auto gone = parts_.extract(berth);
   if (!gone) return;
   link_.withdraw(berth);  // Its weights, if they are still on their way.
@@ -100,7 +100,7 @@ void Lookout::part_went(uint64_t berth) {
   });
 }
 
-void Lookout::settle(bool is_last) {
+void WatchSession::settle(bool is_last) {
   if (const Instant now = std::chrono::steady_clock::now(); now >= next_tally_) {
     next_tally_ = now + kTallyInterval;
     for (auto& [berth, part] : parts_) send_tallies(berth, part, true);
