@@ -5,8 +5,8 @@
 #include <caf/event_based_actor.hpp>
 #include <caf/send.hpp>
 
-#include "cuelight/actors/caf/courier.h"
-#include "cuelight/actors/caf/steward.h"
+#include "cuelight/actors/caf/actor_subscriber.h"
+#include "cuelight/actors/caf/model_thread.h"
 #include "cuelight/messages/protocol.h"
 
 namespace cuelight {
@@ -85,7 +85,7 @@ caf::message as_struct(Report report) {
 // The actor behind a ModelHandle. It is untyped, so that chores stay out of the interface.
 class Facade final : public caf::event_based_actor {
  public:
-  Facade(caf::actor_config& config, std::shared_ptr<Steward> steward)
+  Facade(caf::actor_config& config, std::shared_ptr<ModelThread> steward)
       : event_based_actor(config), steward_(std::move(steward)) {}
 
   const char* name() const override { return "cuelight.model"; }
@@ -125,12 +125,12 @@ class Facade final : public caf::event_based_actor {
  private:
   struct Attached {
     caf::actor actor;
-    std::shared_ptr<Courier> courier;
+    std::shared_ptr<ActorSubscriber> courier;
     bool is_leaving = false;
   };
 
   template <class T>
-  Steward::Answer<T> answer_later() {
+  ModelThread::Answer<T> answer_later() {
     return [reply = std::make_shared<FacadeReply>(ctrl(), make_response_promise())](Result<T> result) {
       reply->send(std::move(result));
     };
@@ -142,7 +142,7 @@ class Facade final : public caf::event_based_actor {
     steward_->dismiss();
   }
 
-  void subscribe(AttachRequest request, const Steward::Answer<ObservedModel>& answer) {
+  void subscribe(AttachRequest request, const ModelThread::Answer<ObservedModel>& answer) {
     const caf::actor_addr to = request.subscriber.address();
     if (!request.subscriber || request.subscriber.node() != node())
       return answer(invalid("the subscriber must be an actor of the model's own actor system"));
@@ -154,7 +154,8 @@ class Facade final : public caf::event_based_actor {
           form == AttachRequest::Form::kFrames ? as_frame(writer, report) : as_struct(std::move(report));
       give_chore(self, [to, content](Facade& facade) { facade.pass_on(to, content); });
     };
-    const auto courier = std::make_shared<Courier>(std::move(request.interest), request.patience, deliver);
+    const auto courier =
+        std::make_shared<ActorSubscriber>(std::move(request.interest), request.patience, deliver);
     monitor(request.subscriber);
     subscribers_.emplace(to, Attached{std::move(request.subscriber), courier});
     steward_->attach(courier, [self = address(), to, courier, answer](const Status& attached) {
@@ -163,11 +164,11 @@ class Facade final : public caf::event_based_actor {
     });
   }
 
-  void unsubscribe(const caf::actor_addr& subscriber, const Steward::Answer<void>& answer) {
+  void unsubscribe(const caf::actor_addr& subscriber, const ModelThread::Answer<void>& answer) {
     const auto found = subscribers_.find(subscriber);
     if (found == subscribers_.end() || std::exchange(found->second.is_leaving, true))
       return answer(invalid("the actor is not attached to this model"));
-    const std::shared_ptr<Courier>& courier = found->second.courier;
+    const std::shared_ptr<ActorSubscriber>& courier = found->second.courier;
     steward_->detach(courier, [self = address(), subscriber, courier, answer](const Status& status) {
       give_chore(self, [subscriber, courier](Facade& facade) { facade.forget(subscriber, courier); });
       answer(status);
@@ -177,7 +178,7 @@ class Facade final : public caf::event_based_actor {
   void pass_on(const caf::actor_addr& subscriber, const caf::message& report) {
     const auto found = subscribers_.find(subscriber);
     if (found == subscribers_.end()) return;
-    const std::shared_ptr<Courier>& courier = found->second.courier;
+    const std::shared_ptr<ActorSubscriber>& courier = found->second.courier;
     request(found->second.actor, caf::infinite, report)
         .then([courier] { courier->answered({}); },
               [courier](const caf::error& error) { courier->answered(Failure(from_caf_error(error))); });
@@ -192,7 +193,7 @@ class Facade final : public caf::event_based_actor {
   }
 
   // Unless it has been attached again since.
-  void forget(const caf::actor_addr& subscriber, const std::shared_ptr<Courier>& courier) {
+  void forget(const caf::actor_addr& subscriber, const std::shared_ptr<ActorSubscriber>& courier) {
     courier->answered(unavailable("the subscriber has been detached"));
     const auto found = subscribers_.find(subscriber);
     if (found == subscribers_.end() || found->second.courier != courier) return;
@@ -200,7 +201,7 @@ class Facade final : public caf::event_based_actor {
     subscribers_.erase(found);
   }
 
-  std::shared_ptr<Steward> steward_;
+  std::shared_ptr<ModelThread> steward_;
   std::map<caf::actor_addr, Attached> subscribers_;
   caf::error exit_reason_;
 };
@@ -208,9 +209,9 @@ class Facade final : public caf::event_based_actor {
 namespace {
 
 // The steward's thread. It is an actor, so that the system does not end before it.
-class StewardActor final : public caf::blocking_actor {
+class ModelThreadActor final : public caf::blocking_actor {
  public:
-  StewardActor(caf::actor_config& config, std::function<void()> work)
+  ModelThreadActor(caf::actor_config& config, std::function<void()> work)
       : blocking_actor(config), work_(std::move(work)) {}
 
   const char* name() const override { return "cuelight.steward"; }
@@ -223,9 +224,9 @@ class StewardActor final : public caf::blocking_actor {
 }  // namespace
 
 ModelHandle spawn_model(caf::actor_system& system, std::function<Result<Model>()> load) {
-  const auto steward = std::make_shared<Steward>();
+  const auto steward = std::make_shared<ModelThread>();
   const caf::actor facade = system.spawn<Facade>(steward);
-  system.spawn<StewardActor>(
+  system.spawn<ModelThreadActor>(
       std::function<void()>([steward, address = facade.address(), load = std::move(load)]() mutable {
         const Error reason = steward->serve(std::exchange(load, nullptr));
         give_chore(address, [reason](Facade& served) { served.steward_ended(reason); });

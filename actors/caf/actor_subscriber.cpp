@@ -1,4 +1,4 @@
-#include "cuelight/actors/caf/courier.h"
+#include "cuelight/actors/caf/actor_subscriber.h"
 
 namespace cuelight {
 namespace {
@@ -7,38 +7,39 @@ constexpr std::chrono::milliseconds kLongestPatience = std::chrono::years(100); 
 
 }  // namespace
 
-Courier::Courier(Choose choose, std::chrono::milliseconds patience, std::function<void(Report)> deliver)
+ActorSubscriber::ActorSubscriber(Choose choose, std::chrono::milliseconds patience,
+                                 std::function<void(Report)> deliver)
     : choose_(std::move(choose)),
       patience_(std::min(patience, kLongestPatience)),
       deliver_(std::move(deliver)) {}
 
-void Courier::answered(Status answer) {
+void ActorSubscriber::answered(Status answer) {
   const std::lock_guard lock(mutex_);
   if (!answer_ || *answer_) answer_ = std::move(answer);
   changed_.notify_one();
 }
 
 // The host may keep what it is told for any time, so that holds none of the runtime's own things.
-Result<Interest> Courier::attach(const ObservedModel& model) {
+Result<Interest> ActorSubscriber::attach(const ObservedModel& model) {
   if (patience_.count() <= 0) return invalid("the patience must be more than zero");
   model_ = model;
   model_.plan.reset();
   return choose_ ? std::exchange(choose_, nullptr)(model_) : Interest();
 }
 
-Status Courier::input_is_not_finite(uint64_t run, const Operand& input) {
+Status ActorSubscriber::input_is_not_finite(uint64_t run, const Operand& input) {
   return carry(InputReport{run, input});
 }
 
-Status Courier::node_ran(const NodeReport& report) { return carry(report); }
+Status ActorSubscriber::node_ran(const NodeReport& report) { return carry(report); }
 
-Status Courier::run_ended(const RunReport& report) {
+Status ActorSubscriber::run_ended(const RunReport& report) {
   RunReport bare = report;
   bare.schedule.reset();
   return carry(std::move(bare));
 }
 
-Status Courier::carry(Report report) {
+Status ActorSubscriber::carry(Report report) {
   std::unique_lock lock(mutex_);
   if (answer_ && !*answer_) return *answer_;
   answer_.reset();

@@ -1,10 +1,10 @@
-#include "cuelight/actors/caf/steward.h"
+#include "cuelight/actors/caf/model_thread.h"
 
 #include "cuelight/actors/system/guarded.h"
 
 namespace cuelight {
 
-Error Steward::serve(std::function<Result<Model>()> load) {
+Error ModelThread::serve(std::function<Result<Model>()> load) {
   if (Result<Model> loaded = guarded(std::exchange(load, nullptr)))
     model_ = std::move(*loaded);
   else
@@ -20,7 +20,7 @@ Error Steward::serve(std::function<Result<Model>()> load) {
   return *closed_by_;
 }
 
-bool Steward::post(Job&& job) {
+bool ModelThread::post(Job&& job) {
   const std::lock_guard lock(mutex_);
   if (has_ended_) return false;
   jobs_.push_back(std::move(job));
@@ -28,7 +28,7 @@ bool Steward::post(Job&& job) {
   return true;
 }
 
-Steward::Job Steward::next_job() {
+ModelThread::Job ModelThread::next_job() {
   const bool is_done = closed_by_ && runs_.empty() && jobs_aside_ == 0;
   std::unique_lock lock(mutex_);
   posted_.wait(lock, [&] { return is_done || !jobs_.empty(); });
@@ -40,7 +40,7 @@ Steward::Job Steward::next_job() {
 }
 
 template <class T, class Work>
-void Steward::while_open(Answer<T> answer, Work work) {
+void ModelThread::while_open(Answer<T> answer, Work work) {
   Job job = [this, answer, work = std::move(work)] {
     const Status begun = closed_by_ ? Failure(*closed_by_) : guarded([&] { return work(answer), Status(); });
     if (!begun) answer(Failure(begun.error()));
@@ -48,14 +48,14 @@ void Steward::while_open(Answer<T> answer, Work work) {
   if (!post(std::move(job))) answer(Failure(*closed_by_));
 }
 
-void Steward::close(Error reason) {
+void ModelThread::close(Error reason) {
   if (closed_by_) return;
   closed_by_ = std::move(reason);
   for (auto& [subscriber, subscription] : std::exchange(subscriptions_, {}))
     set_aside([last = std::move(subscription)] { std::ignore = last.detach(); });
 }
 
-void Steward::set_aside(Job job) {
+void ModelThread::set_aside(Job job) {
   aside_.push([this, job = std::move(job)] {
     job();
     post([this] { --jobs_aside_; });
@@ -63,7 +63,7 @@ void Steward::set_aside(Job job) {
   ++jobs_aside_;
 }
 
-void Steward::run(std::vector<NamedTensor> inputs, RunOptions options, Answer<Outputs> answer) {
+void ModelThread::run(std::vector<NamedTensor> inputs, RunOptions options, Answer<Outputs> answer) {
   while_open(std::move(answer),
              [this, inputs = std::move(inputs), options = std::move(options)](const Answer<Outputs>& done) {
                const uint64_t id = next_run_++;
@@ -75,11 +75,11 @@ void Steward::run(std::vector<NamedTensor> inputs, RunOptions options, Answer<Ou
              });
 }
 
-void Steward::info(Answer<ModelInfo> answer) {
+void ModelThread::info(Answer<ModelInfo> answer) {
   while_open(std::move(answer), [this](const Answer<ModelInfo>& done) { done(model_->info()); });
 }
 
-void Steward::attach(std::shared_ptr<Subscriber> subscriber, Answer<void> answer) {
+void ModelThread::attach(std::shared_ptr<Subscriber> subscriber, Answer<void> answer) {
   while_open(std::move(answer), [this, subscriber = std::move(subscriber)](const Answer<void>& done) {
     done(model_->attach(subscriber).map([&](const Subscription& subscription) {
       subscriptions_.emplace(subscriber, subscription);
@@ -87,7 +87,7 @@ void Steward::attach(std::shared_ptr<Subscriber> subscriber, Answer<void> answer
   });
 }
 
-void Steward::detach(std::shared_ptr<Subscriber> subscriber, Answer<void> answer) {
+void ModelThread::detach(std::shared_ptr<Subscriber> subscriber, Answer<void> answer) {
   while_open(std::move(answer), [this, subscriber = std::move(subscriber)](const Answer<void>& done) {
     const auto found = subscriptions_.extract(subscriber);
     if (!found) return done(invalid("the actor is not attached to this model"));
@@ -95,13 +95,13 @@ void Steward::detach(std::shared_ptr<Subscriber> subscriber, Answer<void> answer
   });
 }
 
-void Steward::unload(Model::Runs runs, Answer<void> answer) {
+void ModelThread::unload(Model::Runs runs, Answer<void> answer) {
   while_open(std::move(answer), [this, runs](const Answer<void>& done) {
     set_aside([this, runs, done] { done(guarded([&] { return model_->unload(runs), Status(); })); });
   });
 }
 
-void Steward::dismiss() {
+void ModelThread::dismiss() {
   post([this] {
     for (const auto& [id, run] : runs_) run.cancel();
     close({ErrorKind::kCancelled, "the model's actor has been told to exit"});

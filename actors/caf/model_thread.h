@@ -11,7 +11,7 @@ namespace cuelight {
 
 // Holds the model behind a ModelHandle, and does all for it that may compute or wait. Only serve() blocks;
 // the other calls are carried out in order on its thread, and answered on any.
-class Steward : public std::enable_shared_from_this<Steward> {
+class ModelThread : public std::enable_shared_from_this<ModelThread> {
  public:
   template <class T>
   using Answer = std::function<void(Result<T>)>;

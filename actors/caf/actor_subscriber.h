@@ -9,11 +9,11 @@ namespace cuelight {
 
 // The subscriber that stands for an actor of the host's. It holds its thread until that actor has answered,
 // so the actor's pace becomes the subscription's.
-class Courier final : public Subscriber {
+class ActorSubscriber final : public Subscriber {
  public:
   using Choose = std::function<Result<Interest>(const ObservedModel&)>;
   // `deliver` returns at once, and leads to a call of answered().
-  Courier(Choose choose, std::chrono::milliseconds patience, std::function<void(Report)> deliver);
+  ActorSubscriber(Choose choose, std::chrono::milliseconds patience, std::function<void(Report)> deliver);
 
   // Once it is attached.
   const ObservedModel& model() const { return model_; }
