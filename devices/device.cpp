@@ -7,7 +7,7 @@
 #include "cuelight/devices/cpu/cgroups.h"
 #include "cuelight/devices/cpu/cpu_device.h"
 #include "cuelight/devices/cuda/cuda_device.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 

@@ -1,6 +1,6 @@
 #include "cuelight/devices/step_run.h"
 
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 

@@ -4,10 +4,10 @@
 #include <climits>
 
 #include "cuelight/dump/json_value.h"
-#include "cuelight/runtime/graph/nearest_name.h"
-#include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/input_file.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "cuelight/dump/tensor_listing.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/tensor/tensor_file.h"
 
 namespace cuelight {

@@ -10,9 +10,9 @@
 
 #include "cuelight/dump/index.h"
 #include "cuelight/dump/statistics_csv.h"
-#include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/file.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/support/file.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/tensor/tensor_file.h"
 
 namespace cuelight {

@@ -5,7 +5,7 @@
 #include "cuelight/dump/index.h"
 #include "cuelight/dump/json_value.h"
 #include "cuelight/dump/trace.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 
 namespace cuelight {
 namespace {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cuelight/messages/escape.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "cuelight/dump/profile_file.h"
 #include "cuelight/dump/timeline.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/support/file_bytes.h"
 
 namespace cuelight {
 namespace {

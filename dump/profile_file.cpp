@@ -6,8 +6,8 @@
 
 #include <tuple>
 
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/input_file.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/input_file.h"
 
 namespace cuelight {
 

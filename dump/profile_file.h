@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "cuelight/runtime/tensor/descriptor.h"
+#include "cuelight/runtime/support/descriptor.h"
 
 namespace cuelight {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

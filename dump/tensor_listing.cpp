@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -7,11 +7,11 @@
 #include "cuelight/dump/trace_index.h"
 #include "cuelight/messages/protocol.h"
 #include "cuelight/messages/trace.capnp.h"
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/schedule_wire.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 

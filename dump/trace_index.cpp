@@ -1,7 +1,7 @@
 #include "cuelight/dump/trace_index.h"
 
 #include "cuelight/runtime/plan/plan_file.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/support/file_bytes.h"
 
 namespace cuelight {
 namespace {

@@ -8,8 +8,8 @@
 #include <tuple>
 
 #include "cuelight/dump/trace_index.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 namespace cuelight {
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "cuelight/dump/trace_format.h"
-#include "cuelight/runtime/tensor/descriptor.h"
+#include "cuelight/runtime/support/descriptor.h"
 
 namespace cuelight {
 

@@ -6,9 +6,9 @@
 #include "cuelight/actors/cluster/remote_value.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/compiler/gears.h"
-#include "cuelight/runtime/graph/nearest_name.h"
-#include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
+#include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 

@@ -7,7 +7,7 @@
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 namespace cuelight {
 namespace {

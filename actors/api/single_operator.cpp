@@ -7,12 +7,12 @@
 #include "cuelight/actors/loading/open_model.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/runtime/graph/nearest_name.h"
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/random.h"
 #include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/ops/supported.h"
+#include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

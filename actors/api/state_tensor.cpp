@@ -3,8 +3,8 @@
 #include "cuelight/actors/api/run_order.h"
 #include "cuelight/actors/cluster/remote_value.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -5,7 +5,7 @@
 #include "cuelight/actors/cluster/balancing.h"
 #include "cuelight/actors/cluster/worker_health.h"
 #include "cuelight/actors/system/log.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -16,7 +16,7 @@
 
 #include "cuelight/actors/link/address.h"
 #include "cuelight/actors/system/log.h"
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 namespace cuelight {
 namespace {

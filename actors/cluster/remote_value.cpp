@@ -1,6 +1,6 @@
 #include "cuelight/actors/cluster/remote_value.h"
 
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 

@@ -11,8 +11,8 @@
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/scheduler.h"
 #include "cuelight/actors/system/services.h"
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/plan/task_graph_wire.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "cuelight/actors/link/tls_network.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cuelight/messages/result.h"
-#include "cuelight/runtime/tensor/descriptor.h"
+#include "cuelight/runtime/support/descriptor.h"
 
 namespace cuelight {
 

@@ -3,7 +3,7 @@
 #include "cuelight/actors/link/network.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/system/services.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 

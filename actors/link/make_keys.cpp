@@ -13,7 +13,7 @@
 #include "cuelight/actors/link/openssl.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/workers.h"
-#include "cuelight/runtime/tensor/descriptor.h"
+#include "cuelight/runtime/support/descriptor.h"
 
 namespace cuelight {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "cuelight/actors/link/broker.h"
 #include "cuelight/actors/link/handshake_thread.h"
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 namespace cuelight {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "cuelight/actors/link/openssl.h"
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 namespace cuelight {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cuelight/actors/link/keys.h"
-#include "cuelight/runtime/tensor/descriptor.h"
+#include "cuelight/runtime/support/descriptor.h"
 
 namespace cuelight {
 

@@ -2,8 +2,8 @@
 
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/runtime/graph/nearest_name.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <optional>
 
+#include "cuelight/runtime/support/work_limits.h"
 #include "cuelight/runtime/tensor/tensor.h"
-#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 namespace cuelight {
 namespace {

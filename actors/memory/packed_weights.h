@@ -2,7 +2,7 @@
 
 #include "cuelight/actors/memory/block_allocator.h"
 #include "cuelight/actors/memory/device_memory.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 
 namespace cuelight {
 

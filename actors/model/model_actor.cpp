@@ -10,7 +10,7 @@
 #include "cuelight/actors/observe/observation.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/scheduler.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

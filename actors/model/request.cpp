@@ -1,7 +1,7 @@
 #include "cuelight/actors/model/request.h"
 
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 

@@ -6,8 +6,8 @@
 #include "cuelight/actors/system/scheduler.h"
 #include "cuelight/runtime/compiler/compile.h"
 #include "cuelight/runtime/compiler/launch_graph.h"
-#include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

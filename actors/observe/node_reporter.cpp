@@ -2,9 +2,9 @@
 
 #include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/support/work_limits.h"
 #include "cuelight/runtime/tensor/scan.h"
 #include "cuelight/runtime/tensor/sequence.h"
-#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {

@@ -7,7 +7,7 @@
 #include "cuelight/actors/queues/queue_state.h"
 #include "cuelight/actors/queues/wiring.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "cuelight/actors/queues/queue_state.h"
-#include "cuelight/runtime/graph/nearest_name.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

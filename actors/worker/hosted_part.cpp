@@ -1,7 +1,7 @@
 #include "cuelight/actors/worker/hosted_part.h"
 
 #include "cuelight/runtime/compiler/parts/partition.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "cuelight/actors/link/tensor_transfer.h"
 #include "cuelight/actors/model/fallback_warnings.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

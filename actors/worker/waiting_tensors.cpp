@@ -1,7 +1,7 @@
 #include "cuelight/actors/worker/waiting_tensors.h"
 
 #include "cuelight/actors/memory/device_memory.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 
 namespace cuelight {
 

@@ -3,7 +3,7 @@
 #include "cuelight/actors/link/digest.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/runtime/plan/plan.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {

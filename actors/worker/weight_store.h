@@ -3,7 +3,7 @@
 #include <list>
 #include <map>
 
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 #include "cuelight/runtime/tensor/tensor.h"
 
 namespace cuelight {

@@ -4,7 +4,7 @@
 #include "cuelight/devices/cpu/compute_scope.h"
 #include "cuelight/devices/cpu/run.h"
 #include "cuelight/devices/cpu/weight_cache.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight::cpu {
 namespace {

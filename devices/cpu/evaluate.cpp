@@ -1,7 +1,7 @@
 #include "cuelight/devices/cpu/evaluate.h"
 
 #include "cuelight/devices/cpu/kernel.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight::cpu {
 

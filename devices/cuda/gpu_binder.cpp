@@ -4,7 +4,7 @@
 #include "cuelight/devices/cpu/weight_cache.h"
 #include "cuelight/devices/cuda/steps/float16.h"
 #include "cuelight/devices/cuda/weights.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight::cuda {
 namespace {

@@ -7,7 +7,7 @@
 #include "cuelight/runtime/compiler/scopes.h"
 #include "cuelight/runtime/compiler/streams.h"
 #include "cuelight/runtime/plan/verify.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <re2/re2.h>
 
-#include "cuelight/runtime/graph/nearest_name.h"
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/stages/assign.h"
+#include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -8,8 +8,8 @@
 #include "cuelight/runtime/compiler/gears.h"
 #include "cuelight/runtime/compiler/interface.h"
 #include "cuelight/runtime/compiler/option_text.h"
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/plan/gear_check.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

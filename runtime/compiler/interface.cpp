@@ -4,8 +4,8 @@
 
 #include "cuelight/runtime/compiler/option_text.h"
 #include "cuelight/runtime/graph/name_finder.h"
-#include "cuelight/runtime/graph/nearest_name.h"
 #include "cuelight/runtime/ops/bodies.h"
+#include "cuelight/runtime/support/nearest_name.h"
 
 namespace cuelight {
 namespace {

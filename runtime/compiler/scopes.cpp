@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -1,7 +1,7 @@
 #include "cuelight/runtime/compiler/signature.h"
 
 #include "cuelight/runtime/graph/name_finder.h"
-#include "cuelight/runtime/graph/nearest_name.h"
+#include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/tensor/sequence.h"
 
 namespace cuelight {

@@ -6,8 +6,8 @@
 #include "cuelight/runtime/compiler/held_weights.h"
 #include "cuelight/runtime/compiler/infer.h"
 #include "cuelight/runtime/stages/assign.h"
+#include "cuelight/runtime/support/work_limits.h"
 #include "cuelight/runtime/tensor/scan.h"
-#include "cuelight/runtime/tensor/work_limits.h"
 
 namespace cuelight {
 namespace {

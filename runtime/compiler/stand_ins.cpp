@@ -1,7 +1,7 @@
 #include "cuelight/runtime/compiler/stand_ins.h"
 
 #include "cuelight/runtime/compiler/evaluate.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {

@@ -1,6 +1,6 @@
 #include "cuelight/runtime/graph/graph.h"
 
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -7,11 +7,11 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/text_format.h>
 
-#include "cuelight/runtime/graph/nearest_name.h"
-#include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/fork_guard.h"
-#include "cuelight/runtime/tensor/input_file.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/fork_guard.h"
+#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

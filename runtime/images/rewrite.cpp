@@ -1,9 +1,9 @@
 #include "cuelight/runtime/images/rewrite.h"
 
-#include "cuelight/runtime/graph/nearest_name.h"
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/images/configuration.h"
 #include "cuelight/runtime/ops/image.h"
+#include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -1,8 +1,8 @@
 #include "cuelight/runtime/onnx/declarations.h"
 
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 #include "cuelight/runtime/tensor/tensor.h"
 
 namespace cuelight {

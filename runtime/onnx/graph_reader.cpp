@@ -3,13 +3,13 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/onnx/declarations.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/ops/bodies.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/rule.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {

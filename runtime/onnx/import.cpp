@@ -8,8 +8,8 @@
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/random.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {

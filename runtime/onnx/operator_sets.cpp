@@ -2,10 +2,10 @@
 
 #include <unordered_set>
 
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/supported.h"
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

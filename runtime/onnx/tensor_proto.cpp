@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "cuelight/runtime/onnx/external_data.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {

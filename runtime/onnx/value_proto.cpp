@@ -4,7 +4,7 @@
 
 #include "cuelight/runtime/onnx/external_data.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/tensor/sequence.h"
 
 namespace cuelight {

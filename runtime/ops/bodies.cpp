@@ -1,7 +1,7 @@
 #include "cuelight/runtime/ops/bodies.h"
 
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/ops/check.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/ops/rule.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

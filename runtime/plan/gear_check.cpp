@@ -1,6 +1,6 @@
 #include "cuelight/runtime/plan/gear_check.h"
 
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <set>
 
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 
 namespace cuelight {
 namespace {

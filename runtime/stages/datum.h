@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuelight/runtime/ops/rule.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 

@@ -3,9 +3,9 @@
 #include <unordered_set>
 
 #include "cuelight/runtime/compiler/evaluate.h"
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/stages/control_flow.h"
 #include "cuelight/runtime/stages/sequences.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

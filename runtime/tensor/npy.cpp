@@ -5,8 +5,8 @@
 #include <cstring>
 #include <optional>
 
-#include "cuelight/runtime/graph/printable.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

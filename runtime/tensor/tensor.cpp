@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 

@@ -4,9 +4,9 @@
 
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/onnx/value_proto.h"
-#include "cuelight/runtime/tensor/file.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/input_file.h"
+#include "cuelight/runtime/support/file.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/input_file.h"
 #include "cuelight/runtime/tensor/npy.h"
 
 namespace cuelight {

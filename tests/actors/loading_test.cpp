@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "actors/small_cluster.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 
 namespace cuelight::test {
 namespace {

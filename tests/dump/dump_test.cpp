@@ -3,7 +3,7 @@
 #include <sstream>
 
 #include "cuelight/dump/trace.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 #include "cuelight/runtime/tensor/tensor_file.h"
 #include "dump/fed_dump.h"
 

@@ -6,7 +6,7 @@
 
 #include "cuelight/dump/trace_format.h"
 #include "cuelight/messages/protocol.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 #include "dump/hand_reports.h"
 #include "support/scratch_folder.h"
 

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "cuelight/runtime/graph/nearest_name.h"
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/printable.h"
 #include "support/tensors.h"
 
 namespace cuelight::test {

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
@@ -9,8 +9,8 @@
 #include <array>
 #include <csignal>
 
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/input_file.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/input_file.h"
 #include "support/scratch_folder.h"
 #include "support/tensors.h"
 

@@ -4,7 +4,7 @@
 
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/verify.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 #include "runtime/schedules.h"
 #include "support/random_graph.h"
 #include "support/scratch_folder.h"

@@ -3,7 +3,7 @@
 #include <limits>
 #include <numeric>
 
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cctype>
 
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/norms/expectations.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

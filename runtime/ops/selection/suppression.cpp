@@ -2,7 +2,7 @@
 
 #include "cuelight/runtime/ops/selection/on_host.h"
 #include "cuelight/runtime/ops/selection/order.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {

@@ -1,6 +1,6 @@
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/ops/norms/expectations.h"
 #include "cuelight/runtime/ops/transformer/rules.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -1,8 +1,8 @@
 #include <utility>
 
-#include "cuelight/runtime/graph/printable.h"
 #include "cuelight/runtime/ops/common.h"
 #include "cuelight/runtime/ops/transformer/einsum.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

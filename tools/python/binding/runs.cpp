@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "cuelight/runtime/graph/name_finder.h"
-#include "cuelight/runtime/graph/nearest_name.h"
+#include "cuelight/runtime/support/nearest_name.h"
 #include "module.h"
 
 namespace cuelight::python {

@@ -3,7 +3,7 @@
 
 #include <cxxabi.h>
 
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 extern "C" {
 

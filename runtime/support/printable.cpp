@@ -1,4 +1,4 @@
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 #include "cuelight/messages/escape.h"
 

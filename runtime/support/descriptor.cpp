@@ -1,4 +1,4 @@
-#include "cuelight/runtime/tensor/descriptor.h"
+#include "cuelight/runtime/support/descriptor.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include <array>
 #include <system_error>
 
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 namespace cuelight {
 

@@ -1,10 +1,10 @@
-#include "cuelight/runtime/graph/nearest_name.h"
+#include "cuelight/runtime/support/nearest_name.h"
 
 #include <algorithm>
 #include <numeric>
 #include <vector>
 
-#include "cuelight/runtime/graph/printable.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/file.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -14,9 +14,9 @@
 #include <system_error>
 #include <tuple>
 
-#include "cuelight/runtime/tensor/descriptor.h"
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/descriptor.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {

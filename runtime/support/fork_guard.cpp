@@ -1,4 +1,4 @@
-#include "cuelight/runtime/tensor/fork_guard.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 #include <pthread.h>
 #include <sched.h>

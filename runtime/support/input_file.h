@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <limits>
 
-#include "cuelight/runtime/tensor/descriptor.h"
-#include "cuelight/runtime/tensor/file.h"
+#include "cuelight/runtime/support/descriptor.h"
+#include "cuelight/runtime/support/file.h"
 #include "cuelight/runtime/tensor/tensor.h"
 
 namespace cuelight {

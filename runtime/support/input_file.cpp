@@ -1,11 +1,11 @@
-#include "cuelight/runtime/tensor/input_file.h"
+#include "cuelight/runtime/support/input_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cuelight/runtime/tensor/file_bytes.h"
-#include "cuelight/runtime/tensor/work_limits.h"
+#include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {
