@@ -5,7 +5,7 @@
 #include "cuelight/actors/api/staged_run.h"
 #include "cuelight/actors/cluster/remote_value.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/runtime/compiler/gears.h"
+#include "cuelight/runtime/compiler/prepare/gears.h"
 #include "cuelight/runtime/support/fork_guard.h"
 #include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"

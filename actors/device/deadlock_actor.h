@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuelight/actors/system/services.h"
-#include "cuelight/runtime/compiler/deadlock_loop.h"
+#include "cuelight/runtime/plan/deadlock/deadlock_loop.h"
 
 namespace cuelight {
 

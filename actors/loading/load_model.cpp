@@ -115,7 +115,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
                                                            const ModelOptions& options, Use use) {
   const StreamPool::State* pool = options.pool ? &options.pool->state() : nullptr;
   if (pool && pool->runtime != runtime) return invalid("the pool belongs to another runtime");
-  Result<Directives> directives = resolve_options(*plan.graph, plan.options.schedule);
+  Result<ResolvedOptions> directives = resolve_options(*plan.graph, plan.options.schedule);
   if (!directives) return within(path.string(), directives.error());
 
   Result<std::vector<StatePorts>> states = find_state_ports(*plan.graph, options.states, *runtime);
@@ -155,7 +155,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   if (model->info.has_stages) {
     model->staging = std::make_shared<Staging>(plan);
     for (const Stage& stage : model->staging->stages()) {
-      CUELIGHT_ASSIGN(Directives own, resolve_options(*stage.plan.graph, stage.plan.options.schedule));
+      CUELIGHT_ASSIGN(ResolvedOptions own, resolve_options(*stage.plan.graph, stage.plan.options.schedule));
       workshop->add_stage(stage.plan, std::move(own));
     }
   } else {

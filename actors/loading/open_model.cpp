@@ -3,11 +3,11 @@
 #include <malloc.h>
 
 #include "cuelight/actors/system/log.h"
-#include "cuelight/runtime/compiler/directives.h"
-#include "cuelight/runtime/compiler/gear_options.h"
-#include "cuelight/runtime/compiler/interface.h"
-#include "cuelight/runtime/compiler/simplify.h"
-#include "cuelight/runtime/compiler/stand_ins.h"
+#include "cuelight/runtime/compiler/half_precision.h"
+#include "cuelight/runtime/compiler/prepare/gear_options.h"
+#include "cuelight/runtime/compiler/prepare/interface.h"
+#include "cuelight/runtime/compiler/prepare/resolved_options.h"
+#include "cuelight/runtime/compiler/prepare/simplify.h"
 #include "cuelight/runtime/images/rewrite.h"
 #include "cuelight/runtime/onnx/import.h"
 #include "cuelight/runtime/plan/header.h"

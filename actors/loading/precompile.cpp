@@ -1,8 +1,8 @@
 #include "cuelight/actors/loading/precompile.h"
 
 #include "cuelight/actors/loading/model_info.h"
-#include "cuelight/runtime/compiler/gears.h"
 #include "cuelight/runtime/compiler/parts/partition.h"
+#include "cuelight/runtime/compiler/prepare/gears.h"
 
 namespace cuelight {
 namespace {

@@ -5,16 +5,16 @@
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/scheduler.h"
 #include "cuelight/runtime/compiler/compile.h"
-#include "cuelight/runtime/compiler/launch_graph.h"
+#include "cuelight/runtime/compiler/scheduling/launch_graph.h"
 #include "cuelight/runtime/support/file.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {
 
-void warn_of_unformed_scopes(const Directives& directives, const Schedule& schedule, const Log& log) {
+void warn_of_unformed_scopes(const ResolvedOptions& directives, const Schedule& schedule, const Log& log) {
   const Table<LaunchId, LaunchOrigin>& origins = schedule.placement.origins;
-  for (const Directives::Scope& scope : directives.scopes) {
+  for (const ResolvedOptions::Scope& scope : directives.scopes) {
     const auto first = std::ranges::find(origins, scope.name, &LaunchOrigin::scope);
     if (first == origins.end()) {
       log.write(LogLevel::kWarning, "scope '{}' is empty: none of its nodes has a step of its own",
@@ -45,7 +45,7 @@ ScheduleBuilder::ScheduleBuilder(const PoolLimits& limits, ActorRef device,
                                  std::shared_ptr<ModelMemory> memory, const Services& services)
     : limits_(limits), device_(std::move(device)), services_(services), memory_(std::move(memory)) {}
 
-void ScheduleBuilder::add_stage(Plan plan, Directives directives) {
+void ScheduleBuilder::add_stage(Plan plan, ResolvedOptions directives) {
   StagePlan& bench = benches_.emplace_back();
   bench.shape_inputs = find_shape_inputs(*plan.graph);
   bench.plan = std::move(plan);
@@ -120,7 +120,7 @@ Status ScheduleBuilder::draft(Job& job) {
     kernels = binder->bind(job.program);
   }
   CUELIGHT_ASSIGN(job.kernels, std::move(kernels));
-  const Room room{job.kernels->widths(), limits_.streams, limits_.events};
+  const ScheduleLimits room{job.kernels->widths(), limits_.streams, limits_.events};
   CUELIGHT_ASSIGN(job.draft, make_draft(job.bench.plan, job.bench.directives, job.program, target, room));
   CUELIGHT_TRY(check_stop());
   job.loop = begin_deadlock_loop(job.draft.placement);

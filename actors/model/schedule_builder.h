@@ -8,7 +8,7 @@
 #include "cuelight/actors/model/fallback_warnings.h"
 #include "cuelight/actors/model/request.h"
 #include "cuelight/actors/system/services.h"
-#include "cuelight/runtime/compiler/directives.h"
+#include "cuelight/runtime/compiler/prepare/resolved_options.h"
 #include "cuelight/runtime/plan/plan.h"
 
 namespace cuelight {
@@ -21,7 +21,7 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
   ScheduleBuilder(const PoolLimits& limits, ActorRef device, std::shared_ptr<ModelMemory> memory,
                   const Services& services);
   // Before all else. A model without stages has one.
-  void add_stage(Plan plan, Directives directives);
+  void add_stage(Plan plan, ResolvedOptions directives);
 
   const std::shared_ptr<ModelMemory>& memory() const { return memory_; }
   const std::shared_ptr<FallbackWarnings>& fallback_warnings() const { return cpu_notices_; }
@@ -41,7 +41,7 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
  private:
   struct StagePlan {
     Plan plan;
-    Directives directives;
+    ResolvedOptions directives;
     std::vector<bool> shape_inputs;
     std::once_flag first_finished;
   };

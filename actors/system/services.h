@@ -5,7 +5,7 @@
 
 #include "cuelight/actors/system/actor.h"
 #include "cuelight/messages/protocol.h"
-#include "cuelight/runtime/plan/deadlock.h"
+#include "cuelight/runtime/plan/deadlock/find_splits.h"
 
 namespace cuelight {
 

@@ -1,11 +1,11 @@
 #include "cuelight/runtime/compiler/compile.h"
 
-#include "cuelight/runtime/compiler/fusions.h"
-#include "cuelight/runtime/compiler/launch_graph.h"
+#include "cuelight/runtime/compiler/fusion/fusions.h"
 #include "cuelight/runtime/compiler/lower.h"
-#include "cuelight/runtime/compiler/memory.h"
-#include "cuelight/runtime/compiler/scopes.h"
-#include "cuelight/runtime/compiler/streams.h"
+#include "cuelight/runtime/compiler/scheduling/arena_layout.h"
+#include "cuelight/runtime/compiler/scheduling/launch_graph.h"
+#include "cuelight/runtime/compiler/scheduling/scopes.h"
+#include "cuelight/runtime/compiler/scheduling/streams.h"
 #include "cuelight/runtime/plan/verify.h"
 #include "cuelight/runtime/support/work_limits.h"
 
@@ -29,8 +29,8 @@ Status fuse(Dataflow& flow) {
 }
 
 // A step that only moves data has the tightest limit of the steps on either side of it.
-Table<StepId, int> core_limits(const Directives& directives, const Program& program) {
-  Table<StepId, int> limits(program.steps.size(), Directives::ForNode().core_limit);
+Table<StepId, int> core_limits(const ResolvedOptions& directives, const Program& program) {
+  Table<StepId, int> limits(program.steps.size(), ResolvedOptions::ForNode().core_limit);
   for (const StepId step : program.steps.ids()) {
     for (const NodeId node : program.steps[step].nodes)
       limits[step] = std::min(limits[step], directives.nodes[node].core_limit);
@@ -42,8 +42,8 @@ Table<StepId, int> core_limits(const Directives& directives, const Program& prog
   return limits;
 }
 
-Result<Placement> place(const Directives& directives, const Program& program, const Target& target,
-                        const Room& room) {
+Result<Placement> place(const ResolvedOptions& directives, const Program& program, const Target& target,
+                        const ScheduleLimits& room) {
   Placement placement{.device_cores = target.cores};
   const Table<StepId, int> limits = core_limits(directives, program);
   for (const StepId step : program.steps.ids()) {
@@ -89,8 +89,8 @@ Result<Program> make_program(const Plan& plan, const Signature& signature, const
   return lower(plan.graph, std::move(flow), stand_ins, target);
 }
 
-Result<Draft> make_draft(const Plan& plan, const Directives& directives, const Program& program,
-                         const Target& target, const Room& room) {
+Result<Draft> make_draft(const Plan& plan, const ResolvedOptions& directives, const Program& program,
+                         const Target& target, const ScheduleLimits& room) {
   const Placement* stored = find_placement(plan, program, target.cores);
   Draft draft{.is_stored =
                   stored && stored->stream_count <= room.streams && count_events(*stored) <= room.events};

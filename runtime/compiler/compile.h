@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cuelight/runtime/compiler/deadlock_loop.h"
-#include "cuelight/runtime/compiler/directives.h"
+#include "cuelight/runtime/compiler/prepare/resolved_options.h"
 #include "cuelight/runtime/compiler/signature.h"
 #include "cuelight/runtime/compiler/target.h"
+#include "cuelight/runtime/plan/deadlock/deadlock_loop.h"
 #include "cuelight/runtime/plan/plan.h"
 
 // The per-shape half of compiling, in three parts. The device binds the program after the first, and judges
@@ -14,7 +14,7 @@ namespace cuelight {
 Result<Program> make_program(const Plan& plan, const Signature& signature, const Target& target);
 
 // What the device offers to one run of a program.
-struct Room {
+struct ScheduleLimits {
   Table<StepId, int64_t> widths;  // How many cores each step could keep busy.
   uint32_t streams = ScheduleOptions::kMaxStreams;
   uint32_t events = UINT32_MAX;
@@ -27,8 +27,8 @@ struct Draft {
 };
 
 // Takes a placement that the plan stores, if one fits.
-Result<Draft> make_draft(const Plan& plan, const Directives& directives, const Program& program,
-                         const Target& target, const Room& room);
+Result<Draft> make_draft(const Plan& plan, const ResolvedOptions& directives, const Program& program,
+                         const Target& target, const ScheduleLimits& room);
 
 // `loop` came from begin_deadlock_loop(), and is done.
 Result<Schedule> finish_schedule(Program program, Draft draft, const DeadlockLoop& loop);

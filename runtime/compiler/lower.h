@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/compiler/stand_ins.h"
+#include "cuelight/runtime/compiler/half_precision.h"
 #include "cuelight/runtime/plan/program.h"
 
 namespace cuelight {

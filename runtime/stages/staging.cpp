@@ -3,7 +3,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "cuelight/runtime/compiler/directives.h"
+#include "cuelight/runtime/compiler/prepare/resolved_options.h"
 #include "cuelight/runtime/ops/bodies.h"
 
 namespace cuelight {

@@ -4,7 +4,7 @@
 
 #include "cuelight/runtime/compiler/parts/clumps.h"
 #include "cuelight/runtime/compiler/parts/extract.h"
-#include "cuelight/runtime/compiler/simplify.h"
+#include "cuelight/runtime/compiler/prepare/simplify.h"
 #include "support/fusable_graph.h"
 #include "support/run_parts.h"
 

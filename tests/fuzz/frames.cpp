@@ -1,5 +1,5 @@
 #include "cuelight/actors/link/framing.h"
-#include "cuelight/runtime/plan/deadlock.h"
+#include "cuelight/runtime/plan/deadlock/find_splits.h"
 #include "cuelight/runtime/plan/task_graph_wire.h"
 #include "dump/wire_samples.h"
 #include "fuzz/target.h"

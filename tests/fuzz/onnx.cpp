@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/simplify.h"
+#include "cuelight/runtime/compiler/prepare/simplify.h"
 #include "cuelight/runtime/onnx/import.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "fuzz/plans.h"

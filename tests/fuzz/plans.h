@@ -33,7 +33,7 @@ inline Status schedule_if_possible(const Plan& plan) {
   if (!feeds) return {};
   CUELIGHT_ASSIGN(const Signature signature, signature_of(*feeds, shape_inputs));
   CUELIGHT_ASSIGN(Program program, make_program(plan, signature, folding_to_zeros()));
-  const Room room{Table<StepId, int64_t>(program.steps.size(), 2)};
+  const ScheduleLimits room{Table<StepId, int64_t>(program.steps.size(), 2)};
   CUELIGHT_TRY(schedule_program(plan, std::move(program), folding_to_zeros(), room));
   return {};
 }

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "cuelight/runtime/compiler/interface.h"
-#include "cuelight/runtime/compiler/simplify.h"
+#include "cuelight/runtime/compiler/prepare/interface.h"
+#include "cuelight/runtime/compiler/prepare/simplify.h"
 #include "runtime/schedules.h"
 
 namespace cuelight::test {

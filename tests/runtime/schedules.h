@@ -20,7 +20,7 @@ inline Target target_with(int cores) {
 
 // For a graph whose inputs have fixed shapes, on a device where a step can use a core for each 16,384
 // elements.
-inline Result<Schedule> schedule_of(const Plan& plan, int cores = 2, Room room = {}) {
+inline Result<Schedule> schedule_of(const Plan& plan, int cores = 2, ScheduleLimits room = {}) {
   const std::vector<bool> shape_inputs = find_shape_inputs(*plan.graph);
   const Signature signature =
       must(signature_of(fixed_feeds(*plan.graph, shape_inputs).value(), shape_inputs));

@@ -259,7 +259,7 @@ TEST(Scopes, ALabelledOneSpansStreams) {
   EXPECT_THAT(launch.streams, ElementsAre(StreamId{0}, StreamId{1}));
 }
 
-TEST(Directives, NameWhatIsWrong) {
+TEST(ResolvedOptions, NameWhatIsWrong) {
   const std::vector<std::pair<ScheduleOptions, std::string>> cases = {
       {{.streams = 65}, "65 streams"},
       {{.scopes = {{"s", "("}}}, "not a regular expression"},

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <random>
 
-#include "cuelight/runtime/compiler/deadlock_loop.h"
-#include "cuelight/runtime/plan/deadlock.h"
+#include "cuelight/runtime/plan/deadlock/deadlock_loop.h"
+#include "cuelight/runtime/plan/deadlock/find_splits.h"
 #include "support/tensors.h"
 
 namespace cuelight::test {

@@ -1,15 +1,15 @@
 #pragma once
 
 #include "cuelight/runtime/compiler/compile.h"
-#include "cuelight/runtime/compiler/launch_graph.h"
-#include "cuelight/runtime/plan/deadlock.h"
+#include "cuelight/runtime/compiler/scheduling/launch_graph.h"
+#include "cuelight/runtime/plan/deadlock/find_splits.h"
 
 namespace cuelight::test {
 
 // Schedules a program as the actors do, with a plain call in place of each round of the deadlock loop.
 inline Result<Schedule> schedule_program(const Plan& plan, Program program, const Target& target,
-                                         const Room& room) {
-  CUELIGHT_ASSIGN(const Directives directives, resolve_options(*plan.graph, plan.options.schedule));
+                                         const ScheduleLimits& room) {
+  CUELIGHT_ASSIGN(const ResolvedOptions directives, resolve_options(*plan.graph, plan.options.schedule));
   CUELIGHT_ASSIGN(Draft draft, make_draft(plan, directives, program, target, room));
   DeadlockLoop loop = begin_deadlock_loop(draft.placement);
   while (!loop.is_done()) {

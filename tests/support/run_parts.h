@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cuelight/devices/device.h"
+#include "cuelight/runtime/compiler/half_precision.h"
 #include "cuelight/runtime/compiler/parts/partition.h"
-#include "cuelight/runtime/compiler/stand_ins.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "support/compiling.h"
 #include "support/tensors.h"

@@ -1,6 +1,6 @@
 #include "cuelight/runtime/compiler/parts/clumps.h"
 
-#include "cuelight/runtime/compiler/fusions.h"
+#include "cuelight/runtime/compiler/fusion/fusions.h"
 #include "cuelight/runtime/ops/bodies.h"
 
 namespace cuelight {
@@ -8,14 +8,14 @@ namespace {
 
 constexpr uint32_t kUnnumbered = UINT32_MAX;
 
-void bond_fusions(Bonds& bonds) {
-  bond_epilogues(bonds, bond_activations(bonds));
-  bond_layer_norms(bonds);
-  bond_attentions(bonds);
-  bond_channel_shuffles(bonds);
+void keep_together_fusions(CutConstraints& bonds) {
+  keep_together_epilogues(bonds, keep_together_activations(bonds));
+  keep_together_layer_norms(bonds);
+  keep_together_attentions(bonds);
+  keep_together_channel_shuffles(bonds);
 }
 
-void bond_shape_readers(Bonds& bonds) {
+void keep_together_shape_readers(CutConstraints& bonds) {
   for (const NodeId id : bonds.graph().nodes.ids()) {
     const Node& node = bonds.graph().nodes[id];
     if (!reads_data(node) && bonds.producer(node.inputs[0]) != kNoNode)
@@ -23,7 +23,7 @@ void bond_shape_readers(Bonds& bonds) {
   }
 }
 
-void bond_bodies(Bonds& bonds) {
+void keep_together_bodies(CutConstraints& bonds) {
   const BodyOwners owners = owners_of_bodies(bonds.graph());
   for (const NodeId id : bonds.graph().nodes.ids()) {
     if (const BodyId body = bonds.graph().nodes[id].within; body != kMainGraph)
@@ -31,7 +31,7 @@ void bond_bodies(Bonds& bonds) {
   }
 }
 
-void bond_strict_scopes(Bonds& bonds, const Directives& directives) {
+void keep_together_strict_scopes(CutConstraints& bonds, const ResolvedOptions& directives) {
   Table<ScopeId, NodeId> latest(directives.scopes.size(), kNoNode);
   for (const NodeId id : directives.nodes.ids()) {
     const ScopeId scope = directives.nodes[id].scope;
@@ -42,7 +42,7 @@ void bond_strict_scopes(Bonds& bonds, const Directives& directives) {
 }
 
 // So that a state tensor can stay on one worker.
-void bond_states(Bonds& bonds, std::span<const StatePorts> states) {
+void keep_together_states(CutConstraints& bonds, std::span<const StatePorts> states) {
   const Graph& graph = bonds.graph();
   Table<ValueId, NodeId> renewers(graph.values.size(), kNoNode);
   for (const auto& [input, output] : states)
@@ -56,7 +56,7 @@ void bond_states(Bonds& bonds, std::span<const StatePorts> states) {
 
 // The graph's order, with two exceptions. An input's shape is read first, where the input mostly goes anyway.
 // What follows from weights alone comes last, so that it is placed only once a reader asks for it.
-std::vector<NodeId> preferred_order(const Bonds& bonds) {
+std::vector<NodeId> preferred_order(const CutConstraints& bonds) {
   enum class Turn : uint8_t { kFirst, kInOrder, kLast };
   const Graph& graph = bonds.graph();
   Table<NodeId, Turn> turns(graph.nodes.size(), Turn::kInOrder);
@@ -83,7 +83,7 @@ std::vector<NodeId> preferred_order(const Bonds& bonds) {
 // has a stack of its own, as a chain may be as long as the model.
 class ClumpSearch {
  public:
-  explicit ClumpSearch(const Bonds& bonds)
+  explicit ClumpSearch(const CutConstraints& bonds)
       : bonds_(bonds),
         entered_(bonds.graph().nodes.size(), kUnnumbered),
         clumps_{Table<NodeId, uint32_t>(entered_.size(), kUnnumbered), 0} {}
@@ -138,7 +138,7 @@ class ClumpSearch {
     ++clumps_.count;
   }
 
-  const Bonds& bonds_;
+  const CutConstraints& bonds_;
   Table<NodeId, uint32_t> entered_;
   Grouping clumps_;
   uint32_t clock_ = 0;
@@ -148,13 +148,13 @@ class ClumpSearch {
 
 }  // namespace
 
-Grouping find_clumps(const Graph& graph, const PlanOptions& options, const Directives& directives) {
-  Bonds bonds(graph);
-  if (options.fuse) bond_fusions(bonds);
-  bond_states(bonds, options.states);
-  bond_shape_readers(bonds);
-  bond_bodies(bonds);
-  bond_strict_scopes(bonds, directives);
+Grouping find_clumps(const Graph& graph, const PlanOptions& options, const ResolvedOptions& directives) {
+  CutConstraints bonds(graph);
+  if (options.fuse) keep_together_fusions(bonds);
+  keep_together_states(bonds, options.states);
+  keep_together_shape_readers(bonds);
+  keep_together_bodies(bonds);
+  keep_together_strict_scopes(bonds, directives);
   ClumpSearch search(bonds);
   for (const NodeId root : preferred_order(bonds)) search.place(root);
   return std::move(search).clumps();

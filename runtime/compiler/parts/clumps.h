@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/compiler/directives.h"
+#include "cuelight/runtime/compiler/prepare/resolved_options.h"
 #include "cuelight/runtime/plan/plan.h"
 
 namespace cuelight {
@@ -13,7 +13,7 @@ struct Grouping {
 
 // The pieces that a model may be cut between, close to its own order. None divides a possible fusion or a
 // scope with a strict check, or parts a tensor from the nodes that read only its shape.
-Grouping find_clumps(const Graph& graph, const PlanOptions& options, const Directives& directives);
+Grouping find_clumps(const Graph& graph, const PlanOptions& options, const ResolvedOptions& directives);
 
 // For each group its nodes, in the graph's order.
 std::vector<std::vector<NodeId>> members_of(const Grouping& grouping);

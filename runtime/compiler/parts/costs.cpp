@@ -3,7 +3,7 @@
 #include <array>
 
 #include "cuelight/runtime/compiler/compile.h"
-#include "cuelight/runtime/compiler/gears.h"
+#include "cuelight/runtime/compiler/prepare/gears.h"
 #include "cuelight/runtime/stages/staging.h"
 
 namespace cuelight {

@@ -14,7 +14,7 @@ constexpr size_t kCandidateCutsPerHost = 4;  // coarsen() may keep only a third.
 
 Result<Grouping> candidate_groups(const Plan& plan, const Costs& costs, size_t host_count) {
   const Graph& graph = *plan.graph;
-  CUELIGHT_ASSIGN(const Directives directives, resolve_options(graph, plan.options.schedule));
+  CUELIGHT_ASSIGN(const ResolvedOptions directives, resolve_options(graph, plan.options.schedule));
   if (host_count == 1) return Grouping{Table<NodeId, uint32_t>(graph.nodes.size())};
   return coarsen(graph, costs, find_clumps(graph, plan.options, directives),
                  std::max(kMostCandidateCuts, kCandidateCutsPerHost * host_count));

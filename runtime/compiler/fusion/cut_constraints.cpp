@@ -1,10 +1,10 @@
-#include "cuelight/runtime/compiler/bonds.h"
+#include "cuelight/runtime/compiler/fusion/cut_constraints.h"
 
 #include "cuelight/runtime/ops/rule.h"
 
 namespace cuelight {
 
-Bonds::Bonds(const Graph& graph)
+CutConstraints::CutConstraints(const Graph& graph)
     : graph_(graph),
       producers_(graph.values.size(), kNoNode),
       readers_(graph.values.size()),
@@ -24,11 +24,11 @@ Bonds::Bonds(const Graph& graph)
   for (const GraphPort& output : graph.outputs) readers_[output.value].push_back(kNoNode);
 }
 
-bool Bonds::is(NodeId id, std::initializer_list<std::string_view> ops) const {
+bool CutConstraints::is(NodeId id, std::initializer_list<std::string_view> ops) const {
   return id != kNoNode && std::ranges::count(ops, graph_.nodes[id].op);
 }
 
-void Bonds::join(NodeId one, NodeId other) {
+void CutConstraints::join(NodeId one, NodeId other) {
   partners_[one].push_back(other);
   partners_[other].push_back(one);
 }

@@ -1,8 +1,8 @@
-#include "cuelight/runtime/compiler/dataflow.h"
+#include "cuelight/runtime/compiler/fusion/dataflow.h"
 
 #include <utility>
 
-#include "cuelight/runtime/compiler/bonds.h"
+#include "cuelight/runtime/compiler/fusion/cut_constraints.h"
 
 namespace cuelight {
 

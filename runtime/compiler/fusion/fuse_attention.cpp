@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cuelight/runtime/compiler/fusions.h"
+#include "cuelight/runtime/compiler/fusion/fusions.h"
 #include "cuelight/runtime/ops/common.h"
 #include "cuelight/runtime/ops/movement.h"
 
@@ -159,7 +159,8 @@ bool try_fuse(Dataflow& flow, const Weighing& weighing, OperationId weighted_sum
 }
 
 // Joins what leads up to `last` through these operators, and is read by nothing else. Returns it and `last`.
-std::vector<NodeId> bond_backwards(Bonds& bonds, NodeId last, std::initializer_list<std::string_view> ops) {
+std::vector<NodeId> keep_together_backwards(CutConstraints& bonds, NodeId last,
+                                            std::initializer_list<std::string_view> ops) {
   std::vector<NodeId> members = {last};
   for (size_t next = 0; next < members.size(); ++next) {
     for (const ValueId input : bonds.graph().nodes[members[next]].inputs) {
@@ -171,7 +172,7 @@ std::vector<NodeId> bond_backwards(Bonds& bonds, NodeId last, std::initializer_l
   return members;
 }
 
-bool may_be_attention_product(const Bonds& bonds, NodeId id) {
+bool may_be_attention_product(const CutConstraints& bonds, NodeId id) {
   return bonds.is(id, {"MatMul"}) && std::ranges::none_of(bonds.graph().nodes[id].inputs, [&](ValueId input) {
            return bonds.is_weight(input);
          });
@@ -204,7 +205,7 @@ void fuse_attention(Dataflow& flow, OperationId id) {
     try_fuse(flow, *weighing, weighted_sum, right, left);
 }
 
-void bond_attentions(Bonds& bonds) {
+void keep_together_attentions(CutConstraints& bonds) {
   for (const NodeId id : bonds.graph().nodes.ids()) {
     if (!bonds.is(id, {"Softmax"})) continue;
     const std::vector<NodeId>& readers = bonds.readers(bonds.graph().nodes[id].outputs[0]);
@@ -214,7 +215,7 @@ void bond_attentions(Bonds& bonds) {
     const NodeId weighted_sum = bonds.follower(is_guarded ? readers[1] : id);
     if (!may_be_attention_product(bonds, weighted_sum)) continue;
     std::vector<NodeId> products = {weighted_sum};
-    for (const NodeId member : bond_backwards(bonds, id, {"Add", "Mul", "Div"})) {
+    for (const NodeId member : keep_together_backwards(bonds, id, {"Add", "Mul", "Div"})) {
       for (const ValueId input : bonds.graph().nodes[member].inputs) {
         if (bonds.sole_reader(input) != kNoNode && may_be_attention_product(bonds, bonds.producer(input)))
           products.push_back(bonds.producer(input));
@@ -222,7 +223,7 @@ void bond_attentions(Bonds& bonds) {
     }
     for (const NodeId product : products) {
       bonds.join(id, product);
-      bond_backwards(bonds, product, {"Transpose", "Reshape", "Mul", "Div"});
+      keep_together_backwards(bonds, product, {"Transpose", "Reshape", "Mul", "Div"});
     }
     if (bonds.is(bonds.follower(weighted_sum), {"Transpose"})) bonds.join(id, bonds.follower(weighted_sum));
   }

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "cuelight/runtime/compiler/bonds.h"
-#include "cuelight/runtime/compiler/dataflow.h"
+#include "cuelight/runtime/compiler/fusion/cut_constraints.h"
+#include "cuelight/runtime/compiler/fusion/dataflow.h"
 
 namespace cuelight {
 
@@ -33,6 +33,6 @@ struct Match {
 std::optional<Match> match(const Dataflow& flow, const Pattern& pattern, ValueId result);
 
 // Joins, and returns, every node that a match ending in `last` could have. It goes by the operators alone.
-std::vector<NodeId> bond_matches(Bonds& bonds, const Pattern& pattern, NodeId last);
+std::vector<NodeId> keep_together_matches(CutConstraints& bonds, const Pattern& pattern, NodeId last);
 
 }  // namespace cuelight

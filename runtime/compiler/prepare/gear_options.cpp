@@ -1,13 +1,13 @@
-#include "cuelight/runtime/compiler/gear_options.h"
+#include "cuelight/runtime/compiler/prepare/gear_options.h"
 
 #include <fmt/format.h>
 
 #include <map>
 #include <set>
 
-#include "cuelight/runtime/compiler/gears.h"
-#include "cuelight/runtime/compiler/interface.h"
-#include "cuelight/runtime/compiler/option_text.h"
+#include "cuelight/runtime/compiler/prepare/gears.h"
+#include "cuelight/runtime/compiler/prepare/interface.h"
+#include "cuelight/runtime/compiler/prepare/option_text.h"
 #include "cuelight/runtime/plan/gear_check.h"
 #include "cuelight/runtime/support/printable.h"
 

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/plan/deadlock.h"
+#include "cuelight/runtime/plan/deadlock/find_splits.h"
 
 #include "cuelight/runtime/plan/deadlock/cycles.h"
 #include "cuelight/runtime/plan/deadlock/footprint.h"

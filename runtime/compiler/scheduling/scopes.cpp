@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/scopes.h"
+#include "cuelight/runtime/compiler/scheduling/scopes.h"
 
 #include <map>
 #include <utility>
@@ -14,7 +14,7 @@ using Action = ScheduleOptions::StrictCheck::Action;
 constexpr double kLongestAutomaticNanoseconds = 5e6;
 
 // A step has the label of its first labelled node. One that only moves data joins a scope that surrounds it.
-Table<StepId, ScopeId> label_steps(const Program& program, const Directives& directives,
+Table<StepId, ScopeId> label_steps(const Program& program, const ResolvedOptions& directives,
                                    const Placement& placement) {
   struct Tail {
     ScopeId label = kNoScope;
@@ -59,7 +59,7 @@ Table<StepId, Gap> find_gaps(const Table<StepId, ScopeId>& labels, const Placeme
 
 class LaunchFormer {
  public:
-  LaunchFormer(const Program& program, const Directives& directives, const Clocks& clocks,
+  LaunchFormer(const Program& program, const ResolvedOptions& directives, const Clocks& clocks,
                Placement& placement)
       : program_(program),
         directives_(directives),
@@ -95,7 +95,7 @@ class LaunchFormer {
     for (const StepId step : program_.steps.ids()) {
       const StepId obstacle = gaps_[step].obstacle;
       if (labels_[step] == kNoScope || obstacle == kNoStep) continue;
-      const Directives::Scope& scope = directives_.scopes[labels_[step]];
+      const ResolvedOptions::Scope& scope = directives_.scopes[labels_[step]];
       if (scope.on_obstacle == Action::kAbort) {
         return invalid(
             "scope '{}' cannot be one super kernel: {} is not in it, and stands between its {} and {}",
@@ -147,7 +147,7 @@ class LaunchFormer {
   }
 
   const Program& program_;
-  const Directives& directives_;
+  const ResolvedOptions& directives_;
   const Clocks& clocks_;
   Placement& placement_;
   Table<StepId, ScopeId> labels_;
@@ -158,7 +158,7 @@ class LaunchFormer {
 
 }  // namespace
 
-Status form_launches(const Program& program, const Directives& directives, const Clocks& clocks,
+Status form_launches(const Program& program, const ResolvedOptions& directives, const Clocks& clocks,
                      Placement& placement) {
   return LaunchFormer(program, directives, clocks, placement).form();
 }

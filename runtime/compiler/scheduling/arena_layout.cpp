@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/memory.h"
+#include "cuelight/runtime/compiler/scheduling/arena_layout.h"
 
 #include <map>
 #include <set>

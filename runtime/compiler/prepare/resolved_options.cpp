@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/directives.h"
+#include "cuelight/runtime/compiler/prepare/resolved_options.h"
 
 #include <re2/re2.h>
 
@@ -24,13 +24,13 @@ Result<std::vector<NodeId>> matching_nodes(const Graph& graph, const std::string
   return invalid("'{}' matches no node{}", printable(pattern), did_you_mean(pattern, names));
 }
 
-ScopeId find_scope(const Directives& directives, std::string_view name) {
-  const auto found = std::ranges::find(directives.scopes, name, &Directives::Scope::name);
+ScopeId find_scope(const ResolvedOptions& directives, std::string_view name) {
+  const auto found = std::ranges::find(directives.scopes, name, &ResolvedOptions::Scope::name);
   return found == directives.scopes.end() ? kNoScope
                                           : static_cast<ScopeId>(found - directives.scopes.begin());
 }
 
-Status label_scope(const Graph& graph, const ScheduleOptions::Scope& scope, Directives& directives) {
+Status label_scope(const Graph& graph, const ScheduleOptions::Scope& scope, ResolvedOptions& directives) {
   if (scope.name.empty()) return invalid("it needs a name");
   if (scope.name.starts_with(kAutomaticScope)) return invalid("that name is kept for the automatic scopes");
   ScopeId id = find_scope(directives, scope.name);
@@ -47,10 +47,11 @@ Status label_scope(const Graph& graph, const ScheduleOptions::Scope& scope, Dire
   return {};
 }
 
-Status set_strict_checks(const std::vector<ScheduleOptions::StrictCheck>& checks, Directives& directives) {
+Status set_strict_checks(const std::vector<ScheduleOptions::StrictCheck>& checks,
+                         ResolvedOptions& directives) {
   for (const auto& check : checks) {
     if (!check.scope.empty()) continue;
-    for (Directives::Scope& scope : directives.scopes) scope.on_obstacle = check.action;
+    for (ResolvedOptions::Scope& scope : directives.scopes) scope.on_obstacle = check.action;
   }
   for (const auto& check : checks) {
     if (check.scope.empty()) continue;
@@ -63,7 +64,7 @@ Status set_strict_checks(const std::vector<ScheduleOptions::StrictCheck>& checks
 }
 
 // A super kernel lies within one stage.
-Status check_scopes_against_stages(const Graph& graph, const Directives& directives) {
+Status check_scopes_against_stages(const Graph& graph, const ResolvedOptions& directives) {
   Table<ScopeId, const Node*> firsts(directives.scopes.size());
   for (const NodeId id : graph.nodes.ids()) {
     const ScopeId scope = directives.nodes[id].scope;
@@ -81,7 +82,7 @@ Status check_scopes_against_stages(const Graph& graph, const Directives& directi
   return {};
 }
 
-Status limit_cores(const Graph& graph, const ScheduleOptions::CoreLimit& limit, Directives& directives) {
+Status limit_cores(const Graph& graph, const ScheduleOptions::CoreLimit& limit, ResolvedOptions& directives) {
   if (limit.cores < 1) return invalid("{} cores are too few", limit.cores);
   CUELIGHT_ASSIGN(const std::vector<NodeId> nodes, matching_nodes(graph, limit.pattern));
   for (const NodeId node : nodes)
@@ -98,9 +99,9 @@ void drop_checks_of_no_scope(ScheduleOptions& options) {
 
 }  // namespace
 
-Result<Directives> resolve_options(const Graph& graph, const ScheduleOptions& options) {
-  Directives directives{.streams = options.streams.value_or(ScheduleOptions::kAutoStreams),
-                        .automatic_scopes = options.super_kernels.value_or(true)};
+Result<ResolvedOptions> resolve_options(const Graph& graph, const ScheduleOptions& options) {
+  ResolvedOptions directives{.streams = options.streams.value_or(ScheduleOptions::kAutoStreams),
+                             .automatic_scopes = options.super_kernels.value_or(true)};
   if (directives.streams < 0 || directives.streams > ScheduleOptions::kMaxStreams) {
     return invalid("{} streams were asked for; give 1 to {}", directives.streams,
                    ScheduleOptions::kMaxStreams);

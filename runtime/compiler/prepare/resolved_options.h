@@ -11,7 +11,7 @@ constexpr ScopeId kNoScope = kNone<ScopeId>;
 constexpr std::string_view kAutomaticScope = "auto_stream";  // And the stream's number.
 
 // A model's ScheduleOptions, checked and matched against its nodes once for all its schedules.
-struct Directives {
+struct ResolvedOptions {
   struct Scope {
     std::string name;
     std::optional<ScheduleOptions::StrictCheck::Action> on_obstacle;
@@ -27,7 +27,7 @@ struct Directives {
   Table<NodeId, ForNode> nodes;
 };
 
-Result<Directives> resolve_options(const Graph& graph, const ScheduleOptions& options);
+Result<ResolvedOptions> resolve_options(const Graph& graph, const ScheduleOptions& options);
 
 // For a plan's own options, once other outputs have left some of its nodes out.
 void drop_unmatched_patterns(const Graph& graph, ScheduleOptions& options);

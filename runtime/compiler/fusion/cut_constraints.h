@@ -7,9 +7,9 @@
 namespace cuelight {
 
 // Which nodes must stay in one part of a model, and the graph as it is seen without shapes to decide that.
-class Bonds {
+class CutConstraints {
  public:
-  explicit Bonds(const Graph& graph);
+  explicit CutConstraints(const Graph& graph);
 
   const Graph& graph() const { return graph_; }
   // False for kNoNode.

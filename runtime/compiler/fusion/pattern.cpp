@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/pattern.h"
+#include "cuelight/runtime/compiler/fusion/pattern.h"
 
 #include <cmath>
 #include <limits>
@@ -56,7 +56,7 @@ bool extend(const Dataflow& flow, const Pattern& pattern, ValueId value, Match& 
 }
 
 // Adds the members of all the ways in which it may match. Whether there is one.
-bool add_possible_members(const Bonds& bonds, const Pattern& pattern, ValueId value,
+bool add_possible_members(const CutConstraints& bonds, const Pattern& pattern, ValueId value,
                           std::vector<NodeId>& members) {
   if (pattern.kind == Pattern::Kind::kCapture || pattern.kind == Pattern::Kind::kNumber) return true;
   bool may_match = false;
@@ -97,7 +97,7 @@ std::optional<Match> match(const Dataflow& flow, const Pattern& pattern, ValueId
   return found;
 }
 
-std::vector<NodeId> bond_matches(Bonds& bonds, const Pattern& pattern, NodeId last) {
+std::vector<NodeId> keep_together_matches(CutConstraints& bonds, const Pattern& pattern, NodeId last) {
   std::vector<NodeId> members;
   add_possible_members(bonds, pattern, bonds.graph().nodes[last].outputs[0], members);
   for (const NodeId member : members) bonds.join(member, last);

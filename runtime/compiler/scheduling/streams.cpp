@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/streams.h"
+#include "cuelight/runtime/compiler/scheduling/streams.h"
 
 #include <deque>
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cuelight/runtime/compiler/fusions.h"
+#include "cuelight/runtime/compiler/fusion/fusions.h"
 #include "cuelight/runtime/ops/activation.h"
 #include "cuelight/runtime/ops/common.h"
 #include "cuelight/runtime/ops/convolution.h"
@@ -277,7 +277,7 @@ Status fuse_epilogue(Dataflow& flow, OperationId id) {
   return {};
 }
 
-void bond_epilogues(Bonds& bonds, const Table<NodeId, bool>& spells_activation) {
+void keep_together_epilogues(CutConstraints& bonds, const Table<NodeId, bool>& spells_activation) {
   const Graph& graph = bonds.graph();
   Table<NodeId, bool> extends_chain(graph.nodes.size());
   const auto spells = [&](NodeId reader) { return reader != kNoNode && spells_activation[reader]; };

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/launch_graph.h"
+#include "cuelight/runtime/compiler/scheduling/launch_graph.h"
 
 #include <unordered_set>
 

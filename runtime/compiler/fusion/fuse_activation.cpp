@@ -1,8 +1,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "cuelight/runtime/compiler/fusions.h"
-#include "cuelight/runtime/compiler/pattern.h"
+#include "cuelight/runtime/compiler/fusion/fusions.h"
+#include "cuelight/runtime/compiler/fusion/pattern.h"
 
 namespace cuelight {
 namespace {
@@ -57,11 +57,11 @@ void fuse_activation(Dataflow& flow, OperationId id) {
   }
 }
 
-Table<NodeId, bool> bond_activations(Bonds& bonds) {
+Table<NodeId, bool> keep_together_activations(CutConstraints& bonds) {
   Table<NodeId, bool> is_member(bonds.graph().nodes.size());
   for (const Spelling& spelling : make_spellings()) {
     for (const NodeId id : is_member.ids()) {
-      for (const NodeId member : bond_matches(bonds, spelling.pattern, id)) is_member[member] = true;
+      for (const NodeId member : keep_together_matches(bonds, spelling.pattern, id)) is_member[member] = true;
     }
   }
   return is_member;

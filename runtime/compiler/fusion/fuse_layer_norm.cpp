@@ -1,5 +1,5 @@
-#include "cuelight/runtime/compiler/fusions.h"
-#include "cuelight/runtime/compiler/pattern.h"
+#include "cuelight/runtime/compiler/fusion/fusions.h"
+#include "cuelight/runtime/compiler/fusion/pattern.h"
 #include "cuelight/runtime/ops/common.h"
 
 namespace cuelight {
@@ -66,10 +66,10 @@ void fuse_layer_norm(Dataflow& flow, OperationId id) {
                              .outputs = {result}});
 }
 
-void bond_layer_norms(Bonds& bonds) {
+void keep_together_layer_norms(CutConstraints& bonds) {
   const Pattern pattern = make_pattern();
   for (const NodeId id : bonds.graph().nodes.ids()) {
-    if (bond_matches(bonds, pattern, id).empty()) continue;
+    if (keep_together_matches(bonds, pattern, id).empty()) continue;
     NodeId last = id;
     for (const std::string_view op : {"Mul", "Add"}) {
       if (!bonds.is(bonds.follower(last), {op})) continue;

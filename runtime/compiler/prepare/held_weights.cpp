@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/held_weights.h"
+#include "cuelight/runtime/compiler/prepare/held_weights.h"
 
 #include <cstring>
 

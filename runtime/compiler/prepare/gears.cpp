@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/gears.h"
+#include "cuelight/runtime/compiler/prepare/gears.h"
 
 #include <fmt/format.h>
 

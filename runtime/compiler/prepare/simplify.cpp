@@ -1,10 +1,10 @@
-#include "cuelight/runtime/compiler/simplify.h"
+#include "cuelight/runtime/compiler/prepare/simplify.h"
 
 #include <bit>
 #include <cmath>
 
-#include "cuelight/runtime/compiler/held_weights.h"
 #include "cuelight/runtime/compiler/infer.h"
+#include "cuelight/runtime/compiler/prepare/held_weights.h"
 #include "cuelight/runtime/stages/assign.h"
 #include "cuelight/runtime/support/work_limits.h"
 #include "cuelight/runtime/tensor/scan.h"

@@ -1,8 +1,8 @@
-#include "cuelight/runtime/compiler/interface.h"
+#include "cuelight/runtime/compiler/prepare/interface.h"
 
 #include <unordered_map>
 
-#include "cuelight/runtime/compiler/option_text.h"
+#include "cuelight/runtime/compiler/prepare/option_text.h"
 #include "cuelight/runtime/graph/name_finder.h"
 #include "cuelight/runtime/ops/bodies.h"
 #include "cuelight/runtime/support/nearest_name.h"

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/deadlock_loop.h"
+#include "cuelight/runtime/plan/deadlock/deadlock_loop.h"
 
 #include <map>
 #include <utility>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuelight/runtime/compiler/bonds.h"
-#include "cuelight/runtime/compiler/dataflow.h"
+#include "cuelight/runtime/compiler/fusion/cut_constraints.h"
+#include "cuelight/runtime/compiler/fusion/dataflow.h"
 
 // Each looks at one operation, and fuses it with its neighbours if they fit. They run with every shape
 // known, so none has to guess at a rank or a broadcast.
@@ -23,10 +23,10 @@ Status fuse_epilogue(Dataflow& flow, OperationId id);
 // that it could take at any shape. Too many cost a place to cut; too few change the bits of a split model.
 
 // Whether each node may belong to a spelt-out activation.
-Table<NodeId, bool> bond_activations(Bonds& bonds);
-void bond_layer_norms(Bonds& bonds);
-void bond_attentions(Bonds& bonds);
-void bond_channel_shuffles(Bonds& bonds);
-void bond_epilogues(Bonds& bonds, const Table<NodeId, bool>& spells_activation);
+Table<NodeId, bool> keep_together_activations(CutConstraints& bonds);
+void keep_together_layer_norms(CutConstraints& bonds);
+void keep_together_attentions(CutConstraints& bonds);
+void keep_together_channel_shuffles(CutConstraints& bonds);
+void keep_together_epilogues(CutConstraints& bonds, const Table<NodeId, bool>& spells_activation);
 
 }  // namespace cuelight

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "cuelight/runtime/compiler/dataflow.h"
+#include "cuelight/runtime/compiler/fusion/dataflow.h"
 
 // A stand-in holds a 16-bit float tensor in the element type that a kernel reads or writes. With stand-ins
 // for operands, arithmetic on halves is float32 arithmetic to fusions and devices.

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/fusions.h"
+#include "cuelight/runtime/compiler/fusion/fusions.h"
 
 namespace cuelight {
 namespace {
@@ -26,7 +26,7 @@ void fuse_channel_shuffle(Dataflow& flow, OperationId id) {
                                 .outputs = flow[join].outputs});
 }
 
-void bond_channel_shuffles(Bonds& bonds) {
+void keep_together_channel_shuffles(CutConstraints& bonds) {
   for (const NodeId id : bonds.graph().nodes.ids()) {
     const Node& node = bonds.graph().nodes[id];
     if (node.op != "Transpose" || !swaps_groups_of_a_map(node)) continue;

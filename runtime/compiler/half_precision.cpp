@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/stand_ins.h"
+#include "cuelight/runtime/compiler/half_precision.h"
 
 #include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/support/work_limits.h"

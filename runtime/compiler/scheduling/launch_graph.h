@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/compiler/deadlock_loop.h"
+#include "cuelight/runtime/plan/deadlock/deadlock_loop.h"
 #include "cuelight/runtime/plan/schedule.h"
 
 // Between a placement and the task graph that the deadlock loop works on.
