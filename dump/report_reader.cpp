@@ -2,7 +2,7 @@
 
 #include "cuelight/dump/report_wire.h"
 #include "cuelight/dump/wire_lists.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight {
 namespace {

@@ -8,7 +8,7 @@
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/ops/check.h"
-#include "cuelight/runtime/ops/random.h"
+#include "cuelight/runtime/ops/random/random.h"
 #include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/ops/supported.h"
 #include "cuelight/runtime/support/nearest_name.h"

@@ -9,7 +9,7 @@
 #include "cuelight/actors/model/schedule_builder.h"
 #include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/runtime/ops/random.h"
+#include "cuelight/runtime/ops/random/random.h"
 #include "cuelight/runtime/plan/plan_file.h"
 
 namespace cuelight {

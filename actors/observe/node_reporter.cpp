@@ -1,7 +1,7 @@
 #include "cuelight/actors/observe/node_reporter.h"
 
 #include "cuelight/runtime/compiler/evaluate.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 #include "cuelight/runtime/support/work_limits.h"
 #include "cuelight/runtime/tensor/scan.h"
 #include "cuelight/runtime/tensor/sequence.h"

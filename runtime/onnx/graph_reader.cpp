@@ -5,8 +5,8 @@
 
 #include "cuelight/runtime/onnx/declarations.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
-#include "cuelight/runtime/ops/bodies.h"
 #include "cuelight/runtime/ops/check.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 #include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/support/work_limits.h"

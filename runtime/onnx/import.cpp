@@ -7,7 +7,7 @@
 #include "cuelight/runtime/onnx/graph_reader.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/ops/check.h"
-#include "cuelight/runtime/ops/random.h"
+#include "cuelight/runtime/ops/random/random.h"
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/work_limits.h"
 

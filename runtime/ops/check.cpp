@@ -3,7 +3,7 @@
 #include <array>
 #include <set>
 
-#include "cuelight/runtime/ops/bodies.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 #include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/ops/supported.h"
 #include "cuelight/runtime/support/nearest_name.h"

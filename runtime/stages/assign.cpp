@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "cuelight/runtime/ops/bodies.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 
 namespace cuelight {
 namespace {

@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "cuelight/runtime/compiler/infer.h"
-#include "cuelight/runtime/ops/bodies.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 
 namespace cuelight {
 namespace {

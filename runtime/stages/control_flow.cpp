@@ -1,7 +1,7 @@
 #include "cuelight/runtime/stages/control_flow.h"
 
-#include "cuelight/runtime/ops/bodies.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 #include "cuelight/runtime/stages/pieces.h"
 #include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/tensor/sequence.h"

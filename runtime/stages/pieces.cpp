@@ -1,8 +1,8 @@
 #include "cuelight/runtime/stages/pieces.h"
 
-#include "cuelight/runtime/ops/operands.h"
-#include "cuelight/runtime/ops/shape.h"
-#include "cuelight/runtime/ops/work_meter.h"
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/common/work_meter.h"
+#include "cuelight/runtime/ops/movement/shape.h"
 
 namespace cuelight {
 namespace {

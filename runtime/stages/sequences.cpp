@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 #include "cuelight/runtime/stages/pieces.h"
 #include "cuelight/runtime/tensor/sequence.h"
 

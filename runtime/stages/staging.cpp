@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "cuelight/runtime/compiler/prepare/resolved_options.h"
-#include "cuelight/runtime/ops/bodies.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 
 namespace cuelight {
 namespace {

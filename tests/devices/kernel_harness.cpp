@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <cfloat>
 
 #include "cuelight/devices/cpu/kernels/gemm.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 #include "devices/float_reference.h"
 
 namespace cuelight::test {

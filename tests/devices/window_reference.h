@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 #include "devices/kernel_harness.h"
 
 // Sliding windows by the letter of ONNX's definitions, sharing no code with the rules or the kernels.

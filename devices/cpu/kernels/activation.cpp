@@ -1,4 +1,4 @@
-#include "cuelight/runtime/ops/activation.h"
+#include "cuelight/runtime/ops/elementwise/activation.h"
 
 #include <cmath>
 #include <limits>

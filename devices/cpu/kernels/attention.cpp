@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cpu {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cuelight/devices/cpu/kernel.h"
-#include "cuelight/runtime/ops/indexing.h"
-#include "cuelight/runtime/ops/operands.h"
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/indexing/indexing.h"
 
 // Two views of one axis of a tensor: as what indices pick from, and as what lines of elements run along.
 

@@ -2,7 +2,7 @@
 
 #include "cuelight/devices/cpu/kernel.h"
 #include "cuelight/devices/cpu/kernels/epilogue.h"
-#include "cuelight/runtime/ops/window.h"
+#include "cuelight/runtime/ops/common/window.h"
 
 namespace cuelight::cpu {
 

@@ -4,7 +4,7 @@
 #include "cuelight/devices/cpu/kernels/convolution.h"
 #include "cuelight/devices/cpu/kernels/factor.h"
 #include "cuelight/devices/cpu/kernels/winograd_tiles.h"
-#include "cuelight/runtime/ops/convolution.h"
+#include "cuelight/runtime/ops/convolution/convolution.h"
 
 // Each point of the transform is a product of [tiles, channels] and [channels, filters]. A slice transforms a
 // block of tiles, multiplies it by some blocks of filters, and transforms each of those back. A tile whose

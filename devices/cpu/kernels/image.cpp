@@ -1,4 +1,4 @@
-#include "cuelight/runtime/ops/image.h"
+#include "cuelight/runtime/ops/image/image.h"
 
 #include <cstring>
 

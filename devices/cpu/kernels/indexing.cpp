@@ -3,7 +3,7 @@
 #include "cuelight/devices/cpu/kernels/axes.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/strided.h"
-#include "cuelight/runtime/ops/operands.h"
+#include "cuelight/runtime/ops/common/operands.h"
 
 namespace cuelight::cpu {
 namespace {

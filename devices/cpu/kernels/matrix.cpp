@@ -1,4 +1,4 @@
-#include "cuelight/runtime/ops/matrix.h"
+#include "cuelight/runtime/ops/matrix/matrix.h"
 
 #include "cuelight/devices/cpu/kernels/attention.h"
 #include "cuelight/devices/cpu/kernels/families.h"

@@ -1,10 +1,10 @@
-#include "cuelight/runtime/ops/movement.h"
+#include "cuelight/runtime/ops/movement/movement.h"
 
 #include <cstring>
 
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/transpose_tile.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cpu {
 namespace {

@@ -1,9 +1,9 @@
-#include "cuelight/runtime/ops/normalization.h"
+#include "cuelight/runtime/ops/normalization/normalization.h"
 
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/normalize_rows.h"
 #include "cuelight/devices/cpu/kernels/norms/in_double.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cpu {
 namespace {

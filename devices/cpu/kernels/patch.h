@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/ops/window.h"
+#include "cuelight/runtime/ops/common/window.h"
 
 namespace cuelight::cpu {
 

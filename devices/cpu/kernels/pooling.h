@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuelight/devices/cpu/kernel.h"
-#include "cuelight/runtime/ops/window.h"
+#include "cuelight/runtime/ops/common/window.h"
 
 // The pooling family's kernels that have files of their own.
 

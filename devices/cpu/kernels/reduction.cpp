@@ -1,4 +1,4 @@
-#include "cuelight/runtime/ops/reduction.h"
+#include "cuelight/runtime/ops/reduction/reduction.h"
 
 #include <numbers>
 

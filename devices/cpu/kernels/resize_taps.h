@@ -4,7 +4,7 @@
 
 #include "cuelight/devices/cpu/kernels/sampling/stencil.h"
 #include "cuelight/devices/cpu/stop.h"
-#include "cuelight/runtime/ops/resize.h"
+#include "cuelight/runtime/ops/image/resize.h"
 
 // For each index of one of a Resize's output axes, the input's indices that it is mixed from. One that lies
 // outside a crop has none.

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/ops/shape.h"
+#include "cuelight/runtime/ops/movement/shape.h"
 
 #include <cstring>
 
@@ -6,7 +6,7 @@
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/numbers.h"
 #include "cuelight/devices/cpu/kernels/strided.h"
-#include "cuelight/runtime/ops/operands.h"
+#include "cuelight/runtime/ops/common/operands.h"
 
 namespace cuelight::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "cuelight/devices/cpu/kernels/numbers.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cpu {
 namespace {

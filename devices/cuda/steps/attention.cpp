@@ -1,7 +1,7 @@
 #include "cuelight/runtime/ops/transformer/attention.h"
 
 #include "cuelight/devices/cuda/steps/products.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cuda {
 namespace {

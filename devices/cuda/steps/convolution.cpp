@@ -1,6 +1,6 @@
 #include "cuelight/devices/cuda/steps/products.h"
-#include "cuelight/runtime/ops/common.h"
-#include "cuelight/runtime/ops/window.h"
+#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/common/window.h"
 
 namespace cuelight::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "cuelight/devices/cuda/steps/float16.h"
 #include "cuelight/devices/cuda/steps/step_builder.h"
-#include "cuelight/runtime/ops/activation.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/elementwise/activation.h"
 
 namespace cuelight::cuda {
 namespace {

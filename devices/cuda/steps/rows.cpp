@@ -1,7 +1,7 @@
 #include "cuelight/devices/cuda/steps/step_builder.h"
-#include "cuelight/runtime/ops/normalization.h"
-#include "cuelight/runtime/ops/operands.h"
-#include "cuelight/runtime/ops/reduction.h"
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/normalization/normalization.h"
+#include "cuelight/runtime/ops/reduction/reduction.h"
 
 namespace cuelight::cuda {
 namespace {

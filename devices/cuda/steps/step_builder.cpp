@@ -1,6 +1,6 @@
 #include "cuelight/devices/cuda/steps/step_builder.h"
 
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cuda {
 namespace {

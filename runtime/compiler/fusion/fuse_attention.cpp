@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "cuelight/runtime/compiler/fusion/fusions.h"
-#include "cuelight/runtime/ops/common.h"
-#include "cuelight/runtime/ops/movement.h"
+#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/movement/movement.h"
 
 namespace cuelight {
 namespace {

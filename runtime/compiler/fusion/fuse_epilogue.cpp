@@ -3,9 +3,9 @@
 #include <numeric>
 
 #include "cuelight/runtime/compiler/fusion/fusions.h"
-#include "cuelight/runtime/ops/activation.h"
-#include "cuelight/runtime/ops/common.h"
-#include "cuelight/runtime/ops/convolution.h"
+#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/convolution/convolution.h"
+#include "cuelight/runtime/ops/elementwise/activation.h"
 
 namespace cuelight {
 namespace {

@@ -1,6 +1,6 @@
 #include "cuelight/runtime/compiler/fusion/fusions.h"
 #include "cuelight/runtime/compiler/fusion/pattern.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight {
 namespace {

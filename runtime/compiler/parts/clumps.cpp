@@ -1,7 +1,7 @@
 #include "cuelight/runtime/compiler/parts/clumps.h"
 
 #include "cuelight/runtime/compiler/fusion/fusions.h"
-#include "cuelight/runtime/ops/bodies.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 
 namespace cuelight {
 namespace {

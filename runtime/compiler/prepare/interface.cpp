@@ -4,7 +4,7 @@
 
 #include "cuelight/runtime/compiler/prepare/option_text.h"
 #include "cuelight/runtime/graph/name_finder.h"
-#include "cuelight/runtime/ops/bodies.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 #include "cuelight/runtime/support/nearest_name.h"
 
 namespace cuelight {

@@ -1,7 +1,7 @@
 #include "cuelight/runtime/ops/quantized/linear.h"
 
+#include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
-#include "cuelight/runtime/ops/operands.h"
 
 namespace cuelight {
 namespace {

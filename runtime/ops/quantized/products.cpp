@@ -1,8 +1,8 @@
 #include "cuelight/runtime/ops/quantized/products.h"
 
-#include "cuelight/runtime/ops/convolution.h"
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/convolution/convolution.h"
 #include "cuelight/runtime/ops/families.h"
-#include "cuelight/runtime/ops/operands.h"
 
 namespace cuelight {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/ops/matrix.h"
+#include "cuelight/runtime/ops/matrix/matrix.h"
 
 namespace cuelight {
 

@@ -3,7 +3,7 @@
 #include <cctype>
 
 #include "cuelight/runtime/ops/families.h"
-#include "cuelight/runtime/ops/norms/expectations.h"
+#include "cuelight/runtime/ops/normalization/expectations.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {

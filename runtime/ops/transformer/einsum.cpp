@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cuelight/runtime/ops/operands.h"
+#include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/transformer/rules.h"
 
 namespace cuelight {

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 #include "cuelight/runtime/ops/transformer/einsum.h"
 #include "cuelight/runtime/support/printable.h"
 

@@ -1,6 +1,6 @@
 #include "cuelight/runtime/ops/transformer/heads.h"
 
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight {
 

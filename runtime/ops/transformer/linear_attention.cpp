@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cuelight/runtime/ops/norms/expectations.h"
+#include "cuelight/runtime/ops/normalization/expectations.h"
 #include "cuelight/runtime/ops/transformer/rules.h"
 #include "cuelight/runtime/support/printable.h"
 

@@ -1,6 +1,6 @@
 #include "cuelight/runtime/ops/transformer/rotary.h"
 
-#include "cuelight/runtime/ops/norms/expectations.h"
+#include "cuelight/runtime/ops/normalization/expectations.h"
 #include "cuelight/runtime/ops/transformer/rules.h"
 
 namespace cuelight {

@@ -1,7 +1,7 @@
 #include "cuelight/devices/cpu/kernels/arithmetic/functions.h"
 #include "cuelight/devices/cpu/kernels/axes.h"
 #include "cuelight/devices/cpu/kernels/numbers.h"
-#include "cuelight/runtime/ops/indexing.h"
+#include "cuelight/runtime/ops/indexing/indexing.h"
 
 namespace cuelight::cpu {
 namespace {

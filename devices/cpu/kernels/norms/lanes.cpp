@@ -2,7 +2,7 @@
 
 #include "cuelight/devices/cpu/kernels/numbers.h"
 #include "cuelight/devices/cpu/kernels/strided.h"
-#include "cuelight/runtime/ops/common.h"
+#include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cpu {
 namespace {

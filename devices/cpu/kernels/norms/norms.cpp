@@ -1,4 +1,4 @@
-#include "cuelight/runtime/ops/norms/norms.h"
+#include "cuelight/runtime/ops/normalization/norms.h"
 
 #include <cmath>
 
@@ -6,7 +6,7 @@
 #include "cuelight/devices/cpu/kernels/normalize_rows.h"
 #include "cuelight/devices/cpu/kernels/norms/lanes.h"
 #include "cuelight/devices/cpu/kernels/pooling.h"
-#include "cuelight/runtime/ops/operands.h"
+#include "cuelight/runtime/ops/common/operands.h"
 
 namespace cuelight::cpu {
 namespace {

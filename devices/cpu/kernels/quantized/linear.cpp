@@ -4,7 +4,7 @@
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/numbers.h"
 #include "cuelight/devices/cpu/kernels/quantized/byte_runs.h"
-#include "cuelight/runtime/ops/operands.h"
+#include "cuelight/runtime/ops/common/operands.h"
 
 namespace cuelight::cpu {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "cuelight/devices/cpu/kernels/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
-#include "cuelight/runtime/ops/random.h"
+#include "cuelight/runtime/ops/random/random.h"
 
 namespace cuelight::cpu {
 namespace {

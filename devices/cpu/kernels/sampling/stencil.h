@@ -4,7 +4,7 @@
 #include <span>
 
 #include "cuelight/devices/cpu/kernels/numbers.h"
-#include "cuelight/runtime/ops/sampling/sampling.h"
+#include "cuelight/runtime/ops/image/sampling.h"
 
 namespace cuelight::cpu {
 

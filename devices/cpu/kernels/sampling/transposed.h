@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuelight/devices/cpu/kernel.h"
-#include "cuelight/runtime/ops/sampling/sampling.h"
+#include "cuelight/runtime/ops/image/sampling.h"
 
 namespace cuelight::cpu {
 

@@ -2,8 +2,8 @@
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/numbers.h"
 #include "cuelight/devices/cpu/kernels/selection/parts.h"
-#include "cuelight/runtime/ops/selection/order.h"
-#include "cuelight/runtime/ops/selection/rules.h"
+#include "cuelight/runtime/ops/indexing/order.h"
+#include "cuelight/runtime/ops/indexing/selection.h"
 
 namespace cuelight::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include "cuelight/devices/cpu/kernels/numbers.h"
 #include "cuelight/devices/cpu/kernels/selection/parts.h"
 #include "cuelight/devices/cpu/kernels/strided.h"
-#include "cuelight/runtime/ops/indexing.h"
+#include "cuelight/runtime/ops/indexing/indexing.h"
 
 // A slice owns a part of the output. It copies the data there, and then applies the updates that land in it
 // in their own order, so repeated indices give the same bits on any number of cores.

@@ -1,0 +1,81 @@
+#include "cuelight/runtime/ops/common/operands.h"
+
+#include <numeric>
+
+namespace cuelight {
+
+Status expect_reals(const NodeFacts& node) { return expect_inputs(node, {DType::kFloat32, DType::kFloat64}); }
+
+Status expect_numbers(const NodeFacts& node) {
+  CUELIGHT_TRY(expect_inputs(node, {node.input(0).dtype}));
+  return expect_number(node.input(0).dtype);
+}
+
+Status expect_number(DType dtype) {
+  if (dtype == DType::kBool || dtype == DType::kFloat16 || dtype == DType::kBfloat16 || bits_of(dtype) < 8) {
+    return unsupported("{} inputs are not supported", name_of(dtype));
+  }
+  return {};
+}
+
+Status expect_same_dtype(const NodeFacts& node, size_t input, size_t other) {
+  if (node.input(input).dtype == node.input(other).dtype) return {};
+  return invalid("input {} is {}, but input {} is {}", input, name_of(node.input(input).dtype), other,
+                 name_of(node.input(other).dtype));
+}
+
+Status expect_indices(const NodeFacts& node) {
+  const DType dtype = node.input(1).dtype;
+  if (dtype == DType::kInt64 || dtype == DType::kInt32) return {};
+  return invalid("the indices must be int64 or int32, not {}", name_of(dtype));
+}
+
+Result<int64_t> single_integer(const NodeFacts& node, size_t input, std::string_view name) {
+  if (node.input(input).size() != 1) return invalid("{} must have one element", name);
+  CUELIGHT_ASSIGN(const Shape values, constant_integers(node, input));
+  return values[0];
+}
+
+Result<DType> element_type_attribute(const NodeFacts& node, std::string_view name, DType otherwise) {
+  const int64_t* number = node.attributes().find<int64_t>(name);
+  if (!number) return otherwise;
+  if (const std::optional<DType> dtype = dtype_from_onnx(*number)) return *dtype;
+  return unsupported("'{}' names ONNX's element type {}, which is not supported", name, *number);
+}
+
+Result<std::vector<int64_t>> listed_integers(const NodeFacts& node, std::string_view attribute,
+                                             size_t input) {
+  if (!node.has_input(input)) return node.attributes().integers(attribute);
+  if (node.attributes().find<std::vector<int64_t>>(attribute)) {
+    return invalid("'{}' is given both as an attribute and as input {}", attribute, input);
+  }
+  return constant_integers(node, input);
+}
+
+Result<std::vector<int64_t>> distinct_axes(std::vector<int64_t> axes, int64_t rank) {
+  for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
+    CUELIGHT_ASSIGN(*axis, normalize_axis(*axis, rank));
+    if (std::find(axes.begin(), axis, *axis) != axis) return invalid("axis {} is listed twice", *axis);
+  }
+  return axes;
+}
+
+Result<std::vector<int64_t>> axes_or_first(std::vector<int64_t> axes, int64_t count, int64_t rank) {
+  if (axes.empty()) {
+    axes.resize(count);
+    std::iota(axes.begin(), axes.end(), 0);
+  }
+  return distinct_axes(std::move(axes), rank);
+}
+
+Result<int64_t> axis_attribute(const NodeFacts& node, int64_t otherwise) {
+  return normalize_axis(node.attributes().integer("axis", otherwise), node.input(0).rank());
+}
+
+Types one_output(DType dtype, Shape shape) {
+  Types types;
+  types.push_back({dtype, std::move(shape)});
+  return types;
+}
+
+}  // namespace cuelight

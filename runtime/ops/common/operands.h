@@ -1,0 +1,39 @@
+#pragma once
+
+#include "cuelight/runtime/ops/common/checks.h"
+
+namespace cuelight {
+
+// Like expect_inputs, for the types that arithmetic takes: float32 and float64, and then also the integers.
+Status expect_reals(const NodeFacts& node);
+Status expect_numbers(const NodeFacts& node);
+// Refuses an element type that is not among the numbers.
+Status expect_number(DType dtype);
+Status expect_same_dtype(const NodeFacts& node, size_t input, size_t other);
+// The second input is int32 or int64.
+Status expect_indices(const NodeFacts& node);
+
+// The number in one of the rule's shape_inputs, which errors call `name`.
+Result<int64_t> single_integer(const NodeFacts& node, size_t input, std::string_view name);
+// An attribute that holds the number of one of ONNX's element types.
+Result<DType> element_type_attribute(const NodeFacts& node, std::string_view name, DType otherwise);
+
+// A list that older opsets hold in `attribute` and newer ones in one of the rule's shape_inputs. Empty where
+// the node has neither.
+Result<std::vector<int64_t>> listed_integers(const NodeFacts& node, std::string_view attribute, size_t input);
+// Counted from the front, in the order given. None may repeat.
+Result<std::vector<int64_t>> distinct_axes(std::vector<int64_t> axes, int64_t rank);
+// Likewise, where an empty list stands for the first `count` axes.
+Result<std::vector<int64_t>> axes_or_first(std::vector<int64_t> axes, int64_t count, int64_t rank);
+// The attribute "axis", as an axis of the first input counted from the front.
+Result<int64_t> axis_attribute(const NodeFacts& node, int64_t otherwise);
+
+// The product of the sizes of the axes in [begin, end).
+inline int64_t size_between(const Shape& shape, int64_t begin, int64_t end) {
+  return element_count({shape.begin() + begin, shape.begin() + end});
+}
+
+// The types of a node with one output.
+Types one_output(DType dtype, Shape shape);
+
+}  // namespace cuelight

@@ -1,0 +1,99 @@
+#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/common/window.h"
+#include "cuelight/runtime/ops/families.h"
+
+namespace cuelight {
+namespace {
+
+Result<TensorType> pooled_type(const NodeFacts& node) {
+  CUELIGHT_ASSIGN(const Window window, pooling_window(node));
+  const TensorType& input = node.input(0);
+  return TensorType{input.dtype, window.output_shape(input.shape, input.shape[1])};
+}
+
+Result<Types> infer_max_pool(const NodeFacts& node) {
+  CUELIGHT_TRY(expect_inputs(node, {DType::kFloat32, DType::kFloat64, DType::kInt8, DType::kUint8}));
+  const int64_t order = node.attributes().integer("storage_order", 0);
+  if (order != 0 && order != 1) return invalid("storage_order is {}, and must be 0 or 1", order);
+  CUELIGHT_ASSIGN(const TensorType type, pooled_type(node));
+  Types types = {type};
+  types.resize(node.node().outputs.size(), {DType::kInt64, type.shape});
+  return types;
+}
+
+Result<Types> infer_average_pool(const NodeFacts& node) {
+  CUELIGHT_TRY(expect_inputs(node, {DType::kFloat32, DType::kFloat64}));
+  CUELIGHT_ASSIGN(const TensorType type, pooled_type(node));
+  return Types{type};
+}
+
+Status expect_feature_map(const NodeFacts& node) {
+  if (node.input(0).rank() < 2) {
+    return invalid("the input is {}, and needs a batch and a channel axis", to_string(node.input(0).shape));
+  }
+  return expect_inputs(node, {DType::kFloat32, DType::kFloat64});
+}
+
+Result<Types> infer_global_pool(const NodeFacts& node) {
+  CUELIGHT_TRY(expect_feature_map(node));
+  TensorType type = node.input(0);
+  std::fill(type.shape.begin() + 2, type.shape.end(), 1);
+  return Types{type};
+}
+
+template <Result<Types> (*infer)(const NodeFacts&)>
+Result<Types> with_exponent(const NodeFacts& node) {
+  const int64_t p = node.attributes().integer("p", 2);
+  if (p < 1) return invalid("p is {}, and must be 1 or more", p);
+  return infer(node);
+}
+
+Result<Types> infer_lrn(const NodeFacts& node) {
+  CUELIGHT_TRY(expect_feature_map(node));
+  const int64_t size = node.attributes().integer("size", 0);
+  if (size < 1) return invalid("size is {}, and must be 1 or more", size);
+  constexpr int64_t kWidestWindow =
+      1024;  // Models use 5. A pixel is not split, so this bounds a slice's time.
+  if (std::min(size, node.input(0).shape[1]) > kWidestWindow) {
+    return unsupported("size is {}, and the limit is {}", size, kWidestWindow);
+  }
+  return Types{node.input(0)};
+}
+
+}  // namespace
+
+void add_pooling_rules(Rules& rules) {
+  using enum AttributeKind;
+  const auto pool_attributes = [](std::string_view flag) {
+    return window_attributes({{"kernel_shape", kInts, true}, {"ceil_mode", kInt}, {flag, kInt}});
+  };
+  constexpr LayoutUse kLast = LayoutUse::kChannelsLast;
+  rules.push_back({.name = "MaxPool",
+                   .outputs = {1, 2},
+                   .attributes = pool_attributes("storage_order"),
+                   .infer = infer_max_pool,
+                   .layout = kLast});
+  rules.push_back({.name = "AveragePool",
+                   .attributes = pool_attributes("count_include_pad"),
+                   .infer = infer_average_pool,
+                   .layout = kLast});
+  rules.push_back({.name = "LpPool",
+                   .since = 2,
+                   .attributes = pool_attributes("p"),
+                   .infer = with_exponent<infer_average_pool>,
+                   .layout = kLast});
+  rules.push_back({.name = "GlobalLpPool",
+                   .since = 2,
+                   .attributes = {{"p", kInt}},
+                   .infer = with_exponent<infer_global_pool>,
+                   .layout = kLast});
+  rules.push_back({.name = "GlobalAveragePool", .infer = infer_global_pool, .layout = kLast});
+  rules.push_back({.name = "GlobalMaxPool", .infer = infer_global_pool, .layout = kLast});
+  rules.push_back(
+      {.name = "LRN",
+       .attributes = {{"alpha", kFloat}, {"beta", kFloat}, {"bias", kFloat}, {"size", kInt, true}},
+       .infer = infer_lrn,
+       .layout = kLast});
+}
+
+}  // namespace cuelight
