@@ -1,7 +1,7 @@
 #include <array>
 #include <cfloat>
 
-#include "cuelight/devices/cpu/kernels/gemm.h"
+#include "cuelight/devices/cpu/kernels/matrix/gemm.h"
 #include "cuelight/runtime/ops/common/checks.h"
 #include "devices/float_reference.h"
 

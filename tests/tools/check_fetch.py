@@ -63,7 +63,7 @@ def test_a_host_gets_an_optimised_library_and_nothing_else(tmp_path):
         own = flags.pop(str(host / example))
         assert [flag for flag in own if flag.startswith(("-O", "-W", "-f", "-DNDEBUG", "-DHWY"))] == []
     assert all("-O2" in guest for guest in flags.values())
-    assert "-O3" in flags[str(clone / "devices/cpu/kernels/gemm.cpp")]
+    assert "-O3" in flags[str(clone / "devices/cpu/kernels/matrix/gemm.cpp")]
     assert [path for path in flags if path.startswith((f"{clone}/tests/", f"{clone}/tools/"))] == []
     assert "\nCMAKE_BUILD_TYPE:STRING=\n" in (build / "CMakeCache.txt").read_text()
     assert "Total Tests: 0" in call("ctest", "--test-dir", build, "-N").stdout

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/quantized/byte_runs.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cuelight/devices/cpu/kernels/vectors-inl.h"
+#include "cuelight/devices/cpu/kernels/common/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {

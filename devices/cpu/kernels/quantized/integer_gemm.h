@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cuelight/devices/cpu/kernels/matrix/strided_matrix.h"
 #include "cuelight/devices/cpu/kernels/quantized/byte_runs.h"
-#include "cuelight/devices/cpu/kernels/strided_matrix.h"
 
 // The integer matrix product C = A B, where A is [rows, depth] of unsigned bytes less a zero point for each
 // row, and B is [depth, columns] of bytes. Nothing saturates, and sums wrap around at 32 bits.

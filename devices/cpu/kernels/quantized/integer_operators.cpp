@@ -1,5 +1,5 @@
+#include "cuelight/devices/cpu/kernels/common/patch.h"
 #include "cuelight/devices/cpu/kernels/families.h"
-#include "cuelight/devices/cpu/kernels/patch.h"
 #include "cuelight/devices/cpu/kernels/quantized/integer_product.h"
 
 namespace cuelight::cpu {

@@ -1,6 +1,6 @@
 #include "cuelight/devices/cpu/kernels/quantized/integer_product.h"
 
-#include "cuelight/devices/cpu/kernels/gemm.h"
+#include "cuelight/devices/cpu/kernels/matrix/gemm.h"
 
 namespace cuelight::cpu {
 namespace {

@@ -1,8 +1,8 @@
 #include "cuelight/runtime/ops/quantized/linear.h"
 
-#include "cuelight/devices/cpu/kernels/convert.h"
+#include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/kernels/elementwise/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
-#include "cuelight/devices/cpu/kernels/numbers.h"
 #include "cuelight/devices/cpu/kernels/quantized/byte_runs.h"
 #include "cuelight/runtime/ops/common/operands.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/devices/cpu/kernels/factor.h"
+#include "cuelight/devices/cpu/kernels/matrix/factor.h"
 #include "cuelight/devices/cpu/kernels/recurrent/gate_functions.h"
 
 namespace cuelight::cpu {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cuelight/devices/cpu/kernels/epilogue.h"
+#include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 
 namespace cuelight::cpu {
 namespace {

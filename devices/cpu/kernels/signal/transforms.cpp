@@ -1,4 +1,4 @@
-#include "cuelight/devices/cpu/kernels/axes.h"
+#include "cuelight/devices/cpu/kernels/common/axes.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/signal/fourier.h"
 #include "cuelight/devices/cpu/kernels/signal/parts.h"

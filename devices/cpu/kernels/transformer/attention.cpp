@@ -1,4 +1,4 @@
-#include "cuelight/devices/cpu/kernels/attention.h"
+#include "cuelight/devices/cpu/kernels/transformer/fused_attention.h"
 
 #include "cuelight/devices/cpu/kernels/transformer/attention_weights.h"
 #include "cuelight/devices/cpu/kernels/transformer/kernels.h"

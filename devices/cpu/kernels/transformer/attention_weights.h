@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cuelight/devices/cpu/kernels/attention.h"
-#include "cuelight/devices/cpu/kernels/norms/lanes.h"
-#include "cuelight/devices/cpu/kernels/numbers.h"
+#include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/kernels/normalization/lanes.h"
+#include "cuelight/devices/cpu/kernels/transformer/fused_attention.h"
 #include "cuelight/runtime/ops/transformer/attention.h"
 
 namespace cuelight::cpu {

@@ -1,5 +1,5 @@
-#include "cuelight/devices/cpu/kernels/epilogue.h"
-#include "cuelight/devices/cpu/kernels/strided.h"
+#include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
+#include "cuelight/devices/cpu/kernels/movement/strided.h"
 #include "cuelight/devices/cpu/kernels/transformer/kernels.h"
 
 namespace cuelight::cpu {

@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "cuelight/devices/cpu/kernels/gemm.h"
-#include "cuelight/devices/cpu/kernels/numbers.h"
-#include "cuelight/devices/cpu/kernels/product_pieces.h"
-#include "cuelight/devices/cpu/kernels/strided.h"
+#include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/kernels/matrix/gemm.h"
+#include "cuelight/devices/cpu/kernels/matrix/product_pieces.h"
+#include "cuelight/devices/cpu/kernels/movement/strided.h"
 
 namespace cuelight::cpu {
 namespace {

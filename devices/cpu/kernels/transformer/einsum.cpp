@@ -1,7 +1,7 @@
 #include "cuelight/runtime/ops/transformer/einsum.h"
 
-#include "cuelight/devices/cpu/kernels/factor.h"
-#include "cuelight/devices/cpu/kernels/strided.h"
+#include "cuelight/devices/cpu/kernels/matrix/factor.h"
+#include "cuelight/devices/cpu/kernels/movement/strided.h"
 #include "cuelight/devices/cpu/kernels/transformer/contraction.h"
 #include "cuelight/devices/cpu/kernels/transformer/kernels.h"
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "cuelight/devices/cpu/kernels/strided_matrix.h"
+#include "cuelight/devices/cpu/kernels/matrix/strided_matrix.h"
 #include "cuelight/devices/cpu/kernels/transformer/kernels.h"
 
 namespace cuelight::cpu {
