@@ -1,7 +1,7 @@
 #include "cuelight/devices/cpu/bind.h"
 
-#include "cuelight/devices/cpu/board.h"
 #include "cuelight/devices/cpu/compute_scope.h"
+#include "cuelight/devices/cpu/job_slot.h"
 #include "cuelight/devices/cpu/run.h"
 #include "cuelight/devices/cpu/weight_cache.h"
 #include "cuelight/runtime/support/work_limits.h"

@@ -10,7 +10,7 @@ namespace cuelight::cpu {
 
 struct alignas(kCacheLineBytes) Cores::Worker {
   std::atomic<uint64_t> calls = 0;
-  std::atomic<Board*> board = nullptr;  // Of the team that it helps.
+  std::atomic<JobSlot*> board = nullptr;  // Of the team that it helps.
   std::atomic<int> rank = 0;
   std::atomic<bool> has_work = false;
   Signal called;
@@ -28,7 +28,7 @@ struct alignas(kCacheLineBytes) Cores::Worker {
 struct Cores::Seat {
   explicit Seat(int cores) : board(cores) { helpers.reserve(cores); }
 
-  Board board;
+  JobSlot board;
   Scratch scratch;
   std::vector<Worker*> helpers;
 };
@@ -69,7 +69,7 @@ void Cores::serve(Worker& worker) {
       give_work_or_rest(worker);
     }
     if (closing_) return;
-    for (Board* board = worker.board; board && board->run_one(worker.rank, worker.scratch);)
+    for (JobSlot* board = worker.board; board && board->run_one(worker.rank, worker.scratch);)
       board = worker.board;
     worker.scratch.release_if_large();
   }
@@ -129,7 +129,7 @@ Cores::Team::~Team() {
 void Cores::Team::run(const Job& job, int cores) {
   const int64_t slices = job.kernel->slices;
   const auto wanted = static_cast<size_t>(std::min<int64_t>(std::min(cores, size_), slices));
-  if (wanted <= 1 || slices > Board::kMaxSlices) {
+  if (wanted <= 1 || slices > JobSlot::kMaxSlices) {
     for (int64_t index = 0; index < slices && !job.is_stopped(); ++index) job.run(index, seat_.scratch);
     return;
   }

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "cuelight/devices/cpu/board.h"
+#include "cuelight/devices/cpu/job_slot.h"
 
 namespace cuelight::cpu {
 

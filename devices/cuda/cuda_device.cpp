@@ -12,7 +12,7 @@ namespace {
 class CudaDevice final : public Device {
  public:
   // One large kernel fills a GPU, and an event ends a graph, so further streams seldom pay.
-  CudaDevice(Bench bench, int cores)
+  CudaDevice(GpuContext bench, int cores)
       : bench_(std::move(bench)),
         target_{.cores = cores,
                 .multiply_adds_per_nanosecond = bench_.gpu->facts().multiply_adds_per_nanosecond,
@@ -56,18 +56,18 @@ class CudaDevice final : public Device {
     return bench_.gpu->recover();
   }
 
-  Bench bench_;
+  GpuContext bench_;
   Target target_;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<Device>> open(std::string_view kind, int number, int cores) {
-  Bench bench{fmt::format("{}:{}", kind, number)};
+  GpuContext bench{fmt::format("{}:{}", kind, number)};
   Result<std::shared_ptr<Gpu>> gpu = open_gpu(kind, number);
   if (!gpu) return within(bench.name, gpu.error());
   bench.gpu = std::move(*gpu);
-  bench.seats = std::make_shared<Seats>(bench.gpu);
+  bench.seats = std::make_shared<RunResourcePool>(bench.gpu);
   const int count = cores > 0 ? cores : cpu::usable_cores();
   CUELIGHT_ASSIGN(bench.cores, cpu::Cores::create(count));
   return std::make_unique<CudaDevice>(std::move(bench), count);

@@ -11,7 +11,7 @@ namespace {
 
 class GpuProgram final : public BoundProgram {
  public:
-  GpuProgram(Table<StepId, UnplacedStep> steps, const Bench& bench)
+  GpuProgram(Table<StepId, UnplacedStep> steps, const GpuContext& bench)
       : steps_(std::move(steps)), bench_(bench) {}
 
   Table<StepId, int64_t> widths() const override {
@@ -30,12 +30,12 @@ class GpuProgram final : public BoundProgram {
 
  private:
   Table<StepId, UnplacedStep> steps_;
-  const Bench& bench_;
+  const GpuContext& bench_;
 };
 
 class GpuBinder final : public Binder {
  public:
-  GpuBinder(const Bench& bench, std::shared_ptr<WeightSpace> space)
+  GpuBinder(const GpuContext& bench, std::shared_ptr<WeightSpace> space)
       : bench_(bench), on_gpu_(uploading_space(bench.gpu, std::move(space))) {}
 
   Result<std::unique_ptr<BoundProgram>> bind(const Program& program) override {
@@ -84,13 +84,13 @@ class GpuBinder final : public Binder {
     return {};
   }
 
-  const Bench& bench_;
+  const GpuContext& bench_;
   cpu::WeightCache on_gpu_, on_cpu_;
 };
 
 }  // namespace
 
-std::unique_ptr<Binder> make_gpu_binder(const Bench& bench, std::shared_ptr<WeightSpace> space) {
+std::unique_ptr<Binder> make_gpu_binder(const GpuContext& bench, std::shared_ptr<WeightSpace> space) {
   return std::make_unique<GpuBinder>(bench, std::move(space));
 }
 

@@ -136,9 +136,9 @@ class GpuRun final : public StepRun {
 
   Status enqueue_launch(const Lane& lane, LaunchId id, std::span<const StepId> steps) {
     if (observer_ || steps.size() < lane.launch.steps.size()) {
-      for (const StepId& step : steps) CUELIGHT_TRY(enqueue_stretch(lane, Stretch({&step, 1}, true)));
+      for (const StepId& step : steps) CUELIGHT_TRY(enqueue_stretch(lane, StepBatch({&step, 1}, true)));
     } else {
-      for (const Stretch& stretch : bound_.stretches[index_of(id)])
+      for (const StepBatch& stretch : bound_.stretches[index_of(id)])
         CUELIGHT_TRY(enqueue_stretch(lane, stretch));
     }
     for (const StepId step : steps) {
@@ -147,7 +147,7 @@ class GpuRun final : public StepRun {
     return {};
   }
 
-  Status enqueue_stretch(const Lane& lane, const Stretch& stretch) {
+  Status enqueue_stretch(const Lane& lane, const StepBatch& stretch) {
     const StepId first = stretch.steps.front();
     const StepId last = stretch.steps.back();
     CUELIGHT_TRY(wait_for_events(lane.launch, first));
@@ -167,7 +167,7 @@ class GpuRun final : public StepRun {
     return {};
   }
 
-  Status enqueue_steps(GpuQueue& queue, const Stretch& stretch) const {
+  Status enqueue_steps(GpuQueue& queue, const StepBatch& stretch) const {
     auto chain = stretch.chains.begin();
     for (size_t index = 0; index < stretch.steps.size(); ++index) {
       std::span<const BoundStep::Item> items = bound_.steps[stretch.steps[index]].items;
@@ -242,7 +242,7 @@ class GpuRun final : public StepRun {
   Bases bases_;
   std::once_flag prepared_;
   Status preparation_;
-  std::shared_ptr<Seat> seat_;
+  std::shared_ptr<RunResources> seat_;
 };
 
 }  // namespace

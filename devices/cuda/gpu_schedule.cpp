@@ -4,7 +4,7 @@
 
 namespace cuelight::cuda {
 
-GpuSchedule::GpuSchedule(Schedule own, Table<StepId, UnplacedStep> unplaced, const Bench& bench)
+GpuSchedule::GpuSchedule(Schedule own, Table<StepId, UnplacedStep> unplaced, const GpuContext& bench)
     : BoundSchedule(std::move(own)), bench(bench) {
   const Program& program = schedule().program;
   lay_out(unplaced);
@@ -22,7 +22,7 @@ GpuSchedule::GpuSchedule(Schedule own, Table<StepId, UnplacedStep> unplaced, con
   }
   const ChainFinder chains(program, steps);
   for (const LaunchId launch : schedule().wiring.launches.ids())
-    stretches.push_back(cut_into_stretches(schedule(), launch, steps, chains));
+    stretches.push_back(cut_into_batches(schedule(), launch, steps, chains));
 }
 
 // The findings; the model's inputs and outputs; the compiler's arena; each stream's scratch. The pinned block

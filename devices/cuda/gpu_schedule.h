@@ -1,16 +1,16 @@
 #pragma once
 
 #include "cuelight/devices/cpu/cores.h"
-#include "cuelight/devices/cuda/seats.h"
-#include "cuelight/devices/cuda/stretch.h"
+#include "cuelight/devices/cuda/run_resources.h"
+#include "cuelight/devices/cuda/step_batch.h"
 
 namespace cuelight::cuda {
 
 // What a device's schedules and runs share. It outlives them.
-struct Bench {
+struct GpuContext {
   std::string name;
   std::shared_ptr<Gpu> gpu;
-  std::shared_ptr<Seats> seats;
+  std::shared_ptr<RunResourcePool> seats;
   std::unique_ptr<cpu::Cores> cores;
 };
 
@@ -24,18 +24,18 @@ class GpuSchedule final : public BoundSchedule {
     bool gpu = false, cpu = false;
   };
 
-  GpuSchedule(Schedule schedule, Table<StepId, UnplacedStep> unplaced, const Bench& bench);
+  GpuSchedule(Schedule schedule, Table<StepId, UnplacedStep> unplaced, const GpuContext& bench);
 
   size_t arena_bytes() const override { return arena_bytes_; }
   std::string device_of(StepId step) const override { return steps[step].on_cpu ? "cpu" : bench.name; }
   std::unique_ptr<DeviceRun> begin_run(RunOperands operands) const override;
 
-  const Bench& bench;
+  const GpuContext& bench;
   Table<BufferId, uint64_t> offsets;  // Of all but the constants.
   Table<BufferId, Sides> sides;
   std::vector<BufferId> inputs;
   Table<StepId, BoundStep> steps;
-  std::deque<std::deque<Stretch>> stretches;  // By launch.
+  std::deque<std::deque<StepBatch>> stretches;  // By launch.
   size_t pinned_bytes = 0;
 
  private:

@@ -1,11 +1,11 @@
-#include "cuelight/devices/cuda/seats.h"
+#include "cuelight/devices/cuda/run_resources.h"
 
 #include <bit>
 
 namespace cuelight::cuda {
 
-Result<std::shared_ptr<Seat>> Seats::take(const Need& need) {
-  Seat seat;
+Result<std::shared_ptr<RunResources>> RunResourcePool::take(const Need& need) {
+  RunResources seat;
   {
     const std::lock_guard lock(mutex_);
     if (!free_.empty()) {
@@ -14,21 +14,23 @@ Result<std::shared_ptr<Seat>> Seats::take(const Need& need) {
     }
   }
   CUELIGHT_TRY(furnish(seat, need));
-  return std::shared_ptr<Seat>(new Seat(std::move(seat)), [seats = shared_from_this()](Seat* left) {
-    const std::unique_ptr<Seat> owned(left);
-    const std::lock_guard lock(seats->mutex_);
-    if (left->id > seats->last_forgotten_) seats->free_.push_back(std::move(*left));
-  });
+  return std::shared_ptr<RunResources>(new RunResources(std::move(seat)),
+                                       [seats = shared_from_this()](RunResources* left) {
+                                         const std::unique_ptr<RunResources> owned(left);
+                                         const std::lock_guard lock(seats->mutex_);
+                                         if (left->id > seats->last_forgotten_)
+                                           seats->free_.push_back(std::move(*left));
+                                       });
 }
 
-void Seats::forget_all() {
-  std::vector<Seat> dropped;  // Outside the lock.
+void RunResourcePool::forget_all() {
+  std::vector<RunResources> dropped;  // Outside the lock.
   const std::lock_guard lock(mutex_);
   dropped.swap(free_);
   last_forgotten_ = last_id_;
 }
 
-Status Seats::furnish(Seat& seat, const Need& need) {
+Status RunResourcePool::furnish(RunResources& seat, const Need& need) {
   while (seat.queues.size() < need.queues) {
     CUELIGHT_ASSIGN(seat.queues.emplace_back(), gpu_->make_queue());
   }

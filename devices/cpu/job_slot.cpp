@@ -1,4 +1,4 @@
-#include "cuelight/devices/cpu/board.h"
+#include "cuelight/devices/cpu/job_slot.h"
 
 #include "cuelight/devices/cpu/pages.h"
 
@@ -25,7 +25,7 @@ void Job::run(int64_t index, Scratch& scratch) const noexcept {
   own.fail("out of memory");  // Short enough to need none.
 }
 
-void Board::post(const Job& job, int width) {
+void JobSlot::post(const Job& job, int width) {
   const auto slices = static_cast<uint64_t>(job.kernel->slices);
   job_ = job;
   unfinished_.store(job.kernel->slices, std::memory_order_relaxed);
@@ -37,7 +37,7 @@ void Board::post(const Job& job, int width) {
   }
 }
 
-std::optional<int64_t> Board::claim(Range& range, bool from_front) {
+std::optional<int64_t> JobSlot::claim(Range& range, bool from_front) {
   uint64_t seen = range.begin_and_end.load(std::memory_order_relaxed);
   while (true) {
     const uint64_t begin = seen >> 32;
@@ -51,7 +51,7 @@ std::optional<int64_t> Board::claim(Range& range, bool from_front) {
   }
 }
 
-bool Board::run_one(int rank, Scratch& scratch) {
+bool JobSlot::run_one(int rank, Scratch& scratch) {
   const int width = width_.load(std::memory_order_relaxed);
   if (rank >= width) return false;
   for (int distance = 0; distance < width; ++distance) {
@@ -73,7 +73,7 @@ bool Board::run_one(int rank, Scratch& scratch) {
   return false;
 }
 
-void Board::wait_until_done() {
+void JobSlot::wait_until_done() {
   done_.wait([this] { return unfinished_.load() == 0; });
 }
 

@@ -9,9 +9,9 @@ namespace cuelight::cuda {
 
 // Steps of one launch that are queued together, as one graph: only the first waits for other launches, and
 // only the last is waited for. A step on the CPU is a stretch of its own.
-class Stretch {
+class StepBatch {
  public:
-  Stretch(std::span<const StepId> steps, bool is_awaited, std::vector<ChainedSteps> chains = {})
+  StepBatch(std::span<const StepId> steps, bool is_awaited, std::vector<ChainedSteps> chains = {})
       : steps(steps), is_awaited(is_awaited), chains(std::move(chains)) {}
 
   // Has `enqueue` do the work the first time with each arena and seat, and records it the second. So
@@ -35,7 +35,7 @@ class Stretch {
   mutable std::vector<std::shared_ptr<Recording>> recordings_;
 };
 
-std::deque<Stretch> cut_into_stretches(const Schedule& schedule, LaunchId launch,
+std::deque<StepBatch> cut_into_batches(const Schedule& schedule, LaunchId launch,
                                        const Table<StepId, BoundStep>& steps, const ChainFinder& chains);
 
 }  // namespace cuelight::cuda

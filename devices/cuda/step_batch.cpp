@@ -1,4 +1,4 @@
-#include "cuelight/devices/cuda/stretch.h"
+#include "cuelight/devices/cuda/step_batch.h"
 
 namespace cuelight::cuda {
 namespace {
@@ -12,8 +12,8 @@ constexpr int kMostCaptures = 3;
 
 }  // namespace
 
-Status Stretch::start(GpuQueue& queue, uintptr_t arena, uint64_t seat,
-                      const std::function<Status()>& enqueue) const {
+Status StepBatch::start(GpuQueue& queue, uintptr_t arena, uint64_t seat,
+                        const std::function<Status()>& enqueue) const {
   if (steps.size() == 1) return enqueue();
   std::shared_ptr<Recording> recording;
   {
@@ -35,10 +35,10 @@ Status Stretch::start(GpuQueue& queue, uintptr_t arena, uint64_t seat,
   return recording->graph ? queue.replay(*recording->graph) : enqueue();
 }
 
-std::deque<Stretch> cut_into_stretches(const Schedule& schedule, LaunchId launch,
+std::deque<StepBatch> cut_into_batches(const Schedule& schedule, LaunchId launch,
                                        const Table<StepId, BoundStep>& steps, const ChainFinder& chains) {
   const std::span<const StepId> ids = schedule.wiring.launches[launch].steps;
-  std::deque<Stretch> stretches;
+  std::deque<StepBatch> stretches;
   double unawaited = 0;
   bool may_fault = false;
   for (size_t first = 0, index = 0; index < ids.size(); ++index) {

@@ -45,11 +45,11 @@ struct Job {
 // Where a launch's leader posts one step at a time for its helpers. The step ends when its slices have,
 // not when all helpers have come by, so a helper that is asleep or has no CPU holds nobody up. Boards live
 // as long as the threads do, so one that comes late finds either no slice or a valid one.
-class Board {
+class JobSlot {
  public:
   static constexpr int64_t kMaxSlices = UINT32_MAX;
 
-  explicit Board(int cores) : ranges_(cores) {}
+  explicit JobSlot(int cores) : ranges_(cores) {}
 
   // Deals out the slices in `width` contiguous ranges, so that a core keeps to the data in its own cache.
   void post(const Job& job, int width);
