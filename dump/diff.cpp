@@ -3,7 +3,7 @@
 #include <climits>
 #include <cmath>
 
-#include "cuelight/dump/tensor_listing.h"
+#include "cuelight/dump/files/tensor_listing.h"
 #include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/tensor/tensor_file.h"
 

@@ -3,10 +3,10 @@
 #include <mutex>
 #include <tuple>
 
-#include "cuelight/dump/dump_folder.h"
-#include "cuelight/dump/exception_files.h"
-#include "cuelight/dump/overflow_judge.h"
-#include "cuelight/dump/selection.h"
+#include "cuelight/dump/checks/overflow_origins.h"
+#include "cuelight/dump/config/selection.h"
+#include "cuelight/dump/files/dump_folder.h"
+#include "cuelight/dump/files/exception_files.h"
 #include "cuelight/runtime/tensor/sequence.h"
 
 namespace cuelight {
@@ -29,7 +29,7 @@ class ConfiguredDump final : public Dump {
       return within(configuration_.source + ": dump.dump_path", prepared.error());
     }
     model_ = model;
-    judge_ = OverflowJudge(model.graph);
+    judge_ = OverflowOrigins(model.graph);
     find_makers();
     const bool needs_no_list = configuration_.checks_overflow || configuration_.dumps_exceptions;
     selects_nothing_ = !selection.has_entry_for_model && !(needs_no_list && configuration_.entries.empty());
@@ -188,7 +188,7 @@ class ConfiguredDump final : public Dump {
   Table<ValueId, NodeId> makers_;
   bool selects_nothing_ = false;
   DumpFolder folder_;
-  OverflowJudge judge_{nullptr};
+  OverflowOrigins judge_{nullptr};
   std::map<uint64_t, RunInFlight> runs_;
   std::vector<std::filesystem::path> traces_;
 };

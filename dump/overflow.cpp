@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "cuelight/dump/overflow_judge.h"
+#include "cuelight/dump/checks/overflow_origins.h"
 
 namespace cuelight {
 namespace {
@@ -13,7 +13,7 @@ class JudgingCheck final : public OverflowCheck {
 
   Result<Interest> attach(const ObservedModel& model) override {
     const std::lock_guard lock(mutex_);
-    judge_ = OverflowJudge(model.graph);
+    judge_ = OverflowOrigins(model.graph);
     return Interest{.scan = scan_};
   }
 
@@ -49,7 +49,7 @@ class JudgingCheck final : public OverflowCheck {
  private:
   Interest::Scan scan_;
   mutable std::mutex mutex_;  // Other threads may go on running the model after a flush.
-  OverflowJudge judge_{nullptr};
+  OverflowOrigins judge_{nullptr};
 };
 
 }  // namespace

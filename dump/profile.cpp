@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "cuelight/dump/profile_file.h"
-#include "cuelight/dump/timeline.h"
+#include "cuelight/dump/tracing/profile_file.h"
+#include "cuelight/dump/tracing/timeline.h"
 #include "cuelight/runtime/support/file_bytes.h"
 
 namespace cuelight {

@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "cuelight/dump/trace_index.h"
+#include "cuelight/dump/tracing/trace_index.h"
 #include "cuelight/messages/protocol.h"
 #include "cuelight/messages/trace.capnp.h"
 #include "cuelight/runtime/plan/header.h"

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "cuelight/dump/trace_format.h"
+#include "cuelight/dump/tracing/trace_format.h"
 #include "cuelight/messages/protocol.h"
 #include "cuelight/runtime/support/file.h"
 #include "dump/hand_reports.h"

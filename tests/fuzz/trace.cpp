@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "cuelight/dump/trace_format.h"
+#include "cuelight/dump/tracing/trace_format.h"
 #include "cuelight/runtime/support/descriptor.h"
 #include "fuzz/plans.h"
 #include "fuzz/target.h"

@@ -1,5 +1,5 @@
-#include "cuelight/dump/collector.h"
-#include "cuelight/dump/index.h"
+#include "cuelight/dump/checks/collector.h"
+#include "cuelight/dump/files/index.h"
 #include "module.h"
 
 namespace cuelight::python {

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <set>
+
+#include "cuelight/dump/overflow.h"
+
+namespace cuelight {
+
+constexpr std::string_view kModelInputOp = "Input";
+
+// Tells where a NaN or an infinity came in from where one was only passed on, or meant.
+class OverflowOrigins {
+ public:
+  explicit OverflowOrigins(std::shared_ptr<const Graph> graph);
+
+  // Both return whether it is an origin in this run.
+  bool judge_input(uint64_t run, const Operand& input);
+  bool judge_node(const NodeReport& report);
+  void forget(uint64_t run) { faulty_.erase(run); }
+  // Lets go of the graph, and so of the weights. The origins stay.
+  void stop() { graph_.reset(); }
+
+  std::vector<Overflow> origins() const;
+
+ private:
+  struct Place {
+    bool is_node = false;
+    size_t index = 0;  // Among the model's inputs or nodes.
+
+    // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 that an ordering is compared with for a pointer.
+    auto operator<=>(const Place&) const = default;
+  };
+
+  // Null if an earlier run had it too.
+  Overflow* note_origin(Place place, uint64_t run, const Operand& operand, int64_t index);
+
+  std::shared_ptr<const Graph> graph_;
+  // What a run hands on between stages, as into a loop or out of a sequence. No report tells where that came
+  // from.
+  std::set<ValueId> handed_on_;
+  std::map<uint64_t, std::set<ValueId>> faulty_;  // For the runs in flight: not finite, through a fault.
+  std::map<Place, Overflow> origins_;
+};
+
+}  // namespace cuelight
