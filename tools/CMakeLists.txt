@@ -2,14 +2,15 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CUELIGHT_PHOTOS REQUIRED IMPORTED_TARGET stb libexif)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(cuelight ${cli_sources})
 add_executable(cuelight::command ALIAS cuelight)
+target_include_directories(cuelight PRIVATE cli)
 cuelight_group_by_folder(cuelight ${cli_sources})
 target_link_libraries(cuelight PRIVATE cuelight::cuelight CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 target_link_libraries(cuelight PRIVATE PkgConfig::CUELIGHT_PHOTOS)
 # Optimising these two libraries' templates takes long, and they run once.
-set_source_files_properties(cli/main.cpp cli/json.cpp PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O1>)
+set_source_files_properties(cli/main.cpp cli/output/json.cpp PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O1>)
 set_target_properties(cuelight PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 if(TARGET cuelight_cuda)

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "cuelight/actors/workers.h"
-#include "inputs.h"
-#include "observers.h"
-#include "outputs.h"
-#include "terminal.h"
+#include "input/inputs.h"
+#include "options/observers.h"
+#include "output/outputs.h"
+#include "output/terminal.h"
 
 namespace cuelight::cli {
 

@@ -8,10 +8,10 @@
 #include <functional>
 #include <map>
 
-#include "cluster_options.h"
 #include "commands.h"
-#include "schedule_options.h"
-#include "terminal.h"
+#include "options/cluster_options.h"
+#include "options/schedule_options.h"
+#include "output/terminal.h"
 
 namespace cuelight::cli {
 namespace {

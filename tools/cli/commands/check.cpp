@@ -1,0 +1,154 @@
+#include <array>
+#include <cstdio>
+
+#include "commands.h"
+#include "input/inputs.h"
+#include "output/compare.h"
+#include "output/json.h"
+#include "output/terminal.h"
+
+namespace cuelight::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+enum Grade : uint8_t { kPassed, kWrong, kRefused, kError };
+constexpr std::array<std::string_view, 4> kGradeNames = {"passed", "wrong", "refused", "error"};
+
+struct Finding {
+  Grade grade = kPassed;
+  std::string message;
+};
+
+// The entries of `folder` whose names have this start and end, with numbers in rising order.
+Result<std::vector<fs::path>> entries(const fs::path& folder, std::string_view start, std::string_view end) {
+  std::vector<fs::path> found;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with(start) && name.ends_with(end)) found.push_back(entry->path());
+  }
+  if (error) return invalid("cannot read the folder '{}': {}", folder.string(), error.message());
+  std::ranges::sort(found, {},
+                    [](const fs::path& path) { return std::pair(path.native().size(), path.native()); });
+  return found;
+}
+
+Result<Tolerance> read_tolerance(const fs::path& path) {
+  Tolerance tolerance;
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return tolerance;
+  CUELIGHT_ASSIGN(const Json settings, Json::read(path));
+  if (!settings.is_object()) return invalid("'{}' does not hold a JSON object", path.string());
+  for (const auto& [key, value] : {std::pair("rtol", &tolerance.relative), {"atol", &tolerance.absolute}}) {
+    const Result<double> number = settings.number(key, *value);
+    if (!number) return within(path.string(), number.error());
+    *value = *number;
+  }
+  return tolerance;
+}
+
+Result<Finding> check_data_set(const Model& model, const fs::path& folder, Tolerance tolerance) {
+  CUELIGHT_ASSIGN(const std::vector<fs::path> input_files, entries(folder, "input_", ".pb"));
+  CUELIGHT_ASSIGN(const std::vector<fs::path> output_files, entries(folder, "output_", ".pb"));
+  const std::vector<Port>& ports = model.info().outputs;
+  if (output_files.size() != ports.size() || ports.empty()) {
+    return invalid("the model has {}, and the data set has {}", count_text(ports.size(), "output"),
+                   count_text(output_files.size(), "output_<N>.pb file"));
+  }
+  std::vector<NamedTensor> inputs;
+  for (const fs::path& file : input_files) {
+    CUELIGHT_ASSIGN(NamedTensor input, read_input(model.info(), file, {}, inputs));
+    inputs.push_back(std::move(input));
+  }
+  CUELIGHT_ASSIGN(const std::vector<Tensor> outputs, model.run(inputs));
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    // An output need not declare its type.
+    const bool is_sequence = ports[index].is_sequence || outputs[index].dtype() == DType::kSequence;
+    CUELIGHT_ASSIGN(const NamedTensor expected,
+                    read_value(output_files[index], is_sequence, ports[index].is_optional));
+    if (const auto how = difference(outputs[index], expected.tensor, tolerance)) {
+      return Finding{kWrong,
+                     fmt::format("{}: output '{}': {}", folder.filename().string(), ports[index].name, *how)};
+    }
+  }
+  return Finding{};
+}
+
+Result<Finding> check_folder(const Runtime& runtime, const fs::path& folder, const ModelOptions& options) {
+  CUELIGHT_ASSIGN(const std::vector<fs::path> data_sets, entries(folder, "test_data_set_", ""));
+  if (data_sets.empty()) return invalid("there is no test_data_set_<N> folder to check against");
+  CUELIGHT_ASSIGN(const Tolerance tolerance, read_tolerance(folder / "data.json"));
+  CUELIGHT_ASSIGN(const Model model, runtime.load(folder / "model.onnx", options));
+  for (const fs::path& data_set : data_sets) {
+    Result<Finding> finding = check_data_set(model, data_set, tolerance);
+    if (!finding) return within(data_set.filename().string(), finding.error());
+    if (finding->grade != kPassed) return finding;
+  }
+  return Finding{};
+}
+
+// A folder that is no case itself stands for the cases in it.
+std::vector<std::string> case_folders(const std::vector<std::string>& given) {
+  const auto is_case = [](const fs::path& folder) {
+    std::error_code ignored;
+    return fs::exists(folder / "model.onnx", ignored);
+  };
+  std::vector<std::string> cases;
+  for (const std::string& folder : given) {
+    std::vector<fs::path> inner =
+        is_case(folder) ? std::vector<fs::path>() : entries(folder, "", "").value_or(std::vector<fs::path>());
+    std::erase_if(inner, std::not_fn(is_case));
+    std::ranges::sort(inner);
+    if (inner.empty()) inner = {folder};
+    cases.insert(cases.end(), inner.begin(), inner.end());
+  }
+  return cases;
+}
+
+Finding finding_of(const Result<Finding>& result, const fs::path& folder) {
+  if (result) return *result;
+  auto [kind, message] = result.error();
+  // The report names the folder already.
+  if (const std::string start = folder / ""; message.starts_with(start)) message.erase(0, start.size());
+  return {kind == ErrorKind::kUnsupported ? kRefused : kError, message};
+}
+
+}  // namespace
+
+Result<Exit> check(const CheckArguments& arguments) {
+  CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create(arguments.runtime));
+  std::array<size_t, kGradeNames.size()> totals = {};
+  std::vector<Json> reports;
+  std::string first_failure;
+  Progress progress("Checking");
+  const std::vector<std::string> folders = case_folders(arguments.folders);
+  for (const std::string& folder : folders) {
+    progress.show(static_cast<double>(reports.size()), static_cast<double>(folders.size()));
+    const auto [grade, message] = finding_of(check_folder(runtime, folder, arguments.options), folder);
+    ++totals[grade];
+    reports.push_back(
+        Json::object({{"folder", folder}, {"status", kGradeNames[grade]}, {"message", message}}));
+    if (grade != kPassed && first_failure.empty()) first_failure = fmt::format("{}: {}", folder, message);
+    if (arguments.json) continue;
+    progress.clear();
+    print_line("{:<8}{}{}{}", kGradeNames[grade], folder, message.empty() ? "" : ": ", message);
+    std::fflush(stdout);
+  }
+  progress.clear();
+
+  const auto [passed, wrong, refused, errors] = totals;
+  if (arguments.json) {
+    Json::object(
+        {{"passed", passed}, {"wrong", wrong}, {"refused", refused}, {"error", errors}, {"folders", reports}})
+        .print();
+  } else {
+    print_line("{} passed, {} wrong, {} refused, {}", passed, wrong, refused, count_text(errors, "error"));
+  }
+  if (wrong > 0) return Exit::kFound;
+  if (passed == reports.size()) return Exit::kDone;
+  return invalid("could not check {}, starting with {}", count_text(refused + errors, "folder"),
+                 first_failure);
+}
+
+}  // namespace cuelight::cli

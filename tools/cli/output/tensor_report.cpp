@@ -1,0 +1,143 @@
+#include "output/tensor_report.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <limits>
+
+#include "output/terminal.h"
+
+namespace cuelight::cli {
+namespace {
+
+constexpr int64_t kValuesShown = 8;  // They fit one line.
+
+struct Statistics {
+  // Of the finite values; NaN if there are none.
+  double min = std::numeric_limits<double>::quiet_NaN();
+  double max = min;
+  double mean = min;
+  int64_t nans = 0;
+  int64_t infinities = 0;
+};
+
+Statistics statistics_of(const Tensor& tensor) {
+  Statistics statistics;
+  const int64_t count = tensor.size();
+  double share = 0;  // The sum divided by `count`, which cannot overflow.
+  for (int64_t index = 0; index < count; ++index) {
+    const double value = tensor.as_double(index);
+    if (std::isfinite(value)) {
+      statistics.min = std::fmin(statistics.min, value);
+      statistics.max = std::fmax(statistics.max, value);
+      share += value / static_cast<double>(count);
+    } else {
+      ++(std::isnan(value) ? statistics.nans : statistics.infinities);
+    }
+  }
+  const int64_t finite = count - statistics.nans - statistics.infinities;
+  if (finite > 0) statistics.mean = share * (static_cast<double>(count) / static_cast<double>(finite));
+  return statistics;
+}
+
+// Where each row of a batch of class scores is largest, NaN aside. Empty for a tensor of another look, or
+// one that is shown whole.
+std::vector<int64_t> top_classes(const Tensor& tensor) {
+  constexpr int64_t kMostRows = 64;  // Longer lists belong in an output file.
+  const Shape& shape = tensor.shape();
+  if (!is_floating(tensor.dtype()) || shape.size() < 2 || shape[0] > kMostRows || shape[1] < 2 ||
+      shape[0] * shape[1] != tensor.size() || tensor.size() <= kValuesShown) {
+    return {};
+  }
+  std::vector<int64_t> classes(shape[0]);
+  for (int64_t row = 0; row < shape[0]; ++row) {
+    const auto score = [&](int64_t index) { return tensor.as_double(row * shape[1] + index); };
+    for (int64_t index = 1; index < shape[1]; ++index) {
+      if (score(index) > score(classes[row]) || std::isnan(score(classes[row]))) classes[row] = index;
+    }
+    if (std::isnan(score(classes[row]))) return {};
+  }
+  return classes;
+}
+
+std::vector<NamedTensor> named_elements(const NamedTensor& sequence) {
+  std::vector<NamedTensor> named;
+  for (const Tensor& element : elements_of(sequence.tensor))
+    named.push_back({fmt::format("{}[{}]", sequence.name, named.size()), element});
+  return named;
+}
+
+}  // namespace
+
+std::vector<Tensor> elements_of(const Tensor& sequence) {
+  return unpack_sequence(sequence).value_or(std::vector<Tensor>());
+}
+
+std::string element_text(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::kInt64) return std::to_string(tensor.values<int64_t>()[index]);
+  if (tensor.dtype() == DType::kUint64) return std::to_string(tensor.values<uint64_t>()[index]);
+  const double value = tensor.as_double(index);
+  const bool narrow_float = is_floating(tensor.dtype()) && tensor.dtype() != DType::kFloat64;
+  return narrow_float ? fmt::format("{}", static_cast<float>(value)) : fmt::format("{}", value);
+}
+
+std::string summary_text(const NamedTensor& tensor) {
+  std::string text = text_line("{}: {}", tensor.name, to_string(tensor.tensor.type()));
+  if (tensor.tensor.dtype() == DType::kSequence) {
+    const std::vector<NamedTensor> elements = named_elements(tensor);
+    text = text_line("{}: a sequence of {}", tensor.name, count_text(elements.size(), "tensor"));
+    for (size_t index = 0; index < std::min<size_t>(elements.size(), kValuesShown); ++index)
+      text += summary_text(elements[index]);
+    return text;
+  }
+  const int64_t count = tensor.tensor.size();
+  if (count == 0) return text;
+  const Statistics statistics = statistics_of(tensor.tensor);
+  text += fmt::format("  min {:g}, max {:g}, mean {:g}, {} NaN, {} infinite\n ", statistics.min,
+                      statistics.max, statistics.mean, statistics.nans, statistics.infinities);
+  for (int64_t index = 0; index < std::min(count, kValuesShown); ++index) {
+    text += " " + element_text(tensor.tensor, index);
+  }
+  text += count > kValuesShown ? " ...\n" : "\n";
+  const std::vector<int64_t> classes = top_classes(tensor.tensor);
+  return classes.empty() ? text : text + text_line("  argmax of each row: {}", fmt::join(classes, " "));
+}
+
+Json summary_json(const NamedTensor& tensor) {
+  if (!is_element_type(tensor.tensor.dtype())) {
+    return Json::object({{"name", tensor.name},
+                         {"dtype", name_of(tensor.tensor.dtype())},
+                         {"elements", Json::list(named_elements(tensor), summary_json)}});
+  }
+  const Statistics statistics = statistics_of(tensor.tensor);
+  return Json::object({{"name", tensor.name},
+                       {"dtype", name_of(tensor.tensor.dtype())},
+                       {"shape", tensor.tensor.shape()},
+                       {"min", statistics.min},
+                       {"max", statistics.max},
+                       {"mean", statistics.mean},
+                       {"nan_count", statistics.nans},
+                       {"inf_count", statistics.infinities},
+                       {"argmax", top_classes(tensor.tensor)}});
+}
+
+std::string gear_line(const ModelInfo& model, size_t gear) {
+  std::string shapes;
+  for (size_t input = 0; input < model.inputs.size(); ++input) {
+    if (model.inputs[input].has_default) continue;
+    shapes += fmt::format("{}{} {}", shapes.empty() ? "" : ", ", model.inputs[input].name,
+                          to_string(model.gears[gear].inputs[input].shape));
+  }
+  return fmt::format("{}: {}", gear, shapes);
+}
+
+Json types_json(std::span<const NamedTensor> tensors) {
+  std::vector<Json> list;
+  for (const auto& [name, tensor] : tensors) {
+    list.push_back(
+        Json::object({{"name", name}, {"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}}));
+  }
+  return list;
+}
+
+}  // namespace cuelight::cli

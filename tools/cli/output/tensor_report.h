@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "cuelight/actors/cuelight.h"
+#include "output/json.h"
+
+namespace cuelight::cli {
+
+// Of a sequence that cuelight made. None for any other value.
+std::vector<Tensor> elements_of(const Tensor& sequence);
+
+// With all the digits that tell it from its neighbours.
+std::string element_text(const Tensor& tensor, int64_t index);
+
+// The name, type, statistics and first values, as lines of text.
+std::string summary_text(const NamedTensor& tensor);
+Json summary_json(const NamedTensor& tensor);
+
+// "1: ids [1,64], mask [1,64]"
+std::string gear_line(const ModelInfo& model, size_t gear);
+
+// A list of {name, dtype, shape}.
+Json types_json(std::span<const NamedTensor> tensors);
+
+}  // namespace cuelight::cli
