@@ -3,8 +3,8 @@
 #include <future>
 #include <random>
 
-#include "actors/small_cluster.h"
-#include "actors/witness.h"
+#include "actors/support/recording_subscriber.h"
+#include "actors/support/small_cluster.h"
 
 namespace cuelight::test {
 namespace {
@@ -56,7 +56,7 @@ TEST(Async, ARuntimeMayEndOnAnotherThreadThanMadeIt) {
 TEST(Async, RunsOnAStreamGoInOrderAcrossModelsAndReadEachOthersBuffers) {
   const Runtime runtime = runtime_with(2);
   const std::array models = {load(runtime, times_plus_one(2)), load(runtime, times_plus_one(-0.5))};
-  const Subscription watched = must(models[1].attach(std::make_shared<Witness>()));
+  const Subscription watched = must(models[1].attach(std::make_shared<RecordingSubscriber>()));
   const Stream stream = must(runtime.make_stream());
   std::array buffers = {std::vector<float>{3}, std::vector<float>{0}};
   float expected = 3;
@@ -128,7 +128,7 @@ TEST(Unload, WaitsForRunsOrCancelsThemAndLeavesTheHandleHarmless) {
     EXPECT_EQ(model.info().inputs.at(0).name, "x");
     for (const std::string& error :
          {error_of(run(model, input)), error_of(model.describe(as_x(input))), error_of(model.parts()),
-          error_of(model.attach(std::make_shared<Witness>()))}) {
+          error_of(model.attach(std::make_shared<RecordingSubscriber>()))}) {
       EXPECT_EQ(error, "the model has been unloaded");
     }
   }

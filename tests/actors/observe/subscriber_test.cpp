@@ -4,8 +4,8 @@
 #include <future>
 #include <thread>
 
-#include "actors/loading.h"
-#include "actors/witness.h"
+#include "actors/support/loading.h"
+#include "actors/support/recording_subscriber.h"
 #include "support/random_graph.h"
 
 namespace cuelight::test {
@@ -40,7 +40,7 @@ TEST(Subscribers, SeeEveryNodeOnceAfterItsInputsAndChangeNoBit) {
     const Model model = load(runtime, graph.plan, {.schedule = {.streams = 1 + seed % 4}});
     const std::vector<Tensor> unobserved = must(run(model, graph.input));
     const auto witness =
-        std::make_shared<Witness>(Interest{.scan = Interest::Scan::kNodes, .timeline = true});
+        std::make_shared<RecordingSubscriber>(Interest{.scan = Interest::Scan::kNodes, .timeline = true});
     const Subscription subscription = must(model.attach(witness));
     EXPECT_TRUE(std::ranges::equal(must(run(model, graph.input)), unobserved, same_bits));
     must(subscription.flush());
@@ -68,7 +68,7 @@ TEST(Subscribers, SeeFusedAwayViewedAndFoldedTensorsInOnnxLayout) {
   const ValueId relu = builder.node("Relu", {conv}, {}, "relu");
   const ValueId flat = builder.node("Flatten", {relu}, {}, "flat");
   const Model model = load(runtime_with(1), builder.plan({flat, builder.node("Shape", {relu}, {}, "shape")}));
-  const auto witness = std::make_shared<Witness>();
+  const auto witness = std::make_shared<RecordingSubscriber>();
   const Subscription subscription = must(model.attach(witness));
   must(run(model, floats({1, 2, 1, 2}, {1, 2, 3, -4})));
   must(subscription.detach());
@@ -80,8 +80,8 @@ TEST(Subscribers, SeeFusedAwayViewedAndFoldedTensorsInOnnxLayout) {
 
 TEST(Subscribers, ComeAndGoBetweenRunsAndCountTheirOwn) {
   const Model model = load(runtime_with(1), negations(1, 1));
-  const auto early = std::make_shared<Witness>(Interest{.runs = {{1, 2}}});
-  const auto late = std::make_shared<Witness>();
+  const auto early = std::make_shared<RecordingSubscriber>(Interest{.runs = {{1, 2}}});
+  const auto late = std::make_shared<RecordingSubscriber>();
   const Subscription first = must(model.attach(early));
   must(run(model, floats({1}, {0})));
   must(run(model, floats({1}, {1})));
@@ -110,7 +110,7 @@ TEST(Subscribers, AWatchedTensorIsReadOnlyWhileItIsLive) {
       load(runtime_with(1), builder.plan({builder.node("Neg", {builder.node("Neg", {sum})})}));
   Interest interest;
   for (const NodeId node : IdRange<NodeId>{5}) interest.nodes[node].watched = {kept};
-  const auto witness = std::make_shared<Witness>(interest, false);
+  const auto witness = std::make_shared<RecordingSubscriber>(interest, false);
   const Subscription subscription = must(model.attach(witness));
   must(run(model, floats({2}, {1, 2})));
   must(subscription.flush());
@@ -122,9 +122,9 @@ TEST(Subscribers, AWatchedTensorIsReadOnlyWhileItIsLive) {
 
 TEST(Subscribers, OneThatFailsOrThrowsIsReportedAndTheRunFinishes) {
   const Model model = load(runtime_with(1), negations(1, 4));
-  const auto failing = std::make_shared<Witness>();
-  const auto throwing = std::make_shared<Witness>();
-  const auto sound = std::make_shared<Witness>();
+  const auto failing = std::make_shared<RecordingSubscriber>();
+  const auto throwing = std::make_shared<RecordingSubscriber>();
+  const auto sound = std::make_shared<RecordingSubscriber>();
   failing->on_node = [](const NodeReport&) -> Status { return unavailable("the disk is full"); };
   throwing->on_node = [](const NodeReport&) -> Status { throw std::runtime_error("a bug"); };
   const std::vector subscriptions = {must(model.attach(failing)), must(model.attach(throwing)),
@@ -148,7 +148,7 @@ TEST(Subscribers, ASlowOneLosesNothingAndCostsLittleMemory) {
   must(run(model, x));
   Interest interest;
   for (const NodeId node : IdRange<NodeId>{1 << 9}) interest.nodes[node].outputs = {true};
-  const auto witness = std::make_shared<Witness>(interest, false);
+  const auto witness = std::make_shared<RecordingSubscriber>(interest, false);
   const int64_t before = anonymous_kilobytes();
   int64_t most = 0;
   size_t bytes = 0;
@@ -178,7 +178,7 @@ struct Blockade {
 
   std::promise<void> reached;
   std::promise<void> release;
-  std::shared_ptr<Witness> witness = std::make_shared<Witness>();
+  std::shared_ptr<RecordingSubscriber> witness = std::make_shared<RecordingSubscriber>();
   Model model = load(runtime_with(1), negations(5 << 20, 3));
   Tensor input = random_floats({5 << 20}, 1);
 };
@@ -224,7 +224,8 @@ TEST(Replay, StartsLaunchesInTheRecordedOrderWhateverTheScheduler) {
 
   for (const auto seed : {std::optional<uint64_t>(), std::optional<uint64_t>(2)}) {
     const Model model = must(runtime_with(trace.models()[0].cores, {.seed = seed}).load(trace, 0));
-    const auto witness = std::make_shared<Witness>(Interest{.record = Interest::Record::kAlways}, false);
+    const auto witness =
+        std::make_shared<RecordingSubscriber>(Interest{.record = Interest::Record::kAlways}, false);
     const Subscription subscription = must(model.attach(witness));
     for (size_t index = 0; index < trace.run_count(); ++index) {
       TracedRun recorded = must(trace.run(index));

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "actors/small_cluster.h"
-#include "actors/witness.h"
+#include "actors/support/recording_subscriber.h"
+#include "actors/support/small_cluster.h"
 
 namespace cuelight::test {
 namespace {

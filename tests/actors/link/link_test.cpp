@@ -5,7 +5,7 @@
 #include <numeric>
 #include <set>
 
-#include "actors/link_rig.h"
+#include "actors/link/link_rig.h"
 #include "cuelight/actors/link/framing.h"
 
 namespace cuelight::test {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "actors/loading.h"
+#include "actors/support/loading.h"
 
 namespace cuelight::test {
 namespace {

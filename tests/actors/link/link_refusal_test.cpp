@@ -1,6 +1,6 @@
 #include <sys/resource.h>
 
-#include "actors/link_rig.h"
+#include "actors/link/link_rig.h"
 
 namespace cuelight::test {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <deque>
 
-#include "actors/loading.h"
+#include "actors/support/loading.h"
 #include "simulated_gpu/controls.h"
 
 namespace cuelight::test {

@@ -3,7 +3,7 @@
 
 #include <thread>
 
-#include "actors/small_cluster.h"
+#include "actors/support/small_cluster.h"
 #include "cuelight/actors/memory/block_allocator.h"
 
 #ifdef __SANITIZE_ADDRESS__

@@ -7,9 +7,9 @@
 namespace cuelight::test {
 
 // Keeps what it is told, unless `on_node` takes the reports.
-class Witness final : public Subscriber {
+class RecordingSubscriber final : public Subscriber {
  public:
-  explicit Witness(Interest interest = {}, bool all_nodes = true)
+  explicit RecordingSubscriber(Interest interest = {}, bool all_nodes = true)
       : interest_(std::move(interest)), all_nodes_(all_nodes) {}
 
   Result<Interest> attach(const ObservedModel& model) override {

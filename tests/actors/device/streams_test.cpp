@@ -5,7 +5,7 @@
 #include <set>
 #include <thread>
 
-#include "actors/loading.h"
+#include "actors/support/loading.h"
 #include "support/random_graph.h"
 
 namespace cuelight::test {

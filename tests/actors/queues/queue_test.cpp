@@ -4,8 +4,8 @@
 
 #include <future>
 
-#include "actors/link_rig.h"
-#include "actors/small_cluster.h"
+#include "actors/link/link_rig.h"
+#include "actors/support/small_cluster.h"
 
 namespace cuelight::test {
 namespace {

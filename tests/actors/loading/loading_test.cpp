@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "actors/small_cluster.h"
+#include "actors/support/small_cluster.h"
 #include "cuelight/runtime/support/file.h"
 
 namespace cuelight::test {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "actors/small_cluster.h"
-#include "actors/witness.h"
+#include "actors/support/recording_subscriber.h"
+#include "actors/support/small_cluster.h"
 #include "cuelight/actors/api/operator_cache.h"
 
 namespace cuelight::test {
@@ -152,8 +152,9 @@ TEST(SingleOperators, EachGetASubscriberUntilThatIsUndone) {
   const Runtime runtime = runtime_with(1);
   const Operands x = {floats({1}, {-3})};
   first_output(runtime, {"Neg"}, x);
-  std::vector<std::shared_ptr<Witness>> witnesses;
-  must(runtime.observe_operators([&] { return witnesses.emplace_back(std::make_shared<Witness>()); }));
+  std::vector<std::shared_ptr<RecordingSubscriber>> witnesses;
+  must(runtime.observe_operators(
+      [&] { return witnesses.emplace_back(std::make_shared<RecordingSubscriber>()); }));
   for (const char* op : {"Neg", "Abs", "Neg"}) first_output(runtime, {op}, x);
   must(runtime.observe_operators({}));
   first_output(runtime, {"Neg"}, x);
@@ -162,7 +163,7 @@ TEST(SingleOperators, EachGetASubscriberUntilThatIsUndone) {
   EXPECT_THAT(witnesses[1]->names(), ElementsAre("Abs"));
 
   runtime.trim();
-  auto failing = std::make_shared<Witness>();
+  auto failing = std::make_shared<RecordingSubscriber>();
   failing->on_node = [](const NodeReport&) { return unavailable("the disk is full"); };
   must(runtime.observe_operators([&] { return failing; }));
   first_output(runtime, {"Neg"}, x);

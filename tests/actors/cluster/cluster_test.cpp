@@ -3,8 +3,8 @@
 #include <future>
 #include <thread>
 
-#include "actors/small_cluster.h"
-#include "actors/witness.h"
+#include "actors/support/recording_subscriber.h"
+#include "actors/support/small_cluster.h"
 #include "cuelight/actors/link/backlog.h"
 
 namespace cuelight::test {
@@ -94,7 +94,8 @@ TEST(Cluster, ASubscriberSeesEachNodeOnceAndInOrderThroughARetry) {
   const Plan plan = three_layers();
   const Tensor input = random_floats({2, 32}, 7);
   const auto witness_on = [&](const Model& model) {
-    auto witness = std::make_shared<Witness>(Interest{.timeline = true, .record = Interest::Record::kAlways});
+    auto witness = std::make_shared<RecordingSubscriber>(
+        Interest{.timeline = true, .record = Interest::Record::kAlways});
     const Subscription subscription = must(model.attach(witness));
     must(run(model, input));
     must(subscription.detach());
@@ -157,7 +158,7 @@ TEST(Cluster, TimeOnSubscribersDoesNotCountTowardsTheDeadline) {
   ValueId x = builder.input("x", {-1});
   for (int copy = 0; copy < 6; ++copy) x = builder.node("Concat", {x}, {{"axis", int64_t{0}}});
   const Model model = must(cluster.place(builder.plan({x})));
-  const auto witness = std::make_shared<Witness>();
+  const auto witness = std::make_shared<RecordingSubscriber>();
   // Each report is more than the whole credit, so the workers wait.
   const Tensor input = floats({4400000}, std::vector<float>(4400000, 1));
   witness->on_node = [is_first = true](const NodeReport&) mutable {
@@ -199,7 +200,7 @@ TEST(Cluster, ADeadlineOrACancelNamesTheWorkerAndStopsTheRunThere) {
   EXPECT_TRUE(comes_true([&] { return cluster.status("a:1").models.at(0).runs_in_hand == 0; }));
 
   const Subscription watched =
-      must(model.attach(std::make_shared<Witness>(Interest{.timeline = true}, false)));
+      must(model.attach(std::make_shared<RecordingSubscriber>(Interest{.timeline = true}, false)));
   EXPECT_EQ(kind_of(run(model, endless, {.timeout = 50ms})), ErrorKind::kTimedOut);
   must(run(model, random_floats({1, 256}, 1)));
 }

@@ -10,7 +10,7 @@
 #include <caf/send.hpp>
 #include <future>
 
-#include "actors/loading.h"
+#include "actors/support/loading.h"
 
 // A type of the host's own, with the first id that is free to programs.
 struct HostNote {

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "actors/loading.h"
-#include "actors/memory_network.h"
+#include "actors/link/memory_network.h"
+#include "actors/support/loading.h"
 #include "cuelight/actors/cluster/worker_query.h"
 #include "cuelight/actors/worker/status_wire.h"
 #include "cuelight/actors/worker/worker_state.h"
