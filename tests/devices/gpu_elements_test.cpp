@@ -1,4 +1,4 @@
-// What no operator's test reaches of the GPU's kernels. tests/tools/test_gpu_steps.py has the rest.
+// What no operator's test reaches of the GPU's kernels. tests/tools/gpu/test_gpu_steps.py has the rest.
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,8 @@
 #include <cmath>
 #include <random>
 
-// What only C++ can vary: the instruction set. tests/tools/test_quantized.py has the operators' meaning.
+// What only C++ can vary: the instruction set. tests/tools/operators/test_quantized.py has the operators'
+// meaning.
 
 namespace cuelight::test {
 namespace {

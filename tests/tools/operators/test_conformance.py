@@ -14,7 +14,7 @@ from programs import SIMULATED_GPU, cuelight, report
 
 SHARED_CASES = ROOT.parent / "shared/cases/onnx"
 EXPORTED_CASES = SHARED_CASES.with_name("exporters")
-EXPECTED_REFUSALS = Path(__file__).with_name("expected_refusals.txt")
+EXPECTED_REFUSALS = Path(__file__).parents[1] / "expected_refusals.txt"
 # Their stored answers hold a float32 transform's rounding: 1.9e-7 for an exact 0, with a tolerance of 1e-7.
 INEXACT_ANSWERS = ("test_dft_inverse", "test_dft_inverse_opset19")
 # They expect what neither PyTorch nor ONNX Runtime computes, so they are judged by the latter's answer.
