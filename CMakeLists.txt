@@ -10,7 +10,7 @@ set(CUELIGHT_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,un
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
-include(cmake/Room.cmake)
+include(cmake/Library.cmake)
 
 add_subdirectory(messages)
 add_subdirectory(runtime)

@@ -1,5 +1,5 @@
 file(GLOB facade_sources CONFIGURE_DEPENDS caf/*.cpp)
-cuelight_room(actors ${facade_sources})
+cuelight_library(actors ${facade_sources})
 add_library(cuelight::cuelight ALIAS cuelight_actors)
 target_link_libraries(cuelight_actors
   PUBLIC cuelight_dump

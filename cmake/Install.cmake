@@ -4,8 +4,8 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 add_library(cuelight_shared SHARED)
-foreach(room messages runtime devices dump actors)
-  target_sources(cuelight_shared PRIVATE $<TARGET_OBJECTS:cuelight_${room}>)
+foreach(library messages runtime devices kernels dump actors)
+  target_sources(cuelight_shared PRIVATE $<TARGET_OBJECTS:cuelight_${library}>)
 endforeach()
 target_link_libraries(cuelight_shared PRIVATE cuelight_actors)  # For the libraries that those need.
 if(NOT CUELIGHT_SANITIZE)
@@ -25,11 +25,20 @@ if(TARGET cuelight_cuda)
   install(TARGETS cuelight_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda EXCLUDE_FROM_ALL)
 endif()
 
-# The headers that users include. What these include is found at install time.
-set(public_headers cuelight.h images.h queue.h workers.h caf/model_handle.h)
-list(TRANSFORM public_headers PREPEND actors/)
-configure_file(cmake/InstallHeaders.cmake.in InstallHeaders.cmake @ONLY)
-install(SCRIPT ${PROJECT_BINARY_DIR}/InstallHeaders.cmake)
+# The headers that users include, and all of ours that those include.
+set(public_headers
+  actors/caf/model_handle.h actors/cuelight.h actors/images.h actors/info.h actors/options.h actors/queue.h
+  actors/workers.h
+  dump/diff.h dump/dump.h dump/overflow.h dump/profile.h dump/report_wire.h dump/subscriber.h dump/trace.h
+  messages/escape.h messages/frame.h messages/result.h
+  runtime/graph/attributes.h runtime/graph/graph.h runtime/graph/ids.h runtime/graph/port.h
+  runtime/images/settings.h
+  runtime/plan/options.h runtime/plan/part_info.h runtime/plan/schedule_info.h runtime/plan/task_graph.h
+  runtime/tensor/dtype.h runtime/tensor/sequence.h runtime/tensor/tensor.h runtime/tensor/tensor_file.h)
+foreach(header IN LISTS public_headers)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/cuelight/${folder})
+endforeach()
 install(DIRECTORY messages ${PROJECT_BINARY_DIR}/generated/cuelight/messages
   DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/cuelight FILES_MATCHING PATTERN *.capnp PATTERN *.capnp.h)
 

@@ -1,4 +1,4 @@
-cuelight_room(messages)
+cuelight_library(messages)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(CAPNPC_OUTPUT_DIR ${generated}/cuelight/messages)

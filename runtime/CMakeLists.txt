@@ -1,4 +1,4 @@
-cuelight_room(runtime)
+cuelight_library(runtime)
 target_link_libraries(cuelight_runtime
   PUBLIC cuelight_messages
   PRIVATE cuelight_external::onnx_proto cuelight_external::re2 cuelight_external::xxhash)

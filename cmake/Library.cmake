@@ -1,7 +1,7 @@
 # Makes the current folder the library cuelight_<name>. Its headers are reached as "cuelight/<name>/...",
-# through a link that only the targets which depend on it can see: including a later room does not compile.
+# through a link that only the targets which depend on it can see: including a later library does not compile.
 # Further arguments are sources that belong to another target.
-function(cuelight_room name)
+function(cuelight_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   list(REMOVE_ITEM sources "" ${ARGN})
   add_library(cuelight_${name} STATIC ${sources})
@@ -20,7 +20,8 @@ function(cuelight_group_by_folder target)
   foreach(source IN LISTS ARGN)
     file(STRINGS ${source} includes_itself REGEX "define HWY_TARGET_INCLUDE")
     cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(REPLACE / _ group ${folder})
     if(NOT includes_itself)
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endif()
