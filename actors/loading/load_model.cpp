@@ -11,6 +11,7 @@
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/ops/random/random.h"
 #include "cuelight/runtime/plan/plan_file.h"
+#include "cuelight/runtime/support/size_text.h"
 
 namespace cuelight {
 namespace {

@@ -1,16 +1,9 @@
 #include "cuelight/actors/memory/device_memory.h"
 
 #include "cuelight/actors/system/guarded.h"
+#include "cuelight/runtime/support/size_text.h"
 
 namespace cuelight {
-
-std::string size_text(size_t bytes) {
-  if (bytes < 1024) return fmt::format("{} bytes", bytes);
-  double amount = static_cast<double>(bytes) / 1024;
-  std::string_view prefixes = "KMGT";
-  for (; amount >= 1024 && prefixes.size() > 1; amount /= 1024) prefixes.remove_prefix(1);
-  return fmt::format("{} bytes ({:.1f} {}iB)", bytes, amount, prefixes.front());
-}
 
 bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
   const std::less<> is_before;

@@ -11,9 +11,6 @@
 
 namespace cuelight {
 
-// "1572864 bytes (1.5 MiB)"
-std::string size_text(size_t bytes);
-
 bool overlap(std::span<const std::byte> a, std::span<const std::byte> b);
 
 // The same memory, which counts on the gauge until it is freed.

@@ -1,6 +1,7 @@
 #include "cuelight/actors/memory/model_memory.h"
 
 #include "cuelight/runtime/compiler/parts/partition.h"
+#include "cuelight/runtime/support/size_text.h"
 
 namespace cuelight {
 namespace {

@@ -1,4 +1,5 @@
 #include "cuelight/actors/memory/packed_weights.h"
+#include "cuelight/runtime/support/size_text.h"
 
 namespace cuelight {
 namespace {

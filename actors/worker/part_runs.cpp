@@ -3,6 +3,7 @@
 #include "cuelight/actors/link/tensor_transfer.h"
 #include "cuelight/actors/model/fallback_warnings.h"
 #include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/support/size_text.h"
 
 namespace cuelight {
 namespace {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/support/size_text.h"
 
 namespace cuelight {
 namespace {
@@ -94,10 +95,6 @@ std::vector<HostOrder> orders_by_room(HostOrder order, std::span<const Host> hos
   HostOrder matched(order.size());
   for (size_t rank = 0; rank < order.size(); ++rank) matched[turns[rank]] = order[rank];
   return {order, {order.rbegin(), order.rend()}, matched};
-}
-
-std::string mebibytes_text(size_t bytes) {
-  return fmt::format("{:.2f} MiB", static_cast<double>(bytes) / (1 << 20));
 }
 
 Failure does_not_fit(const Stretches& stretches, std::span<const Host> hosts,
