@@ -6,9 +6,13 @@
 
 namespace cuelight {
 
+struct Error;
+
 // Something that goes with a frame by reference, inside one process: tensors, a schedule, a run.
 struct Attachment {
   virtual ~Attachment() = default;
+  // Its frame will not be handled. Whoever waits for an answer gets this error.
+  virtual void fail(const Error& /*error*/) {}
 };
 
 // The one type that actors exchange: a flat Cap'n Proto message, immutable and cheap to copy.
@@ -23,7 +27,9 @@ class Frame {
 
   Frame words_only() const { return {words_, word_count_}; }
 
-  // Null unless a T is attached.
+  Attachment* attachment() const { return attachment_.get(); }
+
+  // Null unless a T is attached. Actors read attachments through TypedMessage.
   template <class T>
   std::shared_ptr<T> attached() const {
     return std::dynamic_pointer_cast<T>(attachment_);

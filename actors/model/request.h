@@ -4,8 +4,8 @@
 #include <stop_token>
 
 #include "cuelight/actors/system/actor.h"
+#include "cuelight/actors/system/typed_message.h"
 #include "cuelight/devices/device.h"
-#include "cuelight/messages/protocol.h"
 
 // What travels by reference with the messages of a run.
 
@@ -28,8 +28,7 @@ struct Answer {
       known;  // Beside the outputs of a model that has stages, which has no one schedule to tell that.
 };
 
-// With `submit`.
-struct Request final : Attachment {
+struct Request final : Reply<Answer> {
   uint32_t stage = 0;  // In a model that has stages, the one that these inputs are for.
   Feeds inputs;
   std::vector<bool> known;               // Beside the inputs of a part: whether its schedule has their data.
@@ -46,9 +45,12 @@ struct Request final : Attachment {
   size_t line_width = 1;        // How many have their turn at once in each of those.
   size_t input_bytes = 0;       // Of those that this process holds for it, as a worker does.
   std::shared_ptr<MemoryAccount> account;  // For a pass through a stage under a memory cap: its run's.
-  std::function<void(Result<Answer>)> answer;
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
 };
+
+using SubmitMessage = TypedMessage<wire::Message::SUBMIT, &wire::Message::Builder::initSubmit, Request>;
+// To a model, which answers once it has freed its memory.
+using QuitModelMessage = TypedMessage<wire::Message::QUIT, &wire::Message::Builder::setQuit, Request>;
 
 // The fields of a `submit`, and its cancel.
 struct RunSettings {

@@ -16,7 +16,11 @@ void ProtocolActor::receive(const Frame& frame) {
   if (services_.seams.tap) services_.seams.tap(name_, message);
   const auto run = static_cast<RunId>(message.getRun());
   services_.messages.note(run, name_, frame);
-  handle(run, message, frame);
+  try {
+    handle(run, message, frame);
+  } catch (const UnexpectedMessage& why) {
+    report_unexpected(services_.log, name_, frame, why);
+  }
 }
 
 }  // namespace cuelight

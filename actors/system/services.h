@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "cuelight/actors/system/actor.h"
-#include "cuelight/messages/protocol.h"
+#include "cuelight/actors/system/typed_message.h"
 #include "cuelight/runtime/plan/deadlock/find_splits.h"
 
 namespace cuelight {
@@ -52,6 +52,7 @@ class ProtocolActor : public Actor {
   const Services& services_;
 
  private:
+  // Throws UnexpectedMessage at a message that has no place here.
   virtual void handle(RunId run, wire::Message::Reader message, const Frame& frame) = 0;
 
   std::string name_;
@@ -63,6 +64,21 @@ struct ReturnAddress final : Attachment {
   explicit ReturnAddress(ActorRef asker) : actor(std::move(asker)) {}
   ActorRef actor;
 };
+
+using CheckGraphMessage =
+    TypedMessage<wire::Message::CHECK_GRAPH, &wire::Message::Builder::initCheckGraph, ReturnAddress>;
+using AskStatusMessage =
+    TypedMessage<wire::Message::ASK_STATUS, &wire::Message::Builder::setAskStatus, ReturnAddress>;
+using WatchDeviceMessage =
+    TypedMessage<wire::Message::WATCH_DEVICE, &wire::Message::Builder::setWatchDevice, ReturnAddress>;
+
+inline Frame cancel_frame(RunId run = {}) {
+  return make_frame(run, [](auto message) { message.setCancel(); });
+}
+
+inline Frame check_deadlines_frame() {
+  return make_frame({}, [](auto message) { message.setCheckDeadlines(); });
+}
 
 inline Frame quit_frame() {
   return make_frame({}, [](auto message) { message.setQuit(); });
