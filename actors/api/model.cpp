@@ -62,13 +62,12 @@ void Model::State::dismiss(std::function<void()> done) {
     runtime->models.erase(this);
   }
   states.clear();  // First, so that a value which nobody else holds is not fetched from a worker.
-  const auto request = std::make_shared<Request>();
-  request->answer = [done = std::move(done), held = memory](const Result<Answer>&) {
+  const auto request = std::make_shared<Reply<void>>();
+  request->answer = [done = std::move(done), held = memory](const Status&) {
     held->release();
     done();
   };
-  runtime->tell(std::exchange(actor, {}), make_frame(
-                                              {}, [](auto out) { out.setQuit(); }, request));
+  runtime->tell(std::exchange(actor, {}), QuitModelMessage::make({}, request));
 }
 
 void Model::State::unload(Runs runs) {

@@ -82,7 +82,7 @@ class ClusterModel final : public LinkedActor {
         }
         return;
       case wire::Message::QUIT:
-        farewell_ = frame;
+        farewell_ = QuitModelMessage::read(message, frame);
         return;
       default:
         return;
@@ -140,7 +140,7 @@ class ClusterModel final : public LinkedActor {
     });
     if (!crews_.empty()) return set_reminder();
     model_.plan.reset();
-    std::exchange(farewell_->attached<Request>()->answer, nullptr)({});
+    farewell_->finish({});
     retire();
   }
 
@@ -382,7 +382,7 @@ class ClusterModel final : public LinkedActor {
   WorkerHealth::Clock::time_point next_reminder_;
   WorkerHealth::Clock::time_point last_death_;
   Offer last_offer_;
-  std::optional<Frame> farewell_;  // Its `quit`.
+  std::shared_ptr<Reply<void>> farewell_;  // Its `quit`.
 };
 
 }  // namespace

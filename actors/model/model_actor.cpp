@@ -109,7 +109,7 @@ class ModelActor final : public ProtocolActor {
         output_pool_ = std::make_shared<OutputPool>(memory_->cap());
         return memory_->drop_idle_arenas();
       case wire::Message::QUIT:
-        farewell_ = frame;
+        farewell_ = QuitModelMessage::read(message, frame);
         return retire();
       default:
         return;
@@ -183,7 +183,7 @@ class ModelActor final : public ProtocolActor {
     workshop_.reset();
     output_pool_.reset();
     std::exchange(memory_, nullptr)->drop_idle_arenas();
-    std::exchange(farewell_->attached<Request>()->answer, nullptr)({});
+    farewell_->finish({});
     quit();
   }
 
@@ -401,7 +401,7 @@ class ModelActor final : public ProtocolActor {
   RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
   std::map<RunId, Run> runs_;
   std::map<RunId, Job> jobs_;
-  std::optional<Frame> farewell_;  // Its `quit`.
+  std::shared_ptr<Reply<void>> farewell_;  // Its `quit`.
 };
 
 }  // namespace

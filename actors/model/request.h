@@ -50,7 +50,7 @@ struct Request final : Reply<Answer> {
 
 using SubmitMessage = TypedMessage<wire::Message::SUBMIT, &wire::Message::Builder::initSubmit, Request>;
 // To a model, which answers once it has freed its memory.
-using QuitModelMessage = TypedMessage<wire::Message::QUIT, &wire::Message::Builder::setQuit, Request>;
+using QuitModelMessage = TypedMessage<wire::Message::QUIT, &wire::Message::Builder::setQuit, Reply<void>>;
 
 // The fields of a `submit`, and its cancel.
 struct RunSettings {
