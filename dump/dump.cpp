@@ -29,7 +29,7 @@ class ConfiguredDump final : public Dump {
       return within(configuration_.source + ": dump.dump_path", prepared.error());
     }
     model_ = model;
-    judge_ = OverflowOrigins(model.graph);
+    origins_ = OverflowOrigins(model.graph);
     find_makers();
     const bool needs_no_list = configuration_.checks_overflow || configuration_.dumps_exceptions;
     selects_nothing_ = !selection.has_entry_for_model && !(needs_no_list && configuration_.entries.empty());
@@ -44,7 +44,7 @@ class ConfiguredDump final : public Dump {
   Status input_is_not_finite(uint64_t run, const Operand& input) override {
     const std::lock_guard lock(mutex_);
     if (!configuration_.checks_overflow || !configuration_.includes_run(run) ||
-        !judge_.judge_input(run, input))
+        !origins_.check_input(run, input))
       return {};
     DumpedTensor dumped = dumped_operand({.run = run}, input, false);
     dumped.node = {dumped.name, kModelInputOp};
@@ -58,8 +58,8 @@ class ConfiguredDump final : public Dump {
       case NodeReport::Cause::kWished:
         return write_operands(report);
       case NodeReport::Cause::kNonFinite:
-        return configuration_.checks_overflow && judge_.judge_node(report) ? write_operands(report)
-                                                                           : Status();
+        return configuration_.checks_overflow && origins_.check_node(report) ? write_operands(report)
+                                                                             : Status();
       case NodeReport::Cause::kFailed:
         // Only the run's end tells a failure from a step that was stopped.
         if (configuration_.dumps_exceptions) runs_[report.run].failures.push_back(report);
@@ -72,7 +72,7 @@ class ConfiguredDump final : public Dump {
     const std::lock_guard lock(mutex_);
     const bool is_wanted = configuration_.dumps_exceptions && configuration_.includes_run(report.run);
     Status status = is_wanted && ended_in_exception(report) ? write_exception(report) : Status();
-    judge_.forget(report.run);
+    origins_.forget(report.run);
     runs_.erase(report.run);
     return status;
   }
@@ -80,7 +80,7 @@ class ConfiguredDump final : public Dump {
   // The summary may outlive the model, and must not keep its weights.
   Status detach() override {
     const std::lock_guard lock(mutex_);
-    judge_.stop();
+    origins_.stop();
     model_ = {};
     runs_.clear();
     return {};
@@ -93,7 +93,7 @@ class ConfiguredDump final : public Dump {
             .selects_nothing = selects_nothing_,
             .traces = traces_,
             .checks_overflow = configuration_.checks_overflow,
-            .overflows = judge_.origins()};
+            .overflows = origins_.origins()};
   }
 
  private:
@@ -188,7 +188,7 @@ class ConfiguredDump final : public Dump {
   Table<ValueId, NodeId> makers_;
   bool selects_nothing_ = false;
   DumpFolder folder_;
-  OverflowOrigins judge_{nullptr};
+  OverflowOrigins origins_{nullptr};
   std::map<uint64_t, RunInFlight> runs_;
   std::vector<std::filesystem::path> traces_;
 };

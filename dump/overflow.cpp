@@ -7,55 +7,55 @@
 namespace cuelight {
 namespace {
 
-class JudgingCheck final : public OverflowCheck {
+class OriginCheck final : public OverflowCheck {
  public:
-  explicit JudgingCheck(Interest::Scan scan) : scan_(scan) {}
+  explicit OriginCheck(Interest::Scan scan) : scan_(scan) {}
 
   Result<Interest> attach(const ObservedModel& model) override {
     const std::lock_guard lock(mutex_);
-    judge_ = OverflowOrigins(model.graph);
+    origins_ = OverflowOrigins(model.graph);
     return Interest{.scan = scan_};
   }
 
   Status input_is_not_finite(uint64_t run, const Operand& input) override {
     const std::lock_guard lock(mutex_);
-    judge_.judge_input(run, input);
+    origins_.check_input(run, input);
     return {};
   }
 
   Status node_ran(const NodeReport& report) override {
     const std::lock_guard lock(mutex_);
-    if (report.cause == NodeReport::Cause::kNonFinite) judge_.judge_node(report);
+    if (report.cause == NodeReport::Cause::kNonFinite) origins_.check_node(report);
     return {};
   }
 
   Status run_ended(const RunReport& report) override {
     const std::lock_guard lock(mutex_);
-    judge_.forget(report.run);
+    origins_.forget(report.run);
     return {};
   }
 
   Status detach() override {
     const std::lock_guard lock(mutex_);
-    judge_.stop();
+    origins_.stop();
     return {};
   }
 
   std::vector<Overflow> origins() const override {
     const std::lock_guard lock(mutex_);
-    return judge_.origins();
+    return origins_.origins();
   }
 
  private:
   Interest::Scan scan_;
   mutable std::mutex mutex_;  // Other threads may go on running the model after a flush.
-  OverflowOrigins judge_{nullptr};
+  OverflowOrigins origins_{nullptr};
 };
 
 }  // namespace
 
 std::shared_ptr<OverflowCheck> make_overflow_check(Interest::Scan scan) {
-  return std::make_shared<JudgingCheck>(scan);
+  return std::make_shared<OriginCheck>(scan);
 }
 
 }  // namespace cuelight

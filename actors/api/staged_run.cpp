@@ -5,7 +5,7 @@
 namespace cuelight {
 namespace {
 
-class StageGuide final : public StageHand {
+class StageGuide final : public StageCallbacks {
  public:
   StageGuide(const Model::State& model, const Request& request, const RunSettings& terms)
       : model_(model),
@@ -21,8 +21,8 @@ class StageGuide final : public StageHand {
     if (const Status fits = inputs.cover(request.input_bytes); !fits)
       return within("its inputs", fits.error());
     const Target& target = model_.runtime->device->target();
-    return walk_stages(*model_.staging, request.inputs, request.known,
-                       rounding_of(model_.plan->options, target), target.evaluate, *this);
+    return interpret_stages(*model_.staging, request.inputs, request.known,
+                            rounding_of(model_.plan->options, target), target.evaluate, *this);
   }
 
   Result<Results> compute(uint32_t stage, Feeds inputs, std::vector<bool> known,
@@ -62,7 +62,8 @@ class StageGuide final : public StageHand {
     return used < terms_.timeout ? Status() : Failure(past_deadline(terms_.timeout));
   }
 
-  void node_ran(NodeId node, Iteration iteration, const Data& inputs, const Result<Data>& outputs) override {
+  void node_ran(NodeId node, Iteration iteration, const StageValues& inputs,
+                const Result<StageValues>& outputs) override {
     if (!observation_) return;
     const LimitScope for_subscribers({});
     observation_->node_ran(node, iteration, inputs, outputs);

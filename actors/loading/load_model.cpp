@@ -192,7 +192,7 @@ Result<Model> Runtime::load(const Trace& trace, size_t model) const {
   return guarded([&]() -> Result<Model> {
     CUELIGHT_ASSIGN(const auto recorded, trace.plan(model));
     const auto prepare = [&] {
-      const LimitScope limits({.room = state_->memory.room({})});
+      const LimitScope limits({.free_bytes = state_->memory.room({})});
       return prepare_plan(*recorded, {}, true, state_->device->target(), state_->log);
     };
     CUELIGHT_ASSIGN(Plan plan, prepare());

@@ -37,7 +37,7 @@ struct ScheduleBuilder::Job {
   uint64_t generation = 0;
   Program program;
   std::unique_ptr<BoundProgram> kernels;
-  Draft draft;
+  VerifiedPlacement draft;
   Result<DeadlockLoop> loop = Failure(Error());
 };
 
@@ -121,7 +121,8 @@ Status ScheduleBuilder::draft(Job& job) {
   }
   CUELIGHT_ASSIGN(job.kernels, std::move(kernels));
   const ScheduleLimits room{job.kernels->widths(), limits_.streams, limits_.events};
-  CUELIGHT_ASSIGN(job.draft, make_draft(job.bench.plan, job.bench.directives, job.program, target, room));
+  CUELIGHT_ASSIGN(job.draft,
+                  choose_placement(job.bench.plan, job.bench.directives, job.program, target, room));
   CUELIGHT_TRY(check_stop());
   job.loop = begin_deadlock_loop(job.draft.placement);
   return check_stop();

@@ -41,7 +41,7 @@ Result<Tensor> copy_in_own_type(const Tensor& value, const Evaluate& evaluate) {
 
 // Every slot where `wanted` is null.
 Result<std::vector<Operand>> operands_from(const Graph& graph, std::span<const ValueId> values,
-                                           const Data& data, const std::vector<bool>* wanted,
+                                           const StageValues& data, const std::vector<bool>* wanted,
                                            const Evaluate& evaluate) {
   std::vector<Operand> found;
   for (size_t slot = 0; slot < std::min(values.size(), data.size()); ++slot) {
@@ -72,8 +72,8 @@ ValueId StagePass::own(ValueId value) const {
 }
 
 void report_node_between_stages(RunId run, const std::vector<SubscriberList::Listener>& listeners,
-                                const Graph& graph, NodeId id, Iteration iteration, const Data& inputs,
-                                const Result<Data>& outputs, const Evaluate& evaluate,
+                                const Graph& graph, NodeId id, Iteration iteration, const StageValues& inputs,
+                                const Result<StageValues>& outputs, const Evaluate& evaluate,
                                 const std::stop_token& cancel) {
   const Node& node = graph.nodes[id];
   const auto tell = [&](const SubscriberList::Listener& listener) -> Status {

@@ -2,7 +2,7 @@
 
 #include "cuelight/actors/observe/report_channel.h"
 #include "cuelight/devices/probe.h"
-#include "cuelight/runtime/stages/walk.h"
+#include "cuelight/runtime/stages/interpreter.h"
 
 namespace cuelight {
 
@@ -22,8 +22,8 @@ Result<std::optional<Tensor>> copy_if_not_finite(const Tensor& value, const Eval
 
 // Tells the listeners of a node that ran between two stages, if they wish for it or it failed.
 void report_node_between_stages(RunId run, const std::vector<SubscriberList::Listener>& listeners,
-                                const Graph& graph, NodeId id, Iteration iteration, const Data& inputs,
-                                const Result<Data>& outputs, const Evaluate& evaluate,
+                                const Graph& graph, NodeId id, Iteration iteration, const StageValues& inputs,
+                                const Result<StageValues>& outputs, const Evaluate& evaluate,
                                 const std::stop_token& cancel);
 
 // Tells one run's listeners of its nodes: those that they wish for, that are not finite, or that fail.

@@ -118,8 +118,8 @@ void Observation::end_pass() {
   pass_inputs_.clear();
 }
 
-void Observation::node_ran(NodeId node, Iteration iteration, const Data& inputs,
-                           const Result<Data>& outputs) {
+void Observation::node_ran(NodeId node, Iteration iteration, const StageValues& inputs,
+                           const Result<StageValues>& outputs) {
   const Pause pause(*this);
   report([&] {
     report_node_between_stages(run_, listeners_, graph_, node, iteration, inputs, outputs,

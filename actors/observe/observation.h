@@ -26,7 +26,8 @@ class Observation final : public StepObserver {
   void begin_pass(RunId id, uint32_t number, StagePass pass, const SharedSchedule& schedule,
                   const Feeds& inputs);
   void end_pass();
-  void node_ran(NodeId node, Iteration iteration, const Data& inputs, const Result<Data>& outputs);
+  void node_ran(NodeId node, Iteration iteration, const StageValues& inputs,
+                const Result<StageValues>& outputs);
 
   void step_begins(StepId step) override;
   void step_ended(StepId step, const StepMemory& memory, const Status& status) override;

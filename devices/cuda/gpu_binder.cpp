@@ -56,7 +56,7 @@ class GpuBinder final : public Binder {
     const Step& step = program.steps[id];
     const cpu::StepBinding facts(program, step, on_gpu_);
     Result<GpuWork> work = gpu_work_for(facts.binding(), index_of(id), *bench_.gpu);
-    // The CPU's kernels would need the stand-ins that a float16 node was spared.
+    // The CPU's kernels would need the retyped values that a float16 node was spared.
     if (!work && work.error().kind == ErrorKind::kUnsupported && !takes_float16(facts.binding())) {
       CUELIGHT_ASSIGN(cpu::Kernel kernel, cpu::kernel_for(program, step, on_cpu_));
       return kernel;

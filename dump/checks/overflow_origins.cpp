@@ -86,12 +86,12 @@ Overflow::InputRange input_range_of(const std::string& name, const Tensor& tenso
 OverflowOrigins::OverflowOrigins(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {
   if (!graph_) return;
   for (const Node& node : graph_->nodes) {
-    if (!is_on_device(node)) handed_on_.insert(node.outputs.begin(), node.outputs.end());
-    for (const Body& body : node.bodies) handed_on_.insert(body.inputs.begin(), body.inputs.end());
+    if (!is_on_device(node)) between_stages_.insert(node.outputs.begin(), node.outputs.end());
+    for (const Body& body : node.bodies) between_stages_.insert(body.inputs.begin(), body.inputs.end());
   }
 }
 
-bool OverflowOrigins::judge_input(uint64_t run, const Operand& input) {
+bool OverflowOrigins::check_input(uint64_t run, const Operand& input) {
   const std::optional<int64_t> index = earlier_element(find_non_finite(input.tensor));
   if (!index || input.is_constant) return false;
   faulty_[run].insert(input.value);
@@ -102,13 +102,13 @@ bool OverflowOrigins::judge_input(uint64_t run, const Operand& input) {
   return true;
 }
 
-bool OverflowOrigins::judge_node(const NodeReport& report) {
+bool OverflowOrigins::check_node(const NodeReport& report) {
   const Node& node = graph_->nodes[report.node];
   std::set<ValueId>& faulty = faulty_[report.run];
   const bool passes_on = std::ranges::any_of(report.inputs, [&](const Operand& input) {
     // In a loop, the fault may be that of an earlier iteration.
     const bool may_have_fault =
-        faulty.contains(input.value) || (!faulty.empty() && handed_on_.contains(input.value));
+        faulty.contains(input.value) || (!faulty.empty() && between_stages_.contains(input.value));
     return may_have_fault && earlier_element(find_non_finite(input.tensor));
   });
   bool is_origin = false;

@@ -14,8 +14,8 @@ class OverflowOrigins {
   explicit OverflowOrigins(std::shared_ptr<const Graph> graph);
 
   // Both return whether it is an origin in this run.
-  bool judge_input(uint64_t run, const Operand& input);
-  bool judge_node(const NodeReport& report);
+  bool check_input(uint64_t run, const Operand& input);
+  bool check_node(const NodeReport& report);
   void forget(uint64_t run) { faulty_.erase(run); }
   // Lets go of the graph, and so of the weights. The origins stay.
   void stop() { graph_.reset(); }
@@ -35,9 +35,9 @@ class OverflowOrigins {
   Overflow* note_origin(Place place, uint64_t run, const Operand& operand, int64_t index);
 
   std::shared_ptr<const Graph> graph_;
-  // What a run hands on between stages, as into a loop or out of a sequence. No report tells where that came
+  // What a run passes between stages, as into a loop or out of a sequence. No report tells where that came
   // from.
-  std::set<ValueId> handed_on_;
+  std::set<ValueId> between_stages_;
   std::map<uint64_t, std::set<ValueId>> faulty_;  // For the runs in flight: not finite, through a fault.
   std::map<Place, Overflow> origins_;
 };

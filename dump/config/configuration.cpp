@@ -131,7 +131,7 @@ Result<Statistic> read_statistic(const DumpSetting& setting) {
   return static_cast<Statistic>(index);
 }
 
-Result<NodeSlot> read_banned_slot(const DumpSetting& setting) {
+Result<NodeSlot> read_excluded_slot(const DumpSetting& setting) {
   CUELIGHT_ASSIGN(const std::string text, setting.text());
   for (const std::string_view side : {"input", "output"}) {
     if (!text.starts_with(side)) continue;
@@ -141,14 +141,14 @@ Result<NodeSlot> read_banned_slot(const DumpSetting& setting) {
   return setting.refuse(invalid("'{}' is no slot; write it as 'input0' or 'output1'", printable(text)));
 }
 
-Result<DumpEntry::Ban> read_ban(const DumpSetting& setting) {
+Result<DumpEntry::Exclusion> read_exclusion(const DumpSetting& setting) {
   CUELIGHT_TRY(setting.expect_object({"name", "pos"}));
-  DumpEntry::Ban ban;
-  CUELIGHT_ASSIGN(ban.name, setting["name"].text());
-  CUELIGHT_ASSIGN(ban.slots, setting["pos"].list(read_banned_slot));
-  if (setting["pos"] && ban.slots.empty())
+  DumpEntry::Exclusion exclusion;
+  CUELIGHT_ASSIGN(exclusion.name, setting["name"].text());
+  CUELIGHT_ASSIGN(exclusion.slots, setting["pos"].list(read_excluded_slot));
+  if (setting["pos"] && exclusion.slots.empty())
     return setting["pos"].refuse("it is empty; without it, all slots are left out");
-  return ban;
+  return exclusion;
 }
 
 Result<DumpEntry::Range> read_node_range(const DumpSetting& setting) {
@@ -168,8 +168,8 @@ Result<DumpEntry> read_dump_entry(const DumpSetting& setting) {
   }
   CUELIGHT_ASSIGN(entry.layers, setting["layer"].list(read_listed_name));
   CUELIGHT_ASSIGN(entry.ranges, setting["opname_range"].list(read_node_range));
-  CUELIGHT_ASSIGN(entry.banned_ops, setting["optype_blacklist"].list(read_ban));
-  CUELIGHT_ASSIGN(entry.banned_nodes, setting["opname_blacklist"].list(read_ban));
+  CUELIGHT_ASSIGN(entry.excluded_ops, setting["optype_blacklist"].list(read_exclusion));
+  CUELIGHT_ASSIGN(entry.excluded_nodes, setting["opname_blacklist"].list(read_exclusion));
   CUELIGHT_ASSIGN(entry.watcher_nodes, setting["watcher_nodes"].list(read_listed_name));
   for (const std::string_view key : {"layer", "opname_range"}) {
     if (setting[key] && entry.layers.empty() && entry.ranges.empty())

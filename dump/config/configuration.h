@@ -24,7 +24,7 @@ struct DumpEntry {
     std::string begin;
     std::string end;
   };
-  struct Ban {
+  struct Exclusion {
     std::string name;
     std::vector<NodeSlot> slots;  // Empty is all.
   };
@@ -32,8 +32,8 @@ struct DumpEntry {
   std::optional<std::string> model_name;
   std::vector<std::string> layers;  // With no ranges either, empty is all.
   std::vector<Range> ranges;
-  std::vector<Ban> banned_ops;
-  std::vector<Ban> banned_nodes;
+  std::vector<Exclusion> excluded_ops;
+  std::vector<Exclusion> excluded_nodes;
   std::vector<std::string> watcher_nodes;
 };
 

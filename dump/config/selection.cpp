@@ -13,11 +13,11 @@ namespace {
 using NodesByName = std::unordered_map<std::string_view, std::vector<NodeId>>;
 
 // The slots that one entry leaves out.
-class SlotBans {
+class SlotExclusions {
  public:
-  explicit SlotBans(const DumpEntry& entry) {
-    add(entry.banned_ops, ops_);
-    add(entry.banned_nodes, nodes_);
+  explicit SlotExclusions(const DumpEntry& entry) {
+    add(entry.excluded_ops, ops_);
+    add(entry.excluded_nodes, nodes_);
   }
 
   bool covers(const Node& node, NodeSlot slot) const {
@@ -25,20 +25,20 @@ class SlotBans {
   }
 
  private:
-  using Banned = std::set<std::pair<std::string_view, std::optional<NodeSlot>>>;  // No slot is all.
+  using Excluded = std::set<std::pair<std::string_view, std::optional<NodeSlot>>>;  // No slot is all.
 
-  static void add(const std::vector<DumpEntry::Ban>& bans, Banned& banned) {
-    for (const DumpEntry::Ban& ban : bans) {
-      if (ban.slots.empty()) banned.emplace(ban.name, std::nullopt);
-      for (const NodeSlot slot : ban.slots) banned.emplace(ban.name, slot);
+  static void add(const std::vector<DumpEntry::Exclusion>& exclusions, Excluded& excluded) {
+    for (const DumpEntry::Exclusion& exclusion : exclusions) {
+      if (exclusion.slots.empty()) excluded.emplace(exclusion.name, std::nullopt);
+      for (const NodeSlot slot : exclusion.slots) excluded.emplace(exclusion.name, slot);
     }
   }
-  static bool has(const Banned& banned, std::string_view name, NodeSlot slot) {
-    return banned.contains({name, slot}) || banned.contains({name, std::nullopt});
+  static bool has(const Excluded& excluded, std::string_view name, NodeSlot slot) {
+    return excluded.contains({name, slot}) || excluded.contains({name, std::nullopt});
   }
 
-  Banned ops_;
-  Banned nodes_;
+  Excluded ops_;
+  Excluded nodes_;
 };
 
 // An entry costs time for what it names and selects, not for the size of the graph.
@@ -57,17 +57,17 @@ class DumpSelector {
 
   // Errors begin with the entry's key.
   Status add(const DumpEntry& entry) {
-    for (const DumpEntry::Ban& ban : entry.banned_nodes)
-      CUELIGHT_TRY(find(by_name_, "opname_blacklist", ban.name));
-    for (const DumpEntry::Ban& ban : entry.banned_ops)
-      CUELIGHT_TRY(find(by_op_, "optype_blacklist", ban.name));
-    const SlotBans bans(entry);
-    CUELIGHT_ASSIGN(const std::vector<ValueId> watched, add_watchers(entry, bans));
+    for (const DumpEntry::Exclusion& exclusion : entry.excluded_nodes)
+      CUELIGHT_TRY(find(by_name_, "opname_blacklist", exclusion.name));
+    for (const DumpEntry::Exclusion& exclusion : entry.excluded_ops)
+      CUELIGHT_TRY(find(by_op_, "optype_blacklist", exclusion.name));
+    const SlotExclusions exclusions(entry);
+    CUELIGHT_ASSIGN(const std::vector<ValueId> watched, add_watchers(entry, exclusions));
     CUELIGHT_ASSIGN(std::vector<NodeId> nodes, nodes_in_ranges(entry));
-    for (const std::string& name : entry.layers) CUELIGHT_TRY(add_layer(name, bans, watched, nodes));
+    for (const std::string& name : entry.layers) CUELIGHT_TRY(add_layer(name, exclusions, watched, nodes));
     for (const NodeId id : nodes) {
-      if (configuration_.inputs) wish_side(id, false, bans);
-      if (configuration_.outputs) wish_side(id, true, bans);
+      if (configuration_.inputs) wish_side(id, false, exclusions);
+      if (configuration_.outputs) wish_side(id, true, exclusions);
       watch_after(id, watched);
     }
     return {};
@@ -118,14 +118,14 @@ class DumpSelector {
     return invalid("{}: '{}' matches no {}{}", key, printable(name), what, did_you_mean(name, known));
   }
 
-  Result<std::vector<ValueId>> add_watchers(const DumpEntry& entry, const SlotBans& bans) {
+  Result<std::vector<ValueId>> add_watchers(const DumpEntry& entry, const SlotExclusions& exclusions) {
     std::vector<ValueId> watched;
     for (const std::string& name : entry.watcher_nodes) {
       CUELIGHT_ASSIGN(const std::span<const NodeId> nodes, find(by_name_, "watcher_nodes", name));
       for (const NodeId id : nodes) {
         const std::vector<ValueId>& outputs = graph_.nodes[id].outputs;
         for (size_t index = 0; index < outputs.size(); ++index) {
-          if (wish(id, {true, index}, bans)) watched.push_back(outputs[index]);
+          if (wish(id, {true, index}, exclusions)) watched.push_back(outputs[index]);
         }
       }
     }
@@ -157,13 +157,13 @@ class DumpSelector {
     return nodes;
   }
 
-  Status add_layer(const std::string& name, const SlotBans& bans, const std::vector<ValueId>& watched,
-                   std::vector<NodeId>& nodes) {
+  Status add_layer(const std::string& name, const SlotExclusions& exclusions,
+                   const std::vector<ValueId>& watched, std::vector<NodeId>& nodes) {
     if (const auto found = homes_.find(name); found != homes_.end()) {
       const Home& home = found->second;
       // A node that is named as its output is meant as a node, and follows dump_mode.
       if (!home.slot.is_output || graph_.nodes[home.node].name != name) {
-        wish(home.node, home.slot, bans);
+        wish(home.node, home.slot, exclusions);
         watch_after(home.node, watched);
       }
       if (!by_name_.contains(name)) return {};
@@ -173,18 +173,18 @@ class DumpSelector {
     return {};
   }
 
-  // False for a slot that is omitted or banned.
-  bool wish(NodeId id, NodeSlot slot, const SlotBans& bans) {
+  // False for a slot that is omitted or excluded.
+  bool wish(NodeId id, NodeSlot slot, const SlotExclusions& exclusions) {
     const std::span<const ValueId> values = side(id, slot.is_output);
-    if (values[slot.index] == kNoValue || bans.covers(graph_.nodes[id], slot)) return false;
+    if (values[slot.index] == kNoValue || exclusions.covers(graph_.nodes[id], slot)) return false;
     std::vector<bool>& wanted = slot.is_output ? wishes_[id].outputs : wishes_[id].inputs;
     wanted.resize(values.size());
     wanted[slot.index] = true;
     return true;
   }
 
-  void wish_side(NodeId id, bool outputs, const SlotBans& bans) {
-    for (size_t index = 0; index < side(id, outputs).size(); ++index) wish(id, {outputs, index}, bans);
+  void wish_side(NodeId id, bool outputs, const SlotExclusions& exclusions) {
+    for (size_t index = 0; index < side(id, outputs).size(); ++index) wish(id, {outputs, index}, exclusions);
   }
 
   void watch_after(NodeId id, const std::vector<ValueId>& watched) {

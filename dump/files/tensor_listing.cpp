@@ -51,17 +51,17 @@ bool is_name_punctuation(char letter) {
 }
 
 // How far a file's name has come from its tensor's.
-enum class Respelling : uint8_t {
+enum class NameChange : uint8_t {
   kNone,
   kAsPath,      // It lost its leading and repeated slashes.
   kUnderscores  // Some of its punctuation became '_', and any at its start may be gone.
 };
 
-std::string without_lost_characters(const std::string& name, Respelling respelling) {
+std::string without_lost_characters(const std::string& name, NameChange change) {
   std::string kept;
   for (const char letter : name) {
-    if (respelling == Respelling::kAsPath && letter == '/' && (kept.empty() || kept.back() == '/')) continue;
-    if (respelling == Respelling::kUnderscores && kept.empty() && is_name_punctuation(letter)) continue;
+    if (change == NameChange::kAsPath && letter == '/' && (kept.empty() || kept.back() == '/')) continue;
+    if (change == NameChange::kUnderscores && kept.empty() && is_name_punctuation(letter)) continue;
     kept += letter;
   }
   return kept;
@@ -73,15 +73,15 @@ class TensorMatcher {
       : sides_{&first, &second}, partners_{Partners(first.tensors.size()), Partners(second.tensors.size())} {}
 
   // Pairs the tensors that are still alone, where each fits the other and no third.
-  void match(Respelling respelling) {
+  void match(NameChange change) {
     std::map<std::pair<uint64_t, std::string>, Group> groups;
     for (const size_t side : {0, 1}) {
       for (size_t index = 0; index < partners_[side].size(); ++index) {
         if (partners_[side][index]) continue;
         const ListedTensor& tensor = sides_[side]->tensors[index];
-        std::string name = without_lost_characters(tensor.name, respelling);
+        std::string name = without_lost_characters(tensor.name, change);
         std::string key = name;
-        if (respelling == Respelling::kUnderscores) std::ranges::replace_if(key, is_name_punctuation, '_');
+        if (change == NameChange::kUnderscores) std::ranges::replace_if(key, is_name_punctuation, '_');
         groups[{are_both_dumps() ? tensor.run : 0, key}][side].push_back({index, std::move(name)});
       }
     }
@@ -149,10 +149,10 @@ Result<TensorListing> list_tensors(const std::filesystem::path& folder) {
 
 std::vector<std::optional<size_t>> match_tensors(const TensorListing& first, const TensorListing& second) {
   TensorMatcher matcher(first, second);
-  matcher.match(Respelling::kNone);
+  matcher.match(NameChange::kNone);
   if (!matcher.are_both_dumps()) {
-    matcher.match(Respelling::kAsPath);
-    matcher.match(Respelling::kUnderscores);
+    matcher.match(NameChange::kAsPath);
+    matcher.match(NameChange::kUnderscores);
   }
   return matcher.partners_of_first();
 }

@@ -21,7 +21,7 @@ struct TraceHeader {
   std::array<uint64_t, 4> reserved{};
   uint64_t checksum = 0;
 
-  uint64_t due_checksum() const;
+  uint64_t expected_checksum() const;
 };
 static_assert(sizeof(TraceHeader) == 64);
 
@@ -35,7 +35,7 @@ struct RecordHead {
   std::array<uint64_t, 3> reserved{};
   uint64_t checksum = 0;
 
-  uint64_t due_checksum(uint64_t offset_in_file) const;
+  uint64_t expected_checksum(uint64_t offset_in_file) const;
 };
 static_assert(sizeof(RecordHead) == 64);
 

@@ -24,11 +24,11 @@ Result<TraceHeader> read_trace_header(const InputFile& whole) {
   return header;
 }
 
-class RecordWalk {
+class RecordScanner {
  public:
-  explicit RecordWalk(const InputFile& file) : file_(file) {}
+  explicit RecordScanner(const InputFile& file) : file_(file) {}
 
-  Result<TraceIndex> walk(const TraceHeader& header) && {
+  Result<TraceIndex> scan(const TraceHeader& header) && {
     if (file_.size() < sizeof header) {
       cut("within its header");
       return std::move(index_);
@@ -37,7 +37,7 @@ class RecordWalk {
       CUELIGHT_ASSIGN(const bool is_whole, take_record());
       if (!is_whole) return std::move(index_);
     }
-    if (header.checksum != header.due_checksum()) {
+    if (header.checksum != header.expected_checksum()) {
       damaged(0, "its header");
     } else if (file_.size() < header.file_bytes || index_.records.empty()) {
       cut(after_last());
@@ -73,7 +73,7 @@ class RecordWalk {
   bool is_sound(const RecordHead& head) const {
     const bool fits_here = head.type == Type::kModel ||
                            (models_ > 0 && (head.type == Type::kSchedule || head.type == Type::kRun));
-    return head.checksum == head.due_checksum(offset_) && fits_here &&
+    return head.checksum == head.expected_checksum(offset_) && fits_here &&
            head.message_bytes % kTensorAlignment == 0 && head.blob_bytes % kTensorAlignment == 0;
   }
 
@@ -118,7 +118,7 @@ Result<std::optional<Tensor>> TraceIndex::Record::read_message(const InputFile& 
 
 Result<TraceIndex> index_trace(const InputFile& file) {
   CUELIGHT_ASSIGN(const TraceHeader header, read_trace_header(file));
-  return RecordWalk(file).walk(header);
+  return RecordScanner(file).scan(header);
 }
 
 }  // namespace cuelight

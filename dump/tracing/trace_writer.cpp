@@ -23,11 +23,12 @@ Result<std::unique_ptr<TraceWriter>> TraceWriter::open(const std::filesystem::pa
 
   close_in_forked_children(descriptor);
   auto writer = std::make_unique<TraceWriter>(path, descriptor, is_new);
-  if (const Status taken = writer->take_over(); !taken) return file_failure("record to", path, taken.error());
+  if (const Status taken = writer->lock_and_repair(); !taken)
+    return file_failure("record to", path, taken.error());
   return writer;
 }
 
-Status TraceWriter::take_over() {
+Status TraceWriter::lock_and_repair() {
   const auto in_use = [] { return unavailable("another recorder is writing to it; give each its own file"); };
   if (::flock(file_.number(), LOCK_EX | LOCK_NB) != 0)
     return errno == EWOULDBLOCK ? in_use() : system_failure();
@@ -52,7 +53,7 @@ Status TraceWriter::append(RecordHead::Type type, std::span<const std::byte> mes
   const uint64_t start = std::max<uint64_t>(size_, sizeof(TraceHeader));
   RecordHead head{.type = type, .message_bytes = message.size(), .message_checksum = trace_checksum(message)};
   for (const std::span<const std::byte> blob : blobs) head.blob_bytes += blob.size();
-  head.checksum = head.due_checksum(start);
+  head.checksum = head.expected_checksum(start);
   std::vector<std::span<const std::byte>> pieces = {std::as_bytes(std::span(&head, 1)), message};
   pieces.insert(pieces.end(), blobs.begin(), blobs.end());
 
@@ -64,7 +65,7 @@ Status TraceWriter::append(RecordHead::Type type, std::span<const std::byte> mes
 
 Status TraceWriter::write_header(uint64_t file_bytes) const {
   TraceHeader header{.file_bytes = file_bytes};
-  header.checksum = header.due_checksum();
+  header.checksum = header.expected_checksum();
   return file_.write_at(0, std::as_bytes(std::span(&header, 1)));
 }
 

@@ -25,7 +25,7 @@ class TraceWriter {
   Status append(RecordHead::Type type, std::span<const std::byte> message, Pieces blobs = {});
 
  private:
-  Status take_over();
+  Status lock_and_repair();
   Status write_header(uint64_t file_bytes) const;
   Status write_record(uint64_t start, Pieces pieces);
   void undo() const;

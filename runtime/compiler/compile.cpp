@@ -29,47 +29,48 @@ Status fuse(Dataflow& flow) {
 }
 
 // A step that only moves data has the tightest limit of the steps on either side of it.
-Table<StepId, int> core_limits(const ResolvedOptions& directives, const Program& program) {
-  Table<StepId, int> limits(program.steps.size(), ResolvedOptions::ForNode().core_limit);
+Table<StepId, int> core_limits(const ResolvedOptions& resolved, const Program& program) {
+  Table<StepId, int> most_cores(program.steps.size(), ResolvedOptions::ForNode().core_limit);
   for (const StepId step : program.steps.ids()) {
     for (const NodeId node : program.steps[step].nodes)
-      limits[step] = std::min(limits[step], directives.nodes[node].core_limit);
+      most_cores[step] = std::min(most_cores[step], resolved.nodes[node].core_limit);
     for (const StepId writer : program.predecessors(step)) {
-      if (program.steps[step].nodes.empty()) limits[step] = limits[writer];
-      if (program.steps[writer].nodes.empty()) limits[writer] = std::min(limits[writer], limits[step]);
+      if (program.steps[step].nodes.empty()) most_cores[step] = most_cores[writer];
+      if (program.steps[writer].nodes.empty())
+        most_cores[writer] = std::min(most_cores[writer], most_cores[step]);
     }
   }
-  return limits;
+  return most_cores;
 }
 
-Result<Placement> place(const ResolvedOptions& directives, const Program& program, const Target& target,
-                        const ScheduleLimits& room) {
+Result<Placement> place(const ResolvedOptions& resolved, const Program& program, const Target& target,
+                        const ScheduleLimits& limits) {
   Placement placement{.device_cores = target.cores};
-  const Table<StepId, int> limits = core_limits(directives, program);
+  const Table<StepId, int> most_cores = core_limits(resolved, program);
   for (const StepId step : program.steps.ids()) {
     placement.tasks.add({.cores = static_cast<int>(std::clamp<int64_t>(
-                             room.widths[step], 1, std::min(target.cores, limits[step])))});
+                             limits.widths[step], 1, std::min(target.cores, most_cores[step])))});
   }
 
-  const bool is_forced = directives.streams != ScheduleOptions::kAutoStreams;
-  const auto wanted = static_cast<uint32_t>(is_forced ? directives.streams
+  const bool is_forced = resolved.streams != ScheduleOptions::kAutoStreams;
+  const auto wanted = static_cast<uint32_t>(is_forced ? resolved.streams
                                                       : std::min(target.cores, ScheduleOptions::kMaxStreams));
   // One stream needs no event, so this ends.
-  for (uint32_t limit = std::min(wanted, room.streams);; limit = placement.stream_count - 1) {
+  for (uint32_t limit = std::min(wanted, limits.streams);; limit = placement.stream_count - 1) {
     assign_streams(program, target, limit, is_forced, placement);
     CUELIGHT_TRY(check_stop());
     const Clocks clocks = add_events(program, placement);
     CUELIGHT_TRY(check_stop());
-    if (count_events(placement) > room.events) continue;
-    CUELIGHT_TRY(form_launches(program, directives, clocks, placement));
+    if (count_events(placement) > limits.events) continue;
+    CUELIGHT_TRY(form_launches(program, resolved, clocks, placement));
     CUELIGHT_TRY(check_stop());
     CUELIGHT_TRY(lay_out_arena(program, clocks, placement));
     return placement;
   }
 }
 
-Failure unsafe(const Draft& draft, std::string_view why) {
-  if (draft.is_stored) return invalid("the plan's schedule is unsafe: {}", why);
+Failure unsafe(const VerifiedPlacement& verified, std::string_view why) {
+  if (verified.is_stored) return invalid("the plan's schedule is unsafe: {}", why);
   return failure(ErrorKind::kInternal, "the compiler made an unsafe schedule: {}", why);
 }
 
@@ -79,42 +80,43 @@ Result<Program> make_program(const Plan& plan, const Signature& signature, const
   const Rounding rounding = rounding_of(plan.options, target);
   CUELIGHT_ASSIGN(Facts facts, infer_graph(*plan.graph, signature, rounding, target.evaluate));
   Dataflow flow(*plan.graph, std::move(facts));
-  CUELIGHT_ASSIGN(const StandIns stand_ins, add_stand_ins(*plan.graph, flow, rounding, target));
+  CUELIGHT_ASSIGN(const RetypedValues retyped, retype_halves(*plan.graph, flow, rounding, target));
   if (plan.options.fuse) {
     CUELIGHT_TRY(fuse(flow));
   } else {
     for (Operation& operation : flow.operations()) operation.form = NodeForm{.is_literal = true};
   }
   CUELIGHT_TRY(check_stop());
-  return lower(plan.graph, std::move(flow), stand_ins, target);
+  return lower(plan.graph, std::move(flow), retyped, target);
 }
 
-Result<Draft> make_draft(const Plan& plan, const ResolvedOptions& directives, const Program& program,
-                         const Target& target, const ScheduleLimits& room) {
+Result<VerifiedPlacement> choose_placement(const Plan& plan, const ResolvedOptions& resolved,
+                                           const Program& program, const Target& target,
+                                           const ScheduleLimits& limits) {
   const Placement* stored = find_placement(plan, program, target.cores);
-  Draft draft{.is_stored =
-                  stored && stored->stream_count <= room.streams && count_events(*stored) <= room.events};
-  CUELIGHT_ASSIGN(draft.placement,
-                  draft.is_stored ? Result<Placement>(*stored) : place(directives, program, target, room));
+  VerifiedPlacement verified{.is_stored = stored && stored->stream_count <= limits.streams &&
+                                          count_events(*stored) <= limits.events};
+  CUELIGHT_ASSIGN(verified.placement,
+                  verified.is_stored ? Result<Placement>(*stored) : place(resolved, program, target, limits));
   CUELIGHT_TRY(check_stop());
-  if (const Status sound = verify(program, draft.placement); !sound)
-    return unsafe(draft, sound.error().message);
-  return draft;
+  if (const Status sound = verify(program, verified.placement); !sound)
+    return unsafe(verified, sound.error().message);
+  return verified;
 }
 
-Result<Schedule> finish_schedule(Program program, Draft draft, const DeadlockLoop& loop) {
-  const size_t launches = draft.placement.origins.size();
-  adopt_cuts(loop.graph(), draft.placement);
-  if (draft.is_stored && draft.placement.origins.size() != launches)
-    return unsafe(draft, "its super kernels can deadlock");
-  Wiring wiring = wire_up(draft.placement);
+Result<Schedule> finish_schedule(Program program, VerifiedPlacement verified, const DeadlockLoop& loop) {
+  const size_t launches = verified.placement.origins.size();
+  adopt_cuts(loop.graph(), verified.placement);
+  if (verified.is_stored && verified.placement.origins.size() != launches)
+    return unsafe(verified, "its super kernels can deadlock");
+  Wiring wiring = wire_up(verified.placement);
   Table<LaunchId, double> nanoseconds_from(wiring.launches.size());
   double later = 0;
   for (size_t index = program.steps.size(); index-- > 0;) {
     const auto step = static_cast<StepId>(index);
-    nanoseconds_from[draft.placement.tasks[step].launch] = later += program.steps[step].nanoseconds;
+    nanoseconds_from[verified.placement.tasks[step].launch] = later += program.steps[step].nanoseconds;
   }
-  return Schedule{std::move(program), std::move(draft.placement), std::move(wiring),
+  return Schedule{std::move(program), std::move(verified.placement), std::move(wiring),
                   std::move(nanoseconds_from)};
 }
 

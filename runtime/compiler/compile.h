@@ -6,8 +6,8 @@
 #include "cuelight/runtime/plan/deadlock/deadlock_loop.h"
 #include "cuelight/runtime/plan/plan.h"
 
-// The per-shape half of compiling, in three parts. The device binds the program after the first, and judges
-// the draft's deadlock loop after the second.
+// The per-shape half of compiling, in three parts. The device binds the program after the first, and takes
+// part in the deadlock loop after the second.
 
 namespace cuelight {
 
@@ -21,16 +21,17 @@ struct ScheduleLimits {
 };
 
 // A placement that has passed the verifier, but not yet the deadlock loop.
-struct Draft {
+struct VerifiedPlacement {
   Placement placement;
   bool is_stored = false;
 };
 
 // Takes a placement that the plan stores, if one fits.
-Result<Draft> make_draft(const Plan& plan, const ResolvedOptions& directives, const Program& program,
-                         const Target& target, const ScheduleLimits& room);
+Result<VerifiedPlacement> choose_placement(const Plan& plan, const ResolvedOptions& resolved,
+                                           const Program& program, const Target& target,
+                                           const ScheduleLimits& limits);
 
 // `loop` came from begin_deadlock_loop(), and is done.
-Result<Schedule> finish_schedule(Program program, Draft draft, const DeadlockLoop& loop);
+Result<Schedule> finish_schedule(Program program, VerifiedPlacement verified, const DeadlockLoop& loop);
 
 }  // namespace cuelight

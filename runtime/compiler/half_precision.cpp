@@ -10,9 +10,9 @@ namespace {
 // of which a run reads a few rows as they are.
 constexpr size_t kAlwaysWidenedBytes = size_t{64} << 10;
 
-class StandInBuilder {
+class HalfRetyping {
  public:
-  StandInBuilder(const Graph& graph, Dataflow& flow, Rounding rounding, const Target& target)
+  HalfRetyping(const Graph& graph, Dataflow& flow, Rounding rounding, const Target& target)
       : graph_(graph), flow_(flow), rounding_(rounding), target_(target) {}
 
   Status replace_operands(OperationId id) {
@@ -38,7 +38,7 @@ class StandInBuilder {
     return {};
   }
 
-  Result<StandIns> finish() && {
+  Result<RetypedValues> finish() && {
     for (const GraphPort& input : graph_.inputs) {
       const ValueId stored = result_.inputs.emplace_back(storage_of(input.value));
       if (stored != input.value) result_.sources.emplace(input.value, stored);
@@ -64,9 +64,9 @@ class StandInBuilder {
   }
 
   ValueId add(ValueId value, DType dtype, std::optional<Tensor> data = {}) {
-    const ValueId stand_in = flow_.add_value({{dtype, flow_.shape(value)}, std::move(data)});
-    result_.stands_for.emplace(stand_in, value);
-    return stand_in;
+    const ValueId retyped = flow_.add_value({{dtype, flow_.shape(value)}, std::move(data)});
+    result_.originals.emplace(retyped, value);
+    return retyped;
   }
 
   // For an unrounded value, its own bytes as float32.
@@ -84,9 +84,9 @@ class StandInBuilder {
     if (const auto found = converted_.find(value); found != converted_.end()) return found->second;
     CUELIGHT_ASSIGN(std::optional<Tensor> data, data_as(value, dtype));
     const bool is_known = data.has_value();
-    const ValueId stand_in = converted_[value] = add(value, dtype, std::move(data));
-    if (!is_known) result_.sources.emplace(stand_in, stored);
-    return stand_in;
+    const ValueId retyped = converted_[value] = add(value, dtype, std::move(data));
+    if (!is_known) result_.sources.emplace(retyped, stored);
+    return retyped;
   }
 
   // Empty where runs are to convert it.
@@ -107,13 +107,14 @@ class StandInBuilder {
   const Target& target_;
   std::map<ValueId, ValueId> storage_;
   std::unordered_map<ValueId, ValueId> converted_;  // A half widened, or an unrounded value rounded.
-  StandIns result_;
+  RetypedValues result_;
 };
 
 }  // namespace
 
-Result<StandIns> add_stand_ins(const Graph& graph, Dataflow& flow, Rounding rounding, const Target& target) {
-  StandInBuilder builder(graph, flow, rounding, target);
+Result<RetypedValues> retype_halves(const Graph& graph, Dataflow& flow, Rounding rounding,
+                                    const Target& target) {
+  HalfRetyping builder(graph, flow, rounding, target);
   for (const OperationId id : flow.operations().ids()) {
     CUELIGHT_TRY(check_stop());
     CUELIGHT_TRY(builder.replace_operands(id));

@@ -102,8 +102,8 @@ Result<Facts> infer_graph(const Graph& graph, const Signature& signature, Roundi
   const auto decides_shape = [&](ValueId value) {
     return value != kNoValue && graph.values[value].decides_shape;
   };
-  size_t room = kFoldBytesForAShape;
-  size_t small_room = std::clamp(work_limits().room / 16, size_t{1} << 20, kSmallFoldBytes);
+  size_t shape_bytes_left = kFoldBytesForAShape;
+  size_t small_bytes_left = std::clamp(work_limits().free_bytes / 16, size_t{1} << 20, kSmallFoldBytes);
   std::vector<ValueId> large;
   for (const Node& node : graph.nodes) {
     CUELIGHT_TRY(check_stop());
@@ -112,21 +112,22 @@ Result<Facts> infer_graph(const Graph& graph, const Signature& signature, Roundi
         std::erase(large, node.inputs[slot]);  // Its kernel is made from the data.
     }
     const bool is_for_a_shape = std::ranges::any_of(node.outputs, decides_shape);
-    const size_t fold_bytes = is_for_a_shape ? std::max(room, kFoldBytesPerShape)
-                                             : std::clamp(small_room, kAlwaysFoldedBytes, kFoldBytesPerShape);
+    const size_t fold_bytes = is_for_a_shape
+                                  ? std::max(shape_bytes_left, kFoldBytesPerShape)
+                                  : std::clamp(small_bytes_left, kAlwaysFoldedBytes, kFoldBytesPerShape);
     Status inferred = infer_node(graph, node, facts, fold_bytes, rounding, evaluate);
-    // Runs compute what the memory cap has no room for.
+    // Runs compute what does not fit under the memory cap.
     if (!inferred && inferred.error().kind == ErrorKind::kUnavailable && !is_for_a_shape)
       inferred = infer_node(graph, node, facts, 0, rounding, evaluate);
     CUELIGHT_TRY(inferred);
     for (const ValueId output : node.outputs) {
       if (output == kNoValue || !facts[output].data) continue;
       if (const size_t bytes = facts[output].type.byte_size(); bytes <= kFoldBytesPerShape) {
-        if (!find_rule(node.op)->is_view) small_room -= std::min(small_room, bytes);
+        if (!find_rule(node.op)->is_view) small_bytes_left -= std::min(small_bytes_left, bytes);
         continue;
       }
       if (!is_for_a_shape && !std::ranges::count(large, node.inputs[0])) continue;  // A view of a weight.
-      room -= std::min(room, facts[output].type.byte_size());
+      shape_bytes_left -= std::min(shape_bytes_left, facts[output].type.byte_size());
       large.push_back(output);
     }
   }

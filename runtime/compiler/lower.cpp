@@ -12,13 +12,14 @@ bool layout_matters(const Shape& shape, int64_t rank) {
 
 class Lowering {
  public:
-  Lowering(std::shared_ptr<const Graph> graph, Facts facts, const StandIns& stand_ins, const Target& target)
+  Lowering(std::shared_ptr<const Graph> graph, Facts facts, const RetypedValues& retyped,
+           const Target& target)
       : program_{.graph = std::move(graph), .facts = std::move(facts), .device = target.kind},
-        stand_ins_(stand_ins),
+        retyped_(retyped),
         target_(target),
         slots_(program_.facts.size()) {
-    for (uint32_t port = 0; port < stand_ins.inputs.size(); ++port) {
-      const ValueId input = stand_ins.inputs[port];
+    for (uint32_t port = 0; port < retyped.inputs.size(); ++port) {
+      const ValueId input = retyped.inputs[port];
       if (!program_.facts[input].data)
         add_slot(input, Layout::kPlain, add_buffer(input, Buffer::Home::kInput, port));
     }
@@ -54,18 +55,18 @@ class Lowering {
     const std::vector<SlotId> results = step.outputs;
     add_step(std::move(step));
     for (const SlotId result : results) {
-      const ValueId tensor = result == kNoSlot ? kNoValue : program_.slots[result].stands_for;
+      const ValueId tensor = result == kNoSlot ? kNoValue : program_.slots[result].original;
       if (tensor != kNoValue && is_half(program_.facts[tensor].type.dtype)) convert(result, tensor);
     }
   }
 
   Program finish() && {
-    for (uint32_t port = 0; port < stand_ins_.outputs.size(); ++port) {
-      const ValueId value = stand_ins_.outputs[port];
+    for (uint32_t port = 0; port < retyped_.outputs.size(); ++port) {
+      const ValueId value = retyped_.outputs[port];
       SlotId slot = slot_in(value, Layout::kPlain);
       if (program_.buffers[program_.buffer_of(slot)].home != Buffer::Home::kArena) {
-        const SlotId copy = program_.slots.add(
-            {value, Layout::kPlain, add_buffer(value), lookup(stand_ins_.stands_for, value)});
+        const SlotId copy =
+            program_.slots.add({value, Layout::kPlain, add_buffer(value), lookup(retyped_.originals, value)});
         add_step({.form = CopyForm{}, .inputs = {slot}, .outputs = {copy}});
         slot = copy;
       }
@@ -99,9 +100,9 @@ class Lowering {
     return found == values.end() ? kNoValue : found->second;
   }
 
-  // A stand-in that is yet to be converted comes in the layout of its source.
+  // A retyped value that is yet to be converted comes in the layout of its source.
   bool has_channels_last(ValueId value) const {
-    const ValueId source = slots_[value].is_empty() ? lookup(stand_ins_.sources, value) : kNoValue;
+    const ValueId source = slots_[value].is_empty() ? lookup(retyped_.sources, value) : kNoValue;
     return slots_[source == kNoValue ? value : source].channels_last != kNoSlot;
   }
 
@@ -138,7 +139,7 @@ class Lowering {
   SlotId add_slot(ValueId value, Layout layout, BufferId buffer) {
     layout = effective(value, layout);
     return slots_[value].in(layout) =
-               program_.slots.add({value, layout, buffer, lookup(stand_ins_.stands_for, value)});
+               program_.slots.add({value, layout, buffer, lookup(retyped_.originals, value)});
   }
 
   SlotId slot_in(ValueId value, Layout layout) {
@@ -155,7 +156,7 @@ class Lowering {
 
   // For a value that no step has written.
   void add_first_slot(ValueId value, Layout wanted) {
-    const ValueId source = lookup(stand_ins_.sources, value);
+    const ValueId source = lookup(retyped_.sources, value);
     if (source == kNoValue || program_.facts[value].data) {
       add_slot(value, Layout::kPlain, add_buffer(value, Buffer::Home::kConstant));
     } else if (is_unrounded(program_.facts[value].type.dtype)) {
@@ -208,16 +209,16 @@ class Lowering {
   }
 
   Program program_;
-  const StandIns& stand_ins_;
+  const RetypedValues& retyped_;
   const Target& target_;
   Table<ValueId, Slots> slots_;
 };
 
 }  // namespace
 
-Program lower(std::shared_ptr<const Graph> graph, Dataflow flow, const StandIns& stand_ins,
+Program lower(std::shared_ptr<const Graph> graph, Dataflow flow, const RetypedValues& retyped,
               const Target& target) {
-  Lowering lowering(std::move(graph), std::move(flow.facts()), stand_ins, target);
+  Lowering lowering(std::move(graph), std::move(flow.facts()), retyped, target);
   for (Operation& operation : flow.operations()) {
     if (!operation.nodes.empty()) lowering.add(std::move(operation));
   }

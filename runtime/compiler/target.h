@@ -18,8 +18,8 @@ struct Target {
   double nanoseconds_per_step = 0;   // Inside a super kernel, apart from its work.
   double nanoseconds_per_event = 0;  // From the end of a step until one on another stream can start.
   Evaluate evaluate;
-  // Whether it computes this node of 16-bit floats as it is, with no stand-ins. Null if it never does. If it
-  // then cannot bind the program, that is made again without this.
+  // Whether it computes this node of 16-bit floats as it is, with no retyped values. Null if it never does.
+  // If it then cannot bind the program, that is made again without this.
   bool (*takes_halves)(const NodeFacts&) = nullptr;
   DeviceKind kind = DeviceKind::kCpu;
 };

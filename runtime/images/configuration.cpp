@@ -81,7 +81,7 @@ pb::FileDescriptorProto describe_configuration() {
 }
 
 // Lines and columns count from 0.
-struct FirstComplaint : pb::io::ErrorCollector {
+struct FirstParseError : pb::io::ErrorCollector {
   void AddError(int at_line, int at_column, const std::string& text) override {
     if (!message.empty()) return;
     line = at_line;
@@ -97,7 +97,7 @@ struct FirstComplaint : pb::io::ErrorCollector {
 template <class IsLast>
 std::array<pb::io::Tokenizer::Token, 2> scan_tokens(std::string_view text, IsLast is_last) {
   pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
-  FirstComplaint ignored;
+  FirstParseError ignored;
   pb::io::Tokenizer tokens(&stream, &ignored);
   tokens.set_comment_style(pb::io::Tokenizer::SH_COMMENT_STYLE);
   while (tokens.Next() && !is_last(tokens.current())) {
@@ -116,13 +116,13 @@ std::string unknown_key_text(const std::string& key, const pb::Descriptor& block
 }
 
 // Protobuf finds a word wrong only once it stands at the next, which may be lines further down.
-Failure explain_complaint(const FirstComplaint& complaint, std::string_view text,
-                          const pb::Descriptor& block) {
+Failure explain_parse_error(const FirstParseError& parse_error, std::string_view text,
+                            const pb::Descriptor& block) {
   const auto says = [&](std::string_view words) {
-    return complaint.message.find(words) != std::string::npos;
+    return parse_error.message.find(words) != std::string::npos;
   };
   const pb::io::Tokenizer::Token word = scan_tokens(text, [&](const pb::io::Tokenizer::Token& token) {
-    return std::pair(token.line, token.column) >= std::pair(complaint.line, complaint.column);
+    return std::pair(token.line, token.column) >= std::pair(parse_error.line, parse_error.column);
   })[1];
   const int line = word.line + 1;
   if (says("has no field named")) return invalid("line {}: {}", line, unknown_key_text(word.text, block));
@@ -136,10 +136,11 @@ Failure explain_complaint(const FirstComplaint& complaint, std::string_view text
   if (says("boolean field"))
     return invalid("line {}: a switch must be true or false, not '{}'", line, printable(word.text));
   if (says("non ascii"))
-    return invalid("line {}: only comments and strings may have characters beyond ASCII", complaint.line + 1);
-  if (complaint.message == "Expected identifier, got: ")
+    return invalid("line {}: only comments and strings may have characters beyond ASCII",
+                   parse_error.line + 1);
+  if (parse_error.message == "Expected identifier, got: ")
     return invalid("line {}: the text ends before aipp_op's closing }}", line);
-  return invalid("line {}: {}", complaint.line + 1, printable(complaint.message));
+  return invalid("line {}: {}", parse_error.line + 1, printable(parse_error.message));
 }
 
 // A block that has been parsed.
@@ -206,12 +207,12 @@ class ParsedConfiguration {
                scan_tokens(text, [](const auto&) { return true; })[0].text != kBlockKey;
     message_.reset(factory_.GetPrototype(is_bare_ ? &block : schema.FindMessageTypeByName("Whole"))->New());
 
-    FirstComplaint complaint;
+    FirstParseError parse_error;
     pb::TextFormat::Parser parser;
-    parser.RecordErrorsTo(&complaint);
+    parser.RecordErrorsTo(&parse_error);
     parser.WriteLocationsTo(&places_);
     if (!parser.ParseFromString(std::string(text), message_.get()))
-      return explain_complaint(complaint, text, block);
+      return explain_parse_error(parse_error, text, block);
     return {};
   }
 

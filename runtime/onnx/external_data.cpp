@@ -23,7 +23,7 @@ Result<uint64_t> byte_count(std::string_view key, std::string_view text) {
   return invalid("its external data has the {} '{}', which is no number of bytes", key, printable(text));
 }
 
-// Judges the text alone; check_links looks at the disk.
+// Checks the text alone; check_links looks at the disk.
 Result<std::filesystem::path> inside_folder(std::string_view location) {
   if (location.empty()) return invalid("its external data has no location");
   if (location.size() <= kLongestLocation && location.find('\0') == std::string_view::npos) {

@@ -76,7 +76,8 @@ class OnnxReader {
     int depth = 0;
     std::string place;  // Of a subgraph: "<node>/<attribute>/".
     std::unordered_map<std::string, ValueId> ids;
-    std::unordered_map<std::string, ValueId> promised;  // A function's outputs, which its call has defined.
+    std::unordered_map<std::string, ValueId>
+        call_outputs;  // A function's outputs, which its call has defined.
   };
 
   Status count_expansion(const Scope& scope, size_t bytes) {
@@ -99,8 +100,8 @@ class OnnxReader {
     if (name.empty()) return invalid("a tensor has no name");
     CUELIGHT_TRY(check_stop());
     CUELIGHT_TRY(count_expansion(scope, name.size()));
-    const auto promised = scope.promised.extract(name);
-    const ValueId id = promised ? promised.mapped() : graph_.values.add({own_name(scope, name)});
+    const auto output = scope.call_outputs.extract(name);
+    const ValueId id = output ? output.mapped() : graph_.values.add({own_name(scope, name)});
     if (!scope.ids.try_emplace(name, id).second)
       return invalid("tensor '{}' is defined twice", printable(name));
     return id;
@@ -365,7 +366,7 @@ class OnnxReader {
     for (int index = 0; index < proto.input_size(); ++index) scope.ids[proto.input(index)] = inputs[index];
     CUELIGHT_ASSIGN(const std::vector<ValueId> outputs, find_all(outer, call.output(), call.output_size()));
     for (int index = 0; index < call.output_size(); ++index) {
-      if (outputs[index] != kNoValue) scope.promised.emplace(proto.output(index), outputs[index]);
+      if (outputs[index] != kNoValue) scope.call_outputs.emplace(proto.output(index), outputs[index]);
     }
     CUELIGHT_TRY(read_nodes(*proto.mutable_node(), scope));
 

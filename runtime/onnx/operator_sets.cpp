@@ -81,7 +81,7 @@ Result<OperatorSets> OperatorSets::of(onnx::ModelProto& model) {
       return within(fmt::format("function '{}'", printable(function.name())), added.error());
   }
   std::vector<Node> found;
-  CUELIGHT_TRY(sets.survey(*model.mutable_graph()->mutable_node(), "", sets.opsets_, 0, found));
+  CUELIGHT_TRY(sets.collect_nodes(*model.mutable_graph()->mutable_node(), "", sets.opsets_, 0, found));
   CUELIGHT_TRY(check_supported(found));
   return sets;
 }
@@ -122,27 +122,28 @@ Result<Node> OperatorSets::outline(const onnx::NodeProto& proto, const Opsets& o
   return node;
 }
 
-Status OperatorSets::survey(Nodes& nodes, const std::string& prefix, const Opsets& opsets, int depth,
-                            std::vector<Node>& found) {
+Status OperatorSets::collect_nodes(Nodes& nodes, const std::string& prefix, const Opsets& opsets, int depth,
+                                   std::vector<Node>& found) {
   if (depth > kMaxNesting) return nested_too_deeply();
   name_nodes(nodes, prefix);
-  const auto survey_body = [&](onnx::AttributeProto& attribute, const std::string& owner, const Opsets& own) {
+  const auto collect_body = [&](onnx::AttributeProto& attribute, const std::string& owner,
+                                const Opsets& own) {
     if (!attribute.has_g()) return Status();
-    return survey(*attribute.mutable_g()->mutable_node(),
-                  fmt::format("{}/{}/", printable(owner), printable(attribute.name())), own, depth + 1,
-                  found);
+    return collect_nodes(*attribute.mutable_g()->mutable_node(),
+                         fmt::format("{}/{}/", printable(owner), printable(attribute.name())), own, depth + 1,
+                         found);
   };
   for (onnx::NodeProto& proto : nodes) {
     for (onnx::AttributeProto& attribute : *proto.mutable_attribute())
-      CUELIGHT_TRY(survey_body(attribute, proto.name(), opsets));
+      CUELIGHT_TRY(collect_body(attribute, proto.name(), opsets));
     LocalFunction* function = function_of(proto);
     if (!function) {
       CUELIGHT_ASSIGN(Node node, outline(proto, opsets));
       if (node.op != kConstantOp) found.push_back(std::move(node));
-    } else if (!std::exchange(function->is_surveyed, true)) {
-      CUELIGHT_TRY(survey(*function->proto->mutable_node(), "", function->opsets, depth + 1, found));
+    } else if (!std::exchange(function->is_collected, true)) {
+      CUELIGHT_TRY(collect_nodes(*function->proto->mutable_node(), "", function->opsets, depth + 1, found));
       for (onnx::AttributeProto& attribute : function->defaults)
-        CUELIGHT_TRY(survey_body(attribute, function->proto->name(), function->opsets));
+        CUELIGHT_TRY(collect_body(attribute, function->proto->name(), function->opsets));
     }
   }
   return {};

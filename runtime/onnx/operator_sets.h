@@ -19,7 +19,7 @@ struct LocalFunction {
   onnx::FunctionProto* proto = nullptr;
   Opsets opsets;
   std::deque<onnx::AttributeProto> defaults;
-  bool is_surveyed = false;
+  bool is_collected = false;
 };
 
 // What each of a model's nodes stands for: one of its own functions, or an operator at some opset.
@@ -37,8 +37,8 @@ class OperatorSets {
  private:
   using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
   Status add_function(onnx::FunctionProto& proto);
-  Status survey(Nodes& nodes, const std::string& prefix, const Opsets& opsets, int depth,
-                std::vector<Node>& found);
+  Status collect_nodes(Nodes& nodes, const std::string& prefix, const Opsets& opsets, int depth,
+                       std::vector<Node>& found);
 
   Opsets opsets_;
   std::map<std::tuple<std::string, std::string, std::string>, LocalFunction>

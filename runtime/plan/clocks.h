@@ -42,7 +42,7 @@ class Clocks {
   }
 
   // Whether a step of another stream can run at the same time.
-  bool has_company(StepId step) const {
+  bool has_concurrent_step(StepId step) const {
     for (const StreamId other : streams_.ids()) {
       const uint32_t ended = of(step)[index_of(other)];
       if (ended < streams_[other].size() && !precedes(step, streams_[other][ended])) return true;

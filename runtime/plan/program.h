@@ -32,10 +32,10 @@ struct Slot {
   ValueId value = kNoValue;
   Layout layout = Layout::kPlain;
   BufferId buffer{};
-  // For a stand-in, the 16-bit float tensor that it holds in another element type.
-  ValueId stands_for = kNoValue;
+  // For a retyped value, the 16-bit float tensor that it holds in another element type.
+  ValueId original = kNoValue;
 
-  ValueId tensor() const { return stands_for == kNoValue ? value : stands_for; }
+  ValueId tensor() const { return original == kNoValue ? value : original; }
 };
 
 struct Step {

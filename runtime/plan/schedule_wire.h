@@ -8,7 +8,7 @@
 namespace cuelight {
 
 void write_schedule(stored::Schedule::Builder out, const StoredSchedule& schedule);
-// Judges nothing: a placement is verified before it is used. Cap'n Proto throws if the message is malformed.
+// Checks nothing: a placement is verified before it is used. Cap'n Proto throws if the message is malformed.
 StoredSchedule read_schedule(stored::Schedule::Reader in);
 
 }  // namespace cuelight

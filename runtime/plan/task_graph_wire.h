@@ -6,7 +6,7 @@
 #include "cuelight/messages/task_graph.capnp.h"
 #include "cuelight/runtime/plan/task_graph.h"
 
-// The readers judge nothing. An enumerant that they do not know becomes a value that has no name here either,
+// The readers check nothing. An enumerant that they do not know becomes a value that has no name here either,
 // which find_splits() or DeadlockLoop::take() refuses. Cap'n Proto throws if the message is malformed.
 
 namespace cuelight {

@@ -2,7 +2,7 @@
 
 #include "cuelight/runtime/ops/common/checks.h"
 #include "cuelight/runtime/ops/control/bodies.h"
-#include "cuelight/runtime/stages/pieces.h"
+#include "cuelight/runtime/stages/slices.h"
 #include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/tensor/sequence.h"
 
@@ -19,7 +19,7 @@ class Collected {
   std::vector<Tensor>& rows(size_t output) { return rows_[output]; }
 
   // Leaves the others in `outputs`.
-  Status take_from(Data& outputs) {
+  Status take_from(StageValues& outputs) {
     for (size_t output = 0; output < count(); ++output) {
       Result<Tensor> row = outputs[first_ + output].tensor("it");
       const Status fits = row ? check_new_element(rows_[output], *row) : Failure(row.error());
@@ -32,10 +32,10 @@ class Collected {
     return fits ? fits : within(fmt::format("the rows of {} iterations", rows_[0].size()), fits.error());
   }
 
-  Result<Datum> stacked(size_t output, int64_t axis, const GoOn& go_on) {
+  Result<StageValue> stacked(size_t output, int64_t axis, const GoOn& go_on) {
     Result<Tensor> whole = stack(output, axis, go_on);
     if (!whole) return naming(output, whole.error());
-    Datum result(std::move(*whole));
+    StageValue result(std::move(*whole));
     result.is_fresh = true;
     return result;
   }
@@ -76,22 +76,22 @@ class Collected {
   MemoryCharge charge_;  // For the lists, which may name one tensor many times.
 };
 
-Result<Data> run_if(const Node& node, const Data& inputs, const RunBody& run_body) {
+Result<StageValues> run_if(const Node& node, const StageValues& inputs, const RunBody& run_body) {
   CUELIGHT_ASSIGN(const int64_t condition, inputs[0].integer("the condition"));
   const std::string_view taken = condition ? "then_branch" : "else_branch";
   return run_body(*std::ranges::find(node.bodies, taken, &Body::name), std::nullopt, {});
 }
 
-Result<Data> run_loop(const Node& node, Data inputs, const RunBody& run_body, const InferBody& infer_body,
-                      const GoOn& go_on) {
+Result<StageValues> run_loop(const Node& node, StageValues inputs, const RunBody& run_body,
+                             const InferBody& infer_body, const GoOn& go_on) {
   const Body& body = node.bodies[0];
   CUELIGHT_ASSIGN(const int64_t trips,
                   node.inputs[0] == kNoValue ? INT64_MAX : inputs[0].integer("the trip count"));
-  Data carried(std::move_iterator(inputs.begin() + 1),
-               std::move_iterator(inputs.end()));  // The condition first.
+  StageValues carried(std::move_iterator(inputs.begin() + 1),
+                      std::move_iterator(inputs.end()));  // The condition first.
   if (node.inputs[1] == kNoValue) {
     static constexpr bool kTrue = true;
-    carried[0] = Datum(Tensor({DType::kBool, {}}, &kTrue));
+    carried[0] = StageValue(Tensor({DType::kBool, {}}, &kTrue));
   }
   const int64_t* condition_rank = node.attributes.find<int64_t>(kConditionRank);
   Collected collected(body, carried.size(), infer_body);
@@ -100,7 +100,7 @@ Result<Data> run_loop(const Node& node, Data inputs, const RunBody& run_body, co
     CUELIGHT_ASSIGN(const int64_t goes_on, carried[0].integer("the condition"));
     if (!goes_on) break;
     if (condition_rank && carried[0].rank() != *condition_rank)
-      carried[0] = Datum(carried[0].tensor({})->reshaped(Shape(*condition_rank > 0 ? 1 : 0, 1)));
+      carried[0] = StageValue(carried[0].tensor({})->reshaped(Shape(*condition_rank > 0 ? 1 : 0, 1)));
     CUELIGHT_ASSIGN(carried, run_body(body, iteration, std::move(carried)));
     CUELIGHT_TRY(collected.take_from(carried));
   }
@@ -119,8 +119,8 @@ Result<std::vector<int64_t>> one_for_each(const Node& node, std::string_view att
 }
 
 // `inputs` are the states and then what is scanned. Iterations are numbered from `first_iteration`.
-Result<Data> scan_once(const Node& node, Data inputs, const RunBody& run_body, const InferBody& infer_body,
-                       const GoOn& go_on, int64_t first_iteration) {
+Result<StageValues> scan_once(const Node& node, StageValues inputs, const RunBody& run_body,
+                              const InferBody& infer_body, const GoOn& go_on, int64_t first_iteration) {
   const auto count = static_cast<size_t>(node.attributes.integer("num_scan_inputs", 1));
   const size_t states = inputs.size() - count;
   Collected collected(node.bodies[0], states, infer_body);
@@ -168,8 +168,8 @@ Result<Tensor> padded_with_zeros(const Tensor& tensor, int64_t length) {
 }
 
 // Each row of the batch is scanned by itself, up to its own length.
-Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBody& run_body,
-                              const InferBody& infer_body, const GoOn& go_on) {
+Result<StageValues> run_batched_scan(const Node& node, const StageValues& inputs, const RunBody& run_body,
+                                     const InferBody& infer_body, const GoOn& go_on) {
   const size_t states = inputs.size() - 1 - node.attributes.integer("num_scan_inputs", 1);
   CUELIGHT_ASSIGN(const Tensor last, inputs.back().tensor("a scanned input"));
   if (last.type().rank() < 2 || last.shape()[0] == 0)
@@ -189,57 +189,57 @@ Result<Data> run_batched_scan(const Node& node, const Data& inputs, const RunBod
     int64_t length = front[1];
     if (node.inputs[0] != kNoValue) {
       CUELIGHT_ASSIGN(const Tensor given, row_of_input(0, row));
-      CUELIGHT_ASSIGN(length, Datum(given).integer("a length"));
+      CUELIGHT_ASSIGN(length, StageValue(given).integer("a length"));
       if (length < 0 || length > front[1])
         return invalid("a length is {}, but the sequences have {}", length, front[1]);
     }
-    Data own;
+    StageValues own;
     for (size_t slot = 1; slot < inputs.size(); ++slot) {
       CUELIGHT_ASSIGN(const Tensor tensor, row_of_input(slot, row));
-      CUELIGHT_ASSIGN(Tensor used, slot > states ? piece_of(tensor, 0, 0, length, go_on) : tensor);
+      CUELIGHT_ASSIGN(Tensor used, slot > states ? slice_of(tensor, 0, 0, length, go_on) : tensor);
       own.emplace_back(std::move(used));
     }
     CUELIGHT_ASSIGN(own, scan_once(node, std::move(own), run_body, infer_body, go_on, row * front[1]));
     for (size_t output = states; output < own.size(); ++output) {
       CUELIGHT_ASSIGN(Tensor padded, padded_with_zeros(*own[output].tensor({}), front[1]));
-      own[output] = Datum(std::move(padded));
+      own[output] = StageValue(std::move(padded));
     }
     CUELIGHT_TRY(rows.take_from(own));
   }
-  Data outputs(rows.count());
+  StageValues outputs(rows.count());
   for (size_t output = 0; output < outputs.size(); ++output) {
     CUELIGHT_ASSIGN(outputs[output], rows.stacked(output, 0, go_on));
   }
   return outputs;
 }
 
-Result<Data> run_sequence_map(const Node& node, const Data& inputs, const RunBody& run_body,
-                              const InferBody& infer_body) {
+Result<StageValues> run_sequence_map(const Node& node, const StageValues& inputs, const RunBody& run_body,
+                                     const InferBody& infer_body) {
   CUELIGHT_ASSIGN(const auto first, inputs[0].elements("its first input"));
   const size_t length = first.size();
   Collected collected(node.bodies[0], 0, infer_body);
-  for (const Datum& input : inputs) {
+  for (const StageValue& input : inputs) {
     if (input.is_sequence() && input.elements({})->size() != length)
       return invalid("a sequence has {} tensors, but the first has {}", input.elements({})->size(), length);
   }
   for (size_t index = 0; index < length; ++index) {
-    Data own = inputs;
-    for (Datum& input : own) {
-      if (input.is_sequence()) input = Datum((*input.elements({}))[index]);
+    StageValues own = inputs;
+    for (StageValue& input : own) {
+      if (input.is_sequence()) input = StageValue((*input.elements({}))[index]);
     }
     CUELIGHT_ASSIGN(own, run_body(node.bodies[0], static_cast<int64_t>(index), std::move(own)));
     CUELIGHT_TRY(collected.take_from(own));
   }
-  Data outputs(collected.count());
+  StageValues outputs(collected.count());
   for (size_t output = 0; output < outputs.size(); ++output)
-    outputs[output] = Datum::sequence_of(std::move(collected.rows(output)));
+    outputs[output] = StageValue::sequence_of(std::move(collected.rows(output)));
   return outputs;
 }
 
 }  // namespace
 
-Result<Data> run_control_flow(const Node& node, Data inputs, const RunBody& run_body,
-                              const InferBody& infer_body, const GoOn& go_on) {
+Result<StageValues> run_control_flow(const Node& node, StageValues inputs, const RunBody& run_body,
+                                     const InferBody& infer_body, const GoOn& go_on) {
   if (node.op == "If") return run_if(node, inputs, run_body);
   if (node.op == "Loop") return run_loop(node, std::move(inputs), run_body, infer_body, go_on);
   if (node.op == "SequenceMap") return run_sequence_map(node, inputs, run_body, infer_body);

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "cuelight/runtime/ops/common/checks.h"
-#include "cuelight/runtime/stages/pieces.h"
+#include "cuelight/runtime/stages/slices.h"
 #include "cuelight/runtime/tensor/sequence.h"
 
 namespace cuelight {
@@ -11,7 +11,7 @@ namespace {
 
 struct SequenceCall {
   const Node& node;
-  const Data& inputs;
+  const StageValues& inputs;
   const GoOn& go_on;
 
   bool has_input(size_t slot) const { return slot < inputs.size() && node.inputs[slot] != kNoValue; }
@@ -26,18 +26,18 @@ struct SequenceCall {
   }
 };
 
-Result<Datum> construct_sequence(const SequenceCall& call) {
+Result<StageValue> construct_sequence(const SequenceCall& call) {
   std::vector<Tensor> elements;
   elements.reserve(call.inputs.size());
-  for (const Datum& input : call.inputs) {
+  for (const StageValue& input : call.inputs) {
     CUELIGHT_ASSIGN(Tensor element, input.tensor("an input"));
     CUELIGHT_TRY(check_new_element(elements, element));
     elements.push_back(std::move(element));
   }
-  return Datum::sequence_of(std::move(elements));
+  return StageValue::sequence_of(std::move(elements));
 }
 
-Result<Datum> insert_element(const SequenceCall& call) {
+Result<StageValue> insert_element(const SequenceCall& call) {
   CUELIGHT_ASSIGN(const auto elements, call.elements());
   CUELIGHT_ASSIGN(Tensor element, call.inputs[1].tensor("its second input"));
   CUELIGHT_TRY(check_new_element(elements, element));
@@ -45,28 +45,28 @@ Result<Datum> insert_element(const SequenceCall& call) {
   if (position == std::ssize(elements)) return call.inputs[0].with_last(std::move(element));
   std::vector<Tensor> longer(elements.begin(), elements.end());
   longer.insert(longer.begin() + position, std::move(element));
-  return Datum::sequence_of(std::move(longer));
+  return StageValue::sequence_of(std::move(longer));
 }
 
-Result<Datum> erase_element(const SequenceCall& call) {
+Result<StageValue> erase_element(const SequenceCall& call) {
   CUELIGHT_ASSIGN(const auto elements, call.elements());
   CUELIGHT_ASSIGN(const int64_t position, call.position(1, std::ssize(elements), std::ssize(elements) - 1));
   if (position == std::ssize(elements) - 1) return call.inputs[0].without_last();
   std::vector<Tensor> shorter(elements.begin(), elements.end());
   shorter.erase(shorter.begin() + position);
-  return Datum::sequence_of(std::move(shorter));
+  return StageValue::sequence_of(std::move(shorter));
 }
 
-Result<Datum> element_at(const SequenceCall& call) {
+Result<StageValue> element_at(const SequenceCall& call) {
   CUELIGHT_ASSIGN(const auto elements, call.elements());
   CUELIGHT_ASSIGN(const int64_t position, call.position(1, std::ssize(elements), std::ssize(elements) - 1));
-  return Datum(elements[position]);
+  return StageValue(elements[position]);
 }
 
-Result<Datum> sequence_length(const SequenceCall& call) {
+Result<StageValue> sequence_length(const SequenceCall& call) {
   CUELIGHT_ASSIGN(const auto elements, call.elements());
   CUELIGHT_ASSIGN(Tensor length, Tensor::of<int64_t>({}, {std::ssize(elements)}));
-  return Datum(std::move(length));
+  return StageValue(std::move(length));
 }
 
 Result<std::vector<int64_t>> split_lengths(const SequenceCall& call, int64_t size) {
@@ -100,7 +100,7 @@ bool unbinds(const SequenceCall& call) {
   return split.size() == 0 || (split.shape().empty() && split.as_double(0) == 1);
 }
 
-Result<Datum> split_to_sequence(const SequenceCall& call) {
+Result<StageValue> split_to_sequence(const SequenceCall& call) {
   CUELIGHT_ASSIGN(const Tensor whole, call.inputs[0].tensor("its first input"));
   CUELIGHT_ASSIGN(const int64_t axis,
                   normalize_axis(call.node.attributes.integer("axis", 0), whole.type().rank()));
@@ -111,44 +111,46 @@ Result<Datum> split_to_sequence(const SequenceCall& call) {
   int64_t first = 0;
   for (const int64_t length : lengths) {
     CUELIGHT_TRY(call.go_on());
-    CUELIGHT_ASSIGN(elements.emplace_back(), keeps_axis ? piece_of(whole, axis, first, length, call.go_on)
+    CUELIGHT_ASSIGN(elements.emplace_back(), keeps_axis ? slice_of(whole, axis, first, length, call.go_on)
                                                         : row_of(whole, axis, first, call.go_on));
     first += length;
   }
-  return Datum::sequence_of(std::move(elements));
+  return StageValue::sequence_of(std::move(elements));
 }
 
-Result<Datum> concat_from_sequence(const SequenceCall& call) {
+Result<StageValue> concat_from_sequence(const SequenceCall& call) {
   CUELIGHT_ASSIGN(const auto elements, call.elements());
   if (elements.empty()) return invalid("the sequence is empty, so the result has no shape");
   const bool stacks = call.node.attributes.integer("new_axis", 0) != 0;
   const int64_t axis = call.node.attributes.integer("axis", 0);
-  CUELIGHT_ASSIGN(Tensor joined, (stacks ? stack_rows : join_pieces)(elements, axis, "element", call.go_on));
-  Datum result(std::move(joined));
+  CUELIGHT_ASSIGN(Tensor joined, (stacks ? stack_rows : concatenate)(elements, axis, "element", call.go_on));
+  StageValue result(std::move(joined));
   result.is_fresh = true;
   return result;
 }
 
-Result<Datum> same_datum(const SequenceCall& call) { return call.has_input(0) ? call.inputs[0] : Datum(); }
-
-Result<Datum> has_element(const SequenceCall& call) {
-  const std::byte has{call.has_input(0) && !call.inputs[0].is_nothing()};
-  CUELIGHT_ASSIGN(Tensor answer, Tensor::copy_of({DType::kBool, {}}, {&has, 1}));
-  return Datum(std::move(answer));
+Result<StageValue> pass_through(const SequenceCall& call) {
+  return call.has_input(0) ? call.inputs[0] : StageValue();
 }
 
-Result<Datum> get_element(const SequenceCall& call) {
+Result<StageValue> has_element(const SequenceCall& call) {
+  const std::byte has{call.has_input(0) && !call.inputs[0].is_nothing()};
+  CUELIGHT_ASSIGN(Tensor answer, Tensor::copy_of({DType::kBool, {}}, {&has, 1}));
+  return StageValue(std::move(answer));
+}
+
+Result<StageValue> get_element(const SequenceCall& call) {
   if (call.inputs[0].is_nothing()) return invalid("the optional is empty");
   return call.inputs[0];
 }
 
 }  // namespace
 
-Result<Datum> run_sequence_op(const Node& node, const Data& inputs, const GoOn& go_on) {
-  static const std::map<std::string_view, Result<Datum> (*)(const SequenceCall&)> kOperators = {
+Result<StageValue> run_sequence_op(const Node& node, const StageValues& inputs, const GoOn& go_on) {
+  static const std::map<std::string_view, Result<StageValue> (*)(const SequenceCall&)> kOperators = {
       {"ConcatFromSequence", concat_from_sequence},
-      {"Identity", same_datum},
-      {"Optional", same_datum},
+      {"Identity", pass_through},
+      {"Optional", pass_through},
       {"OptionalGetElement", get_element},
       {"OptionalHasElement", has_element},
       {"SequenceAt", element_at},

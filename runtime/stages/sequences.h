@@ -1,10 +1,10 @@
 #pragma once
 
-#include "cuelight/runtime/stages/datum.h"
+#include "cuelight/runtime/stages/stage_value.h"
 
 namespace cuelight {
 
 // The one output of an operator on sequences or optionals, or of Identity. An omitted input is nothing.
-Result<Datum> run_sequence_op(const Node& node, const Data& inputs, const GoOn& go_on);
+Result<StageValue> run_sequence_op(const Node& node, const StageValues& inputs, const GoOn& go_on);
 
 }  // namespace cuelight

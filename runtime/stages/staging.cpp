@@ -14,24 +14,24 @@ using StagePlace = std::pair<BodyId, uint32_t>;
 StagePlace place_of(const Node& node) { return {node.within, node.stage}; }
 
 // Whether anything but the stage that writes it reads it.
-Table<ValueId, bool> find_leavers(const Graph& graph) {
+Table<ValueId, bool> find_stage_outputs(const Graph& graph) {
   Table<ValueId, const Node*> writers(graph.values.size());
-  Table<ValueId, bool> leaves(graph.values.size());
+  Table<ValueId, bool> is_stage_output(graph.values.size());
   for (const Node& node : graph.nodes) {
     for (const ValueId input : node.inputs) {
       if (input != kNoValue && writers[input] && place_of(*writers[input]) != place_of(node))
-        leaves[input] = true;
+        is_stage_output[input] = true;
     }
     for (const ValueId output : node.outputs) {
       if (output != kNoValue) writers[output] = &node;
     }
   }
-  for (const GraphPort& output : graph.outputs) leaves[output.value] = true;
-  return leaves;
+  for (const GraphPort& output : graph.outputs) is_stage_output[output.value] = true;
+  return is_stage_output;
 }
 
-Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes, const Table<ValueId, bool>& leaves,
-                    const Table<ValueId, const Port*>& ports) {
+Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes,
+                    const Table<ValueId, bool>& is_stage_output, const Table<ValueId, const Port*>& ports) {
   Stage stage{.plan = {.options = {whole.options.fuse, whole.options.round_each_node, whole.options.schedule},
                        .weight_files = whole.weight_files}};
   Graph graph{.name = whole.graph->name};
@@ -55,7 +55,7 @@ Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes, const Tabl
     }
     for (ValueId& output : node.outputs) {
       if (output == kNoValue) continue;
-      const bool is_output = leaves[output];
+      const bool is_output = is_stage_output[output];
       output = add_value(output);
       if (is_output) graph.outputs.push_back({output, {graph.values[output].name}, true});
     }
@@ -73,7 +73,7 @@ Staging::Staging(const Plan& plan) : graph_(plan.graph) {
   const Graph& graph = *graph_;
   std::map<StagePlace, std::vector<NodeId>> places;
   for (const NodeId id : graph.nodes.ids()) places[place_of(graph.nodes[id])].push_back(id);
-  const Table<ValueId, bool> leaves = find_leavers(graph);
+  const Table<ValueId, bool> is_stage_output = find_stage_outputs(graph);
   Table<ValueId, const Port*> ports(graph.values.size());
   for (const GraphPort& input : graph.inputs) ports[input.value] = &input.port;
 
@@ -81,7 +81,7 @@ Staging::Staging(const Plan& plan) : graph_(plan.graph) {
     std::vector<Action>& actions = actions_[place.first];
     if (is_on_device(graph.nodes[nodes.front()])) {
       actions.push_back({.stage = static_cast<uint32_t>(stages_.size())});
-      stages_.push_back(extract_stage(plan, nodes, leaves, ports));
+      stages_.push_back(extract_stage(plan, nodes, is_stage_output, ports));
     } else {
       for (const NodeId node : nodes) actions.push_back({node});
     }

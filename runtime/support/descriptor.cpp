@@ -12,9 +12,9 @@
 namespace cuelight {
 
 Failure system_failure(int code) {
-  constexpr std::array kShortages = {ENOSPC, EDQUOT, EFBIG, EIO, ENOMEM, ENOLCK, EMFILE, ENFILE};
+  constexpr std::array kResourceErrors = {ENOSPC, EDQUOT, EFBIG, EIO, ENOMEM, ENOLCK, EMFILE, ENFILE};
   const std::string message = std::generic_category().message(code);
-  return std::ranges::count(kShortages, code) ? unavailable("{}", message) : invalid("{}", message);
+  return std::ranges::count(kResourceErrors, code) ? unavailable("{}", message) : invalid("{}", message);
 }
 
 Status expect_regular(mode_t mode) {

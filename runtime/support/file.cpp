@@ -98,16 +98,16 @@ Result<fs::path> follow_links(fs::path path) {
   return system_failure(ELOOP);
 }
 
-enum class Placing : uint8_t { kReplace, kCreate };
+enum class WriteMode : uint8_t { kReplace, kCreate };
 
 // Network file systems may tell of a full disk only when a descriptor is closed.
-Status hand_over(const Descriptor& file) {
+Status check_close(const Descriptor& file) {
   const int copy = ::fcntl(file.number(), F_DUPFD_CLOEXEC, 0);
   return copy >= 0 && ::close(copy) == 0 ? Status() : system_failure();
 }
 
-Status give_name(int folder, const char* temporary, const char* name, Placing placing) {
-  if (placing == Placing::kReplace)
+Status give_name(int folder, const char* temporary, const char* name, WriteMode mode) {
+  if (mode == WriteMode::kReplace)
     return ::renameat(folder, temporary, folder, name) == 0 ? Status() : system_failure();
   if (::renameat2(folder, temporary, folder, name, RENAME_NOREPLACE) == 0) return {};
   // Some file systems lack that flag. A link never replaces a file either.
@@ -117,18 +117,18 @@ Status give_name(int folder, const char* temporary, const char* name, Placing pl
   return {};
 }
 
-Status fill(const Descriptor& file, Pieces pieces, Placing placing, const struct stat* replaced) {
+Status fill(const Descriptor& file, Pieces pieces, WriteMode mode, const struct stat* replaced) {
   if (replaced) {
     // Only some users may give a file away, and some file systems have no modes.
     std::ignore = ::fchown(file.number(), replaced->st_uid, replaced->st_gid);
     std::ignore = ::fchmod(file.number(), replaced->st_mode & ACCESSPERMS);
   }
   CUELIGHT_TRY(write_all(file, pieces));
-  if (placing == Placing::kCreate) return hand_over(file);
+  if (mode == WriteMode::kCreate) return check_close(file);
   return ::fsync(file.number()) == 0 ? Status() : system_failure();
 }
 
-Status put_in_place(const fs::path& path, Pieces pieces, Placing placing, const struct stat* replaced) {
+Status put_in_place(const fs::path& path, Pieces pieces, WriteMode mode, const struct stat* replaced) {
   const fs::path parent = path.has_parent_path() ? path.parent_path() : ".";
   const fs::path name = path.filename();
   const Descriptor folder(::open(parent.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
@@ -141,8 +141,8 @@ Status put_in_place(const fs::path& path, Pieces pieces, Placing placing, const 
         ::openat(folder.number(), temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kPrivateMode));
     if (!file && errno == EEXIST) continue;
     if (!file) return system_failure();
-    Status status = fill(file, pieces, placing, replaced);
-    if (status) status = give_name(folder.number(), temporary.c_str(), name.c_str(), placing);
+    Status status = fill(file, pieces, mode, replaced);
+    if (status) status = give_name(folder.number(), temporary.c_str(), name.c_str(), mode);
     if (!status) ::unlinkat(folder.number(), temporary.c_str(), 0);
     return status;
   }
@@ -161,7 +161,7 @@ Status write_to(const fs::path& path, Pieces pieces) {
     if (::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) return system_failure();
   }
   CUELIGHT_ASSIGN(const fs::path target, follow_links(path));
-  return put_in_place(target, pieces, Placing::kReplace, exists ? &facts : nullptr);
+  return put_in_place(target, pieces, WriteMode::kReplace, exists ? &facts : nullptr);
 }
 
 Status append_or_undo(const fs::path& path, std::span<const std::byte> bytes) {
@@ -169,7 +169,7 @@ Status append_or_undo(const fs::path& path, std::span<const std::byte> bytes) {
   struct stat before {};
   if (!file || ::fstat(file.number(), &before) != 0) return system_failure();
   Status status = write_all(file, {&bytes, 1});
-  if (status) status = hand_over(file);
+  if (status) status = check_close(file);
   if (!status) std::ignore = ::ftruncate(file.number(), before.st_size);
   return status;
 }
@@ -207,7 +207,7 @@ Status write_file(const fs::path& path, Pieces pieces) {
 }
 
 Status create_file(const fs::path& path, Pieces pieces) {
-  const Status status = put_in_place(path, pieces, Placing::kCreate, nullptr);
+  const Status status = put_in_place(path, pieces, WriteMode::kCreate, nullptr);
   return status ? status : file_failure("write", path, status.error());
 }
 

@@ -7,7 +7,7 @@
 
 #include "cuelight/messages/result.h"
 
-// The time and memory that a load, a schedule or a walk through stages may take. They belong to the thread,
+// The time and memory that a load, a schedule or a run with stages may take. They belong to the thread,
 // because each pass and each tensor that it allocates is under them.
 
 namespace cuelight {
@@ -24,7 +24,7 @@ class MemoryBudget {
 struct WorkLimits {
   std::function<Status()> go_on;         // Once it has failed, it always does.
   std::shared_ptr<MemoryBudget> budget;  // Tensor::allocate() draws on it.
-  size_t room = SIZE_MAX;                // What the memory cap leaves a model. Folding keeps a share at most.
+  size_t free_bytes = SIZE_MAX;          // What the memory cap leaves a model. Folding keeps a share at most.
 };
 
 // Puts this thread under the limits while it lasts. The thread may not be lent to actors under any, as their

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "cuelight/runtime/compiler/parts/clumps.h"
 #include "cuelight/runtime/compiler/parts/extract.h"
+#include "cuelight/runtime/compiler/parts/node_groups.h"
 #include "cuelight/runtime/compiler/prepare/simplify.h"
 #include "support/fusable_graph.h"
 #include "support/run_parts.h"
@@ -27,8 +27,8 @@ class Parts : public testing::Test {
             overrides_gain ? std::optional(random_floats({8}, 3)) : std::nullopt};
   }
 
-  static Grouping clumps_of(const Plan& plan) {
-    return find_clumps(*plan.graph, plan.options, must(resolve_options(*plan.graph, {})));
+  static Grouping groups_of(const Plan& plan) {
+    return find_atomic_groups(*plan.graph, plan.options, must(resolve_options(*plan.graph, {})));
   }
 
   std::unique_ptr<Device> device_ = must(open_device("cpu", 1));
@@ -38,7 +38,7 @@ TEST_F(Parts, NoFusedStepSpansTwoClumps) {
   std::set<std::string> fused;
   for (unsigned seed = 0; seed < 300; ++seed) {
     const Plan plan = fusable_plan(seed);
-    const Grouping clumps = clumps_of(plan);
+    const Grouping groups = groups_of(plan);
     const Signature signature =
         must(signature_of(feeds_with(1 + seed % 2, seed % 3 == 0), std::vector<bool>(3)));
     const Program program = must(make_program(plan, signature, device_->target()));
@@ -46,7 +46,7 @@ TEST_F(Parts, NoFusedStepSpansTwoClumps) {
       const Step& step = program.steps[id];
       if (step.nodes.size() > 1) fused.emplace(program.kernel_name(id));
       for (const NodeId node : step.nodes) {
-        ASSERT_EQ(clumps.group_of[node], clumps.group_of[step.main])
+        ASSERT_EQ(groups.group_of[node], groups.group_of[step.main])
             << "seed " << seed << ": " << describe(plan.graph->nodes[node]) << " in " << program.describe(id);
       }
     }
@@ -61,7 +61,7 @@ TEST_F(Parts, GiveTheBitsOfTheWholeAtEveryShape) {
     const Plan plan = fusable_plan(seed);
     const std::vector<Partition> cuts = {
         must(partition(plan, std::vector<Host>(2 + seed % 5), device_->target())),
-        extract_parts(plan, clumps_of(plan))};
+        extract_parts(plan, groups_of(plan))};
     most_parts = std::max(most_parts, cuts[1].parts.size());
     for (const int64_t batch : {0, 1, 3}) {
       const std::vector<Carried> inputs = carried_inputs(*plan.graph, feeds_with(batch, batch == seed % 4));
@@ -86,7 +86,7 @@ TEST_F(Parts, KeepATensorThatOnlyALaterPartHasToReadAgain) {
                                         : builder.node("Shape", {builder.node(op, {conv})});
     const Plan plan = builder.plan({scaled, other});
     const std::vector<Carried> inputs = {{random_floats({1, 8, 6, 8}, 3)}};
-    EXPECT_TRUE(same_carried_bits(run_parts(*device_, extract_parts(plan, clumps_of(plan)), inputs),
+    EXPECT_TRUE(same_carried_bits(run_parts(*device_, extract_parts(plan, groups_of(plan)), inputs),
                                   run_plan(*device_, plan, inputs)))
         << op;
   }

@@ -45,17 +45,17 @@ class ReportWire : public testing::Test {
 };
 
 template <class Thing>
-struct WireMistake {
+struct WireFault {
   void (*make)(Thing&);
-  const char* complaint;
+  const char* message;
 };
 
 template <class Thing, class Cross>
-void expect_refusals(Thing (*sample)(), Cross cross, std::initializer_list<WireMistake<Thing>> mistakes) {
-  for (const auto& [make, complaint] : mistakes) {
+void expect_refusals(Thing (*sample)(), Cross cross, std::initializer_list<WireFault<Thing>> faults) {
+  for (const auto& [make, message] : faults) {
     Thing thing = sample();
     make(thing);
-    EXPECT_THAT(error_of(cross(thing)), HasSubstr(complaint));
+    EXPECT_THAT(error_of(cross(thing)), HasSubstr(message));
   }
 }
 

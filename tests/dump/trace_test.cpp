@@ -64,7 +64,7 @@ class TraceFile : public testing::Test {
   }
 
   // The first thing that a reader of all of it is told.
-  std::string complaint(const std::string& bytes) const {
+  std::string first_error(const std::string& bytes) const {
     const Result<Trace> trace = open(bytes);
     if (!trace) return trace.error().message;
     for (size_t model = 0; model < trace->models().size(); ++model) {
@@ -177,7 +177,7 @@ TEST_F(TraceFile, WritesAForgottenScheduleAgain) {
 TEST_F(TraceFile, OpensWithItsWholeRunsWhereverItIsCut) {
   const std::vector<size_t> sizes = record({report(0), failed_report(1)});
   const std::string bytes = folder_.read("t.trace");
-  EXPECT_EQ(complaint(bytes), "");
+  EXPECT_EQ(first_error(bytes), "");
   for (size_t size = 0; size < bytes.size(); ++size) {
     const Trace trace = must(open(bytes.substr(0, size)));
     ASSERT_THAT(trace.early_end(), HasSubstr(fmt::format("cut off at byte {},", size)));
@@ -193,7 +193,7 @@ TEST_F(TraceFile, OpensWithItsWholeRunsWhereverItIsCut) {
       {sizes[0] - 1, "within model 0"}, {sizes[0] + 70, "within the schedule for run 0"},
       {sizes[1], ", after run 0"},      {sizes[1] + 1, "the head of the record after run 0"},
       {sizes[2] - 1, "within run 1"}};
-  for (const auto& [size, place] : places) EXPECT_THAT(complaint(bytes.substr(0, size)), HasSubstr(place));
+  for (const auto& [size, place] : places) EXPECT_THAT(first_error(bytes.substr(0, size)), HasSubstr(place));
 }
 
 TEST_F(TraceFile, KeepsARunThatTheHeaderHasNotCountedYet) {
@@ -211,7 +211,7 @@ TEST_F(TraceFile, NoticesEveryChangedByte) {
   for (size_t at = 0; at < bytes.size(); ++at) {
     std::string changed = bytes;
     changed[at] = static_cast<char>(changed[at] ^ (1 << at % 8));
-    const std::string said = complaint(changed);
+    const std::string said = first_error(changed);
     ASSERT_NE(said, "") << at;
     ASSERT_THAT(said, testing::Not(HasSubstr("cut off"))) << at;
   }
@@ -237,7 +237,7 @@ TEST_F(TraceFile, BlamesAChangedInputOrHashOnItsRunAlone) {
 TEST_F(TraceFile, ChecksRecordsAlsoWhenTheirChecksumsAreRight) {
   record({report(0)});
   const std::string bytes = folder_.read("t.trace");
-  std::string complaints;
+  std::string errors;
   RecordHead old;
   for (size_t start = sizeof(TraceHeader); start < bytes.size();
        start += sizeof old + old.message_bytes + old.blob_bytes) {
@@ -249,14 +249,14 @@ TEST_F(TraceFile, ChecksRecordsAlsoWhenTheirChecksumsAreRight) {
       std::memcpy(&head, &changed[start], sizeof head);
       head.message_checksum =
           trace_checksum(std::as_bytes(std::span(changed)).subspan(start + sizeof head, old.message_bytes));
-      head.checksum = head.due_checksum(start);
+      head.checksum = head.expected_checksum(start);
       std::memcpy(&changed[start], &head, sizeof head);
-      complaints += complaint(changed);
+      errors += first_error(changed);
     }
   }
   for (const char* kind : {"is damaged", "malformed", "unknown element type", "does not fit", "has no launch",
                            "belong to no input", "schedule is not in the trace", "cores"}) {
-    EXPECT_NE(complaints.find(kind), std::string::npos) << kind;
+    EXPECT_NE(errors.find(kind), std::string::npos) << kind;
   }
 }
 
@@ -264,16 +264,16 @@ TEST_F(TraceFile, NamesWhatItCannotRead) {
   record({});
   std::string bytes = folder_.read("t.trace");
   bytes[offsetof(TraceHeader, version)] = 9;
-  EXPECT_THAT(complaint(bytes), HasSubstr("copy': the trace has the newer format version 9"));
-  EXPECT_THAT(complaint("hello"), HasSubstr("copy': it is not a trace"));
-  EXPECT_THAT(complaint(bytes.substr(bytes.find("CUELPLAN"))), HasSubstr("it is a plan, not a trace"));
+  EXPECT_THAT(first_error(bytes), HasSubstr("copy': the trace has the newer format version 9"));
+  EXPECT_THAT(first_error("hello"), HasSubstr("copy': it is not a trace"));
+  EXPECT_THAT(first_error(bytes.substr(bytes.find("CUELPLAN"))), HasSubstr("it is a plan, not a trace"));
 }
 
 TEST_F(TraceFile, AppendsAModelToAnEmptyFileOrAWholeTrace) {
   folder_.write("t.trace", "");
   record({report(0)}, "first");
   record({report(0), report(1)}, "second");
-  EXPECT_EQ(complaint(folder_.read("t.trace")), "");
+  EXPECT_EQ(first_error(folder_.read("t.trace")), "");
   const Trace trace = must(Trace::open(path_));
   ASSERT_EQ(trace.run_count(), 3);
   EXPECT_EQ(trace.models().at(must(trace.run(0)).model).name, "first");
@@ -302,7 +302,7 @@ TEST_F(TraceFile, GoesOnAfterItsWholeRunsWhereverItIsCut) {
     std::filesystem::remove(path_);
     folder_.write("t.trace", whole.substr(0, size));
     record({report(7)}, "again");
-    ASSERT_EQ(complaint(folder_.read("t.trace")), "") << size;
+    ASSERT_EQ(first_error(folder_.read("t.trace")), "") << size;
     const Trace trace = must(Trace::open(path_));
     ASSERT_EQ(trace.run_count(), 1 + (size >= sizes[1])) << size;
     ASSERT_EQ(must(trace.run(0)).run, size >= sizes[1] ? 0 : 7) << size;
@@ -337,7 +337,7 @@ TEST_F(TraceFile, TakesOneRecorderAtATime) {
   must(first->run_ended(report(0)));
   must(first->detach());
   EXPECT_EQ(attach_error(), "(no error)");
-  EXPECT_EQ(complaint(folder_.read("t.trace")), "");
+  EXPECT_EQ(first_error(folder_.read("t.trace")), "");
 }
 
 TEST_F(TraceFile, RecordsOnlyFailuresIfAskedTo) {
@@ -357,10 +357,10 @@ TEST_F(TraceFile, RecordsOnlyFailuresIfAskedTo) {
 
 TEST_F(TraceFile, KeepsOnlyWholeRecordsWhenSpaceRunsOut) {
   const std::vector<size_t> sizes = record({report(0), report(1)});
-  for (const size_t room : {size_t{10}, sizes[0] - 1, sizes[1] + 100}) {
+  for (const size_t most_bytes : {size_t{10}, sizes[0] - 1, sizes[1] + 100}) {
     std::filesystem::remove(path_);
     const std::string error = [&] {
-      const FileSizeCap cap(room);
+      const FileSizeCap cap(most_bytes);
       const auto recorder = make_recorder(path_);
       if (const auto attached = recorder->attach(observed_by_hand(plan_)); !attached)
         return error_of(attached);
@@ -368,11 +368,11 @@ TEST_F(TraceFile, KeepsOnlyWholeRecordsWhenSpaceRunsOut) {
       return error_of(recorder->run_ended(report(1)));
     }();
     EXPECT_THAT(error, HasSubstr("t.trace': File too large"));
-    EXPECT_EQ(folder_.entry_count(), room > sizes[0]);
+    EXPECT_EQ(folder_.entry_count(), most_bytes > sizes[0]);
   }
   const std::string kept = folder_.read("t.trace");
   EXPECT_EQ(kept.size(), sizes[1]);
-  EXPECT_EQ(complaint(kept), "");
+  EXPECT_EQ(first_error(kept), "");
 
   const std::string error = [&] {
     const FileSizeCap cap(sizes[1] + 100);

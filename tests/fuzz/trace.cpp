@@ -21,7 +21,7 @@ void seal_records(std::span<std::byte> file) {
         rest.subspan(message.size(), std::min<size_t>(head.blob_bytes, rest.size() - message.size()));
     if (head.type == RecordHead::Type::kModel) seal_plan(blob);
     head.message_checksum = trace_checksum(message);
-    head.checksum = head.due_checksum(offset);
+    head.checksum = head.expected_checksum(offset);
     std::memcpy(file.data() + offset, &head, sizeof head);
     offset += sizeof head + message.size() + blob.size();
   }

@@ -41,7 +41,7 @@ TEST(DeadlockLoop, NeverReusesAScopeNumber) {
   EXPECT_GT(loop.graph().nodes[1].scope, 1);
 }
 
-TEST(DeadlockLoop, TidiesAfterEachRoundOfSplits) {
+TEST(DeadlockLoop, NormalizesAfterEachRoundOfSplits) {
   int calls = 0;
   DeadlockLoop loop(one_scope(1).notify(0).kernel(1).graph, [&](TaskGraph& graph) {
     ++calls;

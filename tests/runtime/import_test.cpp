@@ -152,7 +152,7 @@ TEST(Import, ReadsNodes) {
 }
 
 // Node i writes tensor i from earlier ones. The nodes stand in the file as `order` says.
-onnx::ModelProto tangle(const std::vector<int>& order) {
+onnx::ModelProto shuffled_chain(const std::vector<int>& order) {
   onnx::ModelProto model = model_of(relu());
   for (const int index : order) {
     onnx::NodeProto& node = *model.mutable_graph()->add_node();
@@ -169,7 +169,7 @@ TEST(Import, SortsNodes) {
   std::vector<int> order(50'000);  // One chain, entered at its far end.
   std::iota(order.rbegin(), order.rend(), 0);
   std::shuffle(order.begin() + 1, order.end(), std::mt19937(1));
-  const std::vector<std::string> names = node_names(must(load(tangle(order))));
+  const std::vector<std::string> names = node_names(must(load(shuffled_chain(order))));
   ASSERT_EQ(names.size(), order.size() + 1);
   for (size_t index = 0; index < order.size(); ++index) ASSERT_EQ(names[index + 1], std::to_string(index));
 
@@ -187,7 +187,7 @@ TEST(Import, NamesOnlyTheNodesOnACycle) {
 
   std::vector<int> order(100);
   std::iota(order.begin(), order.end(), 0);
-  onnx::ModelProto ring = tangle(order);
+  onnx::ModelProto ring = shuffled_chain(order);
   ring.mutable_graph()->mutable_node(1)->set_input(0, "99");
   EXPECT_THAT(error_of(load(ring)), HasSubstr("-> 92 more ->"));
 }

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "cuelight/runtime/compiler/parts/extract.h"
-#include "cuelight/runtime/compiler/parts/stretches.h"
+#include "cuelight/runtime/compiler/parts/range_costs.h"
 #include "runtime/schedules.h"
 #include "support/random_graph.h"
 
@@ -17,7 +17,7 @@ using testing::UnorderedElementsAre;
 constexpr size_t kMebibyte = size_t{1} << 20;
 
 // Zeros, whose pages take no memory. Each has an address of its own, as weights that share one count once.
-ValueId hollow_weight(GraphBuilder& builder, Shape shape) {
+ValueId zero_weight(GraphBuilder& builder, Shape shape) {
   const std::shared_ptr<void> zeros(std::calloc(element_count(shape) + 1, sizeof(float)), std::free);
   return builder.constant(Tensor({DType::kFloat32, std::move(shape)}, zeros.get(), zeros));
 }
@@ -27,8 +27,8 @@ Plan perceptron(const Shape& widths, int64_t rows = 1) {
   GraphBuilder builder;
   ValueId x = builder.input("x", {rows, widths[0]});
   for (size_t layer = 1; layer < widths.size(); ++layer)
-    x = builder.node(
-        "Relu", {builder.node("MatMul", {x, hollow_weight(builder, {widths[layer - 1], widths[layer]})})});
+    x = builder.node("Relu",
+                     {builder.node("MatMul", {x, zero_weight(builder, {widths[layer - 1], widths[layer]})})});
   return builder.plan({x});
 }
 
@@ -65,7 +65,7 @@ TEST(Partition, SendsEachTensorStraightToEveryPartThatReadsIt) {
   builder.input("unused", {4});
   const ValueId x = builder.input("x", {-1, 4});
   const ValueId gain = builder.input_with_default("gain", floats({1}, {2}));
-  const ValueId weight = hollow_weight(builder, {4});
+  const ValueId weight = zero_weight(builder, {4});
   const ValueId a = builder.node("Sum", {x, gain, weight}, {}, "a");
   const ValueId b = builder.node("Sub", {a, weight}, {}, "b");
   const ValueId c = builder.node("Sum", {a, b, gain}, {}, "c");
@@ -107,7 +107,7 @@ TEST(Partition, MovesACutToWhereFewBytesCross) {
   EXPECT_EQ(shape_of_cut(cut_into(perceptron({8, 256, 256, 256, 256, 8, 256, 256, 8}, 4096), 2)), "0:10 1:6");
 }
 
-TEST(Partition, UsesEveryHostThatItHasAPieceFor) {
+TEST(Partition, UsesEveryHostThatItHasAGroupFor) {
   EXPECT_EQ(cut_into(perceptron({4, 4, 4, 4}, 4096), 3).parts.size(), 3);
   EXPECT_EQ(shape_of_cut(cut_for(perceptron({1024, 1024}), {{.cores = 1}, {.cores = 4}, {.cores = 2}})),
             "1:2");
@@ -116,32 +116,32 @@ TEST(Partition, UsesEveryHostThatItHasAPieceFor) {
   EXPECT_EQ(shape_of_cut(cut_into(unfused, 2)), "0:1 1:1");
 }
 
-TEST(Partition, KeepsWithinEachHostsRoom) {
-  const auto with_room = [](const Plan& plan, const std::vector<size_t>& mebibytes) {
+TEST(Partition, KeepsWithinEachHostsMemory) {
+  const auto with_memory = [](const Plan& plan, const std::vector<size_t>& mebibytes) {
     std::vector<Host> hosts;
     hosts.reserve(mebibytes.size());
-    for (const size_t room : mebibytes)
-      hosts.push_back({fmt::format("w{}", hosts.size()), 1, room * kMebibyte});
+    for (const size_t size : mebibytes)
+      hosts.push_back({fmt::format("w{}", hosts.size()), 1, size * kMebibyte});
     return shape_of_cut(cut_for(plan, hosts));
   };
   const Plan even = perceptron(Shape(7, 1024));  // Six weights of 4 MiB.
-  EXPECT_EQ(with_room(even, {5, 21}), "0:2 1:10");
-  EXPECT_EQ(with_room(even, {13, 1, 13}), "0:6 2:6");
-  EXPECT_EQ(with_room(perceptron({256, 1024, 4096, 16}), {17, 2, 1}), "1:2 0:2 2:2");
+  EXPECT_EQ(with_memory(even, {5, 21}), "0:2 1:10");
+  EXPECT_EQ(with_memory(even, {13, 1, 13}), "0:6 2:6");
+  EXPECT_EQ(with_memory(perceptron({256, 1024, 4096, 16}), {17, 2, 1}), "1:2 0:2 2:2");
   EXPECT_EQ(
-      with_room(even, {12, 11}),
+      with_memory(even, {12, 11}),
       "the model does not fit: it needs 24.02 MiB in one piece, or 12.02 MiB for the largest of 2 parts, and "
       "worker w1 has room for 11.00 MiB; raise the memory caps, or split it over more workers");
-  EXPECT_THAT(with_room(even, {24}), HasSubstr("it needs 24.02 MiB, and worker w0 has room for 24.00 MiB"));
-  EXPECT_THAT(with_room(even, std::vector<size_t>(7, 4)), HasSubstr("it cannot be cut finer"));
-  EXPECT_THAT(with_room(even, {}), HasSubstr("there is no worker"));
+  EXPECT_THAT(with_memory(even, {24}), HasSubstr("it needs 24.02 MiB, and worker w0 has room for 24.00 MiB"));
+  EXPECT_THAT(with_memory(even, std::vector<size_t>(7, 4)), HasSubstr("it cannot be cut finer"));
+  EXPECT_THAT(with_memory(even, {}), HasSubstr("there is no worker"));
 }
 
 TEST(Partition, GoesByWeightsWhereNoSizesCanBeAssumed) {
   GraphBuilder builder;
   ValueId x = builder.node("ConstantOfShape", {builder.input("shape", {2}, DType::kInt64)});
   for (const int64_t columns : {3072, 1024, 1024, 1024})
-    x = builder.node("MatMul", {x, hollow_weight(builder, {1024, columns})});
+    x = builder.node("MatMul", {x, zero_weight(builder, {1024, columns})});
   const Partition cut = cut_into(builder.plan({x}), 2);
   EXPECT_EQ(shape_of_cut(cut), "0:2 1:3");
   EXPECT_THAT(cut.parts[1].info.arrivals, ElementsAre(testing::FieldsAre("MatMul1", 0, 0)));
@@ -173,37 +173,37 @@ TEST(Partition, CutsAScopeOnlyIfItHasNoStrictCheck) {
 TEST(Partition, CutsTransformerLayersThatShareAMaskAndAResidualStream) {
   GraphBuilder builder;
   ValueId x = builder.input("x", {64, 512});
-  const ValueId mask = builder.node("Mul", {builder.input("mask", {64}), hollow_weight(builder, {64})});
+  const ValueId mask = builder.node("Mul", {builder.input("mask", {64}), zero_weight(builder, {64})});
   const ValueId two = builder.constant(floats({}, {2}));
   for (int layer = 0; layer < 4; ++layer) {
     const ValueId root = builder.node("Sqrt", {builder.node("ReduceMean", {builder.node("Pow", {x, two})})});
     const ValueId heads =
-        builder.node("MatMul", {builder.node("Div", {x, root}), hollow_weight(builder, {512, 4096})});
+        builder.node("MatMul", {builder.node("Div", {x, root}), zero_weight(builder, {512, 4096})});
     const ValueId scores = builder.node("MatMul", {heads, builder.node("Transpose", {heads})});
     const ValueId mixed =
         builder.node("MatMul", {builder.node("Softmax", {builder.node("Add", {scores, mask})}), heads});
-    x = builder.node("Add", {x, builder.node("MatMul", {mixed, hollow_weight(builder, {4096, 512})})});
+    x = builder.node("Add", {x, builder.node("MatMul", {mixed, zero_weight(builder, {4096, 512})})});
   }
   for (const Part& part : cut_into(builder.plan({x}), 4).parts) EXPECT_NEAR(part.info.share, 0.25, 0.01);
 }
 
-TEST(Partition, KnowsWhatEachStretchWouldHoldAndCarry) {
+TEST(Partition, KnowsWhatEachRangeWouldHoldAndCarry) {
   for (unsigned seed = 0; seed < 10; ++seed) {
     const Plan plan = random_graph(seed, 16, 2, 4).plan;
     const Costs costs = assumed_costs(plan, target_with(1));
-    const Grouping clumps = find_clumps(*plan.graph, {}, must(resolve_options(*plan.graph, {})));
-    const Stretches stretches(*plan.graph, costs, clumps);
-    for (uint32_t begin = 0; begin < clumps.count; ++begin) {
-      for (uint32_t end = begin + 1; end <= clumps.count; ++end) {
-        Grouping thirds{clumps.group_of, 3};
+    const Grouping groups = find_atomic_groups(*plan.graph, {}, must(resolve_options(*plan.graph, {})));
+    const RangeCosts ranges(*plan.graph, costs, groups);
+    for (uint32_t begin = 0; begin < groups.count; ++begin) {
+      for (uint32_t end = begin + 1; end <= groups.count; ++end) {
+        Grouping thirds{groups.group_of, 3};
         for (uint32_t& group : thirds.group_of) group = (group >= begin) + (group >= end);
         const Part part = extract_parts(plan, thirds).parts[1];
         const Graph& graph = *part.plan.graph;
         const size_t carried = (graph.inputs.size() + graph.outputs.size()) * 2 * 4 * sizeof(float);
         size_t arena = 0;
         for (const NodeId node : part.whole_nodes) arena = std::max(arena, costs.arena_bytes[node]);
-        ASSERT_EQ(stretches.at(begin, end).link_bytes, carried);
-        ASSERT_EQ(stretches.at(begin, end).memory_bytes, carried + weight_bytes(graph) + arena);
+        ASSERT_EQ(ranges.at(begin, end).link_bytes, carried);
+        ASSERT_EQ(ranges.at(begin, end).memory_bytes, carried + weight_bytes(graph) + arena);
       }
     }
   }
@@ -214,10 +214,10 @@ TEST(Partition, TakesGraphsOfAHundredThousandNodes) {
   for (const Part& part : cut_into(perceptron(Shape(kNodes / 2 + 1, 16)), 8).parts)
     EXPECT_NEAR(part.info.share, 0.125, 0.005);
 
-  // Any of these sums may be fused into the product before it, so they are one clump.
+  // Any of these sums may be fused into the product before it, so they are one group.
   GraphBuilder builder;
   const ValueId x = builder.input("x", {1, 16});
-  const ValueId weight = hollow_weight(builder, {16, 16});
+  const ValueId weight = zero_weight(builder, {16, 16});
   ValueId sum = x;
   for (int term = 0; term < kNodes / 2; ++term)
     sum = builder.node("Add", {sum, builder.node("MatMul", {x, weight})});

@@ -5,7 +5,7 @@
 namespace cuelight::test {
 namespace {
 
-TEST(Scan, FindsOneAtAnyPlaceAndJudgesInTheTensorsOwnType) {
+TEST(Scan, FindsOneAtAnyPlaceByTheRangeOfTheTensorsOwnType) {
   for (size_t place = 0; place < 37; ++place) {
     const auto finds = [&](float value, DType own_type) {
       std::vector<float> values(37, -1);

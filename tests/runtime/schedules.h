@@ -20,14 +20,14 @@ inline Target target_with(int cores) {
 
 // For a graph whose inputs have fixed shapes, on a device where a step can use a core for each 16,384
 // elements.
-inline Result<Schedule> schedule_of(const Plan& plan, int cores = 2, ScheduleLimits room = {}) {
+inline Result<Schedule> schedule_of(const Plan& plan, int cores = 2, ScheduleLimits limits = {}) {
   const std::vector<bool> shape_inputs = find_shape_inputs(*plan.graph);
   const Signature signature =
       must(signature_of(fixed_feeds(*plan.graph, shape_inputs).value(), shape_inputs));
   CUELIGHT_ASSIGN(Program program, make_program(plan, signature, target_with(cores)));
   for (const Step& step : program.steps)
-    room.widths.add((program.type_of(step.outputs[0]).size() + 16383) / 16384);
-  return schedule_program(plan, std::move(program), target_with(cores), room);
+    limits.widths.add((program.type_of(step.outputs[0]).size() + 16383) / 16384);
+  return schedule_program(plan, std::move(program), target_with(cores), limits);
 }
 
 }  // namespace cuelight::test

@@ -212,9 +212,9 @@ TEST(Verifier, RefusesAPlanThatLacksAWaitOrCanDeadlock) {
 
 TEST(Scopes, AWaitStaysInMemoryOnlyIfItsProducerFitsBeside) {
   const Plan plan = forks(2, 2, 16, {.streams = 2});
-  const Schedule roomy = must(schedule_of(plan, 8));
-  EXPECT_THAT(launches_of(roomy), ElementsAre("auto_stream0: 0 2 4", "auto_stream1: 1 3"));
-  EXPECT_EQ(roomy.wiring.reserved_cores, 2);
+  const Schedule wide = must(schedule_of(plan, 8));
+  EXPECT_THAT(launches_of(wide), ElementsAre("auto_stream0: 0 2 4", "auto_stream1: 1 3"));
+  EXPECT_EQ(wide.wiring.reserved_cores, 2);
   const Schedule tight = must(schedule_of(plan, 1));
   EXPECT_THAT(launches_of(tight),
               ElementsAre("auto_stream0_split_-1_3: 0 2", "auto_stream1: 1 3", "auto_stream0_split_3_5: 4"));
@@ -230,7 +230,7 @@ TEST(Scopes, AutomaticOnesAreCutForLengthAndCanBeOff) {
   EXPECT_EQ(lengthy.placement.origins.back().cut, Cut::kLength);
 }
 
-TEST(Scopes, ANarrowStretchLeavesItsCoresToOtherStreams) {
+TEST(Scopes, NarrowStepsLeaveTheirCoresToOtherStreams) {
   const ScheduleOptions options{.streams = 2, .core_limits = {{"b._1", 1}}};
   const Schedule schedule = must(schedule_of(forks(2, 2, 65536, options), 4));
   EXPECT_EQ(schedule.wiring.launches[schedule.placement.tasks[StepId{0}].launch].cores, 4);

@@ -8,15 +8,15 @@ namespace cuelight::test {
 
 // Schedules a program as the actors do, with a plain call in place of each round of the deadlock loop.
 inline Result<Schedule> schedule_program(const Plan& plan, Program program, const Target& target,
-                                         const ScheduleLimits& room) {
-  CUELIGHT_ASSIGN(const ResolvedOptions directives, resolve_options(*plan.graph, plan.options.schedule));
-  CUELIGHT_ASSIGN(Draft draft, make_draft(plan, directives, program, target, room));
-  DeadlockLoop loop = begin_deadlock_loop(draft.placement);
+                                         const ScheduleLimits& limits) {
+  CUELIGHT_ASSIGN(const ResolvedOptions resolved, resolve_options(*plan.graph, plan.options.schedule));
+  CUELIGHT_ASSIGN(VerifiedPlacement verified, choose_placement(plan, resolved, program, target, limits));
+  DeadlockLoop loop = begin_deadlock_loop(verified.placement);
   while (!loop.is_done()) {
     CUELIGHT_ASSIGN(const std::vector<Split> splits, find_splits(loop.graph()));
     CUELIGHT_TRY(loop.take(splits));
   }
-  return finish_schedule(std::move(program), std::move(draft), loop);
+  return finish_schedule(std::move(program), std::move(verified), loop);
 }
 
 }  // namespace cuelight::test

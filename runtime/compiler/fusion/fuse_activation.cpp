@@ -7,7 +7,7 @@
 namespace cuelight {
 namespace {
 
-struct Spelling {
+struct ActivationPattern {
   Activation::Kind kind;
   Pattern pattern;
 };
@@ -26,7 +26,7 @@ Pattern gelu_around(const Pattern& curve) {
   return one_of({times(times(x, gate), half), times(times(x, half), gate), times(x, times(gate, half))});
 }
 
-std::vector<Spelling> make_spellings() {
+std::vector<ActivationPattern> make_activation_patterns() {
   using std::numbers::pi;
   using std::numbers::sqrt2;
   const Pattern x = capture(0);
@@ -43,13 +43,13 @@ std::vector<Spelling> make_spellings() {
 }  // namespace
 
 void fuse_activation(Dataflow& flow, OperationId id) {
-  static const std::vector<Spelling> kSpellings = make_spellings();
+  static const std::vector<ActivationPattern> kPatterns = make_activation_patterns();
   if (!flow.is(id, "Mul") && !flow.is(id, "Div")) return;
   const ValueId result = flow[id].outputs[0];
-  for (const Spelling& spelling : kSpellings) {
-    const std::optional<Match> found = match(flow, spelling.pattern, result);
+  for (const ActivationPattern& candidate : kPatterns) {
+    const std::optional<Match> found = match(flow, candidate.pattern, result);
     if (!found || flow.shape(found->captures[0]) != flow.shape(result)) continue;
-    flow.fuse(found->members, {.form = ActivationForm{{spelling.kind}},
+    flow.fuse(found->members, {.form = ActivationForm{{candidate.kind}},
                                .main = flow[id].main,
                                .inputs = {found->captures[0]},
                                .outputs = {result}});
@@ -57,11 +57,12 @@ void fuse_activation(Dataflow& flow, OperationId id) {
   }
 }
 
-Table<NodeId, bool> keep_together_activations(CutConstraints& bonds) {
-  Table<NodeId, bool> is_member(bonds.graph().nodes.size());
-  for (const Spelling& spelling : make_spellings()) {
+Table<NodeId, bool> keep_together_activations(CutConstraints& constraints) {
+  Table<NodeId, bool> is_member(constraints.graph().nodes.size());
+  for (const ActivationPattern& candidate : make_activation_patterns()) {
     for (const NodeId id : is_member.ids()) {
-      for (const NodeId member : keep_together_matches(bonds, spelling.pattern, id)) is_member[member] = true;
+      for (const NodeId member : keep_together_matches(constraints, candidate.pattern, id))
+        is_member[member] = true;
     }
   }
   return is_member;

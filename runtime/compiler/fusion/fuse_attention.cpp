@@ -97,14 +97,14 @@ class AttentionFinder {
 };
 
 // A Softmax, and perhaps the IsNaN and Where with which PyTorch gives zeros to a row that sees no key.
-struct Weighing {
+struct GuardedSoftmax {
   OperationId softmax;
   std::vector<OperationId> guard;
   ValueId zero = kNoValue;
 };
 
-std::optional<Weighing> weighing_that_ends_at(const Dataflow& flow, OperationId id) {
-  if (flow.is(id, "Softmax")) return Weighing{id};
+std::optional<GuardedSoftmax> softmax_that_ends_at(const Dataflow& flow, OperationId id) {
+  if (flow.is(id, "Softmax")) return GuardedSoftmax{id};
   if (!flow.is(id, "Where")) return std::nullopt;
   const std::vector<ValueId>& inputs = flow[id].inputs;
   const OperationId test = flow.producer(inputs[0]);
@@ -113,12 +113,12 @@ std::optional<Weighing> weighing_that_ends_at(const Dataflow& flow, OperationId 
       flow.shape(inputs[2]) != flow.shape(flow[id].outputs[0])) {
     return std::nullopt;
   }
-  return Weighing{flow.producer(inputs[2]), {test, id}, inputs[1]};
+  return GuardedSoftmax{flow.producer(inputs[2]), {test, id}, inputs[1]};
 }
 
-bool try_fuse(Dataflow& flow, const Weighing& weighing, OperationId weighted_sum, ValueId scores,
+bool try_fuse(Dataflow& flow, const GuardedSoftmax& guarded, OperationId weighted_sum, ValueId scores,
               ValueId mask) {
-  const OperationId softmax = weighing.softmax;
+  const OperationId softmax = guarded.softmax;
   const Shape& shape = flow.shape(flow[softmax].outputs[0]);
   if (flow.shape(scores) != shape) return false;
   AttentionFinder finder(flow, shape.size());
@@ -152,40 +152,41 @@ bool try_fuse(Dataflow& flow, const Weighing& weighing, OperationId weighted_sum
     finder.members.push_back(transpose);
     result = flow[transpose].outputs[0];
   }
-  inputs.insert(inputs.end(), {mask, weighing.zero});
-  finder.members.insert(finder.members.end(), weighing.guard.begin(), weighing.guard.end());
+  inputs.insert(inputs.end(), {mask, guarded.zero});
+  finder.members.insert(finder.members.end(), guarded.guard.begin(), guarded.guard.end());
   return flow.fuse(finder.members,
                    {.form = form, .main = flow[softmax].main, .inputs = inputs, .outputs = {result}});
 }
 
 // Joins what leads up to `last` through these operators, and is read by nothing else. Returns it and `last`.
-std::vector<NodeId> keep_together_backwards(CutConstraints& bonds, NodeId last,
+std::vector<NodeId> keep_together_backwards(CutConstraints& constraints, NodeId last,
                                             std::initializer_list<std::string_view> ops) {
   std::vector<NodeId> members = {last};
   for (size_t next = 0; next < members.size(); ++next) {
-    for (const ValueId input : bonds.graph().nodes[members[next]].inputs) {
-      if (bonds.sole_reader(input) == kNoNode || !bonds.is(bonds.producer(input), ops)) continue;
-      members.push_back(bonds.producer(input));
-      bonds.join(members.back(), last);
+    for (const ValueId input : constraints.graph().nodes[members[next]].inputs) {
+      if (constraints.sole_reader(input) == kNoNode || !constraints.is(constraints.producer(input), ops))
+        continue;
+      members.push_back(constraints.producer(input));
+      constraints.join(members.back(), last);
     }
   }
   return members;
 }
 
-bool may_be_attention_product(const CutConstraints& bonds, NodeId id) {
-  return bonds.is(id, {"MatMul"}) && std::ranges::none_of(bonds.graph().nodes[id].inputs, [&](ValueId input) {
-           return bonds.is_weight(input);
-         });
+bool may_be_attention_product(const CutConstraints& constraints, NodeId id) {
+  return constraints.is(id, {"MatMul"}) &&
+         std::ranges::none_of(constraints.graph().nodes[id].inputs,
+                              [&](ValueId input) { return constraints.is_weight(input); });
 }
 
 }  // namespace
 
 void fuse_attention(Dataflow& flow, OperationId id) {
-  const std::optional<Weighing> weighing = weighing_that_ends_at(flow, id);
-  if (!weighing) return;
+  const std::optional<GuardedSoftmax> guarded = softmax_that_ends_at(flow, id);
+  if (!guarded) return;
   const ValueId weights = flow[id].outputs[0];
   const int64_t rank = flow.fact(weights).type.rank();
-  const Node& softmax = flow.node(weighing->softmax);
+  const Node& softmax = flow.node(guarded->softmax);
   const int64_t axis = softmax.attributes.integer("axis", softmax.opset < 13 ? 1 : -1);
   const OperationId weighted_sum = flow.sole_user(weights);
   if (rank < 2 || (axis != -1 && axis != rank - 1) || !flow.is(weighted_sum, "MatMul") ||
@@ -193,39 +194,41 @@ void fuse_attention(Dataflow& flow, OperationId id) {
     return;
   }
 
-  const ValueId scores = flow[weighing->softmax].inputs[0];
+  const ValueId scores = flow[guarded->softmax].inputs[0];
   const OperationId add = flow.producer(scores);
   if (!flow.is(add, "Add")) {
-    try_fuse(flow, *weighing, weighted_sum, scores, kNoValue);
+    try_fuse(flow, *guarded, weighted_sum, scores, kNoValue);
     return;
   }
   const ValueId left = flow[add].inputs[0];
   const ValueId right = flow[add].inputs[1];
-  if (!try_fuse(flow, *weighing, weighted_sum, left, right))
-    try_fuse(flow, *weighing, weighted_sum, right, left);
+  if (!try_fuse(flow, *guarded, weighted_sum, left, right))
+    try_fuse(flow, *guarded, weighted_sum, right, left);
 }
 
-void keep_together_attentions(CutConstraints& bonds) {
-  for (const NodeId id : bonds.graph().nodes.ids()) {
-    if (!bonds.is(id, {"Softmax"})) continue;
-    const std::vector<NodeId>& readers = bonds.readers(bonds.graph().nodes[id].outputs[0]);
+void keep_together_attentions(CutConstraints& constraints) {
+  for (const NodeId id : constraints.graph().nodes.ids()) {
+    if (!constraints.is(id, {"Softmax"})) continue;
+    const std::vector<NodeId>& readers = constraints.readers(constraints.graph().nodes[id].outputs[0]);
     const bool is_guarded =
-        readers.size() == 2 && bonds.is(readers[0], {"IsNaN"}) && bonds.is(readers[1], {"Where"});
+        readers.size() == 2 && constraints.is(readers[0], {"IsNaN"}) && constraints.is(readers[1], {"Where"});
     // What lies between two partners goes with them.
-    const NodeId weighted_sum = bonds.follower(is_guarded ? readers[1] : id);
-    if (!may_be_attention_product(bonds, weighted_sum)) continue;
+    const NodeId weighted_sum = constraints.follower(is_guarded ? readers[1] : id);
+    if (!may_be_attention_product(constraints, weighted_sum)) continue;
     std::vector<NodeId> products = {weighted_sum};
-    for (const NodeId member : keep_together_backwards(bonds, id, {"Add", "Mul", "Div"})) {
-      for (const ValueId input : bonds.graph().nodes[member].inputs) {
-        if (bonds.sole_reader(input) != kNoNode && may_be_attention_product(bonds, bonds.producer(input)))
-          products.push_back(bonds.producer(input));
+    for (const NodeId member : keep_together_backwards(constraints, id, {"Add", "Mul", "Div"})) {
+      for (const ValueId input : constraints.graph().nodes[member].inputs) {
+        if (constraints.sole_reader(input) != kNoNode &&
+            may_be_attention_product(constraints, constraints.producer(input)))
+          products.push_back(constraints.producer(input));
       }
     }
     for (const NodeId product : products) {
-      bonds.join(id, product);
-      keep_together_backwards(bonds, product, {"Transpose", "Reshape", "Mul", "Div"});
+      constraints.join(id, product);
+      keep_together_backwards(constraints, product, {"Transpose", "Reshape", "Mul", "Div"});
     }
-    if (bonds.is(bonds.follower(weighted_sum), {"Transpose"})) bonds.join(id, bonds.follower(weighted_sum));
+    if (constraints.is(constraints.follower(weighted_sum), {"Transpose"}))
+      constraints.join(id, constraints.follower(weighted_sum));
   }
 }
 

@@ -26,13 +26,13 @@ void fuse_channel_shuffle(Dataflow& flow, OperationId id) {
                                 .outputs = flow[join].outputs});
 }
 
-void keep_together_channel_shuffles(CutConstraints& bonds) {
-  for (const NodeId id : bonds.graph().nodes.ids()) {
-    const Node& node = bonds.graph().nodes[id];
+void keep_together_channel_shuffles(CutConstraints& constraints) {
+  for (const NodeId id : constraints.graph().nodes.ids()) {
+    const Node& node = constraints.graph().nodes[id];
     if (node.op != "Transpose" || !swaps_groups_of_a_map(node)) continue;
-    const NodeId split = bonds.producer(node.inputs[0]);
-    if (bonds.is(split, {"Reshape"}) && bonds.is(bonds.follower(id), {"Reshape"}))
-      bonds.join(split, bonds.follower(id));
+    const NodeId split = constraints.producer(node.inputs[0]);
+    if (constraints.is(split, {"Reshape"}) && constraints.is(constraints.follower(id), {"Reshape"}))
+      constraints.join(split, constraints.follower(id));
   }
 }
 

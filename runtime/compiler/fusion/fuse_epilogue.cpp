@@ -277,23 +277,23 @@ Status fuse_epilogue(Dataflow& flow, OperationId id) {
   return {};
 }
 
-void keep_together_epilogues(CutConstraints& bonds, const Table<NodeId, bool>& spells_activation) {
-  const Graph& graph = bonds.graph();
+void keep_together_epilogues(CutConstraints& constraints, const Table<NodeId, bool>& is_in_activation) {
+  const Graph& graph = constraints.graph();
   Table<NodeId, bool> extends_chain(graph.nodes.size());
-  const auto spells = [&](NodeId reader) { return reader != kNoNode && spells_activation[reader]; };
+  const auto in_activation = [&](NodeId reader) { return reader != kNoNode && is_in_activation[reader]; };
   for (const NodeId id : graph.nodes.ids()) {
     if (!extends_chain[id] &&
-        !bonds.is(id, {"Conv", "BatchNormalization", "Gemm", "MatMul", "MatMulInteger"}))
+        !constraints.is(id, {"Conv", "BatchNormalization", "Gemm", "MatMul", "MatMulInteger"}))
       continue;
-    const NodeId next = bonds.follower(id);
-    const std::vector<NodeId>& readers = bonds.readers(graph.nodes[id].outputs[0]);
-    if (bonds.is(next, {"BatchNormalization", "Mul", "Add", "Sum"}) ||
-        (bonds.is(id, {"MatMulInteger"}) && bonds.is(next, {"Cast"}))) {
-      bonds.join(id, next);
+    const NodeId next = constraints.follower(id);
+    const std::vector<NodeId>& readers = constraints.readers(graph.nodes[id].outputs[0]);
+    if (constraints.is(next, {"BatchNormalization", "Mul", "Add", "Sum"}) ||
+        (constraints.is(id, {"MatMulInteger"}) && constraints.is(next, {"Cast"}))) {
+      constraints.join(id, next);
       extends_chain[next] = true;
     } else if (next != kNoNode ? may_be_activation(graph.nodes[next])
-                               : !readers.empty() && std::ranges::all_of(readers, spells)) {
-      bonds.join(id, readers[0]);
+                               : !readers.empty() && std::ranges::all_of(readers, in_activation)) {
+      constraints.join(id, readers[0]);
     }
   }
 }

@@ -66,15 +66,15 @@ void fuse_layer_norm(Dataflow& flow, OperationId id) {
                              .outputs = {result}});
 }
 
-void keep_together_layer_norms(CutConstraints& bonds) {
+void keep_together_layer_norms(CutConstraints& constraints) {
   const Pattern pattern = make_pattern();
-  for (const NodeId id : bonds.graph().nodes.ids()) {
-    if (keep_together_matches(bonds, pattern, id).empty()) continue;
+  for (const NodeId id : constraints.graph().nodes.ids()) {
+    if (keep_together_matches(constraints, pattern, id).empty()) continue;
     NodeId last = id;
     for (const std::string_view op : {"Mul", "Add"}) {
-      if (!bonds.is(bonds.follower(last), {op})) continue;
-      last = bonds.follower(last);
-      bonds.join(id, last);
+      if (!constraints.is(constraints.follower(last), {op})) continue;
+      last = constraints.follower(last);
+      constraints.join(id, last);
     }
   }
 }

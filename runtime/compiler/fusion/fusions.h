@@ -19,14 +19,15 @@ void fuse_channel_shuffle(Dataflow& flow, OperationId id);
 // What follows a convolution, matrix product or batch normalisation at `id`.
 Status fuse_epilogue(Dataflow& flow, OperationId id);
 
-// A model is cut into parts before its shapes are known. So each fusion has a twin, which joins all the nodes
-// that it could take at any shape. Too many cost a place to cut; too few change the bits of a split model.
+// A model is cut into parts before its shapes are known. So each fusion has a counterpart, which joins all
+// the nodes that it could take at any shape. Too many cost a place to cut; too few change the bits of a split
+// model.
 
 // Whether each node may belong to a spelt-out activation.
-Table<NodeId, bool> keep_together_activations(CutConstraints& bonds);
-void keep_together_layer_norms(CutConstraints& bonds);
-void keep_together_attentions(CutConstraints& bonds);
-void keep_together_channel_shuffles(CutConstraints& bonds);
-void keep_together_epilogues(CutConstraints& bonds, const Table<NodeId, bool>& spells_activation);
+Table<NodeId, bool> keep_together_activations(CutConstraints& constraints);
+void keep_together_layer_norms(CutConstraints& constraints);
+void keep_together_attentions(CutConstraints& constraints);
+void keep_together_channel_shuffles(CutConstraints& constraints);
+void keep_together_epilogues(CutConstraints& constraints, const Table<NodeId, bool>& is_in_activation);
 
 }  // namespace cuelight

@@ -56,23 +56,24 @@ bool extend(const Dataflow& flow, const Pattern& pattern, ValueId value, Match& 
 }
 
 // Adds the members of all the ways in which it may match. Whether there is one.
-bool add_possible_members(const CutConstraints& bonds, const Pattern& pattern, ValueId value,
+bool add_possible_members(const CutConstraints& constraints, const Pattern& pattern, ValueId value,
                           std::vector<NodeId>& members) {
   if (pattern.kind == Pattern::Kind::kCapture || pattern.kind == Pattern::Kind::kNumber) return true;
   bool may_match = false;
   if (pattern.kind == Pattern::Kind::kOneOf) {
-    for (const Pattern& part : pattern.parts) may_match |= add_possible_members(bonds, part, value, members);
+    for (const Pattern& part : pattern.parts)
+      may_match |= add_possible_members(constraints, part, value, members);
     return may_match;
   }
-  const NodeId id = bonds.producer(value);
-  if (!bonds.is(id, {pattern.op})) return false;
-  const std::vector<ValueId>& inputs = bonds.graph().nodes[id].inputs;
+  const NodeId id = constraints.producer(value);
+  if (!constraints.is(id, {pattern.op})) return false;
+  const std::vector<ValueId>& inputs = constraints.graph().nodes[id].inputs;
   if (!has_operands(pattern, inputs)) return false;
   for (size_t swap = 0; swap < operand_orders(pattern); ++swap) {
     const size_t member_count = members.size();
     bool fits = true;
     for (size_t part = 0; fits && part < pattern.parts.size(); ++part)
-      fits = add_possible_members(bonds, pattern.parts[part], inputs[part ^ swap], members);
+      fits = add_possible_members(constraints, pattern.parts[part], inputs[part ^ swap], members);
     if (!fits) members.resize(member_count);
     may_match |= fits;
   }
@@ -97,10 +98,10 @@ std::optional<Match> match(const Dataflow& flow, const Pattern& pattern, ValueId
   return found;
 }
 
-std::vector<NodeId> keep_together_matches(CutConstraints& bonds, const Pattern& pattern, NodeId last) {
+std::vector<NodeId> keep_together_matches(CutConstraints& constraints, const Pattern& pattern, NodeId last) {
   std::vector<NodeId> members;
-  add_possible_members(bonds, pattern, bonds.graph().nodes[last].outputs[0], members);
-  for (const NodeId member : members) bonds.join(member, last);
+  add_possible_members(constraints, pattern, constraints.graph().nodes[last].outputs[0], members);
+  for (const NodeId member : members) constraints.join(member, last);
   return members;
 }
 

@@ -33,6 +33,6 @@ struct Match {
 std::optional<Match> match(const Dataflow& flow, const Pattern& pattern, ValueId result);
 
 // Joins, and returns, every node that a match ending in `last` could have. It goes by the operators alone.
-std::vector<NodeId> keep_together_matches(CutConstraints& bonds, const Pattern& pattern, NodeId last);
+std::vector<NodeId> keep_together_matches(CutConstraints& constraints, const Pattern& pattern, NodeId last);
 
 }  // namespace cuelight

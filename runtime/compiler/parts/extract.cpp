@@ -8,7 +8,7 @@ namespace {
 class Extraction {
  public:
   Extraction(const Plan& plan, uint32_t part_count)
-      : plan_(plan), whole_(*plan.graph), drafts_(part_count), sources_(whole_.values.size()) {
+      : plan_(plan), whole_(*plan.graph), builders_(part_count), sources_(whole_.values.size()) {
     partition_.parts.resize(part_count);
     for (uint32_t port = 0; port < whole_.inputs.size(); ++port)
       sources_[whole_.inputs[port].value].input = port;
@@ -28,7 +28,7 @@ class Extraction {
       sources_[output].part = part;
       output = add_value(output, part);
     }
-    drafts_[part].graph.nodes.add(std::move(node));
+    builders_[part].graph.nodes.add(std::move(node));
     partition_.parts[part].whole_nodes.add(id);
   }
 
@@ -37,7 +37,7 @@ class Extraction {
       const GraphPort& output = whole_.outputs[port];
       const uint32_t part = sources_[output.value].part.value_or(0);
       const ValueId own = obtain(output.value, part);
-      std::vector<GraphPort>& outputs = drafts_[part].graph.outputs;
+      std::vector<GraphPort>& outputs = builders_[part].graph.outputs;
       // Later parts need a 16-bit float unrounded, so the caller cannot share their port.
       std::optional<uint32_t>& shared = sources_[output.value].output;
       if (shared && outputs[*shared].is_internal && (!output.port.dtype || is_half(*output.port.dtype)))
@@ -46,8 +46,8 @@ class Extraction {
       outputs[from.port] = {own, output.port};
       partition_.crossings.push_back({from, {Terminal::kCaller, port}});
     }
-    for (size_t part = 0; part < drafts_.size(); ++part) {
-      Graph& graph = drafts_[part].graph;
+    for (size_t part = 0; part < builders_.size(); ++part) {
+      Graph& graph = builders_[part].graph;
       graph.name = whole_.name;
       Plan& plan = partition_.parts[part].plan;
       plan.options = plan_.options;
@@ -55,13 +55,13 @@ class Extraction {
       plan.graph = std::make_shared<Graph>(std::move(graph));
       plan.weight_files = plan_.weight_files;
       plan.options.gears = gears_of(part, plan.graph->inputs.size());
-      if (drafts_.size() == 1) plan.schedules = plan_.schedules;
+      if (builders_.size() == 1) plan.schedules = plan_.schedules;
     }
     return std::move(partition_);
   }
 
  private:
-  struct PartDraft {
+  struct PartBuilder {
     Graph graph;
     std::unordered_map<ValueId, ValueId> own_ids;  // By the whole graph's.
   };
@@ -85,31 +85,31 @@ class Extraction {
 
   ValueId add_value(ValueId value, uint32_t part) {
     partition_.parts[part].whole_values.add(value);
-    return drafts_[part].own_ids[value] = drafts_[part].graph.values.add(whole_.values[value]);
+    return builders_[part].own_ids[value] = builders_[part].graph.values.add(whole_.values[value]);
   }
 
   Terminal offer(ValueId value, uint32_t part) {
     std::optional<uint32_t>& port = sources_[value].output;
     if (!port) {
-      std::vector<GraphPort>& outputs = drafts_[part].graph.outputs;
+      std::vector<GraphPort>& outputs = builders_[part].graph.outputs;
       port = outputs.size();
-      outputs.push_back({drafts_[part].own_ids[value], {whole_.values[value].name}, true});
+      outputs.push_back({builders_[part].own_ids[value], {whole_.values[value].name}, true});
     }
     return {part, *port};
   }
 
   // The part's own id for a tensor that it reads.
   ValueId obtain(ValueId value, uint32_t part) {
-    PartDraft& draft = drafts_[part];
-    if (const auto found = draft.own_ids.find(value); found != draft.own_ids.end()) return found->second;
+    PartBuilder& builder = builders_[part];
+    if (const auto found = builder.own_ids.find(value); found != builder.own_ids.end()) return found->second;
     const ValueId own = add_value(value, part);
     const Source& source = sources_[value];
-    const Terminal to{part, static_cast<uint32_t>(draft.graph.inputs.size())};
+    const Terminal to{part, static_cast<uint32_t>(builder.graph.inputs.size())};
     if (source.input) {
-      draft.graph.inputs.push_back({own, whole_.inputs[*source.input].port});
+      builder.graph.inputs.push_back({own, whole_.inputs[*source.input].port});
       partition_.crossings.push_back({{Terminal::kCaller, *source.input}, to});
     } else if (source.part) {
-      draft.graph.inputs.push_back({own, {whole_.values[value].name}});
+      builder.graph.inputs.push_back({own, {whole_.values[value].name}});
       partition_.crossings.push_back({offer(value, *source.part), to});
     }
     return own;
@@ -117,7 +117,7 @@ class Extraction {
 
   const Plan& plan_;
   const Graph& whole_;
-  std::vector<PartDraft> drafts_;
+  std::vector<PartBuilder> builders_;
   Table<ValueId, Source> sources_;
   Partition partition_;
 };

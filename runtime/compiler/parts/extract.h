@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/compiler/parts/clumps.h"
+#include "cuelight/runtime/compiler/parts/node_groups.h"
 #include "cuelight/runtime/compiler/parts/partition.h"
 
 namespace cuelight {

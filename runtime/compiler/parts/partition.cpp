@@ -14,9 +14,9 @@ constexpr size_t kCandidateCutsPerHost = 4;  // coarsen() may keep only a third.
 
 Result<Grouping> candidate_groups(const Plan& plan, const Costs& costs, size_t host_count) {
   const Graph& graph = *plan.graph;
-  CUELIGHT_ASSIGN(const ResolvedOptions directives, resolve_options(graph, plan.options.schedule));
+  CUELIGHT_ASSIGN(const ResolvedOptions resolved, resolve_options(graph, plan.options.schedule));
   if (host_count == 1) return Grouping{Table<NodeId, uint32_t>(graph.nodes.size())};
-  return coarsen(graph, costs, find_clumps(graph, plan.options, directives),
+  return coarsen(graph, costs, find_atomic_groups(graph, plan.options, resolved),
                  std::max(kMostCandidateCuts, kCandidateCutsPerHost * host_count));
 }
 
@@ -31,7 +31,7 @@ Grouping merge_into_parts(Grouping groups, const std::vector<Assignment>& assign
 Result<Partition> cut_by(const Plan& plan, std::span<const Host> hosts, const Costs& costs) {
   CUELIGHT_ASSIGN(Grouping groups, candidate_groups(plan, costs, hosts.size()));
   CUELIGHT_ASSIGN(const std::vector<Assignment> assignments,
-                  balance(Stretches(*plan.graph, costs, groups), hosts));
+                  balance(RangeCosts(*plan.graph, costs, groups), hosts));
   Partition result = extract_parts(plan, merge_into_parts(std::move(groups), assignments));
   for (size_t part = 0; part < assignments.size(); ++part) result.parts[part].host = assignments[part].host;
   return result;

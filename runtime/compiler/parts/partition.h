@@ -49,8 +49,9 @@ struct Partition {
 };
 
 // One part for each host, or as many as the graph has places to cut. It balances the computing and the bytes
-// that cross, within each host's room; where nothing fits, the error says how much is needed. Open sizes are
-// assumed, so the cut depends on the plan and the hosts alone. The parts' `info` is for `measured`, if given.
+// that cross, within each host's memory; where nothing fits, the error says how much is needed. Open sizes
+// are assumed, so the cut depends on the plan and the hosts alone. The parts' `info` is for `measured`, if
+// given.
 Result<Partition> partition(const Plan& plan, std::span<const Host> hosts, const Target& target,
                             const Signature* measured = nullptr);
 

@@ -24,69 +24,67 @@ Result<std::vector<NodeId>> matching_nodes(const Graph& graph, const std::string
   return invalid("'{}' matches no node{}", printable(pattern), did_you_mean(pattern, names));
 }
 
-ScopeId find_scope(const ResolvedOptions& directives, std::string_view name) {
-  const auto found = std::ranges::find(directives.scopes, name, &ResolvedOptions::Scope::name);
-  return found == directives.scopes.end() ? kNoScope
-                                          : static_cast<ScopeId>(found - directives.scopes.begin());
+ScopeId find_scope(const ResolvedOptions& resolved, std::string_view name) {
+  const auto found = std::ranges::find(resolved.scopes, name, &ResolvedOptions::Scope::name);
+  return found == resolved.scopes.end() ? kNoScope : static_cast<ScopeId>(found - resolved.scopes.begin());
 }
 
-Status label_scope(const Graph& graph, const ScheduleOptions::Scope& scope, ResolvedOptions& directives) {
+Status label_scope(const Graph& graph, const ScheduleOptions::Scope& scope, ResolvedOptions& resolved) {
   if (scope.name.empty()) return invalid("it needs a name");
   if (scope.name.starts_with(kAutomaticScope)) return invalid("that name is kept for the automatic scopes");
-  ScopeId id = find_scope(directives, scope.name);
-  if (id == kNoScope) id = directives.scopes.add({scope.name});
+  ScopeId id = find_scope(resolved, scope.name);
+  if (id == kNoScope) id = resolved.scopes.add({scope.name});
   CUELIGHT_ASSIGN(const std::vector<NodeId> nodes, matching_nodes(graph, scope.pattern));
   for (const NodeId node : nodes) {
-    ScopeId& label = directives.nodes[node].scope;
+    ScopeId& label = resolved.nodes[node].scope;
     if (label != kNoScope && label != id) {
       return invalid("{} is in scope '{}' too", describe(graph.nodes[node]),
-                     printable(directives.scopes[label].name));
+                     printable(resolved.scopes[label].name));
     }
     label = id;
   }
   return {};
 }
 
-Status set_strict_checks(const std::vector<ScheduleOptions::StrictCheck>& checks,
-                         ResolvedOptions& directives) {
+Status set_strict_checks(const std::vector<ScheduleOptions::StrictCheck>& checks, ResolvedOptions& resolved) {
   for (const auto& check : checks) {
     if (!check.scope.empty()) continue;
-    for (ResolvedOptions::Scope& scope : directives.scopes) scope.on_obstacle = check.action;
+    for (ResolvedOptions::Scope& scope : resolved.scopes) scope.on_obstacle = check.action;
   }
   for (const auto& check : checks) {
     if (check.scope.empty()) continue;
-    const ScopeId id = find_scope(directives, check.scope);
+    const ScopeId id = find_scope(resolved, check.scope);
     if (id == kNoScope)
       return invalid("a strict check is set for '{}', but no scope has that name", printable(check.scope));
-    directives.scopes[id].on_obstacle = check.action;
+    resolved.scopes[id].on_obstacle = check.action;
   }
   return {};
 }
 
 // A super kernel lies within one stage.
-Status check_scopes_against_stages(const Graph& graph, const ResolvedOptions& directives) {
-  Table<ScopeId, const Node*> firsts(directives.scopes.size());
+Status check_scopes_against_stages(const Graph& graph, const ResolvedOptions& resolved) {
+  Table<ScopeId, const Node*> firsts(resolved.scopes.size());
   for (const NodeId id : graph.nodes.ids()) {
-    const ScopeId scope = directives.nodes[id].scope;
+    const ScopeId scope = resolved.nodes[id].scope;
     if (scope == kNoScope ||
-        directives.scopes[scope].on_obstacle != ScheduleOptions::StrictCheck::Action::kAbort)
+        resolved.scopes[scope].on_obstacle != ScheduleOptions::StrictCheck::Action::kAbort)
       continue;
     const Node& node = graph.nodes[id];
     const Node* first = firsts[scope] = firsts[scope] ? firsts[scope] : &node;
     if (is_on_device(node) && node.within == first->within && node.stage == first->stage) continue;
     return invalid(
-        "scope '{}' cannot be one super kernel: {} {}", printable(directives.scopes[scope].name),
+        "scope '{}' cannot be one super kernel: {} {}", printable(resolved.scopes[scope].name),
         describe(node),
         is_on_device(node) ? "is in another stage than " + describe(*first) : "runs between two stages");
   }
   return {};
 }
 
-Status limit_cores(const Graph& graph, const ScheduleOptions::CoreLimit& limit, ResolvedOptions& directives) {
+Status limit_cores(const Graph& graph, const ScheduleOptions::CoreLimit& limit, ResolvedOptions& resolved) {
   if (limit.cores < 1) return invalid("{} cores are too few", limit.cores);
   CUELIGHT_ASSIGN(const std::vector<NodeId> nodes, matching_nodes(graph, limit.pattern));
   for (const NodeId node : nodes)
-    directives.nodes[node].core_limit = std::min(directives.nodes[node].core_limit, limit.cores);
+    resolved.nodes[node].core_limit = std::min(resolved.nodes[node].core_limit, limit.cores);
   return {};
 }
 
@@ -100,25 +98,24 @@ void drop_checks_of_no_scope(ScheduleOptions& options) {
 }  // namespace
 
 Result<ResolvedOptions> resolve_options(const Graph& graph, const ScheduleOptions& options) {
-  ResolvedOptions directives{.streams = options.streams.value_or(ScheduleOptions::kAutoStreams),
-                             .automatic_scopes = options.super_kernels.value_or(true)};
-  if (directives.streams < 0 || directives.streams > ScheduleOptions::kMaxStreams) {
-    return invalid("{} streams were asked for; give 1 to {}", directives.streams,
-                   ScheduleOptions::kMaxStreams);
+  ResolvedOptions resolved{.streams = options.streams.value_or(ScheduleOptions::kAutoStreams),
+                           .automatic_scopes = options.super_kernels.value_or(true)};
+  if (resolved.streams < 0 || resolved.streams > ScheduleOptions::kMaxStreams) {
+    return invalid("{} streams were asked for; give 1 to {}", resolved.streams, ScheduleOptions::kMaxStreams);
   }
-  directives.nodes.resize(graph.nodes.size());
+  resolved.nodes.resize(graph.nodes.size());
   for (const auto& scope : options.scopes) {
-    if (const Status done = label_scope(graph, scope, directives); !done) {
+    if (const Status done = label_scope(graph, scope, resolved); !done) {
       return within(fmt::format("scope '{}'", printable(scope.name)), done.error());
     }
   }
-  CUELIGHT_TRY(set_strict_checks(options.strict_checks, directives));
-  CUELIGHT_TRY(check_scopes_against_stages(graph, directives));
+  CUELIGHT_TRY(set_strict_checks(options.strict_checks, resolved));
+  CUELIGHT_TRY(check_scopes_against_stages(graph, resolved));
   for (const auto& limit : options.core_limits) {
-    if (const Status done = limit_cores(graph, limit, directives); !done)
+    if (const Status done = limit_cores(graph, limit, resolved); !done)
       return within("a core limit", done.error());
   }
-  return directives;
+  return resolved;
 }
 
 void drop_unmatched_patterns(const Graph& graph, ScheduleOptions& options) {

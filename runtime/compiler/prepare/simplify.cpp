@@ -19,9 +19,9 @@ constexpr size_t kLeastGrowthBytes = size_t{1} << 20;  // For shapes and scalars
 // Half of what the cap leaves, so that runs have the rest. Weights that are past it are for several workers,
 // a plan or the caller's memory.
 size_t allowed_growth(size_t weight_bytes) {
-  const size_t room = work_limits().room;
-  return std::clamp((weight_bytes < room ? room - weight_bytes : room) / 2, kLeastGrowthBytes,
-                    kMostGrowthBytes);
+  const size_t free_bytes = work_limits().free_bytes;
+  return std::clamp((weight_bytes < free_bytes ? free_bytes - weight_bytes : free_bytes) / 2,
+                    kLeastGrowthBytes, kMostGrowthBytes);
 }
 
 void prune(Graph& graph) {

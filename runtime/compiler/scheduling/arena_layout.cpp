@@ -7,7 +7,7 @@ namespace cuelight {
 namespace {
 
 // Best fit, with neighbouring gaps joined.
-class Gaps {
+class FreeList {
  public:
   uint64_t end() const { return end_; }
 
@@ -76,17 +76,17 @@ class ArenaPlanner {
       reclaim(region, step);
       program_.for_each_buffer(program_.steps[step].outputs, [&](BufferId buffer) {
         if (bytes_of(buffer) == 0) return;
-        placement_.offsets[buffer] = region.gaps.take(bytes_of(buffer));
+        placement_.offsets[buffer] = region.free_list.take(bytes_of(buffer));
         await_last_use(region, buffer);
       });
-      if (region.gaps.end() > kMaxTensorBytes) break;
+      if (region.free_list.end() > kMaxTensorBytes) break;
     }
 
     Table<StreamId, uint64_t> starts;
     placement_.arena_bytes = 0;
     for (const Region& region : regions_) {
       starts.add(placement_.arena_bytes);
-      placement_.arena_bytes += region.gaps.end();
+      placement_.arena_bytes += region.free_list.end();
     }
     if (placement_.arena_bytes > kMaxTensorBytes)
       return invalid("a run would take more than the limit of 1 TiB");
@@ -99,7 +99,7 @@ class ArenaPlanner {
 
  private:
   struct Region {
-    Gaps gaps;
+    FreeList free_list;
     // Its buffers, each under the stream and step of one use that it does not yet know to have ended.
     std::map<StreamId, std::multimap<StepId, BufferId>> in_use;
   };
@@ -122,7 +122,7 @@ class ArenaPlanner {
         const BufferId buffer = buffers.extract(buffers.begin()).mapped();
         std::erase_if(uses_[buffer], has_ended);
         if (uses_[buffer].empty()) {
-          region.gaps.give_back(placement_.offsets[buffer], bytes_of(buffer));
+          region.free_list.give_back(placement_.offsets[buffer], bytes_of(buffer));
         } else {
           await_last_use(region, buffer);
         }

@@ -14,7 +14,7 @@ using Action = ScheduleOptions::StrictCheck::Action;
 constexpr double kLongestAutomaticNanoseconds = 5e6;
 
 // A step has the label of its first labelled node. One that only moves data joins a scope that surrounds it.
-Table<StepId, ScopeId> label_steps(const Program& program, const ResolvedOptions& directives,
+Table<StepId, ScopeId> label_steps(const Program& program, const ResolvedOptions& resolved,
                                    const Placement& placement) {
   struct Tail {
     ScopeId label = kNoScope;
@@ -29,7 +29,7 @@ Table<StepId, ScopeId> label_steps(const Program& program, const ResolvedOptions
       continue;
     }
     for (const NodeId node : program.steps[step].nodes) {
-      if (labels[step] == kNoScope) labels[step] = directives.nodes[node].scope;
+      if (labels[step] == kNoScope) labels[step] = resolved.nodes[node].scope;
     }
     for (const StepId mover : tail.movers) labels[mover] = tail.label == labels[step] ? tail.label : kNoScope;
     tail = {labels[step]};
@@ -59,15 +59,15 @@ Table<StepId, Gap> find_gaps(const Table<StepId, ScopeId>& labels, const Placeme
 
 class LaunchFormer {
  public:
-  LaunchFormer(const Program& program, const ResolvedOptions& directives, const Clocks& clocks,
+  LaunchFormer(const Program& program, const ResolvedOptions& resolved, const Clocks& clocks,
                Placement& placement)
       : program_(program),
-        directives_(directives),
+        resolved_(resolved),
         clocks_(clocks),
         placement_(placement),
-        labels_(label_steps(program, directives, placement)),
+        labels_(label_steps(program, resolved, placement)),
         gaps_(find_gaps(labels_, placement)),
-        labelled_(directives.scopes.size()),
+        labelled_(resolved.scopes.size()),
         automatic_(placement.stream_count) {}
 
   Status form() {
@@ -95,7 +95,7 @@ class LaunchFormer {
     for (const StepId step : program_.steps.ids()) {
       const StepId obstacle = gaps_[step].obstacle;
       if (labels_[step] == kNoScope || obstacle == kNoStep) continue;
-      const ResolvedOptions::Scope& scope = directives_.scopes[labels_[step]];
+      const ResolvedOptions::Scope& scope = resolved_.scopes[labels_[step]];
       if (scope.on_obstacle == Action::kAbort) {
         return invalid(
             "scope '{}' cannot be one super kernel: {} is not in it, and stands between its {} and {}",
@@ -110,7 +110,7 @@ class LaunchFormer {
 
   LaunchId join_labelled(StepId step) {
     Labelled& piece = labelled_[labels_[step]];
-    const std::string& name = directives_.scopes[labels_[step]].name;
+    const std::string& name = resolved_.scopes[labels_[step]].name;
     if (piece.bypassed_for != kNoStep)
       return placement_.origins.add({name, Cut::kBypass, piece.bypassed_for});
     const Gap& gap = gaps_[step];
@@ -123,11 +123,11 @@ class LaunchFormer {
   }
 
   LaunchId join_automatic(StepId step) {
-    if (!directives_.automatic_scopes) return placement_.origins.add({});
+    if (!resolved_.automatic_scopes) return placement_.origins.add({});
     const Task& task = placement_.tasks[step];
     const Automatic own{.nanoseconds = program_.steps[step].nanoseconds / task.cores,
                         .cores = task.cores,
-                        .tightest = clocks_.has_company(step) ? task.cores : placement_.device_cores};
+                        .tightest = clocks_.has_concurrent_step(step) ? task.cores : placement_.device_cores};
     Automatic& piece = automatic_[task.stream];
     const Automatic joined{piece.launch, piece.nanoseconds + own.nanoseconds,
                            std::max(piece.cores, own.cores), std::min(piece.tightest, own.tightest)};
@@ -147,7 +147,7 @@ class LaunchFormer {
   }
 
   const Program& program_;
-  const ResolvedOptions& directives_;
+  const ResolvedOptions& resolved_;
   const Clocks& clocks_;
   Placement& placement_;
   Table<StepId, ScopeId> labels_;
@@ -158,9 +158,9 @@ class LaunchFormer {
 
 }  // namespace
 
-Status form_launches(const Program& program, const ResolvedOptions& directives, const Clocks& clocks,
+Status form_launches(const Program& program, const ResolvedOptions& resolved, const Clocks& clocks,
                      Placement& placement) {
-  return LaunchFormer(program, directives, clocks, placement).form();
+  return LaunchFormer(program, resolved, clocks, placement).form();
 }
 
 }  // namespace cuelight

@@ -7,7 +7,7 @@ namespace cuelight {
 
 // Groups the steps, which have their streams and cores, into launches: the labelled scopes, and on each
 // stream one automatic scope of the rest, each cut where it must be or where that is of use.
-Status form_launches(const Program& program, const ResolvedOptions& directives, const Clocks& clocks,
+Status form_launches(const Program& program, const ResolvedOptions& resolved, const Clocks& clocks,
                      Placement& placement);
 
 }  // namespace cuelight

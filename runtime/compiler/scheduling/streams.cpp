@@ -150,17 +150,17 @@ void assign_streams(const Program& program, const Target& target, uint32_t limit
   Predecessors predecessors;
   predecessors.reserve(program.steps.size());
   for (const StepId step : program.steps.ids()) predecessors.add(program.predecessors(step));
-  Timeline draft(program, predecessors, placement, limit, regardless ? 0 : target.cores,
+  Timeline trial(program, predecessors, placement, limit, regardless ? 0 : target.cores,
                  regardless ? 0 : target.nanoseconds_per_event);
   for (const StepId step : depth_first_order(predecessors)) {
-    const StreamId stream = draft.best_stream(step);
+    const StreamId stream = trial.best_stream(step);
     placement.tasks[step].stream = stream;
     placement.stream_count = std::max(placement.stream_count, index_of(stream) + 1);
-    draft.add(step);
+    trial.add(step);
   }
   if (regardless || placement.stream_count == 1) return;
 
-  // Streams run their steps in the program's order, which need not be the draft's.
+  // Streams run their steps in the program's order, which need not be the trial's.
   Timeline spread(program, predecessors, placement, limit, target.cores, target.nanoseconds_per_event);
   double serial = 0;
   for (const StepId step : program.steps.ids()) {

@@ -42,7 +42,7 @@ void Blockers::rewind() {
   }
 }
 
-void Blockers::check(Moment start, CoreCounts demand, const std::function<void(Index)>& blame) {
+void Blockers::check(Timestamp start, CoreCounts demand, const std::function<void(Index)>& blame) {
   if (demand == CoreCounts{}) return;
   const auto can_block = [&](const Wait& wait) {
     return !time_.precedes(wait.notify, start) && holds_cores(wait);
@@ -59,11 +59,12 @@ void Blockers::check(Moment start, CoreCounts demand, const std::function<void(I
     if (time_.precedes(start, last.notify) && holds_cores(last)) dependents_.push_back(i);
   }
   for (const Pool pool : kPools) {
-    if (demand.*pool > 0 && !dependents_.empty()) make_room({start, windows, pool, demand.*pool}, blame);
+    if (demand.*pool > 0 && !dependents_.empty())
+      blame_until_it_fits({start, windows, pool, demand.*pool}, blame);
   }
 }
 
-void Blockers::make_room(const Need& need, const std::function<void(Index)>& blame) {
+void Blockers::blame_until_it_fits(const Need& need, const std::function<void(Index)>& blame) {
   int64_t spare = device_.*need.pool - need.cores;
   for (Index i = 0; i < need.windows.size(); ++i) {
     most_in_[i] = most_held(need, need.windows[i]);

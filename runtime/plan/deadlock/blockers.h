@@ -26,14 +26,14 @@ class Blockers {
            std::function<CoreCounts(Index)> held);
 
   // Launches must be shown in an order in which they can start. rewind() begins anew.
-  void check(Moment start, CoreCounts demand, const std::function<void(Index wait)>& blame);
+  void check(Timestamp start, CoreCounts demand, const std::function<void(Index wait)>& blame);
   void rewind();
 
  private:
   struct Wait {
     Index node;
-    Moment arrival;
-    Moment notify;
+    Timestamp arrival;
+    Timestamp notify;
   };
   // Of waits_.
   struct Range {
@@ -42,14 +42,14 @@ class Blockers {
   };
   // A launch, and one of the pools that it needs.
   struct Need {
-    Moment start;
+    Timestamp start;
     std::span<const Range> windows;
     Pool pool;
     int cores;
   };
 
   bool holds_cores(const Wait& wait) const { return held_(wait.node) != CoreCounts{}; }
-  void make_room(const Need& need, const std::function<void(Index)>& blame);
+  void blame_until_it_fits(const Need& need, const std::function<void(Index)>& blame);
   bool fits_beside(const Need& need, Index dependent) const;
   int most_held(const Need& need, Range window, const Wait* beside = nullptr) const;
   bool can_block_beside(const Wait& wait, const Wait& other) const;

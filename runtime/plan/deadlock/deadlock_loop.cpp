@@ -5,8 +5,8 @@
 
 namespace cuelight {
 
-DeadlockLoop::DeadlockLoop(TaskGraph graph, std::function<void(TaskGraph&)> tidy)
-    : graph_(std::move(graph)), tidy_(std::move(tidy)) {}
+DeadlockLoop::DeadlockLoop(TaskGraph graph, std::function<void(TaskGraph&)> normalize)
+    : graph_(std::move(graph)), normalize_(std::move(normalize)) {}
 
 Status DeadlockLoop::take(std::span<const Split> splits) {
   if (is_done_) return invalid("the device answered after the deadlock loop had ended");
@@ -22,7 +22,7 @@ Status DeadlockLoop::take(std::span<const Split> splits) {
   } else {
     unfuse(by_node);
   }
-  if (tidy_) tidy_(graph_);
+  if (normalize_) normalize_(graph_);
   return {};
 }
 

@@ -17,9 +17,9 @@ class DeadlockLoop {
   // member.
   static constexpr int kRoundsOfCuts = 10;
 
-  // `tidy` may move waits and notifies in and out of scopes after each round, so that the device is asked
-  // about exactly what will run.
-  explicit DeadlockLoop(TaskGraph graph, std::function<void(TaskGraph&)> tidy = {});
+  // `normalize` may move waits and notifies in and out of scopes after each round, so that the device is
+  // asked about exactly what will run.
+  explicit DeadlockLoop(TaskGraph graph, std::function<void(TaskGraph&)> normalize = {});
 
   const TaskGraph& graph() const { return graph_; }
   // A cut gives the later piece a scope number that the graph has never had. Fails for splits that name no
@@ -38,7 +38,7 @@ class DeadlockLoop {
   int64_t new_scope();
 
   TaskGraph graph_;
-  std::function<void(TaskGraph&)> tidy_;
+  std::function<void(TaskGraph&)> normalize_;
   bool is_done_ = false;
   int rounds_ = 0;
   std::vector<Split> splits_;

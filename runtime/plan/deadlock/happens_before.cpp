@@ -6,12 +6,12 @@ namespace cuelight::deadlock {
 
 HappensBefore::HappensBefore(const LinkedGraph& graph, const Launches& launches, std::span<const Index> order)
     : chains_(graph.stream_count()), clocks_(chains_), arrivals_(graph.size()), ends_(graph.size()) {
-  std::vector<Moment> latest(chains_);
+  std::vector<Timestamp> latest(chains_);
   for (Index chain = 0; chain < chains_; ++chain) latest[chain].chain = chain;
 
   for (const Index node : order) {
     const Index first = launches.first_with(node);
-    Moment& now = latest[graph.links[first].stream];
+    Timestamp& now = latest[graph.links[first].stream];
     if (node == first) {
       ++now.tick;
       const Index first_own_clock = clock_count();
@@ -29,15 +29,15 @@ HappensBefore::HappensBefore(const LinkedGraph& graph, const Launches& launches,
   }
 }
 
-// Clocks below `first_own_clock` belong to earlier moments too, and are copied before they change.
-void HappensBefore::follow(Moment& moment, Moment earlier, Index first_own_clock) {
-  if (precedes(earlier, moment)) return;
-  const size_t old_row = moment.clock * chains_;
-  if (moment.clock < first_own_clock) {
-    moment.clock = clock_count();
+// Clocks below `first_own_clock` belong to earlier timestamps too, and are copied before they change.
+void HappensBefore::follow(Timestamp& timestamp, Timestamp earlier, Index first_own_clock) {
+  if (precedes(earlier, timestamp)) return;
+  const size_t old_row = timestamp.clock * chains_;
+  if (timestamp.clock < first_own_clock) {
+    timestamp.clock = clock_count();
     clocks_.resize(clocks_.size() + chains_);
   }
-  const size_t row = moment.clock * chains_;
+  const size_t row = timestamp.clock * chains_;
   const size_t earlier_row = earlier.clock * chains_;
   for (size_t chain = 0; chain < chains_; ++chain) {
     clocks_[row + chain] = std::max(clocks_[old_row + chain], clocks_[earlier_row + chain]);

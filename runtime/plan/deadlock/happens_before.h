@@ -8,9 +8,9 @@
 namespace cuelight::deadlock {
 
 // Launches that begin on one stream run one after another, so all that happens in them forms one chain.
-struct Moment {
+struct Timestamp {
   Index chain = 0;  // That stream.
-  Index tick = 0;   // Counts the chain's moments, from 1.
+  Index tick = 0;   // Counts the chain's timestamps, from 1.
   Index clock = 0;  // Shared along the chain until it learns something of another.
 };
 
@@ -22,22 +22,22 @@ class HappensBefore {
   HappensBefore(const LinkedGraph& graph, const Launches& launches, std::span<const Index> order);
 
   // When the node's turn comes: its launch has started, and the earlier members have ended.
-  Moment arrival(Index node) const { return arrivals_[node]; }
-  Moment end(Index node) const { return ends_[node]; }
+  Timestamp arrival(Index node) const { return arrivals_[node]; }
+  Timestamp end(Index node) const { return ends_[node]; }
 
-  // A moment precedes itself.
-  bool precedes(Moment a, Moment b) const {
+  // A timestamp precedes itself.
+  bool precedes(Timestamp a, Timestamp b) const {
     return a.tick <= (a.chain == b.chain ? b.tick : clocks_[b.clock * chains_ + a.chain]);
   }
 
  private:
-  void follow(Moment& moment, Moment earlier, Index first_own_clock);
+  void follow(Timestamp& timestamp, Timestamp earlier, Index first_own_clock);
   Index clock_count() const { return static_cast<Index>(clocks_.size() / chains_); }
 
   size_t chains_;
   std::vector<Index> clocks_;  // A row for each clock: the last tick of every other chain that precedes it.
-  std::vector<Moment> arrivals_;
-  std::vector<Moment> ends_;
+  std::vector<Timestamp> arrivals_;
+  std::vector<Timestamp> ends_;
 };
 
 }  // namespace cuelight::deadlock

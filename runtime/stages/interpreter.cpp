@@ -1,4 +1,4 @@
-#include "cuelight/runtime/stages/walk.h"
+#include "cuelight/runtime/stages/interpreter.h"
 
 #include <unordered_set>
 
@@ -10,15 +10,16 @@
 namespace cuelight {
 namespace {
 
-class Walk {
+class StageInterpreter {
  public:
-  Walk(const Staging& staging, Rounding rounding, const Evaluate& evaluate, StageHand& hand)
+  StageInterpreter(const Staging& staging, Rounding rounding, const Evaluate& evaluate,
+                   StageCallbacks& callbacks)
       : staging_(staging),
         graph_(staging.graph()),
         rounding_(rounding),
         element_type_(rounding == Rounding::kAtOutputs ? unrounded : rounded),
         evaluate_(evaluate),
-        hand_(hand) {}
+        callbacks_(callbacks) {}
 
   Result<Results> run(const Feeds& inputs, const std::vector<bool>& known) {
     for (size_t port = 0; port < inputs.size(); ++port) {
@@ -27,7 +28,7 @@ class Walk {
       CUELIGHT_ASSIGN(const Tensor value, given.dtype() == DType::kSequence
                                               ? cast_value(given, element_type_, evaluate_)
                                               : given);
-      CUELIGHT_ASSIGN(Datum input, Datum::unpacked(value));
+      CUELIGHT_ASSIGN(StageValue input, StageValue::unpacked(value));
       input.is_known = port < known.size() && known[port];
       live_[graph_.inputs[port].value] = std::move(input);
     }
@@ -36,7 +37,7 @@ class Walk {
     Results results;
     std::unordered_set<const std::byte*> given;
     for (const GraphPort& port : graph_.outputs) {
-      CUELIGHT_ASSIGN(const Datum output, read(port.value));
+      CUELIGHT_ASSIGN(const StageValue output, read(port.value));
       CUELIGHT_ASSIGN(const Tensor packed, output.packed());
       CUELIGHT_ASSIGN(Tensor tensor, port.is_internal ? packed : cast_value(packed, rounded, evaluate_));
       const bool is_new = output.is_sequence() || tensor.dtype() != packed.dtype();
@@ -50,31 +51,32 @@ class Walk {
   }
 
  private:
-  Result<Datum> read(ValueId value) const {
-    if (value == kNoValue) return Datum();
+  Result<StageValue> read(ValueId value) const {
+    if (value == kNoValue) return StageValue();
     if (const auto found = live_.find(value); found != live_.end()) return found->second;
-    if (const std::optional<Tensor>& constant = graph_.values[value].constant) return Datum(*constant);
+    if (const std::optional<Tensor>& constant = graph_.values[value].constant) return StageValue(*constant);
     return invalid("tensor '{}' is read in a stage before the one that writes it",
                    printable(graph_.values[value].name));
   }
 
-  Result<Data> read(std::span<const ValueId> values) const {
-    Data data;
+  Result<StageValues> read(std::span<const ValueId> values) const {
+    StageValues data;
     data.reserve(values.size());
     for (const ValueId value : values) {
-      CUELIGHT_ASSIGN(Datum datum, read(value));
-      data.push_back(std::move(datum));
+      CUELIGHT_ASSIGN(StageValue item, read(value));
+      data.push_back(std::move(item));
     }
     return data;
   }
 
   std::optional<Fact> fact_of(ValueId value) const {
-    const Result<Tensor> tensor = read(value).and_then([](const Datum& datum) { return datum.tensor({}); });
+    const Result<Tensor> tensor =
+        read(value).and_then([](const StageValue& item) { return item.tensor({}); });
     return tensor ? std::optional(Fact{tensor->type(), *tensor}) : std::nullopt;
   }
 
   // What a loop carries changes each time, so no schedule is to depend on it.
-  void write(std::span<const ValueId> values, Data data) {
+  void write(std::span<const ValueId> values, StageValues data) {
     for (size_t index = 0; index < values.size(); ++index) {
       data[index].is_known = false;
       if (values[index] != kNoValue) live_.insert_or_assign(values[index], std::move(data[index]));
@@ -82,19 +84,19 @@ class Walk {
   }
 
   // Tensors that are put in a sequence or stacked must all be rounded, or all be unrounded.
-  Result<Data> as_elements(Data data) const {
-    for (Datum& datum : data) {
-      if (datum.is_sequence() || datum.is_nothing()) continue;
-      CUELIGHT_ASSIGN(const Tensor tensor, datum.packed());
+  Result<StageValues> as_elements(StageValues data) const {
+    for (StageValue& item : data) {
+      if (item.is_sequence() || item.is_nothing()) continue;
+      CUELIGHT_ASSIGN(const Tensor tensor, item.packed());
       if (element_type_(tensor.dtype()) == tensor.dtype()) continue;
       CUELIGHT_ASSIGN(Tensor element, cast_value(tensor, element_type_, evaluate_));
-      datum = Datum(std::move(element));
+      item = StageValue(std::move(element));
     }
     return data;
   }
 
   Status take_actions(BodyId body) {
-    CUELIGHT_TRY(hand_.go_on());
+    CUELIGHT_TRY(callbacks_.go_on());
     for (const Action& action : staging_.actions_of(body)) {
       CUELIGHT_TRY(action.node == kNoNode ? run_stage(action.stage) : run_node(action.node));
       for (const ValueId value : action.last_reads) live_.erase(value);
@@ -110,15 +112,16 @@ class Walk {
     for (size_t port = 0; port < inputs.size(); ++port) {
       const ValueId value = stage.whole_values[graph.inputs[port].value];
       if (graph.inputs[port].port.has_default && !live_.contains(value)) continue;
-      CUELIGHT_ASSIGN(const Datum input, read(value));
+      CUELIGHT_ASSIGN(const StageValue input, read(value));
       CUELIGHT_ASSIGN(inputs[port], input.packed());
       if (!input.is_known || graph_.values[value].decides_shape) continue;
       known.resize(inputs.size());
       known[port] = true;
     }
-    CUELIGHT_ASSIGN(Results results, hand_.compute(index, std::move(inputs), std::move(known), iteration_));
+    CUELIGHT_ASSIGN(Results results,
+                    callbacks_.compute(index, std::move(inputs), std::move(known), iteration_));
     for (size_t port = 0; port < graph.outputs.size(); ++port) {
-      Datum output(std::move(results.tensors[port]));
+      StageValue output(std::move(results.tensors[port]));
       output.is_known = results.known[port];
       output.is_fresh = true;
       live_.insert_or_assign(stage.whole_values[graph.outputs[port].value], std::move(output));
@@ -128,10 +131,10 @@ class Walk {
 
   Status run_node(NodeId id) {
     const Node& node = graph_.nodes[id];
-    CUELIGHT_ASSIGN(const Data inputs, read(node.own_inputs()));
+    CUELIGHT_ASSIGN(const StageValues inputs, read(node.own_inputs()));
     bool failed_inside = false;
-    const auto run = [&](const Body& body, std::optional<int64_t> iteration, Data given) {
-      Result<Data> results = run_body(node, body, iteration, std::move(given));
+    const auto run = [&](const Body& body, std::optional<int64_t> iteration, StageValues given) {
+      Result<StageValues> results = run_body(node, body, iteration, std::move(given));
       failed_inside = !results;
       return results;
     };
@@ -139,33 +142,36 @@ class Walk {
       return infer_first_iteration(
           graph_, node, [this](ValueId value) { return fact_of(value); }, rounding_, evaluate_);
     };
-    Result<Data> outputs = node.bodies.empty()
-                               ? compute_here(node, inputs)
-                               : run_control_flow(node, inputs, run, infer, [this] { return hand_.go_on(); });
+    Result<StageValues> outputs =
+        node.bodies.empty()
+            ? compute_here(node, inputs)
+            : run_control_flow(node, inputs, run, infer, [this] { return callbacks_.go_on(); });
     if (failed_inside) return Failure(outputs.error());
     for (size_t index = 0; outputs && index < outputs->size(); ++index) {
       if (const Status fits = (*outputs)[index].count_list(); !fits) outputs = Failure(fits.error());
     }
     if (!outputs) outputs = within(describe(node), outputs.error());
-    hand_.node_ran(id, iteration_, inputs, outputs);
+    callbacks_.node_ran(id, iteration_, inputs, outputs);
     CUELIGHT_TRY(outputs);
     write(node.outputs, std::move(*outputs));
     return {};
   }
 
-  Result<Data> compute_here(const Node& node, const Data& inputs) const {
-    const GoOn go_on = [this] { return hand_.go_on(); };
+  Result<StageValues> compute_here(const Node& node, const StageValues& inputs) const {
+    const GoOn go_on = [this] { return callbacks_.go_on(); };
     CUELIGHT_TRY(go_on());
     const OpRule& rule = *find_rule(node.op);
     if (rule.on_host) return compute_on_host(rule, node, inputs, go_on);
     const bool makes_elements =
         node.op == "SequenceConstruct" || node.op == "SequenceInsert" || node.op == "SplitToSequence";
-    CUELIGHT_ASSIGN(const Data operands, makes_elements ? as_elements(inputs) : inputs);
-    return run_sequence_op(node, operands, go_on).map([](const Datum& output) { return Data{output}; });
+    CUELIGHT_ASSIGN(const StageValues operands, makes_elements ? as_elements(inputs) : inputs);
+    return run_sequence_op(node, operands, go_on).map([](const StageValue& output) {
+      return StageValues{output};
+    });
   }
 
-  static Result<Data> compute_on_host(const OpRule& rule, const Node& node, const Data& inputs,
-                                      const GoOn& go_on) {
+  static Result<StageValues> compute_on_host(const OpRule& rule, const Node& node, const StageValues& inputs,
+                                             const GoOn& go_on) {
     DType float_type = DType::kFloat32;
     std::vector<Fact> facts(inputs.size());
     std::vector<const Fact*> present(inputs.size());
@@ -184,10 +190,11 @@ class Walk {
     for (Tensor& tensor : tensors) {
       if (tensor.dtype() == DType::kFloat32) tensor = tensor.reinterpreted(float_type);
     }
-    return Data(tensors.begin(), tensors.end());
+    return StageValues(tensors.begin(), tensors.end());
   }
 
-  Result<Data> run_body(const Node& node, const Body& body, std::optional<int64_t> iteration, Data inputs) {
+  Result<StageValues> run_body(const Node& node, const Body& body, std::optional<int64_t> iteration,
+                               StageValues inputs) {
     if (iteration) {
       CUELIGHT_ASSIGN(Tensor counter, Tensor::of<int64_t>({}, {*iteration}));
       inputs.emplace(inputs.begin(), std::move(counter));
@@ -197,7 +204,7 @@ class Walk {
     const Status ran = take_actions(body.id);
     if (iteration) iteration_.pop_back();
     if (ran) {
-      CUELIGHT_ASSIGN(Data outputs, read(node.outputs_of(body)));
+      CUELIGHT_ASSIGN(StageValues outputs, read(node.outputs_of(body)));
       return iteration ? as_elements(std::move(outputs)) : std::move(outputs);
     }
     const std::string place = iteration ? fmt::format("iteration {}", *iteration) : body.name;
@@ -209,16 +216,16 @@ class Walk {
   Rounding rounding_;
   DType (*element_type_)(DType);
   const Evaluate& evaluate_;
-  StageHand& hand_;
-  std::unordered_map<ValueId, Datum> live_;
+  StageCallbacks& callbacks_;
+  std::unordered_map<ValueId, StageValue> live_;
   std::vector<int64_t> iteration_;
 };
 
 }  // namespace
 
-Result<Results> walk_stages(const Staging& staging, const Feeds& inputs, const std::vector<bool>& known,
-                            Rounding rounding, const Evaluate& evaluate, StageHand& hand) {
-  return Walk(staging, rounding, evaluate, hand).run(inputs, known);
+Result<Results> interpret_stages(const Staging& staging, const Feeds& inputs, const std::vector<bool>& known,
+                                 Rounding rounding, const Evaluate& evaluate, StageCallbacks& callbacks) {
+  return StageInterpreter(staging, rounding, evaluate, callbacks).run(inputs, known);
 }
 
 }  // namespace cuelight

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/compiler/parts/stretches.h"
+#include "cuelight/runtime/compiler/parts/range_costs.h"
 
 #include <numeric>
 
@@ -8,27 +8,27 @@ namespace {
 // Cut c lies just before group c. A tensor is carried over the cuts from `first` to `last`, to the group at
 // `last`. It comes from the caller or the weights if `first` is 0, and goes to the caller if `last` is the
 // end.
-struct Leg {
+struct Hop {
   ValueId value;
-  uint32_t born;  // The `first` of the tensor's first leg.
+  uint32_t origin;  // The `first` of the tensor's first hop.
   uint32_t first;
   uint32_t last;
 };
 
-// Calls visit(leg) for the way of each tensor from its source to the first group that reads it, and from
+// Calls visit(hop) for the way of each tensor from its source to the first group that reads it, and from
 // there to each next one.
 template <class Visit>
-void for_each_leg(const Graph& graph, const Grouping& groups, Visit visit) {
-  Table<ValueId, uint32_t> born(graph.values.size());
+void for_each_hop(const Graph& graph, const Grouping& groups, Visit visit) {
+  Table<ValueId, uint32_t> origin(graph.values.size());
   Table<ValueId, uint32_t> reached(graph.values.size());
   const auto carry = [&](ValueId value, uint32_t group) {
     if (value == kNoValue || reached[value] > group) return;
-    visit(Leg{value, born[value], reached[value], group});
+    visit(Hop{value, origin[value], reached[value], group});
     reached[value] = group + 1;
   };
   for (const NodeId id : graph.nodes.ids()) {
     for (const ValueId output : graph.nodes[id].outputs) {
-      if (output != kNoValue) born[output] = reached[output] = groups.group_of[id] + 1;
+      if (output != kNoValue) origin[output] = reached[output] = groups.group_of[id] + 1;
     }
   }
   for (const GraphPort& output : graph.outputs) carry(output.value, 0);  // The first part passes inputs on.
@@ -41,7 +41,7 @@ void for_each_leg(const Graph& graph, const Grouping& groups, Visit visit) {
     }
   }
   for (const GraphPort& output : graph.outputs) {
-    born[output.value] = std::max(born[output.value], 1U);
+    origin[output.value] = std::max(origin[output.value], 1U);
     carry(output.value, groups.count);
   }
 }
@@ -67,19 +67,19 @@ Grouping coarsen(const Graph& graph, const Costs& costs, Grouping groups, size_t
   if (groups.count <= most) return groups;
   std::vector<double> weights(groups.count);
   std::vector<size_t> crossing(groups.count + 2);
-  for_each_leg(graph, groups, [&](const Leg& leg) {
-    if (leg.born == 0) {
-      weights[leg.last] += static_cast<double>(resident_bytes(graph.values[leg.value]));
+  for_each_hop(graph, groups, [&](const Hop& hop) {
+    if (hop.origin == 0) {
+      weights[hop.last] += static_cast<double>(resident_bytes(graph.values[hop.value]));
     } else {
-      crossing[leg.first] += costs.bytes[leg.value];
-      crossing[leg.last + 1] -= costs.bytes[leg.value];
+      crossing[hop.first] += costs.bytes[hop.value];
+      crossing[hop.last + 1] -= costs.bytes[hop.value];
     }
   });
   std::partial_sum(crossing.begin(), crossing.end(), crossing.begin());
 
   const std::vector<double> computed = shares_before(group_nanoseconds(costs, groups));
   const std::vector<double> weighed = shares_before(weights);
-  std::vector<uint32_t> best_cuts(most);  // In each of that many equal reaches of the model; 0 for none.
+  std::vector<uint32_t> best_cuts(most);  // In each of that many equal sections of the model; 0 for none.
   for (uint32_t cut = 1; cut < groups.count; ++cut) {
     const double progress = (computed[cut] + weighed[cut] + static_cast<double>(cut) / groups.count) / 3;
     uint32_t& best = best_cuts[static_cast<size_t>(progress * static_cast<double>(most))];
@@ -94,30 +94,30 @@ Grouping coarsen(const Graph& graph, const Costs& costs, Grouping groups, size_t
   return groups;
 }
 
-Stretches::Stretches(const Graph& graph, const Costs& costs, const Grouping& groups)
+RangeCosts::RangeCosts(const Graph& graph, const Costs& costs, const Grouping& groups)
     : count_(groups.count), table_(index(count_ + 2, 0)) {
-  // The stretches that a leg concerns form rectangles in the table. Only their corners are marked, with sizes
+  // The ranges that a hop concerns form rectangles in the table. Only their corners are marked, with sizes
   // that wrap around, and sums along both axes then fill them in.
   struct Range {
     uint32_t first, last;
   };
-  const auto add = [&](Range begins, Range ends, size_t Stretch::*field, size_t bytes) {
+  const auto add = [&](Range begins, Range ends, size_t RangeCost::*field, size_t bytes) {
     table_[index(begins.first, ends.first)].*field += bytes;
     table_[index(begins.first, ends.last + 1)].*field -= bytes;
     table_[index(begins.last + 1, ends.first)].*field -= bytes;
     table_[index(begins.last + 1, ends.last + 1)].*field += bytes;
   };
-  for_each_leg(graph, groups, [&](const Leg& leg) {
-    const Value& value = graph.values[leg.value];
-    const size_t bytes = costs.bytes[leg.value];
-    const Range cuts{leg.first, leg.last};
-    const Range later_ends{leg.last + 1, count_};
+  for_each_hop(graph, groups, [&](const Hop& hop) {
+    const Value& value = graph.values[hop.value];
+    const size_t bytes = costs.bytes[hop.value];
+    const Range cuts{hop.first, hop.last};
+    const Range later_ends{hop.last + 1, count_};
     if (value.constant) {
-      add(cuts, later_ends, &Stretch::memory_bytes, resident_bytes(value));
+      add(cuts, later_ends, &RangeCost::memory_bytes, resident_bytes(value));
     } else {
-      add(cuts, later_ends, &Stretch::link_bytes, bytes);
+      add(cuts, later_ends, &RangeCost::link_bytes, bytes);
     }
-    if (leg.born > 0) add({0, leg.born - 1}, cuts, &Stretch::link_bytes, bytes);
+    if (hop.origin > 0) add({0, hop.origin - 1}, cuts, &RangeCost::link_bytes, bytes);
   });
   for (const size_t stride : {index(0, 1), index(1, 0)}) {
     for (size_t at = stride; at < table_.size(); ++at) {
@@ -133,10 +133,10 @@ Stretches::Stretches(const Graph& graph, const Costs& costs, const Grouping& gro
   for (uint32_t begin = 0; begin < count_; ++begin) {
     size_t arena = 0;
     for (uint32_t last = begin; last < count_; ++last) {
-      Stretch& stretch = table_[index(begin, last + 1)];
+      RangeCost& range = table_[index(begin, last + 1)];
       arena = std::max(arena, arenas[last]);
-      stretch.nanoseconds = at(begin, last).nanoseconds + nanoseconds[last];
-      stretch.memory_bytes += stretch.link_bytes + arena;
+      range.nanoseconds = at(begin, last).nanoseconds + nanoseconds[last];
+      range.memory_bytes += range.link_bytes + arena;
     }
   }
 }

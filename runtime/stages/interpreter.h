@@ -2,7 +2,7 @@
 
 #include "cuelight/runtime/compiler/signature.h"
 #include "cuelight/runtime/compiler/typing.h"
-#include "cuelight/runtime/stages/datum.h"
+#include "cuelight/runtime/stages/stage_value.h"
 #include "cuelight/runtime/stages/staging.h"
 
 namespace cuelight {
@@ -17,7 +17,7 @@ struct Results {
 };
 
 // What a run that has stages needs done for it.
-class StageHand {
+class StageCallbacks {
  public:
   // `known` is beside the inputs, or empty.
   virtual Result<Results> compute(uint32_t stage, Feeds inputs, std::vector<bool> known,
@@ -25,16 +25,16 @@ class StageHand {
   // As GoOn.
   virtual Status go_on() = 0;
   // For a node between stages. It has its own inputs, of which an omitted one is nothing.
-  virtual void node_ran(NodeId node, Iteration iteration, const Data& inputs,
-                        const Result<Data>& outputs) = 0;
+  virtual void node_ran(NodeId node, Iteration iteration, const StageValues& inputs,
+                        const Result<StageValues>& outputs) = 0;
 
  protected:
-  ~StageHand() = default;
+  ~StageCallbacks() = default;
 };
 
 // Takes one run through a model's stages, and the nodes between them. Its results share no bytes with the
 // inputs, the weights or each other.
-Result<Results> walk_stages(const Staging& staging, const Feeds& inputs, const std::vector<bool>& known,
-                            Rounding rounding, const Evaluate& evaluate, StageHand& hand);
+Result<Results> interpret_stages(const Staging& staging, const Feeds& inputs, const std::vector<bool>& known,
+                                 Rounding rounding, const Evaluate& evaluate, StageCallbacks& callbacks);
 
 }  // namespace cuelight

@@ -11,9 +11,9 @@ struct Grouping {
   uint32_t count = 1;
 };
 
-// The pieces that a model may be cut between, close to its own order. None divides a possible fusion or a
-// scope with a strict check, or parts a tensor from the nodes that read only its shape.
-Grouping find_clumps(const Graph& graph, const PlanOptions& options, const ResolvedOptions& directives);
+// The smallest groups that a model may be cut between, near its own order. None divides a possible fusion or
+// a scope with a strict check, or parts a tensor from the nodes that read only its shape.
+Grouping find_atomic_groups(const Graph& graph, const PlanOptions& options, const ResolvedOptions& resolved);
 
 // For each group its nodes, in the graph's order.
 std::vector<std::vector<NodeId>> members_of(const Grouping& grouping);

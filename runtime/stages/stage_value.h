@@ -6,14 +6,14 @@
 namespace cuelight {
 
 // A value between two stages: a tensor, a sequence, or nothing.
-class Datum {
+class StageValue {
  public:
-  Datum();
-  explicit Datum(Tensor tensor) : tensor_(std::move(tensor)) {}
-  static Datum sequence_of(std::vector<Tensor> elements);
+  StageValue();
+  explicit StageValue(Tensor tensor) : tensor_(std::move(tensor)) {}
+  static StageValue sequence_of(std::vector<Tensor> elements);
 
   // From and to the one tensor that callers, links and subscribers know it as.
-  static Result<Datum> unpacked(const Tensor& tensor);
+  static Result<StageValue> unpacked(const Tensor& tensor);
   Result<Tensor> packed() const;
 
   bool is_nothing() const { return !is_sequence() && tensor_.dtype() == DType::kNothing; }
@@ -27,9 +27,9 @@ class Datum {
   Result<int64_t> integer(std::string_view role) const;
 
   // Of a sequence. It takes constant time unless another has been made from this one in the same way.
-  Datum with_last(Tensor element) const;
+  StageValue with_last(Tensor element) const;
   // Of a sequence that has one. It takes constant time.
-  Datum without_last() const;
+  StageValue without_last() const;
 
   // Charges this thread's budget for the list of a sequence, which may name one tensor many times.
   Status count_list() const;
@@ -52,6 +52,6 @@ class Datum {
   size_t length_ = 0;
 };
 
-using Data = std::vector<Datum>;
+using StageValues = std::vector<StageValue>;
 
 }  // namespace cuelight

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/stages/pieces.h"
+#include "cuelight/runtime/stages/slices.h"
 
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/common/work_meter.h"
@@ -7,8 +7,8 @@
 namespace cuelight {
 namespace {
 
-// Each piece gives an equal share of its bytes to each index of the axes before `axis`.
-Result<Tensor> interleave(std::span<const Tensor> pieces, const TensorType& type, int64_t axis,
+// Each slice gives an equal share of its bytes to each index of the axes before `axis`.
+Result<Tensor> interleave(std::span<const Tensor> slices, const TensorType& type, int64_t axis,
                           const GoOn& go_on) {
   CUELIGHT_ASSIGN(Tensor joined, Tensor::allocate(type));
   if (joined.size() == 0) return joined;
@@ -16,10 +16,10 @@ Result<Tensor> interleave(std::span<const Tensor> pieces, const TensorType& type
   const int64_t stride = std::ssize(joined.bytes()) / runs;
   std::byte* start = joined.mutable_data();
   WorkMeter meter(go_on);
-  for (const Tensor& piece : pieces) {
-    const int64_t bytes = std::ssize(piece.bytes()) / runs;
+  for (const Tensor& slice : slices) {
+    const int64_t bytes = std::ssize(slice.bytes()) / runs;
     for (int64_t run = 0; run < runs && bytes > 0; ++run)
-      CUELIGHT_TRY(meter.copy(piece.data() + run * bytes, bytes, start + run * stride));
+      CUELIGHT_TRY(meter.copy(slice.data() + run * bytes, bytes, start + run * stride));
     start += bytes;
   }
   return joined;
@@ -27,7 +27,7 @@ Result<Tensor> interleave(std::span<const Tensor> pieces, const TensorType& type
 
 }  // namespace
 
-Result<Tensor> piece_of(const Tensor& tensor, int64_t axis, int64_t first, int64_t count, const GoOn& go_on) {
+Result<Tensor> slice_of(const Tensor& tensor, int64_t axis, int64_t first, int64_t count, const GoOn& go_on) {
   TensorType type = tensor.type();
   const int64_t runs = size_between(type.shape, 0, axis);
   const int64_t unit =
@@ -35,26 +35,26 @@ Result<Tensor> piece_of(const Tensor& tensor, int64_t axis, int64_t first, int64
   const int64_t stride = std::exchange(type.shape[axis], count) * unit;
   if (type.size() == 0) return Tensor::allocate(type);
   const std::byte* start = tensor.data() + first * unit;
-  CUELIGHT_ASSIGN(Tensor piece, Tensor::allocate(type));
+  CUELIGHT_ASSIGN(Tensor slice, Tensor::allocate(type));
   WorkMeter meter(go_on);
   for (int64_t run = 0; run < runs; ++run)
-    CUELIGHT_TRY(meter.copy(start + run * stride, count * unit, piece.mutable_data() + run * count * unit));
-  return piece;
+    CUELIGHT_TRY(meter.copy(start + run * stride, count * unit, slice.mutable_data() + run * count * unit));
+  return slice;
 }
 
 Result<Tensor> row_of(const Tensor& tensor, int64_t axis, int64_t index, const GoOn& go_on) {
-  CUELIGHT_ASSIGN(const Tensor piece, piece_of(tensor, axis, index, 1, go_on));
-  Shape shape = piece.shape();
+  CUELIGHT_ASSIGN(const Tensor slice, slice_of(tensor, axis, index, 1, go_on));
+  Shape shape = slice.shape();
   shape.erase(shape.begin() + axis);
-  return piece.reshaped(std::move(shape));
+  return slice.reshaped(std::move(shape));
 }
 
-Result<Tensor> join_pieces(std::span<const Tensor> pieces, int64_t axis, std::string_view role,
+Result<Tensor> concatenate(std::span<const Tensor> slices, int64_t axis, std::string_view role,
                            const GoOn& go_on) {
-  std::vector<const TensorType*> types(pieces.size());
-  std::ranges::transform(pieces, types.begin(), [](const Tensor& piece) { return &piece.type(); });
+  std::vector<const TensorType*> types(slices.size());
+  std::ranges::transform(slices, types.begin(), [](const Tensor& slice) { return &slice.type(); });
   CUELIGHT_ASSIGN(const TensorType type, joined_type(types, axis, role));
-  return interleave(pieces, type, *normalize_axis(axis, type.rank()), go_on);
+  return interleave(slices, type, *normalize_axis(axis, type.rank()), go_on);
 }
 
 Result<Tensor> stack_rows(std::span<const Tensor> rows, int64_t axis, std::string_view role,
