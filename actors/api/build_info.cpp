@@ -1,5 +1,5 @@
 #include "cuelight/actors/cuelight.h"
-#include "cuelight/runtime/ops/image/image.h"
+#include "cuelight/runtime/ops/image/preprocess.h"
 
 namespace cuelight {
 

@@ -11,31 +11,20 @@ namespace {
 const Kernels& all_kernels() {
   static const Kernels kKernels = [] {
     Kernels kernels;
-    add_activation_kernels(kernels);
-    add_arithmetic_kernels(kernels);
-    add_convolution_kernels(kernels);
-    add_deformed_kernels(kernels);
-    add_elementwise_kernels(kernels);
-    add_grid_kernels(kernels);
-    add_image_kernels(kernels);
-    add_indexing_kernels(kernels);
-    add_integer_product_kernels(kernels);
-    add_matrix_kernels(kernels);
-    add_movement_kernels(kernels);
-    add_norm_kernels(kernels);
-    add_normalization_kernels(kernels);
-    add_pooling_kernels(kernels);
-    add_quantization_kernels(kernels);
-    add_random_kernels(kernels);
-    add_recurrent_kernels(kernels);
-    add_reduction_kernels(kernels);
-    add_region_kernels(kernels);
-    add_resize_kernels(kernels);
-    add_selection_kernels(kernels);
-    add_shape_kernels(kernels);
-    add_signal_kernels(kernels);
-    add_transformer_kernels(kernels);
-    add_transposed_kernels(kernels);
+    add_convolution_family(kernels);
+    add_elementwise_family(kernels);
+    add_image_family(kernels);
+    add_indexing_family(kernels);
+    add_matrix_family(kernels);
+    add_movement_family(kernels);
+    add_normalization_family(kernels);
+    add_pooling_family(kernels);
+    add_quantized_family(kernels);
+    add_random_family(kernels);
+    add_recurrent_family(kernels);
+    add_reduction_family(kernels);
+    add_signal_family(kernels);
+    add_transformer_family(kernels);
     return kernels;
   }();
   return kKernels;
@@ -46,6 +35,21 @@ Address absolute(const void* data) { return {.offset = reinterpret_cast<uintptr_
 }  // namespace
 
 void Slice::fail(std::string message) const { fault->report(index, std::move(message)); }
+
+Kernel side_by_side(Kernel one, Kernel other) {
+  if (one.slices == 0) return other;
+  if (other.slices == 0) return one;
+  // The two kinds take turns, so that each core's range of slices has its share of both.
+  const int64_t pairs = std::min(one.slices, other.slices);
+  if (one.slices < other.slices) std::swap(one, other);
+  return {one.slices + other.slices, std::max(one.scratch_bytes, other.scratch_bytes),
+          [pairs, longer = std::move(one.run), shorter = std::move(other.run)](const Slice& slice) {
+            const bool is_paired = slice.index < 2 * pairs;
+            Slice own = slice;
+            own.index = is_paired ? slice.index / 2 : slice.index - pairs;
+            (is_paired && slice.index % 2 == 1 ? shorter : longer)(own);
+          }};
+}
 
 bool Binding::writes_anything() const {
   return std::ranges::any_of(operands_.outputs,

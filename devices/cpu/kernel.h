@@ -73,6 +73,9 @@ Kernel over_range(int64_t count, int64_t grain, Body body) {
           }};
 }
 
+// The slices of both, which do not depend on each other.
+Kernel side_by_side(Kernel one, Kernel other);
+
 using PackedWeights = std::shared_ptr<const std::byte>;
 
 // What a kernel is made from. The rule has passed the node, and at least one output is not empty. For a

@@ -4,7 +4,7 @@
 #include "cuelight/devices/cpu/evaluate.h"
 #include "cuelight/devices/cpu/first_fault.h"
 #include "cuelight/devices/step_run.h"
-#include "cuelight/runtime/ops/indexing/indexing.h"
+#include "cuelight/runtime/ops/indexing/gather_scatter.h"
 #include "cuelight/runtime/tensor/scan.h"
 
 namespace cuelight::cuda {

@@ -1,7 +1,7 @@
 #include "cuelight/runtime/images/rewrite.h"
 
 #include "cuelight/runtime/images/configuration.h"
-#include "cuelight/runtime/ops/image/image.h"
+#include "cuelight/runtime/ops/image/preprocess.h"
 #include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"
 

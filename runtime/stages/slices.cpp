@@ -2,7 +2,7 @@
 
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/common/work_meter.h"
-#include "cuelight/runtime/ops/movement/shape.h"
+#include "cuelight/runtime/ops/movement/slice_concat_pad.h"
 
 namespace cuelight {
 namespace {

@@ -1,8 +1,8 @@
-#include "cuelight/runtime/ops/movement/movement.h"
+#include "cuelight/runtime/ops/movement/transpose.h"
 
 #include "cuelight/devices/cuda/steps/step_builder.h"
 #include "cuelight/runtime/ops/common/operands.h"
-#include "cuelight/runtime/ops/movement/shape.h"
+#include "cuelight/runtime/ops/movement/slice_concat_pad.h"
 
 namespace cuelight::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "cuelight/devices/cuda/steps/products.h"
 
 #include "cuelight/runtime/ops/common/checks.h"
-#include "cuelight/runtime/ops/matrix/matrix.h"
+#include "cuelight/runtime/ops/matrix/matmul.h"
 
 namespace cuelight::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "cuelight/devices/cuda/steps/step_builder.h"
 #include "cuelight/runtime/ops/common/operands.h"
-#include "cuelight/runtime/ops/normalization/normalization.h"
-#include "cuelight/runtime/ops/reduction/reduction.h"
+#include "cuelight/runtime/ops/normalization/softmax_layer_norm.h"
+#include "cuelight/runtime/ops/reduction/reduce.h"
 
 namespace cuelight::cuda {
 namespace {

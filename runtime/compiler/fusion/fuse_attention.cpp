@@ -3,7 +3,7 @@
 
 #include "cuelight/runtime/compiler/fusion/fusions.h"
 #include "cuelight/runtime/ops/common/checks.h"
-#include "cuelight/runtime/ops/movement/movement.h"
+#include "cuelight/runtime/ops/movement/transpose.h"
 
 namespace cuelight {
 namespace {

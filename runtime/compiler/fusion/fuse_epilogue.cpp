@@ -4,7 +4,7 @@
 
 #include "cuelight/runtime/compiler/fusion/fusions.h"
 #include "cuelight/runtime/ops/common/checks.h"
-#include "cuelight/runtime/ops/convolution/convolution.h"
+#include "cuelight/runtime/ops/convolution/conv.h"
 #include "cuelight/runtime/ops/elementwise/activation.h"
 
 namespace cuelight {

@@ -78,4 +78,60 @@ Types one_output(DType dtype, Shape shape) {
   return types;
 }
 
+Status expect_input_shape(const NodeFacts& node, size_t input, std::string_view name, const Shape& shape) {
+  if (!node.has_input(input) || node.input(input).shape == shape) return {};
+  return invalid("{} has shape {}, and must have {}", name, to_string(node.input(input).shape),
+                 to_string(shape));
+}
+
+Status expect_input_rank(const NodeFacts& node, size_t input, std::string_view name, int64_t rank) {
+  if (node.input(input).rank() == rank) return {};
+  return invalid("{} has shape {}, and must have {} axes", name, to_string(node.input(input).shape), rank);
+}
+
+Status expect_each_real(const NodeFacts& node, std::initializer_list<size_t> inputs) {
+  for (const size_t input : inputs) {
+    if (!node.has_input(input)) continue;
+    const DType dtype = node.input(input).dtype;
+    if (dtype != DType::kFloat32 && dtype != DType::kFloat64)
+      return unsupported("{} inputs are not supported", name_of(dtype));
+  }
+  return {};
+}
+
+Status expect_reals_like_first(const NodeFacts& node, std::initializer_list<size_t> inputs) {
+  CUELIGHT_TRY(expect_each_real(node, {0}));
+  for (const size_t input : inputs) {
+    if (node.has_input(input)) CUELIGHT_TRY(expect_same_dtype(node, input, 0));
+  }
+  return {};
+}
+
+Result<DType> precision_attribute(const NodeFacts& node, std::string_view name) {
+  const int64_t number = node.attributes().integer(name, 1);
+  const std::optional<DType> dtype = dtype_from_onnx(number);
+  if (!dtype || !is_floating(*dtype)) return invalid("{} {} is no floating type", name, number);
+  return *dtype;
+}
+
+Result<Types> sampled_output(const NodeFacts& node, Shape shape) {
+  const TensorType& input = node.input(0);
+  if (input.size() == 0 && std::ranges::count(shape, 0) == 0) {
+    return invalid("the input is {}, and has no pixel to sample", to_string(input.shape));
+  }
+  return one_output(input.dtype, std::move(shape));
+}
+
+Status expect_shape(const NodeFacts& node, size_t input, std::string_view role, const Shape& shape) {
+  if (!node.has_input(input) || node.input(input).shape == shape) return {};
+  return invalid("'{}' is {}, and must be {}", role, to_string(node.input(input).shape), to_string(shape));
+}
+
+Status expect_feature_map(const NodeFacts& node) {
+  if (node.input(0).rank() < 2) {
+    return invalid("the input is {}, and needs a batch and a channel axis", to_string(node.input(0).shape));
+  }
+  return expect_inputs(node, {DType::kFloat32, DType::kFloat64});
+}
+
 }  // namespace cuelight

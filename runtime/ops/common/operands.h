@@ -10,6 +10,8 @@ Status expect_numbers(const NodeFacts& node);
 // Refuses an element type that is not among the numbers.
 Status expect_number(DType dtype);
 Status expect_same_dtype(const NodeFacts& node, size_t input, size_t other);
+// The first input is real, and has a batch and a channel axis.
+Status expect_feature_map(const NodeFacts& node);
 // The second input is int32 or int64.
 Status expect_indices(const NodeFacts& node);
 
@@ -35,5 +37,25 @@ inline int64_t size_between(const Shape& shape, int64_t begin, int64_t end) {
 
 // The types of a node with one output.
 Types one_output(DType dtype, Shape shape);
+
+// An omitted input passes.
+Status expect_input_shape(const NodeFacts& node, size_t input, std::string_view name, const Shape& shape);
+
+Status expect_input_rank(const NodeFacts& node, size_t input, std::string_view name, int64_t rank);
+
+// Each of these inputs that is present is float32 or float64, whatever the others are.
+Status expect_each_real(const NodeFacts& node, std::initializer_list<size_t> inputs);
+
+// Likewise, and they have the first input's type.
+Status expect_reals_like_first(const NodeFacts& node, std::initializer_list<size_t> inputs);
+
+// An attribute that names a floating type by ONNX's number.
+Result<DType> precision_attribute(const NodeFacts& node, std::string_view name);
+
+// One output of the first input's type, for an operator that reads between its pixels.
+Result<Types> sampled_output(const NodeFacts& node, Shape shape);
+
+// An omitted input passes. Errors quote `role`, the input's name in ONNX.
+Status expect_shape(const NodeFacts& node, size_t input, std::string_view role, const Shape& shape);
 
 }  // namespace cuelight

@@ -179,4 +179,10 @@ std::vector<AttributeRule> window_attributes(std::vector<AttributeRule> others) 
   return others;
 }
 
+Shape Window::input_shape(int64_t images, int64_t channels, size_t spatial_axes) const {
+  Shape shape = {images, channels};
+  for (const WindowAxis& axis : std::span(axes).last(spatial_axes)) shape.push_back(axis.input);
+  return shape;
+}
+
 }  // namespace cuelight

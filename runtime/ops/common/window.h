@@ -44,6 +44,7 @@ struct Window {
     return {row / (axes[1].*size), row % (axes[1].*size), index % (axes[2].*size)};
   }
   Shape output_shape(const Shape& input, int64_t channels) const;
+  Shape input_shape(int64_t images, int64_t channels, size_t spatial_axes) const;
 };
 
 // Over the node's first input, from its strides, dilations, pads, auto_pad and ceil_mode. A Conv's kernel is

@@ -4,14 +4,9 @@
 
 #include "cuelight/runtime/ops/common/work_meter.h"
 
-// The operators whose outputs have sizes that only computing them tells, and what they share.
+// Shared by the operators whose outputs have sizes that only computing them tells.
 
 namespace cuelight {
-
-Result<std::vector<Tensor>> find_non_zero(const NodeFacts& node, const GoOn& go_on);
-Result<std::vector<Tensor>> compress_by_condition(const NodeFacts& node, const GoOn& go_on);
-Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const GoOn& go_on);
-Result<std::vector<Tensor>> suppress_non_maxima(const NodeFacts& node, const GoOn& go_on);
 
 // The first input and its attribute "axis". Without that attribute, the input is flattened.
 struct InputAlongAxis {

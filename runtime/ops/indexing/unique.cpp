@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/indexing/on_host.h"
 #include "cuelight/runtime/ops/indexing/order.h"
 
@@ -87,8 +88,6 @@ Status number_by_first_item(Grouping& grouping, WorkMeter& meter) {
   return {};
 }
 
-}  // namespace
-
 Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const GoOn& go_on) {
   WorkMeter meter(go_on);
   CUELIGHT_ASSIGN(const InputAlongAxis input, InputAlongAxis::of(node));
@@ -109,6 +108,17 @@ Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const GoOn& go_on
   std::vector outputs{unique, first_items, grouping.group_of_item, group_sizes};
   outputs.resize(node.node().outputs.size());
   return outputs;
+}
+
+}  // namespace
+
+void add_unique_rules(Rules& rules) {
+  using enum AttributeKind;
+  rules.push_back({.name = "Unique",
+                   .since = 11,
+                   .outputs = {1, 4},
+                   .attributes = {{"axis", kInt}, {"sorted", kInt}},
+                   .on_host = find_unique});
 }
 
 }  // namespace cuelight

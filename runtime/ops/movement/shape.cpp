@@ -1,4 +1,3 @@
-#include "cuelight/runtime/ops/movement/shape.h"
 
 #include <cmath>
 
@@ -81,22 +80,10 @@ Result<Types> infer_tile(const NodeFacts& node) {
   return one_output(node.input(0).dtype, std::move(shape));
 }
 
-Result<Types> infer_trilu(const NodeFacts& node) {
-  if (node.input(0).rank() < 2) {
-    return invalid("the input has shape {}, but needs two axes or more", to_string(node.input(0).shape));
-  }
-  if (node.has_input(1) && (node.input(1).dtype != DType::kInt64 || node.input(1).size() != 1)) {
-    return invalid("k must be one int64, not {}", to_string(node.input(1)));
-  }
-  return Types{node.input(0)};
-}
-
 }  // namespace
 
 void add_shape_rules(Rules& rules) {
   using enum AttributeKind;
-  add_view_rules(rules);
-  add_cutting_rules(rules);
   rules.push_back({.name = "Shape",
                    .attributes = {{"start", kInt}, {"end", kInt}},
                    .infer = infer_shape,
@@ -116,11 +103,6 @@ void add_shape_rules(Rules& rules) {
   rules.push_back(
       {.name = "Expand", .since = 8, .inputs = {2, 2}, .infer = infer_expand, .shape_inputs = {1}});
   rules.push_back({.name = "Tile", .since = 6, .inputs = {2, 2}, .infer = infer_tile, .shape_inputs = {1}});
-  rules.push_back({.name = "Trilu",
-                   .since = 14,
-                   .inputs = {1, 2},
-                   .attributes = {{"upper", kInt}},
-                   .infer = infer_trilu});
 }
 
 }  // namespace cuelight

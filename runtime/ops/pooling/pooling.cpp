@@ -1,4 +1,4 @@
-#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/common/window.h"
 #include "cuelight/runtime/ops/families.h"
 
@@ -27,13 +27,6 @@ Result<Types> infer_average_pool(const NodeFacts& node) {
   return Types{type};
 }
 
-Status expect_feature_map(const NodeFacts& node) {
-  if (node.input(0).rank() < 2) {
-    return invalid("the input is {}, and needs a batch and a channel axis", to_string(node.input(0).shape));
-  }
-  return expect_inputs(node, {DType::kFloat32, DType::kFloat64});
-}
-
 Result<Types> infer_global_pool(const NodeFacts& node) {
   CUELIGHT_TRY(expect_feature_map(node));
   TensorType type = node.input(0);
@@ -46,18 +39,6 @@ Result<Types> with_exponent(const NodeFacts& node) {
   const int64_t p = node.attributes().integer("p", 2);
   if (p < 1) return invalid("p is {}, and must be 1 or more", p);
   return infer(node);
-}
-
-Result<Types> infer_lrn(const NodeFacts& node) {
-  CUELIGHT_TRY(expect_feature_map(node));
-  const int64_t size = node.attributes().integer("size", 0);
-  if (size < 1) return invalid("size is {}, and must be 1 or more", size);
-  constexpr int64_t kWidestWindow =
-      1024;  // Models use 5. A pixel is not split, so this bounds a slice's time.
-  if (std::min(size, node.input(0).shape[1]) > kWidestWindow) {
-    return unsupported("size is {}, and the limit is {}", size, kWidestWindow);
-  }
-  return Types{node.input(0)};
 }
 
 }  // namespace
@@ -89,11 +70,6 @@ void add_pooling_rules(Rules& rules) {
                    .layout = kLast});
   rules.push_back({.name = "GlobalAveragePool", .infer = infer_global_pool, .layout = kLast});
   rules.push_back({.name = "GlobalMaxPool", .infer = infer_global_pool, .layout = kLast});
-  rules.push_back(
-      {.name = "LRN",
-       .attributes = {{"alpha", kFloat}, {"beta", kFloat}, {"bias", kFloat}, {"size", kInt, true}},
-       .infer = infer_lrn,
-       .layout = kLast});
 }
 
 }  // namespace cuelight

@@ -2,8 +2,8 @@
 
 #include <cctype>
 
+#include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
-#include "cuelight/runtime/ops/normalization/expectations.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "cuelight/runtime/ops/normalization/expectations.h"
-#include "cuelight/runtime/ops/transformer/rules.h"
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/families.h"
 
 namespace cuelight {
 namespace {
@@ -109,7 +109,7 @@ Result<AttentionNode> attention_node(const NodeFacts& node) {
   return attention;
 }
 
-void add_attention_rule(Rules& rules) {
+void add_attention_rules(Rules& rules) {
   using enum AttributeKind;
   rules.push_back({.name = "Attention",
                    .since = 23,

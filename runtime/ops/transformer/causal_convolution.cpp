@@ -1,5 +1,5 @@
-#include "cuelight/runtime/ops/normalization/expectations.h"
-#include "cuelight/runtime/ops/transformer/rules.h"
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -27,7 +27,7 @@ double causal_convolution_multiply_adds(const NodeFacts& node, const TensorType&
 
 }  // namespace
 
-void add_causal_convolution_rule(Rules& rules) {
+void add_causal_convolution_rules(Rules& rules) {
   rules.push_back({.name = "CausalConvWithState",
                    .since = 27,
                    .inputs = {2, 4},

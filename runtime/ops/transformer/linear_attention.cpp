@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "cuelight/runtime/ops/normalization/expectations.h"
-#include "cuelight/runtime/ops/transformer/rules.h"
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -83,7 +83,7 @@ Result<LinearAttentionNode> linear_attention_node(const NodeFacts& node) {
   return attention;
 }
 
-void add_linear_attention_rule(Rules& rules) {
+void add_linear_attention_rules(Rules& rules) {
   using enum AttributeKind;
   rules.push_back({.name = "LinearAttention",
                    .since = 27,

@@ -1,7 +1,7 @@
 #include "cuelight/runtime/ops/transformer/rotary.h"
 
-#include "cuelight/runtime/ops/normalization/expectations.h"
-#include "cuelight/runtime/ops/transformer/rules.h"
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/families.h"
 
 namespace cuelight {
 namespace {
@@ -41,7 +41,7 @@ Result<Rotary> rotary_node(const NodeFacts& node) {
                 broadcast_strides(given, tokens)};
 }
 
-void add_rotary_rule(Rules& rules) {
+void add_rotary_rules(Rules& rules) {
   using enum AttributeKind;
   rules.push_back({.name = "RotaryEmbedding",
                    .since = 23,

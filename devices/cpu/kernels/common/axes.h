@@ -2,7 +2,7 @@
 
 #include "cuelight/devices/cpu/kernel.h"
 #include "cuelight/runtime/ops/common/operands.h"
-#include "cuelight/runtime/ops/indexing/indexing.h"
+#include "cuelight/runtime/ops/indexing/gather_scatter.h"
 
 // Two views of one axis of a tensor: as what indices pick from, and as what lines of elements run along.
 

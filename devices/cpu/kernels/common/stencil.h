@@ -4,7 +4,7 @@
 #include <span>
 
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
-#include "cuelight/runtime/ops/image/sampling.h"
+#include "cuelight/runtime/ops/image/grid_sample.h"
 
 namespace cuelight::cpu {
 

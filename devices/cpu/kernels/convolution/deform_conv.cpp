@@ -119,6 +119,6 @@ Result<Kernel> make_deform_conv(const Binding& binding) {
 
 }  // namespace
 
-void add_deformed_kernels(Kernels& kernels) { kernels["DeformConv"] = make_deform_conv; }
+void add_deform_conv_kernels(Kernels& kernels) { kernels["DeformConv"] = make_deform_conv; }
 
 }  // namespace cuelight::cpu

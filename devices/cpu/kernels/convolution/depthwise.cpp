@@ -1,5 +1,5 @@
 #include "cuelight/devices/cpu/kernels/common/patch.h"
-#include "cuelight/devices/cpu/kernels/convolution/convolution.h"
+#include "cuelight/devices/cpu/kernels/convolution/conv.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/convolution/depthwise.cpp"

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "cuelight/devices/cpu/kernels/convolution/convolution.h"
+#include "cuelight/devices/cpu/kernels/convolution/conv.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/convolution/depthwise_3x3.cpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/devices/cpu/kernels/convolution/convolution.h"
+#include "cuelight/devices/cpu/kernels/convolution/conv.h"
 #include "cuelight/devices/cpu/kernels/matrix/gemm.h"
 
 namespace cuelight::cpu {

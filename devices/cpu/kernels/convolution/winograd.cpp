@@ -1,10 +1,10 @@
 #include <bit>
 #include <cmath>
 
-#include "cuelight/devices/cpu/kernels/convolution/convolution.h"
+#include "cuelight/devices/cpu/kernels/convolution/conv.h"
 #include "cuelight/devices/cpu/kernels/convolution/winograd_tiles.h"
 #include "cuelight/devices/cpu/kernels/matrix/factor.h"
-#include "cuelight/runtime/ops/convolution/convolution.h"
+#include "cuelight/runtime/ops/convolution/conv.h"
 
 // Each point of the transform is a product of [tiles, channels] and [channels, filters]. A slice transforms a
 // block of tiles, multiplies it by some blocks of filters, and transforms each of those back. A tile whose

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "cuelight/devices/cpu/kernels/elementwise/functions.h"
+#include "cuelight/devices/cpu/kernels/elementwise/transcendental.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 

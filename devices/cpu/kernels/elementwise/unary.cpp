@@ -1,6 +1,7 @@
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/elementwise/convert.h"
-#include "cuelight/devices/cpu/kernels/elementwise/elementwise.h"
+#include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/devices/cpu/kernels/movement/strided.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -129,27 +130,49 @@ Result<Kernel> make_cast(const Binding& binding) {
                     });
 }
 
+template <class Change>
+Kernel bytewise_kernel(const Binding& binding, Change change) {
+  return over_range(static_cast<int64_t>(binding.output(0).byte_size()), kElementsPerSlice * sizeof(float),
+                    [=](const Slice& slice, int64_t begin, int64_t end) {
+                      const uint8_t* in = slice.in<uint8_t>(0);
+                      std::transform(in + begin, in + end, slice.out<uint8_t>(0) + begin, change);
+                    });
+}
+
+Result<Kernel> make_bitwise_not(const Binding& binding) {
+  return bytewise_kernel(binding, std::bit_not<uint8_t>());
+}
+
+Result<Kernel> make_bit_cast(const Binding& binding) {
+  const DType dtype = binding.output(0).dtype;
+  // An integer of under 8 bits fills the rest of its byte with its sign, or with zeros.
+  const int mask = (1 << std::min(bits_of(dtype), 8)) - 1;
+  const int sign = dtype == DType::kInt4 || dtype == DType::kInt2 ? (mask + 1) / 2 : 0;
+  return bytewise_kernel(binding,
+                         [=](uint8_t byte) { return static_cast<uint8_t>(((byte & mask) ^ sign) - sign); });
+}
+
 }  // namespace
 
 void add_unary_kernels(Kernels& kernels) {
-  kernels.insert({
-      {"Neg", on_numbers<Negate>},
-      {"Abs", on_numbers<Abs>},
-      {"Sign", on_numbers<Sign>},
-      {"Sqrt", on_reals<Sqrt>},
-      {"Reciprocal", on_reals<Reciprocal>},
-      {"Floor", on_reals<Floor>},
-      {"Ceil", on_reals<Ceil>},
-      {"Round", on_reals<Round>},
-      {"Sin", on_reals<Sin>},
-      {"Cos", on_reals<Cos>},
-      {"IsNaN", on_reals<IsNan>},
-      {"IsInf", make_is_inf},
-      {"Not", make_not},
-      {"Cast", make_cast},
-      {"CastLike", make_cast},
-      {ConvertForm::kName, make_cast},
-  });
+  kernels["Neg"] = on_numbers<Negate>;
+  kernels["Abs"] = on_numbers<Abs>;
+  kernels["Sign"] = on_numbers<Sign>;
+  kernels["Sqrt"] = on_reals<Sqrt>;
+  kernels["Reciprocal"] = on_reals<Reciprocal>;
+  kernels["Floor"] = on_reals<Floor>;
+  kernels["Ceil"] = on_reals<Ceil>;
+  kernels["Round"] = on_reals<Round>;
+  kernels["Sin"] = on_reals<Sin>;
+  kernels["Cos"] = on_reals<Cos>;
+  kernels["IsNaN"] = on_reals<IsNan>;
+  kernels["IsInf"] = make_is_inf;
+  kernels["Not"] = make_not;
+  kernels["BitwiseNot"] = make_bitwise_not;
+  kernels["BitCast"] = make_bit_cast;
+  kernels["Cast"] = make_cast;
+  kernels["CastLike"] = make_cast;
+  kernels[ConvertForm::kName] = make_cast;
 }
 
 }  // namespace cuelight::cpu

@@ -2,9 +2,9 @@
 
 #include "cuelight/devices/cpu/kernels/common/axes.h"
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
-#include "cuelight/devices/cpu/kernels/indexing/parts.h"
+#include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
-#include "cuelight/runtime/ops/indexing/indexing.h"
+#include "cuelight/runtime/ops/indexing/gather_scatter.h"
 
 // A slice owns a part of the output. It copies the data there, and then applies the updates that land in it
 // in their own order, so repeated indices give the same bits on any number of cores.

@@ -1,6 +1,6 @@
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/elementwise/convert.h"
-#include "cuelight/devices/cpu/kernels/elementwise/functions.h"
+#include "cuelight/devices/cpu/kernels/families.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -59,6 +59,6 @@ Result<Kernel> make_det(const Binding& binding) {
 
 }  // namespace
 
-void add_determinant_kernel(Kernels& kernels) { kernels["Det"] = make_det; }
+void add_determinant_kernels(Kernels& kernels) { kernels["Det"] = make_det; }
 
 }  // namespace cuelight::cpu

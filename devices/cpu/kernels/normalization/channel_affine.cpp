@@ -1,7 +1,8 @@
 #include <cmath>
 
+#include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
-#include "cuelight/devices/cpu/kernels/pooling/pooling.h"
+#include "cuelight/devices/cpu/kernels/normalization/channel_affine.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/normalization/channel_affine.cpp"
@@ -128,6 +129,8 @@ Result<Kernel> make_batch_normalization(const Binding& binding) {
   return kernel;
 }
 
+namespace {
+
 Result<Kernel> make_channel_affine(const Binding& binding) {
   const Activation activation = binding.form<ChannelAffineForm>().activation;
   const TensorType& type = binding.input(0);
@@ -144,6 +147,10 @@ Result<Kernel> make_channel_affine(const Binding& binding) {
     activate(activation, y, pixels * count);
   });
 }
+
+}  // namespace
+
+void add_channel_affine_kernels(Kernels& kernels) { kernels[ChannelAffineForm::kName] = make_channel_affine; }
 
 }  // namespace cuelight::cpu
 #endif

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "cuelight/devices/cpu/kernels/pooling/pooling.h"
+#include "cuelight/devices/cpu/kernels/families.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/normalization/lrn.cpp"
@@ -51,6 +51,8 @@ namespace cuelight::cpu {
 HWY_EXPORT(square_channels);
 HWY_EXPORT(normalize_channels);
 
+namespace {
+
 Result<Kernel> make_lrn(const Binding& binding) {
   const Attributes& attributes = binding.attributes();
   const int64_t size = attributes.integer("size", 1);
@@ -100,6 +102,10 @@ Result<Kernel> make_lrn(const Binding& binding) {
   kernel.scratch_bytes = (before + channels + after) * sizeof(float);
   return kernel;
 }
+
+}  // namespace
+
+void add_lrn_kernels(Kernels& kernels) { kernels["LRN"] = make_lrn; }
 
 }  // namespace cuelight::cpu
 #endif

@@ -150,8 +150,6 @@ void add_pooling_kernels(Kernels& kernels) {
   kernels["AveragePool"] = make_average_pool;
   kernels["GlobalMaxPool"] = make_global_pool<Pool::kMax>;
   kernels["GlobalAveragePool"] = make_global_pool<Pool::kMean>;
-  kernels["LRN"] = make_lrn;
-  kernels[ChannelAffineForm::kName] = make_channel_affine;
 }
 
 }  // namespace cuelight::cpu

@@ -2,7 +2,7 @@
 
 #include "cuelight/devices/cpu/kernel.h"
 #include "cuelight/devices/cpu/kernels/quantized/integer_gemm.h"
-#include "cuelight/runtime/ops/quantized/products.h"
+#include "cuelight/runtime/ops/quantized/matmul_conv.h"
 
 // What the four integer operators share. B's zero points come off the sums:
 // (a - za)(b - zb) = (a - za) b - (a - za) zb.

@@ -1,6 +1,6 @@
 #include "cuelight/devices/cpu/kernels/common/axes.h"
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
-#include "cuelight/devices/cpu/kernels/elementwise/functions.h"
+#include "cuelight/devices/cpu/kernels/families.h"
 
 namespace cuelight::cpu {
 namespace {

@@ -1,7 +1,7 @@
 #include "cuelight/devices/cpu/kernels/transformer/fused_attention.h"
 
+#include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/transformer/attention_weights.h"
-#include "cuelight/devices/cpu/kernels/transformer/kernels.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -125,8 +125,6 @@ Kernel present_kernel(const Binding& binding, size_t cached, const Heads& past, 
   return over_range(added.batch * added.heads * length, 4 * kElementsPerSlice / added.size, body);
 }
 
-}  // namespace
-
 Result<Kernel> make_attention_operator(const Binding& binding) {
   CUELIGHT_ASSIGN(const AttentionNode node, attention_node(binding));
   Kernel cache = side_by_side(present_kernel(binding, AttentionNode::kKeys, node.past_keys, node.keys),
@@ -138,5 +136,9 @@ Result<Kernel> make_attention_operator(const Binding& binding) {
                           : AttentionOperator<double>(binding, node).kernel(),
                       std::move(cache));
 }
+
+}  // namespace
+
+void add_attention_kernels(Kernels& kernels) { kernels["Attention"] = make_attention_operator; }
 
 }  // namespace cuelight::cpu

@@ -1,6 +1,6 @@
+#include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
-#include "cuelight/devices/cpu/kernels/transformer/kernels.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -32,8 +32,6 @@ struct CausalRows {
   }
 };
 
-}  // namespace
-
 Result<Kernel> make_causal_convolution(const Binding& binding) {
   const Shape& shape = binding.input(0).shape;
   const CausalRows rows{shape[1], shape[2], binding.input(CausalRows::kWeights).shape[2] - 1,
@@ -55,6 +53,12 @@ Result<Kernel> make_causal_convolution(const Binding& binding) {
   return side_by_side(
       over_range(binding.output(0).size(), 4 * kElementsPerSlice / (rows.kept + 1), convolve),
       over_range(binding.has_output(1) ? binding.output(1).size() : 0, kElementsPerSlice, keep));
+}
+
+}  // namespace
+
+void add_causal_convolution_kernels(Kernels& kernels) {
+  kernels["CausalConvWithState"] = make_causal_convolution;
 }
 
 }  // namespace cuelight::cpu

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cpu {
@@ -80,6 +81,17 @@ class FusedAttention {
   bool zeroes_nan_;
 };
 
+Result<Kernel> make_attention(const Binding& binding) {
+  const FusedAttention attention(binding);
+  const AttentionBlocks blocks(attention.sizes());
+  Kernel kernel =
+      over_range(blocks.count(), blocks.per_slice(), [=](const Slice& slice, int64_t begin, int64_t end) {
+        for (int64_t index = begin; index < end; ++index) attention.run(slice, blocks[index]);
+      });
+  kernel.scratch_bytes = AttentionHead<float>::scratch_bytes(attention.sizes());
+  return kernel;
+}
+
 }  // namespace
 
 ScoreScale ScoreScale::split(double scale) {
@@ -100,15 +112,6 @@ AttentionBlocks::Block AttentionBlocks::operator[](int64_t index) const {
   return {index / per_head, first, std::min(first + block_queries_, queries_)};
 }
 
-Result<Kernel> make_attention(const Binding& binding) {
-  const FusedAttention attention(binding);
-  const AttentionBlocks blocks(attention.sizes());
-  Kernel kernel =
-      over_range(blocks.count(), blocks.per_slice(), [=](const Slice& slice, int64_t begin, int64_t end) {
-        for (int64_t index = begin; index < end; ++index) attention.run(slice, blocks[index]);
-      });
-  kernel.scratch_bytes = AttentionHead<float>::scratch_bytes(attention.sizes());
-  return kernel;
-}
+void add_fused_attention_kernels(Kernels& kernels) { kernels[AttentionForm::kName] = make_attention; }
 
 }  // namespace cuelight::cpu

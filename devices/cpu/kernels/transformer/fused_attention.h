@@ -167,7 +167,4 @@ class AttentionHead {
   std::array<Side, 2> keys_, values_;
 };
 
-// For an AttentionForm.
-Result<Kernel> make_attention(const Binding& binding);
-
 }  // namespace cuelight::cpu

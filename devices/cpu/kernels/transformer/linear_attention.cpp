@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/strided_matrix.h"
-#include "cuelight/devices/cpu/kernels/transformer/kernels.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -114,8 +114,6 @@ class StateStrips {
   bool has_past_, has_present_;
 };
 
-}  // namespace
-
 Result<Kernel> make_linear_attention(const Binding& binding) {
   CUELIGHT_ASSIGN(const LinearAttentionNode node, linear_attention_node(binding));
   const StateStrips strips(binding, node);
@@ -127,5 +125,9 @@ Result<Kernel> make_linear_attention(const Binding& binding) {
   kernel.scratch_bytes = strips.scratch_bytes();
   return kernel;
 }
+
+}  // namespace
+
+void add_linear_attention_kernels(Kernels& kernels) { kernels["LinearAttention"] = make_linear_attention; }
 
 }  // namespace cuelight::cpu

@@ -1,6 +1,6 @@
 #include "cuelight/runtime/ops/transformer/rotary.h"
 
-#include "cuelight/devices/cpu/kernels/transformer/kernels.h"
+#include "cuelight/devices/cpu/kernels/families.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -16,8 +16,6 @@ void rotate_pairs(const float* x, const float* cosines, const float* sines, floa
     y[pair * kStep + partner] = sines[pair] * first + cosines[pair] * second;
   }
 }
-
-}  // namespace
 
 Result<Kernel> make_rotary(const Binding& binding) {
   CUELIGHT_ASSIGN(const Rotary rotary, rotary_node(binding));
@@ -55,5 +53,9 @@ Result<Kernel> make_rotary(const Binding& binding) {
   return over_range(rotary.x.batch * rotary.x.length, kElementsPerSlice / (rotary.x.heads * rotary.x.size),
                     body);
 }
+
+}  // namespace
+
+void add_rotary_kernels(Kernels& kernels) { kernels["RotaryEmbedding"] = make_rotary; }
 
 }  // namespace cuelight::cpu

@@ -1,0 +1,138 @@
+#include "cuelight/runtime/ops/normalization/batch_group_norm.h"
+
+#include <cmath>
+
+#include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/devices/cpu/kernels/normalization/channel_affine.h"
+#include "cuelight/devices/cpu/kernels/normalization/lanes.h"
+#include "cuelight/devices/cpu/kernels/normalization/normalize_rows.h"
+#include "cuelight/runtime/ops/common/operands.h"
+
+namespace cuelight::cpu {
+namespace {
+
+float epsilon_of(const Binding& binding) { return binding.attributes().real("epsilon", 1e-5F); }
+
+// A BatchNormalization's inputs, which need not have one type.
+class BatchInputs {
+ public:
+  enum Input : uint8_t { kX, kScale, kBias, kMean, kVariance };
+
+  explicit BatchInputs(const Binding& binding) {
+    for (size_t input = 0; input < types_.size(); ++input) types_[input] = binding.input(input).dtype;
+  }
+  bool are_float32() const { return std::ranges::count(types_, DType::kFloat32) == std::ssize(types_); }
+  double at(const Slice& slice, Input input, int64_t index) const {
+    return real_at(slice.in<std::byte>(input), types_[input], index);
+  }
+
+ private:
+  std::array<DType, 5> types_;
+};
+
+// `shape` is [before, features, after].
+Kernel normalize_by_batch(const Binding& binding, const Shape& shape) {
+  const BatchInputs inputs(binding);
+  const double epsilon = epsilon_of(binding);
+  const double momentum = binding.attributes().real("momentum", 0.9F);
+  const std::array outputs{Statistic(binding, 1), Statistic(binding, 2), Statistic(binding, 3),
+                           Statistic(binding, 4)};
+  const Shape parameters{shape[1], 1};
+  return lanes_kernel(binding, {shape, {0, 2}, parameters, parameters},
+                      [=](const Slice& slice, int64_t feature, std::span<double> values) {
+                        const auto [mean, variance] = centre(values);
+                        divide_all(values, std::sqrt(variance + epsilon));
+                        const auto running = [&](BatchInputs::Input input, double current) {
+                          return inputs.at(slice, input, feature) * momentum + current * (1 - momentum);
+                        };
+                        outputs[0].write(slice, feature, running(BatchInputs::kMean, mean));
+                        outputs[1].write(slice, feature, running(BatchInputs::kVariance, variance));
+                        outputs[2].write(slice, feature, mean);
+                        outputs[3].write(slice, feature, variance);
+                      });
+}
+
+Result<Kernel> make_batch_norm(const Binding& binding) {
+  const TensorType& x = binding.input(0);
+  const BatchInputs inputs(binding);
+  const bool by_batch = normalizes_by_batch(binding);
+  if (!by_batch && inputs.are_float32() && binding.input(1).rank() == 1)
+    return make_batch_normalization(binding);
+
+  const int64_t features = binding.input(1).size();
+  Shape shape{x.shape[0], features,
+              size_between(x.shape, std::min(1 + binding.input(1).rank(), x.rank()), x.rank())};
+  if (binding.layout() == Layout::kChannelsLast) shape = {shape[0] * shape[2], features, 1};
+  if (by_batch) return normalize_by_batch(binding, shape);
+  const double epsilon = epsilon_of(binding);
+  const Shape parameters{features, 1};
+  return lanes_kernel(
+      binding, {shape, {2}, parameters, parameters},
+      [=](const Slice& slice, int64_t lane, std::span<double> values) {
+        const double mean = inputs.at(slice, BatchInputs::kMean, lane % features);
+        for_each_value(values, [=](double& value) { value -= mean; });
+        divide_all(values, std::sqrt(inputs.at(slice, BatchInputs::kVariance, lane % features) + epsilon));
+      });
+}
+
+// An InstanceNormalization has a group for each channel.
+Result<Kernel> make_group_norm(const Binding& binding) {
+  const TensorType& x = binding.input(0);
+  const float epsilon = epsilon_of(binding);
+  const int64_t groups = binding.attributes().integer("num_groups", x.shape[1]);
+  // A group is a few runs of elements that share a scale and a bias.
+  const int64_t runs = binding.input(1).size() / groups;
+  const int64_t run = x.size() / x.shape[0] / groups / runs;
+  if (x.dtype != DType::kFloat32) {
+    const Shape parameters{groups, runs, 1};
+    return lanes_kernel(binding, {{x.shape[0], groups, runs, run}, {2, 3}, parameters, parameters},
+                        [=](const Slice&, int64_t, std::span<double> values) {
+                          divide_all(values, std::sqrt(centre(values).variance + epsilon));
+                        });
+  }
+  const int64_t size = runs * run;
+  return over_range(
+      x.shape[0] * groups, kElementsPerSlice / 2 / size, [=](const Slice& slice, int64_t begin, int64_t end) {
+        for (int64_t group = begin; group < end; ++group) {
+          float* y = slice.out<float>(0) + group * size;
+          layer_norm_row(slice.in<float>(0) + group * size, nullptr, nullptr, epsilon, y, size);
+          for_each_index(runs, run, [&](int64_t index) {
+            const float scale = slice.in<float>(1)[group % groups * runs + index];
+            const float bias = slice.in<float>(2)[group % groups * runs + index];
+            for_each_index(run, [=, own = y + index * run](int64_t at) { own[at] = own[at] * scale + bias; });
+          });
+        }
+      });
+}
+
+Result<Kernel> make_lp_norm(const Binding& binding) {
+  CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(binding, -1));
+  const bool squares = binding.attributes().integer("p", 2) == 2;
+  return lanes_kernel(
+      binding, {binding.input(0).shape, {axis}}, [=](const Slice&, int64_t, std::span<double> values) {
+        double sum = 0;
+        for_each_value(values, [&](double value) { sum += squares ? value * value : std::abs(value); });
+        if (sum != 0) divide_all(values, squares ? std::sqrt(sum) : sum);
+      });
+}
+
+Result<Kernel> make_mean_variance_norm(const Binding& binding) {
+  CUELIGHT_ASSIGN(const Shape axes, mean_variance_axes(binding));
+  return lanes_kernel(binding, {binding.input(0).shape, axes},
+                      [](const Slice&, int64_t, std::span<double> values) {
+                        constexpr double kAddedToDeviation = 1e-9;  // By the operator's function body.
+                        divide_all(values, std::sqrt(centre(values).variance) + kAddedToDeviation);
+                      });
+}
+
+}  // namespace
+
+void add_batch_group_norm_kernels(Kernels& kernels) {
+  kernels["BatchNormalization"] = make_batch_norm;
+  kernels["GroupNormalization"] = make_group_norm;
+  kernels["InstanceNormalization"] = make_group_norm;
+  kernels["LpNormalization"] = make_lp_norm;
+  kernels["MeanVarianceNormalization"] = make_mean_variance_norm;
+}
+
+}  // namespace cuelight::cpu

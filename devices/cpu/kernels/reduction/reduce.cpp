@@ -1,0 +1,274 @@
+#include "cuelight/runtime/ops/reduction/reduce.h"
+
+#include <numbers>
+
+#include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/kernels/elementwise/convert.h"
+#include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/devices/cpu/kernels/movement/strided.h"
+
+// Each output folds one set of the input's elements. They are widened first, so float32 sums in double.
+
+namespace cuelight::cpu {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Up to kWideChunk neighbouring outputs while their sets are folded.
+struct Totals {
+  alignas(uint64_t) std::array<std::byte, sizeof(WideChunk<uint64_t>)> storage;
+  WideChunk<int64_t> positions;  // Of the best element so far, for ArgMax and ArgMin.
+
+  template <class Wide>
+  Wide* values() {
+    return reinterpret_cast<Wide*>(storage.data());
+  }
+};
+
+// What is compiled for each operator and wide type. `position` counts within a set; at 0 a total starts.
+struct Folder {
+  // Folds `count` elements of one set, the first of which is at `position`, into one total.
+  void (*along)(Totals&, int64_t total, const void* elements, int64_t count, int64_t position);
+  // Folds the element at `position` of `count` sets into as many totals.
+  void (*across)(Totals&, const void* elements, int64_t count, int64_t position);
+  // Returns the wide results.
+  const void* (*finish)(Totals&, int64_t count, int64_t set_size);
+  ConvertRun narrow;
+};
+
+// An operation gives finish(join(term(x0), term(x1), ...), n), and kOfNothing for an empty set. These are
+// the defaults.
+struct Sum {
+  static constexpr double kOfNothing = 0;
+  static auto term(auto x) { return x; }
+  static auto join(auto a, auto b) { return wrapping_add(a, b); }
+  static auto finish(auto total, int64_t) { return total; }
+};
+struct Mean : Sum {
+  static constexpr double kOfNothing = std::numeric_limits<double>::quiet_NaN();
+  static auto finish(auto total, int64_t count) { return total / static_cast<decltype(total)>(count); }
+};
+struct Product : Sum {
+  static constexpr double kOfNothing = 1;
+  static auto join(auto a, auto b) { return wrapping_multiply(a, b); }
+};
+struct Max : Sum {
+  static constexpr double kOfNothing = -kInfinity;
+  static auto join(auto a, auto b) { return larger(a, b); }
+};
+struct Min : Sum {
+  static constexpr double kOfNothing = kInfinity;
+  static auto join(auto a, auto b) { return smaller(a, b); }
+};
+struct L1 : Sum {
+  static auto term(auto x) { return wrapping_abs(x); }
+};
+struct SumSquare : Sum {
+  static auto term(auto x) { return wrapping_multiply(x, x); }
+};
+struct L2 : Sum {
+  static double term(auto x) { return static_cast<double>(x) * static_cast<double>(x); }
+  static double finish(double total, int64_t) { return std::sqrt(total); }
+};
+struct LogSum : Sum {
+  static constexpr double kOfNothing = -kInfinity;
+  static double term(auto x) { return static_cast<double>(x); }
+  static double finish(double total, int64_t) { return std::log(total); }
+};
+// Totals stay logarithms, so that no exponential overflows.
+struct LogSumExp : Sum {
+  static constexpr double kOfNothing = -kInfinity;
+  static double term(auto x) { return static_cast<double>(x); }
+  static double join(double a, double b) {
+    if (a == b) return a + std::numbers::ln2;  // Equal infinities have no difference.
+    return larger(a, b) + std::log1p(std::exp(-std::abs(a - b)));
+  }
+};
+
+template <class Operation, class Wide>
+struct Fold {
+  using Total = decltype(Operation::term(Wide{}));
+
+  static void along(Totals& totals, int64_t index, const void* elements, int64_t count, int64_t position) {
+    // Independent lanes keep the processor from waiting for each join.
+    constexpr int64_t kLanes = std::is_floating_point_v<Wide> ? 8 : 1;
+    const auto* in = static_cast<const Wide*>(elements);
+    Total total = Operation::term(in[0]);
+    int64_t at = 1;
+    if (kLanes > 1 && count >= 2 * kLanes) {
+      std::array<Total, kLanes> lanes;
+      for (int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] = Operation::term(in[lane]);
+      for (at = kLanes; at + kLanes <= count; at += kLanes) {
+        for (int64_t lane = 0; lane < kLanes; ++lane) {
+          lanes[lane] = Operation::join(lanes[lane], Operation::term(in[at + lane]));
+        }
+      }
+      total = lanes[0];
+      for (int64_t lane = 1; lane < kLanes; ++lane) total = Operation::join(total, lanes[lane]);
+    }
+    for (; at < count; ++at) total = Operation::join(total, Operation::term(in[at]));
+    Total& so_far = totals.values<Total>()[index];
+    so_far = position == 0 ? total : Operation::join(so_far, total);
+  }
+
+  static void across(Totals& totals, const void* elements, int64_t count, int64_t position) {
+    const Wide* __restrict in = static_cast<const Wide*>(elements);
+    Total* __restrict so_far = totals.values<Total>();
+    for (int64_t index = 0; index < count; ++index) {
+      const Total term = Operation::term(in[index]);
+      so_far[index] = position == 0 ? term : Operation::join(so_far[index], term);
+    }
+  }
+
+  static const void* finish(Totals& totals, int64_t count, int64_t set_size) {
+    for (Total& total : std::span(totals.values<Total>(), count)) total = Operation::finish(total, set_size);
+    return totals.values<Total>();
+  }
+};
+
+// ArgMax and ArgMin. A NaN beats every number, as in ReduceMax and ReduceMin.
+template <class Wide, bool kLargest, bool kLast>
+struct Search {
+  static bool beats(Wide a, Wide b) { return (kLargest ? a > b : a < b) || (is_nan(a) && !is_nan(b)); }
+
+  static void offer(Totals& totals, int64_t index, Wide value, int64_t position) {
+    Wide& best = totals.values<Wide>()[index];
+    if (position == 0 || (kLast ? !beats(best, value) : beats(value, best))) {
+      best = value;
+      totals.positions[index] = position;
+    }
+  }
+  static void along(Totals& totals, int64_t index, const void* elements, int64_t count, int64_t position) {
+    for (int64_t at = 0; at < count; ++at)
+      offer(totals, index, static_cast<const Wide*>(elements)[at], position + at);
+  }
+  static void across(Totals& totals, const void* elements, int64_t count, int64_t position) {
+    for (int64_t at = 0; at < count; ++at)
+      offer(totals, at, static_cast<const Wide*>(elements)[at], position);
+  }
+  static const void* finish(Totals& totals, int64_t, int64_t) { return totals.positions.data(); }
+};
+
+// Reads the input in its own order: along a set where the last axis is reduced, else across sets.
+struct Reducer {
+  Folder folder;
+  ConvertRun widen;
+  int64_t in_width;
+  int64_t out_width;
+  StridedLoop kept;
+  StridedLoop reduced;
+  int64_t set_size = 1;
+
+  bool sets_are_rows() const { return reduced.row().steps[0] == in_width; }
+  // Slices of shorter ones are short, and a stop point for each would show.
+  bool has_long_sets() const { return set_size > kWideChunk; }
+
+  void fold_along(Totals& totals, int64_t index, const std::byte* in, std::byte* wide) const {
+    for (RowCursor row(reduced, 0, set_size); !row.done(); row.advance()) {
+      for (int64_t at = 0; at < row.count(); at += kWideChunk) {
+        const int64_t count = std::min(kWideChunk, row.count() - at);
+        widen(in + row.offset(0) + at * in_width, wide, count);
+        folder.along(totals, index, wide, count, row.position() + at);
+        if (has_long_sets()) stop_point(count);
+      }
+    }
+  }
+
+  void fold_across(Totals& totals, int64_t count, const std::byte* in, std::byte* wide) const {
+    for (RowCursor row(reduced, 0, set_size); !row.done(); row.advance()) {
+      for (int64_t at = 0; at < row.count(); ++at) {
+        widen(in + row.offset(0) + at * reduced.row().steps[0], wide, count);
+        folder.across(totals, wide, count, row.position() + at);
+        if (has_long_sets()) stop_point(count);
+      }
+    }
+  }
+
+  void operator()(const Slice& slice, int64_t begin, int64_t end) const {
+    Totals totals;
+    alignas(uint64_t) std::array<std::byte, sizeof(WideChunk<uint64_t>)> wide;
+    const int64_t step = kept.row().steps[0];
+    for (RowCursor row(kept, begin, end); !row.done(); row.advance()) {
+      for (int64_t at = 0; at < row.count(); at += kWideChunk) {
+        const int64_t count = std::min(kWideChunk, row.count() - at);
+        const std::byte* in = slice.in<std::byte>(0) + row.offset(0) + at * step;
+        if (sets_are_rows()) {
+          for (int64_t index = 0; index < count; ++index)
+            fold_along(totals, index, in + index * step, wide.data());
+        } else {
+          fold_across(totals, count, in, wide.data());
+        }
+        folder.narrow(folder.finish(totals, count, set_size),
+                      slice.out<std::byte>(0) + (row.position() + at) * out_width, count);
+      }
+    }
+  }
+};
+
+[[gnu::noinline]] Result<Kernel> reduction_kernel(const Binding& binding, Folder folder,
+                                                  double of_nothing = 0) {
+  const TensorType& input = binding.input(0);
+  const TensorType& output = binding.output(0);
+  if (input.size() == 0) {
+    // Of the two infinities, the lower is false.
+    if (output.dtype == DType::kBool) of_nothing = std::max(of_nothing, 0.0);
+    return fill_kernel(output, element_of(output.dtype, of_nothing));
+  }
+  CUELIGHT_ASSIGN(const AxisSet axes, reduced_axes(binding));
+  Reducer reducer{.folder = folder,
+                  .widen = widener(input.dtype),
+                  .in_width = static_cast<int64_t>(size_of(input.dtype)),
+                  .out_width = static_cast<int64_t>(size_of(output.dtype)),
+                  .set_size = input.size() / output.size()};
+  const Shape strides = byte_strides(input);
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    (axes[axis] ? reducer.reduced : reducer.kept).nest(input.shape[axis], {strides[axis]});
+  }
+  constexpr int64_t kFewestAcross = 128;  // Shorter runs spend their time on calls and partial cache lines.
+  const int64_t grain =
+      std::max(kElementsPerSlice / reducer.set_size, reducer.sets_are_rows() ? 1 : kFewestAcross);
+  return over_range(output.size(), grain, std::move(reducer));
+}
+
+template <class Operation>
+Result<Kernel> make_reduce(const Binding& binding) {
+  const DType dtype = binding.input(0).dtype;
+  const Folder folder = visit_wide(dtype, [&]<class Wide>(Wide) {
+    using Chosen = Fold<Operation, Wide>;
+    return Folder{Chosen::along, Chosen::across, Chosen::finish, narrower<typename Chosen::Total>(dtype)};
+  });
+  return reduction_kernel(binding, folder, Operation::kOfNothing);
+}
+
+template <class Chosen>
+Folder search_folder() {
+  return {Chosen::along, Chosen::across, Chosen::finish, narrower<int64_t>(DType::kInt64)};
+}
+
+template <bool kLargest>
+Result<Kernel> make_search(const Binding& binding) {
+  const bool takes_last = binding.attributes().integer("select_last_index", 0) != 0;
+  return reduction_kernel(binding, visit_wide(binding.input(0).dtype, [&]<class Wide>(Wide) {
+                            return takes_last ? search_folder<Search<Wide, kLargest, true>>()
+                                              : search_folder<Search<Wide, kLargest, false>>();
+                          }));
+}
+
+}  // namespace
+
+void add_reduce_kernels(Kernels& kernels) {
+  kernels["ReduceSum"] = make_reduce<Sum>;
+  kernels["ReduceMean"] = make_reduce<Mean>;
+  kernels["ReduceProd"] = make_reduce<Product>;
+  kernels["ReduceMax"] = make_reduce<Max>;
+  kernels["ReduceMin"] = make_reduce<Min>;
+  kernels["ReduceL1"] = make_reduce<L1>;
+  kernels["ReduceL2"] = make_reduce<L2>;
+  kernels["ReduceSumSquare"] = make_reduce<SumSquare>;
+  kernels["ReduceLogSum"] = make_reduce<LogSum>;
+  kernels["ReduceLogSumExp"] = make_reduce<LogSumExp>;
+  kernels["ArgMax"] = make_search<true>;
+  kernels["ArgMin"] = make_search<false>;
+}
+
+}  // namespace cuelight::cpu

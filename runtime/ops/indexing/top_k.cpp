@@ -1,0 +1,48 @@
+#include "cuelight/runtime/ops/indexing/top_k.h"
+
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/families.h"
+
+namespace cuelight {
+namespace {
+
+Result<Types> infer_top_k(const NodeFacts& node) {
+  const int64_t* attribute = node.attributes().find<int64_t>("k");
+  if (node.has_input(1) == (attribute != nullptr)) {
+    return invalid("k must be given once: as an attribute before opset 10, and as an input from then on");
+  }
+  CUELIGHT_ASSIGN(const int64_t k, attribute ? Result<int64_t>(*attribute) : single_integer(node, 1, "k"));
+  CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(node, -1));
+  Shape shape = node.input(0).shape;
+  if (k < 0 || k > shape[axis]) return invalid("k is {}, but axis {} has {} elements", k, axis, shape[axis]);
+  shape[axis] = k;
+  CUELIGHT_TRY(expect_number(node.input(0).dtype));
+  return Types{{node.input(0).dtype, shape}, {DType::kInt64, shape}};
+}
+
+Result<Types> infer_hardmax(const NodeFacts& node) {
+  CUELIGHT_TRY(hardmax_axes(node));
+  CUELIGHT_TRY(expect_reals(node));
+  return Types{node.input(0)};
+}
+
+}  // namespace
+
+Result<std::pair<int64_t, int64_t>> hardmax_axes(const NodeFacts& node) {
+  const bool flattens = node.opset() < 13;
+  CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(node, flattens ? 1 : -1));
+  return std::pair(axis, flattens ? node.input(0).rank() : axis + 1);
+}
+
+void add_top_k_rules(Rules& rules) {
+  using enum AttributeKind;
+  rules.push_back({.name = "TopK",
+                   .inputs = {1, 2},
+                   .outputs = {2, 2},
+                   .attributes = {{"axis", kInt}, {"k", kInt}, {"largest", kInt}, {"sorted", kInt}},
+                   .infer = infer_top_k,
+                   .shape_inputs = {1}});
+  rules.push_back({.name = "Hardmax", .attributes = {{"axis", kInt}}, .infer = infer_hardmax});
+}
+
+}  // namespace cuelight

@@ -1,0 +1,126 @@
+#include "cuelight/runtime/ops/quantized/matmul_conv.h"
+
+#include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/convolution/conv.h"
+#include "cuelight/runtime/ops/families.h"
+
+namespace cuelight {
+namespace {
+
+Status expect_single(const NodeFacts& node, std::initializer_list<size_t> inputs) {
+  for (const size_t input : inputs) {
+    if (node.has_input(input) && node.input(input).size() != 1) {
+      return invalid("input {} is {}, and must be a scalar", input, to_string(node.input(input).shape));
+    }
+  }
+  return {};
+}
+
+// Checks what the four operators have in common, and gives the output's element type.
+Result<DType> integer_output_type(const NodeFacts& node, const IntegerInputs& at) {
+  for (const size_t input : {size_t{0}, at.b, at.y_zero}) {
+    if (!node.has_input(input)) continue;
+    const DType dtype = node.input(input).dtype;
+    if (dtype != DType::kInt8 && dtype != DType::kUint8) {
+      return invalid("input {} is {}, and must be int8 or uint8", input, name_of(dtype));
+    }
+  }
+  if (node.has_input(at.a_zero)) CUELIGHT_TRY(expect_same_dtype(node, at.a_zero, 0));
+  if (node.has_input(at.b_zero)) CUELIGHT_TRY(expect_same_dtype(node, at.b_zero, at.b));
+  if (!at.requantizes()) return DType::kInt32;
+
+  for (const size_t input : {at.a_scale, at.b_scale, at.y_scale}) {
+    const DType dtype = node.input(input).dtype;
+    if (dtype != DType::kFloat32) return unsupported("{} scales are not supported", name_of(dtype));
+  }
+  if (node.has_input(at.bias) && node.input(at.bias).dtype != DType::kInt32) {
+    return invalid("the bias is {}, and must be int32", name_of(node.input(at.bias).dtype));
+  }
+  CUELIGHT_TRY(expect_single(node, {at.y_scale, at.y_zero}));
+  return node.input(at.y_zero).dtype;
+}
+
+Result<Types> infer_integer_matmul(const NodeFacts& node) {
+  const IntegerInputs at = integer_inputs(node);
+  CUELIGHT_ASSIGN(const DType dtype, integer_output_type(node, at));
+  CUELIGHT_ASSIGN(const Product product, integer_product_of(node));
+  for (const size_t input : {at.a_scale, at.a_zero})
+    CUELIGHT_TRY(parameter_strides(node, input, product, Factor::kLeft));
+  for (const size_t input : {at.b_scale, at.b_zero})
+    CUELIGHT_TRY(parameter_strides(node, input, product, Factor::kRight));
+  return one_output(dtype, product.output);
+}
+
+Result<Types> infer_integer_conv(const NodeFacts& node) {
+  const IntegerInputs at = integer_inputs(node);
+  CUELIGHT_ASSIGN(const DType dtype, integer_output_type(node, at));
+  CUELIGHT_ASSIGN(const Shape shape, convolution_output(node, at.b, at.bias));
+  CUELIGHT_TRY(expect_single(node, {at.a_scale, at.a_zero}));
+  for (const size_t input : {at.b_scale, at.b_zero}) {
+    if (node.has_input(input) && node.input(input).size() != 1 &&
+        node.input(input).shape != Shape{shape[1]}) {
+      return invalid("input {} is {}, and must be [{}] or a scalar", input,
+                     to_string(node.input(input).shape), shape[1]);
+    }
+  }
+  return one_output(dtype, shape);
+}
+
+double integer_multiply_adds(const NodeFacts& node, const TensorType& output) {
+  return static_cast<double>(output.size()) * static_cast<double>(node.input(0).shape.back());
+}
+
+}  // namespace
+
+IntegerInputs integer_inputs(const NodeFacts& node) {
+  if (node.node().op.ends_with("Integer")) return {.a_zero = 2, .b = 1, .b_zero = 3};
+  return {.a_scale = 1, .a_zero = 2, .b = 3, .b_scale = 4, .b_zero = 5, .y_scale = 6, .y_zero = 7, .bias = 8};
+}
+
+Result<Product> integer_product_of(const NodeFacts& node) {
+  const std::array<const Fact*, 2> factors = {node.inputs()[0], node.inputs()[integer_inputs(node).b]};
+  return product_of({node.node(), factors});
+}
+
+Result<Shape> parameter_strides(const NodeFacts& node, size_t input, const Product& product, Factor factor) {
+  if (!node.has_input(input) || node.input(input).size() == 1) return Shape(product.batch.size() + 1, 0);
+  const bool is_left = factor == Factor::kLeft;
+  Shape own = node.input(input).shape;
+  if (is_left && own.size() == 1) own.push_back(1);
+  Shape whole = product.batch;
+  whole.push_back(is_left ? product.rows : 1);
+  whole.push_back(is_left ? 1 : product.columns);
+  if (!broadcasts_to(own, whole)) {
+    return invalid("input {} is {}, and must be a scalar or have an element for each {}, as in {}", input,
+                   to_string(node.input(input).shape), is_left ? "row" : "column", to_string(whole));
+  }
+  Shape strides = broadcast_strides(own, whole);
+  strides.erase(strides.end() - (is_left ? 1 : 2));
+  return strides;
+}
+
+void add_matmul_conv_rules(Rules& rules) {
+  const auto add_matmul = [&](std::string_view name, Arity inputs) {
+    rules.push_back({.name = name,
+                     .since = 10,
+                     .inputs = inputs,
+                     .infer = infer_integer_matmul,
+                     .multiply_adds = integer_multiply_adds});
+  };
+  const auto add_conv = [&](std::string_view name, Arity inputs,
+                            decltype(OpRule::multiply_adds) multiply_adds) {
+    rules.push_back({.name = name,
+                     .since = 10,
+                     .inputs = inputs,
+                     .attributes = convolution_attributes(),
+                     .infer = infer_integer_conv,
+                     .layout = LayoutUse::kChannelsLast,
+                     .multiply_adds = multiply_adds});
+  };
+  add_matmul("MatMulInteger", {2, 4});
+  add_matmul("QLinearMatMul", {8, 8});
+  add_conv("ConvInteger", {2, 4}, convolution_multiply_adds<1>);
+  add_conv("QLinearConv", {8, 9}, convolution_multiply_adds<3>);
+}
+
+}  // namespace cuelight
