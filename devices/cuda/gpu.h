@@ -114,6 +114,6 @@ class Gpu {
 
 // A module exports one of these by that name, which changes with any header of this folder or kernels/.
 using OpenGpu = void(int number, Result<std::shared_ptr<Gpu>>& opened);
-#define CUELIGHT_OPEN_GPU cuelight_open_gpu_3
+#define CUELIGHT_OPEN_GPU cuelight_open_gpu_4
 
 }  // namespace cuelight::cuda

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "cuelight/runtime/tensor/float_bits.h"
+
 namespace cuelight {
 namespace {
 
@@ -84,13 +86,13 @@ TensorStatistics measure_tensor(const Tensor& tensor) {
 FirstNonFinite find_non_finite(const Tensor& tensor) {
   switch (tensor.dtype()) {
     case DType::kFloat16:
-      return scan_float_bits<uint16_t>(tensor, 0x7c00);
+      return scan_float_bits(tensor, kFloat16Infinity);
     case DType::kBfloat16:
-      return scan_float_bits<uint16_t>(tensor, 0x7f80);
+      return scan_float_bits(tensor, kBfloat16Infinity);
     case DType::kFloat32:
-      return scan_float_bits<uint32_t>(tensor, 0x7f800000);
+      return scan_float_bits(tensor, kFloat32Infinity);
     case DType::kFloat64:
-      return scan_float_bits<uint64_t>(tensor, 0x7ff0000000000000);
+      return scan_float_bits(tensor, kFloat64Infinity);
     default:
       return {};
   }

@@ -1,8 +1,8 @@
 #include "cuelight/runtime/tensor/dtype.h"
 
-#include <bit>
 #include <cmath>
-#include <limits>
+
+#include "cuelight/runtime/tensor/float_bits.h"
 
 namespace cuelight {
 namespace {
@@ -89,16 +89,10 @@ DType unrounded(DType dtype) {
 }
 
 float float16_to_float(uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  float magnitude = std::ldexp(static_cast<float>(fraction + 1024), exponent - 25);
-  if (exponent == 0) magnitude = std::ldexp(static_cast<float>(fraction), -24);
-  if (exponent == 31) {
-    magnitude = fraction ? std::numeric_limits<float>::quiet_NaN() : std::numeric_limits<float>::infinity();
-  }
-  return (bits & 0x8000) ? -magnitude : magnitude;
+  const float value = from_float16(bits);
+  return std::isnan(value) ? std::copysign(NAN, value) : value;
 }
 
-float bfloat16_to_float(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+float bfloat16_to_float(uint16_t bits) { return from_bfloat16(bits); }
 
 }  // namespace cuelight

@@ -3,6 +3,8 @@
 #include <cstring>
 #include <limits>
 
+#include "cuelight/runtime/tensor/float_bits.h"
+
 namespace cuelight {
 namespace {
 
@@ -23,12 +25,14 @@ bool reaches(const Tensor& tensor, Bits least) {
 }  // namespace
 
 uint64_t least_non_finite_bits(DType stored, DType own_type) {
-  if (stored == DType::kFloat16) return 0x7c00;
-  if (stored == DType::kBfloat16) return 0x7f80;
-  if (stored == DType::kFloat64) return 0x7ff0000000000000;
+  if (stored == DType::kFloat16) return kFloat16Infinity;
+  if (stored == DType::kBfloat16) return kBfloat16Infinity;
+  if (stored == DType::kFloat64) return kFloat64Infinity;
   own_type = rounded(own_type);
   // Halfway from a type's largest value to the next power of two is where it rounds to infinity.
-  return own_type == DType::kFloat16 ? 0x477ff000 : own_type == DType::kBfloat16 ? 0x7f7f8000 : 0x7f800000;
+  return own_type == DType::kFloat16    ? 0x477ff000
+         : own_type == DType::kBfloat16 ? 0x7f7f8000
+                                        : kFloat32Infinity;
 }
 
 bool has_non_finite(const Tensor& tensor, DType own_type) {

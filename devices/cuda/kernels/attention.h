@@ -18,11 +18,11 @@ struct WeighScores {
   Walk<1> mask_rows;
   int64_t mask_step = 0;
 
-  CUELIGHT_ANYWHERE int64_t rows() const { return matrices * block; }
-  CUELIGHT_ANYWHERE int64_t row_length() const { return keys; }
+  CUELIGHT_HOST_DEVICE int64_t rows() const { return matrices * block; }
+  CUELIGHT_HOST_DEVICE int64_t row_length() const { return keys; }
 
   template <class Team>
-  CUELIGHT_ANYWHERE void row(const Operands& operands, int64_t row, const Team& team) const {
+  CUELIGHT_HOST_DEVICE void row(const Operands& operands, int64_t row, const Team& team) const {
     float* const scores = operands.as<float>(0) + row * keys;
     const int64_t query = row / block * height + first + row % block;  // Among those of all heads.
     const int64_t visible = smaller(keys, first_visible + query % queries);

@@ -5,14 +5,10 @@
 #include <cstring>
 
 #include "cuelight/runtime/tensor/dtype.h"
+#include "cuelight/runtime/tensor/float_bits.h"
 
 // The headers of this folder are all that the GPU's kernels compute. They compile for the host as well, which
 // is how they are tested where there is no GPU.
-#ifdef __CUDACC__
-#define CUELIGHT_ANYWHERE __host__ __device__
-#else
-#define CUELIGHT_ANYWHERE
-#endif
 
 namespace cuelight::cuda {
 
@@ -23,47 +19,13 @@ struct Operands {
   void* at[kMostOperands] = {};
 
   template <class T>
-  CUELIGHT_ANYWHERE T* as(int operand) const {
+  CUELIGHT_HOST_DEVICE T* as(int operand) const {
     return static_cast<T*>(at[operand]);
   }
 };
 
-template <class To, class From>
-CUELIGHT_ANYWHERE To same_bits_as(From from) {
-  To to;
-  memcpy(&to, &from, sizeof to);
-  return to;
-}
-
-CUELIGHT_ANYWHERE inline bool is_nan(float value) { return value != value; }
-CUELIGHT_ANYWHERE inline bool is_nan(int64_t /*value*/) { return false; }
-
-CUELIGHT_ANYWHERE inline float from_float16(uint16_t bits) {
-  const uint32_t size = bits & 0x7fffU;
-  const float magnitude = size < 0x400    ? static_cast<float>(size) * 0x1p-24F
-                          : size < 0x7c00 ? same_bits_as<float>((size << 13) + (112U << 23))
-                                          : same_bits_as<float>(size << 13 | 0x7f800000U);
-  return bits & 0x8000 ? -magnitude : magnitude;
-}
-
-// Drops the lowest `count` bits, with ties to even.
-CUELIGHT_ANYWHERE inline uint32_t rounded_off(uint32_t bits, int count) {
-  return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
-}
-
-CUELIGHT_ANYWHERE inline uint16_t to_float16(float value) {
-  const float size = fabsf(value);
-  const uint32_t magnitude = is_nan(size)      ? 0x7e00
-                             : size >= 65520   ? 0x7c00
-                             : size < 0x1p-14F ? static_cast<uint32_t>(rintf(size * 0x1p24F))
-                                               : rounded_off(same_bits_as<uint32_t>(size) - (112U << 23), 13);
-  return static_cast<uint16_t>((same_bits_as<uint32_t>(value) >> 16 & 0x8000) | magnitude);
-}
-
-CUELIGHT_ANYWHERE inline uint16_t to_bfloat16(float value) {
-  const auto bits = same_bits_as<uint32_t>(value);
-  return static_cast<uint16_t>(is_nan(value) ? bits >> 16 | 0x40 : rounded_off(bits, 16));
-}
+CUELIGHT_HOST_DEVICE inline bool is_nan(float value) { return value != value; }
+CUELIGHT_HOST_DEVICE inline bool is_nan(int64_t /*value*/) { return false; }
 
 // Kernels compute in float or in int64_t, which between them hold every value of these.
 inline bool is_computable(DType dtype) {
@@ -71,15 +33,14 @@ inline bool is_computable(DType dtype) {
 }
 
 template <class Number>
-CUELIGHT_ANYWHERE Number load(const void* data, DType dtype, int64_t index) {
+CUELIGHT_HOST_DEVICE Number load(const void* data, DType dtype, int64_t index) {
   switch (dtype) {
     case DType::kFloat32:
       return static_cast<Number>(static_cast<const float*>(data)[index]);
     case DType::kFloat16:
       return static_cast<Number>(from_float16(static_cast<const uint16_t*>(data)[index]));
     case DType::kBfloat16:
-      return static_cast<Number>(
-          same_bits_as<float>(uint32_t{static_cast<const uint16_t*>(data)[index]} << 16));
+      return static_cast<Number>(from_bfloat16(static_cast<const uint16_t*>(data)[index]));
     case DType::kBool:
       return static_cast<const uint8_t*>(data)[index] != 0;
     case DType::kInt8:
@@ -101,30 +62,30 @@ CUELIGHT_ANYWHERE Number load(const void* data, DType dtype, int64_t index) {
 
 // As Cast does for 32 bits or more: an integer wraps; a float is truncated and saturates, and NaN gives 0.
 template <class Integer>
-CUELIGHT_ANYWHERE Integer narrowed(int64_t value, Integer /*least*/, Integer /*most*/) {
+CUELIGHT_HOST_DEVICE Integer narrowed(int64_t value, Integer /*least*/, Integer /*most*/) {
   return static_cast<Integer>(value);
 }
 template <class Integer>
-CUELIGHT_ANYWHERE Integer narrowed(float value, Integer least, Integer most) {
+CUELIGHT_HOST_DEVICE Integer narrowed(float value, Integer least, Integer most) {
   if (value >= static_cast<float>(most)) return most;
   if (value <= static_cast<float>(least)) return least;
   return is_nan(value) ? 0 : static_cast<Integer>(value);
 }
 
 template <class T>
-CUELIGHT_ANYWHERE void put(void* data, int64_t index, T value) {
+CUELIGHT_HOST_DEVICE void put(void* data, int64_t index, T value) {
   static_cast<T*>(data)[index] = value;
 }
 
 template <class Number>
-CUELIGHT_ANYWHERE void store(void* data, DType dtype, int64_t index, Number value) {
+CUELIGHT_HOST_DEVICE void store(void* data, DType dtype, int64_t index, Number value) {
   switch (dtype) {
     case DType::kFloat32:
       return put(data, index, static_cast<float>(value));
     case DType::kFloat16:
-      return put(data, index, to_float16(static_cast<float>(value)));
+      return put(data, index, round_to_16_bits<kFloat16FractionBits>(static_cast<float>(value)));
     case DType::kBfloat16:
-      return put(data, index, to_bfloat16(static_cast<float>(value)));
+      return put(data, index, round_to_16_bits<kBfloat16FractionBits>(static_cast<float>(value)));
     case DType::kBool:
       return put<uint8_t>(data, index, value != 0);
     case DType::kInt8:
@@ -144,11 +105,11 @@ CUELIGHT_ANYWHERE void store(void* data, DType dtype, int64_t index, Number valu
 
 // A NaN on either side wins.
 template <class Number>
-CUELIGHT_ANYWHERE Number larger(Number a, Number b) {
+CUELIGHT_HOST_DEVICE Number larger(Number a, Number b) {
   return a < b || is_nan(b) ? b : a;
 }
 template <class Number>
-CUELIGHT_ANYWHERE Number smaller(Number a, Number b) {
+CUELIGHT_HOST_DEVICE Number smaller(Number a, Number b) {
   return b < a || is_nan(b) ? b : a;
 }
 

@@ -7,16 +7,16 @@
 
 namespace cuelight::cuda {
 
-CUELIGHT_ANYWHERE inline float sigmoid(float x) {
+CUELIGHT_HOST_DEVICE inline float sigmoid(float x) {
   const float small = expf(-fabsf(x));
   return (x < 0 ? small : 1) / (1 + small);
 }
 
-CUELIGHT_ANYWHERE inline float clipped(float x, float low, float high) {
+CUELIGHT_HOST_DEVICE inline float clipped(float x, float low, float high) {
   return smaller(larger(x, low), high);
 }
 
-CUELIGHT_ANYWHERE inline float activated(float x, const Activation& activation) {
+CUELIGHT_HOST_DEVICE inline float activated(float x, const Activation& activation) {
   using Kind = Activation::Kind;
   constexpr float kRootHalf = 0.70710678F;
   constexpr float kRootEightOverPi = 1.59576912F;
@@ -98,13 +98,13 @@ struct Formula {
   float parameter = 0;
 
   // For y, a, b and c, like `types`.
-  CUELIGHT_ANYWHERE void apply(const Spot (&spots)[4]) const {
+  CUELIGHT_HOST_DEVICE void apply(const Spot (&spots)[4]) const {
     in_integers ? compute<int64_t>(spots) : compute<float>(spots);
   }
 
  private:
   template <class Number>
-  CUELIGHT_ANYWHERE void compute(const Spot (&spots)[4]) const {
+  CUELIGHT_HOST_DEVICE void compute(const Spot (&spots)[4]) const {
     Number values[4] = {};
     for (int input = 1; input < 4; ++input) {
       if (spots[input].data)
@@ -116,7 +116,7 @@ struct Formula {
   }
 
   template <class Number>
-  CUELIGHT_ANYWHERE Number of_any(Number a, Number b, Number c, bool has_c) const {
+  CUELIGHT_HOST_DEVICE Number of_any(Number a, Number b, Number c, bool has_c) const {
     // Unsigned integers wrap around to the bits that signed ones should.
     using Wrapping = std::conditional_t<std::is_same_v<Number, float>, float, uint64_t>;
     const auto x = static_cast<Wrapping>(a), y = static_cast<Wrapping>(b), z = static_cast<Wrapping>(c);
@@ -157,7 +157,7 @@ struct Formula {
     }
   }
 
-  CUELIGHT_ANYWHERE float of_floats(float a, float b) const {
+  CUELIGHT_HOST_DEVICE float of_floats(float a, float b) const {
     switch (operation) {
       case Operation::kDivide:
         return a / b;

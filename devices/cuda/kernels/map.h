@@ -10,9 +10,9 @@ struct Map {
   Formula formula;
   Walk<3> inputs;
 
-  CUELIGHT_ANYWHERE int64_t elements() const { return inputs.count(); }
+  CUELIGHT_HOST_DEVICE int64_t elements() const { return inputs.count(); }
 
-  CUELIGHT_ANYWHERE void element(const Operands& operands, int64_t index) const {
+  CUELIGHT_HOST_DEVICE void element(const Operands& operands, int64_t index) const {
     const auto offsets = inputs.at(index);
     const Spot spots[] = {{operands.at[0], index},
                           {operands.at[1], offsets.of[0]},
@@ -42,9 +42,9 @@ struct Chain {
   Link links[kMostLinks];
   Walk<kMostInputs> inputs;
 
-  CUELIGHT_ANYWHERE int64_t elements() const { return inputs.count(); }
+  CUELIGHT_HOST_DEVICE int64_t elements() const { return inputs.count(); }
 
-  CUELIGHT_ANYWHERE void element(const Operands& operands, int64_t index) const {
+  CUELIGHT_HOST_DEVICE void element(const Operands& operands, int64_t index) const {
     const auto offsets = inputs.at(index);
     alignas(int64_t) unsigned char results[kMostLinks][sizeof(int64_t)];
     for (int at = 0; at < length; ++at) {

@@ -5,7 +5,7 @@
 namespace cuelight::cuda {
 
 // Of operand 1 to operand 0.
-CUELIGHT_ANYWHERE inline void copy_element(const Operands& operands, int width, int64_t to, int64_t from) {
+CUELIGHT_HOST_DEVICE inline void copy_element(const Operands& operands, int width, int64_t to, int64_t from) {
   switch (width) {
     case 1:
       return put(operands.at[0], to, operands.as<uint8_t>(1)[from]);
@@ -23,9 +23,9 @@ struct Move {
   int width = 0;
   Walk<2> walk;  // Of y and x.
 
-  CUELIGHT_ANYWHERE int64_t elements() const { return walk.count(); }
+  CUELIGHT_HOST_DEVICE int64_t elements() const { return walk.count(); }
 
-  CUELIGHT_ANYWHERE void element(const Operands& operands, int64_t index) const {
+  CUELIGHT_HOST_DEVICE void element(const Operands& operands, int64_t index) const {
     const auto offsets = walk.at(index);
     copy_element(operands, width, offsets.of[0], offsets.of[1]);
   }
@@ -47,9 +47,9 @@ struct Pick {
   Walk<2> walk;  // Over y: of the data along its other axes, and of the indices.
   IndexedAxes axes;
 
-  CUELIGHT_ANYWHERE int64_t elements() const { return walk.count(); }
+  CUELIGHT_HOST_DEVICE int64_t elements() const { return walk.count(); }
 
-  CUELIGHT_ANYWHERE void element(const Operands& operands, int64_t index) const {
+  CUELIGHT_HOST_DEVICE void element(const Operands& operands, int64_t index) const {
     auto offsets = walk.at(index);
     for (int axis = 0; axis < axes.count; ++axis) {
       auto place = load<int64_t>(operands.at[2], axes.index_type, offsets.of[1] + axis);
@@ -77,11 +77,11 @@ struct CheckIndices {
   int64_t count = 0;
   IndexedAxes axes;
 
-  CUELIGHT_ANYWHERE int64_t rows() const { return 1; }
-  CUELIGHT_ANYWHERE int64_t row_length() const { return count; }
+  CUELIGHT_HOST_DEVICE int64_t rows() const { return 1; }
+  CUELIGHT_HOST_DEVICE int64_t row_length() const { return count; }
 
   template <class Team>
-  CUELIGHT_ANYWHERE void row(const Operands& operands, int64_t /*row*/, const Team& team) const {
+  CUELIGHT_HOST_DEVICE void row(const Operands& operands, int64_t /*row*/, const Team& team) const {
     const auto index_at = [&](int64_t position) {
       return load<int64_t>(operands.at[1], axes.index_type, position);
     };
@@ -108,9 +108,9 @@ struct FindNonFinite {
   int64_t count = 0;
   uint64_t least = 0;
 
-  CUELIGHT_ANYWHERE int64_t elements() const { return count; }
+  CUELIGHT_HOST_DEVICE int64_t elements() const { return count; }
 
-  CUELIGHT_ANYWHERE void element(const Operands& operands, int64_t index) const {
+  CUELIGHT_HOST_DEVICE void element(const Operands& operands, int64_t index) const {
     const uint64_t size = width == 2   ? operands.as<uint16_t>(1)[index] & INT16_MAX
                           : width == 4 ? operands.as<uint32_t>(1)[index] & INT32_MAX
                                        : operands.as<uint64_t>(1)[index] & INT64_MAX;

@@ -8,11 +8,11 @@ namespace cuelight::cuda {
 struct Slide {
   int64_t input = 1, output = 1, kernel = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
 
-  CUELIGHT_ANYWHERE int64_t place(int64_t position, int64_t tap) const {
+  CUELIGHT_HOST_DEVICE int64_t place(int64_t position, int64_t tap) const {
     return position * stride - pad_begin + tap * dilation;
   }
   // How many of an output's taps lie before the input's place `limit`.
-  CUELIGHT_ANYWHERE int64_t taps_before(int64_t position, int64_t limit) const {
+  CUELIGHT_HOST_DEVICE int64_t taps_before(int64_t position, int64_t limit) const {
     const int64_t distance = larger<int64_t>(limit - place(position, 0), 0);
     return smaller(kernel, dilation == 1 ? distance : (distance + dilation - 1) / dilation);
   }
@@ -27,9 +27,9 @@ struct Pool {
   int64_t images = 0, channels = 0;
   Slide down, across;
 
-  CUELIGHT_ANYWHERE int64_t elements() const { return images * down.output * across.output * channels; }
+  CUELIGHT_HOST_DEVICE int64_t elements() const { return images * down.output * across.output * channels; }
 
-  CUELIGHT_ANYWHERE void element(const Operands& operands, int64_t index) const {
+  CUELIGHT_HOST_DEVICE void element(const Operands& operands, int64_t index) const {
     int64_t image = index;
     const int64_t channel = take_place(image, channels);
     const int64_t x = take_place(image, across.output);

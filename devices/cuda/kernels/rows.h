@@ -10,21 +10,21 @@ namespace cuelight::cuda {
 
 // In double precision, so that the error does not grow with the row.
 template <class Team, class Term>
-CUELIGHT_ANYWHERE double sum_over(const Team& team, int64_t count, Term term) {
+CUELIGHT_HOST_DEVICE double sum_over(const Team& team, int64_t count, Term term) {
   return team.fold(
       count, 0.0, [](double a, double b) { return a + b; }, term);
 }
 
 template <class Team, class Term>
-CUELIGHT_ANYWHERE float largest_over(const Team& team, int64_t count, Term term) {
+CUELIGHT_HOST_DEVICE float largest_over(const Team& team, int64_t count, Term term) {
   return team.fold(
       count, -INFINITY, [](float a, float b) { return larger(a, b); }, term);
 }
 
 // Calls write(i, weight) for each score(i), which it reads for the last time just before.
 template <class Team, class Score, class Write>
-CUELIGHT_ANYWHERE void softmax_over(const Team& team, int64_t count, bool logarithm, Score score,
-                                    Write write) {
+CUELIGHT_HOST_DEVICE void softmax_over(const Team& team, int64_t count, bool logarithm, Score score,
+                                       Write write) {
   const float largest = largest_over(team, count, score);
   const auto sum =
       static_cast<float>(sum_over(team, count, [&](int64_t i) { return expf(score(i) - largest); }));
@@ -41,11 +41,11 @@ struct Reduce {
   DType dtype = DType::kFloat32;
   Walk<1> kept, reduced;
 
-  CUELIGHT_ANYWHERE int64_t rows() const { return kept.count(); }
-  CUELIGHT_ANYWHERE int64_t row_length() const { return reduced.count(); }
+  CUELIGHT_HOST_DEVICE int64_t rows() const { return kept.count(); }
+  CUELIGHT_HOST_DEVICE int64_t row_length() const { return reduced.count(); }
 
   template <class Team>
-  CUELIGHT_ANYWHERE void row(const Operands& operands, int64_t row, const Team& team) const {
+  CUELIGHT_HOST_DEVICE void row(const Operands& operands, int64_t row, const Team& team) const {
     const int64_t start = kept.at(row).of[0];
     const int64_t count = row_length();
     const auto element = [&](int64_t i) {
@@ -73,11 +73,11 @@ struct Softmax {
   int64_t outer = 1, length = 1, inner = 1;
   bool logarithm = false;
 
-  CUELIGHT_ANYWHERE int64_t rows() const { return outer * inner; }
-  CUELIGHT_ANYWHERE int64_t row_length() const { return length; }
+  CUELIGHT_HOST_DEVICE int64_t rows() const { return outer * inner; }
+  CUELIGHT_HOST_DEVICE int64_t row_length() const { return length; }
 
   template <class Team>
-  CUELIGHT_ANYWHERE void row(const Operands& operands, int64_t row, const Team& team) const {
+  CUELIGHT_HOST_DEVICE void row(const Operands& operands, int64_t row, const Team& team) const {
     const int64_t start = row / inner * length * inner + row % inner;
     const auto score = [&](int64_t i) { return load<float>(operands.at[1], dtype, start + i * inner); };
     softmax_over(team, length, logarithm, score,
@@ -92,11 +92,11 @@ struct Normalize {
   float epsilon = 0;
   bool centres = true;
 
-  CUELIGHT_ANYWHERE int64_t rows() const { return count; }
-  CUELIGHT_ANYWHERE int64_t row_length() const { return length; }
+  CUELIGHT_HOST_DEVICE int64_t rows() const { return count; }
+  CUELIGHT_HOST_DEVICE int64_t row_length() const { return length; }
 
   template <class Team>
-  CUELIGHT_ANYWHERE void row(const Operands& operands, int64_t row, const Team& team) const {
+  CUELIGHT_HOST_DEVICE void row(const Operands& operands, int64_t row, const Team& team) const {
     const auto x = [&](int64_t i) { return load<float>(operands.at[1], dtype, row * length + i); };
     const auto mean_of = [&](auto term) {
       return static_cast<float>(sum_over(team, length, term) / static_cast<double>(length));

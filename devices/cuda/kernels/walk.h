@@ -8,7 +8,7 @@ namespace cuelight::cuda {
 constexpr int kMostAxes = 8;
 
 // Takes the last place off `index`. A GPU divides 64-bit numbers several times more slowly than 32-bit ones.
-CUELIGHT_ANYWHERE inline int64_t take_place(int64_t& index, int64_t size) {
+CUELIGHT_HOST_DEVICE inline int64_t take_place(int64_t& index, int64_t size) {
   const int64_t whole = index;
   index = (index | size) >> 32 ? index / size : static_cast<uint32_t>(index) / static_cast<uint32_t>(size);
   return whole - index * size;
@@ -25,13 +25,13 @@ struct Walk {
   int64_t sizes[kMostAxes] = {};
   Offsets strides[kMostAxes] = {};  // In elements.
 
-  CUELIGHT_ANYWHERE int64_t count() const {
+  CUELIGHT_HOST_DEVICE int64_t count() const {
     int64_t product = 1;
     for (int axis = 0; axis < rank; ++axis) product *= sizes[axis];
     return product;
   }
 
-  CUELIGHT_ANYWHERE Offsets at(int64_t index) const {
+  CUELIGHT_HOST_DEVICE Offsets at(int64_t index) const {
     Offsets offsets;
     for (int axis = rank; axis-- > 0;) {
       const int64_t place = axis == 0 ? index : take_place(index, sizes[axis]);

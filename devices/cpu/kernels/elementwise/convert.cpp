@@ -1,37 +1,13 @@
 #include "cuelight/devices/cpu/kernels/elementwise/convert.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/elementwise/halves.h"
+#include "cuelight/runtime/tensor/float_bits.h"
 
 namespace cuelight::cpu {
 namespace {
-
-constexpr int kDoubleFractionBits = 52;
-constexpr int kDoubleBias = 1023;
-
-// The bits of the nearest 16-bit float with `kFractionBits`; of two, the even one.
-template <int kFractionBits>
-uint16_t round_to_16_bits(double value) {
-  constexpr int kBias = (1 << (14 - kFractionBits)) - 1;
-  constexpr uint64_t kInfinity = uint64_t{2 * kBias + 1} << kFractionBits;
-  constexpr uint64_t kLeadingOne = uint64_t{1} << kDoubleFractionBits;
-  const uint64_t sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isnan(value)) return sign | kInfinity | (1 << (kFractionBits - 1));
-
-  const auto bits = std::bit_cast<uint64_t>(std::abs(value));
-  const int exponent = static_cast<int>(bits >> kDoubleFractionBits) - kDoubleBias + kBias;
-  const uint64_t significand = (bits & (kLeadingOne - 1)) | kLeadingOne;
-  // A subnormal result drops more bits; at 63 nothing is left.
-  const int dropped = std::min(kDoubleFractionBits - kFractionBits + std::max(1 - exponent, 0), 63);
-  const uint64_t below_half = (uint64_t{1} << (dropped - 1)) - 1;
-  const uint64_t rounded = (significand + below_half + ((significand >> dropped) & 1)) >> dropped;
-  // The leading one, and any carry out of the rounding, add to the exponent.
-  const uint64_t magnitude = (static_cast<uint64_t>(std::max(exponent - 1, 0)) << kFractionBits) + rounded;
-  return sign | std::min(magnitude, kInfinity);
-}
 
 // A double that rounds to 16 bits as `value` itself does. The bits that a double has no room for are folded
 // into one that it keeps, because rounding them off could make a tie.
@@ -102,8 +78,8 @@ ConvertRun widener(DType dtype) {
 
 template <class Wide>
 ConvertRun narrower(DType dtype) {
-  if (dtype == DType::kFloat16) return convert_run<Wide, uint16_t, to_16_bits<10, Wide>>;
-  if (dtype == DType::kBfloat16) return convert_run<Wide, uint16_t, to_16_bits<7, Wide>>;
+  if (dtype == DType::kFloat16) return convert_run<Wide, uint16_t, to_16_bits<kFloat16FractionBits, Wide>>;
+  if (dtype == DType::kBfloat16) return convert_run<Wide, uint16_t, to_16_bits<kBfloat16FractionBits, Wide>>;
   if (dtype == DType::kBool) return convert_run<Wide, uint8_t, to_truth<Wide, uint8_t>>;
   if (dtype == DType::kInt4) return convert_run<Wide, uint8_t, to_low_bits<4, true, Wide>>;
   if (dtype == DType::kUint4) return convert_run<Wide, uint8_t, to_low_bits<4, false, Wide>>;

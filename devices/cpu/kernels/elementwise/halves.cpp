@@ -1,5 +1,7 @@
 #include "cuelight/devices/cpu/kernels/elementwise/halves.h"
 
+#include "cuelight/runtime/tensor/float_bits.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/elementwise/halves.cpp"
 #include <hwy/foreach_target.h>
@@ -14,7 +16,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr int32_t kFloatInfinity = 0x7f800000;
+constexpr int32_t kFloatInfinity = kFloat32Infinity;
 constexpr int32_t kHalfSign = 0x8000;
 
 // The formats convert magnitudes, which are bits without the sign in 32-bit lanes.
@@ -41,7 +43,7 @@ struct Bfloat16 {
 
 struct Float16 {
   static constexpr int32_t kNan = 0x7e00;
-  static constexpr int32_t kInfinity = 0x7c00;
+  static constexpr int32_t kInfinity = kFloat16Infinity;
   static constexpr int32_t kLeastNormal = 0x400;
   static constexpr int kDropped = 13;                   // Of float32's 23 fraction bits.
   static constexpr int32_t kRebias = (127 - 15) << 23;  // Between the two exponents.
