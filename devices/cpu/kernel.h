@@ -10,6 +10,7 @@
 #include "cuelight/devices/cpu/stop.h"
 #include "cuelight/runtime/ops/forms.h"
 #include "cuelight/runtime/ops/rule.h"
+#include "cuelight/runtime/support/round_up.h"
 #include "cuelight/runtime/tensor/layout.h"
 
 namespace cuelight::cpu {
@@ -61,8 +62,6 @@ struct Kernel {
 // Below about this many elements of simple work, sharing a step costs more than it saves.
 constexpr int64_t kElementsPerSlice = 16384;
 constexpr int64_t kBytesPerSlice = kElementsPerSlice * sizeof(float);
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // A kernel that cuts [0, count) into runs of `grain` and calls body(slice, begin, end) for each.
 template <class Body>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 #include <variant>
@@ -42,6 +43,17 @@ struct Activation {
 struct NodeForm {
   Activation activation;
   bool is_literal = false;  // It must sum what the definition sums, and may not transform its operands.
+};
+
+// The places of those inputs.
+struct ConvInput {
+  enum : size_t { kX, kWeights, kBias, kScale, kResidual };
+};
+struct MatMulInput {
+  enum : size_t { kA, kB, kBias, kResidual };  // Also Gemm's, whose C is at kBias.
+};
+struct MatMulIntegerInput {
+  enum : size_t { kScale = 4, kBias, kResidual };
 };
 
 // activation(x), in either layout.

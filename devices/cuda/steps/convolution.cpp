@@ -5,8 +5,6 @@
 namespace cuelight::cuda {
 namespace {
 
-enum ConvInput : size_t { kMap, kWeights, kFilterBias, kFilterScale, kMapResidual };
-
 // Down and across.
 Result<std::array<Slide, 2>> slides_of(const Result<Window>& window) {
   CUELIGHT_TRY(window);
@@ -21,27 +19,29 @@ Result<std::array<Slide, 2>> slides_of(const Result<Window>& window) {
 // With the channels of one tap together, and times each filter's scale.
 Result<Place> channels_last_weights(StepBuilder& step, int64_t taps) {
   const cpu::Binding& binding = step.binding;
-  const TensorType& type = binding.input(kWeights);
+  const TensorType& type = binding.input(ConvInput::kWeights);
   const int64_t filters = type.shape[0];
   const int64_t channels = type.shape[1];
-  const Tensor* scale = binding.constant(kFilterScale);
-  if (!scale && (taps == 1 || channels == 1)) return step.in(kWeights);
-  if (const Tensor* weights = binding.constant(kWeights)) {
-    return step.pack("channels last", {kWeights, kFilterScale}, type.byte_size(), [&](std::byte* to) {
-      for (int64_t filter = 0, next = 0; filter < filters; ++filter) {
-        const float factor = scale ? scale->values<float>()[filter] : 1;
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          for (int64_t channel = 0; channel < channels; ++channel) {
-            const int64_t from = (filter * channels + channel) * taps + tap;
-            store(to, type.dtype, next++, load<float>(weights->data(), type.dtype, from) * factor);
+  const Tensor* scale = binding.constant(ConvInput::kScale);
+  if (!scale && (taps == 1 || channels == 1)) return step.in(ConvInput::kWeights);
+  if (const Tensor* weights = binding.constant(ConvInput::kWeights)) {
+    return step.pack(
+        "channels last", {ConvInput::kWeights, ConvInput::kScale}, type.byte_size(), [&](std::byte* to) {
+          for (int64_t filter = 0, next = 0; filter < filters; ++filter) {
+            const float factor = scale ? scale->values<float>()[filter] : 1;
+            for (int64_t tap = 0; tap < taps; ++tap) {
+              for (int64_t channel = 0; channel < channels; ++channel) {
+                const int64_t from = (filter * channels + channel) * taps + tap;
+                store(to, type.dtype, next++, load<float>(weights->data(), type.dtype, from) * factor);
+              }
+            }
           }
-        }
-      }
-    });
+        });
   }
   const Shape shape = {filters, taps, channels};
   const View moved = step.dense_scratch(shape, type.dtype);
-  CUELIGHT_TRY(step.move(shape, moved, {step.in(kWeights), type.dtype, {channels * taps, 1, taps}}));
+  CUELIGHT_TRY(
+      step.move(shape, moved, {step.in(ConvInput::kWeights), type.dtype, {channels * taps, 1, taps}}));
   return moved.place;
 }
 
@@ -52,7 +52,7 @@ bool pads_alike(const Slide& slide) {
 
 // The library pads both ends alike. For other padding, this makes a padded copy and has `call` read that.
 Result<Place> padded_map(StepBuilder& step, ConvolutionCall& call) {
-  if (pads_alike(call.down) && pads_alike(call.across)) return step.in(kMap);
+  if (pads_alike(call.down) && pads_alike(call.across)) return step.in(ConvInput::kX);
   const Shape shape = {call.images, call.down.input, call.across.input, call.channels};
   const int64_t top = call.down.pad_begin;
   const int64_t left = call.across.pad_begin;
@@ -66,7 +66,7 @@ Result<Place> padded_map(StepBuilder& step, ConvolutionCall& call) {
   const int64_t inset =
       (top * call.across.input + left) * call.channels * static_cast<int64_t>(size_of(call.dtype));
   CUELIGHT_TRY(step.move(shape, {copy + inset, call.dtype, strides_of(padded.shape)},
-                         {step.in(kMap), call.dtype, strides_of(shape)}));
+                         {step.in(ConvInput::kX), call.dtype, strides_of(shape)}));
   return copy;
 }
 
@@ -78,7 +78,7 @@ Status convolution(StepBuilder& step) {
   ConvolutionCall call{y.dtype,
                        y.shape[0],
                        binding.attributes().integer("group", 1),
-                       binding.input(kMap).shape[1],
+                       binding.input(ConvInput::kX).shape[1],
                        y.shape[1],
                        slides[0],
                        slides[1]};
@@ -96,16 +96,17 @@ Status convolution(StepBuilder& step) {
                            .depth = call.channels,
                            .columns = call.filters,
                            .y = sums,
-                           .a = {step.in(kMap), y.dtype, {call.channels, 1}},
+                           .a = {step.in(ConvInput::kX), y.dtype, {call.channels, 1}},
                            .b = {weights, y.dtype, {1, call.channels}},
-                           .bias = step.in(kFilterBias),
-                           .addend = step.in(kMapResidual),
+                           .bias = step.in(ConvInput::kBias),
+                           .addend = step.in(ConvInput::kResidual),
                            .activation = activation});
   }
 
   std::vector<View> terms{sums};
-  if (binding.has_input(kFilterBias)) terms.push_back({step.in(kFilterBias), y.dtype, {0, 1}});
-  if (binding.has_input(kMapResidual)) terms.push_back({step.in(kMapResidual), y.dtype, sums.strides});
+  if (binding.has_input(ConvInput::kBias)) terms.push_back({step.in(ConvInput::kBias), y.dtype, {0, 1}});
+  if (binding.has_input(ConvInput::kResidual))
+    terms.push_back({step.in(ConvInput::kResidual), y.dtype, sums.strides});
   // A float16 sum may be rounded only once, so its bias goes first.
   call.adds_to_output = y.dtype == DType::kFloat16 && terms.size() > 1;
   if (call.adds_to_output) CUELIGHT_TRY(step.map({}, shape, step.out(0), y.dtype, {terms[1]}));

@@ -23,28 +23,28 @@ std::optional<ProductCall::Matrices> as_matrices(const Shape& shape, const Shape
 }
 
 Status matrix_product(StepBuilder& step) {
-  enum Input : size_t { kA, kB, kBias, kResidual };
   const cpu::Binding& binding = step.binding;
   CUELIGHT_TRY(expect_floats(binding));
   CUELIGHT_ASSIGN(Product p, product_of(binding));
   p.stack_rows();
   const DType dtype = binding.output(0).dtype;
   const Shape shape = with_matrix(p.batch, p.rows, p.columns);
-  Multiplication product{.batch = p.batch,
-                         .rows = p.rows,
-                         .depth = p.depth,
-                         .columns = p.columns,
-                         .y = {step.out(0), dtype, strides_of(shape)},
-                         .a = {step.in(kA), dtype, with_matrix(p.a_batch_strides, p.a.row, p.a.column)},
-                         .b = {step.in(kB), dtype, with_matrix(p.b_batch_strides, p.b.row, p.b.column)},
-                         .alpha = p.alpha,
-                         .addend = step.in(kResidual),
-                         .activation = binding.form<NodeForm>().activation};
+  Multiplication product{
+      .batch = p.batch,
+      .rows = p.rows,
+      .depth = p.depth,
+      .columns = p.columns,
+      .y = {step.out(0), dtype, strides_of(shape)},
+      .a = {step.in(MatMulInput::kA), dtype, with_matrix(p.a_batch_strides, p.a.row, p.a.column)},
+      .b = {step.in(MatMulInput::kB), dtype, with_matrix(p.b_batch_strides, p.b.row, p.b.column)},
+      .alpha = p.alpha,
+      .addend = step.in(MatMulInput::kResidual),
+      .activation = binding.form<NodeForm>().activation};
   if (binding.node().op == "MatMul" || (p.c && p.beta == 1 && p.c->row == 0 && p.c->column == 1)) {
-    product.bias = step.in(kBias);
+    product.bias = step.in(MatMulInput::kBias);
   } else if (p.c) {
     CUELIGHT_TRY(step.map({.operation = Formula::Operation::kScale, .parameter = p.beta}, shape, step.out(0),
-                          dtype, {{step.in(kBias), dtype, {p.c->row, p.c->column}}}));
+                          dtype, {{step.in(MatMulInput::kBias), dtype, {p.c->row, p.c->column}}}));
     if (product.addend) {
       CUELIGHT_TRY(step.map({.operation = Formula::Operation::kAdd}, shape, step.out(0), dtype,
                             {product.y, {product.addend, dtype, product.y.strides}}));

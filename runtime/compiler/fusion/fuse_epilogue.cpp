@@ -208,18 +208,18 @@ void finish_product(Chain& chain, std::vector<ValueId> inputs) {
 }
 
 Status fuse_after_convolution(Dataflow& flow, OperationId id) {
-  constexpr size_t kWeights = 1, kBias = 2, kScale = 3;
   Chain chain(flow, id);
   std::vector<ValueId> inputs = flow[id].inputs;
-  inputs.resize(kScale + 1, kNoValue);
-  if (flow.fact(inputs[kWeights]).data && (inputs[kBias] == kNoValue || flow.fact(inputs[kBias]).data)) {
-    Affine affine(flow.shape(inputs[kWeights])[0]);
-    if (inputs[kBias] != kNoValue)
-      std::ranges::copy(flow.fact(inputs[kBias]).data->values<float>(), affine.shift.begin());
+  inputs.resize(ConvInput::kScale + 1, kNoValue);
+  if (flow.fact(inputs[ConvInput::kWeights]).data &&
+      (inputs[ConvInput::kBias] == kNoValue || flow.fact(inputs[ConvInput::kBias]).data)) {
+    Affine affine(flow.shape(inputs[ConvInput::kWeights])[0]);
+    if (inputs[ConvInput::kBias] != kNoValue)
+      std::ranges::copy(flow.fact(inputs[ConvInput::kBias]).data->values<float>(), affine.shift.begin());
     if (chain.take_affines(affine) &&
-        weights_take_scales(flow.fact(inputs[kWeights]).data->values<float>(), affine.scale)) {
-      CUELIGHT_ASSIGN(inputs[kBias], add_floats(flow, affine.shift));
-      CUELIGHT_ASSIGN(inputs[kScale], add_floats(flow, affine.scale));
+        weights_take_scales(flow.fact(inputs[ConvInput::kWeights]).data->values<float>(), affine.scale)) {
+      CUELIGHT_ASSIGN(inputs[ConvInput::kBias], add_floats(flow, affine.shift));
+      CUELIGHT_ASSIGN(inputs[ConvInput::kScale], add_floats(flow, affine.scale));
     } else {
       chain.drop_all_but_head();
     }
@@ -244,11 +244,10 @@ Status fuse_after_batch_norm(Dataflow& flow, OperationId id) {
 
 // As dynamic quantisation writes a linear layer.
 void fuse_after_integer_product(Dataflow& flow, OperationId id) {
-  constexpr size_t kScale = 4;
   std::vector<ValueId> inputs = flow[id].inputs;
   if (flow.shape(inputs[0]).size() < 2 || flow.shape(inputs[1]).size() < 2) return;
   Chain chain(flow, id);
-  inputs.resize(kScale, kNoValue);
+  inputs.resize(MatMulIntegerInput::kScale, kNoValue);
   if (inputs.emplace_back(chain.take_scale()) == kNoValue) return;
   inputs.push_back(chain.take_bias());
   finish_product(chain, std::move(inputs));

@@ -37,7 +37,7 @@ Result<Shape> read_setting(const NodeFacts& node, std::string_view name, size_t 
 }
 
 void pad_to_same_size(WindowAxis& axis, AutoPad mode) {
-  axis.output = (axis.input + axis.stride - 1) / axis.stride;
+  axis.output = ceil_div(axis.input, axis.stride);
   const int64_t total = std::max<int64_t>((axis.output - 1) * axis.stride + axis.extent() - axis.input, 0);
   axis.pad_begin = mode == AutoPad::kSameUpper ? total / 2 : total - total / 2;
   axis.pad_end = total - axis.pad_begin;
@@ -54,7 +54,7 @@ Status count_outputs(WindowAxis& axis, bool ceil_mode, bool may_overhang) {
                    padded);
   }
   if (ceil_mode) {
-    const int64_t start_before_the_end = (axis.pad_begin + axis.input + axis.stride - 1) / axis.stride;
+    const int64_t start_before_the_end = ceil_div(axis.pad_begin + axis.input, axis.stride);
     axis.output = std::min(axis.output, start_before_the_end);
   }
   return {};

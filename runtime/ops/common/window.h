@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cuelight/runtime/ops/rule.h"
+#include "cuelight/runtime/support/round_up.h"
 
 namespace cuelight {
 
@@ -26,7 +27,7 @@ struct WindowAxis {
     const int64_t distance = limit - start(position);
     if (distance <= 0) return 0;
     if (distance >= extent()) return kernel;
-    return dilation == 1 ? distance : (distance + dilation - 1) / dilation;
+    return dilation == 1 ? distance : ceil_div(distance, dilation);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "cuelight/runtime/ops/movement/slice_concat_pad.h"
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
+#include "cuelight/runtime/support/round_up.h"
 
 namespace cuelight {
 namespace {
@@ -49,7 +50,7 @@ Result<Types> infer_split(const NodeFacts& node) {
     return invalid("num_outputs is {}, but the node has {} outputs", stated, parts);
   }
   if (sizes.empty()) {
-    sizes.assign(parts, (total + parts - 1) / parts);
+    sizes.assign(parts, ceil_div(total, parts));
     if (node.opset() >= 18) sizes.back() = total - sizes.back() * (parts - 1);
   }
   const auto misfit = [&] {

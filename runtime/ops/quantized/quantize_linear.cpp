@@ -2,6 +2,7 @@
 
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
+#include "cuelight/runtime/support/round_up.h"
 
 namespace cuelight {
 namespace {
@@ -78,7 +79,7 @@ Result<Granularity> granularity_of(const NodeFacts& node) {
   if (block > 0) {
     granularity = {Granularity::Kind::kBlock, axis, std::min(block, std::max<int64_t>(input[axis], 1))};
     wanted = input;
-    wanted[axis] = (input[axis] + granularity.block - 1) / granularity.block;
+    wanted[axis] = ceil_div(input[axis], granularity.block);
   }
   if (scale.shape != wanted) {
     return invalid("the scale is {}, but along axis {} of {} it must be {} or a scalar",

@@ -8,8 +8,6 @@ namespace cuelight::cpu {
 
 // What every algorithm needs of a Conv step. A filter makes one output channel.
 struct Convolution {
-  enum Input : size_t { kX, kWeights, kBias, kScale, kResidual };
-
   Window window;
   int64_t images, groups;
   int64_t channels, filters;  // Of one group.

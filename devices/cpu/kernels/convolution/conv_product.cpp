@@ -80,7 +80,7 @@ class GatheredProduct {
       }
     };
     const std::string recipe = fmt::format("conv.product/{}/{}", conv_.groups, panel_columns());
-    CUELIGHT_ASSIGN(weights_, binding.pack(recipe, {Convolution::kWeights, Convolution::kScale},
+    CUELIGHT_ASSIGN(weights_, binding.pack(recipe, {ConvInput::kWeights, ConvInput::kScale},
                                            conv_.groups * floats * sizeof(float), fill));
     return {};
   }
@@ -94,9 +94,8 @@ class GatheredProduct {
   void operator()(const Slice& slice) const {
     const int64_t first = slice.index / blocking_.count() * groups_;
     const Blocking::Block block = blocking_.block(slice.index % blocking_.count());
-    const Rows<const float> x =
-        Rows<const float>{slice.in<float>(Convolution::kX), conv_.all_channels()}.from(
-            0, first * conv_.channels);
+    const Rows<const float> x = Rows<const float>{slice.in<float>(ConvInput::kX), conv_.all_channels()}.from(
+        0, first * conv_.channels);
     IndexedMatrix windows =
         lines_ ? lines_->gather(x.data, block.row, block.rows, slice.scratch) : IndexedMatrix();
     for (int64_t group = first; group < first + groups_; ++group) {
@@ -145,7 +144,7 @@ class GatheredProduct {
       return reinterpret_cast<const float*>(weights_.get()) + group * packed_floats(conv_.filters) +
              packed_size(conv_.depth(), block.column);
     }
-    pack(slice.in<float>(Convolution::kWeights) + (group * conv_.filters + block.column) * conv_.depth(),
+    pack(slice.in<float>(ConvInput::kWeights) + (group * conv_.filters + block.column) * conv_.depth(),
          nullptr, block.columns, scratch + packed_floats(block.columns), scratch);
     return scratch;
   }
@@ -161,7 +160,7 @@ class GatheredProduct {
 
 Result<Kernel> make_product_convolution(const Binding& binding, const Convolution& conv) {
   GatheredProduct product(conv);
-  if (binding.constant(Convolution::kWeights) && conv.depth() > 0) {
+  if (binding.constant(ConvInput::kWeights) && conv.depth() > 0) {
     CUELIGHT_TRY(product.pack_constant_weights(binding));
   }
   return Kernel{.slices = product.slices(), .scratch_bytes = product.scratch_bytes(), .run = product};

@@ -86,13 +86,13 @@ const float* pack_taps(const Convolution& conv, const float* weights, const floa
 }  // namespace
 
 Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolution& conv) {
-  const TensorType& type = binding.input(Convolution::kWeights);
+  const TensorType& type = binding.input(ConvInput::kWeights);
   PackedWeights packed;
-  if (binding.constant(Convolution::kWeights)) {
+  if (binding.constant(ConvInput::kWeights)) {
     const auto fill = [&](std::byte* to) {
       pack_taps(conv, constant_weights(binding), constant_scale(binding), to);
     };
-    CUELIGHT_ASSIGN(packed, binding.pack("conv.depthwise", {Convolution::kWeights, Convolution::kScale},
+    CUELIGHT_ASSIGN(packed, binding.pack("conv.depthwise", {ConvInput::kWeights, ConvInput::kScale},
                                          type.byte_size(), fill));
   }
   if (packed && conv.groups >= kWidestVector && (conv.is_3x3(1) || conv.is_3x3(2)))
@@ -100,10 +100,10 @@ Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolut
   const auto run = [=](const Slice& slice, int64_t begin, int64_t end) {
     const float* weights =
         packed ? reinterpret_cast<const float*>(packed.get())
-               : pack_taps(conv, slice.in<float>(Convolution::kWeights), nullptr, slice.scratch);
+               : pack_taps(conv, slice.in<float>(ConvInput::kWeights), nullptr, slice.scratch);
     const Rows<float> y = conv.output(slice, begin, 0);
     HWY_DYNAMIC_DISPATCH(convolve_channels)
-    (Patch(conv.window, begin), end - begin, slice.in<float>(Convolution::kX), weights, y.data, conv.groups);
+    (Patch(conv.window, begin), end - begin, slice.in<float>(ConvInput::kX), weights, y.data, conv.groups);
     apply_epilogue(conv.epilogue(slice, begin, 0), {y.data, y.stride}, y, end - begin, conv.groups);
   };
   // A few tiles; or enough to repay packing in each slice.

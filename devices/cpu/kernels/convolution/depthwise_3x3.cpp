@@ -87,7 +87,7 @@ void convolve_rows(const Convolution& conv, const Slice& slice, const float* wei
       std::swap(after.activation, in_registers.activation);
 
     const float* const image =
-        slice.in<float>(Convolution::kX) + row / down.output * conv.window.input_pixels() * conv.groups;
+        slice.in<float>(ConvInput::kX) + row / down.output * conv.window.input_pixels() * conv.groups;
     const Rows<float> y = conv.output(slice, row * across.output, 0);
     (across.stride == 1 ? convolve_row<1> : convolve_row<2>)(conv, image, row % down.output, weights,
                                                              in_registers, y.data, zeros,

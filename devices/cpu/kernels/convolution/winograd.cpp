@@ -60,7 +60,7 @@ class Winograd {
     };
     CUELIGHT_ASSIGN(weights_,
                     binding.pack(fmt::format("conv.winograd/{}/{}", m_, panel_columns()),
-                                 {Convolution::kWeights, Convolution::kScale},
+                                 {ConvInput::kWeights, ConvInput::kScale},
                                  points_ * packed_size(conv_.channels, conv_.filters) * sizeof(float), fill));
     return {};
   }
@@ -151,7 +151,7 @@ class Winograd {
   Pixels inputs_of(const Slice& slice, int64_t tile, const float* zeros) const {
     const auto [image, top, left] = corner_of(tile);
     const float* const map =
-        slice.in<float>(Convolution::kX) + image * conv_.window.input_pixels() * conv_.channels;
+        slice.in<float>(ConvInput::kX) + image * conv_.window.input_pixels() * conv_.channels;
     Pixels pixels;  // Clearing it first would show in the time of a narrow layer.
     size_t next = 0;
     for (int64_t y = down().start(top); y < down().start(top) + m_ + 2; ++y) {
@@ -199,7 +199,7 @@ class Winograd {
     const int64_t count = int64_t{m_} * m_;
     float* const packed = windows + kWindowFloats;
     const Rows<float> sums{packed + kWindowFloats, count};
-    const Rows<const float> weights{slice.in<float>(Convolution::kWeights), conv_.depth()};
+    const Rows<const float> weights{slice.in<float>(ConvInput::kWeights), conv_.depth()};
     for (int64_t first = 0; first < conv_.channels; first += kDirectChannels) {
       const int64_t channels = std::min(kDirectChannels, conv_.channels - first);
       for (int64_t pixel = 0; pixel < count; ++pixel) {
@@ -214,7 +214,7 @@ class Winograd {
                {}, first > 0);
     }
     for (int64_t own = 0; own < filters.columns; ++own) {
-      const float scale = has_scale_ ? slice.in<float>(Convolution::kScale)[filters.column + own] : 1;
+      const float scale = has_scale_ ? slice.in<float>(ConvInput::kScale)[filters.column + own] : 1;
       for (int64_t pixel = 0; pixel < count; ++pixel)
         outputs[pixel][own] = *sums.from(own, pixel).data * scale;
     }
@@ -261,7 +261,7 @@ Result<std::optional<Kernel>> make_winograd_convolution(const Binding& binding, 
   const int m = tile_side(conv);
   if (m == 0 || binding.form<NodeForm>().is_literal || !looks_trained(constant_weights(binding), conv))
     return std::nullopt;
-  Winograd winograd(conv, m, binding.has_input(Convolution::kScale));
+  Winograd winograd(conv, m, binding.has_input(ConvInput::kScale));
   CUELIGHT_TRY(winograd.pack_weights(binding));
   return Kernel{.slices = winograd.slices(), .scratch_bytes = winograd.scratch_bytes(), .run = winograd};
 }

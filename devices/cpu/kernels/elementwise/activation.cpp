@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/elementwise/transcendental.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
@@ -50,19 +51,10 @@ Kernel clip_kernel(const Binding& binding) {
                     });
 }
 
-template <class T, class... Others>
-Kernel clip_kernel_among(const Binding& binding) {
-  if constexpr (sizeof...(Others) > 0) {
-    if (binding.input(0).dtype != kDTypeOf<T>) return clip_kernel_among<Others...>(binding);
-  }
-  return clip_kernel<T>(binding);
-}
-
 Result<Kernel> make_operator(const Binding& binding) {
   if (const auto activation = activation_of(binding)) return activation_kernel(binding, *activation);
   if (binding.node().op != "Relu" && binding.node().op != "Clip") return make_real_function(binding);
-  return clip_kernel_among<float, double, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t,
-                           uint64_t>(binding);
+  return visit_number(binding.input(0).dtype, [&]<class T>(T) { return clip_kernel<T>(binding); });
 }
 
 Result<Kernel> make_form(const Binding& binding) {

@@ -132,7 +132,7 @@ Result<Kernel> make_cast(const Binding& binding) {
 
 template <class Change>
 Kernel bytewise_kernel(const Binding& binding, Change change) {
-  return over_range(static_cast<int64_t>(binding.output(0).byte_size()), kElementsPerSlice * sizeof(float),
+  return over_range(static_cast<int64_t>(binding.output(0).byte_size()), kBytesPerSlice,
                     [=](const Slice& slice, int64_t begin, int64_t end) {
                       const uint8_t* in = slice.in<uint8_t>(0);
                       std::transform(in + begin, in + end, slice.out<uint8_t>(0) + begin, change);

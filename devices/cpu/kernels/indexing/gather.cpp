@@ -113,7 +113,7 @@ Result<Kernel> make_reverse_sequence(const Binding& binding) {
                   slice.in<std::byte>(0) + source * row_bytes + first, stop - first);
     });
   };
-  return over_range(static_cast<int64_t>(type.byte_size()), kElementsPerSlice * sizeof(float), run);
+  return over_range(static_cast<int64_t>(type.byte_size()), kBytesPerSlice, run);
 }
 
 }  // namespace

@@ -190,7 +190,7 @@ Result<Kernel> make_tensor_scatter(const Binding& binding) {
       }
     });
   };
-  return over_range(static_cast<int64_t>(cache.byte_size()), kElementsPerSlice * sizeof(float), run);
+  return over_range(static_cast<int64_t>(cache.byte_size()), kBytesPerSlice, run);
 }
 
 }  // namespace

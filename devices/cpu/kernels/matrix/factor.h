@@ -6,6 +6,7 @@
 #include "cuelight/devices/cpu/kernels/matrix/gemm.h"
 #include "cuelight/devices/cpu/kernels/matrix/strided_matrix.h"
 #include "cuelight/devices/cpu/stop.h"
+#include "cuelight/runtime/support/round_up.h"
 #include "cuelight/runtime/tensor/tensor.h"
 
 // Products for kernels that are written once for float32 and float64. The former runs on gemm.h.
@@ -14,8 +15,7 @@ namespace cuelight::cpu {
 
 // Rounds a count of elements up, so that what follows them is aligned.
 constexpr int64_t whole_lines(int64_t elements) {
-  constexpr int64_t kLine = kTensorAlignment / sizeof(float);
-  return (elements + kLine - 1) / kLine * kLine;
+  return round_up(elements, kTensorAlignment / sizeof(float));
 }
 
 // Rows that are a power of two apart compete for the same cache sets.
@@ -56,7 +56,7 @@ struct Factor {
     if constexpr (kIsFast) {
       // Where a panel starts depends on the whole depth, so part of it is read one panel at a time.
       const int64_t panel = panel_columns();
-      const int64_t step = used_depth == depth ? (used_columns + panel - 1) / panel * panel : panel;
+      const int64_t step = used_depth == depth ? round_up(used_columns, panel) : panel;
       for (int64_t column = 0; column < used_columns; column += step) {
         multiply(a, data + packed_size(depth, column), c.from(0, column), rows, used_depth,
                  std::min(step, columns - column), {}, resume);

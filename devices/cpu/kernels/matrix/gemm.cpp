@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cuelight/devices/cpu/stop.h"
+#include "cuelight/runtime/support/round_up.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/matrix/gemm.cpp"
@@ -36,9 +37,8 @@ constexpr int64_t kLineFloats = 16;
 // Even where a deeper pass would do no harm to the caches, it would be too long between two stop points.
 constexpr int64_t kMostPassDepth = 32768;
 
-constexpr int64_t parts_of(int64_t size, int64_t part) { return (size + part - 1) / part; }
 // The last panel is only as many vectors wide as it needs.
-constexpr int64_t padded(int64_t columns) { return parts_of(columns, kLanes) * kLanes; }
+constexpr int64_t padded(int64_t columns) { return round_up(columns, kLanes); }
 
 int64_t panel_width() { return kPanel; }
 int64_t padded_width(int64_t columns) { return padded(columns); }
@@ -151,7 +151,7 @@ struct Tile {
 template <class Left, int kRows, int kVectors>
 void multiply_tile(const Tile<Left>& tile) {
   // A tall tile is one of several that share the fetching of the next panel.
-  constexpr int kPrefetches = std::min<int64_t>(parts_of(kVectors * kLanes, kLineFloats), kRows > 4 ? 2 : 3);
+  constexpr int kPrefetches = std::min<int64_t>(ceil_div(kVectors * kLanes, kLineFloats), kRows > 4 ? 2 : 3);
   const Left a = tile.a;
   const Rows<float> c = tile.c;
   const Rows<const float> residual = tile.residual;
@@ -265,7 +265,7 @@ template <class Left>
 void multiply_panel(const Pass<Left>& pass, const float* panel, const float* next, Rows<float> c,
                     int64_t columns, const Epilogue& epilogue) {
   const auto tiles =
-      static_cast<uint32_t>(parts_of(pass.rows, columns <= kLanes ? kNarrowTileRows : kTileRows));
+      static_cast<uint32_t>(ceil_div(pass.rows, columns <= kLanes ? kNarrowTileRows : kTileRows));
   Tile<Left> tile{.panel = panel,
                   .depth = pass.depth,
                   .last_lanes = (columns - 1) % kLanes + 1,
@@ -295,7 +295,7 @@ void multiply_panel(const Pass<Left>& pass, const float* panel, const float* nex
 
 // The size of even parts of `size`, in whole units, of about `most` at most.
 int64_t even_part(int64_t size, int64_t most, int64_t unit) {
-  return size <= most ? size : parts_of(parts_of(size, parts_of(size, most)), unit) * unit;
+  return size <= most ? size : round_up(ceil_div(size, ceil_div(size, most)), unit);
 }
 
 template <class Left>

@@ -68,7 +68,7 @@ Blocking block_product(int64_t rows, int64_t depth, int64_t columns, int64_t pro
       break;
     }
   }
-  if (rows == 1) blocking.block_columns = ceil_div(blocking.block_columns, at_once) * at_once;
+  if (rows == 1) blocking.block_columns = round_up(blocking.block_columns, at_once);
   return blocking;
 }
 

@@ -7,9 +7,6 @@
 namespace cuelight::cpu {
 namespace {
 
-constexpr size_t kBias = 2;  // Or Gemm's C.
-constexpr size_t kResidual = 3;
-
 template <class T>
 Strided<const T> matrix_a(const Product& product, const Slice& slice, int64_t matrix) {
   return {slice.in<T>(0) + strided_offset(matrix, product.batch, product.a_batch_strides), product.a.row,
@@ -26,7 +23,7 @@ Strided<const T> matrix_b(const Product& product, const Slice& slice, int64_t ma
 template <class T>
 std::optional<Strided<const T>> matrix_c(const Product& product, const Slice& slice) {
   if (!product.c) return std::nullopt;
-  return Strided<const T>{slice.in<T>(kBias), product.c->row, product.c->column};
+  return Strided<const T>{slice.in<T>(MatMulInput::kBias), product.c->row, product.c->column};
 }
 
 class FloatProduct {
@@ -36,11 +33,11 @@ class FloatProduct {
         blocking_(
             block_product(product_.rows, product_.depth, product_.columns, element_count(product_.batch))),
         activation_(binding.form<NodeForm>().activation),
-        has_residual_(binding.has_input(kResidual)) {
+        has_residual_(binding.has_input(MatMulInput::kResidual)) {
     const auto& c = product_.c;
     const bool c_is_bias = c && product_.beta == 1 && c->row == 0 && c->column == 1;
     scales_ = product_.alpha != 1 || (c && !c_is_bias);
-    has_bias_ = binding.node().op == "Gemm" ? c_is_bias && !scales_ : binding.has_input(kBias);
+    has_bias_ = binding.node().op == "Gemm" ? c_is_bias && !scales_ : binding.has_input(MatMulInput::kBias);
   }
 
   // Where it can, packs all of B's matrices ahead of the runs.
@@ -74,9 +71,10 @@ class FloatProduct {
     const Blocking::Block block = blocking_.block(index % blocking_.count());
     const int64_t start = (matrix * p.rows + block.row) * p.columns + block.column;
     const Rows<float> y{slice.out<float>(0) + start, p.columns};
-    const Epilogue epilogue{has_bias_ ? slice.in<float>(kBias) + block.column : nullptr,
-                            {has_residual_ ? slice.in<float>(kResidual) + start : nullptr, p.columns},
-                            activation_};
+    const Epilogue epilogue{
+        has_bias_ ? slice.in<float>(MatMulInput::kBias) + block.column : nullptr,
+        {has_residual_ ? slice.in<float>(MatMulInput::kResidual) + start : nullptr, p.columns},
+        activation_};
     const Epilogue fused = scales_ ? Epilogue{} : epilogue;
     const auto a = matrix_a<float>(p, slice, matrix).from(block.row, 0);
     if (packed_) {

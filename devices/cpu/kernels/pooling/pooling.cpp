@@ -104,7 +104,7 @@ Kernel pool_kernel(const Binding& binding, const Window& window, Pool pool) {
   const int64_t pixels = binding.output(0).size() / channels;
   const int64_t taps = std::clamp<int64_t>(window.input_pixels(), 1, window.taps());
   const int64_t outputs = ceil_div(kReadsPerSlice, taps);
-  const int64_t block = std::min(channels, ceil_div(outputs, kChannelsPerBlock) * kChannelsPerBlock);
+  const int64_t block = std::min(channels, round_up(outputs, kChannelsPerBlock));
   const int64_t blocks = ceil_div(channels, block);
   const int64_t run = ceil_div(outputs, block);
   return {.slices = ceil_div(pixels, run) * blocks, .run = [=](const Slice& slice) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cuelight/devices/cpu/stop.h"
+#include "cuelight/runtime/support/round_up.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/quantized/integer_gemm.cpp"
@@ -30,9 +31,7 @@ constexpr int64_t kStepBytes = 4 * kPanel;
 
 // A panel has a step for each quad of the depth, with the four bytes of one column after those of another.
 // Then come each column's sum, and for each step a byte that says whether it is large.
-int64_t panel_bytes(int64_t quads) {
-  return (quads + 1 + (quads + kStepBytes - 1) / kStepBytes) * kStepBytes;
-}
+int64_t panel_bytes(int64_t quads) { return (quads + 1 + ceil_div(quads, kStepBytes)) * kStepBytes; }
 int64_t panel_width() { return kPanel; }
 
 struct Tile {
@@ -228,8 +227,8 @@ HWY_EXPORT(multiply_panels);
 int64_t integer_panel_columns() { return HWY_DYNAMIC_DISPATCH(panel_width)(); }
 
 int64_t packed_integer_bytes(int64_t depth, int64_t columns) {
-  const int64_t panel = integer_panel_columns();
-  return (columns + panel - 1) / panel * HWY_DYNAMIC_DISPATCH(panel_bytes)(depth_in_quads(depth) / 4);
+  return ceil_div(columns, integer_panel_columns()) *
+         HWY_DYNAMIC_DISPATCH(panel_bytes)(depth_in_quads(depth) / 4);
 }
 
 void pack_integers(Strided<const uint8_t> b, IntegerRange range, int64_t taps, int64_t channels,

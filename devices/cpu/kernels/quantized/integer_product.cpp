@@ -21,10 +21,6 @@ Strided<const T> parameter_of(const IntegerProduct& product, const ProductParame
           parameter.strides.back()};
 }
 
-constexpr size_t in_whole_lines(int64_t bytes) {
-  return ceil_div(bytes, kTensorAlignment) * kTensorAlignment;
-}
-
 class IntegerBlocks {
  public:
   IntegerBlocks(IntegerProduct product, IntegerProduct::ReadRows read_rows)
@@ -35,11 +31,11 @@ class IntegerBlocks {
     const int64_t tiles = std::max(ceil_div(ceil_div(p.rows, wanted), kIntegerTileRows), kLeastBlockTiles);
     block_rows_ = std::min(tiles * kIntegerTileRows, p.rows);
     const int64_t parts = ceil_div(wanted, ceil_div(p.rows, block_rows_));
-    block_columns_ = ceil_div(ceil_div(p.columns, parts), integer_panel_columns()) * integer_panel_columns();
+    block_columns_ = round_up(ceil_div(p.columns, parts), integer_panel_columns());
     down_ = ceil_div(p.rows, block_rows_);
     across_ = ceil_div(p.columns, block_columns_);
     // An odd number of cache lines, so that rows do not compete for the same sets.
-    a_stride_ = static_cast<int64_t>(in_whole_lines(p.depth) | kTensorAlignment);
+    a_stride_ = static_cast<int64_t>(round_up(p.depth, kTensorAlignment) | kTensorAlignment);
   }
 
   Status pack_constant(const Binding& binding) {
@@ -96,7 +92,7 @@ class IntegerBlocks {
     if (requantizes) p.read_factors(slice, matrix, first_row, column, columns, factors);
 
     for (int64_t n = 0; p.floats && n < columns; ++n)
-      factors[n] = slice.in<float>(IntegerProduct::Floats::kScale)[p.floats->scales_each ? column + n : 0];
+      factors[n] = slice.in<float>(MatMulIntegerInput::kScale)[p.floats->scales_each ? column + n : 0];
 
     std::array<int32_t, kPassRows> row_zeros;
     std::array<uint32_t, kPassRows> row_sums;
@@ -135,18 +131,18 @@ class IntegerBlocks {
  private:
   // From the output's element `start`, which begins a row.
   void finish_floats(const Slice& slice, int64_t start, int64_t rows, int64_t column, int64_t columns) const {
-    using enum IntegerProduct::Floats::Input;
     const IntegerProduct::Floats& floats = *product_.floats;
     const int64_t stride = product_.y_row_stride;
-    const Epilogue epilogue{floats.has_bias ? slice.in<float>(kBias) : nullptr,
-                            {floats.has_residual ? slice.in<float>(kResidual) + start : nullptr, stride},
-                            floats.activation};
+    const Epilogue epilogue{
+        floats.has_bias ? slice.in<float>(MatMulIntegerInput::kBias) : nullptr,
+        {floats.has_residual ? slice.in<float>(MatMulIntegerInput::kResidual) + start : nullptr, stride},
+        floats.activation};
     float* const y = slice.out<float>(0) + start + column;
     apply_epilogue(epilogue.from(0, column), {y, stride}, {y, stride}, rows, columns);
   }
 
   size_t a_bytes() const { return std::min(kPassRows, block_rows_) * a_stride_; }
-  size_t terms_bytes() const { return in_whole_lines(block_columns_ * 4); }
+  size_t terms_bytes() const { return round_up(block_columns_ * 4, kTensorAlignment); }
 
   void pack(const uint8_t* b, int64_t matrix, int64_t column, int64_t columns, int8_t* to) const {
     const IntegerProduct& p = product_;

@@ -27,7 +27,6 @@ struct IntegerProduct {
 
   // What is fused after a MatMulInteger.
   struct Floats {
-    enum Input : size_t { kScale = 4, kBias, kResidual };
     bool scales_each, has_bias, has_residual;
     Activation activation;
   };

@@ -20,10 +20,10 @@ Result<Kernel> make_integer_matmul(const Binding& binding) {
   product.y_matrix_stride = shapes.rows * shapes.columns;
   product.y_row_stride = shapes.columns;
 
-  using enum IntegerProduct::Floats::Input;
-  if (!product.at.requantizes() && binding.has_input(kScale)) {
-    product.floats = {binding.input(kScale).size() > 1, binding.has_input(kBias),
-                      binding.has_input(kResidual), binding.form<NodeForm>().activation};
+  if (!product.at.requantizes() && binding.has_input(MatMulIntegerInput::kScale)) {
+    product.floats = {binding.input(MatMulIntegerInput::kScale).size() > 1,
+                      binding.has_input(MatMulIntegerInput::kBias),
+                      binding.has_input(MatMulIntegerInput::kResidual), binding.form<NodeForm>().activation};
   }
 
   // Against one matrix of B, and with the same parameters, all of A's are one tall matrix.
