@@ -120,7 +120,7 @@ class WeightSpace {
   // Once for each of the graph's weights that some kernel reads where it is.
   virtual Status count_plain(size_t bytes) = 0;
   // From within a fill: these bytes of a constant have just been packed, and may never be read again.
-  virtual void let_go(std::span<const std::byte> plain) = 0;
+  virtual void release_plain(std::span<const std::byte> plain) = 0;
 };
 
 // Binds the programs of one graph and its stages, which share one copy of its packed weights.

@@ -4,7 +4,7 @@
 
 namespace cuelight {
 
-Timetable::Timetable(const Program& program)
+NodesByStep::NodesByStep(const Program& program)
     : after(program.steps.size()), producers(program.graph->values.size(), kNoNode) {
   const Graph& graph = *program.graph;
   Table<NodeId, std::vector<NodeId>*> node_lists(graph.nodes.size());
@@ -55,7 +55,7 @@ SlotId LiveSlots::find(ValueId value, StepId step) const {
 bool Probe::reaches(ValueId value) const {
   return memory_ || program_.facts[value].data ||
          std::ranges::count(program_.graph->inputs, value, &GraphPort::value) ||
-         std::ranges::binary_search(timetable_.before_steps, timetable_.producers[value]);
+         std::ranges::binary_search(nodes_by_step_.before_steps, nodes_by_step_.producers[value]);
 }
 
 Result<Tensor> Probe::read(SlotId slot) const {
@@ -113,11 +113,11 @@ Result<Tensor> Probe::tensor(ValueId value) {
       known_.emplace(next, std::move(*fetched));
       continue;
     }
-    if (timetable_.producers[next] == kNoNode) {
+    if (nodes_by_step_.producers[next] == kNoNode) {
       return failure(ErrorKind::kInternal, "tensor '{}' cannot be computed",
                      program_.graph->values[next].name);
     }
-    const Node& node = program_.graph->nodes[timetable_.producers[next]];
+    const Node& node = program_.graph->nodes[nodes_by_step_.producers[next]];
     const size_t before = wanted.size();
     std::ranges::copy_if(node.inputs, std::back_inserter(wanted),
                          [&](ValueId input) { return input != kNoValue && !known_.contains(input); });

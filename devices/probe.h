@@ -10,8 +10,8 @@
 namespace cuelight {
 
 // When each node's tensors can be had. A node that the outputs do not need for these shapes is nowhere.
-struct Timetable {
-  explicit Timetable(const Program& program);
+struct NodesByStep {
+  explicit NodesByStep(const Program& program);
 
   std::vector<NodeId> before_steps;          // Those that follow from shapes, and views of inputs.
   Table<StepId, std::vector<NodeId>> after;  // Those that it covers, and then the views of their outputs.
@@ -31,15 +31,15 @@ class LiveSlots {
   std::multimap<ValueId, SlotId> slots_;
 };
 
-// The tensors of the nodes that the timetable has at one moment. What a step did not write, because of
+// The tensors of the nodes that `nodes_by_step` lists at one moment. What a step did not write, because of
 // fusion, is computed on the side from the same inputs, so that the run itself does nothing differently.
 class Probe {
  public:
   // Before the steps, `step` is kNoStep and `memory` is null.
-  Probe(const Program& program, const Timetable& timetable, const Feeds& inputs, const Evaluate& evaluate,
-        StepId step, const StepMemory* memory)
+  Probe(const Program& program, const NodesByStep& nodes_by_step, const Feeds& inputs,
+        const Evaluate& evaluate, StepId step, const StepMemory* memory)
       : program_(program),
-        timetable_(timetable),
+        nodes_by_step_(nodes_by_step),
         inputs_(inputs),
         evaluate_(evaluate),
         step_(step),
@@ -58,7 +58,7 @@ class Probe {
   Status compute(const Node& node);
 
   const Program& program_;
-  const Timetable& timetable_;
+  const NodesByStep& nodes_by_step_;
   const Feeds& inputs_;
   const Evaluate& evaluate_;
   StepId step_;

@@ -86,7 +86,7 @@ Status PackedWeightSpace::count_plain(size_t bytes) {
 }
 
 // Only from within a fill, so `backing_` is there and stays.
-void PackedWeightSpace::let_go(std::span<const std::byte> plain) {
+void PackedWeightSpace::release_plain(std::span<const std::byte> plain) {
   for (const auto& file : backing_->files) file->release_pages(plain);
 }
 

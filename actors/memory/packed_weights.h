@@ -23,7 +23,7 @@ class PackedWeightSpace final : public WeightSpace, public std::enable_shared_fr
 
   Result<std::shared_ptr<const std::byte>> place(size_t bytes, const Fill& fill) override;
   Status count_plain(size_t bytes) override;
-  void let_go(std::span<const std::byte> plain) override;
+  void release_plain(std::span<const std::byte> plain) override;
   // Waits for a weight that is being packed. From then on it only measures.
   void close();
 

@@ -152,8 +152,8 @@ NodeReporter::NodeReporter(RunId run, const std::vector<SubscriberList::Listener
 }
 
 NodeReporter::Moment NodeReporter::moment_of(StepId step, const StepMemory* memory) {
-  std::call_once(timetable_made_, [this] { timetable_.emplace(program_); });
-  Moment moment{step, {program_, *timetable_, inputs_, evaluate_, step, memory}};
+  std::call_once(nodes_by_step_made_, [this] { nodes_by_step_.emplace(program_); });
+  Moment moment{step, {program_, *nodes_by_step_, inputs_, evaluate_, step, memory}};
   if (step == kNoStep) return moment;
   const Schedule& schedule = bound_.schedule();
   moment.place = {index_of(schedule.placement.tasks[step].stream), schedule.wiring.task_index[step]};
@@ -203,7 +203,7 @@ void NodeReporter::report_step(StepId step, const StepMemory& memory, bool is_hi
 
 void NodeReporter::report_nodes(Moment& moment, bool is_hit) {
   for (const NodeId node :
-       moment.step == kNoStep ? timetable_->before_steps : timetable_->after[moment.step]) {
+       moment.step == kNoStep ? nodes_by_step_->before_steps : nodes_by_step_->after[moment.step]) {
     for (const Recipient& ear : ears_) {
       if (ear.channel.has_failed() || cancel_.stop_requested()) continue;
       if (ear.wishes_for_nodes && ear.channel.interest().nodes.contains(pass_.whole(node)))
@@ -247,9 +247,10 @@ Status NodeReporter::report_wish(Moment& moment, const Recipient& ear, NodeId id
   for (const ValueId watched : wish.watched) {
     const ValueId value = pass_.own(watched);
     const SlotId slot = moment.step == kNoStep ? kNoSlot : live_slots_->find(value, moment.step);
-    if (slot == kNoSlot || timetable_->producers[value] == kNoNode || timetable_->producers[value] >= id)
+    if (slot == kNoSlot || nodes_by_step_->producers[value] == kNoNode ||
+        nodes_by_step_->producers[value] >= id)
       continue;
-    const std::vector<ValueId>& siblings = program_.graph->nodes[timetable_->producers[value]].outputs;
+    const std::vector<ValueId>& siblings = program_.graph->nodes[nodes_by_step_->producers[value]].outputs;
     CUELIGHT_ASSIGN(Tensor tensor, moment.probe.read(slot));
     report.watched.push_back({static_cast<size_t>(std::ranges::find(siblings, value) - siblings.begin()),
                               value, std::move(tensor)});

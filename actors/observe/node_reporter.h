@@ -73,8 +73,8 @@ class NodeReporter {
   bool scans_ = false;
   std::optional<LiveSlots> live_slots_;
   // Made at first need, which a fast scan that finds nothing never has.
-  std::once_flag timetable_made_;
-  std::optional<Timetable> timetable_;
+  std::once_flag nodes_by_step_made_;
+  std::optional<NodesByStep> nodes_by_step_;
 };
 
 }  // namespace cuelight

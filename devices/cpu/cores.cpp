@@ -9,26 +9,26 @@
 namespace cuelight::cpu {
 
 struct alignas(kCacheLineBytes) Cores::Worker {
-  std::atomic<uint64_t> calls = 0;
-  std::atomic<JobSlot*> board = nullptr;  // Of the team that it helps.
+  std::atomic<uint64_t> wakeups = 0;
+  std::atomic<JobSlot*> slot = nullptr;  // Of the team that it helps.
   std::atomic<int> rank = 0;
   std::atomic<bool> has_work = false;
-  Signal called;
+  Signal wakeup;
   std::function<void()> work;
   Scratch scratch;
   std::thread thread;
 
-  void call() {
-    ++calls;
-    called.raise();
+  void wake() {
+    ++wakeups;
+    wakeup.raise();
   }
 };
 
 // What a leader needs, whichever thread that is.
-struct Cores::Seat {
-  explicit Seat(int cores) : board(cores) { helpers.reserve(cores); }
+struct Cores::TeamState {
+  explicit TeamState(int cores) : slot(cores) { helpers.reserve(cores); }
 
-  JobSlot board;
+  JobSlot slot;
   Scratch scratch;
   std::vector<Worker*> helpers;
 };
@@ -51,7 +51,7 @@ Result<std::unique_ptr<Cores>> Cores::create(int count) {
 
 Cores::~Cores() {
   closing_ = true;
-  for (const auto& worker : workers_) worker->call();
+  for (const auto& worker : workers_) worker->wake();
   for (const auto& worker : workers_) {
     if (worker->thread.joinable()) worker->thread.join();
   }
@@ -61,26 +61,25 @@ void Cores::serve(Worker& worker) {
   pthread_setname_np(pthread_self(), "cuelight.core");
   const ComputeScope scope;
   for (uint64_t seen = 0;;) {
-    worker.called.wait([&] { return worker.calls.load() != seen; });
-    seen = worker.calls.load();
+    worker.wakeup.wait([&] { return worker.wakeups.load() != seen; });
+    seen = worker.wakeups.load();
     while (worker.has_work.exchange(false)) {
       std::exchange(worker.work, nullptr)();
       const std::lock_guard lock(mutex_);
-      give_work_or_rest(worker);
+      assign_or_idle(worker);
     }
     if (closing_) return;
-    for (JobSlot* board = worker.board; board && board->run_one(worker.rank, worker.scratch);)
-      board = worker.board;
+    for (JobSlot* slot = worker.slot; slot && slot->run_one(worker.rank, worker.scratch);) slot = worker.slot;
     worker.scratch.release_if_large();
   }
 }
 
-void Cores::give_work_or_rest(Worker& worker) {
+void Cores::assign_or_idle(Worker& worker) {
   if (queued_.empty()) return idle_.push_back(&worker);
   worker.work = std::move(queued_.front());
   queued_.pop_front();
   worker.has_work = true;
-  worker.call();
+  worker.wake();
 }
 
 void Cores::start(std::function<void()> work) {
@@ -89,58 +88,58 @@ void Cores::start(std::function<void()> work) {
   if (idle_.empty()) return;
   Worker& worker = *idle_.back();
   idle_.pop_back();
-  give_work_or_rest(worker);
+  assign_or_idle(worker);
 }
 
-Cores::Seat& Cores::take_seat() {
+Cores::TeamState& Cores::take_state() {
   const std::lock_guard lock(mutex_);
-  if (free_seats_.empty()) return *seats_.emplace_back(std::make_unique<Seat>(count_));
-  Seat& seat = *free_seats_.back();
-  free_seats_.pop_back();
-  return seat;
+  if (free_states_.empty()) return *states_.emplace_back(std::make_unique<TeamState>(count_));
+  TeamState& team = *free_states_.back();
+  free_states_.pop_back();
+  return team;
 }
 
-void Cores::summon(Seat& seat, size_t helpers) {
+void Cores::add_helpers(TeamState& team, size_t helpers) {
   const std::lock_guard lock(mutex_);
-  for (; seat.helpers.size() < helpers && !idle_.empty(); idle_.pop_back()) {
-    seat.helpers.push_back(idle_.back());
-    idle_.back()->rank = static_cast<int>(seat.helpers.size());
-    idle_.back()->board = &seat.board;
+  for (; team.helpers.size() < helpers && !idle_.empty(); idle_.pop_back()) {
+    team.helpers.push_back(idle_.back());
+    idle_.back()->rank = static_cast<int>(team.helpers.size());
+    idle_.back()->slot = &team.slot;
   }
 }
 
 // The leader does this for its helpers, so that the next launch finds them idle however slow they are.
-void Cores::dismiss(Seat& seat) {
+void Cores::release_helpers(TeamState& team) {
   const std::lock_guard lock(mutex_);
-  for (; !seat.helpers.empty(); seat.helpers.pop_back()) {
-    seat.helpers.back()->board = nullptr;
-    give_work_or_rest(*seat.helpers.back());
+  for (; !team.helpers.empty(); team.helpers.pop_back()) {
+    team.helpers.back()->slot = nullptr;
+    assign_or_idle(*team.helpers.back());
   }
-  free_seats_.push_back(&seat);
+  free_states_.push_back(&team);
 }
 
-Cores::Team::Team(Cores& cores, int size) : cores_(cores), seat_(cores.take_seat()), size_(size) {}
+Cores::Team::Team(Cores& cores, int size) : cores_(cores), state_(cores.take_state()), size_(size) {}
 
 Cores::Team::~Team() {
-  seat_.scratch.release_if_large();
-  cores_.dismiss(seat_);
+  state_.scratch.release_if_large();
+  cores_.release_helpers(state_);
 }
 
 void Cores::Team::run(const Job& job, int cores) {
   const int64_t slices = job.kernel->slices;
   const auto wanted = static_cast<size_t>(std::min<int64_t>(std::min(cores, size_), slices));
   if (wanted <= 1 || slices > JobSlot::kMaxSlices) {
-    for (int64_t index = 0; index < slices && !job.is_stopped(); ++index) job.run(index, seat_.scratch);
+    for (int64_t index = 0; index < slices && !job.is_stopped(); ++index) job.run(index, state_.scratch);
     return;
   }
   // Mostly once for a launch; again only while a thread is still on its way back from the last one.
-  if (seat_.helpers.size() + 1 < wanted) cores_.summon(seat_, size_ - 1);
-  const size_t width = std::min(wanted, seat_.helpers.size() + 1);
-  seat_.board.post(job, static_cast<int>(width));
-  for (size_t helper = 0; helper + 1 < width; ++helper) seat_.helpers[helper]->call();
-  while (seat_.board.run_one(0, seat_.scratch)) {
+  if (state_.helpers.size() + 1 < wanted) cores_.add_helpers(state_, size_ - 1);
+  const size_t width = std::min(wanted, state_.helpers.size() + 1);
+  state_.slot.post(job, static_cast<int>(width));
+  for (size_t helper = 0; helper + 1 < width; ++helper) state_.helpers[helper]->wake();
+  while (state_.slot.run_one(0, state_.scratch)) {
   }
-  seat_.board.wait_until_done();
+  state_.slot.wait_until_done();
 }
 
 }  // namespace cuelight::cpu

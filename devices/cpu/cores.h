@@ -11,10 +11,10 @@
 
 namespace cuelight::cpu {
 
-// A CPU device's threads. There is one for each core, but a caller that leads a launch stands in for one.
+// A CPU device's threads. There is one for each core, but a caller that leads a launch replaces one.
 class Cores {
   struct Worker;
-  struct Seat;
+  struct TeamState;
 
  public:
   static Result<std::unique_ptr<Cores>> create(int count);
@@ -36,7 +36,7 @@ class Cores {
 
    private:
     Cores& cores_;
-    Seat& seat_;
+    TeamState& state_;
     int size_;
   };
 
@@ -44,11 +44,11 @@ class Cores {
   explicit Cores(int count);
 
   void serve(Worker& worker);
-  Seat& take_seat();
-  void summon(Seat& seat, size_t helpers);
-  void dismiss(Seat& seat);
+  TeamState& take_state();
+  void add_helpers(TeamState& team, size_t helpers);
+  void release_helpers(TeamState& team);
   // With the mutex held.
-  void give_work_or_rest(Worker& worker);
+  void assign_or_idle(Worker& worker);
 
   int count_;
   std::atomic<bool> closing_ = false;
@@ -57,8 +57,8 @@ class Cores {
   std::mutex mutex_;
   std::vector<Worker*> idle_;  // The last is the likeliest to be still spinning.
   std::deque<std::function<void()>> queued_;
-  std::vector<std::unique_ptr<Seat>> seats_;
-  std::vector<Seat*> free_seats_;
+  std::vector<std::unique_ptr<TeamState>> states_;
+  std::vector<TeamState*> free_states_;
 };
 
 }  // namespace cuelight::cpu

@@ -43,7 +43,7 @@ struct Job {
 };
 
 // Where a launch's leader posts one step at a time for its helpers. The step ends when its slices have,
-// not when all helpers have come by, so a helper that is asleep or has no CPU holds nobody up. Boards live
+// not when all helpers have come by, so a helper that is asleep or has no CPU holds nobody up. Slots live
 // as long as the threads do, so one that comes late finds either no slice or a valid one.
 class JobSlot {
  public:
@@ -51,7 +51,7 @@ class JobSlot {
 
   explicit JobSlot(int cores) : ranges_(cores) {}
 
-  // Deals out the slices in `width` contiguous ranges, so that a core keeps to the data in its own cache.
+  // Splits the slices into `width` contiguous ranges, so that a core keeps to the data in its own cache.
   void post(const Job& job, int width);
   // Runs a slice from the front of the range at `rank`, or else from the back of another. False if none is
   // left. Once the run is stopped, it drops the rest of that range.

@@ -69,7 +69,7 @@ Result<PackedWeights> Binding::pack(std::string_view recipe, std::initializer_li
   return cache_->find_or_pack(key, bytes, [&](std::byte* packed) {
     fill(packed);
     for (const size_t input : inputs) {
-      if (has_input(input)) cache_->let_go(*constant(input));
+      if (has_input(input)) cache_->release_plain(*constant(input));
     }
   });
 }

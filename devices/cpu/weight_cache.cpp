@@ -50,8 +50,8 @@ void WeightCache::inherit(WeightCache& parents) {
   if (const std::unique_lock lock(parents.mutex_, std::try_to_lock); lock) packed_ = parents.packed_;
 }
 
-void WeightCache::let_go(const Tensor& packed) const {
-  if (space_) space_->let_go(packed.bytes());
+void WeightCache::release_plain(const Tensor& packed) const {
+  if (space_) space_->release_plain(packed.bytes());
 }
 
 Status WeightCache::note_plain(const Tensor& weight) {

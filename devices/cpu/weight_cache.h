@@ -25,7 +25,7 @@ class WeightCache {
   Result<PackedWeights> find_or_pack(const std::string& key, size_t bytes, const Fill& fill);
   // In a forked child, where the parent's kernels never end.
   void inherit(WeightCache& parents);
-  void let_go(const Tensor& packed) const;
+  void release_plain(const Tensor& packed) const;
   // A kernel reads this weight where it is.
   Status note_plain(const Tensor& weight);
 

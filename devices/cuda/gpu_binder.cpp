@@ -11,8 +11,8 @@ namespace {
 
 class GpuProgram final : public BoundProgram {
  public:
-  GpuProgram(Table<StepId, UnplacedStep> steps, const GpuContext& bench)
-      : steps_(std::move(steps)), bench_(bench) {}
+  GpuProgram(Table<StepId, UnplacedStep> steps, const GpuContext& context)
+      : steps_(std::move(steps)), context_(context) {}
 
   Table<StepId, int64_t> widths() const override {
     Table<StepId, int64_t> cores;
@@ -25,18 +25,18 @@ class GpuProgram final : public BoundProgram {
   }
 
   std::shared_ptr<BoundSchedule> place(Schedule schedule) && override {
-    return std::make_shared<GpuSchedule>(std::move(schedule), std::move(steps_), bench_);
+    return std::make_shared<GpuSchedule>(std::move(schedule), std::move(steps_), context_);
   }
 
  private:
   Table<StepId, UnplacedStep> steps_;
-  const GpuContext& bench_;
+  const GpuContext& context_;
 };
 
 class GpuBinder final : public Binder {
  public:
-  GpuBinder(const GpuContext& bench, std::shared_ptr<WeightSpace> space)
-      : bench_(bench), on_gpu_(uploading_space(bench.gpu, std::move(space))) {}
+  GpuBinder(const GpuContext& context, std::shared_ptr<WeightSpace> space)
+      : context_(context), on_gpu_(uploading_space(context.gpu, std::move(space))) {}
 
   Result<std::unique_ptr<BoundProgram>> bind(const Program& program) override {
     const cpu::ComputeScope scope;
@@ -48,14 +48,14 @@ class GpuBinder final : public Binder {
       if (!step) return within(program.describe(id), step.error());
       steps.add(std::move(*step));
     }
-    return std::make_unique<GpuProgram>(std::move(steps), bench_);
+    return std::make_unique<GpuProgram>(std::move(steps), context_);
   }
 
  private:
   Result<UnplacedStep> bind_step(const Program& program, StepId id) {
     const Step& step = program.steps[id];
     const cpu::StepBinding facts(program, step, on_gpu_);
-    Result<GpuWork> work = gpu_work_for(facts.binding(), index_of(id), *bench_.gpu);
+    Result<GpuWork> work = gpu_work_for(facts.binding(), index_of(id), *context_.gpu);
     // The CPU's kernels would need the retyped values that a float16 node was spared.
     if (!work && work.error().kind == ErrorKind::kUnsupported && !takes_float16(facts.binding())) {
       CUELIGHT_ASSIGN(cpu::Kernel kernel, cpu::kernel_for(program, step, on_cpu_));
@@ -77,21 +77,21 @@ class GpuBinder final : public Binder {
     CUELIGHT_ASSIGN(cpu::PackedWeights copy, on_gpu_.find_or_pack(cpu::WeightCache::key_of(data, weight),
                                                                   buffer.bytes, [&](std::byte* to) {
                                                                     std::ranges::copy(data.bytes(), to);
-                                                                    on_gpu_.let_go(data);
+                                                                    on_gpu_.release_plain(data);
                                                                   }));
     place = {Place::Kind::kFixed, 0, reinterpret_cast<uintptr_t>(copy.get()) + place.offset};
     work.weights.push_back(std::move(copy));
     return {};
   }
 
-  const GpuContext& bench_;
+  const GpuContext& context_;
   cpu::WeightCache on_gpu_, on_cpu_;
 };
 
 }  // namespace
 
-std::unique_ptr<Binder> make_gpu_binder(const GpuContext& bench, std::shared_ptr<WeightSpace> space) {
-  return std::make_unique<GpuBinder>(bench, std::move(space));
+std::unique_ptr<Binder> make_gpu_binder(const GpuContext& context, std::shared_ptr<WeightSpace> space) {
+  return std::make_unique<GpuBinder>(context, std::move(space));
 }
 
 }  // namespace cuelight::cuda

@@ -18,7 +18,7 @@ class GpuRun final : public StepRun {
       : StepRun(bound, operands),
         bound_(bound),
         program_(bound.schedule().program),
-        gpu_(*bound.bench.gpu),
+        gpu_(*bound.context.gpu),
         inputs_(operands.inputs),
         outputs_(operands.outputs),
         bases_{0, reinterpret_cast<uintptr_t>(operands.arena.memory.get())} {}
@@ -26,26 +26,26 @@ class GpuRun final : public StepRun {
   Status execute(LaunchId id, size_t begin, size_t end) override {
     const Launch& launch = schedule_.wiring.launches[id];
     std::call_once(prepared_, [&] { preparation_ = prepare(launch.streams.front()); });
-    if (!seat_) return preparation_;
-    const Lane lane(*this, launch);
+    if (!resources_) return preparation_;
+    const LaunchQueue current(*this, launch);
     const std::span<const StepId> steps = std::span(launch.steps).subspan(begin, end - begin);
     Status status = preparation_;
-    if (status) status = enqueue_launch(lane, id, steps);
+    if (status) status = enqueue_launch(current, id, steps);
     // Also after a failure, as the arena goes to another run.
-    if (const Status settled = settle(lane);
-        status || (!settled && status.error().kind == ErrorKind::kCancelled))
-      status = settled;
-    if (status) hand_out(steps);
+    if (const Status synchronized = synchronize(current);
+        status || (!synchronized && status.error().kind == ErrorKind::kCancelled))
+      status = synchronized;
+    if (status) copy_outputs(steps);
     return status;
   }
 
  private:
   // One launch's queue, and the run's tensors between two of its steps.
-  class Lane final : public StepMemory {
+  class LaunchQueue final : public StepMemory {
    public:
-    Lane(const GpuRun& run, const Launch& launch)
+    LaunchQueue(const GpuRun& run, const Launch& launch)
         : launch(launch),
-          queue(*run.seat_->queues[index_of(launch.streams.front())]),
+          queue(*run.resources_->queues[index_of(launch.streams.front())]),
           findings(*reinterpret_cast<Findings*>(pointer_to(findings_of(launch.streams.front()), run.bases_))),
           run_(run) {}
 
@@ -110,21 +110,21 @@ class GpuRun final : public StepRun {
   // By the first launch to begin. The other streams' queues wait for its copies.
   Status prepare(StreamId first) {
     const size_t streams = schedule_.placement.stream_count;
-    CUELIGHT_ASSIGN(
-        seat_, bound_.bench.seats->take({streams, schedule_.wiring.events.size() + 1, bound_.pinned_bytes}));
-    bases_[kPinned] = reinterpret_cast<uintptr_t>(seat_->pinned.get());
-    std::fill_n(reinterpret_cast<Findings*>(seat_->pinned.get()), streams, Findings{});
-    GpuQueue& queue = *seat_->queues[index_of(first)];
-    for (const BufferId buffer : bound_.inputs) CUELIGHT_TRY(take_in(queue, buffer));
+    CUELIGHT_ASSIGN(resources_, bound_.context.resource_pool->take(
+                                    {streams, schedule_.wiring.events.size() + 1, bound_.pinned_bytes}));
+    bases_[kPinned] = reinterpret_cast<uintptr_t>(resources_->pinned.get());
+    std::fill_n(reinterpret_cast<Findings*>(resources_->pinned.get()), streams, Findings{});
+    GpuQueue& queue = *resources_->queues[index_of(first)];
+    for (const BufferId buffer : bound_.inputs) CUELIGHT_TRY(upload_input(queue, buffer));
     if (streams == 1) return {};
-    GpuEvent& taken = *seat_->events[schedule_.wiring.events.size()];
+    GpuEvent& taken = *resources_->events[schedule_.wiring.events.size()];
     CUELIGHT_TRY(queue.signal(taken));
-    for (size_t other = 0; other < streams; ++other) CUELIGHT_TRY(seat_->queues[other]->await(taken));
+    for (size_t other = 0; other < streams; ++other) CUELIGHT_TRY(resources_->queues[other]->await(taken));
     return {};
   }
 
   // One that is on the GPU is copied too, so that graphs can keep their addresses.
-  Status take_in(GpuQueue& queue, BufferId buffer) const {
+  Status upload_input(GpuQueue& queue, BufferId buffer) const {
     const Tensor& input = *inputs_[program_.buffers[buffer].port];
     if (input.is_on_host()) {
       std::ranges::copy(input.bytes(), at(kPinned, buffer));
@@ -134,49 +134,49 @@ class GpuRun final : public StepRun {
     return bound_.sides[buffer].cpu ? transfer(queue, buffer, kPinned) : Status();
   }
 
-  Status enqueue_launch(const Lane& lane, LaunchId id, std::span<const StepId> steps) {
-    if (observer_ || steps.size() < lane.launch.steps.size()) {
-      for (const StepId& step : steps) CUELIGHT_TRY(enqueue_stretch(lane, StepBatch({&step, 1}, true)));
+  Status enqueue_launch(const LaunchQueue& current, LaunchId id, std::span<const StepId> steps) {
+    if (observer_ || steps.size() < current.launch.steps.size()) {
+      for (const StepId& step : steps) CUELIGHT_TRY(enqueue_batch(current, StepBatch({&step, 1}, true)));
     } else {
-      for (const StepBatch& stretch : bound_.stretches[index_of(id)])
-        CUELIGHT_TRY(enqueue_stretch(lane, stretch));
+      for (const StepBatch& batch : bound_.batches[index_of(id)]) CUELIGHT_TRY(enqueue_batch(current, batch));
     }
     for (const StepId step : steps) {
-      for (const BufferId buffer : bound_.steps[step].outputs) CUELIGHT_TRY(send_out(lane.queue, buffer));
+      for (const BufferId buffer : bound_.steps[step].outputs)
+        CUELIGHT_TRY(download_output(current.queue, buffer));
     }
     return {};
   }
 
-  Status enqueue_stretch(const Lane& lane, const StepBatch& stretch) {
-    const StepId first = stretch.steps.front();
-    const StepId last = stretch.steps.back();
-    CUELIGHT_TRY(wait_for_events(lane.launch, first));
+  Status enqueue_batch(const LaunchQueue& current, const StepBatch& batch) {
+    const StepId first = batch.steps.front();
+    const StepId last = batch.steps.back();
+    CUELIGHT_TRY(wait_for_events(current.launch, first));
     for (const StepId awaited : schedule_.placement.tasks[first].waits)
-      CUELIGHT_TRY(lane.queue.await(*seat_->events[index_of(schedule_.wiring.notifies[awaited])]));
+      CUELIGHT_TRY(current.queue.await(*resources_->events[index_of(schedule_.wiring.notifies[awaited])]));
     if (observer_) observer_->step_begins(first);
-    if (bound_.steps[first].on_cpu) CUELIGHT_TRY(compute_on_cpu(lane, first));
-    if (is_stopped()) return stopped_in(lane.launch, first);
-    CUELIGHT_TRY(stretch.start(lane.queue, bases_[kArena], seat_->id,
-                               [&] { return enqueue_steps(lane.queue, stretch); }));
-    if (stretch.is_awaited) CUELIGHT_TRY(settle(lane));
-    if (is_stopped()) return stopped_in(lane.launch, last);
-    if (observer_) observer_->step_ended(last, lane, {});
+    if (bound_.steps[first].on_cpu) CUELIGHT_TRY(compute_on_cpu(current, first));
+    if (is_stopped()) return stopped_in(current.launch, first);
+    CUELIGHT_TRY(batch.start(current.queue, bases_[kArena], resources_->id,
+                             [&] { return enqueue_steps(current.queue, batch); }));
+    if (batch.is_awaited) CUELIGHT_TRY(synchronize(current));
+    if (is_stopped()) return stopped_in(current.launch, last);
+    if (observer_) observer_->step_ended(last, current, {});
     if (const EventId event = schedule_.wiring.notifies[last]; event != kNoEvent)
-      CUELIGHT_TRY(lane.queue.signal(*seat_->events[index_of(event)]));
-    notify(lane.launch, last);
+      CUELIGHT_TRY(current.queue.signal(*resources_->events[index_of(event)]));
+    notify(current.launch, last);
     return {};
   }
 
-  Status enqueue_steps(GpuQueue& queue, const StepBatch& stretch) const {
-    auto chain = stretch.chains.begin();
-    for (size_t index = 0; index < stretch.steps.size(); ++index) {
-      std::span<const BoundStep::Item> items = bound_.steps[stretch.steps[index]].items;
-      if (chain != stretch.chains.end() && chain->first == index) {
+  Status enqueue_steps(GpuQueue& queue, const StepBatch& batch) const {
+    auto chain = batch.chains.begin();
+    for (size_t index = 0; index < batch.steps.size(); ++index) {
+      std::span<const BoundStep::Item> items = bound_.steps[batch.steps[index]].items;
+      if (chain != batch.chains.end() && chain->first == index) {
         items = {&chain->item, 1};
         index += chain++->count - 1;
       }
       for (const BoundStep::Item& item : items) CUELIGHT_TRY(enqueue_item(queue, item));
-      const BoundStep& last = bound_.steps[stretch.steps[index]];
+      const BoundStep& last = bound_.steps[batch.steps[index]];
       for (const BufferId buffer : last.crossings)
         CUELIGHT_TRY(transfer(queue, buffer, last.on_cpu ? kArena : kPinned));
     }
@@ -191,8 +191,8 @@ class GpuRun final : public StepRun {
     return kernel ? queue.launch(*kernel, operands) : queue.call(*std::get<1>(item.work), operands);
   }
 
-  Status compute_on_cpu(const Lane& lane, StepId id) {
-    CUELIGHT_TRY(settle(lane));
+  Status compute_on_cpu(const LaunchQueue& current, StepId id) {
+    CUELIGHT_TRY(synchronize(current));
     const cpu::BoundStep& step = *bound_.steps[id].on_cpu;
     const cpu::ComputeScope scope;
     const cpu::StopScope stop_scope(stop_);
@@ -203,19 +203,19 @@ class GpuRun final : public StepRun {
                                  .outputs = step.operands.data() + step.input_count,
                                  .fault = &fault},
                        .stop = &stop_};
-    cpu::Cores::Team(*bound_.bench.cores, step.cores).run(job, step.cores);
-    return fault.happened() ? failed(id, fault.message(), lane) : Status();
+    cpu::Cores::Team(*bound_.context.cores, step.cores).run(job, step.cores);
+    return fault.happened() ? failed(id, fault.message(), current) : Status();
   }
 
   // Waits for all that is queued, and tells of its first fault, once.
-  Status settle(const Lane& lane) const {
-    CUELIGHT_TRY(lane.queue.finish());
-    if (std::exchange(lane.findings.has_bad_index, 0) == 0) return {};
-    const auto [step, index, position, axis, size] = lane.findings.first;
-    return failed(static_cast<StepId>(step), index_out_of_range(index, position, axis, size), lane);
+  Status synchronize(const LaunchQueue& current) const {
+    CUELIGHT_TRY(current.queue.finish());
+    if (std::exchange(current.findings.has_bad_index, 0) == 0) return {};
+    const auto [step, index, position, axis, size] = current.findings.first;
+    return failed(static_cast<StepId>(step), index_out_of_range(index, position, axis, size), current);
   }
 
-  Status send_out(GpuQueue& queue, BufferId buffer) const {
+  Status download_output(GpuQueue& queue, BufferId buffer) const {
     Tensor& output = outputs_[program_.buffers[buffer].port];
     const GpuSchedule::Sides sides = bound_.sides[buffer];
     if (!output.is_on_host())
@@ -224,7 +224,7 @@ class GpuRun final : public StepRun {
     return sides.cpu ? Status() : transfer(queue, buffer, kPinned);
   }
 
-  void hand_out(std::span<const StepId> steps) const {
+  void copy_outputs(std::span<const StepId> steps) const {
     for (const StepId step : steps) {
       for (const BufferId buffer : bound_.steps[step].outputs) {
         Tensor& output = outputs_[program_.buffers[buffer].port];
@@ -242,7 +242,7 @@ class GpuRun final : public StepRun {
   Bases bases_;
   std::once_flag prepared_;
   Status preparation_;
-  std::shared_ptr<RunResources> seat_;
+  std::shared_ptr<RunResources> resources_;
 };
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 namespace cuelight::cuda {
 
-GpuSchedule::GpuSchedule(Schedule own, Table<StepId, UnplacedStep> unplaced, const GpuContext& bench)
-    : BoundSchedule(std::move(own)), bench(bench) {
+GpuSchedule::GpuSchedule(Schedule own, Table<StepId, UnplacedStep> unplaced, const GpuContext& context)
+    : BoundSchedule(std::move(own)), context(context) {
   const Program& program = schedule().program;
   lay_out(unplaced);
   steps.reserve(unplaced.size());
@@ -22,7 +22,7 @@ GpuSchedule::GpuSchedule(Schedule own, Table<StepId, UnplacedStep> unplaced, con
   }
   const ChainFinder chains(program, steps);
   for (const LaunchId launch : schedule().wiring.launches.ids())
-    stretches.push_back(cut_into_batches(schedule(), launch, steps, chains));
+    batches.push_back(cut_into_batches(schedule(), launch, steps, chains));
 }
 
 // The findings; the model's inputs and outputs; the compiler's arena; each stream's scratch. The pinned block

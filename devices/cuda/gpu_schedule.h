@@ -10,7 +10,7 @@ namespace cuelight::cuda {
 struct GpuContext {
   std::string name;
   std::shared_ptr<Gpu> gpu;
-  std::shared_ptr<RunResourcePool> seats;
+  std::shared_ptr<RunResourcePool> resource_pool;
   std::unique_ptr<cpu::Cores> cores;
 };
 
@@ -24,18 +24,18 @@ class GpuSchedule final : public BoundSchedule {
     bool gpu = false, cpu = false;
   };
 
-  GpuSchedule(Schedule schedule, Table<StepId, UnplacedStep> unplaced, const GpuContext& bench);
+  GpuSchedule(Schedule schedule, Table<StepId, UnplacedStep> unplaced, const GpuContext& context);
 
   size_t arena_bytes() const override { return arena_bytes_; }
-  std::string device_of(StepId step) const override { return steps[step].on_cpu ? "cpu" : bench.name; }
+  std::string device_of(StepId step) const override { return steps[step].on_cpu ? "cpu" : context.name; }
   std::unique_ptr<DeviceRun> begin_run(RunOperands operands) const override;
 
-  const GpuContext& bench;
+  const GpuContext& context;
   Table<BufferId, uint64_t> offsets;  // Of all but the constants.
   Table<BufferId, Sides> sides;
   std::vector<BufferId> inputs;
   Table<StepId, BoundStep> steps;
-  std::deque<std::deque<StepBatch>> stretches;  // By launch.
+  std::deque<std::deque<StepBatch>> batches;  // By launch.
   size_t pinned_bytes = 0;
 
  private:

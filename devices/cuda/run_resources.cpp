@@ -5,21 +5,21 @@
 namespace cuelight::cuda {
 
 Result<std::shared_ptr<RunResources>> RunResourcePool::take(const Need& need) {
-  RunResources seat;
+  RunResources resources;
   {
     const std::lock_guard lock(mutex_);
     if (!free_.empty()) {
-      seat = std::move(free_.back());
+      resources = std::move(free_.back());
       free_.pop_back();
     }
   }
-  CUELIGHT_TRY(furnish(seat, need));
-  return std::shared_ptr<RunResources>(new RunResources(std::move(seat)),
-                                       [seats = shared_from_this()](RunResources* left) {
+  CUELIGHT_TRY(grow(resources, need));
+  return std::shared_ptr<RunResources>(new RunResources(std::move(resources)),
+                                       [pool = shared_from_this()](RunResources* left) {
                                          const std::unique_ptr<RunResources> owned(left);
-                                         const std::lock_guard lock(seats->mutex_);
-                                         if (left->id > seats->last_forgotten_)
-                                           seats->free_.push_back(std::move(*left));
+                                         const std::lock_guard lock(pool->mutex_);
+                                         if (left->id > pool->last_forgotten_)
+                                           pool->free_.push_back(std::move(*left));
                                        });
 }
 
@@ -30,19 +30,19 @@ void RunResourcePool::forget_all() {
   last_forgotten_ = last_id_;
 }
 
-Status RunResourcePool::furnish(RunResources& seat, const Need& need) {
-  while (seat.queues.size() < need.queues) {
-    CUELIGHT_ASSIGN(seat.queues.emplace_back(), gpu_->make_queue());
+Status RunResourcePool::grow(RunResources& resources, const Need& need) {
+  while (resources.queues.size() < need.queues) {
+    CUELIGHT_ASSIGN(resources.queues.emplace_back(), gpu_->make_queue());
   }
-  while (seat.events.size() < need.events) {
-    CUELIGHT_ASSIGN(seat.events.emplace_back(), gpu_->make_event());
+  while (resources.events.size() < need.events) {
+    CUELIGHT_ASSIGN(resources.events.emplace_back(), gpu_->make_event());
   }
-  if (seat.pinned_bytes >= need.pinned_bytes) return {};
+  if (resources.pinned_bytes >= need.pinned_bytes) return {};
   // Up to a quarter more, as a generation's tensors grow with each token.
-  seat.pinned_bytes = need.pinned_bytes + std::bit_floor(need.pinned_bytes) / 4;
-  seat.pinned.reset();
-  seat.id = ++last_id_;
-  CUELIGHT_ASSIGN(seat.pinned, gpu_->allocate_pinned(seat.pinned_bytes));
+  resources.pinned_bytes = need.pinned_bytes + std::bit_floor(need.pinned_bytes) / 4;
+  resources.pinned.reset();
+  resources.id = ++last_id_;
+  CUELIGHT_ASSIGN(resources.pinned, gpu_->allocate_pinned(resources.pinned_bytes));
   return {};
 }
 

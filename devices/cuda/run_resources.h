@@ -31,7 +31,7 @@ class RunResourcePool : public std::enable_shared_from_this<RunResourcePool> {
   void forget_all();
 
  private:
-  Status furnish(RunResources& seat, const Need& need);
+  Status grow(RunResources& resources, const Need& need);
 
   std::shared_ptr<Gpu> gpu_;
   std::mutex mutex_;

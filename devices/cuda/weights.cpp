@@ -10,9 +10,9 @@ class UploadingSpace final : public WeightSpace {
 
   Result<std::shared_ptr<const std::byte>> place(size_t bytes, const Fill& fill) override {
     const auto upload = [&](std::byte* to) -> Status {
-      CUELIGHT_ASSIGN(Tensor draft, Tensor::allocate({DType::kUint8, {static_cast<int64_t>(bytes)}}));
-      fill(draft.mutable_data());
-      return gpu_->copy_now(to, draft.data(), bytes);
+      CUELIGHT_ASSIGN(Tensor staging, Tensor::allocate({DType::kUint8, {static_cast<int64_t>(bytes)}}));
+      fill(staging.mutable_data());
+      return gpu_->copy_now(to, staging.data(), bytes);
     };
     if (!space_) {
       CUELIGHT_ASSIGN(Gpu::Memory block, gpu_->allocate(bytes));
@@ -28,8 +28,8 @@ class UploadingSpace final : public WeightSpace {
   // Those that the CPU reads take none of the GPU's memory.
   Status count_plain(size_t /*bytes*/) override { return {}; }
 
-  void let_go(std::span<const std::byte> plain) override {
-    if (space_) space_->let_go(plain);
+  void release_plain(std::span<const std::byte> plain) override {
+    if (space_) space_->release_plain(plain);
   }
 
  private:

@@ -16,9 +16,9 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 // Does by hand what the actors do.
-class Rig {
+class DeviceHarness {
  public:
-  Rig(const std::string& name, int cores)
+  DeviceHarness(const std::string& name, int cores)
       : device(must(open_device(name, cores))), binder_(device->make_binder(nullptr)) {}
 
   struct Run {
@@ -42,7 +42,7 @@ class Rig {
     }
   };
 
-  // A rig serves one graph. It uses one stream unless the plan asks for more.
+  // A harness serves one graph. It uses one stream unless the plan asks for more.
   Run begin(Plan plan, const Feeds& feeds) {
     plan.options.schedule.streams = plan.options.schedule.streams.value_or(1);
     const Signature signature = must(signature_of(feeds, find_shape_inputs(*plan.graph)));
@@ -93,11 +93,12 @@ class Conformance : public testing::TestWithParam<std::string> {};
 TEST_P(Conformance, RandomGraphsAreRightAndHaveTheSameBitsOnAnyCores) {
   for (unsigned seed = 0; seed < 6; ++seed) {
     const RandomGraph graph = random_graph(seed, 24, 700, 48);
-    const std::vector<Tensor> alone = Rig(GetParam(), 1).run(graph.plan, {graph.input});
+    const std::vector<Tensor> alone = DeviceHarness(GetParam(), 1).run(graph.plan, {graph.input});
     for (size_t index = 0; index < alone.size(); ++index)
       EXPECT_TRUE(is_close(alone[index], graph.outputs[index])) << seed;
     for (const int cores : {2, 5, 8}) {
-      EXPECT_TRUE(std::ranges::equal(Rig(GetParam(), cores).run(graph.plan, {graph.input}), alone, same_bits))
+      EXPECT_TRUE(std::ranges::equal(DeviceHarness(GetParam(), cores).run(graph.plan, {graph.input}), alone,
+                                     same_bits))
           << seed;
     }
   }
@@ -133,24 +134,25 @@ Plan integral_network(int64_t type) {
 
 TEST_P(Conformance, Float16IsExactOnWholeNumbers) {
   const Tensor x = small_integers({2, 16, 9, 8}, 0);
-  const std::vector<float> exact = values_of<float>(Rig("cpu", 1).run(integral_network(1), {x}).at(0));
+  const std::vector<float> exact =
+      values_of<float>(DeviceHarness("cpu", 1).run(integral_network(1), {x}).at(0));
   ASSERT_GT(std::set(exact.begin(), exact.end()).size(), 20);
-  EXPECT_EQ(values_of<float>(Rig(GetParam(), 2).run(integral_network(10), {x}).at(0)), exact);
+  EXPECT_EQ(values_of<float>(DeviceHarness(GetParam(), 2).run(integral_network(10), {x}).at(0)), exact);
 }
 
 TEST_P(Conformance, OneScheduleServesRunsOnTheDevicesOwnThreadsAtOnce) {
   constexpr int kRuns = 4;
   const RandomGraph graph = random_graph(7, 40, 4, 16);
-  Rig rig(GetParam(), kRuns);
-  const auto bound = rig.begin(graph.plan, {graph.input}).bound;
+  DeviceHarness harness(GetParam(), kRuns);
+  const auto bound = harness.begin(graph.plan, {graph.input}).bound;
   for (const Launch& launch : bound->schedule().wiring.launches) ASSERT_EQ(launch.cores, 1);
 
-  std::vector<Rig::Run> runs;
+  std::vector<DeviceHarness::Run> runs;
   runs.reserve(kRuns);
   std::vector<std::future<Status>> ended;
   ended.reserve(kRuns);
   for (int index = 0; index < kRuns; ++index) {
-    ended.push_back(rig.start(runs.emplace_back(rig.begin(bound, {graph.input}))));
+    ended.push_back(harness.start(runs.emplace_back(harness.begin(bound, {graph.input}))));
   }
   for (int index = 0; index < kRuns; ++index) {
     must(ended[index].get());
@@ -161,13 +163,13 @@ TEST_P(Conformance, OneScheduleServesRunsOnTheDevicesOwnThreadsAtOnce) {
 TEST_P(Conformance, StreamsMeetThroughEventsInMemory) {
   for (unsigned seed = 0; seed < 6; ++seed) {
     RandomGraph graph = random_graph(seed, 30, seed % 2 ? 700 : 4, 24);
-    const std::vector<Tensor> alone = Rig(GetParam(), 1).run(graph.plan, {graph.input});
+    const std::vector<Tensor> alone = DeviceHarness(GetParam(), 1).run(graph.plan, {graph.input});
     graph.plan.options.schedule = {.streams = 3, .core_limits = {{".", 2}}};
-    Rig rig(GetParam(), 9);
-    const Rig::Run run = rig.begin(graph.plan, {graph.input});
+    DeviceHarness harness(GetParam(), 9);
+    const DeviceHarness::Run run = harness.begin(graph.plan, {graph.input});
     ASSERT_FALSE(run.events.empty());
     std::vector<std::future<Status>> streams;
-    for (const StreamId stream : run.wiring().streams.ids()) streams.push_back(rig.start(run, stream));
+    for (const StreamId stream : run.wiring().streams.ids()) streams.push_back(harness.start(run, stream));
     for (std::future<Status>& stream : streams) must(stream.get());
     EXPECT_TRUE(std::ranges::equal(run.outputs, alone, same_bits)) << seed;
 
@@ -185,9 +187,9 @@ TEST_P(Conformance, StopWakesALaunchThatWaitsAndItSaysForWhat) {
   const ValueId left = builder.node("Sin", {x}, {}, "left");
   Plan plan = builder.plan({builder.node("Add", {left, builder.node("Cos", {x}, {}, "right")}, {}, "join")});
   plan.options.schedule.streams = 2;
-  Rig rig(GetParam(), 2);
-  const Rig::Run run = rig.begin(plan, {random_floats({4}, 1)});
-  std::future<Status> ended = rig.start(run);
+  DeviceHarness harness(GetParam(), 2);
+  const DeviceHarness::Run run = harness.begin(plan, {random_floats({4}, 1)});
+  std::future<Status> ended = harness.start(run);
   ASSERT_EQ(ended.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
   run.work->stop();
   EXPECT_THAT(
@@ -211,10 +213,10 @@ TEST_P(Conformance, TheObserverReadsAndScansEachStepsOutputInOnnxLayout) {
   GraphBuilder builder;
   const ValueId x = builder.input("x", {1, 2, 1, 2});
   const ValueId same = builder.node("MaxPool", {x}, {{"kernel_shape", std::vector<int64_t>{1, 1}}});
-  Rig rig(GetParam(), 1);
-  rig.observer = &reader;
-  const Rig::Run run =
-      rig.begin(builder.plan({builder.node("Reciprocal", {same})}), {floats({1, 2, 1, 2}, {1, 2, 4, 0})});
+  DeviceHarness harness(GetParam(), 1);
+  harness.observer = &reader;
+  const DeviceHarness::Run run =
+      harness.begin(builder.plan({builder.node("Reciprocal", {same})}), {floats({1, 2, 1, 2}, {1, 2, 4, 0})});
   reader.program = &run.bound->schedule().program;
   must(run.execute());
   EXPECT_EQ(reader.begun, 4);
@@ -227,9 +229,9 @@ TEST_P(Conformance, AnOverrideIsNotHiddenByPackedWeights) {
   const ValueId x = builder.input("x", {1, 2});
   const Plan plan =
       builder.plan({builder.node("MatMul", {x, builder.input_with_default("w", floats({2, 1}, {1, 1}))})});
-  Rig rig(GetParam(), 2);
-  const Rig::Run with_default = rig.begin(plan, {floats({1, 2}, {3, 4}), std::nullopt});
-  EXPECT_THAT(values_of<float>(rig.run(plan, {floats({1, 2}, {3, 4}), floats({2, 1}, {10, 100})})[0]),
+  DeviceHarness harness(GetParam(), 2);
+  const DeviceHarness::Run with_default = harness.begin(plan, {floats({1, 2}, {3, 4}), std::nullopt});
+  EXPECT_THAT(values_of<float>(harness.run(plan, {floats({1, 2}, {3, 4}), floats({2, 1}, {10, 100})})[0]),
               ElementsAre(430));
   must(with_default.execute());
   EXPECT_THAT(values_of<float>(with_default.outputs[0]), ElementsAre(7));
@@ -239,7 +241,8 @@ TEST_P(Conformance, WritesTheOutputOfAnEmptyProduct) {
   GraphBuilder builder;
   const ValueId a = builder.input("a", {300, 0});
   const Plan plan = builder.plan({builder.node("MatMul", {a, builder.input("b", {0, 300})})});
-  const Tensor product = Rig(GetParam(), 2).run(plan, {floats({300, 0}, {}), floats({0, 300}, {})})[0];
+  const Tensor product =
+      DeviceHarness(GetParam(), 2).run(plan, {floats({300, 0}, {}), floats({0, 300}, {})})[0];
   EXPECT_THAT(values_of<float>(product), testing::Each(0));
 }
 
@@ -252,17 +255,17 @@ TEST_P(Conformance, AFailedStepNamesItsNodeAndFirstFaultAndTheDeviceGoesOn) {
   const Tensor good = int64s({2000}, ids);
   ids[700] = 77;
   ids[1001] = 88;
-  Rig rig(GetParam(), 4);
+  DeviceHarness harness(GetParam(), 4);
   EXPECT_THAT(
-      error_of(rig.begin(plan, {int64s({2000}, ids)}).execute()),
+      error_of(harness.begin(plan, {int64s({2000}, ids)}).execute()),
       testing::AllOf(HasSubstr("node 'lookup' (Gather)"), HasSubstr("stream 0, task 0"), HasSubstr("77")));
-  EXPECT_EQ(rig.run(plan, {good})[0].values<float>()[0],
+  EXPECT_EQ(harness.run(plan, {good})[0].values<float>()[0],
             random_floats({10, 512}, 1).values<float>()[3 * 512]);
 }
 
 TEST_P(Conformance, StopEndsALaunchFromAnotherThread) {
-  Rig rig(GetParam(), 2);
-  const Rig::Run run = rig.begin(slow_plan(), {random_floats({kEndlessRows, 256}, 2)});
+  DeviceHarness harness(GetParam(), 2);
+  const DeviceHarness::Run run = harness.begin(slow_plan(), {random_floats({kEndlessRows, 256}, 2)});
   std::future<Status> ended = std::async(std::launch::async, [&] { return run.execute(); });
   ASSERT_EQ(ended.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
   run.work->stop();
@@ -272,7 +275,8 @@ TEST_P(Conformance, StopEndsALaunchFromAnotherThread) {
 }
 
 TEST_P(Conformance, RefusesMoreMemoryThanThereIs) {
-  EXPECT_THAT(error_of(Rig(GetParam(), 1).device->allocate(size_t{1} << 60)), HasSubstr("out of memory"));
+  EXPECT_THAT(error_of(DeviceHarness(GetParam(), 1).device->allocate(size_t{1} << 60)),
+              HasSubstr("out of memory"));
 }
 
 std::vector<std::string> devices_to_test() {

@@ -135,7 +135,7 @@ void expect_each_pixel_close(const Tensor& actual, const Tensor& expected, int64
   }
 }
 
-TEST(Conv, AnOutlierSpoilsNoOtherWindow) {
+TEST(Conv, AnOutlierAffectsNoOtherWindow) {
   // Large tiles with several blocks of filters, and small tiles.
   for (const Layer& layer : {Layer{square(18, 3, 1), 35, 101}, Layer{square(9, 3, 1), 16, 17}}) {
     const int64_t size = layer.geometry.input[0];

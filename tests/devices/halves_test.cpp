@@ -26,7 +26,7 @@ Result<std::vector<Tensor>> evaluate_call(const Call& call) {
   return evaluate_node(node, call.inputs, Rounding::kEachNode, cpu::evaluate);
 }
 
-// The way through float64 is scalar code with tests of its own.
+// The conversion through float64 is scalar code with tests of its own.
 TEST(Halves, ConvertAsTheyDoThroughFloat64) {
   std::vector<uint16_t> halves(1 << 16);
   std::iota(halves.begin(), halves.end(), 0);

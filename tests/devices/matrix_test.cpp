@@ -99,7 +99,7 @@ TEST(MatMul, DropsTheAxisOfAVector) {
   expect_product({"MatMul", {stack, vector}}, floats({2, 2}, {21, 43, 65, 87}));
 }
 
-TEST(MatMul, GivesARowTheSameBitsInAnyCompany) {
+TEST(MatMul, GivesARowTheSameBitsBesideAnyOtherRows) {
   const Tensor a = random_floats({60, 700}, 1);
   const Tensor b = random_floats({700, 37}, 2);
   for_each_instruction_set([&] {

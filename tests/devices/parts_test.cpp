@@ -34,7 +34,7 @@ class Parts : public testing::Test {
   std::unique_ptr<Device> device_ = must(open_device("cpu", 1));
 };
 
-TEST_F(Parts, NoFusedStepSpansTwoClumps) {
+TEST_F(Parts, NoFusedStepSpansTwoNodeGroups) {
   std::set<std::string> fused;
   for (unsigned seed = 0; seed < 300; ++seed) {
     const Plan plan = fusable_plan(seed);

@@ -56,8 +56,8 @@ struct Geometry {
   Shape output() const {
     Shape sizes;
     for (size_t axis = 0; axis < input.size(); ++axis) {
-      const int64_t room = input[axis] + pads[axis] + pads[input.size() + axis] - extent(axis);
-      const double steps = static_cast<double>(room) / static_cast<double>(strides[axis]);
+      const int64_t last_start = input[axis] + pads[axis] + pads[input.size() + axis] - extent(axis);
+      const double steps = static_cast<double>(last_start) / static_cast<double>(strides[axis]);
       auto size = static_cast<int64_t>(ceil_mode ? std::ceil(steps) : std::floor(steps)) + 1;
       while (ceil_mode && (size - 1) * strides[axis] >= input[axis] + pads[axis]) --size;
       sizes.push_back(size);

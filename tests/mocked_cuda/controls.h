@@ -14,7 +14,7 @@ inline std::atomic<int> mock_gpus = 2;
 // At 0, one call fails, and does no lasting harm. It counts those that can.
 inline std::atomic<int> mock_calls_until_error = -1;
 inline std::atomic<int> mock_kernels_fault = 0;  // After one has, all calls fail for as long as this is set.
-inline std::atomic<int> mock_spoils_captures = 0;
+inline std::atomic<int> mock_invalidates_captures = 0;
 
 inline std::atomic<int> mock_heuristic_status = 0;    // cuBLASLt's.
 inline std::atomic<int> mock_product_epilogues = -1;  // The bits of those that it finds an algorithm for.

@@ -124,9 +124,9 @@ bool keeps_promises(const Matmul& matmul, const Algorithm& algorithm, const Addr
 }
 
 float rounded_to(DType dtype, double value) {
-  float room = 0;
-  cuda::store(&room, dtype, 0, static_cast<float>(value));
-  return cuda::load<float>(&room, dtype, 0);
+  float storage = 0;
+  cuda::store(&storage, dtype, 0, static_cast<float>(value));
+  return cuda::load<float>(&storage, dtype, 0);
 }
 
 void multiply(const Matmul& matmul, const Algorithm& algorithm, const Addresses& addresses, float alpha,
@@ -178,24 +178,24 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   if (fate()) return CUBLAS_STATUS_INTERNAL_ERROR;
   if (mock_heuristic_status) return static_cast<cublasStatus_t>(mock_heuristic_status.load());
 
-  const auto wish = [&]<class T>(cublasLtMatmulPreferenceAttributes_t name, T /*kind*/) {
+  const auto preferred = [&]<class T>(cublasLtMatmulPreferenceAttributes_t name, T /*kind*/) {
     return attribute<T>(cublasLtMatmulPreferenceGetAttribute, preference, name);
   };
   const auto allows = [&](uint64_t flags) {
-    return (flags & ~wish(CUBLASLT_MATMUL_PREF_IMPL_MASK, uint64_t{})) == 0;
+    return (flags & ~preferred(CUBLASLT_MATMUL_PREF_IMPL_MASK, uint64_t{})) == 0;
   };
   const bool is_half = matmul.layouts[3].type == CUDA_R_16F;
   const Algorithm algorithm{
-      .alignments = {wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{}),
-                     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t{}),
-                     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t{}),
-                     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t{})},
+      .alignments = {preferred(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{}),
+                     preferred(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t{}),
+                     preferred(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t{}),
+                     preferred(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t{})},
       .bias_alignment = size_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(matmul.bias) | 256),
-      .workspace_bytes =
-          std::min<size_t>(mock_workspace_bytes, wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{})),
+      .workspace_bytes = std::min<size_t>(mock_workspace_bytes,
+                                          preferred(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{})),
       .is_tf32 = !is_half && matmul.compute_type != CUBLAS_COMPUTE_32F_PEDANTIC &&
                  allows(CUBLASLT_NUMERICAL_IMPL_FLAGS_HMMA | CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32),
-      .rounds_parts = (wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{}) &
+      .rounds_parts = (preferred(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{}) &
                        (CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE)) != 0};
   *found =
       (mock_product_epilogues & matmul.epilogue) != 0 &&

@@ -14,7 +14,7 @@ namespace cuelight::mock {
 
 using Task = std::function<void()>;
 
-struct Backlog {
+struct PendingTasks {
   // Until so many tasks have been done in all.
   void advance(size_t until) {
     for (; done < until; ++done, tasks.pop_front()) tasks.front()();
@@ -30,9 +30,9 @@ struct Backlog {
 using namespace cuelight::mock;
 
 struct CUstream_st {
-  std::shared_ptr<Backlog> backlog = std::make_shared<Backlog>();
+  std::shared_ptr<PendingTasks> pending = std::make_shared<PendingTasks>();
   std::optional<std::vector<Task>> captured;
-  bool is_spoilt = false;
+  bool is_invalidated = false;
 };
 
 struct CUevent_st {
@@ -60,12 +60,12 @@ cudaError_t cuelight::mock::enqueue(cudaStream_t stream, Task task) {
   if (!is_usable(stream)) return cudaErrorInvalidResourceHandle;
   if (const cudaError_t error = fate()) return error;
   if (!stream->captured) {
-    stream->backlog->tasks.push_back(std::move(task));
+    stream->pending->tasks.push_back(std::move(task));
     return cudaSuccess;
   }
   stream->captured->push_back(std::move(task));
-  stream->is_spoilt |= mock_spoils_captures != 0;
-  return stream->is_spoilt ? cudaErrorStreamCaptureInvalidated : cudaSuccess;
+  stream->is_invalidated |= mock_invalidates_captures != 0;
+  return stream->is_invalidated ? cudaErrorStreamCaptureInvalidated : cudaSuccess;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
@@ -75,14 +75,14 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const auto lock = hold_machine();
-  if (is_outside_capture(stream)) stream->backlog->advance(stream->backlog->end());
+  if (is_outside_capture(stream)) stream->pending->advance(stream->pending->end());
   return destroy(stream);
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const auto lock = hold_machine();
   if (!is_outside_capture(stream) || !may_block()) return cudaErrorStreamCaptureUnsupported;
-  stream->backlog->advance(stream->backlog->end());
+  stream->pending->advance(stream->pending->end());
   return fate();
 }
 
@@ -103,7 +103,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto lock = hold_machine();
   if (!is_usable(event) || !is_outside_capture(stream)) return cudaErrorInvalidResourceHandle;
   if (const cudaError_t error = fate()) return error;
-  event->reach = [backlog = stream->backlog, place = stream->backlog->end()] { backlog->advance(place); };
+  event->reach = [pending = stream->pending, place = stream->pending->end()] { pending->advance(place); };
   return cudaSuccess;
 }
 
@@ -127,9 +127,9 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   *graph = nullptr;
   if (!is_usable(stream) || !obeys(stream->captured.has_value(), "only a capture that began is ended"))
     return cudaErrorIllegalState;
-  CUgraph_st draft{*std::exchange(stream->captured, std::nullopt)};
-  if (std::exchange(stream->is_spoilt, false)) return cudaErrorStreamCaptureInvalidated;
-  return make(graph, std::move(draft));
+  CUgraph_st recorded{*std::exchange(stream->captured, std::nullopt)};
+  if (std::exchange(stream->is_invalidated, false)) return cudaErrorStreamCaptureInvalidated;
+  return make(graph, std::move(recorded));
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph, unsigned long long /*flags*/) {

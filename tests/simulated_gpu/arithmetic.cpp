@@ -12,7 +12,7 @@ namespace {
 using cuda::load;
 
 // Backwards, as no kernel may count on an order.
-struct LoneTeam {
+struct SerialTeam {
   template <class Visit>
   void each(int64_t count, Visit visit) const {
     while (count-- > 0) visit(count);
@@ -44,7 +44,7 @@ int64_t offset_in(const cuda::ProductCall::Matrices& matrices, int64_t matrix, i
 void compute(const cuda::Kernel& kernel, const cuda::Operands& operands) {
   std::visit(
       [&]<class T>(const T& own) {
-        const LoneTeam team;
+        const SerialTeam team;
         if constexpr (cuda::ByElement<T>) {
           team.each(own.elements(), [&](int64_t index) { own.element(operands, index); });
         } else {

@@ -12,7 +12,7 @@ struct Simulation {
   // At 0, a kernel fails. It counts those that run.
   std::atomic<int64_t> kernels_until_fault = -1;
   std::atomic<bool> faults_stick = false;  // For good, as those of a kernel do.
-  std::atomic<bool> spoils_captures = false;
+  std::atomic<bool> invalidates_captures = false;
   std::atomic<bool> refuses_bias = false;  // As cuBLASLt may.
   std::atomic<int64_t> queues_made = 0;
 };

@@ -139,7 +139,7 @@ class Queue final : public GpuQueue {
     recording_ = std::make_unique<Recording>();
     const Status status = enqueue();
     std::unique_ptr<GpuGraph> graph = std::move(recording_);
-    return status && !cuelight_simulation.spoils_captures ? std::move(graph) : nullptr;
+    return status && !cuelight_simulation.invalidates_captures ? std::move(graph) : nullptr;
   }
 
   Status replay(const GpuGraph& graph) override {

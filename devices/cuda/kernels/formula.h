@@ -48,7 +48,7 @@ CUELIGHT_HOST_DEVICE inline float activated(float x, const Activation& activatio
 }
 
 // Where an element is.
-struct Spot {
+struct ElementRef {
   void* data = nullptr;
   int64_t index = 0;
 };
@@ -98,21 +98,20 @@ struct Formula {
   float parameter = 0;
 
   // For y, a, b and c, like `types`.
-  CUELIGHT_HOST_DEVICE void apply(const Spot (&spots)[4]) const {
-    in_integers ? compute<int64_t>(spots) : compute<float>(spots);
+  CUELIGHT_HOST_DEVICE void apply(const ElementRef (&refs)[4]) const {
+    in_integers ? compute<int64_t>(refs) : compute<float>(refs);
   }
 
  private:
   template <class Number>
-  CUELIGHT_HOST_DEVICE void compute(const Spot (&spots)[4]) const {
+  CUELIGHT_HOST_DEVICE void compute(const ElementRef (&refs)[4]) const {
     Number values[4] = {};
     for (int input = 1; input < 4; ++input) {
-      if (spots[input].data)
-        values[input] = load<Number>(spots[input].data, types[input], spots[input].index);
+      if (refs[input].data) values[input] = load<Number>(refs[input].data, types[input], refs[input].index);
     }
-    Number result = of_any(values[1], values[2], values[3], spots[3].data != nullptr);
+    Number result = of_any(values[1], values[2], values[3], refs[3].data != nullptr);
     if constexpr (std::is_same_v<Number, float>) result = activated(result, activation);
-    store(spots[0].data, types[0], spots[0].index, result);
+    store(refs[0].data, types[0], refs[0].index, result);
   }
 
   template <class Number>

@@ -14,11 +14,11 @@ struct Map {
 
   CUELIGHT_HOST_DEVICE void element(const Operands& operands, int64_t index) const {
     const auto offsets = inputs.at(index);
-    const Spot spots[] = {{operands.at[0], index},
-                          {operands.at[1], offsets.of[0]},
-                          {operands.at[2], offsets.of[1]},
-                          {operands.at[3], offsets.of[2]}};
-    formula.apply(spots);
+    const ElementRef refs[] = {{operands.at[0], index},
+                               {operands.at[1], offsets.of[0]},
+                               {operands.at[2], offsets.of[1]},
+                               {operands.at[3], offsets.of[2]}};
+    formula.apply(refs);
   }
 };
 
@@ -48,14 +48,14 @@ struct Chain {
     const auto offsets = inputs.at(index);
     alignas(int64_t) unsigned char results[kMostLinks][sizeof(int64_t)];
     for (int at = 0; at < length; ++at) {
-      Spot spots[4] = {{results[at], 0}};
-      if (at + 1 == length) spots[0] = {operands.at[0], index};
+      ElementRef refs[4] = {{results[at], 0}};
+      if (at + 1 == length) refs[0] = {operands.at[0], index};
       for (int input = 0; input < 3; ++input) {
         const auto [kind, number] = links[at].sources[input];
-        if (kind == Source::Kind::kInput) spots[input + 1] = {operands.at[number + 1], offsets.of[number]};
-        if (kind == Source::Kind::kLink) spots[input + 1].data = results[number];
+        if (kind == Source::Kind::kInput) refs[input + 1] = {operands.at[number + 1], offsets.of[number]};
+        if (kind == Source::Kind::kLink) refs[input + 1].data = results[number];
       }
-      links[at].formula.apply(spots);
+      links[at].formula.apply(refs);
     }
   }
 };

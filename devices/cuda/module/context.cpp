@@ -45,13 +45,13 @@ class CurrentGpu {
 
 Result<std::shared_ptr<Context>> Context::open(int number) {
   auto context = std::make_shared<Context>(number);
-  CUELIGHT_TRY(context->use([&] { return context->furnish(); }));
+  CUELIGHT_TRY(context->use([&] { return context->create_handles(); }));
   return context;
 }
 
-Status Context::furnish() {
+Status Context::create_handles() {
   CUELIGHT_TRY(check(find_kernels(), "loading cuelight's kernels"));
-  CUELIGHT_TRY(check(cudaStreamCreateWithFlags(&errands, cudaStreamNonBlocking), "making a stream"));
+  CUELIGHT_TRY(check(cudaStreamCreateWithFlags(&utility_stream, cudaStreamNonBlocking), "making a stream"));
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
@@ -62,11 +62,11 @@ Status Context::furnish() {
 }
 
 Context::~Context() {
-  tidy([this] {
+  use_in_destructor([this] {
     if (cudnn) cudnnDestroy(cudnn);
     if (cublas) cublasLtDestroy(cublas);
-    if (errands) cudaStreamSynchronize(errands);
-    if (errands) cudaStreamDestroy(errands);
+    if (utility_stream) cudaStreamSynchronize(utility_stream);
+    if (utility_stream) cudaStreamDestroy(utility_stream);
     if (pool) cudaMemPoolDestroy(pool);
   });
 }
@@ -77,7 +77,7 @@ Status Context::use(const std::function<Status()>& work) {
   return work();
 }
 
-void Context::tidy(const std::function<void()>& work) {
+void Context::use_in_destructor(const std::function<void()>& work) {
   std::ignore = use([&] {
     work();
     return Status();
@@ -87,7 +87,7 @@ void Context::tidy(const std::function<void()>& work) {
 Failure Context::fail(std::string_view doing, const char* why) {
   if (!is_capturing) has_failed = true;
   // After a fault in a kernel every call fails, and by NVIDIA's manual only a new process helps.
-  const bool is_lost = errands && cudaStreamSynchronize(errands) != cudaSuccess;
+  const bool is_lost = utility_stream && cudaStreamSynchronize(utility_stream) != cudaSuccess;
   return unavailable("cuda:{} failed in {}: {}{}", number, doing, why,
                      is_lost ? "; after that, CUDA needs the process to start again" : "");
 }

@@ -24,7 +24,7 @@ class Context {
   // Calls `work` with this GPU current.
   Status use(const std::function<Status()>& work);
   // For destructors.
-  void tidy(const std::function<void()>& work);
+  void use_in_destructor(const std::function<void()>& work);
 
   // Inside use(). An error that is neither a lack of memory nor of support counts as a failure of the device.
   Status check(cudaError_t result, std::string_view doing);
@@ -37,14 +37,14 @@ class Context {
   const int number;
   std::atomic<bool> has_failed = false;
   cudaMemPool_t pool = nullptr;
-  std::atomic<int64_t> lent_bytes = 0;  // Of that.
-  cudaStream_t errands = nullptr;       // For allocations, and copies outside runs.
+  std::atomic<int64_t> allocated_bytes = 0;  // Of that.
+  cudaStream_t utility_stream = nullptr;     // For allocations, and copies outside runs.
   cublasLtHandle_t cublas = nullptr;
   std::mutex cudnn_mutex;
   cudnnHandle_t cudnn = nullptr;  // Only for choosing algorithms: each queue has its own.
 
  private:
-  Status furnish();
+  Status create_handles();
   Failure fail(std::string_view doing, const char* why);
 };
 

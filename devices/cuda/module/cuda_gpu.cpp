@@ -21,12 +21,12 @@ Status check_presence(int number) {
 }
 
 // At a wait, the pool gives back what it holds past its threshold, which counts what is in use too.
-cudaError_t settle_pool(Context& context, int64_t change) {
+cudaError_t trim_pool(Context& context, int64_t change) {
   constexpr int64_t kSpareBytes = int64_t{256} << 20;  // For the state tensors that each token replaces.
-  uint64_t threshold = (context.lent_bytes += change) + kSpareBytes;
+  uint64_t threshold = (context.allocated_bytes += change) + kSpareBytes;
   const cudaError_t result =
       cudaMemPoolSetAttribute(context.pool, cudaMemPoolAttrReleaseThreshold, &threshold);
-  return result == cudaSuccess ? cudaStreamSynchronize(context.errands) : result;
+  return result == cudaSuccess ? cudaStreamSynchronize(context.utility_stream) : result;
 }
 
 class CudaGpu final : public Gpu {
@@ -51,18 +51,18 @@ class CudaGpu final : public Gpu {
   // From a pool, as cudaFree() would wait for every run on the GPU.
   Result<Memory> allocate(size_t bytes) override {
     const auto give_back = [context = context_, bytes](std::byte* freed) {
-      context->tidy([&] {
-        cudaFreeAsync(freed, context->errands);
-        settle_pool(*context, -static_cast<int64_t>(bytes));
+      context->use_in_destructor([&] {
+        cudaFreeAsync(freed, context->utility_stream);
+        trim_pool(*context, -static_cast<int64_t>(bytes));
       });
     };
     Memory memory;
     CUELIGHT_TRY(context_->use([&] {
       void* start = nullptr;
-      cudaError_t result =
-          cudaMallocFromPoolAsync(&start, std::max<size_t>(bytes, 1), context_->pool, context_->errands);
+      cudaError_t result = cudaMallocFromPoolAsync(&start, std::max<size_t>(bytes, 1), context_->pool,
+                                                   context_->utility_stream);
       if (result == cudaSuccess) {
-        result = settle_pool(*context_, bytes);  // Other streams may use it only after that wait.
+        result = trim_pool(*context_, bytes);  // Other streams may use it only after that wait.
         memory.reset(static_cast<std::byte*>(start), give_back);
       }
       return context_->check(result, fmt::format("allocating {} bytes", bytes));
@@ -77,14 +77,16 @@ class CudaGpu final : public Gpu {
       return context_->check(cudaHostAlloc(&start, bytes, cudaHostAllocMapped),
                              fmt::format("pinning {} bytes of the host's", bytes));
     }));
-    return Memory(static_cast<std::byte*>(start),
-                  [context = context_](std::byte* freed) { context->tidy([&] { cudaFreeHost(freed); }); });
+    return Memory(static_cast<std::byte*>(start), [context = context_](std::byte* freed) {
+      context->use_in_destructor([&] { cudaFreeHost(freed); });
+    });
   }
 
   Status copy_now(void* to, const void* from, size_t bytes) override {
     return context_->use([&] {
-      const cudaError_t result = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, context_->errands);
-      return context_->check(result == cudaSuccess ? cudaStreamSynchronize(context_->errands) : result,
+      const cudaError_t result =
+          cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, context_->utility_stream);
+      return context_->check(result == cudaSuccess ? cudaStreamSynchronize(context_->utility_stream) : result,
                              "a copy");
     });
   }
@@ -103,7 +105,7 @@ class CudaGpu final : public Gpu {
   // Without a reset, which would take the GPU from a host that uses it.
   Status recover() override {
     CUELIGHT_TRY(context_->use(
-        [&] { return context_->check(cudaStreamSynchronize(context_->errands), "recovering"); }));
+        [&] { return context_->check(cudaStreamSynchronize(context_->utility_stream), "recovering"); }));
     context_->has_failed = false;
     return {};
   }

@@ -23,7 +23,7 @@ struct Descriptor {
 };
 using MatrixLayout = Descriptor<cublasLtMatrixLayoutOpaque_t, cublasLtMatrixLayoutDestroy>;
 using MatmulOperation = Descriptor<cublasLtMatmulDescOpaque_t, cublasLtMatmulDescDestroy>;
-using MatmulWishes = Descriptor<cublasLtMatmulPreferenceOpaque_t, cublasLtMatmulPreferenceDestroy>;
+using MatmulPreference = Descriptor<cublasLtMatmulPreferenceOpaque_t, cublasLtMatmulPreferenceDestroy>;
 
 class PreparedProduct final : public PreparedCall {
  public:
@@ -40,28 +40,28 @@ class PreparedProduct final : public PreparedCall {
     // The heuristic reads only the bias's alignment from its address.
     CUELIGHT_TRY(describe_operation(reinterpret_cast<void*>(uintptr_t{kOperandAlignment}), operation));
 
-    MatmulWishes wishes;
-    CUELIGHT_TRY(check(cublasLtMatmulPreferenceCreate(&wishes.handle)));
-    const auto wish = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
-      return check(cublasLtMatmulPreferenceSetAttribute(wishes.handle, name, &value, sizeof value));
+    MatmulPreference preference;
+    CUELIGHT_TRY(check(cublasLtMatmulPreferenceCreate(&preference.handle)));
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+      return check(cublasLtMatmulPreferenceSetAttribute(preference.handle, name, &value, sizeof value));
     };
-    CUELIGHT_TRY(wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostProductWorkspace));
+    CUELIGHT_TRY(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostProductWorkspace));
     // The environment can ask for TF32, or for float32 made of bfloat16, and both are on tensor cores.
     if (!is_half())
       CUELIGHT_TRY(
-          wish(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK}));
+          prefer(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK}));
     // The other ways of splitting the depth add its parts up in the output's type.
     CUELIGHT_TRY(
-        wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}));
-    CUELIGHT_TRY(wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(call_.b)));
-    CUELIGHT_TRY(wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(call_.a)));
-    CUELIGHT_TRY(wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(call_.y)));
-    CUELIGHT_TRY(wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(call_.y)));
+        prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}));
+    CUELIGHT_TRY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(call_.b)));
+    CUELIGHT_TRY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(call_.a)));
+    CUELIGHT_TRY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(call_.y)));
+    CUELIGHT_TRY(prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(call_.y)));
 
     int found = 0;
-    const cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic(context_->cublas, operation.handle, first_.handle, second_.handle,
-                                       result_.handle, result_.handle, wishes.handle, 1, &choice_, &found);
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        context_->cublas, operation.handle, first_.handle, second_.handle, result_.handle, result_.handle,
+        preference.handle, 1, &choice_, &found);
     // Sizes past its limits are invalid values.
     const bool has_none =
         status == CUBLAS_STATUS_INVALID_VALUE ||

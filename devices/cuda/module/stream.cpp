@@ -11,7 +11,7 @@ struct Held final : Base {
   Held(const Held&) = delete;
   Held& operator=(const Held&) = delete;
   ~Held() override {
-    if (handle) context->tidy([this] { kDestroy(handle); });
+    if (handle) context->use_in_destructor([this] { kDestroy(handle); });
   }
 
   std::shared_ptr<Context> context;
@@ -26,7 +26,7 @@ class Stream final : public GpuQueue {
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream() override {
-    context_->tidy([this] {
+    context_->use_in_destructor([this] {
       if (cudnn_) cudnnDestroy(cudnn_);
       if (stream_) cudaStreamDestroy(stream_);
     });
@@ -64,11 +64,11 @@ class Stream final : public GpuQueue {
       } catch (const std::bad_alloc&) {  // The capture must end all the same.
       }
       std::ignore = checked("a capture", [&] {
-        cudaGraph_t draft = nullptr;
-        cudaError_t result = cudaStreamEndCapture(stream_, &draft);
-        if (result == cudaSuccess && enqueued) result = cudaGraphInstantiate(&graph->handle, draft, 0);
+        cudaGraph_t recorded = nullptr;
+        cudaError_t result = cudaStreamEndCapture(stream_, &recorded);
+        if (result == cudaSuccess && enqueued) result = cudaGraphInstantiate(&graph->handle, recorded, 0);
         if (result != cudaSuccess) graph->handle = nullptr;
-        if (draft) cudaGraphDestroy(draft);
+        if (recorded) cudaGraphDestroy(recorded);
         return result;
       });
     }

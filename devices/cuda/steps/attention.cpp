@@ -11,7 +11,7 @@ constexpr int64_t kMostScoresAtOnce = int64_t{16} << 20;
 constexpr int64_t kAlignedRows = 16;  // So many rows of floats end at a multiple of 64 bytes.
 
 // results = weights(queries keys) values, for each matrix of a batch.
-struct Attending {
+struct AttentionProduct {
   Shape batch;
   int64_t rows = 0, depth = 0, key_count = 0, width = 0;
   View queries, keys, values, results;
@@ -23,7 +23,7 @@ View from_row(View view, int64_t row) {
 }
 
 // `weigh` has all but the rows that it takes.
-Status attend(StepBuilder& step, Attending all, WeighScores weigh, Place mask) {
+Status attend(StepBuilder& step, AttentionProduct all, WeighScores weigh, Place mask) {
   weigh.matrices = element_count(all.batch);
   weigh.height = all.rows;
   weigh.keys = all.key_count;
@@ -67,15 +67,15 @@ Status attention_form(StepBuilder& step) {
   };
   const Shape queries = permuted(binding.input(kQueries).shape, form.query);
   const Shape stored = strides_of(binding.output(0).shape);
-  Attending all{.batch = {queries.begin(), queries.end() - 2},
-                .rows = queries[queries.size() - 2],
-                .depth = queries.back(),
-                .key_count = binding.input(kKeys).shape[form.key.back()],
-                .width = binding.input(kValues).shape[form.value.back()],
-                .queries = view(kQueries, form.query),
-                .keys = view(kKeys, form.key),
-                .values = view(kValues, form.value),
-                .results = {step.out(0), DType::kFloat32, Shape(stored.size())}};
+  AttentionProduct all{.batch = {queries.begin(), queries.end() - 2},
+                       .rows = queries[queries.size() - 2],
+                       .depth = queries.back(),
+                       .key_count = binding.input(kKeys).shape[form.key.back()],
+                       .width = binding.input(kValues).shape[form.value.back()],
+                       .queries = view(kQueries, form.query),
+                       .keys = view(kKeys, form.key),
+                       .values = view(kValues, form.value),
+                       .results = {step.out(0), DType::kFloat32, Shape(stored.size())}};
   for (size_t axis = 0; axis < stored.size(); ++axis) all.results.strides[form.output[axis]] = stored[axis];
 
   const Shape mask = broadcast_strides(binding.has_input(kMask) ? binding.input(kMask).shape : Shape(),
@@ -159,15 +159,15 @@ Status attention_operator(StepBuilder& step) {
     return view;
   };
   CUELIGHT_ASSIGN(const WeighScores weigh, weighing_of(step.binding, node));
-  const Attending all{.batch = {q.batch, node.keys.heads},
-                      .rows = group * q.length,
-                      .depth = q.size,
-                      .key_count = node.masked_keys,
-                      .width = y.size,
-                      .queries = tall(queries),
-                      .keys = keys,
-                      .values = values,
-                      .results = tall(results)};
+  const AttentionProduct all{.batch = {q.batch, node.keys.heads},
+                             .rows = group * q.length,
+                             .depth = q.size,
+                             .key_count = node.masked_keys,
+                             .width = y.size,
+                             .queries = tall(queries),
+                             .keys = keys,
+                             .values = values,
+                             .results = tall(results)};
   CUELIGHT_TRY(attend(step, all, weigh, step.in(kMask)));
   return is_interleaved ? step.move(shape_of(y), view_of(step.out(0), y), results) : Status();
 }

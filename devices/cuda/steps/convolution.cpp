@@ -46,8 +46,8 @@ Result<Place> channels_last_weights(StepBuilder& step, int64_t taps) {
 }
 
 bool pads_alike(const Slide& slide) {
-  const int64_t room = slide.input + 2 * slide.pad_begin - (slide.kernel - 1) * slide.dilation - 1;
-  return room >= 0 && room / slide.stride + 1 == slide.output;
+  const int64_t last_start = slide.input + 2 * slide.pad_begin - (slide.kernel - 1) * slide.dilation - 1;
+  return last_start >= 0 && last_start / slide.stride + 1 == slide.output;
 }
 
 // The library pads both ends alike. For other padding, this makes a padded copy and has `call` read that.

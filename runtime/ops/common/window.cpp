@@ -45,11 +45,11 @@ void pad_to_same_size(WindowAxis& axis, AutoPad mode) {
 
 Status count_outputs(WindowAxis& axis, bool ceil_mode, bool may_overhang) {
   const int64_t padded = axis.pad_begin + axis.input + axis.pad_end;
-  const int64_t room = padded - axis.extent();
+  const int64_t last_start = padded - axis.extent();
   // The quotient is truncated: a window that overhangs by less than a stride gives one output, and by less
   // than two strides none.
-  axis.output = (room + (ceil_mode && room > 0 ? axis.stride - 1 : 0)) / axis.stride + 1;
-  if (room < 0 && (!may_overhang || axis.output < 0)) {
+  axis.output = (last_start + (ceil_mode && last_start > 0 ? axis.stride - 1 : 0)) / axis.stride + 1;
+  if (last_start < 0 && (!may_overhang || axis.output < 0)) {
     return invalid("the window spans {} elements of an axis that has {} with its padding", axis.extent(),
                    padded);
   }

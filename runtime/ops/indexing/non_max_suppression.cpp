@@ -82,8 +82,9 @@ Result<std::vector<Tensor>> suppress_non_maxima(const NodeFacts& node, const GoO
   std::vector<int64_t> selected;
   // The candidates, and as many again for their sort. Unlike a vector's, its pages are touched only when
   // used.
-  CUELIGHT_ASSIGN(Tensor room, Tensor::allocate({DType::kUint8, {rows > 0 ? 2 * boxes : 0, sizeof(Ranked)}}));
-  auto* const ranked = reinterpret_cast<Ranked*>(room.mutable_data());
+  CUELIGHT_ASSIGN(Tensor storage,
+                  Tensor::allocate({DType::kUint8, {rows > 0 ? 2 * boxes : 0, sizeof(Ranked)}}));
+  auto* const ranked = reinterpret_cast<Ranked*>(storage.mutable_data());
   std::vector<DetectionBox> kept;
   MemoryCharge charge;
   for (int64_t row = 0; row < rows; ++row) {

@@ -29,7 +29,7 @@ class OnAGpu : public testing::Test {
 
   void TearDown() override {
     gpu.kernels_until_fault = -1;
-    gpu.faults_stick = gpu.spoils_captures = gpu.refuses_bias = false;
+    gpu.faults_stick = gpu.invalidates_captures = gpu.refuses_bias = false;
     EXPECT_EQ(gpu.bytes_held, 0);
   }
 
@@ -71,7 +71,7 @@ TEST_F(OnAGpu, ASplitModelIsRightInAnyOrderOfItsStreamsAndAsAGraph) {
   for (uint64_t seed = 0; seed < 24; ++seed) {
     SCOPED_TRACE(seed);
     gpu.refuses_bias = seed % 4 == 3;
-    gpu.spoils_captures = seed % 5 == 3;
+    gpu.invalidates_captures = seed % 5 == 3;
     const Runtime runtime = gpu_runtime(seed < 12 ? std::optional(seed) : std::nullopt);
     const Model model =
         load(runtime, split_plan(), {.schedule = {.streams = 1 + static_cast<int>(seed % 3)}});

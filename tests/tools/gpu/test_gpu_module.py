@@ -220,8 +220,8 @@ def test_a_replay_has_the_bits_of_the_first_run_and_does_its_work_once(mock, str
     assert (mock["waits"] > 0) == (streams > 1)
 
 
-def test_a_spoilt_capture_is_no_failure(mock, capfd):
-    mock.set(spoils_captures=1)
+def test_an_invalidated_capture_is_no_failure(mock, capfd):
+    mock.set(invalidates_captures=1)
     session, expected = load(FORK), on_cpu(FORK, IMAGE)
     assert all(relative_error(session.run(None, IMAGE), expected) <= EXACT for _ in range(5))
     assert mock["graph_launches"] == 0

@@ -164,7 +164,7 @@ Result<Kernel> make_scatter_nd(const Binding& binding) {
 Result<Kernel> make_tensor_scatter(const Binding& binding) {
   CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(binding, -2));
   const TensorType& cache = binding.input(0);
-  const int64_t room = cache.shape[axis];
+  const int64_t capacity = cache.shape[axis];
   const int64_t added = binding.input(1).shape[axis];
   const int64_t stride = byte_strides(cache)[axis];
   const int64_t rows_per_member = size_between(cache.shape, 1, axis);
@@ -172,20 +172,20 @@ Result<Kernel> make_tensor_scatter(const Binding& binding) {
   const bool has_indices = binding.has_input(2);
   const auto run = [=](const Slice& slice, int64_t begin, int64_t end) {
     copy_data(slice, begin, end - begin);
-    for_each_row_part(begin, end, room * stride, [&](int64_t row, int64_t first, int64_t stop) {
+    for_each_row_part(begin, end, capacity * stride, [&](int64_t row, int64_t first, int64_t stop) {
       int64_t index = has_indices ? slice.in<int64_t>(2)[row / rows_per_member] : 0;
       if (is_circular) {
-        index = (index % room + room) % room;
-      } else if (index < 0 || index > room - added) {
-        return slice.fail(
-            fmt::format("{} entries from write index {} on do not fit a cache of {}", added, index, room));
+        index = (index % capacity + capacity) % capacity;
+      } else if (index < 0 || index > capacity - added) {
+        return slice.fail(fmt::format("{} entries from write index {} on do not fit a cache of {}", added,
+                                      index, capacity));
       }
       // The second place is that of the part which wraps around.
-      for (const int64_t place : {index * stride, (index - room) * stride}) {
+      for (const int64_t place : {index * stride, (index - capacity) * stride}) {
         const int64_t from = std::max(first, place);
         const int64_t to = std::min(stop, place + added * stride);
         if (from >= to) continue;
-        std::memcpy(slice.out<std::byte>(0) + row * room * stride + from,
+        std::memcpy(slice.out<std::byte>(0) + row * capacity * stride + from,
                     slice.in<std::byte>(1) + row * added * stride + (from - place), to - from);
       }
     });

@@ -30,7 +30,7 @@ struct Factor {
   int64_t depth = 0, columns = 0;
 
   // In elements.
-  static int64_t room(int64_t depth, int64_t columns) {
+  static int64_t packed_elements(int64_t depth, int64_t columns) {
     return whole_lines(kIsFast ? packed_size(depth, columns) : depth * columns);
   }
 

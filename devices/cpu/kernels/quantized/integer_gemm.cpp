@@ -164,7 +164,7 @@ void multiply_panels(Rows<const uint8_t> a, const int32_t* a_zeros, const int8_t
 }
 
 // Adds a step to its columns' sums, and tells whether it is large: 255 * 128 just fits 16 bits.
-HWY_INLINE bool take_stock(const int8_t* __restrict step, uint32_t* __restrict column_sums) {
+HWY_INLINE bool sum_and_classify(const int8_t* __restrict step, uint32_t* __restrict column_sums) {
   int largest = 0;
   for (int64_t n = 0; n < kPanel; ++n) {
     const int first = step[4 * n] + step[4 * n + 1];
@@ -207,7 +207,7 @@ void pack(Strided<const uint8_t> b, uint8_t flip, int64_t taps, int64_t channels
       }
       std::ranges::copy(step, panel + quad * kStepBytes);
       panel[(quads + 1) * kStepBytes + quad] =
-          take_stock(step.data(), reinterpret_cast<uint32_t*>(panel + quads * kStepBytes)) ? 1 : 0;
+          sum_and_classify(step.data(), reinterpret_cast<uint32_t*>(panel + quads * kStepBytes)) ? 1 : 0;
     }
   }
 }

@@ -124,7 +124,7 @@ Result<Kernel> multinomial(const Binding& node) {
 }
 
 // Outside training mode, only a step whose mask is wanted has a kernel: the others are views.
-struct Dropping {
+struct DropoutStep {
   double ratio;
   size_t inputs;
   // Draws follow ONNX's order of the elements, as a cut between workers may change a step's layout.
@@ -168,7 +168,7 @@ struct Dropping {
 
 Result<Kernel> dropout(const Binding& node) {
   CUELIGHT_ASSIGN(const double ratio, dropout_ratio(node));
-  Dropping dropping{.ratio = ratio, .inputs = node.input_count()};
+  DropoutStep dropping{.ratio = ratio, .inputs = node.input_count()};
   const TensorType& input = node.input(0);
   if (node.layout() == Layout::kChannelsLast) {
     dropping.channels = input.shape[1];

@@ -31,30 +31,33 @@ class GateWeights {
     if (!weights || depth_ == 0) return {};
     const auto fill = [&](std::byte* to) {
       for (int64_t direction = 0; direction < directions; ++direction)
-        pack(weights->values<T>().data(), direction, reinterpret_cast<T*>(to) + direction * room());
+        pack(weights->values<T>().data(), direction,
+             reinterpret_cast<T*>(to) + direction * packed_elements());
     };
     const std::string recipe = fmt::format("gates {} of {}x{}+{} as {}", panel_columns(), depth_, columns_[0],
                                            columns_[1], name_of(weights->dtype()));
-    CUELIGHT_ASSIGN(packed_, binding.pack(recipe, {input_}, directions * room() * sizeof(T), fill));
+    CUELIGHT_ASSIGN(packed_,
+                    binding.pack(recipe, {input_}, directions * packed_elements() * sizeof(T), fill));
     return {};
   }
 
-  int64_t scratch_elements() const { return packed_ ? 0 : room(); }
+  int64_t scratch_elements() const { return packed_ ? 0 : packed_elements(); }
 
   std::array<Factor<T>, 2> factors(const Slice& slice, int64_t direction, T* scratch) const {
     if (!packed_ && depth_ > 0) pack(slice.in<T>(input_), direction, scratch);
-    const T* data = packed_ ? reinterpret_cast<const T*>(packed_.get()) + direction * room() : scratch;
-    return {{{data, depth_, columns_[0]}, {data + room_of(0), depth_, columns_[1]}}};
+    const T* data =
+        packed_ ? reinterpret_cast<const T*>(packed_.get()) + direction * packed_elements() : scratch;
+    return {{{data, depth_, columns_[0]}, {data + part_elements(0), depth_, columns_[1]}}};
   }
 
  private:
-  int64_t room_of(size_t part) const { return Factor<T>::room(depth_, columns_[part]); }
-  int64_t room() const { return room_of(0) + room_of(1); }
+  int64_t part_elements(size_t part) const { return Factor<T>::packed_elements(depth_, columns_[part]); }
+  int64_t packed_elements() const { return part_elements(0) + part_elements(1); }
 
   void pack(const T* weights, int64_t direction, T* to) const {
     const T* own = weights + direction * (columns_[0] + columns_[1]) * depth_;
     Factor<T>::pack({own, 1, depth_}, depth_, columns_[0], to);
-    Factor<T>::pack({own + columns_[0] * depth_, 1, depth_}, depth_, columns_[1], to + room_of(0));
+    Factor<T>::pack({own + columns_[0] * depth_, 1, depth_}, depth_, columns_[1], to + part_elements(0));
   }
 
   size_t input_;

@@ -26,7 +26,7 @@ struct Totals {
 };
 
 // What is compiled for each operator and wide type. `position` counts within a set; at 0 a total starts.
-struct Folder {
+struct ReduceFunctions {
   // Folds `count` elements of one set, the first of which is at `position`, into one total.
   void (*along)(Totals&, int64_t total, const void* elements, int64_t count, int64_t position);
   // Folds the element at `position` of `count` sets into as many totals.
@@ -151,7 +151,7 @@ struct Search {
 
 // Reads the input in its own order: along a set where the last axis is reduced, else across sets.
 struct Reducer {
-  Folder folder;
+  ReduceFunctions functions;
   ConvertRun widen;
   int64_t in_width;
   int64_t out_width;
@@ -168,7 +168,7 @@ struct Reducer {
       for (int64_t at = 0; at < row.count(); at += kWideChunk) {
         const int64_t count = std::min(kWideChunk, row.count() - at);
         widen(in + row.offset(0) + at * in_width, wide, count);
-        folder.along(totals, index, wide, count, row.position() + at);
+        functions.along(totals, index, wide, count, row.position() + at);
         if (has_long_sets()) stop_point(count);
       }
     }
@@ -178,7 +178,7 @@ struct Reducer {
     for (RowCursor row(reduced, 0, set_size); !row.done(); row.advance()) {
       for (int64_t at = 0; at < row.count(); ++at) {
         widen(in + row.offset(0) + at * reduced.row().steps[0], wide, count);
-        folder.across(totals, wide, count, row.position() + at);
+        functions.across(totals, wide, count, row.position() + at);
         if (has_long_sets()) stop_point(count);
       }
     }
@@ -198,14 +198,14 @@ struct Reducer {
         } else {
           fold_across(totals, count, in, wide.data());
         }
-        folder.narrow(folder.finish(totals, count, set_size),
-                      slice.out<std::byte>(0) + (row.position() + at) * out_width, count);
+        functions.narrow(functions.finish(totals, count, set_size),
+                         slice.out<std::byte>(0) + (row.position() + at) * out_width, count);
       }
     }
   }
 };
 
-[[gnu::noinline]] Result<Kernel> reduction_kernel(const Binding& binding, Folder folder,
+[[gnu::noinline]] Result<Kernel> reduction_kernel(const Binding& binding, ReduceFunctions functions,
                                                   double of_nothing = 0) {
   const TensorType& input = binding.input(0);
   const TensorType& output = binding.output(0);
@@ -215,7 +215,7 @@ struct Reducer {
     return fill_kernel(output, element_of(output.dtype, of_nothing));
   }
   CUELIGHT_ASSIGN(const AxisSet axes, reduced_axes(binding));
-  Reducer reducer{.folder = folder,
+  Reducer reducer{.functions = functions,
                   .widen = widener(input.dtype),
                   .in_width = static_cast<int64_t>(size_of(input.dtype)),
                   .out_width = static_cast<int64_t>(size_of(output.dtype)),
@@ -233,24 +233,25 @@ struct Reducer {
 template <class Operation>
 Result<Kernel> make_reduce(const Binding& binding) {
   const DType dtype = binding.input(0).dtype;
-  const Folder folder = visit_wide(dtype, [&]<class Wide>(Wide) {
-    using Chosen = Fold<Operation, Wide>;
-    return Folder{Chosen::along, Chosen::across, Chosen::finish, narrower<typename Chosen::Total>(dtype)};
+  const ReduceFunctions functions = visit_wide(dtype, [&]<class Wide>(Wide) {
+    using Selected = Fold<Operation, Wide>;
+    return ReduceFunctions{Selected::along, Selected::across, Selected::finish,
+                           narrower<typename Selected::Total>(dtype)};
   });
-  return reduction_kernel(binding, folder, Operation::kOfNothing);
+  return reduction_kernel(binding, functions, Operation::kOfNothing);
 }
 
-template <class Chosen>
-Folder search_folder() {
-  return {Chosen::along, Chosen::across, Chosen::finish, narrower<int64_t>(DType::kInt64)};
+template <class Selected>
+ReduceFunctions search_functions() {
+  return {Selected::along, Selected::across, Selected::finish, narrower<int64_t>(DType::kInt64)};
 }
 
 template <bool kLargest>
 Result<Kernel> make_search(const Binding& binding) {
   const bool takes_last = binding.attributes().integer("select_last_index", 0) != 0;
   return reduction_kernel(binding, visit_wide(binding.input(0).dtype, [&]<class Wide>(Wide) {
-                            return takes_last ? search_folder<Search<Wide, kLargest, true>>()
-                                              : search_folder<Search<Wide, kLargest, false>>();
+                            return takes_last ? search_functions<Search<Wide, kLargest, true>>()
+                                              : search_functions<Search<Wide, kLargest, false>>();
                           }));
 }
 

@@ -62,22 +62,23 @@ class AttentionHead {
   static size_t scratch_bytes(const AttentionSizes& sizes) {
     int64_t elements =
         score_rows(sizes) * (whole_lines(sizes.all_keys()) + std::max(sizes.depth, sizes.width));
-    for (const int64_t keys : sizes.keys) elements += part_room(sizes, keys);
+    for (const int64_t keys : sizes.keys) elements += part_elements(sizes, keys);
     return elements * sizeof(T);
   }
 
   AttentionHead(const AttentionSizes& sizes, std::byte* scratch)
       : sizes_(sizes),
         parts_(reinterpret_cast<T*>(scratch)),
-        scores_{parts_ + part_room(sizes, sizes.keys[0]) + part_room(sizes, sizes.keys[1]),
+        scores_{parts_ + part_elements(sizes, sizes.keys[0]) + part_elements(sizes, sizes.keys[1]),
                 whole_lines(sizes.all_keys())},
         staging_(scores_.data + score_rows(sizes) * scores_.stride) {}
 
   // The first `count` of a part's keys [depth, count] and values [count, width].
   void pack(size_t part, Strided<const T> keys, Strided<const T> values, int64_t count) {
-    T* const to = parts_ + (part == 0 ? 0 : part_room(sizes_, sizes_.keys[0]));
+    T* const to = parts_ + (part == 0 ? 0 : part_elements(sizes_, sizes_.keys[0]));
     keys_[part] = prepare(keys, sizes_.depth, count, to);
-    values_[part] = prepare(values, count, sizes_.width, to + Factor<T>::room(sizes_.depth, count));
+    values_[part] =
+        prepare(values, count, sizes_.width, to + Factor<T>::packed_elements(sizes_.depth, count));
   }
 
   // Writes the block's rows of `y`. For some rows at a time, seen(end row) counts the keys that matter, and
@@ -156,8 +157,8 @@ class AttentionHead {
   static int64_t score_rows(const AttentionSizes& sizes) {
     return std::min(AttentionBlocks::kScoreRows, sizes.queries);
   }
-  static int64_t part_room(const AttentionSizes& sizes, int64_t keys) {
-    return Factor<T>::room(sizes.depth, keys) + Factor<T>::room(keys, sizes.width);
+  static int64_t part_elements(const AttentionSizes& sizes, int64_t keys) {
+    return Factor<T>::packed_elements(sizes.depth, keys) + Factor<T>::packed_elements(keys, sizes.width);
   }
 
   AttentionSizes sizes_;
