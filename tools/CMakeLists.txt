@@ -7,10 +7,10 @@ add_executable(cuelight ${cli_sources})
 add_executable(cuelight::command ALIAS cuelight)
 target_include_directories(cuelight PRIVATE cli)
 cuelight_group_by_folder(cuelight ${cli_sources})
-target_link_libraries(cuelight PRIVATE cuelight::cuelight CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+target_link_libraries(cuelight PRIVATE cuelight::cuelight CLI11::CLI11 Threads::Threads)
 target_link_libraries(cuelight PRIVATE PkgConfig::CUELIGHT_PHOTOS)
-# Optimising these two libraries' templates takes long, and they run once.
-set_source_files_properties(cli/main.cpp cli/output/json.cpp PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O1>)
+# Optimising CLI11's templates takes long, and they run once.
+set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O1>)
 set_target_properties(cuelight PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 if(TARGET cuelight_cuda)

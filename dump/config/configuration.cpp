@@ -26,12 +26,12 @@ Failure unknown_word(std::string_view what, std::string_view word, const KnownWo
 // A value in the configuration. Its errors say where it stands.
 class DumpSetting {
  public:
-  DumpSetting(const JsonValue& value, std::string place, bool is_given)
+  DumpSetting(const Json& value, std::string place, bool is_given)
       : value_(&value), place_(std::move(place)), is_given_(is_given) {}
 
   explicit operator bool() const { return is_given_; }
   DumpSetting operator[](std::string_view key) const {
-    const JsonValue& member = (*value_)[key];
+    const Json& member = (*value_)[key];
     return {member, fmt::format("{}.{}", place_, key), member.key == key};
   }
 
@@ -39,8 +39,8 @@ class DumpSetting {
   Failure refuse(std::string_view cause) const { return refuse(invalid("{}", cause)); }
 
   Status expect_object(const KnownWords& keys) const {
-    if (value_->kind != JsonValue::Kind::kObject) return refuse("it must be an object, in { }");
-    for (const JsonValue& member : value_->children) {
+    if (!value_->is_object()) return refuse("it must be an object, in { }");
+    for (const Json& member : value_->children) {
       if (std::ranges::find(keys, member.key) == keys.end())
         return refuse(unknown_word("key", member.key, keys));
       if (&(*value_)[member.key] != &member) return refuse(invalid("the key '{}' is repeated", member.key));
@@ -50,7 +50,7 @@ class DumpSetting {
 
   Result<std::string> text() const {
     if (!is_given_) return refuse("it is missing");
-    if (value_->kind != JsonValue::Kind::kScalar) return refuse("it must be a string, a number or a boolean");
+    if (!value_->is_scalar()) return refuse("it must be a string, a number or a boolean");
     return value_->text;
   }
 
@@ -79,9 +79,9 @@ class DumpSetting {
   // Empty if it is not given.
   template <class Item>
   Result<std::vector<Item>> list(Result<Item> (*read)(const DumpSetting&)) const {
-    if (is_given_ && value_->kind != JsonValue::Kind::kList) return refuse("it must be a list, in [ ]");
+    if (is_given_ && !value_->is_list()) return refuse("it must be a list, in [ ]");
     std::vector<Item> items;
-    for (const JsonValue& child : value_->children) {
+    for (const Json& child : value_->children) {
       CUELIGHT_ASSIGN(Item item, read({child, fmt::format("{}[{}]", place_, items.size()), true}));
       items.push_back(std::move(item));
     }
@@ -89,7 +89,7 @@ class DumpSetting {
   }
 
  private:
-  const JsonValue* value_;
+  const Json* value_;
   std::string place_;  // "dump.dump_list[0].layer"
   bool is_given_;
 };
@@ -241,8 +241,8 @@ Result<DumpConfiguration> read_dump_object(const DumpSetting& dump) {
 }
 
 Result<DumpConfiguration> parse_dump_configuration(std::string_view text) {
-  CUELIGHT_ASSIGN(const JsonValue root, parse_json_value(text));
-  const auto count = std::ranges::count(root.children, "dump", &JsonValue::key);
+  CUELIGHT_ASSIGN(const Json root, parse_json(text));
+  const auto count = std::ranges::count(root.children, "dump", &Json::key);
   if (count == 0) return invalid("it has no \"dump\" object; write the settings as {{\"dump\": {{...}}}}");
   if (count > 1) return invalid("the key 'dump' is repeated");
   return read_dump_object({root["dump"], "dump", true});

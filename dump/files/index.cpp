@@ -29,7 +29,7 @@ std::optional<uint64_t> index_number(std::string_view text, int base = 10) {
   return number;
 }
 
-Result<std::string> indexed_name(const JsonValue& line) {
+Result<std::string> indexed_name(const Json& line) {
   const std::string_view hex = line["tensor_hex"].text;
   if (hex.empty()) return line["tensor"].text;
   std::string name;
@@ -54,27 +54,27 @@ Result<std::filesystem::path> indexed_file(const std::filesystem::path& folder, 
 
 Status add_index_line(const std::filesystem::path& folder, std::string_view text,
                       std::vector<ListedTensor>& listed, bool& has_loops) {
-  CUELIGHT_ASSIGN(const JsonValue line, parse_json_value(text));
+  CUELIGHT_ASSIGN(const Json line, parse_json(text));
   for (const std::string_view key : {"run", "tensor", "slot", "file"}) {
-    if (line[key].kind != JsonValue::Kind::kScalar) return invalid("it has no '{}'", key);
+    if (!line[key].is_scalar()) return invalid("it has no '{}'", key);
   }
   const std::optional<uint64_t> run = index_number(line["run"].text);
   if (!run) return invalid("'run' is not a run's number");
   const std::string_view slot = line["slot"].text;
   const bool is_output = slot.starts_with("output");
-  if (line["after"].kind != JsonValue::Kind::kNull || (is_output && line["failed"].text == "true")) return {};
+  if (!line["after"].is_null() || (is_output && line["failed"].text == "true")) return {};
 
-  const JsonValue& maker = is_output ? line : line["made_by"];
+  const Json& maker = is_output ? line : line["made_by"];
   ListedTensor tensor{.run = *run, .node = maker["node"].text, .op = maker["op"].text};
   CUELIGHT_ASSIGN(tensor.name, indexed_name(line));
   std::vector<int64_t> iteration;
-  for (const JsonValue& number : line["iteration"].children)
+  for (const Json& number : line["iteration"].children)
     iteration.push_back(static_cast<int64_t>(index_number(number.text).value_or(0)));
   has_loops |= !iteration.empty();
   tensor.name = name_in_iteration(std::move(tensor.name), iteration);
-  if (line["element"].kind == JsonValue::Kind::kScalar) tensor.name += '[' + line["element"].text + ']';
+  if (line["element"].is_scalar()) tensor.name += '[' + line["element"].text + ']';
   CUELIGHT_ASSIGN(tensor.file, indexed_file(folder, line["file"].text));
-  const auto place_of = [](const JsonValue& node) {
+  const auto place_of = [](const Json& node) {
     const std::optional<uint64_t> order = index_number(node["order"].text);
     return order ? *order + 1 : 0;
   };

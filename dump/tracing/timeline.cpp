@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <nlohmann/json.hpp>
+
+#include "cuelight/dump/config/json_value.h"
 
 namespace cuelight {
 namespace {
@@ -15,7 +16,7 @@ constexpr size_t kMostLabelledSchedules = 64;
 
 // Bytes that are not UTF-8 become U+FFFD.
 std::string timeline_string(std::string_view text) {
-  std::string json = nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  std::string json = Json(text).serialize();
   // Perfetto 52 takes any quote after a backslash for an escaped one, and then refuses the file.
   if (text.ends_with('\\')) json.replace(json.size() - 2, 1, "u005c");
   return json;

@@ -2,9 +2,9 @@
 #include <cstdio>
 
 #include "commands.h"
+#include "cuelight/dump/config/json_value.h"
 #include "input/inputs.h"
 #include "output/compare.h"
-#include "output/json.h"
 #include "output/terminal.h"
 
 namespace cuelight::cli {
@@ -38,11 +38,12 @@ Result<std::vector<fs::path>> entries(const fs::path& folder, std::string_view s
 Result<Tolerance> read_tolerance(const fs::path& path) {
   Tolerance tolerance;
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return tolerance;
-  CUELIGHT_ASSIGN(const Json settings, Json::read(path));
+  CUELIGHT_ASSIGN(const Json settings, read_strict_json(path));
   if (!settings.is_object()) return invalid("'{}' does not hold a JSON object", path.string());
   for (const auto& [key, value] : {std::pair("rtol", &tolerance.relative), {"atol", &tolerance.absolute}}) {
-    const Result<double> number = settings.number(key, *value);
-    if (!number) return within(path.string(), number.error());
+    if (settings[key].key != key) continue;
+    const std::optional<double> number = settings[key].number();
+    if (!number) return invalid("{}: '{}' is not a number", path.string(), key);
     *value = *number;
   }
   return tolerance;
@@ -139,9 +140,11 @@ Result<Exit> check(const CheckArguments& arguments) {
 
   const auto [passed, wrong, refused, errors] = totals;
   if (arguments.json) {
-    Json::object(
-        {{"passed", passed}, {"wrong", wrong}, {"refused", refused}, {"error", errors}, {"folders", reports}})
-        .print();
+    print_json(Json::object({{"passed", passed},
+                             {"wrong", wrong},
+                             {"refused", refused},
+                             {"error", errors},
+                             {"folders", reports}}));
   } else {
     print_line("{} passed, {} wrong, {} refused, {}", passed, wrong, refused, count_text(errors, "error"));
   }

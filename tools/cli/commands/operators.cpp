@@ -1,5 +1,5 @@
 #include "commands.h"
-#include "output/json.h"
+#include "cuelight/dump/config/json_value.h"
 
 namespace cuelight::cli {
 
@@ -11,7 +11,7 @@ Result<Exit> operators(const OperatorsArguments& arguments) {
     list.reserve(supported.size());
     for (const auto& [name, since] : supported)
       list.push_back(Json::object({{"name", name}, {"since", since}}));
-    Json(list).print();
+    print_json(Json(list));
   } else {
     fmt::print("| operator | from opset |\n|---|---|\n");
     for (const auto& [name, since] : supported) fmt::print("| {} | {} |\n", name, since);

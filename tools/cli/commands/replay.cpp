@@ -158,12 +158,12 @@ class Replayer {
         {"recorded", trace_.run_count()},
         {"same", same_},
         {"findings", Json::list(findings_, finding_json)},
-        {"early_end", end.empty() ? Json() : Json(end)},
+        {"early_end", text_or_null(end)},
         {"damaged", trace_.is_damaged()},
         {"models", Json::list(trace_.models(), traced_model_json)},
         {"outputs", Json::list(outputs_.value_or(std::vector<NamedTensor>()), summary_json)}};
     if (arguments_.messages) members.emplace_back("messages", messages_);
-    seen_.json(std::move(members), work).print();
+    print_json(seen_.json(std::move(members), work));
   }
 
   void print_text() const {

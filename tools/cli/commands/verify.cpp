@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "commands.h"
+#include "cuelight/dump/config/json_value.h"
 #include "input/task_graph_file.h"
-#include "output/json.h"
 #include "output/terminal.h"
 
 namespace cuelight::cli {
@@ -53,7 +53,7 @@ Result<Exit> verify(const VerifyArguments& arguments) {
   progress.clear();
 
   if (arguments.json) {
-    Json::list(verdicts, verdict_json).print();
+    print_json(Json::list(verdicts, verdict_json));
     return Exit::kDone;
   }
   for (size_t index = 0; index < graphs.size(); ++index) print_text(graphs[index].label, verdicts[index]);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "output/json.h"
+#include "cuelight/dump/config/json_value.h"
 
 namespace cuelight::cli {
 namespace {
@@ -29,16 +29,16 @@ Status expect_object(const Json& value) {
 }
 
 Status expect_only(const Json& object, Words known) {
-  for (const std::string& key : object.keys()) {
-    if (std::ranges::count(known, key) > 0) continue;
-    return invalid("the key {} is not one of {}", Json(key).brief(), fmt::join(known, ", "));
+  for (const Json& member : object.children) {
+    if (std::ranges::count(known, member.key) > 0) continue;
+    return invalid("the key {} is not one of {}", Json(member.key).brief(), fmt::join(known, ", "));
   }
   return {};
 }
 
 Result<int64_t> read_integer(const Json& object, const char* key, int64_t min = kLowest,
                              int64_t max = kHighest, std::optional<int64_t> fallback = {}) {
-  const Json value = object[key];
+  const Json& value = object[key];
   const std::optional<int64_t> number = value.is_null() ? fallback : value.integer();
   if (number && *number >= min && *number <= max) return *number;
   if (max != kHighest) return wrong(key, value, fmt::format("an integer from {} to {}", min, max));
@@ -47,29 +47,29 @@ Result<int64_t> read_integer(const Json& object, const char* key, int64_t min = 
 }
 
 Result<bool> read_flag(const Json& object, const char* key) {
-  const Json value = object[key];
+  const Json& value = object[key];
   if (value.is_null()) return false;
-  if (const std::optional<bool> flag = value.boolean()) return *flag;
+  if (value.kind == Json::Kind::kBoolean) return value.text == "true";
   if (const std::optional<int64_t> number = value.integer()) return *number != 0;
   return wrong(key, value, "true, false or an integer");
 }
 
 Result<std::string_view> read_word(const Json& object, const char* key, Words choices) {
-  const Json value = object[key];
-  const auto* word = std::ranges::find(choices, value.text().value_or(""));
+  const Json& value = object[key];
+  const auto* word = std::ranges::find(choices, value.text);
   if (word == choices.end()) return wrong(key, value, fmt::format("one of {}", fmt::join(choices, ", ")));
   return *word;
 }
 
 Result<CoreCounts> read_pair(const Json& object, const char* key) {
-  const Json value = object[key];
-  const std::vector<Json> items = value.items().value_or(std::vector<Json>());
+  const Json& value = object[key];
   std::vector<int> counts;
-  for (const Json& item : items) {
+  for (const Json& item : value.children) {
     const int64_t count = item.integer().value_or(-1);
     if (count >= 0 && count <= kMostCores) counts.push_back(static_cast<int>(count));
   }
-  if (items.size() == 2 && counts.size() == 2) return CoreCounts{counts[0], counts[1]};
+  if (value.is_list() && value.children.size() == 2 && counts.size() == 2)
+    return CoreCounts{counts[0], counts[1]};
   return wrong(key, value, fmt::format("[cube, vector], two integers from 0 to {}", kMostCores));
 }
 
@@ -89,8 +89,8 @@ Status read_kernel(const Json& object, TaskNode& node) {
   CUELIGHT_ASSIGN(const bool is_dynamic, read_flag(object, "dynamic"));
   if (is_dynamic) {
     // Its kernel and ratio decide nothing, but must make sense where they are given.
-    const Json kernel = object["kernel"];
-    if (!kernel.is_null() && (kernel.text() != "mix" || !object["ratio"].is_null()))
+    const Json& kernel = object["kernel"];
+    if (!kernel.is_null() && (kernel.text != "mix" || !object["ratio"].is_null()))
       CUELIGHT_TRY(read_ratio(object));
     CUELIGHT_ASSIGN(node.demand, read_pair(object, "core_limit"));
     return {};
@@ -134,11 +134,11 @@ Result<TaskGraph> read_graph(const Json& object) {
   if (!object["device"].is_object()) return wrong("device", object["device"], "an object");
   const Result<CoreCounts> device = read_device(object["device"]);
   if (!device) return within("device", device.error());
-  const std::optional<std::vector<Json>> items = object["nodes"].items();
-  if (!items) return wrong("nodes", object["nodes"], "a list");
+  const Json& nodes = object["nodes"];
+  if (!nodes.is_list()) return wrong("nodes", nodes, "a list");
 
   TaskGraph graph{.device = *device};
-  for (const Json& item : *items) {
+  for (const Json& item : nodes.children) {
     const Result<TaskNode> node = read_node(item);
     if (!node) {
       const std::optional<int64_t> id = item["id"].integer();
@@ -153,13 +153,13 @@ Result<TaskGraph> read_graph(const Json& object) {
 }  // namespace
 
 Result<std::vector<LabelledGraph>> read_task_graphs(const std::filesystem::path& path) {
-  CUELIGHT_ASSIGN(const Json file, Json::read(path));
-  const std::optional<std::vector<Json>> items = file.items();
-  if (!items) return invalid("{}: expected a list of graphs, but found {}", path.string(), file.brief());
+  CUELIGHT_ASSIGN(const Json file, read_strict_json(path));
+  if (!file.is_list())
+    return invalid("{}: expected a list of graphs, but found {}", path.string(), file.brief());
   std::vector<LabelledGraph> graphs;
-  for (const Json& item : *items) {
-    const Json name = item["name"];
-    std::string label = fmt::format("graph {}{}", graphs.size(), name.text() ? " " + name.brief() : "");
+  for (const Json& item : file.children) {
+    const Json& name = item["name"];
+    std::string label = fmt::format("graph {}{}", graphs.size(), name.is_string() ? " " + name.brief() : "");
     Result<TaskGraph> graph = read_graph(item);
     if (!graph) return within(fmt::format("{}: {}", path.string(), label), graph.error());
     graphs.push_back({std::move(label), std::move(*graph)});

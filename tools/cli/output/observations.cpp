@@ -68,7 +68,7 @@ Json profile_json(const Observations::WrittenProfile& profile) {
 }
 
 Json dump_json(const DumpSummary& dump) {
-  return Json::object({{"folder", dump.folder.empty() ? Json() : Json(dump.folder.string())},
+  return Json::object({{"folder", text_or_null(dump.folder)},
                        {"tensors", dump.tensors},
                        {"traces", std::vector<std::string>(dump.traces.begin(), dump.traces.end())}});
 }
@@ -103,9 +103,9 @@ Json Observations::json(Json::Members members, const Status& work) const {
                                  {"overflows", Json::list(overflows, overflow_json)},
                                  {"dumps", Json::list(dumps, dump_json)},
                                  {"profiles", Json::list(profiles, profile_json)},
-                                 {"trace", trace.empty() ? Json() : Json(trace)},
+                                 {"trace", text_or_null(trace)},
                                  {"error", exit ? Json() : Json(exit.error().message)}});
-  return Json::object(members);
+  return Json::object(std::move(members));
 }
 
 Result<Exit> Observations::conclude(const Status& work) const {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cuelight/actors/cuelight.h"
-#include "output/json.h"
+#include "cuelight/dump/config/json_value.h"
 #include "output/terminal.h"
 
 namespace cuelight::cli {

@@ -3,42 +3,14 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <limits>
 
+#include "cuelight/dump/files/statistics.h"
 #include "output/terminal.h"
 
 namespace cuelight::cli {
 namespace {
 
 constexpr int64_t kValuesShown = 8;  // They fit one line.
-
-struct Statistics {
-  // Of the finite values; NaN if there are none.
-  double min = std::numeric_limits<double>::quiet_NaN();
-  double max = min;
-  double mean = min;
-  int64_t nans = 0;
-  int64_t infinities = 0;
-};
-
-Statistics statistics_of(const Tensor& tensor) {
-  Statistics statistics;
-  const int64_t count = tensor.size();
-  double share = 0;  // The sum divided by `count`, which cannot overflow.
-  for (int64_t index = 0; index < count; ++index) {
-    const double value = tensor.as_double(index);
-    if (std::isfinite(value)) {
-      statistics.min = std::fmin(statistics.min, value);
-      statistics.max = std::fmax(statistics.max, value);
-      share += value / static_cast<double>(count);
-    } else {
-      ++(std::isnan(value) ? statistics.nans : statistics.infinities);
-    }
-  }
-  const int64_t finite = count - statistics.nans - statistics.infinities;
-  if (finite > 0) statistics.mean = share * (static_cast<double>(count) / static_cast<double>(finite));
-  return statistics;
-}
 
 // Where each row of a batch of class scores is largest, NaN aside. Empty for a tensor of another look, or
 // one that is shown whole.
@@ -92,9 +64,10 @@ std::string summary_text(const NamedTensor& tensor) {
   }
   const int64_t count = tensor.tensor.size();
   if (count == 0) return text;
-  const Statistics statistics = statistics_of(tensor.tensor);
+  const TensorStatistics statistics = measure_tensor(tensor.tensor);
   text += fmt::format("  min {:g}, max {:g}, mean {:g}, {} NaN, {} infinite\n ", statistics.min,
-                      statistics.max, statistics.mean, statistics.nans, statistics.infinities);
+                      statistics.max, statistics.mean, statistics.nans,
+                      statistics.negative_infinities + statistics.positive_infinities);
   for (int64_t index = 0; index < std::min(count, kValuesShown); ++index) {
     text += " " + element_text(tensor.tensor, index);
   }
@@ -109,7 +82,7 @@ Json summary_json(const NamedTensor& tensor) {
                          {"dtype", name_of(tensor.tensor.dtype())},
                          {"elements", Json::list(named_elements(tensor), summary_json)}});
   }
-  const Statistics statistics = statistics_of(tensor.tensor);
+  const TensorStatistics statistics = measure_tensor(tensor.tensor);
   return Json::object({{"name", tensor.name},
                        {"dtype", name_of(tensor.tensor.dtype())},
                        {"shape", tensor.tensor.shape()},
@@ -117,7 +90,7 @@ Json summary_json(const NamedTensor& tensor) {
                        {"max", statistics.max},
                        {"mean", statistics.mean},
                        {"nan_count", statistics.nans},
-                       {"inf_count", statistics.infinities},
+                       {"inf_count", statistics.negative_infinities + statistics.positive_infinities},
                        {"argmax", top_classes(tensor.tensor)}});
 }
 

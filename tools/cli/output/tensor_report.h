@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cuelight/actors/cuelight.h"
-#include "output/json.h"
+#include "cuelight/dump/config/json_value.h"
 
 namespace cuelight::cli {
 

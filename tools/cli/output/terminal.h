@@ -11,6 +11,7 @@
 #include <string_view>
 #include <thread>
 
+#include "cuelight/dump/config/json_value.h"
 #include "cuelight/messages/escape.h"
 
 namespace cuelight::cli {
@@ -44,6 +45,8 @@ template <class... Args>
 void print_line(fmt::format_string<Args...> format, Args&&... arguments) {
   fmt::print("{}", text_line(format, std::forward<Args>(arguments)...));
 }
+
+inline void print_json(const Json& json) { fmt::print("{}\n", escape_controls_in_json(json.serialize(2))); }
 
 void print_error(std::string_view message);
 // A line on standard error.

@@ -3,7 +3,7 @@
 // What `watch` prints of a worker and its models.
 
 #include "cuelight/actors/workers.h"
-#include "output/json.h"
+#include "cuelight/dump/config/json_value.h"
 
 namespace cuelight::cli {
 
