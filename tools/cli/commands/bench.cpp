@@ -116,7 +116,7 @@ Result<Exit> bench(const BenchArguments& arguments) {
   if (!outcome) {
     const Status failed = Failure(outcome.error());
     if (!arguments.json) fmt::print("{}", seen.text(failed));
-    if (arguments.json && seen.is_observed) print_json(seen.json({}, failed));
+    if (arguments.json && seen.is_observed) print_indented(seen.json({}, failed));
     return seen.conclude(failed);
   }
 
@@ -127,17 +127,17 @@ Result<Exit> bench(const BenchArguments& arguments) {
   const double p99 = measured.durations.quantile(0.99);
   const double runs_per_second = static_cast<double>(runs) / measured.seconds;
   if (arguments.json) {
-    print_json(seen.json({{"median_ms", median * 1e3},
-                          {"p99_ms", p99 * 1e3},
-                          {"max_ms", measured.durations.quantile(1) * 1e3},
-                          {"runs_per_s", runs_per_second},
-                          {"load_ms", load_seconds * 1e3},
-                          {"first_run_ms", first_seconds * 1e3},
-                          {"runs", runs},
-                          {"threads", runtime.threads()},
-                          {"in_flight", arguments.in_flight},
-                          {"assumed", types_json(inputs.assumed)}},
-                         {}));
+    print_indented(seen.json({{"median_ms", median * 1e3},
+                              {"p99_ms", p99 * 1e3},
+                              {"max_ms", measured.durations.quantile(1) * 1e3},
+                              {"runs_per_s", runs_per_second},
+                              {"load_ms", load_seconds * 1e3},
+                              {"first_run_ms", first_seconds * 1e3},
+                              {"runs", runs},
+                              {"threads", runtime.threads()},
+                              {"in_flight", arguments.in_flight},
+                              {"assumed", types_json(inputs.assumed)}},
+                             {}));
     return seen.conclude({});
   }
   if (!inputs.assumed.empty()) print_line("Assumed {}", inputs.assumed_text());

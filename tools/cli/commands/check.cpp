@@ -140,11 +140,11 @@ Result<Exit> check(const CheckArguments& arguments) {
 
   const auto [passed, wrong, refused, errors] = totals;
   if (arguments.json) {
-    print_json(Json::object({{"passed", passed},
-                             {"wrong", wrong},
-                             {"refused", refused},
-                             {"error", errors},
-                             {"folders", reports}}));
+    print_indented(Json::object({{"passed", passed},
+                                 {"wrong", wrong},
+                                 {"refused", refused},
+                                 {"error", errors},
+                                 {"folders", reports}}));
   } else {
     print_line("{} passed, {} wrong, {} refused, {}", passed, wrong, refused, count_text(errors, "error"));
   }

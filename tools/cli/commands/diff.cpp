@@ -42,13 +42,13 @@ Result<Exit> diff(const DiffArguments& arguments) {
   const auto differing = std::ranges::count_if(tensors, &TensorDifference::differs);
   const Exit exit = differing == 0 ? Exit::kDone : Exit::kFound;
   if (arguments.json) {
-    print_json(Json::object({{"first", differing == 0 ? Json() : difference_json(*first)},
-                             {"compared", tensors.size()},
-                             {"differing", differing},
-                             {"tolerance", arguments.tolerance},
-                             {"only_in_first", found.only_in_first},
-                             {"only_in_second", found.only_in_second},
-                             {"tensors", Json::list(tensors, difference_json)}}));
+    print_indented(Json::object({{"first", differing == 0 ? Json() : difference_json(*first)},
+                                 {"compared", tensors.size()},
+                                 {"differing", differing},
+                                 {"tolerance", arguments.tolerance},
+                                 {"only_in_first", found.only_in_first},
+                                 {"only_in_second", found.only_in_second},
+                                 {"tensors", Json::list(tensors, difference_json)}}));
     return exit;
   }
   if (differing > 0) {

@@ -11,7 +11,7 @@ Result<Exit> operators(const OperatorsArguments& arguments) {
     list.reserve(supported.size());
     for (const auto& [name, since] : supported)
       list.push_back(Json::object({{"name", name}, {"since", since}}));
-    print_json(Json(list));
+    print_indented(Json(list));
   } else {
     fmt::print("| operator | from opset |\n|---|---|\n");
     for (const auto& [name, since] : supported) fmt::print("| {} | {} |\n", name, since);

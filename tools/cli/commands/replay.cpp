@@ -110,7 +110,7 @@ class Replayer {
       if (run_options.cancel.stop_requested()) break;
       CUELIGHT_ASSIGN(const TracedRun traced, trace_.run(run));
       if (arguments_.messages) list_messages(run, traced);
-      judge(run, model, model.replay(traced, run_options), other_build);
+      record_finding(run, model, model.replay(traced, run_options), other_build);
       progress_.show(static_cast<double>(++replayed_), static_cast<double>(trace_.run_count()));
     }
     const size_t earlier = seen_.overflows.size();
@@ -120,7 +120,8 @@ class Replayer {
     return {};
   }
 
-  void judge(size_t run, const Model& model, const ReplayedRun& again, const std::string& other_build) {
+  void record_finding(size_t run, const Model& model, const ReplayedRun& again,
+                      const std::string& other_build) {
     if (again.finding == ReplayedRun::Finding::kDifferent) {
       findings_.push_back({run, "different", again.detail + other_build});
       differs_ = true;
@@ -163,7 +164,7 @@ class Replayer {
         {"models", Json::list(trace_.models(), traced_model_json)},
         {"outputs", Json::list(outputs_.value_or(std::vector<NamedTensor>()), summary_json)}};
     if (arguments_.messages) members.emplace_back("messages", messages_);
-    print_json(seen_.json(std::move(members), work));
+    print_indented(seen_.json(std::move(members), work));
   }
 
   void print_text() const {

@@ -45,10 +45,10 @@ Result<Exit> run(const RunArguments& arguments) {
   if (!seen.is_observed) CUELIGHT_TRY(status);
 
   if (arguments.json) {
-    print_json(seen.json({{"runs", completed},
-                          {"gear", gear ? Json(*gear) : Json()},
-                          {"outputs", Json::list(outputs, summary_json)}},
-                         status));
+    print_indented(seen.json({{"runs", completed},
+                              {"gear", gear ? Json(*gear) : Json()},
+                              {"outputs", Json::list(outputs, summary_json)}},
+                             status));
   } else {
     if (gear) print_line("Gear {}", gear_line(model.info(), *gear));
     for (const NamedTensor& output : outputs) fmt::print("{}", summary_text(output));

@@ -53,7 +53,7 @@ Result<Exit> verify(const VerifyArguments& arguments) {
   progress.clear();
 
   if (arguments.json) {
-    print_json(Json::list(verdicts, verdict_json));
+    print_indented(Json::list(verdicts, verdict_json));
     return Exit::kDone;
   }
   for (size_t index = 0; index < graphs.size(); ++index) print_text(graphs[index].label, verdicts[index]);

@@ -17,10 +17,10 @@ class ObservingWatcher final : public Watcher {
     while (!observers_.empty()) model_went(observers_.begin()->first);
 
     if (arguments_.json) {
-      print_json(seen_.json({{"worker", arguments_.address},
-                             {"models", Json::list(models_, hosted_json)},
-                             {"lost_reports", lost_reports_}},
-                            work));
+      print_indented(seen_.json({{"worker", arguments_.address},
+                                 {"models", Json::list(models_, hosted_json)},
+                                 {"lost_reports", lost_reports_}},
+                                work));
     } else {
       fmt::print("Watched {}\n", count_text(models_.size(), "model"));
       if (lost_reports_ > 0)
@@ -77,7 +77,7 @@ Result<Exit> watch(const WatchArguments& arguments) {
   }
   CUELIGHT_ASSIGN(const WorkerStatus status, worker_status(arguments.address, arguments.runtime));
   if (arguments.json) {
-    print_json(status_json(arguments.address, status));
+    print_indented(status_json(arguments.address, status));
   } else {
     fmt::print("{}", status_text(arguments.address, status));
   }

@@ -8,7 +8,7 @@
 namespace cuelight::cli {
 
 // An option that sets a part of ScheduleOptions. Only its form is checked here: the library knows the
-// model's nodes, and so judges patterns and names.
+// model's nodes, and so checks patterns and names.
 struct ScheduleOption {
   const char* name;
   const char* form;

@@ -89,25 +89,25 @@ Json part_json(const PartInfo& part) {
 
 void print_json(const Inspection& inspection) {
   const auto& [model, inputs, schedule, parts] = inspection;
-  print_json(Json::object({{"name", model.name},
-                           {"inputs", Json::list(model.inputs, port_json)},
-                           {"outputs", Json::list(model.outputs, port_json)},
-                           {"gears", gears_json(model)},
-                           {"assumed", types_json(inputs.assumed)},
-                           {"nodes", model.nodes},
-                           {"has_stages", model.has_stages},
-                           {"between_stages", Json::list(model.between_stages, node_name_json)},
-                           {"steps", schedule.steps.size()},
-                           {"launches", schedule.launches.size()},
-                           {"streams", schedule.streams},
-                           {"events", schedule.events.size()},
-                           {"reserved_cores", schedule.reserved_cores},
-                           {"work_bytes", schedule.work_bytes},
-                           {"weight_bytes", model.weight_bytes},
-                           {"schedule", Json::list(schedule.steps, step_json)},
-                           {"launch_list", Json::list(schedule.launches, launch_json)},
-                           {"event_list", Json::list(schedule.events, event_json)},
-                           {"parts", Json::list(parts, part_json)}}));
+  print_indented(Json::object({{"name", model.name},
+                               {"inputs", Json::list(model.inputs, port_json)},
+                               {"outputs", Json::list(model.outputs, port_json)},
+                               {"gears", gears_json(model)},
+                               {"assumed", types_json(inputs.assumed)},
+                               {"nodes", model.nodes},
+                               {"has_stages", model.has_stages},
+                               {"between_stages", Json::list(model.between_stages, node_name_json)},
+                               {"steps", schedule.steps.size()},
+                               {"launches", schedule.launches.size()},
+                               {"streams", schedule.streams},
+                               {"events", schedule.events.size()},
+                               {"reserved_cores", schedule.reserved_cores},
+                               {"work_bytes", schedule.work_bytes},
+                               {"weight_bytes", model.weight_bytes},
+                               {"schedule", Json::list(schedule.steps, step_json)},
+                               {"launch_list", Json::list(schedule.launches, launch_json)},
+                               {"event_list", Json::list(schedule.events, event_json)},
+                               {"parts", Json::list(parts, part_json)}}));
 }
 
 }  // namespace cuelight::cli

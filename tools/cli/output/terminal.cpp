@@ -19,10 +19,10 @@ constexpr size_t kBarWidth = 30;
 std::atomic<int> held_signal = 0;
 
 // Posted with each held signal. Unlike a condition variable, it may be used in a handler.
-sem_t& signal_bell() {
-  static sem_t bell;
-  [[maybe_unused]] static const int made = sem_init(&bell, 0, 0);
-  return bell;
+sem_t& signal_semaphore() {
+  static sem_t semaphore;
+  [[maybe_unused]] static const int made = sem_init(&semaphore, 0, 0);
+  return semaphore;
 }
 
 // A signal that the process was started to ignore stays ignored.
@@ -31,7 +31,7 @@ void hold_signal(int signal, struct sigaction& before) {
   hold.sa_handler = [](int caught) {
     // The handler has been reset, so this ends the process, where the first signal was of the other kind.
     if (held_signal.exchange(caught) != 0) std::raise(caught);
-    sem_post(&signal_bell());
+    sem_post(&signal_semaphore());
   };
   hold.sa_flags = SA_RESTART | SA_RESETHAND;
   sigaction(signal, nullptr, &before);
@@ -90,7 +90,7 @@ void Progress::clear() {
 }
 
 HeldInterrupts::HeldInterrupts(AfterInterrupt after) : after_(after) {
-  signal_bell();  // Made here, and not in a handler.
+  signal_semaphore();  // Made here, and not in a handler.
   hold_signal(SIGINT, on_interrupt_);
   hold_signal(SIGTERM, on_terminate_);
 }
@@ -104,13 +104,13 @@ HeldInterrupts::~HeldInterrupts() {
 
 CancellingInterrupts::CancellingInterrupts(AfterInterrupt after)
     : held_(after), watcher_([this](const std::stop_token& done) {
-        while (held_signal == 0 && !done.stop_requested()) sem_wait(&signal_bell());
+        while (held_signal == 0 && !done.stop_requested()) sem_wait(&signal_semaphore());
         stop_.request_stop();
       }) {}
 
 CancellingInterrupts::~CancellingInterrupts() {
   watcher_.request_stop();
-  sem_post(&signal_bell());
+  sem_post(&signal_semaphore());
 }
 
 }  // namespace cuelight::cli

@@ -46,7 +46,9 @@ void print_line(fmt::format_string<Args...> format, Args&&... arguments) {
   fmt::print("{}", text_line(format, std::forward<Args>(arguments)...));
 }
 
-inline void print_json(const Json& json) { fmt::print("{}\n", escape_controls_in_json(json.serialize(2))); }
+inline void print_indented(const Json& json) {
+  fmt::print("{}\n", escape_controls_in_json(json.serialize(2)));
+}
 
 void print_error(std::string_view message);
 // A line on standard error.
