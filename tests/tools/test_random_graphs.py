@@ -10,27 +10,27 @@ import onnx
 import pytest
 
 from benchmarks.tensor_files import input_arguments
-from graph_draft import Draft
-from judged_cases import by_ort, check_cases
 from programs import SIMULATED_GPU, report
+from random_graph import RandomGraph
 from random_layers import LAYERS
 from random_operators import OPERATORS
 from random_patterns import PATTERNS
+from reference_cases import by_ort, check_cases
 
 SEEDS = range(*map(int, os.environ.get("CUELIGHT_SEEDS", "0:150").split(":")))
 
 
 def random_graph(seed):
-    """A case, the claims of its patterns, and the moves that made it."""
-    draft, moves = Draft(seed), []
-    length = draft.randint(3, 14)
-    while len(moves) < length:
-        move = draft.choice(PATTERNS if draft.chance(0.45) else OPERATORS + LAYERS)
-        if draft.grow(move):
-            moves.append(move)
-    case = draft.case(f"seed{seed}")
+    """A case, its uses of patterns, and the builders that made it."""
+    graph, builders = RandomGraph(seed), []
+    length = graph.randint(3, 14)
+    while len(builders) < length:
+        builder = graph.choice(PATTERNS if graph.chance(0.45) else OPERATORS + LAYERS)
+        if graph.grow(builder):
+            builders.append(builder)
+    case = graph.case(f"seed{seed}")
     case.expected = by_ort(case.model, case.inputs)
-    return case, draft.claims, moves
+    return case, graph.pattern_uses, builders
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def graphs():
 
 
 def test_every_kind_of_node_is_drawn(graphs):
-    assert {move for _, _, moves in graphs for move in moves} == {*OPERATORS, *LAYERS, *PATTERNS}
+    assert {builder for _, _, builders in graphs for builder in builders} == {*OPERATORS, *LAYERS, *PATTERNS}
 
 
 @pytest.mark.parametrize(
@@ -59,15 +59,15 @@ def test_they_match_ort(graphs, options, tmp_path):
 
 def test_patterns_are_fused_and_near_misses_are_not(graphs, tmp_path):
     whole, flawed = defaultdict(list), defaultdict(list)
-    for case, claims, _ in graphs:
+    for case, pattern_uses, _ in graphs:
         onnx.save(case.model, path := tmp_path / f"{case.model.graph.name}.onnx")
         schedule = report("inspect", path, *input_arguments(case.inputs, tmp_path))["schedule"]
         steps = [set(step["nodes"]) for step in schedule]
-        for claim in claims:
-            assert all(any(node in step for step in steps) for node in claim.nodes), (path, claim)
-            is_fused = any(step.issuperset(claim.nodes) for step in steps)
-            assert not (claim.flaw and is_fused), (path, claim)
-            (flawed if claim.flaw else whole)[claim.pattern].append(is_fused)
+        for use in pattern_uses:
+            assert all(any(node in step for step in steps) for node in use.nodes), (path, use)
+            is_fused = any(step.issuperset(use.nodes) for step in steps)
+            assert not (use.flaw and is_fused), (path, use)
+            (flawed if use.flaw else whole)[use.pattern].append(is_fused)
     assert len(whole) == len(flawed) == len(PATTERNS)
     for pattern, fused in whole.items():
         assert min(len(fused), len(flawed[pattern])) >= 5, pattern

@@ -1,7 +1,7 @@
 """Times cuelight against the newest ONNX Runtime (ORT) and OpenVINO, and against itself with other options.
 
 Each figure is the median over the rounds of a ratio of speeds. Above 1 means that we are faster.
-The exit status is 3 if the outputs differ: from a rival's by more than 1e-4 of the largest one, or from
+The exit status is 3 if the outputs differ: from a baseline's by more than 1e-4 of the largest one, or from
 our own in any bit.
 """
 
@@ -19,29 +19,29 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import traffic
-from benchmarks.cluster import TRIALS as CLUSTER_TRIALS
-from benchmarks.cluster import Settings, figure_lines
+from benchmarks.baselines import OPENVINO, ORT, Result, measure
+from benchmarks.cluster import SCENARIOS as CLUSTER_SCENARIOS
+from benchmarks.command import cuelight
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.compiling import graph_size, new_shape
-from benchmarks.contest import Engine
-from benchmarks.environments import CUELIGHT, ROOT, interpreter
+from benchmarks.environments import ROOT, interpreter
 from benchmarks.limits import peak_per_second, work_of
 from benchmarks.models import HubUnreachableError, resnet50
 from benchmarks.operators import loop_iteration, single_operator
 from benchmarks.processes import ClusterError, scratch_keys
-from benchmarks.rivals import OPENVINO, ORT, Result, measure
+from benchmarks.results_table import COLUMNS, summary, table_line
+from benchmarks.rounds import Settings, figure_lines
 from benchmarks.rows import ROWS
-from benchmarks.standings import COLUMNS, summary, table_line
 from benchmarks.variants import Gain, compare
 
-TRIALS = {
+SCENARIOS = {
     "single-operator": single_operator,
     "loop": loop_iteration,
     "new-shape": new_shape,
     "graph-size": graph_size,
-    **CLUSTER_TRIALS,
+    **CLUSTER_SCENARIOS,
 }
-NAMES = [*ROWS, *traffic.ROWS, *COMPARISONS, *TRIALS]
+NAMES = [*ROWS, *traffic.ROWS, *COMPARISONS, *SCENARIOS]
 GROUPS = {"rivals": list(ROWS), "varied": list(traffic.ROWS)}
 AGAINST_ORT = {"rounds": 11, "seconds": 0.25}
 # A machine's speed wanders over seconds, and these differences are small: so many short rounds.
@@ -60,7 +60,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--threads",
         type=int,
-        help="for each engine (default: all that it may use, and against the rivals 1 too)",
+        help="for each engine (default: all that it may use, and against the baselines 1 too)",
     )
     for key, kind, meaning in (("rounds", int, "timings of each side"), ("seconds", float, "of each timing")):
         defaults = f"{AGAINST_ORT[key]} against ORT, {AGAINST_ITSELF[key]} against itself"
@@ -81,7 +81,7 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def newest_rivals() -> str:
+def newest_baselines() -> str:
     python = interpreter("rivals")
     # Where PyPI is out of reach, the installed releases stay. The report names those that ran.
     upgrade = [python, "-m", "pip", "install", "--quiet", "--retries=1", "--upgrade", ORT, OPENVINO]
@@ -96,7 +96,7 @@ def cpu_name() -> str:
 
 def json_row(name: str, threads: int, result: Result) -> dict[str, object]:
     error = result.error if math.isfinite(result.error) else None
-    speed = {rival: result.speed(rival) for rival in (ORT, OPENVINO) if rival in result.ms}
+    speed = {baseline: result.speed(baseline) for baseline in (ORT, OPENVINO) if baseline in result.ms}
     return {"name": name, "threads": threads, **dataclasses.asdict(result), "speed": speed, "error": error}
 
 
@@ -117,11 +117,11 @@ def table_head(settings: Mapping[str, object], *columns: str) -> str:
     return f"\n{text}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|"
 
 
-def against_rivals(arguments: argparse.Namespace, show: Callable[[str], None]) -> list[dict[str, object]]:
+def against_baselines(arguments: argparse.Namespace, show: Callable[[str], None]) -> list[dict[str, object]]:
     rows = {name: ROWS[name] for name in arguments.rows if name in ROWS}
     if not rows:
         return []
-    python, settings = newest_rivals(), settings_for(arguments, AGAINST_ORT)
+    python, settings = newest_baselines(), settings_for(arguments, AGAINST_ORT)
     work = {name: work_of(row) for name, row in rows.items()}
     entries = []
     for threads in sorted({arguments.threads or 1, settings["threads"]}):
@@ -141,7 +141,7 @@ def under_traffic(arguments: argparse.Namespace, show: Callable[[str], None]) ->
     rows = {name: traffic.ROWS[name] for name in arguments.rows if name in traffic.ROWS}
     if not rows:
         return []
-    python, settings = newest_rivals(), settings_for(arguments, {"rounds": traffic.ROUNDS})
+    python, settings = newest_baselines(), settings_for(arguments, {"rounds": traffic.ROUNDS})
     show(table_head(settings, *traffic.COLUMNS))
     entries = []
     for name, row in rows.items():
@@ -154,22 +154,21 @@ def under_traffic(arguments: argparse.Namespace, show: Callable[[str], None]) ->
 def main() -> int:
     arguments = parse_arguments()
     comparisons = {name: COMPARISONS[name] for name in arguments.rows if name in COMPARISONS}
-    trials = {name: TRIALS[name] for name in arguments.rows if name in TRIALS}
+    scenarios = {name: SCENARIOS[name] for name in arguments.rows if name in SCENARIOS}
     subprocess.run([ROOT / "tools/dev", "build", "benchmarks"], stdout=sys.stderr, check=True)
-    ours = Engine((CUELIGHT,))
     for comparison in comparisons.values():
         comparison.row.model()  # A download that fails should do so before the long part.
-    if "cluster-costs" in trials:
+    if "cluster-costs" in scenarios:
         resnet50()
 
     def show(text: str) -> None:
         if not arguments.json:
             print(text, flush=True)
 
-    version = ours.call("--version").strip()
+    version = cuelight("--version").strip()
     show(f"{version} on {cpu_name()}")
     report: dict[str, Any] = {"version": version, "cpu": cpu_name(), "comparisons": [], "trials": []}
-    report["rows"] = against_rivals(arguments, show) + under_traffic(arguments, show)
+    report["rows"] = against_baselines(arguments, show) + under_traffic(arguments, show)
 
     shown_settings = None
     for name, comparison in comparisons.items():
@@ -177,17 +176,17 @@ def main() -> int:
         if settings != shown_settings:
             show(table_head(shown_settings := settings, "row", "speed of", "median", "95% interval"))
         with scratch_keys():
-            outcome = compare(comparison, ours, **settings)
+            outcome = compare(comparison, **settings)
         report["comparisons"].append({"name": name, **settings, **dataclasses.asdict(outcome)})
         for gain in outcome.gains:
             show(gain_line(name, gain, outcome.outputs_match))
 
     settings = settings_for(arguments, OF_CLUSTERS) | {"threads": 1}
-    if trials:
+    if scenarios:
         show(table_head(settings, "row", "figure", "median", "in single rounds"))
-    for name, trial in trials.items():
+    for name, scenario in scenarios.items():
         with scratch_keys():
-            findings = trial(Settings(settings["rounds"], settings["seconds"], arguments.soak_runs))
+            findings = scenario(Settings(settings["rounds"], settings["seconds"], arguments.soak_runs))
         report["trials"].append({"name": name, **settings, **dataclasses.asdict(findings)})
         show("\n".join(figure_lines(name, findings)))
 

@@ -1,37 +1,20 @@
-"""What a cluster costs, and how it bears a loss. A new trial is one function here."""
+"""What a cluster costs, and how it bears a loss. A new scenario is one function here."""
 
 import itertools
-import json
 import signal
-import statistics
-import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import models
-from benchmarks.contest import take_turns
-from benchmarks.environments import CUELIGHT
+from benchmarks.command import bench
 from benchmarks.processes import Client, Process, Worker, hashes, hashes_in_one_process
 from benchmarks.proxy import Proxy
+from benchmarks.rounds import Findings, Settings, take_turns
 
 FAILOVER_RUNS = 1000
 IDLE_CLIENTS = 16
-
-
-@dataclass(frozen=True)
-class Settings:
-    rounds: int
-    seconds: float
-    soak_runs: int
-
-
-@dataclass(frozen=True)
-class Findings:
-    figures: dict[str, list[float]]  # In each round. A name ends with its unit.
-    outputs_match: bool | None = None  # None if the trial only times.
 
 
 @contextmanager
@@ -44,17 +27,14 @@ def _on(workers: list[Worker]) -> str:
     return f"--workers={','.join(worker.address for worker in workers)}" if workers else "--threads=1"
 
 
-def _bench(model: Path, workers: list[Worker], seconds: float) -> Mapping[str, float]:
-    command: list[str | Path] = [CUELIGHT, "bench", model, _on(workers), f"--seconds={seconds}", "--json"]
-    return dict(json.loads(subprocess.check_output(command)))
-
-
 def _median_times(model: Path, counts: tuple[int, ...], settings: Settings) -> list[list[float]]:
     """For each count of workers, the ms of a run in each round. With 0, it runs in the client."""
     times: dict[int, list[float]] = {count: [] for count in counts}
     with _workers(max(counts)) as workers:
         for count in take_turns(counts, settings.rounds):
-            times[count].append(_bench(model, workers[:count], settings.seconds)["median_ms"])
+            times[count].append(
+                bench(model, _on(workers[:count]), f"--seconds={settings.seconds}")["median_ms"]
+            )
     return list(times.values())
 
 
@@ -102,8 +82,8 @@ def soak(settings: Settings) -> Findings:
     with _workers(3) as workers, Client(models.layers(), [worker.address for worker in workers]) as client:
         processes: dict[str, Process] = {"client": client}
         processes |= {f"worker {index + 1}": worker for index, worker in enumerate(workers)}
-        for stretch in (numbers[:early], numbers[early:]):
-            answers += client.call(stretch)
+        for span in (numbers[:early], numbers[early:]):
+            answers += client.call(span)
             for name, process in processes.items():
                 figures[f"{name} after {len(answers)} runs, MB"] = [process.resident_bytes() / 1e6]
         client.finish()
@@ -132,7 +112,7 @@ def _load_times(settings: Settings) -> dict[str, list[float]]:
     for _ in range(settings.rounds):
         with _workers(2) as pair:
             for way, workers in (("in one process", []), ("split, cold", pair), ("split, cached", pair)):
-                load_ms = _bench(models.resnet50(), workers, seconds=0.001)["load_ms"]
+                load_ms = bench(models.resnet50(), _on(workers), "--seconds=0.001")["load_ms"]
                 times.setdefault(f"loading ResNet-50 {way}, ms", []).append(load_ms)
     return times
 
@@ -152,16 +132,9 @@ def costs(settings: Settings) -> Findings:
     )
 
 
-TRIALS: dict[str, Callable[[Settings], Findings]] = {
+SCENARIOS: dict[str, Callable[[Settings], Findings]] = {
     "cluster-latency": latency,
     "cluster-failover": failover,
     "cluster-soak": soak,
     "cluster-costs": costs,
 }
-
-
-def figure_lines(name: str, findings: Findings) -> Iterator[str]:
-    mark = " WRONG" if findings.outputs_match is False else ""
-    for figure, values in findings.figures.items():
-        median = statistics.median(values)
-        yield f"| {name} | {figure} | {median:.4g}{mark} | {min(values):.4g} to {max(values):.4g} |"

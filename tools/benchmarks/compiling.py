@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import models
-from benchmarks.cluster import Findings, Settings
-from benchmarks.contest import take_turns
+from benchmarks.baselines import OURS, open_session
 from benchmarks.environments import ROOT
-from benchmarks.rivals import OURS, open_session
+from benchmarks.rounds import Findings, Settings, take_turns
 from benchmarks.tensor_files import Inputs
 
 Graph = tuple[list[str], Inputs]  # Nodes from x to y, and weights.

@@ -38,9 +38,9 @@ def cached(name: str, write: Callable[[Path], object]) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         # An interrupted download or export must not pass for the model next time.
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder) / name
-            write(draft)
-            draft.replace(path)
+            partial_file = Path(folder) / name
+            write(partial_file)
+            partial_file.replace(path)
     return path
 
 

@@ -6,8 +6,9 @@ import subprocess
 import onnx
 
 from benchmarks import models
-from benchmarks.cluster import Findings, Settings
+from benchmarks.command import bench
 from benchmarks.environments import CUELIGHT
+from benchmarks.rounds import Findings, Settings
 
 
 def single_operator(settings: Settings) -> Findings:
@@ -27,6 +28,6 @@ def loop_iteration(settings: Settings) -> Findings:
       y = Loop(trips, "", x) <body = once (int64 i, bool on, float[16] a) => (bool on, float[16] b) {{
         b = Neg(a) }}> }}"""
     model = models.cached("loop.onnx", lambda path: onnx.save(onnx.parser.parse_model(text), path))
-    command = [str(CUELIGHT), "bench", str(model), "--threads=1", f"--seconds={settings.seconds}", "--json"]
-    runs_ms = [json.loads(subprocess.check_output(command))["median_ms"] for _ in range(settings.rounds)]
+    options = ("--threads=1", f"--seconds={settings.seconds}")
+    runs_ms = [bench(model, *options)["median_ms"] for _ in range(settings.rounds)]
     return Findings({"an iteration of a Loop of one node, µs": [ms * 1e3 / trips for ms in runs_ms]})

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from benchmarks.environments import CUELIGHT
 
-PATIENCE_SECONDS = 120  # Only so that a hang ends.
+WAIT_LIMIT_SECONDS = 120  # Only so that a hang ends.
 
 
 class ClusterError(Exception):
@@ -24,10 +24,10 @@ class ClusterError(Exception):
 
 
 def wait_until(is_done: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + WAIT_LIMIT_SECONDS
     while not is_done():
         if time.monotonic() > deadline:
-            raise ClusterError(f"still waiting after {PATIENCE_SECONDS} s")
+            raise ClusterError(f"still waiting after {WAIT_LIMIT_SECONDS} s")
         time.sleep(0.02)
 
 
@@ -86,9 +86,9 @@ class Process:
 
     def line(self) -> str:
         try:
-            line = self._lines.get(timeout=PATIENCE_SECONDS)
+            line = self._lines.get(timeout=WAIT_LIMIT_SECONDS)
         except queue.Empty:
-            raise ClusterError(f"no output for {PATIENCE_SECONDS} s: {self.errors}") from None
+            raise ClusterError(f"no output for {WAIT_LIMIT_SECONDS} s: {self.errors}") from None
         if line is None:
             raise ClusterError(f"ended early with status {self.wait()}: {self.errors}")
         return line
@@ -113,9 +113,9 @@ class Process:
         self.child.wait()
 
     def wait(self) -> int:
-        status = self.child.wait(PATIENCE_SECONDS)
+        status = self.child.wait(WAIT_LIMIT_SECONDS)
         for reader in self._readers:
-            reader.join(PATIENCE_SECONDS)
+            reader.join(WAIT_LIMIT_SECONDS)
         return status
 
     def resident_bytes(self, field: str = "VmRSS") -> int:
@@ -139,7 +139,7 @@ class Worker(Process):
 
     def status(self) -> dict[str, Any]:
         command: list[str | Path] = [CUELIGHT, "watch", self.address, "--json"]
-        return dict(json.loads(subprocess.check_output(command, timeout=PATIENCE_SECONDS)))
+        return dict(json.loads(subprocess.check_output(command, timeout=WAIT_LIMIT_SECONDS)))
 
 
 @dataclass(frozen=True)

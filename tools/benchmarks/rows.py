@@ -22,7 +22,7 @@ class Row:
     # These are "run", "generate" and "start". Any other is the name of some traffic_inputs.
     task: str = "run"
     is_model: bool = True  # It counts towards the mean.
-    amplifies_rounding: bool = False  # So right engines differ, and other checks judge the model.
+    amplifies_rounding: bool = False  # So right engines differ, and other checks cover the model.
 
 
 def _image(name: str, batch: int = 1) -> Inputs:

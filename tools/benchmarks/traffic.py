@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import models
-from benchmarks.rivals import ORT, OURS, Result
+from benchmarks.baselines import ORT, OURS, Result
 from benchmarks.rows import Row
 from benchmarks.traffic_inputs import TRAFFIC
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.accuracy import same_bits
+from benchmarks.command import cuelight
 from benchmarks.comparisons import Comparison, Variant
-from benchmarks.contest import Engine, take_turns
+from benchmarks.rounds import take_turns
 from benchmarks.tensor_files import input_arguments, read_outputs
 
 
@@ -45,17 +46,15 @@ def median_interval(values: Sequence[float]) -> tuple[float, float]:
     return ordered[dropped], ordered[-1 - dropped]
 
 
-def _call(engine: Engine, variant: Variant, *arguments: str | Path) -> str:
+def _call(variant: Variant, *arguments: str | Path) -> str:
     with tempfile.TemporaryDirectory() as scratch:
-        return engine.call(*arguments, *(word.format(scratch=scratch) for word in variant.option.split()))
+        return cuelight(*arguments, *(word.format(scratch=scratch) for word in variant.option.split()))
 
 
-def _time(engine: Engine, variant: Variant, arguments: list[str]) -> Timing:
+def _time(variant: Variant, arguments: list[str]) -> Timing:
     with ThreadPoolExecutor(variant.processes) as pool:
         calls = [
-            pool.submit(
-                _call, engine, variant, "bench", *arguments, f"--in-flight={variant.in_flight}", "--json"
-            )
+            pool.submit(_call, variant, "bench", *arguments, f"--in-flight={variant.in_flight}", "--json")
             for _ in range(variant.processes)
         ]
     reports = [json.loads(call.result()) for call in calls]
@@ -65,7 +64,7 @@ def _time(engine: Engine, variant: Variant, arguments: list[str]) -> Timing:
     )
 
 
-def compare(comparison: Comparison, engine: Engine, *, threads: int, rounds: int, seconds: float) -> Outcome:
+def compare(comparison: Comparison, *, threads: int, rounds: int, seconds: float) -> Outcome:
     variants = comparison.variants
     timings: dict[str, list[Timing]] = {name: [] for name in variants}
     with tempfile.TemporaryDirectory() as scratch:
@@ -75,10 +74,10 @@ def compare(comparison: Comparison, engine: Engine, *, threads: int, rounds: int
             name: [*common, f"--threads={variant.threads or threads}"] for name, variant in variants.items()
         }
         for name in variants:
-            _call(engine, variants[name], "run", *arguments[name], "-o", folder / name)
+            _call(variants[name], "run", *arguments[name], "-o", folder / name)
         first, *others = (read_outputs(folder / name) for name in variants)
         for name in take_turns(list(variants), rounds):
-            timings[name].append(_time(engine, variants[name], [*arguments[name], f"--seconds={seconds}"]))
+            timings[name].append(_time(variants[name], [*arguments[name], f"--seconds={seconds}"]))
 
     def speed(timing: Timing) -> float:
         return timing.runs_per_s if comparison.by_throughput else 1 / timing.median_ms

@@ -14,7 +14,7 @@ import onnx
 import torch
 
 from gpu_bundle.architectures import CASES, Case, make_case, weights_of
-from gpu_bundle.programs import ARCHIVES, BIN, CXX_RUNTIME, GLIBC, LIBRARIES, NODE_TESTS
+from gpu_bundle.programs import ARCHIVES, BIN, CXX_RUNTIME, EXPECTED_REFUSALS, GLIBC, LIBRARIES, NODE_TESTS
 from gpu_bundle.tensor_files import WEIGHTS_FILE, offsets_of
 
 SOURCES = Path(__file__).resolve().parent
@@ -114,7 +114,9 @@ def fill(folder: Path, build: Path) -> None:
     (folder / "VERSION").write_text(version_of(build) + "\n")
     programs, node_tests = (folder / name for name in ARCHIVES)
     pack_programs(build, programs)
-    write_archive(node_tests, {NODE_TESTS: Path(onnx.__file__).parent / "backend/test/data/node"})
+    cases = Path(onnx.__file__).parent / "backend/test/data/node"
+    refusals = SOURCES.parents[1] / "tests/tools" / EXPECTED_REFUSALS
+    write_archive(node_tests, {NODE_TESTS: cases, EXPECTED_REFUSALS: refusals})
     (folder / "graphs").mkdir()
     for name in CASES:
         (folder / f"graphs/{name}.onnx").write_bytes(export_graph(make_case(name)).SerializeToString())

@@ -14,7 +14,7 @@ from typing import Any
 ARCHIVES = ("programs.tar.gz", "node-tests.tar.gz")
 # The archive's folders. The last two each have what must be of one version.
 BIN, LIBRARIES, CXX_RUNTIME, GLIBC = "bin", "lib", "lib-c++", "lib-glibc"
-NODE_TESTS = "node"
+NODE_TESTS, EXPECTED_REFUSALS = "node", "expected_refusals.txt"
 LAST_CHARACTERS = 4000  # Of what a failed program printed, as its end says why.
 
 # The host's CUDA libraries come into our process, so glibc and libstdc++ must suit both them and us. Each is
@@ -90,7 +90,7 @@ class Programs:
         """What cuelight prints with --json."""
         done = self.call("cuelight", *arguments, "--json")
         if done.returncode not in statuses or not done.stdout:
-            raise CheckError(ending_of(f"cuelight {arguments[0]}", done))
+            raise CheckError(exit_text(f"cuelight {arguments[0]}", done))
         return json.loads(done.stdout)
 
     def open_device(self, device: str, **variables: str) -> subprocess.CompletedProcess[str]:
@@ -104,7 +104,7 @@ class Programs:
         return [os.path.realpath(path) for path in paths]
 
 
-def ending_of(name: str, done: subprocess.CompletedProcess[str]) -> str:
+def exit_text(name: str, done: subprocess.CompletedProcess[str]) -> str:
     return f"{name} ended with status {done.returncode}: {done.stderr.strip()[-LAST_CHARACTERS:]}"
 
 
@@ -114,9 +114,9 @@ def choose_libraries(work: Path, device: str, folders: list[str], deadline: floa
     for library_set in LIBRARY_SETS:
         programs = Programs(work, deadline, library_set, folders)
         if (done := programs.call("devices_tests", "--gtest_list_tests")).returncode != 0:
-            unstarted.append(ending_of(f"devices_tests, with {library_set},", done))
+            unstarted.append(exit_text(f"devices_tests, with {library_set},", done))
         elif (done := programs.open_device(device)).returncode != 0:
-            refusals.append(done.stderr.strip() or ending_of("cuelight inspect", done))
+            refusals.append(done.stderr.strip() or exit_text("cuelight inspect", done))
         else:
             return programs
     raise CheckError("\n".join([f"cannot open {device}", *dict.fromkeys(refusals or unstarted)]))

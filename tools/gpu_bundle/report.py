@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 
+from gpu_bundle.baseline import EAGER, GRAPHS
+from gpu_bundle.model_check import CUELIGHT
 from gpu_bundle.programs import Programs
-from gpu_bundle.rival import EAGER, GRAPHS
-from gpu_bundle.trial import CUELIGHT
 
 TARGET = 1.0  # Times the speed of the faster way to run PyTorch.
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 
 from gpu_bundle.architectures import CASES, make_case
+from gpu_bundle.model_check import ModelCheck
 from gpu_bundle.programs import CheckError, Programs, choose_libraries, host_folders, unpack
 from gpu_bundle.report import Report, describe_host
 from gpu_bundle.suites import conformance, node_tests
-from gpu_bundle.trial import Trial
 
 BUNDLE = Path(__file__).resolve().parent
 SUITES = {"conformance": conformance, "node-tests": node_tests}
@@ -40,10 +40,10 @@ def run_part(name: str, programs: Programs, arguments: argparse.Namespace, repor
         return
     with tempfile.TemporaryDirectory(dir=programs.work) as folder, torch.inference_mode():
         case = make_case(name)
-        trial = Trial(programs, arguments.device, case, BUNDLE / f"graphs/{name}.onnx", Path(folder))
-        report.checks[name] = trial.check()
+        model = ModelCheck(programs, arguments.device, case, BUNDLE / f"graphs/{name}.onnx", Path(folder))
+        report.checks[name] = model.check()
         if arguments.rounds > 0:
-            report.times[case.description] = trial.time(arguments.rounds, arguments.seconds)
+            report.times[case.description] = model.time(arguments.rounds, arguments.seconds)
 
 
 def run_parts(programs: Programs, arguments: argparse.Namespace) -> Report:

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import cuelight
-from benchmarks.processes import PATIENCE_SECONDS, wait_until
+from benchmarks.processes import WAIT_LIMIT_SECONDS, wait_until
 from builders import floats, save_model
 from python_models import model_bytes, script, session_of
 from staged_models import parse
@@ -36,7 +36,7 @@ def test_a_deadline_ends_one_slice_that_would_take_hours(threads):
     graph = ports + '{ y = Resize<mode = "cubic">(x, , , sizes) }'
     session = session_of(graph, {"sizes": np.full(20, 2)}, threads=threads, timeout=0.2)
     for _ in range(2):
-        error = session.submit(None, {"x": np.ones([1] * 20, np.float32)}).exception(PATIENCE_SECONDS)
+        error = session.submit(None, {"x": np.ones([1] * 20, np.float32)}).exception(WAIT_LIMIT_SECONDS)
         assert isinstance(error, cuelight.TimedOutError)
 
 
@@ -123,21 +123,21 @@ def busy():
 
 def test_a_run_that_waits_for_a_guiding_thread_ends_by_its_deadline_or_a_cancel(busy):
     session, futures = busy
-    error = session.submit(None, THRICE, with_timeout(0.1)).exception(PATIENCE_SECONDS)
+    error = session.submit(None, THRICE, with_timeout(0.1)).exception(WAIT_LIMIT_SECONDS)
     assert isinstance(error, cuelight.TimedOutError)
     assert "0.1 s; it waited for one of the model's 64 guiding threads" in str(error)
 
     options = cuelight.RunOptions()
     cancelled = session.submit(None, THRICE, options)
     options.terminate = True
-    assert isinstance(cancelled.exception(PATIENCE_SECONDS), cuelight.CancelledError)
+    assert isinstance(cancelled.exception(WAIT_LIMIT_SECONDS), cuelight.CancelledError)
     assert not any(future.done() for future in futures)
 
 
 def test_an_observer_does_not_wait_for_a_run_that_never_had_a_thread(busy):
     session, _ = busy
     with session.check_overflow() as observer:
-        error = session.submit(None, THRICE, with_timeout(0.1)).exception(PATIENCE_SECONDS)
+        error = session.submit(None, THRICE, with_timeout(0.1)).exception(WAIT_LIMIT_SECONDS)
     assert isinstance(error, cuelight.TimedOutError)
     assert observer.result == []
 
@@ -146,11 +146,11 @@ def test_runs_that_wait_all_get_the_one_thread_that_comes_free(busy):
     session, futures = busy
     waiting = [session.submit(None, THRICE) for _ in range(5)]
     futures[GUIDING_THREADS // 2].cancel()
-    assert [future.result(PATIENCE_SECONDS)[0] for future in waiting] == [-1] * 5
+    assert [future.result(WAIT_LIMIT_SECONDS)[0] for future in waiting] == [-1] * 5
 
 
 def test_one_models_long_runs_hold_up_no_others(busy):
     _, futures = busy
     other = cuelight.InferenceSession(parse(COUNTS).SerializeToString())
-    assert other.submit(None, THRICE).result(PATIENCE_SECONDS)[0] == -1
+    assert other.submit(None, THRICE).result(WAIT_LIMIT_SECONDS)[0] == -1
     assert not any(future.done() for future in futures)

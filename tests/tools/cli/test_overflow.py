@@ -162,7 +162,7 @@ def test_a_mask_excuses_only_its_own_elements(mode, tmp_path):
         ("n = Neg(big) c = Cast<to=10>(n)", []),
     ],
 )
-def test_nodes_that_are_computed_ahead_of_the_run_are_judged_too(mode, body, origins, tmp_path):
+def test_nodes_that_are_computed_ahead_of_the_run_are_checked_too(mode, body, origins, tmp_path):
     graph = f"(float16[n] x) => (float16[n] y) {{ {body} y = Add(x, c) }}"
     assert blamed(tmp_path, mode, graph, {"big": floats(1e6)}, np.float16([1, 2])) == origins
 

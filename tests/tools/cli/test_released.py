@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(
 
 def each(pattern):
     paths = sorted(RELEASED.glob(f"*/{pattern}"))
+    assert paths or not RELEASED.is_dir(), f"no release has {pattern}"  # Or pytest would only skip the test.
     return pytest.mark.parametrize("path", paths, ids=[f"{path.parent.name}/{path.name}" for path in paths])
 
 

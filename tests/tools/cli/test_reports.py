@@ -62,7 +62,7 @@ def test_inspect_json(two_layers):
     assert [port["name"] for port in result["outputs"]] == ["y"]
     assert [result[key] for key in ("gears", "steps", "streams", "events")] == [[], 2, 1, 0]
     assert 1 <= result["launches"] <= result["steps"]
-    assert result["weight_bytes"] >= 8 * 8 * 4
+    assert result["weight_bytes"] == 8 * 8 * 4
     assert result["work_bytes"] >= 8 * 4
     assert [step["nodes"] for step in result["schedule"]] == [['say "one"'], ["two"]]
 

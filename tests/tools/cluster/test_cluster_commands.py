@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.environments import CUELIGHT
-from benchmarks.processes import PATIENCE_SECONDS, Process, Worker, wait_until
+from benchmarks.processes import WAIT_LIMIT_SECONDS, Process, Worker, wait_until
 from programs import cuelight, failure, report
 
 
@@ -69,7 +69,7 @@ def test_a_worker_needs_no_standard_output(redirections):
             os.close(writer)
             wait_until(lambda: process.poll() is not None or cuelight("watch", address, status=(0, 1)).stdout)
             process.terminate()
-            assert process.wait(PATIENCE_SECONDS) == 0
+            assert process.wait(WAIT_LIMIT_SECONDS) == 0
         finally:
             process.kill()
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks.processes import PATIENCE_SECONDS, Client, Worker, hashes, hashes_in_one_process, wait_until
+from benchmarks.processes import WAIT_LIMIT_SECONDS, Client, Worker, hashes, hashes_in_one_process, wait_until
 from benchmarks.proxy import connect
 from clusters import MB, on
 from programs import cuelight, failure, report
@@ -94,18 +94,18 @@ def tls(keys, side=ssl.PROTOCOL_TLS_CLIENT, shows_key=True):
 
 def dial(worker, context=None):
     link = connect(worker.address)
-    link.settimeout(PATIENCE_SECONDS)
+    link.settimeout(WAIT_LIMIT_SECONDS)
     return context.wrap_socket(link) if context else link
 
 
-def hear_greeting(link):
+def read_greeting(link):
     with link.makefile("rb", buffering=0) as stream:
         return GREETING.unpack(stream.read(GREETING.size))
 
 
 def greet(worker, keys, later_by=0):
     link = dial(worker, tls(keys))
-    magic, version = hear_greeting(link)
+    magic, version = read_greeting(link)
     link.sendall(GREETING.pack(magic, version + later_by))
     return link
 
@@ -120,7 +120,7 @@ def send_until_closed(link, data):
 
 def test_a_client_with_no_key_is_told_so(worker, keys):
     with pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
-        hear_greeting(dial(worker, tls(keys, shows_key=False)))
+        read_greeting(dial(worker, tls(keys, shows_key=False)))
 
 
 def test_another_protocol_version_is_refused_at_both_ends(worker, keys, layers):
@@ -128,7 +128,7 @@ def test_another_protocol_version_is_refused_at_both_ends(worker, keys, layers):
     wait_until(lambda: "protocol version" in worker.errors)
 
     with dial(worker, tls(keys)) as link:
-        magic, version = hear_greeting(link)
+        magic, version = read_greeting(link)
 
     def play_a_later_worker(listener):
         with contextlib.suppress(OSError):

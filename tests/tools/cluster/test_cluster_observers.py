@@ -67,10 +67,11 @@ def test_a_profile_has_a_process_for_each_worker(layers, trio, tmp_path):
     steps = [event for event in events if event["ph"] == "X" and event["name"].startswith("layer")]
     assert sorted(step["name"] for step in steps) == sorted(2 * [f"layer{at}" for at in range(12)])
     assert len({step["pid"] for step in steps}) == 3
-    for part in report("inspect", *options)["parts"]:
-        assert all(
-            part["worker"] in names[step["pid"]] for step in steps if step["name"] == part["last_node"]
-        )
+    parts = report("inspect", *options)["parts"]
+    assert len(parts) == 3
+    for part in parts:
+        (process,) = {step["pid"] for step in steps if step["name"] == part["last_node"]}
+        assert part["worker"] in names[process]
 
 
 def test_a_recorded_cluster_run_replays_in_one_process(fork, trio, tmp_path):

@@ -21,7 +21,7 @@ from dumps import read_index
 from programs import report
 
 # Each transfer of `LARGE` floats would take 40 s, so a test that waits for one fails.
-SLOW, LARGE, PATIENCE = MB, 10 * MB, 20
+SLOW, LARGE, WAIT_LIMIT = MB, 10 * MB, 20
 
 REDUCE = "(float[n] x) => (float y) { y = ReduceMax<keepdims=0>(x) }"
 EXPAND = "(int64[1] n) => (float[m] y) { y = Expand(one, n) }"
@@ -50,7 +50,7 @@ def time_out(session, feed, times=3, seconds=0.5):
     for _ in range(times):
         with pytest.raises(package.TimedOutError):
             session.run(None, feed)
-    session.timeout = PATIENCE
+    session.timeout = WAIT_LIMIT
 
 
 @pytest.mark.parametrize(("graph", "feed"), [(REDUCE, ones), (EXPAND, size)], ids=["inputs", "answers"])
@@ -96,7 +96,7 @@ def test_a_run_that_waits_for_a_state_tensor_sees_its_deadline(tmp_path, proxy):
     proxy.bytes_per_second, session.timeout = SLOW, 0.2
     with session.check_overflow(), pytest.raises(package.TimedOutError, match="on its way from a worker"):
         session.run(None, ones(1))
-    proxy.bytes_per_second, session.timeout = None, PATIENCE
+    proxy.bytes_per_second, session.timeout = None, WAIT_LIMIT
     assert session.run(None, ones(1))[0] == 2
 
 
@@ -161,7 +161,7 @@ def test_a_watcher_loses_reports_and_holds_up_no_run(tmp_path, worker, proxy, st
     began = time.monotonic()
     for _ in range(runs):
         session.run(None, {"x0": np.ones(MB // 2, np.float32)})
-    assert time.monotonic() - began < PATIENCE
+    assert time.monotonic() - began < WAIT_LIMIT
     proxy.bytes_per_second = None
     watch.signal(signal.SIGCONT)
     watch.signal(signal.SIGINT)
@@ -210,7 +210,7 @@ print(counter.run(None, {"x": [1]})[0], flush=True)
     wait_until(lambda: proxy.forwarded_bytes > MB / 2)  # Its observed run has the worker's one core.
     client.signal(signal.SIGSTOP)
     proxy.bytes_per_second = None
-    other = session_on([worker], save_model(tmp_path / "m.onnx", REDUCE), timeout=PATIENCE)
+    other = session_on([worker], save_model(tmp_path / "m.onnx", REDUCE), timeout=WAIT_LIMIT)
     assert other.run(None, ones(1))[0] == 1
     time.sleep(2)
     client.signal(signal.SIGCONT)

@@ -17,9 +17,9 @@ from benchmarks.tensor_files import input_arguments
 from builders import floats, save_model
 from clusters import on
 from dumps import read_index, save_configuration
+from half_models import NETWORKS, ROUND, network
 from programs import SIMULATED_GPU, cuelight, failure, report, run, run_ort
 from staged_models import MIXED, MIXED_INPUTS, save
-from test_half import NETWORKS, ROUND, network
 
 RANDOM = np.random.default_rng(0)
 IMAGE = {"x": RANDOM.standard_normal((1, 3, 6, 6), np.float32)}
@@ -218,7 +218,7 @@ def test_inspect_shows_what_a_workers_gpu_leaves_to_its_cpu(split, start):
     assert "On the CPU\n  Atan: bend\n" in cuelight("inspect", split, on(start(Worker(SIMULATED_GPU)))).stdout
 
 
-def test_the_client_of_a_worker_hears_once_of_steps_on_its_cpu(split, start, tmp_path):
+def test_the_client_of_a_worker_is_warned_once_of_steps_on_its_cpu(split, start, tmp_path):
     worker = start(Worker(SIMULATED_GPU))
     errors = cuelight("run", split, *input_arguments(IMAGE, tmp_path), "--repeat=3", on(worker)).stderr
     assert errors.count("the CPU computes them") == 1

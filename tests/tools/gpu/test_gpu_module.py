@@ -14,9 +14,9 @@ import cuelight
 from benchmarks.accuracy import relative_error, same_bits
 from benchmarks.environments import CUELIGHT
 from builders import parse_model
-from judged_cases import one_node
-from test_gpu_steps import FAMILIES, flawed, normal
-from test_half import NETWORKS, network, random_values
+from gpu_cases import FAMILIES, flawed, normal
+from half_models import NETWORKS, network, random_values
+from reference_cases import one_node
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no CUDA toolkit")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper, parser
 
-from judged_cases import Case, by_reference, check_cases, one_node
+from reference_cases import Case, by_reference, check_cases, one_node
 from samples import INTEGERS, REALS, UNSIGNED, below, exactly, sample, within
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.environments import ROOT
 from builders import ONNX_TEST_DATA, save_tensor
-from judged_cases import by_ort
 from programs import SIMULATED_GPU, cuelight, report
+from reference_cases import by_ort
 
 SHARED_CASES = ROOT.parent / "shared/cases/onnx"
 EXPORTED_CASES = SHARED_CASES.with_name("exporters")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from judged_cases import check_cases, one_node
+from reference_cases import check_cases, one_node
 from samples import ELEMENTS, below, exactly, sample
 
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from judged_cases import by_reference, check_cases, one_node
+from reference_cases import by_reference, check_cases, one_node
 from samples import INTEGERS, REALS, exactly, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from builders import floats
-from judged_cases import check_cases, one_node
 from programs import SIMULATED_GPU
+from reference_cases import check_cases, one_node
 from samples import sample
 from staged_models import NO, YES, case, integer, integers, ramp
 

@@ -5,24 +5,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from builders import floats
-from judged_cases import by_ort, check_cases
+from reference_cases import check_cases
 from staged_models import NO, YES, case, integers, ramp
-
-X = floats(-1, 0.5, 3)
-
-
-def function(text, opset=18, overload=""):
-    overload = overload and f'overload: "{overload}",'
-    return f'\n<domain: "my", {overload} opset_import: ["": {opset}, "my": 1]>\n{text}'
-
-
-def calling(nodes, *functions, expected=by_ort, outputs="float[3] y"):
-    return case(f"(float[3] x) => ({outputs}) {{ {nodes} }}" + "".join(functions), expected, x=X)
-
-
-LEAK = function("Leak <slope: float = 0.5> (a) => (b) { b = LeakyRelu <alpha: float = @slope> (a) }")
-TWICE = function("Twice <s> (a) => (b) { x = my.Leak <slope: float = @s> (a)  b = my.Leak(x) }")
-BOUND = function("Bound (a, low, high) => (b, size) { b = Clip(a, low, high)  size = Abs(b) }")
+from subgraph_cases import BOUND, LEAK, TWICE, X, calling, function
 
 
 def test_calls_stand_for_their_functions_nodes(tmp_path):

@@ -195,7 +195,7 @@ def test_matches_ort(case, options):
 
 
 def test_nan_reaches_the_output(case):
-    """Judged by ONNX's reference, which fuses nothing."""
+    """Checked against ONNX's reference, which fuses nothing."""
     model, _ = case
     x = np.random.default_rng(2).standard_normal((2, 8, 6, 8), np.float32)
     x[0, 0, 0, 0] = x[1, 7, 5, 7] = np.nan

@@ -10,8 +10,8 @@ from builders import parse_model, save_model
 from clusters import on
 from cuelight import InferenceSession
 from dumps import read_index
+from half_models import HALVES, NETWORKS, ROUND, kernels, network, run_any_type, same_bits
 from programs import SIMULATED_GPU, cuelight, report, run, run_ort
-from test_half import HALVES, NETWORKS, ROUND, kernels, network, run_any_type, same_bits
 
 X = np.float16([2, 300, -300, 2**-13])
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from judged_cases import Case, by_ort, by_reference, check_cases, one_node
+from reference_cases import Case, by_ort, by_reference, check_cases, one_node
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from onnx import helper, numpy_helper
 
-from judged_cases import by_ort, by_reference, check_cases, one_node
-from net_cases import BF16, F16, F32, F64, answer, judged_as, numbers, omitting, with_nan
+from net_cases import BF16, F16, F32, F64, answer, checked_as, numbers, omitting, with_nan
+from reference_cases import by_ort, by_reference, check_cases, one_node
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -37,7 +37,9 @@ def recurrent_cases(random, op):
         yield layer(op, inputs, clip=0.4, **options)
         for dtype, constants in ((F64, ()), (F64, (1, 2)), (F16, (1, 2)), (BF16, ())):
             typed = [values if values.dtype == np.int32 else values.astype(dtype) for values in inputs]
-            yield judged_as(layer(op, typed, opset=22, constants=constants, **options), F32, judge=by_ort)
+            yield checked_as(
+                layer(op, typed, opset=22, constants=constants, **options), F32, reference=by_ort
+            )
         # ONNX Runtime has only the first layout.
         y, *states = answer(layer(op, inputs, **options))
         swapped = [
@@ -50,7 +52,7 @@ def recurrent_cases(random, op):
     x, w, r = inputs[:3]
     yield omitting(layer(op, inputs), 0)
     yield omitting(layer(op, inputs), 1)
-    yield judged_as(layer(op, [values.astype(F64) for values in (x[:, :1], w, r)], outputs=2), F64)
+    yield checked_as(layer(op, [values.astype(F64) for values in (x[:, :1], w, r)], outputs=2), F64)
     yield layer(op, [with_nan(x, 50), w, r], outputs=2, expected=by_reference)
     yield layer(op, [x[..., :0], w[..., :0], *inputs[2:]], expected=answer(layer(op, [x * 0, *inputs[1:]])))
     empty = [np.zeros((0, 1, 3, 6), F32), np.zeros((1, 3, 6), F32)]
@@ -98,12 +100,12 @@ def test_recurrent_layers(tmp_path):
 def defined(op, *inputs, expected, types=None, **options):
     """`expected` computes the outputs from the inputs in float64."""
 
-    def judge(_, wide):
+    def reference(_, wide):
         with np.errstate(all="ignore"):
             results = expected(*wide.values())
         return results if isinstance(results, list) else [results]
 
-    return judged_as(one_node(op, *inputs, **options), F64, *(types or ()), judge=judge)
+    return checked_as(one_node(op, *inputs, **options), F64, *(types or ()), reference=reference)
 
 
 def standardised(x, axes):

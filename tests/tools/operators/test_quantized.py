@@ -9,8 +9,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper, parser
 from onnxruntime import quantization
 
-from judged_cases import Case, by_ort, by_reference, check_cases, one_node
 from programs import cuelight
+from reference_cases import Case, by_ort, by_reference, check_cases, one_node
 
 BYTES = [np.uint8, np.int8]
 NARROW = [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2]

@@ -1,4 +1,4 @@
-"""Operators that draw numbers. The seed is fixed wherever a distribution is judged."""
+"""Operators that draw numbers. The seed is fixed wherever a distribution is checked."""
 
 import math
 

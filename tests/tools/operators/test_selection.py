@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from judged_cases import by_reference, check_cases, one_node
+from reference_cases import by_reference, check_cases, one_node
 from samples import ELEMENTS, NUMBERS, below, exactly, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

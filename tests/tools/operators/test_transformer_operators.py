@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from judged_cases import by_ort, by_reference, check_cases, one_node
-from net_cases import BF16, F16, F32, F64, answer, judged_as, numbers, omitting, with_nan
+from net_cases import BF16, F16, F32, F64, answer, checked_as, numbers, omitting, with_nan
+from reference_cases import by_ort, by_reference, check_cases, one_node
 
 attention = partial(one_node, "Attention", opset=24, expected=by_reference)
 rotary = partial(one_node, "RotaryEmbedding", opset=23, expected=by_reference)
@@ -23,10 +23,10 @@ def attention_shapes(random):
         cache = [new(2, 2, past, 9), new(2, 2, past, 51)] if past else []
         mask = new(2, 1, queries, past + keys) if queries % 3 == 2 else None
         split = new(2, 4, queries, 9), new(2, 2, keys, 9), new(2, 2, keys, 51)
-        yield judged_as(attention(*split, mask, *cache, outputs=3, is_causal=is_causal), F64)
+        yield checked_as(attention(*split, mask, *cache, outputs=3, is_causal=is_causal), F64)
         joined = new(2, queries, 36), new(2, keys, 18), new(2, keys, 102)
         heads = {"q_num_heads": 4, "kv_num_heads": 2}
-        yield judged_as(attention(*joined, mask, *cache, outputs=3, is_causal=is_causal, **heads), F64)
+        yield checked_as(attention(*joined, mask, *cache, outputs=3, is_causal=is_causal, **heads), F64)
 
 
 def attention_options(random):
@@ -59,8 +59,8 @@ def attention_options(random):
     yield attention(q, k, v, outputs=4, softcap=0.5, expected=[*capped, k, v, scaled])
     for dtype in (F16, BF16):
         halves = [values.astype(dtype) for values in (q, k, v, random(7, 22), k, v)]
-        yield judged_as(attention(*halves, outputs=4), F64)
-    yield judged_as(attention(q, k, v.astype(F16), outputs=3), F64, F32, F32, F16)
+        yield checked_as(attention(*halves, outputs=4), F64)
+    yield checked_as(attention(q, k, v.astype(F16), outputs=3), F64, F32, F32, F16)
     for index in (0, 37, -1):
         for queries in (q, q[:, :, :1]):
             yield attention(with_nan(queries, index), k, v)
@@ -99,9 +99,9 @@ def rotary_cases(random):
         new = partial(random, dtype=dtype)
         pairs = (rotated or 38) // 2
         options = {"interleaved": interleaved, "rotary_embedding_dim": rotated}
-        yield judged_as(rotary(new(2, 5, 3, 38), new(9, pairs), new(9, pairs), positions, **options), F64)
+        yield checked_as(rotary(new(2, 5, 3, 38), new(9, pairs), new(9, pairs), positions, **options), F64)
         caches = new(2, 3, pairs), new(2, 3, pairs)
-        yield judged_as(rotary(new(2, 3, 76), *caches, num_heads=2, **options), F64)
+        yield checked_as(rotary(new(2, 3, 76), *caches, num_heads=2, **options), F64)
     x, cache = random(2, 1, 3, 4), random(9, 2)
     yield rotary(with_nan(x, 5), cache, -cache, positions[:1])
     yield rotary(x[:, :, :0], cache, cache, positions[:, :0], expected=[x[:, :, :0]])
@@ -120,8 +120,8 @@ def linear_attention_cases(random):
     plain = partial(linear, update_rule="linear", **heads)
     yield plain(q, with_nan(k, 33), v, scale=0.3)
     yield plain(q[:, :0], k[:, :0], v[:, :0], state)
-    yield judged_as(plain(q.astype(F16), k.astype(F16), v.astype(F16), state), F32, F16, F32)
-    yield judged_as(plain(q, k, v, state.astype(F16)), F32, F32, F16)
+    yield checked_as(plain(q.astype(F16), k.astype(F16), v.astype(F16), state), F32, F16, F32)
+    yield checked_as(plain(q, k, v, state.astype(F16)), F32, F32, F16)
     yield linear(q, k, v, expected="needs a decay", **heads)
     yield plain(q, k, v, state[:1], expected="past_state has shape")
 

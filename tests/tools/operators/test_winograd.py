@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from builders import save_model
-from judged_cases import by_reference
 from programs import run
+from reference_cases import by_reference
 
 RANDOM = np.random.default_rng(0)
 FILTERS, MAP = (32, 32, 3, 3), (1, 32, 28, 28)

@@ -135,7 +135,7 @@ def test_with_its_glibc_it_loads_nothing_of_the_hosts(unpacked):
 
 def test_the_suites_fail_without_tests_a_device_or_time(unpacked, monkeypatch):
     programs = choose_libraries(unpacked, "cpu", [], time.monotonic() + HANG_SECONDS)
-    with pytest.raises(CheckError, match="0 passed, and at least"):
+    with pytest.raises(CheckError, match="on cpu: cuelight check ran out of time"):
         node_tests(programs.within(0), "cpu")
     with pytest.raises(CheckError, match="there is no device 'none'"):
         conformance(programs, "none")

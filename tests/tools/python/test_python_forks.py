@@ -187,7 +187,7 @@ with multiprocessing.get_context("fork").Pool(2) as pool: say(pool.map(serve, ra
 
 def test_a_value_that_stays_on_a_silent_worker_is_lost_to_the_child_alone(counting, lines, worker):
     code = f"""
-cuelight._forks._PATIENCE_SECONDS = 0.1
+cuelight._forks._WAIT_LIMIT_SECONDS = 0.1
 session = counter(workers=[{worker.address!r}])
 count(session)
 pause({worker.child.pid})

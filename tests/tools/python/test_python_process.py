@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import cuelight
-from benchmarks.processes import PATIENCE_SECONDS, wait_until
+from benchmarks.processes import WAIT_LIMIT_SECONDS, wait_until
 from python_models import ENDLESS_SIZE, has_ended, identity, save_powers, script, session_of
 
 
@@ -85,7 +85,7 @@ def test_a_future_outlives_its_session_and_cancels_its_run(powers):
     future = session.submit(None, identity(ENDLESS_SIZE))
     await_computing()
     assert future.cancel()
-    assert concurrent.futures.wait([future], PATIENCE_SECONDS).done  # Only once the run has ended.
+    assert concurrent.futures.wait([future], WAIT_LIMIT_SECONDS).done  # Only once the run has ended.
     assert cuelight.InferenceSession(powers).submit(None, identity(1)).result()[0] == 1
 
 
@@ -130,7 +130,7 @@ def test_the_future_tells_whether_asyncio_cancelled_its_run(counter):
     assert counter.states["p"].read() == len(answers) > 0
 
 
-def test_callbacks_hear_of_errors_and_survive_their_own(subtract, monkeypatch, caplog):
+def test_callbacks_get_errors_and_survive_their_own(subtract, monkeypatch, caplog):
     reported = []
     monkeypatch.setattr(threading, "excepthook", lambda failure: reported.append(failure.exc_type))
     session, answers = cuelight.InferenceSession(subtract), queue.SimpleQueue()
@@ -141,7 +141,7 @@ def test_callbacks_hear_of_errors_and_survive_their_own(subtract, monkeypatch, c
 
         session.run_async(None, {"a": [1], "b": [1]}, fail, error)
     session.run_async(None, {"a": [1]}, lambda *answer: answers.put(answer), 7)
-    outputs, data, error = answers.get(timeout=PATIENCE_SECONDS)
+    outputs, data, error = answers.get(timeout=WAIT_LIMIT_SECONDS)
     assert (outputs, data) == ([], 7)
     assert "input 'b' is missing" in error
     wait_until(lambda: reported == [SystemExit] and "KeyError" in caplog.text)

@@ -4,8 +4,8 @@ import numpy as np
 
 from builders import parse_model
 from drawn_shapes import joinable
-from judged_cases import Case
 from node_draw import draws
+from reference_cases import Case
 
 
 def _graph(d, outputs, nodes, **inputs):

@@ -1,4 +1,4 @@
-"""Builds the stand-alone examples as a user would, outside the checkout, and judges their answers."""
+"""Builds the stand-alone examples as a user would, outside the checkout, and checks their answers."""
 
 import os
 import shutil

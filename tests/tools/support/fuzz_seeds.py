@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-import test_control_flow
-import test_functions
 from benchmarks.tensor_files import input_arguments
 from builders import ONNX_TEST_DATA
 from programs import cuelight
+from subgraph_cases import LEAK, TWICE, branches, calling, loops, scans
 
 LARGEST = 8000  # Bytes. Mutations of larger files mostly hit weights.
 
@@ -23,10 +22,8 @@ def models():
             model = onnx.load(path)
             by_operators.setdefault(frozenset(node.op_type for node in model.graph.node), model)
     yield from by_operators.values()
-    yield test_functions.calling(
-        "y = my.Twice <s = 3.0> (x)", test_functions.TWICE, test_functions.LEAK
-    ).model
-    for cases in (test_control_flow.branches, test_control_flow.loops, test_control_flow.scans):
+    yield calling("y = my.Twice <s = 3.0> (x)", TWICE, LEAK).model
+    for cases in (branches, loops, scans):
         yield from (case.model for case in cases())
 
 
@@ -44,8 +41,8 @@ def write_seeds(root):
             2,
             status=(0, 1),
         )
-    plain = test_functions.calling("y = my.Leak(x)", test_functions.LEAK)
-    for number, case in enumerate([plain, *test_control_flow.branches()]):
+    plain = calling("y = my.Leak(x)", LEAK)
+    for number, case in enumerate([plain, *branches()]):
         model, trace = root / "scratch/model.onnx", root / f"trace/{number}"
         onnx.save(case.model, model)
         trace.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 from onnx import helper, numpy_helper
 
-from judged_cases import by_reference
+from reference_cases import by_reference
 
 F16, F32, F64, BF16 = np.float16, np.float32, np.float64, ml_dtypes.bfloat16
 TOLERANCES = {np.dtype(F16): 2e-3, np.dtype(BF16): 2e-2, np.dtype(F32): 1e-4, np.dtype(F64): 1e-10}
@@ -37,8 +37,8 @@ def omitting(case, *outputs):
     return case
 
 
-def judged_as(case, dtype, *types, judge=by_reference):
-    """Judges the case with its real inputs as `dtype`. The results have `types`, or the first input's."""
+def checked_as(case, dtype, *types, reference=by_reference):
+    """Expects the answer for real inputs as `dtype`. The results have `types`, or the first input's."""
     model = type(case.model)()
     model.CopyFrom(case.model)
     first = case.inputs["x0"].dtype
@@ -51,7 +51,7 @@ def judged_as(case, dtype, *types, judge=by_reference):
         port.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(inputs[port.name].dtype)
     for weight in model.graph.initializer:
         weight.CopyFrom(numpy_helper.from_array(convert(numpy_helper.to_array(weight)), weight.name))
-    results = judge(model, inputs)
+    results = reference(model, inputs)
     types = types or [first] * len(results)
     case.expected = [values.astype(own) for values, own in zip(results, types, strict=True)]
     error = max(TOLERANCES[np.dtype(own)] for own in (dtype, *types))

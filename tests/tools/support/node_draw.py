@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from judged_cases import one_node
+from reference_cases import one_node
 
 OPSETS = range(7, 28)
 _TYPES = "float double float16 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64"

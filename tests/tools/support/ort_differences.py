@@ -3,8 +3,8 @@
 import numpy as np
 
 import cuelight
-from judged_cases import by_reference, one_node
 from ort_comparison import mismatch
+from reference_cases import by_reference, one_node
 
 _DIFFERENCES = []
 

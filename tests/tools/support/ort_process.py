@@ -4,9 +4,9 @@ import multiprocessing
 import os
 import resource
 
-from judged_cases import by_ort
+from reference_cases import by_ort
 
-_PATIENCE_SECONDS = 20
+_WAIT_LIMIT_SECONDS = 20
 
 
 def _serve(pipe):
@@ -44,7 +44,7 @@ class OrtProcess:
         """Its outputs, or None if it refuses the case or does not survive it."""
         try:
             self._pipe.send((case.model, case.inputs))
-            if self._pipe.poll(_PATIENCE_SECONDS):
+            if self._pipe.poll(_WAIT_LIMIT_SECONDS):
                 return self._pipe.recv()
         except (EOFError, ConnectionError):
             pass

@@ -1,4 +1,4 @@
-"""Seeded arrays and ways to judge them, for tables of small cases."""
+"""Seeded arrays and tolerances, for tables of small cases."""
 
 import dataclasses
 

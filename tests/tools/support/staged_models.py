@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 
 from builders import floats
-from judged_cases import Case, by_ort
+from reference_cases import Case, by_ort
 
 
 def parse(text, opset=18):

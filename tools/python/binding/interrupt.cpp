@@ -26,14 +26,14 @@ struct Hook {
   // Any other may call the hook in its turn, so it gets a second one, only while the main thread computes.
   void (*first)(int) = nullptr;
   struct sigaction other = {};
-  std::atomic<bool> has_heard = false;
+  std::atomic<bool> has_signal = false;
   sem_t wake = {};
 };
 Hook hook;
 
 void wake_listener() {
   const int error = errno;
-  hook.has_heard = true;
+  hook.has_signal = true;
   sem_post(&hook.wake);
   errno = error;
 }
@@ -63,7 +63,7 @@ class SignalListener {
   bool begin(std::stop_source& stop) {
     const auto now = std::chrono::steady_clock::now();
     const std::lock_guard lock(mutex_);
-    if (hook.has_heard) return hook.has_heard = false;
+    if (hook.has_signal) return hook.has_signal = false;
     stop_ = &stop;
     if (now - std::exchange(last_begin_, now) > kTightLoop) {
       set_hook();
@@ -78,7 +78,7 @@ class SignalListener {
     const std::lock_guard lock(mutex_);
     stop_ = nullptr;
     if (std::exchange(must_unhook_, false)) sigaction(SIGINT, &hook.other, nullptr);
-    return hook.has_heard;
+    return hook.has_signal;
   }
 
  private:
@@ -112,7 +112,7 @@ class SignalListener {
       lock.unlock();
       ticks ? std::this_thread::sleep_for(kTick) : void(sem_wait(&hook.wake));
       lock.lock();
-      if (stop_ && hook.has_heard) stop_->request_stop();
+      if (stop_ && hook.has_signal) stop_->request_stop();
       if (!ticks) continue;
       if (stop_ && !must_unhook_) set_hook();
       is_ticking_ = std::chrono::steady_clock::now() - last_begin_ < kTick;
@@ -152,11 +152,11 @@ class WorkThread {
     });
   }
 
-  bool await_with_handlers(Patience patience) const {
+  bool await_with_handlers(WaitLimit limit) const {
     const auto begin = std::chrono::steady_clock::now();
     while (!ends_soon()) {
       run_signal_handlers();
-      if (patience && std::chrono::steady_clock::now() - begin >= *patience) return false;
+      if (limit && std::chrono::steady_clock::now() - begin >= *limit) return false;
     }
     return true;
   }
@@ -196,12 +196,12 @@ void run_signal_handlers() {
         {ErrorKind::kInvalid, "a signal handler forked during this call, which goes on in the parent"});
 }
 
-void work_aside(const std::stop_token& callers, const std::function<void(const std::stop_token&)>& work,
-                Patience patience) {
+void work_on_thread(const std::stop_token& callers, const std::function<void(const std::stop_token&)>& work,
+                    WaitLimit limit) {
   const unsigned forks = fork_count();
   auto stop = std::make_unique<RunStop>(callers);
   const auto stoppable = [&work, token = stop->source.get_token()] { work(token); };
-  if (!is_main_thread() && !patience) return without_gil(stoppable);
+  if (!is_main_thread() && !limit) return without_gil(stoppable);
   WorkThread thread(stoppable);
   const auto stop_and_wait = [&] {
     without_gil([&] { stop->source.request_stop(); });
@@ -209,7 +209,7 @@ void work_aside(const std::stop_token& callers, const std::function<void(const s
     }
   };
   try {
-    if (!thread.await_with_handlers(patience)) stop_and_wait();
+    if (!thread.await_with_handlers(limit)) stop_and_wait();
   } catch (const nb::python_error&) {
     forks == fork_count() ? stop_and_wait() : void(stop.release());
     throw;
@@ -217,11 +217,11 @@ void work_aside(const std::stop_token& callers, const std::function<void(const s
   thread.finish();
 }
 
-bool await_or_abandon(std::function<void()> work, Patience patience) {
-  if (!is_main_thread() && !patience) return without_gil([&] { std::exchange(work, nullptr)(); }), true;
+bool await_or_abandon(std::function<void()> work, WaitLimit limit) {
+  if (!is_main_thread() && !limit) return without_gil([&] { std::exchange(work, nullptr)(); }), true;
   WorkThread thread(std::move(work));
   try {
-    if (thread.await_with_handlers(patience)) return thread.finish(), true;
+    if (thread.await_with_handlers(limit)) return thread.finish(), true;
   } catch (const nb::python_error&) {
     shorten_exit_wait();
     throw;
@@ -261,8 +261,8 @@ void work_interruptibly(const std::stop_token& callers, const StoppableWork& wor
   }
   if (!listener.end()) return;
   run_signal_handlers();
-  // Aside, so that no number of signals keeps the work from its end.
-  if (was_cancelled) work_aside(callers, work);
+  // On another thread, so that no number of signals keeps the work from its end.
+  if (was_cancelled) work_on_thread(callers, work);
 }
 
 }  // namespace cuelight::python

@@ -33,15 +33,15 @@ using StoppableWork = std::function<bool(const std::stop_token&)>;
 void work_interruptibly(const std::stop_token& callers, const StoppableWork& work);
 
 // The rest take a thread for the work, so that the main thread runs the handlers of all signals meanwhile.
-using Patience = std::optional<std::chrono::nanoseconds>;
+using WaitLimit = std::optional<std::chrono::nanoseconds>;
 
-// Stops `work` and waits for it if a handler raises, or after `patience`.
-void work_aside(const std::stop_token& callers, const std::function<void(const std::stop_token&)>& work,
-                Patience patience = {});
+// Stops `work` and waits for it if a handler raises, or after `limit`.
+void work_on_thread(const std::stop_token& callers, const std::function<void(const std::stop_token&)>& work,
+                    WaitLimit limit = {});
 
-// For work that cannot be stopped. It goes on alone if a handler raises, or after `patience`, so it must own
+// For work that cannot be stopped. It goes on alone if a handler raises, or after `limit`, so it must own
 // all that it uses, and no Python object. Whether it has ended.
-bool await_or_abandon(std::function<void()> work, Patience patience = {});
+bool await_or_abandon(std::function<void()> work, WaitLimit limit = {});
 
 // Likewise, and gives its result.
 template <class Work>

@@ -23,7 +23,7 @@ std::span<const std::byte> span_of(nb::handle bytes, ArrayViews& views) {
   return views.view(bytes, std::string_view()).bytes();
 }
 
-Held<Runtime> make_runtime(const nb::dict& given) {
+ForkAware<Runtime> make_runtime(const nb::dict& given) {
   RuntimeOptions options;
   int log_level = static_cast<int>(options.log_level);
   read_option(given, "log_level", log_level);
@@ -36,8 +36,8 @@ Held<Runtime> make_runtime(const nb::dict& given) {
   read_option(given, "program", options.cluster.program);
   read_option(given, "keys", options.cluster.keys);
   const auto create = [options] { return result_or_abandon([options] { return Runtime::create(options); }); };
-  return Held<Runtime>(unwrap(create()), options.cluster.is_used() ? Ending::kSlow : Ending::kQuick,
-                       [create](const Runtime&) { return inherited(create()); });
+  return ForkAware<Runtime>(unwrap(create()), options.cluster.is_used() ? Teardown::kSlow : Teardown::kQuick,
+                            [create](const Runtime&) { return inherited(create()); });
 }
 
 ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
@@ -61,7 +61,7 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   if (replicates) options.placement = Spread::kReplicate;
   for (const nb::handle item : given.get("states", nb::list())) {
     options.states.push_back({nb::cast<std::string>(item[0]), nb::cast<std::string>(item[1]),
-                              nb::cast<const Held<StateTensor>&>(item[2]).get()});
+                              nb::cast<const ForkAware<StateTensor>&>(item[2]).get()});
   }
   for (const nb::handle item : given.get("external_data", nb::list()))
     options.external_data.emplace(nb::cast<std::string>(item[0]), span_of(item[1], views));
@@ -70,12 +70,12 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
 
 // Gives use(runtime, options), which Ctrl-C cancels.
 template <class Use>
-auto with_options(const Held<Runtime>& held, const nb::dict& given, Use use) {
-  const Runtime& runtime = held.get();
+auto with_options(const ForkAware<Runtime>& wrapper, const nb::dict& given, Use use) {
+  const Runtime& runtime = wrapper.get();
   ArrayViews views;
   ModelOptions options = model_options(given, views);
   decltype(use(runtime, options)) result = Failure(Error());
-  work_aside({}, [&](const std::stop_token& stop) {
+  work_on_thread({}, [&](const std::stop_token& stop) {
     options.cancel = stop;
     result = use(runtime, options);
   });
@@ -84,36 +84,37 @@ auto with_options(const Held<Runtime>& held, const nb::dict& given, Use use) {
 
 // Likewise use(runtime, source, options). `source` is a path, or an array of the model's bytes.
 template <class Use>
-auto with_model(const Held<Runtime>& held, nb::handle source, const nb::dict& given, Use use) {
+auto with_model(const ForkAware<Runtime>& wrapper, nb::handle source, const nb::dict& given, Use use) {
   ArrayViews views;
   const std::optional<std::string> path = bytes_of(source);
   const ModelSource model = path ? ModelSource(*path) : ModelSource(span_of(source, views));
-  return unwrap(
-      with_options(held, given, [&](auto& runtime, auto& options) { return use(runtime, model, options); }));
+  return unwrap(with_options(wrapper, given,
+                             [&](auto& runtime, auto& options) { return use(runtime, model, options); }));
 }
 
 // It keeps `given`, which holds its external data. A model on workers has a copy of that, and so may be left
 // to end alone.
-Held<Model> load_model(const Held<Runtime>& held, nb::handle source, const nb::dict& given) {
-  Model loaded = with_model(held, source, given, [](auto& runtime, auto& model, auto& options) {
+ForkAware<Model> load_model(const ForkAware<Runtime>& wrapper, nb::handle source, const nb::dict& given) {
+  Model loaded = with_model(wrapper, source, given, [](auto& runtime, auto& model, auto& options) {
     return runtime.load(model, options);
   });
-  return Held<Model>(
-      std::move(loaded), held.ending(), [&held, kept = nb::find(held), given](const Model& parents) {
-        return inherited(with_options(
-            held, given, [&](auto& runtime, auto& options) { return runtime.inherit(parents, options); }));
-      });
+  return ForkAware<Model>(std::move(loaded), wrapper.teardown(),
+                          [&wrapper, kept = nb::find(wrapper), given](const Model& parents) {
+                            return inherited(with_options(wrapper, given, [&](auto& runtime, auto& options) {
+                              return runtime.inherit(parents, options);
+                            }));
+                          });
 }
 
-void compile_model(const Held<Runtime>& held, nb::handle source, const std::string& plan,
+void compile_model(const ForkAware<Runtime>& wrapper, nb::handle source, const std::string& plan,
                    const nb::dict& given) {
-  with_model(held, source, given, [&](auto& runtime, auto& model, auto& options) {
+  with_model(wrapper, source, given, [&](auto& runtime, auto& model, auto& options) {
     return runtime.compile(model, plan, options);
   });
 }
 
-nb::tuple measure_model(const Held<Runtime>& held, nb::handle source, const nb::dict& given) {
-  const ModelSizes sizes = with_model(held, source, given, [](auto& runtime, auto& model, auto& options) {
+nb::tuple measure_model(const ForkAware<Runtime>& wrapper, nb::handle source, const nb::dict& given) {
+  const ModelSizes sizes = with_model(wrapper, source, given, [](auto& runtime, auto& model, auto& options) {
     return runtime.measure(model, options);
   });
   return nb::make_tuple(sizes.weight_bytes, sizes.work_bytes, sizes.is_exact);
@@ -134,7 +135,7 @@ nb::list gear_shapes(const GearInfo& gear) {
   return list_of(gear.inputs, [](const TensorType& type) { return nb::cast(type.shape); });
 }
 
-nb::dict metadata_of(const Held<Model>& model) {
+nb::dict metadata_of(const ForkAware<Model>& model) {
   nb::dict metadata;
   for (const auto& [key, value] : model.peek().info().metadata) metadata[nb::cast(key)] = value;
   return metadata;
@@ -142,84 +143,86 @@ nb::dict metadata_of(const Held<Model>& model) {
 
 nb::object attribute_value(const AttributeValue& value) {
   return std::visit(
-      []<class T>(const T& held) {
+      []<class T>(const T& item) {
         if constexpr (std::is_same_v<T, Tensor>) {
-          return array_of(unwrap(Tensor::copy_of(held.type(), held.bytes())));
+          return array_of(unwrap(Tensor::copy_of(item.type(), item.bytes())));
         } else {
-          return nb::cast(held);
+          return nb::cast(item);
         }
       },
       value);
 }
 
-nb::tuple node_tuple(const Held<Model>& held, const std::string& name) {
-  const Model& model = held.get();
+nb::tuple node_tuple(const ForkAware<Model>& wrapper, const std::string& name) {
+  const Model& model = wrapper.get();
   const NodeInfo node = unwrap(without_gil([&] { return model.node(name); }));
   nb::dict attributes;
   for (const auto& [key, value] : node.attributes.all) attributes[nb::cast(key)] = attribute_value(value);
   return nb::make_tuple(node.op, node.opset, node.inputs, node.outputs, attributes);
 }
 
-nb::list parts_of(const Held<Model>& held) {
-  const Model& model = held.get();
+nb::list parts_of(const ForkAware<Model>& wrapper) {
+  const Model& model = wrapper.get();
   return list_of(unwrap(result_or_abandon([model] { return model.parts(); })), [](const PartInfo& part) {
     return nb::make_tuple(part.worker, part.nodes, part.first_node, part.last_node, part.weight_bytes);
   });
 }
 
-nb::tuple memory_use_of(const Held<Model>& held) {
-  const Model& model = held.get();
+nb::tuple memory_use_of(const ForkAware<Model>& wrapper) {
+  const Model& model = wrapper.get();
   const MemoryUse use = without_gil([&] { return model.memory_use(); });
   return nb::make_tuple(use.bytes, use.peak_bytes);
 }
 
-Held<StateTensor> make_state_tensor(const Held<Runtime>& held, const std::string& name, nb::handle initial) {
-  const Runtime& runtime = held.get();
+ForkAware<StateTensor> make_state_tensor(const ForkAware<Runtime>& wrapper, const std::string& name,
+                                         nb::handle initial) {
+  const Runtime& runtime = wrapper.get();
   ArrayViews views;
   const Tensor tensor = views.view_any(initial, name);
-  return Held<StateTensor>(unwrap(without_gil([&] { return runtime.make_state(name, tensor); })),
-                           Ending::kQuick, [&held, kept = nb::find(held)](const StateTensor& parents) {
-                             return inherited(held.get().inherit(parents));
-                           });
+  return ForkAware<StateTensor>(unwrap(without_gil([&] { return runtime.make_state(name, tensor); })),
+                                Teardown::kQuick,
+                                [&wrapper, kept = nb::find(wrapper)](const StateTensor& parents) {
+                                  return inherited(wrapper.get().inherit(parents));
+                                });
 }
 
-nb::object read_state(const Held<StateTensor>& held) {
-  const StateTensor& state = held.get();
+nb::object read_state(const ForkAware<StateTensor>& wrapper) {
+  const StateTensor& state = wrapper.get();
   return array_of(interruptible_result({}, [&](const std::stop_token& stop) { return state.read(stop); }));
 }
 
-void write_state(const Held<StateTensor>& held, nb::handle value) {
-  const StateTensor& state = held.get();
+void write_state(const ForkAware<StateTensor>& wrapper, nb::handle value) {
+  const StateTensor& state = wrapper.get();
   ArrayViews views;
   const Tensor tensor = views.view_any(value, state.name());
   interruptible_result({}, [&](const std::stop_token& stop) { return state.write(tensor, stop); });
 }
 
-void reset_state(const Held<StateTensor>& held) {
-  const StateTensor& state = held.get();
+void reset_state(const ForkAware<StateTensor>& wrapper) {
+  const StateTensor& state = wrapper.get();
   interruptible_result({}, [&](const std::stop_token& stop) { return state.reset(stop); });
 }
 
-using Hold = Held<std::shared_ptr<void>>;
+using Hold = ForkAware<std::shared_ptr<void>>;
 
 // None if the time is up. A tensor that this process has not used has the value that it inherited.
-std::optional<Hold> hold_states(const Held<Runtime>& held, const nb::list& given, double seconds) {
+std::optional<Hold> hold_states(const ForkAware<Runtime>& wrapper, const nb::list& given, double seconds) {
   std::vector<StateTensor> states;
   for (const nb::handle item : given) {
-    if (const auto& state = nb::cast<const Held<StateTensor>&>(item); !state.is_parents())
+    if (const auto& state = nb::cast<const ForkAware<StateTensor>&>(item); !state.is_parents())
       states.push_back(state.get());
   }
   if (states.empty()) return {};
-  const Runtime& runtime = held.get();
+  const Runtime& runtime = wrapper.get();
   Result<std::shared_ptr<void>> hold;
-  work_aside(
+  work_on_thread(
       {}, [&](const std::stop_token& stop) { hold = runtime.hold(states, stop); }, timeout_of(seconds));
   if (is_cancelled(hold)) return {};
   return Hold(unwrap(std::move(hold)));
 }
 
 // Each text changes the keys of the file, as on the command line.
-nb::object image_settings(const Held<Model>& model, const std::string& input,
+nb::object image_settings(const ForkAware<Model>& model, const std::string& input,
                           const std::vector<std::string>& texts) {
   std::vector<ImageInput> dynamic = unwrap(image_inputs(model.get()));
   std::erase_if(dynamic, [&](const ImageInput& image) {
@@ -242,27 +245,30 @@ void bind_module(nb::module_& module) {
   import_numpy();
   module.attr("version") = std::string(version());
 
-  nb::class_<Held<StateTensor>>(module, "StateTensor", nb::is_weak_referenceable())
+  nb::class_<ForkAware<StateTensor>>(module, "StateTensor", nb::is_weak_referenceable())
       .def("read", read_state)
       .def("write", write_state, nb::arg().none())
       .def("reset", reset_state);
   const nb::class_<Hold> hold(module, "Hold");
-  nb::class_<Held<Model>> model(module, "Model");
-  model.def("name", [](const Held<Model>& self) { return self.peek().info().name; })
-      .def("device", [](const Held<Model>& self) { return self.peek().info().device; })
-      .def("inputs", [](const Held<Model>& self) { return list_of(self.peek().info().inputs, port_tuple); })
-      .def("outputs", [](const Held<Model>& self) { return list_of(self.peek().info().outputs, port_tuple); })
-      .def("gears", [](const Held<Model>& self) { return list_of(self.peek().info().gears, gear_shapes); })
+  nb::class_<ForkAware<Model>> model(module, "Model");
+  model.def("name", [](const ForkAware<Model>& self) { return self.peek().info().name; })
+      .def("device", [](const ForkAware<Model>& self) { return self.peek().info().device; })
+      .def("inputs",
+           [](const ForkAware<Model>& self) { return list_of(self.peek().info().inputs, port_tuple); })
+      .def("outputs",
+           [](const ForkAware<Model>& self) { return list_of(self.peek().info().outputs, port_tuple); })
+      .def("gears",
+           [](const ForkAware<Model>& self) { return list_of(self.peek().info().gears, gear_shapes); })
       .def("metadata", metadata_of)
       .def("node", node_tuple)
       .def("image_settings", image_settings)
       .def("parts", parts_of)
       .def("memory_use", memory_use_of);
-  nb::class_<Held<Runtime>> runtime(module, "Runtime", nb::is_weak_referenceable());
+  nb::class_<ForkAware<Runtime>> runtime(module, "Runtime", nb::is_weak_referenceable());
   runtime.def_static("create", make_runtime)
-      .def("threads", [](const Held<Runtime>& self) { return self.get().threads(); })
+      .def("threads", [](const ForkAware<Runtime>& self) { return self.get().threads(); })
       .def("load", load_model)
-      .def("has_workers", [](const Held<Runtime>& self) { return self.ending() == Ending::kSlow; })
+      .def("has_workers", [](const ForkAware<Runtime>& self) { return self.teardown() == Teardown::kSlow; })
       .def("hold", hold_states)
       .def("compile", compile_model)
       .def("measure", measure_model)

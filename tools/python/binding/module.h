@@ -6,7 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "cuelight/actors/cuelight.h"
-#include "held.h"
+#include "fork_aware.h"
 #include "values.h"
 
 namespace cuelight::python {
@@ -41,7 +41,9 @@ auto interruptible_result(const std::stop_token& callers, Call call) {
   return unwrap(std::move(result));
 }
 
-void bind_runs(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model);
-void bind_observers(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model);
+void bind_runs(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
+               nb::class_<ForkAware<Model>>& model);
+void bind_observers(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
+                    nb::class_<ForkAware<Model>>& model);
 
 }  // namespace cuelight::python

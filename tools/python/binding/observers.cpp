@@ -10,14 +10,14 @@ struct Attached {
   Subscription subscription;
   std::function<nb::object()> findings;
 };
-using Observer = Held<Attached>;
+using Observer = ForkAware<Attached>;
 
 template <class Kind, class Tell>
-Observer attach(const Held<Model>& held, std::shared_ptr<Kind> subscriber, Tell tell) {
-  const Model& model = held.get();
+Observer attach(const ForkAware<Model>& wrapper, std::shared_ptr<Kind> subscriber, Tell tell) {
+  const Model& model = wrapper.get();
   return Observer({unwrap(result_or_abandon([model, subscriber] { return model.attach(subscriber); })),
                    [subscriber, tell]() -> nb::object { return tell(*subscriber); }},
-                  Ending::kSlow);
+                  Teardown::kSlow);
 }
 
 // Whether it has ended in that time. If not, it goes on, and may be called again.
@@ -25,7 +25,7 @@ bool detach(const Observer& observer, std::optional<double> seconds) {
   const auto status = std::make_shared<Status>();
   const bool has_ended = await_or_abandon(
       [status, subscription = observer.get().subscription] { *status = subscription.detach(); },
-      seconds ? Patience(timeout_of(seconds)) : Patience());
+      seconds ? WaitLimit(timeout_of(seconds)) : WaitLimit());
   if (has_ended) unwrap(*status);
   return has_ended;
 }
@@ -38,17 +38,17 @@ nb::tuple overflow_tuple(const Overflow& origin) {
                         origin.index, origin.value, inputs, nb::cast(origin.iteration));
 }
 
-Observer collect(const Held<Model>& model, std::vector<std::string> names) {
+Observer collect(const ForkAware<Model>& model, std::vector<std::string> names) {
   return attach(model, make_collector(std::move(names)),
                 [](const Collector& collector) { return list_of(collector.runs(), read_only_arrays); });
 }
 
-Observer check_overflow(const Held<Model>& model, bool is_fast) {
+Observer check_overflow(const ForkAware<Model>& model, bool is_fast) {
   return attach(model, make_overflow_check(is_fast ? Interest::Scan::kSteps : Interest::Scan::kNodes),
                 [](const OverflowCheck& check) { return list_of(check.origins(), overflow_tuple); });
 }
 
-Observer profile(const Held<Model>& model, const std::string& path) {
+Observer profile(const ForkAware<Model>& model, const std::string& path) {
   return attach(model, make_profile(path), [](const Profile& made) {
     return list_of(made.costs(), [](const StepCost& cost) {
       return nb::make_tuple(cost.node, cost.kernel, cost.fused_nodes, cost.calls, cost.seconds);
@@ -56,13 +56,13 @@ Observer profile(const Held<Model>& model, const std::string& path) {
   });
 }
 
-Observer record(const Held<Model>& model, const std::string& path, bool only_failures) {
+Observer record(const ForkAware<Model>& model, const std::string& path, bool only_failures) {
   return attach(model,
                 make_recorder(path, only_failures ? Interest::Record::kOnFailure : Interest::Record::kAlways),
                 [](const Subscriber&) { return nb::none(); });
 }
 
-Observer dump(const Held<Model>& model, const std::string& path, bool is_configuration) {
+Observer dump(const ForkAware<Model>& model, const std::string& path, bool is_configuration) {
   std::shared_ptr<Dump> made = is_configuration
                                    ? unwrap(result_or_abandon([path] { return make_dump(path); }))
                                    : make_dump_of_outputs(path);
@@ -106,16 +106,18 @@ nb::tuple traced_run(const Trace& trace, size_t index) {
   return nb::make_tuple(run.model, run.seconds, read_only_arrays(run.inputs), error_of(run.outcome));
 }
 
-Held<Model> load_traced(const Held<Runtime>& held, const Trace& trace, size_t model) {
-  const auto load = [&held, kept = nb::find(held), trace, model] {
-    return result_or_abandon([runtime = held.get(), trace, model] { return runtime.load(trace, model); });
+ForkAware<Model> load_traced(const ForkAware<Runtime>& wrapper, const Trace& trace, size_t model) {
+  const auto load = [&wrapper, kept = nb::find(wrapper), trace, model] {
+    return result_or_abandon([runtime = wrapper.get(), trace, model] { return runtime.load(trace, model); });
   };
-  return Held<Model>(unwrap(load()), Ending::kQuick, [load](const Model&) { return inherited(load()); });
+  return ForkAware<Model>(unwrap(load()), Teardown::kQuick,
+                          [load](const Model&) { return inherited(load()); });
 }
 
-nb::tuple replay(const Held<Model>& held, const Trace& trace, size_t index, std::optional<double> timeout) {
+nb::tuple replay(const ForkAware<Model>& wrapper, const Trace& trace, size_t index,
+                 std::optional<double> timeout) {
   constexpr std::array kFindings = {"same", "different", "incomparable"};
-  const Model& model = held.get();
+  const Model& model = wrapper.get();
   const TracedRun recorded = read_run(trace, index);
   RunOptions options{.timeout = timeout_of(timeout)};
   ReplayedRun again;
@@ -132,7 +134,8 @@ nb::tuple replay(const Held<Model>& held, const Trace& trace, size_t index, std:
 
 }  // namespace
 
-void bind_observers(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model) {
+void bind_observers(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
+                    nb::class_<ForkAware<Model>>& model) {
   nb::class_<Observer>(module, "Observer")
       .def("detach", detach, nb::arg().none())
       .def("findings", [](const Observer& self) { return self.get().findings(); })

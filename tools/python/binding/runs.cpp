@@ -78,38 +78,38 @@ Outputs await_outputs(StopFlag* flag, std::optional<double> timeout, Run run) {
   });
 }
 
-nb::list run_model(const Held<Model>& held, nb::handle output_names, nb::handle feed, StopFlag* flag,
+nb::list run_model(const ForkAware<Model>& wrapper, nb::handle output_names, nb::handle feed, StopFlag* flag,
                    std::optional<double> timeout) {
-  const Model& model = held.get();
+  const Model& model = wrapper.get();
   const RunArguments arguments(model.info(), output_names, feed);
   return arguments.arrays(await_outputs(
       flag, timeout, [&](const RunOptions& options) { return model.run(arguments.inputs(), options); }));
 }
 
-// Where a runtime's threads leave the tickets of submitted runs that have ended, for a thread of Python's.
-class Tickets {
+// Where a runtime's threads leave the ids of submitted runs that have ended, for a thread of Python's.
+class EndedRuns {
  public:
-  void put(uint64_t ticket) {
+  void put(uint64_t run_id) {
     const std::lock_guard lock(mutex_);
-    tickets_.push_back(ticket);
+    ids_.push_back(run_id);
     came_.notify_one();
   }
 
   uint64_t take() {
     const GilReleased released;
     std::unique_lock lock(mutex_);
-    came_.wait(lock, [this] { return !tickets_.empty(); });
-    const uint64_t ticket = tickets_.front();
-    tickets_.pop_front();
-    return ticket;
+    came_.wait(lock, [this] { return !ids_.empty(); });
+    const uint64_t run_id = ids_.front();
+    ids_.pop_front();
+    return run_id;
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable came_;
-  std::deque<uint64_t> tickets_;
+  std::deque<uint64_t> ids_;
 };
-using Mailbox = Held<std::shared_ptr<Tickets>>;
+using Mailbox = ForkAware<std::shared_ptr<EndedRuns>>;
 
 struct RunInFlight {
   RunInFlight(Model its_model, const std::stop_token& callers) : model(std::move(its_model)), stop(callers) {}
@@ -125,20 +125,21 @@ struct RunInFlight {
 
 struct SubmittedRun {
   RunArguments arguments;  // First, so that the arrays outlast the run.
-  Held<RunInFlight> run;
+  ForkAware<RunInFlight> run;
 };
 
-SubmittedRun* submit_run(const Held<Model>& held, nb::handle output_names, nb::handle feed, StopFlag* flag,
-                         std::optional<double> timeout, const Mailbox& mailbox, uint64_t ticket) {
+SubmittedRun* submit_run(const ForkAware<Model>& wrapper, nb::handle output_names, nb::handle feed,
+                         StopFlag* flag, std::optional<double> timeout, const Mailbox& mailbox,
+                         uint64_t run_id) {
   std::unique_ptr<SubmittedRun> submitted(
-      new SubmittedRun{RunArguments(held.get().info(), output_names, feed),
-                       Held(std::make_unique<RunInFlight>(held.get(), token_of(flag)))});
+      new SubmittedRun{RunArguments(wrapper.get().info(), output_names, feed),
+                       ForkAware(std::make_unique<RunInFlight>(wrapper.get(), token_of(flag)))});
   RunInFlight& run = submitted->run.get();
   const RunOptions options{.timeout = timeout_of(timeout), .cancel = run.stop.source.get_token()};
-  RunCallback tell = [tickets = mailbox.get(), ticket,
+  RunCallback tell = [ended = mailbox.get(), run_id,
                       activity = std::make_shared<Activity>()](const Result<Outputs>&) {
     activity->end();
-    tickets->put(ticket);
+    ended->put(run_id);
   };
   without_gil(
       [&] { run.pending = run.model.submit(submitted->arguments.inputs(), options, std::move(tell)); });
@@ -178,9 +179,9 @@ Attribute attribute_from(const std::string& name, size_t kind, nb::handle given,
   return attribute;
 }
 
-nb::list run_one_operator(const Held<Runtime>& held, const std::string& name, const nb::tuple& inputs,
+nb::list run_one_operator(const ForkAware<Runtime>& wrapper, const std::string& name, const nb::tuple& inputs,
                           const nb::list& attributes, size_t outputs, int opset) {
-  const Runtime& runtime = held.get();
+  const Runtime& runtime = wrapper.get();
   ArrayViews views;
   Operator op{.op = name, .outputs = outputs, .opset = opset};
   for (const nb::handle item : attributes)
@@ -223,17 +224,18 @@ std::chrono::nanoseconds timeout_of(std::optional<double> seconds) {
       std::chrono::duration<double>(std::min(*seconds, kLongestSeconds)));
 }
 
-void bind_runs(nb::module_& module, nb::class_<Held<Runtime>>& runtime, nb::class_<Held<Model>>& model) {
+void bind_runs(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
+               nb::class_<ForkAware<Model>>& model) {
   nb::class_<StopFlag>(module, "StopFlag")
       .def(nb::init<>())
       .def_prop_rw("is_set", &StopFlag::is_set, &StopFlag::set);
   nb::class_<Mailbox>(module, "Mailbox")
-      .def("__init__", [](Mailbox* self) { new (self) Mailbox(std::make_shared<Tickets>()); })
+      .def("__init__", [](Mailbox* self) { new (self) Mailbox(std::make_shared<EndedRuns>()); })
       .def("take", [](const Mailbox& self) { return self.get()->take(); });
   nb::class_<SubmittedRun>(module, "SubmittedRun").def("outputs", outputs_of).def("cancel", cancel_run);
   model.def("run", run_model, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(), "timeout"_a.none())
       .def("submit", submit_run, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(),
-           "timeout"_a.none(), "mailbox"_a, "ticket"_a);
+           "timeout"_a.none(), "mailbox"_a, "run_id"_a);
   runtime.def("run_operator", run_one_operator);
 }
 

@@ -7,7 +7,7 @@ import weakref
 from cuelight import _core
 
 # A fork must not hang on a long run or a silent worker. A gigabit link moves 500 MB in this time.
-_PATIENCE_SECONDS = 5.0
+_WAIT_LIMIT_SECONDS = 5.0
 
 
 class _Forking(threading.local):
@@ -28,7 +28,7 @@ def _hold() -> None:
         if state := reference():
             states.setdefault(_on_workers[state], []).append(state)
     _forking.holds = tuple(
-        runtime.hold(its_states, _PATIENCE_SECONDS) for runtime, its_states in states.items()
+        runtime.hold(its_states, _WAIT_LIMIT_SECONDS) for runtime, its_states in states.items()
     )
 
 

@@ -1,4 +1,4 @@
-"""Submitted runs. A daemon thread hears of their ends, so that no runtime's thread waits for the GIL."""
+"""Submitted runs. A daemon thread completes their futures, so that no runtime's thread waits for the GIL."""
 
 import itertools
 import os
@@ -39,24 +39,24 @@ class _RunFuture(Future[list[Array]]):
         return super().exception(timeout)
 
 
-class _Courier:
+class _Dispatcher:
     def __init__(self) -> None:
         self._mailbox = _core.Mailbox()
-        self._tickets = itertools.count()
+        self._run_ids = itertools.count()
         self._lock = threading.Lock()
         self._has_thread = False
         self._runs: dict[int, tuple[_core.SubmittedRun, _RunFuture, object]] = {}
 
     def submit(self, start: Start, keep: object, future: _RunFuture) -> None:
-        runs, ticket = self._runs, next(self._tickets)
+        runs, run_id = self._runs, next(self._run_ids)
         with self._lock:  # The run may end before it is on the list.
             if not self._has_thread:
                 threading.Thread(target=self._deliver_all, name="cuelight callbacks", daemon=True).start()
                 self._has_thread = True
-            runs[ticket] = (start(self._mailbox, ticket), future, keep)
+            runs[run_id] = (start(self._mailbox, run_id), future, keep)
 
         def cancel_run() -> bool:
-            entry = runs.get(ticket)
+            entry = runs.get(run_id)
             return entry is not None and entry[0].cancel()
 
         future._cancel_run = cancel_run
@@ -71,9 +71,9 @@ class _Courier:
                     threading.ExceptHookArgs((type(error), error, error.__traceback__, thread))
                 )
 
-    def _deliver(self, ticket: int) -> None:
+    def _deliver(self, run_id: int) -> None:
         with self._lock:
-            entry = self._runs.pop(ticket, None)  # Ctrl-C may have kept it off the list.
+            entry = self._runs.pop(run_id, None)  # Ctrl-C may have kept it off the list.
         if entry is None:
             return
         future = entry[1]
@@ -89,7 +89,7 @@ class _Courier:
             future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
 
 
-_couriers: dict[int, _Courier] = {}  # By process, since a fork leaves the thread behind.
+_dispatchers: dict[int, _Dispatcher] = {}  # By process, since a fork leaves the thread behind.
 
 
 def submit(
@@ -100,5 +100,5 @@ def submit(
     if callback:
         future.add_done_callback(callback)
     process = os.getpid()
-    (_couriers.get(process) or _couriers.setdefault(process, _Courier())).submit(start, keep, future)
+    (_dispatchers.get(process) or _dispatchers.setdefault(process, _Dispatcher())).submit(start, keep, future)
     return future

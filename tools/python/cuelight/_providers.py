@@ -63,7 +63,7 @@ def _has_driver() -> bool:
 
 
 def get_available_providers() -> list[str]:
-    """Judged by the module's file and the driver's, as to open a GPU takes time and memory."""
+    """Inferred from the module's file and the driver's, as to open a GPU takes time and memory."""
     has_cuda = COMMAND.with_name("libcuelight_cuda.so").exists() and _has_driver()
     return providers_of("cuda" if has_cuda else "cpu")
 

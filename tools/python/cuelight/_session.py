@@ -135,14 +135,14 @@ class InferenceSession:
         """The named outputs, or all. Inputs are read in place, so no thread may write to them meanwhile."""
         if run_options is None:
             return self._model.run(output_names, input_feed, None, self.timeout)
-        return self._model.run(output_names, input_feed, *self._terms(run_options))
+        return self._model.run(output_names, input_feed, *self._stop_and_timeout(run_options))
 
     def submit(
         self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
     ) -> Future[list[Array]]:
         """Like run(), but returns at once. A run whose future's cancel() returns True changes no state."""
-        terms = self._terms(run_options)
-        return _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *terms, *to), self)
+        limits = self._stop_and_timeout(run_options)
+        return _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *limits, *to), self)
 
     def run_async(
         self,
@@ -158,10 +158,10 @@ class InferenceSession:
             error = done.exception()
             callback([] if error else done.result(), user_data, str(error or ""))
 
-        terms = self._terms(run_options)
-        _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *terms, *to), self, tell)
+        limits = self._stop_and_timeout(run_options)
+        _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *limits, *to), self, tell)
 
-    def _terms(self, options: RunOptions | None) -> tuple[_core.StopFlag | None, float | None]:
+    def _stop_and_timeout(self, options: RunOptions | None) -> tuple[_core.StopFlag | None, float | None]:
         if options is None:
             return None, self.timeout
         return options._stop, self.timeout if options.timeout is None else options.timeout

@@ -7,23 +7,23 @@
 namespace cuelight::python {
 
 // Whether an object's end may wait for a worker, a disk or another's run, and so needs a way out by Ctrl-C.
-enum class Ending : bool { kQuick, kSlow };
+enum class Teardown : bool { kQuick, kSlow };
 
 // Something that needs a runtime's threads. It ends without the GIL. A forked child has none of those
 // threads, so there it never ends, and its first use makes another in its place.
 template <class T>
-class Held {
+class ForkAware {
  public:
   // It is called with the GIL, and what it holds outlasts the value.
   using Inherit = std::function<std::unique_ptr<T>(const T& parents)>;
 
-  explicit Held(std::unique_ptr<T> value, Ending ending = Ending::kQuick, Inherit inherit = {})
-      : inherit_(std::move(inherit)), value_(std::move(value)), ending_(ending) {}
-  explicit Held(T value, Ending ending = Ending::kQuick, Inherit inherit = {})
-      : Held(std::make_unique<T>(std::move(value)), ending, std::move(inherit)) {}
-  Held(Held&&) noexcept = default;
-  Held& operator=(Held&&) = delete;
-  ~Held() {
+  explicit ForkAware(std::unique_ptr<T> value, Teardown teardown = Teardown::kQuick, Inherit inherit = {})
+      : inherit_(std::move(inherit)), value_(std::move(value)), teardown_(teardown) {}
+  explicit ForkAware(T value, Teardown teardown = Teardown::kQuick, Inherit inherit = {})
+      : ForkAware(std::make_unique<T>(std::move(value)), teardown, std::move(inherit)) {}
+  ForkAware(ForkAware&&) noexcept = default;
+  ForkAware& operator=(ForkAware&&) = delete;
+  ~ForkAware() {
     if (is_parents()) std::ignore = value_.release();
     if (!value_) return;
     stop_runs_if_exiting();
@@ -32,7 +32,7 @@ class Held {
       // Only after this may a model's external data go.
       if constexpr (requires { T::Runs::kCancel; }) owned->unload(T::Runs::kCancel);
     };
-    ending_ == Ending::kSlow ? end_or_abandon(end) : without_gil(end);
+    teardown_ == Teardown::kSlow ? end_or_abandon(end) : without_gil(end);
   }
 
   T& get() const {
@@ -43,7 +43,7 @@ class Held {
   // For what never changes, and needs no thread.
   const T& peek() const { return *value_; }
   bool is_parents() const { return forks_ != fork_count(); }
-  Ending ending() const { return ending_; }
+  Teardown teardown() const { return teardown_; }
 
  private:
   void inherit() const {
@@ -69,7 +69,7 @@ class Held {
   mutable std::unique_ptr<T> value_;
   mutable unsigned forks_ = fork_count();
   mutable std::optional<unsigned> inheriting_in_;  // The fork count of the process.
-  Ending ending_;
+  Teardown teardown_;
 };
 
 // For an Inherit.

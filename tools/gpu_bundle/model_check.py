@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from gpu_bundle import rival
+from gpu_bundle import baseline
 from gpu_bundle.architectures import Case, weights_of
 from gpu_bundle.programs import CheckError, Programs
 from gpu_bundle.tensor_files import read_npy, write_npy, write_weights
@@ -27,7 +27,7 @@ def relative_error(found: Sequence[Any], expected: Sequence[Any]) -> float:
     return max(math.inf if math.isnan(error) else error for error in errors)
 
 
-class Trial:
+class ModelCheck:
     def __init__(self, programs: Programs, device: str, case: Case, graph: Path, folder: Path) -> None:
         self.programs, self.device, self.case, self.folder = programs, device, case, folder
         self.model_and_inputs = [str(shutil.copy(graph, folder))]
@@ -35,7 +35,7 @@ class Trial:
         for name, tensor in case.inputs.items():
             write_npy(folder / f"{name}.npy", tensor)
             self.model_and_inputs += ["-i", f"{name}={folder / name}.npy"]
-        self.expected = rival.on_cpu(case)()
+        self.expected = baseline.on_cpu(case)()
 
     def _report(self, command: str, device: str, *options: str | Path) -> Any:
         return self.programs.report(command, *self.model_and_inputs, "--device", device, *options)
@@ -67,26 +67,26 @@ class Trial:
         against = " and ".join(f"{error:.0e} against {name}" for name, error in errors.items())
         return f"all {len(steps)} steps on {self.device}; an error of {against}"
 
-    def _rivals(self) -> dict[str, rival.Run]:
+    def _baselines(self) -> dict[str, baseline.Run]:
         if not self.device.startswith("cuda"):
-            return {rival.EAGER: rival.on_cpu(self.case)}
+            return {baseline.EAGER: baseline.on_cpu(self.case)}
         if not torch.cuda.is_available():
             raise CheckError(f"PyTorch {torch.__version__} finds no GPU, so there is nothing to time against")
-        runs = rival.on_gpu(self.case, self.device, self.expected)
+        runs = baseline.on_gpu(self.case, self.device, self.expected)
         for name, run in runs.items():
             # The runs share their outputs, so one that wrote nothing would have the last one's.
             for output in run():
                 output.zero_()
             if (error := relative_error(run(), self.expected)) > TOLERANCE:
-                raise CheckError(f"{name} has an error of {error:.1e} against the CPU, so it is no rival")
+                raise CheckError(f"{name} has an error of {error:.1e} against the CPU, so it is no baseline")
         return runs
 
     def time(self, rounds: int, seconds: float) -> dict[str, list[float]]:
-        """By contestant, each round's median in milliseconds."""
+        """By engine, each round's median in milliseconds."""
         turns: dict[str, Callable[[], float]] = {
             CUELIGHT: lambda: self._report("bench", self.device, f"--seconds={seconds}")["median_ms"]
         }
-        turns |= {name: partial(rival.median_ms, run, seconds) for name, run in self._rivals().items()}
+        turns |= {name: partial(baseline.median_ms, run, seconds) for name, run in self._baselines().items()}
         times: dict[str, list[float]] = {name: [] for name in turns}
         for index in range(rounds):
             # Reversing the order every round cancels any drift in the machine's speed.

@@ -11,16 +11,16 @@ import pytest
 
 from benchmarks import traffic
 from benchmarks.accuracy import TOLERANCE, relative_error
-from benchmarks.cluster import TRIALS, Settings
+from benchmarks.baselines import OPENVINO, ORT, OURS, Result, measure
+from benchmarks.cluster import SCENARIOS
+from benchmarks.command import cuelight
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.compiling import graph_size
-from benchmarks.contest import Engine, take_turns
-from benchmarks.environments import CUELIGHT
 from benchmarks.limits import Work, peak_per_second, work_of
 from benchmarks.operators import loop_iteration, single_operator
-from benchmarks.rivals import OPENVINO, ORT, OURS, Result, measure
+from benchmarks.results_table import summary, table_line
+from benchmarks.rounds import Settings, take_turns
 from benchmarks.rows import ROWS
-from benchmarks.standings import summary, table_line
 from benchmarks.traffic_inputs import TRAFFIC
 from benchmarks.variants import compare, median_interval
 from builders import floats
@@ -118,29 +118,27 @@ def test_a_generated_model_matches_ort_and_its_answer_depends_on_its_input(row):
     assert relative_error(run_ort(row.model(), {"x": -row.inputs()["x"]}), expected) > 100 * TOLERANCE
 
 
-def test_a_variant_gets_an_empty_folder_at_each_timing():
+def test_a_variant_gets_an_empty_folder_at_each_timing(monkeypatch):
     calls = []
 
-    class Spy(Engine):
-        def call(self, *arguments):
-            traces = [
-                Path(word.split("=")[1]) for word in map(str, arguments) if word.startswith("--record=")
-            ]
-            assert not any(trace.exists() for trace in traces)
-            shown = super().call(*arguments)
-            assert all(trace.exists() for trace in traces)
-            calls.extend(traces)
-            return shown
+    def spy(*arguments):
+        traces = [Path(word.split("=")[1]) for word in map(str, arguments) if word.startswith("--record=")]
+        assert not any(trace.exists() for trace in traces)
+        shown = cuelight(*arguments)
+        assert all(trace.exists() for trace in traces)
+        calls.extend(traces)
+        return shown
 
+    monkeypatch.setattr("benchmarks.variants.cuelight", spy)
     comparison = dataclasses.replace(COMPARISONS["record-resnet50"], row=ROWS["one-node"])
-    assert compare(comparison, Spy((CUELIGHT,)), threads=1, rounds=2, seconds=0.01).outputs_match
+    assert compare(comparison, threads=1, rounds=2, seconds=0.01).outputs_match
     assert len(calls) == 3
     assert not any(trace.exists() for trace in calls)
 
 
 def test_gains_are_ratios_of_speeds_within_a_round():
     def measure_once(name):
-        outcome = compare(COMPARISONS[name], Engine((CUELIGHT,)), threads=1, rounds=1, seconds=0.01)
+        outcome = compare(COMPARISONS[name], threads=1, rounds=1, seconds=0.01)
         assert outcome.outputs_match
         return [gain.median for gain in outcome.gains], {key: one for key, (one,) in outcome.timings.items()}
 
@@ -153,14 +151,14 @@ def test_gains_are_ratios_of_speeds_within_a_round():
 
 def test_the_split_row_has_the_bits_of_one_process():
     comparison = dataclasses.replace(COMPARISONS["cluster-split"], row=ROWS["chain-1000"])
-    outcome = compare(comparison, Engine((CUELIGHT,)), threads=1, rounds=1, seconds=0.01)
+    outcome = compare(comparison, threads=1, rounds=1, seconds=0.01)
     split, replicated, alone = (timing.runs_per_s for (timing,) in outcome.timings.values())
     assert outcome.outputs_match
     assert [gain.median for gain in outcome.gains] == pytest.approx([split / alone, replicated / alone])
 
 
 def test_a_soak_checks_its_answers_and_reads_each_process_twice():
-    findings = TRIALS["cluster-soak"](Settings(rounds=1, seconds=0.01, soak_runs=5000))
+    findings = SCENARIOS["cluster-soak"](Settings(rounds=1, seconds=0.01, soak_runs=5000))
     assert findings.outputs_match
     early, late = (list(findings.figures.values())[at::2] for at in (0, 1))
     assert len(early) == len(late) == 4

@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Mapping
 
+from benchmarks.baselines import OPENVINO, ORT, OURS, Result
 from benchmarks.limits import Work
-from benchmarks.rivals import OPENVINO, ORT, OURS, Result
 from benchmarks.rows import ROWS, SMALL_NETWORKS
 
 COLUMNS = (
@@ -44,8 +44,8 @@ def summary(results: Mapping[str, Result]) -> str:
     if not models:
         return ""
 
-    def mean(rival: str, names: list[str]) -> str:
-        return f"{statistics.geometric_mean(results[name].speed(rival) for name in names):.2f}"
+    def mean(baseline: str, names: list[str]) -> str:
+        return f"{statistics.geometric_mean(results[name].speed(baseline) for name in names):.2f}"
 
     text = f"\nGeometric mean of the {len(models)} models: {mean(ORT, models)} over ORT,"
     text += f" {mean(OPENVINO, models)} over OpenVINO."

@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 from onnx import ValueInfoProto, helper, numpy_helper
 
-from judged_cases import Case
+from reference_cases import Case
 
 SIZES = (1, 2, 3, 3, 4, 5, 5, 7, 8, 9, 13, 17)
 NOISE = 1e-6  # At each node: about ten roundings.
@@ -55,14 +55,14 @@ class Tensor:
         return all(np.abs(other - exact).max() < TOLERANCE / 3 for other in shaken)
 
 
-class Draft(random.Random):
+class RandomGraph(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.numbers = np.random.default_rng(seed)
         self.opset = self.choice((13, 17, 18, 21, 23, 23))
         self.nodes, self.inputs, self.weights, self.outputs = [], [], [], []
         self.pool = []  # The float32 tensors that later nodes may read.
-        self.claims = []  # Of random_patterns.py.
+        self.pattern_uses = []  # Of random_patterns.py.
 
     def chance(self, share):
         return self.random() < share
@@ -164,12 +164,12 @@ class Draft(random.Random):
 
         return self.node("If", test, outer=outer, then_branch=body("Sum"), else_branch=body("Max"))
 
-    def grow(self, move):
-        """Keeps what `move(self)` adds only if its result is steady."""
-        lists = self.nodes, self.inputs, self.weights, self.outputs, self.pool, self.claims
+    def grow(self, builder):
+        """Keeps what `builder(self)` adds only if its result is steady."""
+        lists = self.nodes, self.inputs, self.weights, self.outputs, self.pool, self.pattern_uses
         lengths = [len(items) for items in lists]
         with contextlib.suppress(UnsteadyError):
-            result = move(self)
+            result = builder(self)
             if all(tensor.is_steady() for tensor in (result, *self.outputs[lengths[3] :])):
                 self.pool.append(result)
                 return True

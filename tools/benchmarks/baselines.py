@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accuracy import TOLERANCE, relative_error
-from benchmarks.contest import Engine, take_turns
-from benchmarks.environments import CUELIGHT, ROOT
+from benchmarks.command import cuelight
+from benchmarks.environments import ROOT
+from benchmarks.rounds import take_turns
 from benchmarks.rows import Row
 
 OURS, ORT, OPENVINO = "cuelight", "onnxruntime", "openvino"
@@ -31,14 +32,14 @@ class Result:
     outputs_match: bool | None
     growth_mb: dict[str, list[float]] = field(default_factory=dict)  # Since its first run, after each round.
 
-    def ratios(self, rival: str) -> list[float]:
-        return [theirs / ours for ours, theirs in zip(self.ms[OURS], self.ms[rival], strict=True)]
+    def ratios(self, baseline: str) -> list[float]:
+        return [theirs / ours for ours, theirs in zip(self.ms[OURS], self.ms[baseline], strict=True)]
 
-    def speed(self, rival: str) -> float:
-        return statistics.median(self.ratios(rival))
+    def speed(self, baseline: str) -> float:
+        return statistics.median(self.ratios(baseline))
 
-    def middle_half(self, rival: str) -> str:
-        ratios = sorted(self.ratios(rival))
+    def middle_half(self, baseline: str) -> str:
+        ratios = sorted(self.ratios(baseline))
         quarter = len(ratios) // 4
         return f"{ratios[quarter]:.2f} to {ratios[-1 - quarter]:.2f}"
 
@@ -84,17 +85,17 @@ def open_session(
 
 
 def measure(
-    row: Row, python: str, rivals: Sequence[str], *, threads: int, rounds: int, seconds: float
+    row: Row, python: str, baselines: Sequence[str], *, threads: int, rounds: int, seconds: float
 ) -> Result:
-    """`python` has the rivals installed. Our outputs must match those of each."""
-    engines = [OURS, *rivals]
+    """`python` has the baselines installed. Our outputs must match those of each."""
+    engines = [OURS, *baselines]
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder = Path(name)
         np.savez(folder / "inputs.npz", allow_pickle=False, **row.inputs())
         models = dict.fromkeys(engines, row.model())
         if row.task == "start":
             models[OURS] = folder / "model.plan"
-            Engine((CUELIGHT,)).call("compile", row.model(), "-o", models[OURS], f"--threads={threads}")
+            cuelight("compile", row.model(), "-o", models[OURS], f"--threads={threads}")
 
         def opened(engine: str) -> contextlib.AbstractContextManager[Session]:
             return open_session(python, engine, models[engine], threads, row.task, folder)
