@@ -35,7 +35,7 @@ struct Runtime::State {
   ~State();
 
   // The actor that checks task graphs for verify() and compile().
-  const ActorRef& judge() const { return cluster ? cluster->judge : device_actor; }
+  const ActorRef& judge() const { return cluster ? cluster->deadlock_checker : device_actor; }
   // For a message that gets no answer. It is handled on this thread where possible.
   void tell(const ActorRef& actor, const Frame& frame);
   // Returns its id, which is also that of its first stream.
@@ -169,8 +169,8 @@ struct Model::State {
   Result<Answer> run(RunId id, const std::shared_ptr<Request>& request, const RunSettings& terms,
                      std::vector<SubscriberList::Listener> listeners, const LaunchOrder& order = {}) const;
   // Of a model on workers.
-  Result<Whereabouts> whereabouts(bool waits_until_placed, Instant deadline = Instant::max(),
-                                  const std::stop_token& cancel = {}) const;
+  Result<ModelLocation> whereabouts(bool waits_until_placed, Instant deadline = Instant::max(),
+                                    const std::stop_token& cancel = {}) const;
 
   std::shared_ptr<Runtime::State> runtime;
   uint64_t guide_line = 0;  // At the usher.

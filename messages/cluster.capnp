@@ -1,12 +1,12 @@
 @0xa6f2d94c18e7b350;
-# What the messages between a client and a worker carry. Tensors go beside a message, as its cargo.
+# What the messages between a client and a worker carry. Tensors go beside a message, as its payload.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("cuelight::wire");
 
 struct Offer {
   epoch @0 :UInt64;  # Drawn when the worker starts, so it tells one worker from another and from its past.
-  berth @1 :UInt64;  # The id that a part which comes over this link will have.
+  partId @1 :UInt64;  # The id that a part which comes over this link will have.
   cores @2 :Int32;
   roomBytes @3 :UInt64;  # Under its memory cap, once the parts that this one replaces have gone.
   device @4 :Text;
@@ -15,14 +15,14 @@ struct Offer {
 }
 
 struct Part {
-  # The cargo is its plan, without the weights.
+  # The payload is its plan, without the weights.
   name @0 :Text;  # Of the model's file.
   index @1 :UInt32;
   count @2 :UInt32;
   digests @3 :List(Data);  # The SHA-256 of each weight's bytes.
   awaited @4 :UInt32;  # How many parts notify it in each run.
   routes @5 :List(Route);  # To the parts that it notifies. The next part is always among them.
-  results @6 :List(Wire);  # To the model's outputs.
+  results @6 :List(Edge);  # To the model's outputs.
   client @7 :UInt64;  # Drawn by each runtime. Its pools and streams are named within it.
   pool @8 :Pool;  # Null for the device's own.
 
@@ -30,11 +30,11 @@ struct Part {
     part @0 :UInt32;
     address @1 :Text;
     epoch @2 :UInt64;
-    berth @3 :UInt64;
-    wires @4 :List(Wire);
+    partId @3 :UInt64;
+    edges @4 :List(Edge);
   }
 
-  struct Wire {
+  struct Edge {
     output @0 :UInt32;  # Of this part.
     port @1 :UInt32;  # At the other end.
   }
@@ -46,19 +46,19 @@ struct Part {
   }
 }
 
-struct Passage {
-  # One tensor on its way to a port. It is the next of the cargo, unless only its type goes.
+struct Transfer {
+  # One tensor on its way to a port. It is the next of the payload, unless only its type goes.
   port @0 :UInt32;
   isKnown @1 :Bool;  # One process would know its data ahead of the run, so the receiver's schedule must too.
   dtype @2 :UInt8;  # 0 unless only its type goes, which is enough for a run that only asks for the schedule.
   shape @3 :List(Int64);
 }
 
-struct Keeping {
+struct StateSlot {
   # One value of a state tensor, which stays on a worker from the run that makes it until it is forgotten.
   id @0 :UInt64;
   port @1 :UInt32;
-  isKnown @2 :Bool;  # As in a Passage.
+  isKnown @2 :Bool;  # As in a Transfer.
 }
 
 struct Listener {

@@ -18,15 +18,15 @@ struct Message {
 
   struct Remote {
     attempt @0 :UInt64;  # In place of `run`. It rises with each submit on a link, and a retry has new links.
-    passages @1 :List(Cluster.Passage);
+    passages @1 :List(Cluster.Transfer) $Cxx.name("transfers");
     usedNanos @2 :UInt64;  # Of the run's timeout.
     listeners @3 :List(Cluster.Listener);  # Of a submit.
-    berth @4 :UInt64;  # For a watcher: the part that this is about.
+    berth @4 :UInt64 $Cxx.name("partId");  # For a watcher: the part that this is about.
     subscription @5 :UInt64;
     report @6 :Reports.Report;
     credit @7 :UInt64;  # That the report took.
-    keeps @8 :List(Cluster.Keeping);  # Of a submit: the model's outputs that stay on the worker.
-    reuses @9 :List(Cluster.Keeping);  # Of a submit: the part's inputs that stayed there.
+    keeps @8 :List(Cluster.StateSlot);  # Of a submit: the model's outputs that stay on the worker.
+    reuses @9 :List(Cluster.StateSlot);  # Of a submit: the part's inputs that stayed there.
   }
 
   union {
@@ -137,8 +137,8 @@ struct Message {
     subscribe @55 :Reports.Interest;
     unsubscribe @56 :Void;
     reportTaken @57 :Void;  # Gives credit back.
-    fetchKept @85 :UInt64;  # A state tensor's value that stayed there. Answered by `kept`.
-    forgetKept @86 :UInt64;  # A model takes both from its own process too, and passes them on.
+    fetchState @85 :UInt64;  # A state tensor's value that stayed there. Answered by `stateValue`.
+    forgetState @86 :UInt64;  # A model takes both from its own process too, and passes them on.
 
     # ---- From a worker, to a model.
 
@@ -161,14 +161,14 @@ struct Message {
     keepsDeadline @89 :Void;
     # Ten times a second, for each run that has the client's subscribers. Only the worker knows what of the time goes
     # to them, so the model leaves the deadline to it for as long as these come.
-    kept @87 :UInt64;  # The cargo is the tensor.
+    stateValue @87 :UInt64;  # The payload is the tensor.
     draining @67 :Void;  # It finishes the runs that it has, and wants no more. To a watcher: this is the end.
 
     # ---- Between workers. Then comes a `notify` for each run.
 
     feed :group {
       epoch @68 :UInt64;
-      berth @69 :UInt64;
+      partId @69 :UInt64;
     }
     feedAnswered :group {
       fault @70 :Fault;
@@ -178,17 +178,17 @@ struct Message {
 
     workerStatus @71 :Cluster.WorkerStatus;
     watch @72 :Void;
-    partCame :group {
-      # The cargo is its plan, and then the weights. Answered by `partWatched`, after any `subscribe`.
+    partAdded :group {
+      # The payload is its plan, and then the weights. Answered by `partWatched`, after any `subscribe`.
       model @73 :Cluster.HostedModel;
       device @74 :Cluster.DeviceStatus;
       version @75 :Text;
     }
     partWatched @76 :Void;
     watching @77 :Void;  # The parts that were there at `watch` are watched.
-    partWent @78 :Void;
+    partRemoved @78 :Void;
     unwatch @79 :Void;  # Each part goes once its runs have ended.
-    tally :group {
+    reportCounts :group {
       # Of one subscription so far. It overtakes reports, so that a watcher which leaves early knows what it missed.
       # With no subscription, it counts the part's runs that began before the watcher had subscribed.
       made @97 :UInt64;
@@ -200,7 +200,7 @@ struct Message {
     openQueue @90 :Void;  # From the producer. Answered by `queueRoom`, or by `queueEnded` if it has one already.
     queueRoom @91 :UInt64;  # Credit for so many more items.
     queueItem :group {
-      # It takes one credit. The cargo is the tensor, unless there is a fault in its place.
+      # It takes one credit. The payload is the tensor, unless there is a fault in its place.
       fault @92 :Fault;
     }
     queueEnded :group {
@@ -216,7 +216,7 @@ struct Message {
       fault @43 :Fault;  # Why. The link has quit.
     }
     closeLink @44 :Void;  # To a link. What it was given is still sent, unless it has a tag. No `linkDown` follows.
-    withdraw @99 :UInt64;  # To a link: the frames whose cargo has this tag are sent no further.
+    withdraw @99 :UInt64;  # To a link: the frames whose payload has this tag are sent no further.
     setGrace @100 :UInt32;  # To a link: for how many more ticks it lasts once the peer is silent.
     linkSilent @101 :Void;  # From a link, when its grace period begins.
 
@@ -228,7 +228,7 @@ struct Message {
       fault @36 :Fault;
     }
     abort @37 :Void;  # From a model to the device and the streams: what waits ends now, and what runs soon.
-    choreDone @80 :Void;  # To an actor, from the thread that did some long work for it.
+    backgroundTaskDone @80 :Void;  # To an actor, from the thread that did some long work for it.
     quit @38 :Void;  # To any actor, once it has no run left.
   }
 }

@@ -2,7 +2,7 @@
 # What a subscriber wants and is told, where it is in another process.
 #
 # Nodes and values are named by their places in a graph that both ends hold. Times are nanoseconds of the writer's
-# steady clock. Tensors go beside the message, as its cargo.
+# steady clock. Tensors go beside the message, as its payload.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("cuelight::wire");
@@ -97,7 +97,7 @@ struct Report {
   run @0 :UInt64;  # From 0, counting the runs since the subscriber was attached.
 
   union {
-    inputIsNotFinite @1 :Operand;  # Its slot is the input's place among the model's. The cargo is its tensor.
+    inputIsNotFinite @1 :Operand;  # Its slot is the input's place among the model's. The payload is its tensor.
     nodeRan @2 :Node;
     runEnded @3 :Run;
   }
@@ -109,7 +109,7 @@ struct Report {
   }
 
   struct Node {
-    # The cargo is the tensors of `inputs`, `outputs` and `watched`, in that order.
+    # The payload is the tensors of `inputs`, `outputs` and `watched`, in that order.
     cause @0 :Cause;
     node @1 :UInt32;
     hasPlace @2 :Bool;  # Whether `stream` and `task` count. Not for a node that is known before any step.
@@ -132,7 +132,7 @@ struct Report {
   }
 
   struct Run {
-    # The cargo is the tensors of `inputs`.
+    # The payload is the tensors of `inputs`.
     fault @0 :Fault;  # Null if it succeeded.
     begin @1 :Int64;
     end @2 :Int64;

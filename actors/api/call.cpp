@@ -137,9 +137,9 @@ void Call::fetch_state(size_t index, const std::function<void(Status)>& done) {
   const Instant used_since = std::chrono::steady_clock::now() - request_->time_used;
   auto wait = std::make_shared<FetchWait>();
   wait->run = id_;
-  wait->terms = terms_;
+  wait->settings = terms_;
   wait->deadline = used_since + read_duration(terms_.timeout.count());
-  wait->kept = state.kept;
+  wait->value = state.kept;
   request_->on_cancel.emplace(terms_.cancel, [run = id_, keeper = state.kept->model()] {
     keeper.send(make_frame(run, [](auto out) { out.setCancel(); }));
   });

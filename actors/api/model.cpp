@@ -168,12 +168,12 @@ Result<Answer> Model::State::run(RunId id, const std::shared_ptr<Request>& reque
   return answer;
 }
 
-Result<Whereabouts> Model::State::whereabouts(bool waits_until_placed, Instant deadline,
-                                              const std::stop_token& cancel) const {
+Result<ModelLocation> Model::State::whereabouts(bool waits_until_placed, Instant deadline,
+                                                const std::stop_token& cancel) const {
   const RunId run = runtime->services.new_run();
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
-  return runtime->await<Whereabouts>(run, [&](auto answer) {
-    const auto question = std::make_shared<PartsQuestion>();
+  return runtime->await<ModelLocation>(run, [&](auto answer) {
+    const auto question = std::make_shared<LocationRequest>();
     question->deadline = deadline;
     question->answer = std::move(answer);
     actor.send(make_frame(
@@ -205,7 +205,7 @@ Result<std::vector<PartInfo>> Model::parts() const {
   return guarded([&]() -> Result<std::vector<PartInfo>> {
     CUELIGHT_ASSIGN(const CallCounter::Pass pass, state_->gate.enter());
     if (!state_->is_on_workers) return {};
-    CUELIGHT_ASSIGN(Whereabouts found, state_->whereabouts(false));
+    CUELIGHT_ASSIGN(ModelLocation found, state_->whereabouts(false));
     return std::move(found.parts);
   });
 }

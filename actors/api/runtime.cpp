@@ -74,7 +74,7 @@ Runtime::State::~State() {
   guided_runs.stop();
   callbacks.stop();
   tell(std::exchange(usher, {}), quit_frame());
-  if (cluster) tell(std::exchange(cluster->judge, {}), quit_frame());
+  if (cluster) tell(std::exchange(cluster->deadlock_checker, {}), quit_frame());
   tell(std::exchange(device_actor, {}), quit_frame());
   // The device's threads resume actors too, so they end after the last actor and before the system.
   actors->await_all_quit();

@@ -28,9 +28,9 @@ Status await_home(StateTensor::State& state, const std::stop_token& cancel) {
   const RunId run = state.runtime->services.new_run();
   const auto wait = std::make_shared<FetchWait>();
   wait->run = run;
-  wait->terms.cancel = cancel;
+  wait->settings.cancel = cancel;
   wait->deadline = std::chrono::steady_clock::time_point::max();
-  wait->kept = state.kept;
+  wait->value = state.kept;
   const std::stop_callback on_cancel(cancel, [run, keeper = state.kept->model()] {
     keeper.send(make_frame(run, [](auto out) { out.setCancel(); }));
   });

@@ -66,7 +66,7 @@ Result<Subscription> Model::attach(std::shared_ptr<Subscriber> subscriber) const
                         .plan = state_->plan,
                         .is_operator = state_->is_operator};
     if (state_->is_on_workers) {
-      CUELIGHT_ASSIGN(const Whereabouts found, state_->whereabouts(false));
+      CUELIGHT_ASSIGN(const ModelLocation found, state_->whereabouts(false));
       model.device = found.device;
       model.instruction_set = found.instruction_set;
     }

@@ -24,7 +24,7 @@ Status check_cluster(const ClusterOptions& options) {
 Result<std::unique_ptr<Cluster>> open_cluster(const RuntimeOptions& options,
                                               const std::filesystem::path& keys, Network& network,
                                               const Services& services) {
-  auto cluster = std::make_unique<Cluster>(Cluster{network, options.cluster.workers, draw_token()});
+  auto cluster = std::make_unique<Cluster>(Cluster{network, options.cluster.workers, random_token()});
   if (const int count = options.cluster.local_workers; count > 0) {
     const int threads =
         options.threads > 0 ? options.threads : std::max(services.device.target().cores / count, 1);
@@ -33,7 +33,7 @@ Result<std::unique_ptr<Cluster>> open_cluster(const RuntimeOptions& options,
     const std::vector<std::string> local = cluster->processes->addresses();
     cluster->workers.insert(cluster->workers.begin(), local.begin(), local.end());
   }
-  cluster->judge = services.actors.spawn(make_remote_deadlock_check(*cluster, services));
+  cluster->deadlock_checker = services.actors.spawn(make_remote_deadlock_check(*cluster, services));
   return cluster;
 }
 

@@ -14,7 +14,7 @@ struct Cluster {
   Network& network;
   std::vector<std::string> workers;
   uint64_t client = 0;                      // Tells this runtime's pools and streams from those of others.
-  ActorRef judge;                           // Has a worker's device check task graphs.
+  ActorRef deadlock_checker;                // Has a worker's device check task graphs.
   std::unique_ptr<LocalWorkers> processes;  // They are the first of the workers.
 
   bool shares_log_with(size_t worker) const { return processes && worker < processes->addresses().size(); }
@@ -27,7 +27,7 @@ Result<std::unique_ptr<Cluster>> open_cluster(const RuntimeOptions& options,
                                               const Services& services);
 
 // Where a model on workers is.
-struct Whereabouts {
+struct ModelLocation {
   std::vector<PartInfo> parts;
   // Of the workers that it was last placed on.
   std::string device;
@@ -35,9 +35,9 @@ struct Whereabouts {
 };
 
 // With `askParts`. If that waits until the model is placed, the deadline or a `cancel` of its run ends it.
-struct PartsQuestion final : Attachment {
+struct LocationRequest final : Attachment {
   std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
-  std::function<void(Result<Whereabouts>)> answer;
+  std::function<void(Result<ModelLocation>)> answer;
 };
 
 }  // namespace cuelight

@@ -17,7 +17,7 @@ constexpr int kMostDeaths = 2;
 // A run may be sent to a replica that died together with its first, before that is known.
 constexpr std::chrono::milliseconds kDeathsTogether{50};
 
-constexpr std::chrono::seconds kMisfitInterval{4};  // Until other clients' models may have gone.
+constexpr std::chrono::seconds kPlacementRetryInterval{4};  // Until other clients' models may have gone.
 
 // Once one replica serves, a load waits for the others as long again as it has taken, and at least this long.
 constexpr std::chrono::seconds kLeastWaitForReplicas{1};
@@ -25,18 +25,19 @@ constexpr std::chrono::seconds kLeastWaitForReplicas{1};
 constexpr size_t kLongestNotice = 4000;  // Every operator that there is would fit.
 
 // The workers that share one copy of the model: all of them if it is split, and else one.
-struct Crew {
+struct WorkerGroup {
   std::vector<size_t> workers;
-  uint64_t token = draw_token();
+  uint64_t token = random_token();
   std::unique_ptr<Pipeline> pipeline;
-  std::unique_ptr<Deployment> placing;
-  // Those that were there when the last placing was cut. Another is only worth it with others.
+  std::unique_ptr<Deployment> deployment;
+  // Those that were there when the last deployment was made. Another is only worth it with others.
   std::vector<size_t> considered;
   std::vector<size_t> served_with;  // Likewise, for the pipeline.
-  std::optional<Error> misfit;
-  bool is_misfit_told = false;
-  WorkerHealth::Clock::time_point next_try = WorkerHealth::Clock::time_point::max();  // After a misfit.
-  bool is_timeout_told = false;
+  std::optional<Error> placement_error;
+  bool is_placement_error_logged = false;
+  WorkerHealth::Clock::time_point next_try =
+      WorkerHealth::Clock::time_point::max();  // After a placement error.
+  bool is_timeout_logged = false;
 
   bool is_serving() const { return pipeline && !pipeline->is_retiring(); }
 };
@@ -47,15 +48,15 @@ class ClusterModel final : public LinkedActor {
       : LinkedActor(fmt::format("model '{}'", printable(model.name)), services),
         model_(std::move(model)),
         cluster_(cluster),
-        roster_(cluster, *this) {
+        health_(cluster, *this) {
     for (size_t worker = 0; worker < cluster.workers.size(); ++worker) {
-      if (crews_.empty() || model_.spread == Spread::kReplicate) crews_.emplace_back();
-      crews_.back().workers.push_back(worker);
+      if (groups_.empty() || model_.spread == Spread::kReplicate) groups_.emplace_back();
+      groups_.back().workers.push_back(worker);
     }
   }
 
  private:
-  void take_own(RunId run, wire::Message::Reader message, const Frame& frame) override {
+  void handle_local(RunId run, wire::Message::Reader message, const Frame& frame) override {
     switch (message.which()) {
       case wire::Message::SUBMIT:
         return queue_.add(run, message.getSubmit(), frame.attached<Request>());
@@ -71,39 +72,41 @@ class ClusterModel final : public LinkedActor {
         }
         return;
       case wire::Message::ASK_PARTS:
-        if (!message.getAskParts()) return frame.attached<PartsQuestion>()->answer(whereabouts());
-        loads_.emplace(run, frame.attached<PartsQuestion>());
+        if (!message.getAskParts()) return frame.attached<LocationRequest>()->answer(location());
+        loads_.emplace(run, frame.attached<LocationRequest>());
         return;
-      case wire::Message::FETCH_KEPT:
-      case wire::Message::FORGET_KEPT:
+      case wire::Message::FETCH_STATE:
+      case wire::Message::FORGET_STATE:
         if (auto wait = frame.attached<FetchWait>()) fetch_waits_.add(std::move(wait));
-        for (const Crew& crew : crews_) {
-          if (crew.pipeline) crew.pipeline->keeper().pass_on(message);
+        for (const WorkerGroup& group : groups_) {
+          if (group.pipeline) group.pipeline->remote_states().pass_on(message);
         }
         return;
       case wire::Message::QUIT:
-        farewell_ = QuitModelMessage::read(message, frame);
+        quit_request_ = QuitModelMessage::read(message, frame);
         return;
       default:
         return;
     }
   }
 
-  Status take(const LinkMessage& letter) override {
-    for (const Crew& crew : crews_) {
-      if (crew.pipeline && crew.pipeline->owns(letter.link)) return crew.pipeline->take(letter);
-      if (crew.placing && crew.placing->owns(letter.link)) return crew.placing->take(letter);
+  Status handle_link_message(const LinkMessage& incoming) override {
+    for (const WorkerGroup& group : groups_) {
+      if (group.pipeline && group.pipeline->owns(incoming.link)) return group.pipeline->handle(incoming);
+      if (group.deployment && group.deployment->owns(incoming.link))
+        return group.deployment->handle(incoming);
     }
-    roster_.take_answer(letter.link);
+    health_.probe_succeeded(incoming.link);
     return {};
   }
 
-  void lose(const ActorRef& link, const Error& why) override {
-    for (const Crew& crew : crews_) {
-      if (crew.pipeline && crew.pipeline->owns(link)) return crew.pipeline->lose(link, why);
-      if (crew.placing && crew.placing->owns(link)) return crew.placing->lose(link, why);
+  void handle_link_loss(const ActorRef& link, const Error& why) override {
+    for (const WorkerGroup& group : groups_) {
+      if (group.pipeline && group.pipeline->owns(link)) return group.pipeline->handle_link_loss(link, why);
+      if (group.deployment && group.deployment->owns(link))
+        return group.deployment->handle_link_loss(link, why);
     }
-    roster_.take_silence(link);
+    health_.probe_failed(link);
   }
 
   void interrupt_load(RunId run, ErrorKind kind) {
@@ -121,74 +124,75 @@ class ClusterModel final : public LinkedActor {
 
   void interrupt(RunId run, bool is_overdue) {
     std::optional<std::string> doing;
-    for (const Crew& crew : crews_) {
-      if (crew.pipeline && !doing) doing = crew.pipeline->withdraw(run, is_overdue);
+    for (const WorkerGroup& group : groups_) {
+      if (group.pipeline && !doing) doing = group.pipeline->withdraw(run, is_overdue);
     }
     if (!doing)
       doing = is_serving() ? "it was queued behind other runs of the model" : "the model was being placed";
     queue_.finish(run, failure(ErrorKind::kCancelled, "{}", *doing));
   }
 
-  bool is_serving() const { return std::ranges::any_of(crews_, &Crew::is_serving); }
+  bool is_serving() const { return std::ranges::any_of(groups_, &WorkerGroup::is_serving); }
 
-  // State tensors outlive it, so their values come home first.
+  // State tensors outlive it, so their values are fetched first.
   void wind_down() {
-    roster_.forget_losses();
-    std::erase_if(crews_, [](Crew& crew) {
-      crew.placing.reset();
-      return !crew.pipeline || crew.pipeline->wind_down();
+    health_.forget_losses();
+    std::erase_if(groups_, [](WorkerGroup& group) {
+      group.deployment.reset();
+      return !group.pipeline || group.pipeline->wind_down();
     });
-    if (!crews_.empty()) return set_reminder();
+    if (!groups_.empty()) return set_reminder();
     model_.plan.reset();
-    farewell_->finish({});
+    quit_request_->finish({});
     retire();
   }
 
-  void settle() override {
-    if (farewell_) return wind_down();
-    for (Crew& crew : crews_) {
-      if (crew.pipeline) tend_pipeline(crew);
-      if (crew.placing) tend_placing(crew);
-      if (!crew.placing) place_if_worth_it(crew);
+  void after_message() override {
+    if (quit_request_) return wind_down();
+    for (WorkerGroup& group : groups_) {
+      if (group.pipeline) update_pipeline(group);
+      if (group.deployment) update_deployment(group);
+      if (!group.deployment) place_if_worth_it(group);
     }
-    const bool is_placing =
-        std::ranges::any_of(crews_, [](const Crew& crew) { return crew.placing != nullptr; });
+    const bool is_deploying =
+        std::ranges::any_of(groups_, [](const WorkerGroup& group) { return group.deployment != nullptr; });
     if (is_serving()) {
       dispatch_runs();
-      warn_of_absences();
-      if (!loads_.empty() && (!is_placing || end_of_wait_for_replicas() <= WorkerHealth::Clock::now()))
-        answer_loads(whereabouts());
-    } else if (!is_placing && (!queue_.waiting().empty() || !loads_.empty())) {
+      log_losses();
+      if (!loads_.empty() && (!is_deploying || end_of_wait_for_replicas() <= WorkerHealth::Clock::now()))
+        answer_loads(location());
+    } else if (!is_deploying && (!queue_.waiting().empty() || !loads_.empty())) {
       try_all_or_give_up();
     }
     set_reminder();
   }
 
-  void note_loss(Crew& crew, const Loss& loss) {
-    roster_.note_loss(loss);
-    const auto is_lost = [&](size_t worker) { return !roster_.is_there(worker); };
-    std::erase_if(crew.considered, is_lost);
-    std::erase_if(crew.served_with, is_lost);
+  void note_loss(WorkerGroup& group, const Loss& loss) {
+    health_.note_loss(loss);
+    const auto is_lost = [&](size_t worker) { return !health_.is_there(worker); };
+    std::erase_if(group.considered, is_lost);
+    std::erase_if(group.served_with, is_lost);
   }
 
   // Only while the model goes on, as otherwise the callers' error says the same.
-  void warn_of_absences() {
-    for (const std::string& loss : roster_.untold_losses())
+  void log_losses() {
+    for (const std::string& loss : health_.unlogged_losses())
       services_.log.write(LogLevel::kWarning, "{} goes on without {}", name(), loss);
-    for (Crew& crew : crews_) {
-      if (crew.misfit && !std::exchange(crew.is_misfit_told, true))
-        services_.log.write(LogLevel::kWarning, "{} goes on where it is: {}", name(), crew.misfit->message);
-      const bool has_timed_out = crews_.size() > 1 && crew.is_serving() && crew.pipeline->has_timed_out();
-      if (std::exchange(crew.is_timeout_told, has_timed_out) != has_timed_out && crew.is_serving()) {
+    for (WorkerGroup& group : groups_) {
+      if (group.placement_error && !std::exchange(group.is_placement_error_logged, true))
+        services_.log.write(LogLevel::kWarning, "{} goes on where it is: {}", name(),
+                            group.placement_error->message);
+      const bool has_timed_out = groups_.size() > 1 && group.is_serving() && group.pipeline->has_timed_out();
+      if (std::exchange(group.is_timeout_logged, has_timed_out) != has_timed_out && group.is_serving()) {
         services_.log.write(LogLevel::kInfo, "{}: worker {} {}", name(),
-                            cluster_.workers[crew.workers.front()],
+                            cluster_.workers[group.workers.front()],
                             has_timed_out ? "has timed out, so the others get its runs" : "gets runs again");
       }
     }
   }
 
-  void tend_pipeline(Crew& crew) {
-    Pipeline& pipeline = *crew.pipeline;
+  void update_pipeline(WorkerGroup& group) {
+    Pipeline& pipeline = *group.pipeline;
     for (const auto& [worker, notice] : pipeline.take_cpu_notices()) {
       if (!cluster_.shares_log_with(worker))
         services_.log.write(LogLevel::kWarning, "worker {}: {}", cluster_.workers[worker],
@@ -197,10 +201,10 @@ class ClusterModel final : public LinkedActor {
     for (auto& [run, answer] : pipeline.take_answers()) queue_.finish(run, std::move(answer));
     const std::vector<Loss> losses = pipeline.take_losses();
     for (const Loss& loss : losses) {
-      note_loss(crew, loss);
+      note_loss(group, loss);
       // It might take seconds to learn the same.
-      if (crew.placing && crew.placing->has_worker(loss.worker)) crew.placing.reset();
-      if (!crew.placing) crew.considered.clear();
+      if (group.deployment && group.deployment->has_worker(loss.worker)) group.deployment.reset();
+      if (!group.deployment) group.considered.clear();
     }
     if (pipeline.is_broken() && !losses.empty()) {
       const std::string why =
@@ -208,7 +212,7 @@ class ClusterModel final : public LinkedActor {
       const bool has_died = losses.back().why.kind != ErrorKind::kTimedOut;
       const WorkerHealth::Clock::time_point now = WorkerHealth::Clock::now();
       const bool is_with_another =
-          has_died && crews_.size() > 1 && now < std::exchange(last_death_, now) + kDeathsTogether;
+          has_died && groups_.size() > 1 && now < std::exchange(last_death_, now) + kDeathsTogether;
       for (const RunId run : pipeline.withdraw_all(why)) {
         const int attempts = queue_.count_failed_attempt(run);
         if (has_died && !(is_with_another && attempts == 2)) queue_.count_death(run);
@@ -225,78 +229,80 @@ class ClusterModel final : public LinkedActor {
         }
       }
     }
-    if (pipeline.is_retiring() && pipeline.wind_down()) crew.pipeline.reset();
+    if (pipeline.is_retiring() && pipeline.wind_down()) group.pipeline.reset();
   }
 
-  void tend_placing(Crew& crew) {
-    const std::vector<Loss> losses = crew.placing->take_losses();
-    for (const Loss& loss : losses) note_loss(crew, loss);
-    const Deployment::Phase phase = crew.placing->phase();
-    if (phase == Deployment::Phase::kFailed || (crew.is_serving() && !losses.empty())) {
-      crew.misfit = crew.placing->misfit();
-      if (crew.misfit) crew.next_try = WorkerHealth::Clock::now() + kMisfitInterval;
-      if (!crew.misfit) crew.considered = crew.is_serving() ? crew.served_with : std::vector<size_t>();
-      crew.placing.reset();
+  void update_deployment(WorkerGroup& group) {
+    const std::vector<Loss> losses = group.deployment->take_losses();
+    for (const Loss& loss : losses) note_loss(group, loss);
+    const Deployment::Phase phase = group.deployment->phase();
+    if (phase == Deployment::Phase::kFailed || (group.is_serving() && !losses.empty())) {
+      group.placement_error = group.deployment->placement_error();
+      if (group.placement_error) group.next_try = WorkerHealth::Clock::now() + kPlacementRetryInterval;
+      if (!group.placement_error)
+        group.considered = group.is_serving() ? group.served_with : std::vector<size_t>();
+      group.deployment.reset();
     } else if (phase == Deployment::Phase::kStaged) {
       // The workers may have no room for both, so the old parts finish their runs and go.
-      if (crew.pipeline) crew.pipeline->retire();
-      if (crew.pipeline && crew.pipeline->wind_down()) crew.pipeline.reset();
-      if (!crew.pipeline) crew.placing->load();
+      if (group.pipeline) group.pipeline->retire();
+      if (group.pipeline && group.pipeline->wind_down()) group.pipeline.reset();
+      if (!group.pipeline) group.deployment->load();
     } else if (phase == Deployment::Phase::kLoaded) {
-      begin_service(crew, std::move(*std::exchange(crew.placing, nullptr)).finish());
+      begin_service(group, std::move(*std::exchange(group.deployment, nullptr)).finish());
     }
   }
 
-  void begin_service(Crew& crew, Placed placed) {
-    last_offer_ = placed.stations.front().offer;
-    for (size_t part = 0; part < placed.stations.size(); ++part) {
-      const PartLink& station = placed.stations[part];
-      const bool is_back = roster_.note_service(station.worker);
+  void begin_service(WorkerGroup& group, Placed placed) {
+    last_offer_ = placed.links.front().offer;
+    for (size_t part = 0; part < placed.links.size(); ++part) {
+      const PartLink& part_link = placed.links[part];
+      const bool is_back = health_.note_service(part_link.worker);
       services_.log.write(is_back ? LogLevel::kWarning : LogLevel::kInfo,
-                          "{}: part {} of {} is on worker {}{}", name(), part + 1, placed.stations.size(),
-                          station.offer.host.name, is_back ? ", which is back" : "");
+                          "{}: part {} of {} is on worker {}{}", name(), part + 1, placed.links.size(),
+                          part_link.offer.host.name, is_back ? ", which is back" : "");
     }
-    crew.pipeline =
+    group.pipeline =
         std::make_unique<Pipeline>(std::move(placed), *model_.plan, queue_, self(), name(), services_);
-    crew.served_with = crew.considered;
-    crew.is_misfit_told = false;
+    group.served_with = group.considered;
+    group.is_placement_error_logged = false;
     has_tried_all_ = false;
     if (!first_service_) first_service_ = WorkerHealth::Clock::now();
   }
 
-  void place_if_worth_it(Crew& crew) {
-    if (crew.misfit && crew.next_try <= WorkerHealth::Clock::now()) {
-      crew.considered = crew.is_serving() ? crew.served_with : std::vector<size_t>();
-      crew.next_try = WorkerHealth::Clock::time_point::max();
+  void place_if_worth_it(WorkerGroup& group) {
+    if (group.placement_error && group.next_try <= WorkerHealth::Clock::now()) {
+      group.considered = group.is_serving() ? group.served_with : std::vector<size_t>();
+      group.next_try = WorkerHealth::Clock::time_point::max();
     }
-    const auto is_there = [&](size_t worker) { return roster_.is_there(worker); };
+    const auto is_there = [&](size_t worker) { return health_.is_there(worker); };
     const auto is_new = [&](size_t worker) {
-      return is_there(worker) && !std::ranges::binary_search(crew.considered, worker);
+      return is_there(worker) && !std::ranges::binary_search(group.considered, worker);
     };
-    if (std::ranges::none_of(crew.workers, is_new)) return;
+    if (std::ranges::none_of(group.workers, is_new)) return;
     std::vector<size_t> there;
-    std::ranges::copy_if(crew.workers, std::back_inserter(there), is_there);
-    crew.placing = std::make_unique<Deployment>(
-        Deployment::Setting{*this, cluster_, model_, services_.device.target(), digests_}, there, crew.token);
-    crew.considered = std::move(there);
-    crew.misfit.reset();
+    std::ranges::copy_if(group.workers, std::back_inserter(there), is_there);
+    group.deployment = std::make_unique<Deployment>(
+        Deployment::Setting{*this, cluster_, model_, services_.device.target(), digests_}, there,
+        group.token);
+    group.considered = std::move(there);
+    group.placement_error.reset();
   }
 
   // What is known of the workers may be out of date, so callers get one fresh attempt before an error.
   void try_all_or_give_up() {
     has_tried_all_ = !has_tried_all_;
     if (has_tried_all_) {
-      roster_.forget_losses();
-      for (Crew& crew : crews_) {
-        crew.considered.clear();
-        place_if_worth_it(crew);
+      health_.forget_losses();
+      for (WorkerGroup& group : groups_) {
+        group.considered.clear();
+        place_if_worth_it(group);
       }
       return;
     }
-    std::vector<std::string> reasons = roster_.losses();
+    std::vector<std::string> reasons = health_.losses();
     const bool is_all_lost = reasons.size() == cluster_.workers.size();
-    for (const Crew& crew : crews_) {
-      if (crew.misfit) reasons.push_back(crew.misfit->message);
+    for (const WorkerGroup& group : groups_) {
+      if (group.placement_error) reasons.push_back(group.placement_error->message);
     }
     const Failure error =
         unavailable("{}{}", is_all_lost ? "no worker is left: " : "", fmt::join(reasons, "; "));
@@ -307,42 +313,42 @@ class ClusterModel final : public LinkedActor {
   void dispatch_runs() {
     if (queue_.waiting().empty()) return;
     std::vector<Pipeline*> replicas;
-    for (const Crew& crew : crews_) {
-      if (crew.is_serving()) replicas.push_back(crew.pipeline.get());
+    for (const WorkerGroup& group : groups_) {
+      if (group.is_serving()) replicas.push_back(group.pipeline.get());
     }
     while (std::ranges::any_of(replicas, &Pipeline::has_room)) {
       const std::optional<RunQueue::Admitted> run = queue_.admit();
       if (!run) return;
-      const Result<const RemoteValue*> away = take_states_at_home(run->request, *model_.plan);
-      if (!away) {
-        queue_.finish(run->id, Failure(away.error()));
+      const Result<const RemoteValue*> unfetched = use_fetched_states(run->request, *model_.plan);
+      if (!unfetched) {
+        queue_.finish(run->id, Failure(unfetched.error()));
         continue;
       }
       const bool goes_alone = queue_.deaths(run->id) > 0;
       std::erase_if(replicas, [](const Pipeline* replica) { return replica->has_lone_run(); });
-      Pipeline* chosen = *away ? replica_that_keeps(replicas, **away)
-                               : choose_replica(replicas, *run, queue_.waiting().size());
+      Pipeline* chosen = *unfetched ? replica_holding(replicas, **unfetched)
+                                    : choose_replica(replicas, *run, queue_.waiting().size());
       if (!chosen || (goes_alone && chosen->runs_in_flight() > 0)) return queue_.put_back(run->id);
       chosen->start(*run);
       if (!goes_alone) probe_slow_replicas(replicas, *run);
     }
   }
 
-  // The model's runs go one at a time then, so that one has room. Null if the value is on its way home.
-  static Pipeline* replica_that_keeps(std::span<Pipeline* const> replicas, const RemoteValue& kept) {
-    const auto found =
-        std::ranges::find_if(replicas, [&](Pipeline* replica) { return replica->keeper().has(kept); });
+  // The model's runs go one at a time then, so that one has room. Null if the value is being fetched.
+  static Pipeline* replica_holding(std::span<Pipeline* const> replicas, const RemoteValue& value) {
+    const auto found = std::ranges::find_if(
+        replicas, [&](Pipeline* replica) { return replica->remote_states().has(value); });
     if (found == replicas.end()) return nullptr;
     if (!(*found)->has_timed_out() || std::ranges::all_of(replicas, &Pipeline::has_timed_out)) return *found;
-    (*found)->keeper().fetch_all();
+    (*found)->remote_states().fetch_all();
     return nullptr;
   }
 
   void set_reminder() {
-    auto due = std::min(roster_.probe(), fetch_waits_.check());
-    for (const Crew& crew : crews_) {
-      if (crew.misfit && !farewell_) due = std::min(due, crew.next_try);
-      if (crew.pipeline) due = std::min(due, crew.pipeline->check_probe());
+    auto due = std::min(health_.probe(), fetch_waits_.check());
+    for (const WorkerGroup& group : groups_) {
+      if (group.placement_error && !quit_request_) due = std::min(due, group.next_try);
+      if (group.pipeline) due = std::min(due, group.pipeline->check_probe());
     }
     for (const auto& [run, load] : loads_) due = std::min(due, load->deadline);
     if (!loads_.empty() && is_serving()) due = std::min(due, end_of_wait_for_replicas());
@@ -353,36 +359,37 @@ class ClusterModel final : public LinkedActor {
     remind(due, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
   }
 
-  Whereabouts whereabouts() const {
-    Whereabouts found{.device = last_offer_.host.device, .instruction_set = last_offer_.instruction_set};
-    for (const Crew& crew : crews_) {
-      if (crew.is_serving())
-        std::ranges::transform(crew.pipeline->partition().parts, std::back_inserter(found.parts),
+  ModelLocation location() const {
+    ModelLocation found{.device = last_offer_.host.device, .instruction_set = last_offer_.instruction_set};
+    for (const WorkerGroup& group : groups_) {
+      if (group.is_serving())
+        std::ranges::transform(group.pipeline->partition().parts, std::back_inserter(found.parts),
                                &Part::info);
     }
     return found;
   }
 
-  void answer_loads(const Result<Whereabouts>& answer) {
+  void answer_loads(const Result<ModelLocation>& answer) {
     for (const auto& [run, load] : std::exchange(loads_, {})) load->answer(answer);
   }
 
   ModelToPlace model_;
   const Cluster& cluster_;
-  WorkerHealth roster_;
+  WorkerHealth health_;
   std::shared_ptr<Digests> digests_ = std::make_shared<Digests>();
   RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
   FetchWaits fetch_waits_;
-  std::vector<Crew> crews_;
-  std::map<RunId, std::shared_ptr<PartsQuestion>> loads_;
+  std::vector<WorkerGroup> groups_;
+  std::map<RunId, std::shared_ptr<LocationRequest>> loads_;
   const WorkerHealth::Clock::time_point created_ = WorkerHealth::Clock::now();
   std::optional<WorkerHealth::Clock::time_point> first_service_;
-  // As the first placing does. But that may meet a local worker as it ends, and the next will find a new one.
+  // As the first deployment does. But that may meet a local worker as it ends, and the next will find a new
+  // one.
   bool has_tried_all_ = !cluster_.processes;
   WorkerHealth::Clock::time_point next_reminder_;
   WorkerHealth::Clock::time_point last_death_;
   Offer last_offer_;
-  std::shared_ptr<Reply<void>> farewell_;  // Its `quit`.
+  std::shared_ptr<Reply<void>> quit_request_;  // Its `quit`.
 };
 
 }  // namespace

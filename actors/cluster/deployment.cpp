@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kWeightBatchBytes = size_t{8} << 20;
 constexpr size_t kWeightBatchesUnderWay = 3;
 // So that closing a link withdraws them. No attempt has this number.
-constexpr uint64_t kPlacingTag = ~uint64_t{0};
+constexpr uint64_t kDeploymentTag = ~uint64_t{0};
 
 std::chrono::nanoseconds own_clock() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
@@ -25,7 +25,7 @@ std::map<uint32_t, std::vector<Crossing>> crossings_from(const Partition& partit
   return by_receiver;
 }
 
-void write_wires(capnp::List<wire::Part::Wire>::Builder out, std::span<const Crossing> crossings) {
+void write_edges(capnp::List<wire::Part::Edge>::Builder out, std::span<const Crossing> crossings) {
   for (unsigned index = 0; index < out.size(); ++index) {
     out[index].setOutput(crossings[index].from.port);
     out[index].setPort(crossings[index].to.port);
@@ -34,22 +34,22 @@ void write_wires(capnp::List<wire::Part::Wire>::Builder out, std::span<const Cro
 
 }  // namespace
 
-size_t find_station(std::span<const PartLink> stations, const ActorRef& link) {
-  return std::ranges::find_if(stations,
-                              [&](const PartLink& station) { return station.link.actor() == link; }) -
-         stations.begin();
+size_t find_link(std::span<const PartLink> links, const ActorRef& link) {
+  return std::ranges::find_if(links,
+                              [&](const PartLink& part_link) { return part_link.link.actor() == link; }) -
+         links.begin();
 }
 
-Result<Loss> read_part_failure(const LinkMessage& letter, std::span<const PartLink> stations, size_t sender) {
-  const auto failed = letter.message.getPartFailed();
+Result<Loss> read_part_failure(const LinkMessage& incoming, std::span<const PartLink> links, size_t sender) {
+  const auto failed = incoming.message.getPartFailed();
   const Status status = read_status(failed);
-  if (status || failed.getBlamed() >= stations.size()) return letter.unexpected();
-  if (failed.getBlamed() == sender) return Loss{stations[sender].worker, status.error()};
+  if (status || failed.getBlamed() >= links.size()) return incoming.unexpected();
+  if (failed.getBlamed() == sender) return Loss{links[sender].worker, status.error()};
   return Loss{
-      stations[failed.getBlamed()].worker,
-      unavailable("worker {} cannot reach it: {}", stations[sender].offer.host.name, status.error().message)
+      links[failed.getBlamed()].worker,
+      unavailable("worker {} cannot reach it: {}", links[sender].offer.host.name, status.error().message)
           .value(),
-      stations[sender].worker};
+      links[sender].worker};
 }
 
 Deployment::Deployment(Setting setting, std::span<const size_t> workers, uint64_t token)
@@ -57,68 +57,68 @@ Deployment::Deployment(Setting setting, std::span<const size_t> workers, uint64_
   for (const size_t worker : workers) {
     Link link(setting_.cluster.network.dial(setting_.cluster.workers[worker], setting_.actor.self()));
     link.send([&](auto out) { out.setHello(token); });
-    stations_.push_back({worker, std::move(link)});
+    links_.push_back({worker, std::move(link)});
   }
 }
 
 bool Deployment::has_worker(size_t worker) const {
-  return std::ranges::count(stations_, worker, &PartLink::worker) > 0;
+  return std::ranges::count(links_, worker, &PartLink::worker) > 0;
 }
 
-Status Deployment::take(const LinkMessage& letter) {
-  const size_t station = find_station(stations_, letter.link);
-  const wire::Message::Reader message = letter.message;
+Status Deployment::handle(const LinkMessage& incoming) {
+  const size_t index = find_link(links_, incoming.link);
+  const wire::Message::Reader message = incoming.message;
   if (message.isLinkUp()) {
-    stations_[station].clock_offset = own_clock();  // The `hello` leaves now.
+    links_[index].clock_offset = own_clock();  // The `hello` leaves now.
     return {};
   }
-  if (phase_ == Phase::kDialling) return take_offer(station, letter);
+  if (phase_ == Phase::kDialling) return handle_offer(index, incoming);
   if (message.isDraining()) return unavailable("it is draining");
-  if (phase_ == Phase::kCutting) return letter.unexpected();
+  if (phase_ == Phase::kCutting) return incoming.unexpected();
   switch (message.which()) {
     case wire::Message::WANT_WEIGHTS:
       for (const uint32_t weight : message.getWantWeights()) {
-        if (weight >= parcels_[station].digests.size()) return letter.unexpected();
-        parcels_[station].wanted.push_back(weight);
+        if (weight >= uploads_[index].digests.size()) return incoming.unexpected();
+        uploads_[index].wanted.push_back(weight);
       }
-      send_weights(station);
+      send_weights(index);
       return {};
     case wire::Message::WEIGHTS_TAKEN:
-      if (parcels_[station].batches_under_way-- == 0) return letter.unexpected();
-      send_weights(station);
+      if (uploads_[index].batches_under_way-- == 0) return incoming.unexpected();
+      send_weights(index);
       return {};
     case wire::Message::PART_STAGED:
       setting_.model.plan->release_weight_pages();
-      return count_answer(Phase::kStaging, Phase::kStaged, letter);
+      return count_answer(Phase::kStaging, Phase::kStaged, incoming);
     case wire::Message::PART_LOADED:
-      return count_answer(Phase::kLoading, Phase::kLoaded, letter);
+      return count_answer(Phase::kLoading, Phase::kLoaded, incoming);
     case wire::Message::PART_FAILED: {
-      CUELIGHT_ASSIGN(Loss loss, read_part_failure(letter, stations_, station));
+      CUELIGHT_ASSIGN(Loss loss, read_part_failure(incoming, links_, index));
       losses_.push_back(std::move(loss));
       phase_ = Phase::kFailed;
       return {};
     }
     default:
-      return letter.unexpected();
+      return incoming.unexpected();
   }
 }
 
-void Deployment::lose(const ActorRef& link, const Error& why) {
-  const size_t station = find_station(stations_, link);
-  losses_.push_back({stations_[station].worker, why});
+void Deployment::handle_link_loss(const ActorRef& link, const Error& why) {
+  const size_t index = find_link(links_, link);
+  losses_.push_back({links_[index].worker, why});
   if (phase_ != Phase::kDialling) {
     phase_ = Phase::kFailed;
     return;
   }
-  stations_.erase(stations_.begin() + static_cast<ptrdiff_t>(station));
+  links_.erase(links_.begin() + static_cast<ptrdiff_t>(index));
   cut_once_all_have_answered();
 }
 
-Status Deployment::take_offer(size_t station, const LinkMessage& letter) {
-  PartLink& answered = stations_[station];
-  CUELIGHT_ASSIGN(Offer offer, read_offer(letter.message, setting_.cluster.workers[answered.worker]));
-  if (offer.epoch == 0 || answered.offer.epoch != 0) return letter.unexpected();
-  for (const PartLink& other : stations_) {
+Status Deployment::handle_offer(size_t index, const LinkMessage& incoming) {
+  PartLink& answered = links_[index];
+  CUELIGHT_ASSIGN(Offer offer, read_offer(incoming.message, setting_.cluster.workers[answered.worker]));
+  if (offer.epoch == 0 || answered.offer.epoch != 0) return incoming.unexpected();
+  for (const PartLink& other : links_) {
     if (other.offer.epoch == offer.epoch) return same_worker(other.offer);
   }
   answered.clock_offset += (own_clock() - answered.clock_offset) / 2 - offer.clock;
@@ -129,38 +129,38 @@ Status Deployment::take_offer(size_t station, const LinkMessage& letter) {
 
 void Deployment::cut_once_all_have_answered() {
   std::vector<Host> hosts;
-  for (const PartLink& station : stations_) {
-    if (station.offer.epoch == 0) return;
-    hosts.push_back(station.offer.host);
+  for (const PartLink& part_link : links_) {
+    if (part_link.offer.epoch == 0) return;
+    hosts.push_back(part_link.offer.host);
   }
   phase_ = hosts.empty() ? Phase::kFailed : Phase::kCutting;
   if (hosts.empty()) return;
-  setting_.actor.chore(
+  setting_.actor.background_task(
       alive_,
       [plan = setting_.model.plan, hosts, &target = setting_.target, digests = setting_.digests,
-       placing = std::weak_ptr(alive_)] { return pack(*plan, hosts, target, *digests, placing); },
+       deployment = std::weak_ptr(alive_)] { return pack(*plan, hosts, target, *digests, deployment); },
       [this](Result<Packed> packed) {
         if (packed) return stage(std::move(*packed));
-        misfit_ = packed.error();
+        placement_error_ = packed.error();
         phase_ = Phase::kFailed;
       });
 }
 
 Result<Deployment::Packed> Deployment::pack(const Plan& plan, std::span<const Host> hosts,
                                             const Target& target, Digests& digests,
-                                            const std::weak_ptr<const void>& placing) {
+                                            const std::weak_ptr<const void>& deployment) {
   CUELIGHT_ASSIGN(Partition cut, partition(plan, hosts, target));
   Packed packed{std::make_shared<Partition>(std::move(cut))};
   for (const Part& part : packed.partition->parts) {
-    Parcel& parcel = packed.parcels.emplace_back();
-    CUELIGHT_ASSIGN(parcel.skeleton, encode_skeleton(part.plan));
-    for (const Tensor& weight : parcel.skeleton.weights) {
-      if (placing.expired()) return failure(ErrorKind::kCancelled, "the placing was given up");
+    PartUpload& upload = packed.uploads.emplace_back();
+    CUELIGHT_ASSIGN(upload.skeleton, encode_skeleton(part.plan));
+    for (const Tensor& weight : upload.skeleton.weights) {
+      if (deployment.expired()) return failure(ErrorKind::kCancelled, "the deployment was given up");
       std::string& digest = digests[{weight.data(), weight.bytes().size()}];
       if (digest.empty()) {
         CUELIGHT_ASSIGN(digest, digest_of_weight(weight.bytes()));
       }
-      parcel.digests.push_back(digest);
+      upload.digests.push_back(digest);
     }
   }
   return packed;
@@ -168,27 +168,27 @@ Result<Deployment::Packed> Deployment::pack(const Plan& plan, std::span<const Ho
 
 void Deployment::stage(Packed packed) {
   partition_ = std::move(packed.partition);
-  parcels_ = std::move(packed.parcels);
-  std::vector<PartLink> offered = std::exchange(stations_, {});
-  for (const Part& part : partition_->parts) stations_.push_back(std::move(offered[part.host]));
+  uploads_ = std::move(packed.uploads);
+  std::vector<PartLink> offered = std::exchange(links_, {});
+  for (const Part& part : partition_->parts) links_.push_back(std::move(offered[part.host]));
   phase_ = Phase::kStaging;
-  for (uint32_t part = 0; part < stations_.size(); ++part) {
-    stations_[part].link.send_tagged(kPlacingTag, [&](auto out) { write_part(out.initStagePart(), part); },
-                                     {parcels_[part].skeleton.message});
+  for (uint32_t part = 0; part < links_.size(); ++part) {
+    links_[part].link.send_tagged(kDeploymentTag, [&](auto out) { write_part(out.initStagePart(), part); },
+                                  {uploads_[part].skeleton.message});
   }
 }
 
 void Deployment::write_part(wire::Part::Builder out, uint32_t part) const {
   out.setName(to_wire(setting_.model.file_stem));
   out.setIndex(part);
-  out.setCount(stations_.size());
+  out.setCount(links_.size());
   out.setClient(setting_.cluster.client);
   if (const auto& pool = setting_.model.pool) {
     out.initPool().setId(pool->id);
     out.getPool().setStreams(pool->limits.streams);
     out.getPool().setEvents(pool->limits.events);
   }
-  const std::vector<std::string>& digests = parcels_[part].digests;
+  const std::vector<std::string>& digests = uploads_[part].digests;
   auto listed = out.initDigests(digests.size());
   for (unsigned index = 0; index < listed.size(); ++index)
     listed.set(index, to_wire(digests[index]).asBytes());
@@ -202,31 +202,31 @@ void Deployment::write_part(wire::Part::Builder out, uint32_t part) const {
 
   auto by_receiver = crossings_from(*partition_, part);
   if (const auto results = by_receiver.extract(Terminal::kCaller))
-    write_wires(out.initResults(results.mapped().size()), results.mapped());
+    write_edges(out.initResults(results.mapped().size()), results.mapped());
   auto routes = out.initRoutes(by_receiver.size());
   for (unsigned index = 0; const auto& [receiver, crossings] : by_receiver) {
-    const Offer& offer = stations_[receiver].offer;
+    const Offer& offer = links_[receiver].offer;
     auto route = routes[index++];
     route.setPart(receiver);
     route.setAddress(to_wire(offer.host.name));
     route.setEpoch(offer.epoch);
-    route.setBerth(offer.berth);
-    write_wires(route.initWires(crossings.size()), crossings);
+    route.setPartId(offer.part_id);
+    write_edges(route.initEdges(crossings.size()), crossings);
   }
 }
 
 void Deployment::send_weights(size_t part) {
-  Parcel& parcel = parcels_[part];
-  for (; !parcel.wanted.empty() && parcel.batches_under_way < kWeightBatchesUnderWay;
-       ++parcel.batches_under_way) {
+  PartUpload& upload = uploads_[part];
+  for (; !upload.wanted.empty() && upload.batches_under_way < kWeightBatchesUnderWay;
+       ++upload.batches_under_way) {
     std::vector<uint32_t> places;
     std::vector<Tensor> batch;
-    for (size_t bytes = 0; !parcel.wanted.empty() && bytes < kWeightBatchBytes; parcel.wanted.pop_front()) {
-      places.push_back(parcel.wanted.front());
-      bytes += batch.emplace_back(parcel.skeleton.weights[places.back()]).bytes().size() + kTensorAlignment;
+    for (size_t bytes = 0; !upload.wanted.empty() && bytes < kWeightBatchBytes; upload.wanted.pop_front()) {
+      places.push_back(upload.wanted.front());
+      bytes += batch.emplace_back(upload.skeleton.weights[places.back()]).bytes().size() + kTensorAlignment;
     }
-    stations_[part].link.send_tagged(
-        kPlacingTag,
+    links_[part].link.send_tagged(
+        kDeploymentTag,
         [&](auto out) {
           out.setWeights({places.data(), places.size()});
         },
@@ -234,16 +234,16 @@ void Deployment::send_weights(size_t part) {
   }
 }
 
-Status Deployment::count_answer(Phase during, Phase after, const LinkMessage& letter) {
-  if (phase_ != during) return letter.unexpected();
-  if (++answers_ == stations_.size()) phase_ = after;
+Status Deployment::count_answer(Phase during, Phase after, const LinkMessage& incoming) {
+  if (phase_ != during) return incoming.unexpected();
+  if (++answers_ == links_.size()) phase_ = after;
   return {};
 }
 
 void Deployment::load() {
   phase_ = Phase::kLoading;
   answers_ = 0;
-  for (const PartLink& station : stations_) station.link.send([](auto out) { out.setLoadPart(); });
+  for (const PartLink& part_link : links_) part_link.link.send([](auto out) { out.setLoadPart(); });
 }
 
 }  // namespace cuelight

@@ -14,7 +14,7 @@ namespace cuelight {
 struct Loss {
   size_t worker = 0;
   Error why;
-  std::optional<size_t> accuser;  // The worker that could not reach it, if that is all.
+  std::optional<size_t> reporter;  // The worker that could not reach it, if that is all.
 };
 
 // A link to a worker, for one part.
@@ -25,19 +25,19 @@ struct PartLink {
   std::chrono::nanoseconds clock_offset{};  // Ours less the worker's.
 };
 
-// Parts that are loaded, with a station for each.
+// Parts that are loaded, with a link for each.
 struct Placed {
   std::shared_ptr<const Partition> partition;
-  std::vector<PartLink> stations;
+  std::vector<PartLink> links;
 };
 
-// stations.size() if it is none of theirs.
-size_t find_station(std::span<const PartLink> stations, const ActorRef& link);
+// links.size() if it is none of theirs.
+size_t find_link(std::span<const PartLink> links, const ActorRef& link);
 
-// The loss that a station's `partFailed` tells of.
-Result<Loss> read_part_failure(const LinkMessage& letter, std::span<const PartLink> stations, size_t sender);
+// The loss that a part's `partFailed` tells of.
+Result<Loss> read_part_failure(const LinkMessage& incoming, std::span<const PartLink> links, size_t sender);
 
-// The digests of a model's weights, each computed once. Only chores use it, one at a time.
+// The digests of a model's weights, each computed once. Only background tasks use it, one at a time.
 using Digests = std::map<std::pair<const std::byte*, size_t>, std::string>;
 
 // Puts a model on some workers: dials them, cuts it for those that answer, sends what their caches lack, and
@@ -58,20 +58,20 @@ class Deployment {
 
   Phase phase() const { return phase_; }
   // Set if it failed through no worker's fault.
-  const std::optional<Error>& misfit() const { return misfit_; }
+  const std::optional<Error>& placement_error() const { return placement_error_; }
   std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
   bool has_worker(size_t worker) const;
 
-  bool owns(const ActorRef& link) const { return find_station(stations_, link) < stations_.size(); }
-  Status take(const LinkMessage& letter);
-  void lose(const ActorRef& link, const Error& why);
+  bool owns(const ActorRef& link) const { return find_link(links_, link) < links_.size(); }
+  Status handle(const LinkMessage& incoming);
+  void handle_link_loss(const ActorRef& link, const Error& why);
 
   void load();
-  Placed finish() && { return {std::move(partition_), std::move(stations_)}; }
+  Placed finish() && { return {std::move(partition_), std::move(links_)}; }
 
  private:
   // What a part's worker is sent.
-  struct Parcel {
+  struct PartUpload {
     PlanSkeleton skeleton;
     std::vector<std::string> digests;
     std::deque<uint32_t> wanted;
@@ -79,27 +79,27 @@ class Deployment {
   };
   struct Packed {
     std::shared_ptr<const Partition> partition;
-    std::vector<Parcel> parcels;
+    std::vector<PartUpload> uploads;
   };
 
   static Result<Packed> pack(const Plan& plan, std::span<const Host> hosts, const Target& target,
-                             Digests& digests, const std::weak_ptr<const void>& placing);
-  Status take_offer(size_t station, const LinkMessage& letter);
+                             Digests& digests, const std::weak_ptr<const void>& deployment);
+  Status handle_offer(size_t index, const LinkMessage& incoming);
   void cut_once_all_have_answered();
   void stage(Packed packed);
   void write_part(wire::Part::Builder out, uint32_t part) const;
   void send_weights(size_t part);
-  Status count_answer(Phase during, Phase after, const LinkMessage& letter);
+  Status count_answer(Phase during, Phase after, const LinkMessage& incoming);
 
   Setting setting_;
   std::shared_ptr<const void> alive_ = std::make_shared<int>();
   Phase phase_ = Phase::kDialling;
-  std::vector<PartLink> stations_;  // From staging on, by part.
+  std::vector<PartLink> links_;  // From staging on, by part.
   std::shared_ptr<const Partition> partition_;
-  std::vector<Parcel> parcels_;
+  std::vector<PartUpload> uploads_;
   size_t answers_ = 0;  // In this phase.
   std::vector<Loss> losses_;
-  std::optional<Error> misfit_;
+  std::optional<Error> placement_error_;
 };
 
 }  // namespace cuelight

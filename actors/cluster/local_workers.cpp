@@ -73,10 +73,11 @@ std::vector<std::string> worker_command(const RuntimeOptions& options, int threa
   return words;
 }
 
-// The child's standard input and output are `tether`. It shares only standard error with this process, and
-// has a process group of its own, so that Ctrl-C reaches the parent alone, which may have runs to finish.
-Result<pid_t> spawn_on(int tether, int listener, std::vector<std::string> words) {
-  // A copy that is none of the child's own numbers, which the tether is about to take.
+// The child's standard input and output are `control_socket`. It shares only standard error with this
+// process, and has a process group of its own, so that Ctrl-C reaches the parent alone, which may have runs
+// to finish.
+Result<pid_t> spawn_on(int control_socket, int listener, std::vector<std::string> words) {
+  // A copy that is none of the child's own numbers, which the control socket is about to take.
   const Descriptor passed(fcntl(listener, F_DUPFD_CLOEXEC, kChildsListener + 1));
   if (!passed) return system_failure();
   std::vector<char*> pointers(words.size() + 1);
@@ -95,8 +96,8 @@ Result<pid_t> spawn_on(int tether, int listener, std::vector<std::string> words)
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   pid_t child = 0;
-  int code = posix_spawn_file_actions_adddup2(&actions, tether, STDIN_FILENO);
-  if (code == 0) code = posix_spawn_file_actions_adddup2(&actions, tether, STDOUT_FILENO);
+  int code = posix_spawn_file_actions_adddup2(&actions, control_socket, STDIN_FILENO);
+  if (code == 0) code = posix_spawn_file_actions_adddup2(&actions, control_socket, STDOUT_FILENO);
   if (code == 0) code = posix_spawn_file_actions_adddup2(&actions, passed.number(), kChildsListener);
   if (code == 0) code = posix_spawn_file_actions_addclosefrom_np(&actions, kChildsListener + 1);
   if (code == 0) code = posix_spawnp(&child, pointers[0], &actions, &attributes, pointers.data(), environ);
@@ -108,10 +109,13 @@ Result<pid_t> spawn_on(int tether, int listener, std::vector<std::string> words)
 
 }  // namespace
 
-// One worker. It ends by itself when the tether closes, which the kernel sees to however this process ends.
+// One worker. It ends by itself when the control socket closes, which the kernel sees to however this process
+// ends.
 class WorkerProcess {
  public:
-  WorkerProcess(int tether, pid_t id) : tether_(tether), id_(id) { close_in_forked_children(tether); }
+  WorkerProcess(int control_socket, pid_t id) : control_socket_(control_socket), id_(id) {
+    close_in_forked_children(control_socket);
+  }
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess() {
@@ -125,19 +129,19 @@ class WorkerProcess {
     if (!reap()) ::kill(id_, SIGKILL);
   }
 
-  int tether() const { return tether_.number(); }
+  int control_socket() const { return control_socket_.number(); }
 
   // It gives up when `stop` becomes readable.
   Status await_listening(StartClock::time_point deadline, const Descriptor& stop) {
     std::string line;
     for (char next = 0; line.size() < kLongestFirstLine;) {
       const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - StartClock::now());
-      std::array wanted = {pollfd{tether_.number(), POLLIN, 0}, pollfd{stop.number(), POLLIN, 0}};
+      std::array wanted = {pollfd{control_socket_.number(), POLLIN, 0}, pollfd{stop.number(), POLLIN, 0}};
       const int ready =
           poll(wanted.data(), wanted.size(), static_cast<int>(std::max<int64_t>(left.count(), 0)));
       if (wanted[1].revents != 0) return failure(ErrorKind::kCancelled, "the runtime is ending");
       if (ready == 0) return unavailable("it was not listening after {} s", kWorkerStartLimit.count());
-      const ssize_t count = ready < 0 ? -1 : read(tether_.number(), &next, 1);
+      const ssize_t count = ready < 0 ? -1 : read(control_socket_.number(), &next, 1);
       if (count < 0 && errno == EINTR) continue;
       if (count <= 0) return early_end();
       if (next == '\n') break;
@@ -165,7 +169,7 @@ class WorkerProcess {
     return invalid("it exited with status {} before it was listening", WEXITSTATUS(status_));
   }
 
-  Descriptor tether_;
+  Descriptor control_socket_;
   pid_t id_;  // 0 once it is reaped.
   int status_ = 0;
 };
@@ -244,7 +248,7 @@ class SpawnedWorkers final : public LocalWorkers {
     std::vector<pollfd> wanted;
     wanted.reserve(slots_.size() + 1);
     for (const Slot& slot : slots_)
-      wanted.push_back({slot.process ? slot.process->tether() : -1, POLLRDHUP, 0});
+      wanted.push_back({slot.process ? slot.process->control_socket() : -1, POLLRDHUP, 0});
     wanted.push_back({stop_.number(), POLLIN, 0});
     const bool are_all_up =
         std::ranges::all_of(slots_, [](const Slot& slot) { return slot.process != nullptr; });
@@ -262,11 +266,11 @@ class SpawnedWorkers final : public LocalWorkers {
   void restart(Slot& slot) {
     Status status = spawn(slot);
     if (status) status = slot.process->await_listening(StartClock::now() + kWorkerStartLimit, stop_);
-    const bool is_told = std::exchange(slot.has_failed_to_start, !status);
+    const bool is_logged = std::exchange(slot.has_failed_to_start, !status);
     if (status) return;
     slot.process.reset();
     slot.next_start = StartClock::now() + kPauseAfterFailedStart;
-    if (!is_told && status.error().kind != ErrorKind::kCancelled) {
+    if (!is_logged && status.error().kind != ErrorKind::kCancelled) {
       log_.write(LogLevel::kWarning, "cannot start local worker {} again, and will keep trying: {}",
                  to_string(slot.listener.address), status.error().message);
     }

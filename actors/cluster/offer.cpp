@@ -11,7 +11,7 @@ Result<Offer> read_offer(wire::Message::Reader message, const std::string& addre
   return Offer{{address, std::clamp(in.getCores(), 1, RuntimeOptions::kMaxThreads), in.getRoomBytes(),
                 from_wire(in.getDevice())},
                in.getEpoch(),
-               in.getBerth(),
+               in.getPartId(),
                from_wire(in.getInstructionSet()),
                std::chrono::nanoseconds(in.getClockNanos())};
 }

@@ -7,7 +7,7 @@ namespace cuelight {
 namespace {
 
 // Several of its notes may be late, behind reports on the same link.
-constexpr std::chrono::seconds kTrustInADeadlineKeeper{1};
+constexpr std::chrono::seconds kDeadlineNoteLifetime{1};
 // After a replica's last run or probe. It bounds what probes take of the client's own bandwidth.
 constexpr std::chrono::seconds kTimeBetweenProbes{1};
 
@@ -22,14 +22,14 @@ size_t input_bytes(const Request& request) {
 Pipeline::Pipeline(Placed placed, const Plan& plan, RunQueue& queue, const ActorRef& actor,
                    std::string actor_name, const Services& services)
     : partition_(std::move(placed.partition)),
-      stations_(std::move(placed.stations)),
+      links_(std::move(placed.links)),
       graph_(plan.graph),
       actor_name_(std::move(actor_name)),
       queue_(queue),
       messages_(services.messages),
-      feeds_(stations_.size()),
-      relay_(*partition_, stations_, services.messages),
-      keeper_(*partition_, stations_, plan.options.states, actor, services),
+      feeds_(links_.size()),
+      merger_(*partition_, links_, services.messages),
+      remote_states_(*partition_, links_, plan.options.states, actor, services),
       backlog_(actor) {
   for (const Crossing& crossing : partition_->crossings) {
     if (crossing.from.part == Terminal::kCaller) feeds_[crossing.to.part].push_back(crossing);
@@ -41,8 +41,8 @@ void Pipeline::start(const RunQueue::Admitted& run) {
   drop_probe();
   last_run_ = run.id;
   const auto entry = add_attempt(run.id, run);
-  if (run.request.observation) entry->second.observed = relay_.begin(run.id, *run.request.observation);
-  entry->second.kept = keeper_.prepare(run.request);
+  if (run.request.observation) entry->second.observed = merger_.begin(run.id, *run.request.observation);
+  entry->second.new_states = remote_states_.prepare(run.request);
   send_submits(*entry, run.request, run.terms, queue_.time_used(run.id));
 }
 
@@ -78,27 +78,27 @@ Pipeline::Attempts::iterator Pipeline::add_attempt(RunId id, const RunQueue::Adm
                   .timeout = run.terms.timeout,
                   .began = shared_out_until_};
   attempt.outputs.resize(graph_->outputs.size());
-  attempt.replies.resize(stations_.size());
+  attempt.replies.resize(links_.size());
   return attempts_.emplace(++last_attempt_, std::move(attempt)).first;
 }
 
 void Pipeline::send_submits(const Attempts::value_type& entry, const Request& request,
-                            const RunSettings& terms, std::chrono::nanoseconds time_used) {
+                            const RunSettings& settings, std::chrono::nanoseconds time_used) {
   const Attempt& attempt = entry.second;
-  for (size_t part = 0; part < stations_.size(); ++part) {
-    std::vector<TensorTransfer> passages;
+  for (size_t part = 0; part < links_.size(); ++part) {
+    std::vector<TensorTransfer> transfers;
     for (const auto& [from, to] : feeds_[part]) {
       const bool is_known = request.known[from.port];
       if (const std::optional<Tensor>& input = request.inputs[from.port])
-        passages.push_back({to.port, *input, is_known, is_known || !terms.schedule_only});
+        transfers.push_back({to.port, *input, is_known, is_known || !settings.schedule_only});
     }
     const auto fill = [&](wire::Message::Builder out) {
-      write_settings(out.initSubmit(), terms);
+      write_settings(out.initSubmit(), settings);
       out.getRemote().setUsedNanos(std::max<int64_t>(time_used.count(), 0));
       if (attempt.observed) attempt.observed->write_listeners(out.getRemote());
-      keeper_.write(out.getRemote(), part, request, attempt.kept);
+      remote_states_.write(out.getRemote(), part, request, attempt.new_states);
     };
-    send_transfers(stations_[part].link, entry.first, passages, fill, &backlog_);
+    send_transfers(links_[part].link, entry.first, transfers, fill, &backlog_);
   }
 }
 
@@ -140,44 +140,44 @@ void Pipeline::note_timeout(Attempt& attempt) {
   next_probe_ = {};
 }
 
-Status Pipeline::take(const LinkMessage& letter) {
-  const size_t part = find_station(stations_, letter.link);
-  switch (letter.message.which()) {
+Status Pipeline::handle(const LinkMessage& incoming) {
+  const size_t part = find_link(links_, incoming.link);
+  switch (incoming.message.which()) {
     case wire::Message::ANSWERED:
-      return take_reply(part, letter);
+      return handle_reply(part, incoming);
     case wire::Message::KEEPS_DEADLINE:
-      if (const auto found = attempts_.find(letter.message.getRemote().getAttempt());
+      if (const auto found = attempts_.find(incoming.message.getRemote().getAttempt());
           found != attempts_.end() && !found->second.is_probe())
-        queue_.spare(found->second.run, RunQueue::Clock::now() + kTrustInADeadlineKeeper);
+        queue_.spare(found->second.run, RunQueue::Clock::now() + kDeadlineNoteLifetime);
       return {};
     case wire::Message::STEPS_ON_THE_CPU:
-      cpu_notices_.emplace_back(stations_[part].worker, from_wire(letter.message.getStepsOnTheCpu()));
+      cpu_notices_.emplace_back(links_[part].worker, from_wire(incoming.message.getStepsOnTheCpu()));
       return {};
-    case wire::Message::KEPT:
-      return keeper_.take(letter);
+    case wire::Message::STATE_VALUE:
+      return remote_states_.handle(incoming);
     case wire::Message::DRAINING:
-      losses_.push_back({stations_[part].worker, unavailable("it is draining").value()});
+      losses_.push_back({links_[part].worker, unavailable("it is draining").value()});
       retire();
       return {};
     case wire::Message::PART_FAILED: {
-      CUELIGHT_ASSIGN(Loss loss, read_part_failure(letter, stations_, part));
+      CUELIGHT_ASSIGN(Loss loss, read_part_failure(incoming, links_, part));
       note_break(std::move(loss));
       return {};
     }
     default:
-      return relay_.take(part, letter);
+      return merger_.handle(part, incoming);
   }
 }
 
-void Pipeline::lose(const ActorRef& link, const Error& why) {
-  const size_t part = find_station(stations_, link);
-  keeper_.lose(part, why);
-  note_break({stations_[part].worker, why});
+void Pipeline::handle_link_loss(const ActorRef& link, const Error& why) {
+  const size_t part = find_link(links_, link);
+  remote_states_.handle_part_loss(part, why);
+  note_break({links_[part].worker, why});
 }
 
 bool Pipeline::wind_down() {
   drop_probe();
-  return attempts_.empty() && keeper_.fetch_all();
+  return attempts_.empty() && remote_states_.fetch_all();
 }
 
 void Pipeline::note_break(Loss loss) {
@@ -185,21 +185,21 @@ void Pipeline::note_break(Loss loss) {
   is_broken_ = true;
 }
 
-Status Pipeline::take_reply(size_t part, const LinkMessage& letter) {
-  const auto found = attempts_.find(letter.message.getRemote().getAttempt());
+Status Pipeline::handle_reply(size_t part, const LinkMessage& incoming) {
+  const auto found = attempts_.find(incoming.message.getRemote().getAttempt());
   if (found == attempts_.end()) return {};  // It was withdrawn, or another part has failed it.
   Attempt& attempt = found->second;
-  if (attempt.replies[part]) return letter.unexpected();
+  if (attempt.replies[part]) return incoming.unexpected();
 
-  const auto answered = letter.message.getAnswered();
-  Reply reply{letter.frame.words_only(), read_status(answered)};
+  const auto answered = incoming.message.getAnswered();
+  Reply reply{incoming.frame.words_only(), read_status(answered)};
   if (reply.status && attempt.schedule_only) {
     CUELIGHT_ASSIGN(reply.schedule, read_schedule_info(answered.getSchedule()));
   }
-  CUELIGHT_ASSIGN(std::vector<TensorTransfer> passages, read_transfers(letter, attempt.outputs.size()));
-  for (TensorTransfer& passage : passages) {
-    if (!passage.has_data && !attempt.schedule_only) return letter.unexpected();
-    attempt.outputs[passage.port] = std::move(passage.tensor);
+  CUELIGHT_ASSIGN(std::vector<TensorTransfer> transfers, read_transfers(incoming, attempt.outputs.size()));
+  for (TensorTransfer& transfer : transfers) {
+    if (!transfer.has_data && !attempt.schedule_only) return incoming.unexpected();
+    attempt.outputs[transfer.port] = std::move(transfer.tensor);
   }
   attempt.replies[part] = std::move(reply);
   if (!attempt.is_probe()) {
@@ -209,18 +209,17 @@ Status Pipeline::take_reply(size_t part, const LinkMessage& letter) {
   }
 
   Status status;
-  for (; status && attempt.turn < stations_.size() && attempt.replies[attempt.turn]; ++attempt.turn) {
+  for (; status && attempt.turn < links_.size() && attempt.replies[attempt.turn]; ++attempt.turn) {
     const Reply& counted = *attempt.replies[attempt.turn];
     messages_.note(attempt.run, actor_name_, counted.frame);
     if (!counted.status) {
       const Error& error = counted.status.error();
-      status =
-          failure(error.kind, "{}{}{})", error.message, kOnWorker, stations_[attempt.turn].offer.host.name);
+      status = failure(error.kind, "{}{}{})", error.message, kOnWorker, links_[attempt.turn].offer.host.name);
     } else if (attempt.observed) {
       attempt.observed->pass_turn();
     }
   }
-  if (status && attempt.turn < stations_.size()) return {};
+  if (status && attempt.turn < links_.size()) return {};
   if (status) note_success(attempt);
   if (!status && status.error().kind == ErrorKind::kTimedOut) note_timeout(attempt);
   if (!attempt.is_probe())
@@ -230,9 +229,9 @@ Status Pipeline::take_reply(size_t part, const LinkMessage& letter) {
 }
 
 Result<Answer> Pipeline::assemble(Attempt& attempt) const {
-  Answer answer{.kept = attempt.kept};
-  for (size_t state = 0; state < attempt.kept.size(); ++state) {
-    if (attempt.kept[state]) attempt.outputs[keeper_.states()[state].output].emplace();
+  Answer answer{.kept = attempt.new_states};
+  for (size_t state = 0; state < attempt.new_states.size(); ++state) {
+    if (attempt.new_states[state]) attempt.outputs[remote_states_.states()[state].output].emplace();
   }
   for (std::optional<Tensor>& output : attempt.outputs) {
     if (!output) return failure(ErrorKind::kInternal, "the workers left out one of the model's outputs");
@@ -240,7 +239,7 @@ Result<Answer> Pipeline::assemble(Attempt& attempt) const {
   }
   if (!attempt.schedule_only) return answer;
   const auto whole = std::make_shared<ScheduleInfo>();
-  for (size_t part = 0; part < stations_.size(); ++part) {
+  for (size_t part = 0; part < links_.size(); ++part) {
     ScheduleInfo& schedule = *attempt.replies[part]->schedule;
     for (StepInfo& step : schedule.steps) step.part = part;
     append_schedule(*whole, std::move(schedule), true);
@@ -253,9 +252,9 @@ void Pipeline::end(Attempts::iterator attempt) {
   share_out_time();
   if (attempt->second.is_probe()) next_probe_ = shared_out_until_ + kTimeBetweenProbes;
   if (!std::ranges::all_of(attempt->second.replies, [](const auto& reply) { return reply.has_value(); })) {
-    for (const PartLink& station : stations_) {
-      station.link.withdraw(attempt->first);
-      station.link.send_urgently([&](auto out) {
+    for (const PartLink& part_link : links_) {
+      part_link.link.withdraw(attempt->first);
+      part_link.link.send_urgently([&](auto out) {
         out.setCancel();
         out.initRemote().setAttempt(attempt->first);
       });
@@ -270,8 +269,8 @@ std::optional<std::string> Pipeline::withdraw(RunId run, bool is_overdue) {
   const size_t turn = found->second.turn;
   if (is_overdue) note_timeout(found->second);
   end(found);
-  return fmt::format("it was at part {} of {}, on worker {}", turn + 1, stations_.size(),
-                     stations_[turn].offer.host.name);
+  return fmt::format("it was at part {} of {}, on worker {}", turn + 1, links_.size(),
+                     links_[turn].offer.host.name);
 }
 
 std::vector<RunId> Pipeline::withdraw_all(const std::string& why) {

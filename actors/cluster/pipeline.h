@@ -21,9 +21,9 @@ class Pipeline {
   const Partition& partition() const { return *partition_; }
   // Enough to keep each part busy while tensors are on their way to it.
   bool has_room() const {
-    return attempts_.size() < kMaxRunsInFlight + 2 * (stations_.size() - 1) && !backlog_.is_full();
+    return attempts_.size() < kMaxRunsInFlight + 2 * (links_.size() - 1) && !backlog_.is_full();
   }
-  double load() const { return static_cast<double>(attempts_.size()) / stations_.front().offer.host.cores; }
+  double load() const { return static_cast<double>(attempts_.size()) / links_.front().offer.host.cores; }
   size_t runs_in_flight() const { return attempts_.size(); }
   // One whose worker has died before, which no other may join.
   bool has_lone_run() const { return !attempts_.empty() && is_last_run_alone_; }
@@ -47,7 +47,7 @@ class Pipeline {
   // Each is a worker, and what its device leaves to the CPU.
   std::vector<std::pair<size_t, std::string>> take_cpu_notices() { return std::exchange(cpu_notices_, {}); }
 
-  RemoteStates& keeper() { return keeper_; }
+  RemoteStates& remote_states() { return remote_states_; }
   // For one that is retiring or broken, whose end loses nothing once this is so. It fetches state tensors
   // meanwhile.
   bool wind_down();
@@ -59,9 +59,9 @@ class Pipeline {
   bool is_broken() const { return is_broken_; }
   std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
 
-  bool owns(const ActorRef& link) const { return find_station(stations_, link) < stations_.size(); }
-  Status take(const LinkMessage& letter);
-  void lose(const ActorRef& link, const Error& why);
+  bool owns(const ActorRef& link) const { return find_link(links_, link) < links_.size(); }
+  Status handle(const LinkMessage& incoming);
+  void handle_link_loss(const ActorRef& link, const Error& why);
 
  private:
   // A part's `answered`.
@@ -79,7 +79,7 @@ class Pipeline {
     std::vector<std::optional<Reply>> replies;  // By part. They count in that order, however they come.
     size_t turn = 0;                            // The first part whose reply has not counted.
     std::unique_ptr<ReportMerger::Run> observed;
-    std::vector<std::shared_ptr<RemoteValue>> kept;
+    std::vector<std::shared_ptr<RemoteValue>> new_states;
     size_t input_bytes = 0;
     std::chrono::nanoseconds timeout{};
     Instant began;
@@ -90,28 +90,28 @@ class Pipeline {
   using Attempts = std::map<uint64_t, Attempt>;
 
   Attempts::iterator add_attempt(RunId id, const RunQueue::Admitted& run);
-  void send_submits(const Attempts::value_type& entry, const Request& request, const RunSettings& terms,
+  void send_submits(const Attempts::value_type& entry, const Request& request, const RunSettings& settings,
                     std::chrono::nanoseconds time_used);
   // Before the attempts change, or an own_time is read.
   void share_out_time();
   void note_success(Attempt& attempt);
   void note_timeout(Attempt& attempt);
   void drop_probe();
-  Status take_reply(size_t part, const LinkMessage& letter);
+  Status handle_reply(size_t part, const LinkMessage& incoming);
   Result<Answer> assemble(Attempt& attempt) const;
   // Unless all parts have replied, it is cancelled on all: one that has may still be sending to the next.
   void end(Attempts::iterator attempt);
   void note_break(Loss loss);
 
   std::shared_ptr<const Partition> partition_;
-  std::vector<PartLink> stations_;
+  std::vector<PartLink> links_;
   std::shared_ptr<const Graph> graph_;
   std::string actor_name_;
   RunQueue& queue_;
   MessageLog& messages_;
   std::vector<std::vector<Crossing>> feeds_;  // By part: those from the model's inputs.
-  ReportMerger relay_;
-  RemoteStates keeper_;
+  ReportMerger merger_;
+  RemoteStates remote_states_;
 
   Attempts attempts_;
   uint64_t last_attempt_ = 0;

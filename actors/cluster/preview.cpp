@@ -13,16 +13,16 @@ namespace {
 std::vector<Host> gather_hosts(Runtime::State& runtime, const LoadDeadline& deadline,
                                std::vector<std::string>& faults) {
   const std::vector<std::string>& addresses = runtime.cluster->workers;
-  const std::vector<Result<Frame>> replies =
-      inquire(runtime, addresses, make_frame({}, [](auto out) { out.setHello(draw_token()); }), deadline);
+  const std::vector<Result<Frame>> replies = query_workers(
+      runtime, addresses, make_frame({}, [](auto out) { out.setHello(random_token()); }), deadline);
   std::vector<Offer> offers;
   std::vector<Host> hosts;
   for (size_t index = 0; index < addresses.size(); ++index) {
     const Result<Offer> offer =
         read_answer(addresses[index], replies[index], [&](auto message) -> Result<Offer> {
           CUELIGHT_ASSIGN(Offer read, read_offer(message, addresses[index]));
-          const auto twin = std::ranges::find(offers, read.epoch, &Offer::epoch);
-          return twin == offers.end() ? Result<Offer>(std::move(read)) : same_worker(*twin);
+          const auto duplicate = std::ranges::find(offers, read.epoch, &Offer::epoch);
+          return duplicate == offers.end() ? Result<Offer>(std::move(read)) : same_worker(*duplicate);
         });
     offer ? hosts.push_back(offers.emplace_back(*offer).host) : faults.push_back(offer.error().message);
   }

@@ -13,7 +13,7 @@ namespace {
 class RemoteDeadlockCheck final : public LinkedActor {
  public:
   RemoteDeadlockCheck(const Cluster& cluster, const Services& services)
-      : LinkedActor("remote judge", services), cluster_(cluster) {}
+      : LinkedActor("remote deadlock check", services), cluster_(cluster) {}
 
  private:
   struct Question {
@@ -21,7 +21,7 @@ class RemoteDeadlockCheck final : public LinkedActor {
     Frame frame;
   };
 
-  void take_own(RunId run, wire::Message::Reader message, const Frame& frame) override {
+  void handle_local(RunId run, wire::Message::Reader message, const Frame& frame) override {
     if (message.isQuit()) return retire();
     if (!message.isCheckGraph()) return;
     questions_.emplace(run, Question{frame.attached<ReturnAddress>()->actor, frame.words_only()});
@@ -33,20 +33,20 @@ class RemoteDeadlockCheck final : public LinkedActor {
     for (const auto& [run, question] : questions_) link_.actor().send(question.frame);
   }
 
-  Status take(const LinkMessage& letter) override {
-    if (letter.link != link_.actor() || letter.message.isLinkUp()) return {};
-    const auto found = questions_.find(static_cast<RunId>(letter.message.getRun()));
-    if (!letter.message.isGraphChecked() || found == questions_.end()) return letter.unexpected();
+  Status handle_link_message(const LinkMessage& incoming) override {
+    if (incoming.link != link_.actor() || incoming.message.isLinkUp()) return {};
+    const auto found = questions_.find(static_cast<RunId>(incoming.message.getRun()));
+    if (!incoming.message.isGraphChecked() || found == questions_.end()) return incoming.unexpected();
     // Reading all of it here keeps a malformed answer from the loop.
-    std::ignore = read_status(letter.message.getGraphChecked());
-    std::ignore = read_splits(letter.message.getGraphChecked().getSplits());
-    send(found->second.asker, letter.frame);
+    std::ignore = read_status(incoming.message.getGraphChecked());
+    std::ignore = read_splits(incoming.message.getGraphChecked().getSplits());
+    send(found->second.asker, incoming.frame);
     questions_.erase(found);
     reasons_.clear();
     return {};
   }
 
-  void lose(const ActorRef& link, const Error& why) override {
+  void handle_link_loss(const ActorRef& link, const Error& why) override {
     if (link != link_.actor()) return;
     link_ = {};
     if (questions_.empty()) return;

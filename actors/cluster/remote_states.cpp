@@ -3,28 +3,25 @@
 namespace cuelight {
 namespace {
 
-struct Keeping {
+struct StateSlot {
   uint64_t id;
   uint32_t port;
   bool is_known;
 };
 
-void write_keepings(capnp::List<wire::Keeping>::Builder out, std::span<const Keeping> keepings) {
+void write_state_slots(capnp::List<wire::StateSlot>::Builder out, std::span<const StateSlot> slots) {
   for (unsigned index = 0; index < out.size(); ++index) {
-    out[index].setId(keepings[index].id);
-    out[index].setPort(keepings[index].port);
-    out[index].setIsKnown(keepings[index].is_known);
+    out[index].setId(slots[index].id);
+    out[index].setPort(slots[index].port);
+    out[index].setIsKnown(slots[index].is_known);
   }
 }
 
 }  // namespace
 
-RemoteStates::RemoteStates(const Partition& partition, const std::vector<PartLink>& stations,
+RemoteStates::RemoteStates(const Partition& partition, const std::vector<PartLink>& links,
                            std::span<const StatePorts> states, ActorRef model, const Services& services)
-    : stations_(stations),
-      states_(states.begin(), states.end()),
-      model_(std::move(model)),
-      services_(services) {
+    : links_(links), states_(states.begin(), states.end()), model_(std::move(model)), services_(services) {
   for (const auto& [input, output] : states) {
     std::vector<Terminal> readers;
     uint32_t maker = 0;
@@ -32,16 +29,16 @@ RemoteStates::RemoteStates(const Partition& partition, const std::vector<PartLin
       if (from.part == Terminal::kCaller && from.port == input) readers.push_back(to);
       if (to.part == Terminal::kCaller && to.port == output) maker = from.part;
     }
-    seats_.push_back(readers.size() == 1 && readers[0].part == maker ? Seat(readers[0]) : std::nullopt);
+    slots_.push_back(readers.size() == 1 && readers[0].part == maker ? Slot(readers[0]) : std::nullopt);
   }
 }
 
 std::vector<std::shared_ptr<RemoteValue>> RemoteStates::prepare(const Request& request) {
   std::vector<std::shared_ptr<RemoteValue>> made(request.kept.size());
   for (size_t state = 0; state < made.size(); ++state) {
-    if (!seats_[state]) continue;
+    if (!slots_[state]) continue;
     made[state] = std::make_shared<RemoteValue>(model_, static_cast<uint64_t>(services_.new_run()));
-    entries_[made[state]->id()] = {seats_[state]->part, made[state]};
+    entries_[made[state]->id()] = {slots_[state]->part, made[state]};
   }
   return made;
 }
@@ -49,59 +46,60 @@ std::vector<std::shared_ptr<RemoteValue>> RemoteStates::prepare(const Request& r
 void RemoteStates::write(wire::Message::Remote::Builder out, size_t part, const Request& request,
                          std::span<const std::shared_ptr<RemoteValue>> made) const {
   if (made.empty()) return;
-  std::vector<Keeping> keeps;
-  std::vector<Keeping> reuses;
+  std::vector<StateSlot> keeps;
+  std::vector<StateSlot> reuses;
   for (size_t state = 0; state < made.size(); ++state) {
-    if (!made[state] || seats_[state]->part != part) continue;
+    if (!made[state] || slots_[state]->part != part) continue;
     keeps.push_back({made[state]->id(), states_[state].output, false});
     if (request.kept[state])
-      reuses.push_back({request.kept[state]->id(), seats_[state]->port, request.known[states_[state].input]});
+      reuses.push_back({request.kept[state]->id(), slots_[state]->port, request.known[states_[state].input]});
   }
-  write_keepings(out.initKeeps(keeps.size()), keeps);
-  write_keepings(out.initReuses(reuses.size()), reuses);
+  write_state_slots(out.initKeeps(keeps.size()), keeps);
+  write_state_slots(out.initReuses(reuses.size()), reuses);
 }
 
 void RemoteStates::fetch(Entries::value_type& entry) {
   if (std::exchange(entry.second.is_asked_for, true)) return;
-  stations_[entry.second.part].link.send([&](auto out) { out.setFetchKept(entry.first); });
+  links_[entry.second.part].link.send([&](auto out) { out.setFetchState(entry.first); });
 }
 
 void RemoteStates::forget(Entries::iterator entry) {
-  stations_[entry->second.part].link.send([&](auto out) { out.setForgetKept(entry->first); });
+  links_[entry->second.part].link.send([&](auto out) { out.setForgetState(entry->first); });
   entries_.erase(entry);
 }
 
 void RemoteStates::pass_on(wire::Message::Reader message) {
-  const auto found = entries_.find(message.isFetchKept() ? message.getFetchKept() : message.getForgetKept());
-  if (found != entries_.end()) message.isFetchKept() ? fetch(*found) : forget(found);
+  const auto found =
+      entries_.find(message.isFetchState() ? message.getFetchState() : message.getForgetState());
+  if (found != entries_.end()) message.isFetchState() ? fetch(*found) : forget(found);
 }
 
 bool RemoteStates::fetch_all() {
-  std::erase_if(entries_, [](const auto& entry) { return entry.second.kept.expired(); });
+  std::erase_if(entries_, [](const auto& entry) { return entry.second.value.expired(); });
   for (auto& entry : entries_) fetch(entry);
   return entries_.empty();
 }
 
-Status RemoteStates::take(const LinkMessage& letter) {
-  const auto found = entries_.find(letter.message.getKept());
+Status RemoteStates::handle(const LinkMessage& incoming) {
+  const auto found = entries_.find(incoming.message.getStateValue());
   if (found == entries_.end()) return {};  // It was forgotten meanwhile.
-  if (letter.cargo().size() != 1) return letter.unexpected();
-  const std::shared_ptr<RemoteValue> kept = found->second.kept.lock();
+  if (incoming.payload().size() != 1) return incoming.unexpected();
+  const std::shared_ptr<RemoteValue> value = found->second.value.lock();
   forget(found);
-  if (kept) kept->arrive(letter.cargo().front());
+  if (value) value->arrive(incoming.payload().front());
   return {};
 }
 
-void RemoteStates::lose(size_t part, const Error& why) {
+void RemoteStates::handle_part_loss(size_t part, const Error& why) {
   std::vector<std::shared_ptr<RemoteValue>> lost;
   std::erase_if(entries_, [&](const auto& entry) {
-    if (entry.second.part == part) lost.push_back(entry.second.kept.lock());
+    if (entry.second.part == part) lost.push_back(entry.second.value.lock());
     return entry.second.part == part;
   });
-  for (const std::shared_ptr<RemoteValue>& kept : lost) {
-    if (kept) {
-      kept->arrive(unavailable("it was lost with worker {}: {}; write or reset it to go on",
-                               stations_[part].offer.host.name, why.message));
+  for (const std::shared_ptr<RemoteValue>& value : lost) {
+    if (value) {
+      value->arrive(unavailable("it was lost with worker {}: {}; write or reset it to go on",
+                                links_[part].offer.host.name, why.message));
     }
   }
 }

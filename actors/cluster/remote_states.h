@@ -9,31 +9,31 @@ namespace cuelight {
 // one that fails or is retried finds those as they were.
 class RemoteStates {
  public:
-  RemoteStates(const Partition& partition, const std::vector<PartLink>& stations,
+  RemoteStates(const Partition& partition, const std::vector<PartLink>& links,
                std::span<const StatePorts> states, ActorRef model, const Services& services);
 
   const std::vector<StatePorts>& states() const { return states_; }
-  bool has(const RemoteValue& kept) const { return entries_.contains(kept.id()); }
+  bool has(const RemoteValue& value) const { return entries_.contains(value.id()); }
 
-  // Beside the request's `kept`: the values that its run is to leave, where one part both reads and makes a
-  // state.
+  // Beside the request's remote values: the values that its run is to leave, where one part both reads and
+  // makes a state.
   std::vector<std::shared_ptr<RemoteValue>> prepare(const Request& request);
   void write(wire::Message::Remote::Builder out, size_t part, const Request& request,
              std::span<const std::shared_ptr<RemoteValue>> made) const;
 
-  // `fetchKept` or `forgetKept`, if it is about one of these.
+  // `fetchState` or `forgetState`, if it is about one of these.
   void pass_on(wire::Message::Reader message);
   // Whether none is left on a worker. If some are, they are on their way.
   bool fetch_all();
-  Status take(const LinkMessage& letter);
-  void lose(size_t part, const Error& why);
+  Status handle(const LinkMessage& incoming);
+  void handle_part_loss(size_t part, const Error& why);
 
  private:
   // The part that a state stays on, and its input there.
-  using Seat = std::optional<Terminal>;
+  using Slot = std::optional<Terminal>;
   struct Entry {
     size_t part = 0;
-    std::weak_ptr<RemoteValue> kept;
+    std::weak_ptr<RemoteValue> value;
     bool is_asked_for = false;
   };
   using Entries = std::map<uint64_t, Entry>;
@@ -41,9 +41,9 @@ class RemoteStates {
   void fetch(Entries::value_type& entry);
   void forget(Entries::iterator entry);
 
-  const std::vector<PartLink>& stations_;
+  const std::vector<PartLink>& links_;
   std::vector<StatePorts> states_;
-  std::vector<Seat> seats_;
+  std::vector<Slot> slots_;
   ActorRef model_;
   const Services& services_;
   Entries entries_;

@@ -5,19 +5,19 @@
 namespace cuelight {
 
 RemoteValue::~RemoteValue() {
-  model_.send(make_frame({}, [this](auto out) { out.setForgetKept(id_); }));
+  model_.send(make_frame({}, [this](auto out) { out.setForgetState(id_); }));
 }
 
 void RemoteValue::fetch(std::function<void(const Result<Tensor>&)> done, std::shared_ptr<FetchWait> wait) {
   std::unique_lock lock(mutex_);
-  if (home_) {
+  if (fetched_) {
     lock.unlock();
-    return done(*home_);
+    return done(*fetched_);
   }
   waiting_ = std::move(done);
   waiting_run_ = wait ? wait->run : RunId{};
   model_.send(make_frame(
-      {}, [this](auto out) { out.setFetchKept(id_); }, std::move(wait)));
+      {}, [this](auto out) { out.setFetchState(id_); }, std::move(wait)));
 }
 
 void RemoteValue::end_wait(RunId run, const Error& why) {
@@ -28,14 +28,14 @@ void RemoteValue::end_wait(RunId run, const Error& why) {
   if (waiting) waiting(failure(why.kind, "{}; the value was on its way from a worker", why.message));
 }
 
-std::optional<Result<Tensor>> RemoteValue::at_home() const {
+std::optional<Result<Tensor>> RemoteValue::fetched() const {
   const std::lock_guard lock(mutex_);
-  return home_;
+  return fetched_;
 }
 
 void RemoteValue::arrive(const Result<Tensor>& value) {
   std::unique_lock lock(mutex_);
-  home_ = value;
+  fetched_ = value;
   const auto waiting = std::exchange(waiting_, nullptr);
   lock.unlock();
   if (waiting) waiting(value);
@@ -44,12 +44,12 @@ void RemoteValue::arrive(const Result<Tensor>& value) {
 std::chrono::steady_clock::time_point FetchWaits::check() {
   auto next = std::chrono::steady_clock::time_point::max();
   std::erase_if(waits_, [&](const std::shared_ptr<FetchWait>& wait) {
-    const std::shared_ptr<RemoteValue> kept = wait->kept.lock();
-    if (!kept) return true;
-    if (wait->terms.cancel.stop_requested()) {
-      kept->end_wait(wait->run, {ErrorKind::kCancelled, "the run was cancelled"});
+    const std::shared_ptr<RemoteValue> value = wait->value.lock();
+    if (!value) return true;
+    if (wait->settings.cancel.stop_requested()) {
+      value->end_wait(wait->run, {ErrorKind::kCancelled, "the run was cancelled"});
     } else if (wait->deadline <= std::chrono::steady_clock::now()) {
-      kept->end_wait(wait->run, past_deadline(wait->terms.timeout));
+      value->end_wait(wait->run, past_deadline(wait->settings.timeout));
     } else {
       next = std::min(next, wait->deadline);
       return false;
@@ -59,23 +59,23 @@ std::chrono::steady_clock::time_point FetchWaits::check() {
   return next;
 }
 
-Result<const RemoteValue*> take_states_at_home(Request& request, const Plan& plan) {
-  const RemoteValue* away = nullptr;
+Result<const RemoteValue*> use_fetched_states(Request& request, const Plan& plan) {
+  const RemoteValue* unfetched = nullptr;
   for (size_t state = 0; state < request.kept.size(); ++state) {
     if (!request.kept[state]) continue;
-    const std::optional<Result<Tensor>> home = request.kept[state]->at_home();
-    if (!home) {
-      away = request.kept[state].get();
+    const std::optional<Result<Tensor>> fetched = request.kept[state]->fetched();
+    if (!fetched) {
+      unfetched = request.kept[state].get();
       continue;
     }
     const uint32_t port = plan.options.states[state].input;
-    if (!*home)
+    if (!*fetched)
       return within(fmt::format("the state of input '{}'", printable(plan.graph->inputs[port].port.name)),
-                    home->error());
-    request.inputs[port] = **home;
+                    fetched->error());
+    request.inputs[port] = **fetched;
     request.kept[state].reset();
   }
-  return away;
+  return unfetched;
 }
 
 }  // namespace cuelight

@@ -56,28 +56,29 @@ void shift_times(PartReport& report, std::chrono::nanoseconds by) {
   }
 }
 
-std::function<void()> receipt_for(const LinkMessage& letter, uint64_t berth) {
-  const wire::Message::Remote::Reader remote = letter.message.getRemote();
-  return [link = letter.link, berth, subscription = remote.getSubscription(), credit = remote.getCredit()] {
-    link.send(make_frame({}, [&](auto out) {
-      out.setReportTaken();
-      out.initRemote().setSubscription(subscription);
-      out.getRemote().setBerth(berth);
-      out.getRemote().setCredit(credit);
-    }));
-  };
+std::function<void()> acknowledger_for(const LinkMessage& incoming, uint64_t part_id) {
+  const wire::Message::Remote::Reader remote = incoming.message.getRemote();
+  return
+      [link = incoming.link, part_id, subscription = remote.getSubscription(), credit = remote.getCredit()] {
+        link.send(make_frame({}, [&](auto out) {
+          out.setReportTaken();
+          out.initRemote().setSubscription(subscription);
+          out.getRemote().setPartId(part_id);
+          out.getRemote().setCredit(credit);
+        }));
+      };
 }
 
 std::unique_ptr<ReportMerger::Run> ReportMerger::begin(RunId id, Observation& observation) {
-  drop_closed_taps();
+  drop_closed_subscriptions();
   return std::make_unique<Run>(*this, id, observation);
 }
 
-void ReportMerger::drop_closed_taps() {
-  std::erase_if(taps_, [&](const auto& entry) {
+void ReportMerger::drop_closed_subscriptions() {
+  std::erase_if(subscriptions_, [&](const auto& entry) {
     if (!entry.second.channel.expired()) return false;
-    for (const PartLink& station : stations_) {
-      station.link.send([&](auto out) {
+    for (const PartLink& part_link : links_) {
+      part_link.link.send([&](auto out) {
         out.setUnsubscribe();
         out.initRemote().setSubscription(entry.first);
       });
@@ -86,70 +87,75 @@ void ReportMerger::drop_closed_taps() {
   });
 }
 
-uint64_t ReportMerger::tap_for(const std::shared_ptr<ReportChannel>& channel) {
-  for (const auto& [id, tap] : taps_) {
-    if (tap.channel.lock() == channel) return id;
+uint64_t ReportMerger::subscription_for(const std::shared_ptr<ReportChannel>& channel) {
+  for (const auto& [id, subscription] : subscriptions_) {
+    if (subscription.channel.lock() == channel) return id;
   }
-  taps_.emplace(++last_tap_, Tap{channel, std::vector<ReportReader>(stations_.size())});
-  for (size_t part = 0; part < stations_.size(); ++part) {
-    stations_[part].link.send([&](auto out) {
+  subscriptions_.emplace(++last_subscription_,
+                         RemoteSubscription{channel, std::vector<ReportReader>(links_.size())});
+  for (size_t part = 0; part < links_.size(); ++part) {
+    links_[part].link.send([&](auto out) {
       write_interest(out.initSubscribe(), interest_in(partition_.parts[part], channel->interest()));
-      out.initRemote().setSubscription(last_tap_);
+      out.initRemote().setSubscription(last_subscription_);
     });
   }
-  return last_tap_;
+  return last_subscription_;
 }
 
-Status ReportMerger::take(size_t part, const LinkMessage& letter) {
-  const wire::Message::Remote::Reader remote = letter.message.getRemote();
-  if (!remote.hasReport() && !letter.message.isObservingFailed()) return letter.unexpected();
-  const auto tap = taps_.find(remote.getSubscription());
-  if (tap == taps_.end()) return {};
-  if (letter.message.isObservingFailed()) {
-    const Status status = read_status(letter.message.getObservingFailed());
-    if (const auto channel = tap->second.channel.lock(); channel && !status)
-      channel->fail(within("worker " + stations_[part].offer.host.name, status.error()).value());
+Status ReportMerger::handle(size_t part, const LinkMessage& incoming) {
+  const wire::Message::Remote::Reader remote = incoming.message.getRemote();
+  if (!remote.hasReport() && !incoming.message.isObservingFailed()) return incoming.unexpected();
+  const auto subscription = subscriptions_.find(remote.getSubscription());
+  if (subscription == subscriptions_.end()) return {};
+  if (incoming.message.isObservingFailed()) {
+    const Status status = read_status(incoming.message.getObservingFailed());
+    if (const auto channel = subscription->second.channel.lock(); channel && !status)
+      channel->fail(within("worker " + links_[part].offer.host.name, status.error()).value());
     return {};
   }
 
-  CUELIGHT_ASSIGN(Report report, tap->second.readers[part].read(remote.getReport(), letter.cargo(),
-                                                                *partition_.parts[part].plan.graph));
+  CUELIGHT_ASSIGN(Report report,
+                  subscription->second.readers[part].read(remote.getReport(), incoming.payload(),
+                                                          *partition_.parts[part].plan.graph));
   const uint64_t number = std::visit([](const auto& kind) { return kind.run; }, report);
   for (Run* run : runs_) {
-    const size_t listener = std::ranges::find(run->taps_, tap->first) - run->taps_.begin();
-    if (listener == run->taps_.size() || run->observation_.listeners()[listener].run != number) continue;
-    if (part < run->turn_) return letter.unexpected();
-    Parcel parcel{listener, std::move(report), receipt_for(letter), std::chrono::steady_clock::now()};
-    part == run->turn_ ? run->deliver(std::move(parcel)) : run->held_[part].push_back(std::move(parcel));
+    const size_t listener =
+        std::ranges::find(run->subscriptions_, subscription->first) - run->subscriptions_.begin();
+    if (listener == run->subscriptions_.size() || run->observation_.listeners()[listener].run != number)
+      continue;
+    if (part < run->turn_) return incoming.unexpected();
+    ReceivedReport received{listener, std::move(report), acknowledger_for(incoming),
+                            std::chrono::steady_clock::now()};
+    part == run->turn_ ? run->deliver(std::move(received)) : run->held_[part].push_back(std::move(received));
     return {};
   }
-  receipt_for(letter)();  // Its run has left.
+  acknowledger_for(incoming)();  // Its run has left.
   return {};
 }
 
-ReportMerger::Run::Run(ReportMerger& relay, RunId id, Observation& observation)
-    : relay_(relay),
+ReportMerger::Run::Run(ReportMerger& merger, RunId id, Observation& observation)
+    : merger_(merger),
       id_(id),
       observation_(observation),
-      held_(relay.stations_.size()),
-      senders_(relay.stations_.size()) {
+      held_(merger.links_.size()),
+      senders_(merger.links_.size()) {
   observation.begin_attempt();
   for (const SubscriberList::Listener& listener : observation.listeners())
-    taps_.push_back(relay.tap_for(listener.channel));
-  relay.runs_.push_back(this);
+    subscriptions_.push_back(merger.subscription_for(listener.channel));
+  merger.runs_.push_back(this);
 }
 
 ReportMerger::Run::~Run() {
-  relay_.runs_.remove(this);
-  for (const std::vector<Parcel>& parcels : held_) {
-    for (const Parcel& parcel : parcels) parcel.taken();
+  merger_.runs_.remove(this);
+  for (const std::vector<ReceivedReport>& reports : held_) {
+    for (const ReceivedReport& received : reports) received.acknowledge();
   }
 }
 
 void ReportMerger::Run::write_listeners(wire::Message::Remote::Builder out) const {
-  auto listeners = out.initListeners(taps_.size());
+  auto listeners = out.initListeners(subscriptions_.size());
   for (unsigned index = 0; index < listeners.size(); ++index) {
-    listeners[index].setSubscription(taps_[index]);
+    listeners[index].setSubscription(subscriptions_[index]);
     listeners[index].setRun(observation_.listeners()[index].run);
   }
 }
@@ -158,46 +164,46 @@ void ReportMerger::Run::pass_turn() {
   has_messages_ = false;
   earliest_ = latest_end_;
   if (++turn_ == held_.size()) return;
-  for (Parcel& parcel : std::exchange(held_[turn_], {})) deliver(std::move(parcel));
+  for (ReceivedReport& received : std::exchange(held_[turn_], {})) deliver(std::move(received));
 }
 
-void ReportMerger::Run::deliver(Parcel parcel) {
-  if (auto* node = std::get_if<NodeReport>(&parcel.report)) {
-    use_whole_ids(relay_.partition_.parts[turn_], *node);
-    const Host& host = relay_.stations_[turn_].offer.host;
+void ReportMerger::Run::deliver(ReceivedReport received) {
+  if (auto* node = std::get_if<NodeReport>(&received.report)) {
+    use_whole_ids(merger_.partition_.parts[turn_], *node);
+    const Host& host = merger_.links_[turn_].offer.host;
     node->worker = host.name;
     if (node->device.empty()) node->device = host.device;
-    if (observation_.is_news(parcel.listener, *node)) {
-      return observation_.listeners()[parcel.listener].channel->pass_on(std::move(parcel.report),
-                                                                        std::move(parcel.taken));
+    if (observation_.is_news(received.listener, *node)) {
+      return observation_.listeners()[received.listener].channel->pass_on(std::move(received.report),
+                                                                          std::move(received.acknowledge));
     }
-  } else if (auto* run = std::get_if<RunReport>(&parcel.report)) {
-    take_part(parcel.listener, std::move(*run), parcel.came);
+  } else if (auto* run = std::get_if<RunReport>(&received.report)) {
+    merge_part_report(received.listener, std::move(*run), received.arrival);
   }
   // A part's inputs are not the model's, which the client scans itself.
-  parcel.taken();
+  received.acknowledge();
 }
 
-void ReportMerger::Run::take_part(size_t listener, RunReport report, Instant came) {
-  PartLink& station = relay_.stations_[turn_];
+void ReportMerger::Run::merge_part_report(size_t listener, RunReport report, Instant arrival) {
+  PartLink& part_link = merger_.links_[turn_];
   if (report.is_recorded && !std::exchange(has_messages_, true)) {
     for (const RunMessage& message : report.messages)
-      relay_.messages_.note(id_, fmt::format("{} on {}", message.actor, station.offer.host.name),
-                            message.frame);
+      merger_.messages_.note(id_, fmt::format("{} on {}", message.actor, part_link.offer.host.name),
+                             message.frame);
   }
   if (report.parts.empty()) return;
   // Clocks drift, but a part begins after the one before has ended, and ends before its report comes.
-  station.clock_offset = std::max(std::min(station.clock_offset, came - report.parts.back().end),
-                                  earliest_ - report.parts.front().begin);
+  part_link.clock_offset = std::max(std::min(part_link.clock_offset, arrival - report.parts.back().end),
+                                    earliest_ - report.parts.front().begin);
   for (PartReport& part : report.parts) {
-    shift_times(part, station.clock_offset);
+    shift_times(part, part_link.clock_offset);
     for (StepTime& time : part.timeline) {
-      if (time.node != kNoNode) time.node = relay_.partition_.parts[turn_].whole_nodes[time.node];
+      if (time.node != kNoNode) time.node = merger_.partition_.parts[turn_].whole_nodes[time.node];
     }
     latest_end_ = part.end;
-    part.worker = station.offer.host.name;
+    part.worker = part_link.offer.host.name;
     part.sources.clear();
-    if (&part == report.parts.data()) part.sources = sources_of(relay_.partition_, turn_, senders_);
+    if (&part == report.parts.data()) part.sources = sources_of(merger_.partition_, turn_, senders_);
     // A stage's outputs are not its part's.
     if (part.schedule && !part.stage) senders_[turn_].second = part.schedule->output_types;
     senders_[turn_].first = observation_.add_part(listener, std::move(part));

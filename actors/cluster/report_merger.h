@@ -12,23 +12,23 @@ namespace cuelight {
 // dealt with.
 class ReportMerger {
   // One subscriber, on every part.
-  struct Tap {
+  struct RemoteSubscription {
     std::weak_ptr<ReportChannel> channel;
     std::vector<ReportReader> readers;  // By part.
   };
 
-  struct Parcel {
+  struct ReceivedReport {
     size_t listener = 0;
     Report report;
-    std::function<void()> taken;
-    Instant came;
+    std::function<void()> acknowledge;
+    Instant arrival;
   };
 
  public:
   // An observed run, for as long as it is on the pipeline.
   class Run {
    public:
-    Run(ReportMerger& relay, RunId id, Observation& observation);
+    Run(ReportMerger& merger, RunId id, Observation& observation);
     Run(const Run&) = delete;
     Run& operator=(const Run&) = delete;
     ~Run();
@@ -39,14 +39,14 @@ class ReportMerger {
 
    private:
     friend class ReportMerger;
-    void deliver(Parcel parcel);
-    void take_part(size_t listener, RunReport report, Instant came);
+    void deliver(ReceivedReport received);
+    void merge_part_report(size_t listener, RunReport report, Instant arrival);
 
-    ReportMerger& relay_;
+    ReportMerger& merger_;
     RunId id_;
     Observation& observation_;
-    std::vector<uint64_t> taps_;             // By listener.
-    std::vector<std::vector<Parcel>> held_;  // By part.
+    std::vector<uint64_t> subscriptions_;            // By listener.
+    std::vector<std::vector<ReceivedReport>> held_;  // By part.
     size_t turn_ = 0;
     bool has_messages_ = false;                            // Of the part whose turn it is.
     Instant earliest_ = std::chrono::steady_clock::now();  // For that part to have begun.
@@ -56,27 +56,28 @@ class ReportMerger {
     std::vector<std::pair<size_t, std::vector<TensorType>>> senders_;
   };
 
-  ReportMerger(const Partition& partition, std::vector<PartLink>& stations, MessageLog& messages)
-      : partition_(partition), stations_(stations), messages_(messages) {}
+  ReportMerger(const Partition& partition, std::vector<PartLink>& links, MessageLog& messages)
+      : partition_(partition), links_(links), messages_(messages) {}
 
   std::unique_ptr<Run> begin(RunId id, Observation& observation);
   // A report, or `observingFailed`.
-  Status take(size_t part, const LinkMessage& letter);
+  Status handle(size_t part, const LinkMessage& incoming);
 
  private:
-  uint64_t tap_for(const std::shared_ptr<ReportChannel>& channel);
-  void drop_closed_taps();
+  uint64_t subscription_for(const std::shared_ptr<ReportChannel>& channel);
+  void drop_closed_subscriptions();
 
   const Partition& partition_;
-  std::vector<PartLink>& stations_;
+  std::vector<PartLink>& links_;
   MessageLog& messages_;
-  std::map<uint64_t, Tap> taps_;
-  uint64_t last_tap_ = 0;
+  std::map<uint64_t, RemoteSubscription> subscriptions_;
+  uint64_t last_subscription_ = 0;
   std::list<Run*> runs_;
 };
 
-// What a subscriber's actor calls when it has dealt with the report in `letter`. A watcher gives the berth.
-std::function<void()> receipt_for(const LinkMessage& letter, uint64_t berth = 0);
+// What a subscriber's actor calls when it has dealt with the report in `incoming`. A watcher gives the part's
+// id.
+std::function<void()> acknowledger_for(const LinkMessage& incoming, uint64_t part_id = 0);
 void shift_times(PartReport& report, std::chrono::nanoseconds by);
 
 }  // namespace cuelight

@@ -11,7 +11,7 @@ namespace cuelight {
 namespace {
 
 // After a stop, for the runs that are being watched to end. A longer one is left half seen.
-constexpr std::chrono::seconds kPatienceWithLastRuns{5};
+constexpr std::chrono::seconds kLastRunsTimeout{5};
 
 Result<std::shared_ptr<Runtime::State>> runtime_to_watch(const std::string& address,
                                                          const RuntimeOptions& given) {
@@ -27,7 +27,7 @@ class Watch {
   Watch(std::shared_ptr<Runtime::State> runtime, const std::string& address, Watcher& watcher)
       : runtime_(std::move(runtime)),
         watcher_(watcher),
-        actor_(runtime_->actors->spawn(make_watch_actor(*runtime_, address, news_))) {}
+        actor_(runtime_->actors->spawn(make_watch_actor(*runtime_, address, events_))) {}
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
   ~Watch() { runtime_->tell(actor_, quit_frame()); }
@@ -35,60 +35,60 @@ class Watch {
   Status follow(const std::stop_token& stop) {
     runtime_->tell(actor_, make_frame({}, [](auto out) { out.setWatch(); }));
     std::optional<Status> end;
-    while (!end) end = take(next(stop));
-    for (const uint64_t berth : berths_) watcher_.model_went(berth);
+    while (!end) end = handle(next(stop));
+    for (const uint64_t part_id : part_ids_) watcher_.model_went(part_id);
     return *end;
   }
 
  private:
-  WatchNews::Item next(const std::stop_token& stop) {
+  WatchEvents::Item next(const std::stop_token& stop) {
     if (!give_up_ && stop.stop_requested()) {
-      give_up_ = std::chrono::steady_clock::now() + kPatienceWithLastRuns;
+      give_up_ = std::chrono::steady_clock::now() + kLastRunsTimeout;
       runtime_->tell(actor_, make_frame({}, [](auto out) { out.setUnwatch(); }));
     }
-    std::unique_lock lock(news_->mutex);
-    const auto has_news = [this] { return !news_->items.empty(); };
-    if (give_up_ && !news_->changed.wait_until(lock, *give_up_, has_news)) {
+    std::unique_lock lock(events_->mutex);
+    const auto has_event = [this] { return !events_->items.empty(); };
+    if (give_up_ && !events_->changed.wait_until(lock, *give_up_, has_event)) {
       lock.unlock();
       runtime_->tell(actor_, make_frame({}, [](auto out) { out.setCancel(); }));
       lock.lock();
-      news_->changed.wait(lock, has_news);
+      events_->changed.wait(lock, has_event);
     }
-    if (!news_->changed.wait(lock, stop, has_news)) {
+    if (!events_->changed.wait(lock, stop, has_event)) {
       lock.unlock();
       return next(stop);
     }
-    WatchNews::Item item = std::move(news_->items.front());
-    news_->items.pop_front();
+    WatchEvents::Item item = std::move(events_->items.front());
+    events_->items.pop_front();
     return item;
   }
 
   // Set if the watch ends.
-  std::optional<Status> take(WatchNews::Item item) {
-    if (const auto* ended = std::get_if<WatchNews::Ended>(&item)) return *ended;
-    if (auto* came = std::get_if<WatchNews::Came>(&item)) {
-      if (Status taken = take_part(std::move(*came)); !taken) return taken;
-    } else if (const auto* went = std::get_if<WatchNews::Went>(&item)) {
-      if (went->lost_reports > 0) watcher_.reports_lost(went->berth, went->lost_reports);
-      if (berths_.erase(went->berth)) watcher_.model_went(went->berth);
+  std::optional<Status> handle(WatchEvents::Item item) {
+    if (const auto* ended = std::get_if<WatchEvents::Ended>(&item)) return *ended;
+    if (auto* added = std::get_if<WatchEvents::PartAdded>(&item)) {
+      if (Status status = add_part(std::move(*added)); !status) return status;
+    } else if (const auto* removed = std::get_if<WatchEvents::PartRemoved>(&item)) {
+      if (removed->lost_reports > 0) watcher_.reports_lost(removed->part_id, removed->lost_reports);
+      if (part_ids_.erase(removed->part_id)) watcher_.model_went(removed->part_id);
     } else {
       watcher_.is_watching();
     }
     return std::nullopt;
   }
 
-  Status take_part(WatchNews::Came came) {
+  Status add_part(WatchEvents::PartAdded added) {
     CUELIGHT_ASSIGN(Plan plan,
-                    read_skeleton({came.cargo.front(), {came.cargo.begin() + 1, came.cargo.end()}}));
+                    read_skeleton({added.payload.front(), {added.payload.begin() + 1, added.payload.end()}}));
     const auto part = std::make_shared<WatchedPart>();
-    part->berth = came.model.id;
-    part->graph = came.observed.graph = plan.graph;
-    came.observed.plan = std::make_shared<Plan>(std::move(plan));
-    berths_.insert(part->berth);
-    CUELIGHT_TRY(watcher_.model_came(came.model, [&](std::shared_ptr<Subscriber> subscriber) {
+    part->part_id = added.model.id;
+    part->graph = added.observed.graph = plan.graph;
+    added.observed.plan = std::make_shared<Plan>(std::move(plan));
+    part_ids_.insert(part->part_id);
+    CUELIGHT_TRY(watcher_.model_came(added.model, [&](std::shared_ptr<Subscriber> subscriber) {
       return guarded([&]() -> Result<Subscription> {
         CUELIGHT_ASSIGN(auto state,
-                        Subscription::State::create(runtime_, came.observed, std::move(subscriber)));
+                        Subscription::State::create(runtime_, added.observed, std::move(subscriber)));
         part->channels.push_back(state->channel);
         return Subscription(std::move(state));
       });
@@ -100,9 +100,9 @@ class Watch {
 
   std::shared_ptr<Runtime::State> runtime_;
   Watcher& watcher_;
-  std::shared_ptr<WatchNews> news_ = std::make_shared<WatchNews>();
+  std::shared_ptr<WatchEvents> events_ = std::make_shared<WatchEvents>();
   ActorRef actor_;
-  std::set<uint64_t> berths_;  // That have come and not gone.
+  std::set<uint64_t> part_ids_;  // That have come and not gone.
   std::optional<Instant> give_up_;
 };
 
@@ -111,7 +111,8 @@ class Watch {
 Result<WorkerStatus> worker_status(const std::string& address, const RuntimeOptions& runtime) {
   return guarded([&]() -> Result<WorkerStatus> {
     CUELIGHT_ASSIGN(const auto state, runtime_to_watch(address, runtime));
-    const auto replies = inquire(*state, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));
+    const auto replies =
+        query_workers(*state, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));
     return read_answer(address, replies.front(), [](auto message) -> Result<WorkerStatus> {
       if (!message.isWorkerStatus()) return invalid("it did not answer with its status");
       return read_worker_status(message.getWorkerStatus());

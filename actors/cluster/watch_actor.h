@@ -8,19 +8,19 @@
 namespace cuelight {
 
 // What a watch's actor has for the thread that watches.
-struct WatchNews {
-  struct Came {
+struct WatchEvents {
+  struct PartAdded {
     HostedModel model;
-    ObservedModel observed;     // Without its graph and plan,
-    std::vector<Tensor> cargo;  // which are in here.
+    ObservedModel observed;       // Without its graph and plan,
+    std::vector<Tensor> payload;  // which are in here.
   };
-  struct Went {
-    uint64_t berth = 0;
+  struct PartRemoved {
+    uint64_t part_id = 0;
     uint64_t lost_reports = 0;
   };
-  struct Began {};
+  struct Started {};
   using Ended = Status;
-  using Item = std::variant<Came, Went, Began, Ended>;
+  using Item = std::variant<PartAdded, PartRemoved, Started, Ended>;
 
   void add(Item item);
 
@@ -31,7 +31,7 @@ struct WatchNews {
 
 // With `partWatched`, from the thread that watches.
 struct WatchedPart final : Attachment {
-  uint64_t berth = 0;
+  uint64_t part_id = 0;
   std::shared_ptr<const Graph> graph;
   std::vector<std::shared_ptr<ReportChannel>> channels;
 };
@@ -39,6 +39,6 @@ struct WatchedPart final : Attachment {
 // It dials on `watch`, and also takes `partWatched`, `unwatch`, `cancel` to end at once, and `quit`. It
 // passes reports straight to channels.
 std::unique_ptr<Actor> make_watch_actor(Runtime::State& runtime, const std::string& address,
-                                        std::shared_ptr<WatchNews> news);
+                                        std::shared_ptr<WatchEvents> events);
 
 }  // namespace cuelight

@@ -10,12 +10,12 @@ class WorkerHealth {
   using Clock = std::chrono::steady_clock;
 
   WorkerHealth(const Cluster& cluster, const LinkedActor& actor)
-      : cluster_(cluster), actor_(actor), members_(cluster.workers.size()) {}
+      : cluster_(cluster), actor_(actor), workers_(cluster.workers.size()) {}
 
-  bool is_there(size_t worker) const { return !members_[worker].why_lost; }
+  bool is_there(size_t worker) const { return !workers_[worker].why_lost; }
   // A worker that cannot reach two others, which this process can, is the one that is lost.
   void note_loss(const Loss& loss);
-  // It has a part that is loaded. Whether its loss had been told.
+  // It has a part that is loaded. Whether its loss had been logged.
   bool note_service(size_t worker);
   // Counts all as there again, for an attempt that cannot wait.
   void forget_losses();
@@ -23,32 +23,32 @@ class WorkerHealth {
   // Dials the lost workers that are due. When the next one is.
   Clock::time_point probe();
   // Both do nothing for a link that is no probe.
-  void take_answer(const ActorRef& link);
-  void take_silence(const ActorRef& link);
+  void probe_succeeded(const ActorRef& link);
+  void probe_failed(const ActorRef& link);
 
   // Each is "worker HOST:PORT: why".
   std::vector<std::string> losses() const;
   // Those that this has not given since the worker last served.
-  std::vector<std::string> untold_losses();
+  std::vector<std::string> unlogged_losses();
 
  private:
-  struct Member {
+  struct Health {
     std::optional<Error> why_lost;
-    std::optional<size_t> accuser;
+    std::optional<size_t> reporter;
     bool cannot_dial = false;  // Since it last served.
-    bool is_told = false;
+    bool is_logged = false;
     int failures = 0;  // Since it last served.
     Link probe;
     Clock::time_point due;
   };
 
   void mark_lost(const Loss& loss);
-  Member* prober(const ActorRef& link);
+  Health* probed_by(const ActorRef& link);
   std::string describe_loss(size_t worker) const;
 
   const Cluster& cluster_;
   const LinkedActor& actor_;
-  std::vector<Member> members_;
+  std::vector<Health> workers_;
 };
 
 }  // namespace cuelight

@@ -11,7 +11,7 @@ class WorkerQuery final : public LinkedActor {
  public:
   WorkerQuery(Runtime::State& runtime, std::span<const std::string> addresses, Frame question,
               Instant deadline, std::function<void(Replies)> done)
-      : LinkedActor("inquiry", runtime.services),
+      : LinkedActor("worker query", runtime.services),
         network_(*runtime.network),
         addresses_(addresses),
         question_(std::move(question)),
@@ -20,7 +20,7 @@ class WorkerQuery final : public LinkedActor {
         done_(std::move(done)) {}
 
  private:
-  void take_own(RunId, wire::Message::Reader message, const Frame&) override {
+  void handle_local(RunId, wire::Message::Reader message, const Frame&) override {
     if (!message.isAskStatus()) return give_up();
     if (deadline_ != Instant::max()) remind(deadline_, make_frame({}, [](auto out) { out.setCancel(); }));
     for (const std::string& address : addresses_)
@@ -33,12 +33,12 @@ class WorkerQuery final : public LinkedActor {
     }
   }
 
-  Status take(const LinkMessage& letter) override {
-    if (!letter.message.isLinkUp()) note(letter.link, letter.frame);
+  Status handle_link_message(const LinkMessage& incoming) override {
+    if (!incoming.message.isLinkUp()) note(incoming.link, incoming.frame);
     return {};
   }
 
-  void lose(const ActorRef& link, const Error& why) override { note(link, Failure(why)); }
+  void handle_link_loss(const ActorRef& link, const Error& why) override { note(link, Failure(why)); }
 
   void note(const ActorRef& link, const Result<Frame>& reply) {
     const size_t index = std::ranges::find(links_, link, &Link::actor) - links_.begin();
@@ -47,7 +47,7 @@ class WorkerQuery final : public LinkedActor {
     links_[index] = {};
   }
 
-  void settle() override {
+  void after_message() override {
     if (std::ranges::any_of(links_, &Link::operator bool)) return;
     done_(std::move(replies_));
     retire();
@@ -64,15 +64,15 @@ class WorkerQuery final : public LinkedActor {
 
 }  // namespace
 
-Replies inquire(Runtime::State& runtime, std::span<const std::string> addresses, const Frame& question,
-                const LoadDeadline& deadline) {
+Replies query_workers(Runtime::State& runtime, std::span<const std::string> addresses, const Frame& question,
+                      const LoadDeadline& deadline) {
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   return *runtime.await<Replies>(runtime.services.new_run(), [&](auto answer) {
-    const ActorRef inquiry = runtime.actors->spawn(
+    const ActorRef query = runtime.actors->spawn(
         std::make_unique<WorkerQuery>(runtime, addresses, question, deadline.end(), std::move(answer)));
-    inquiry.send(make_frame({}, [](auto out) { out.setAskStatus(); }));
+    query.send(make_frame({}, [](auto out) { out.setAskStatus(); }));
     on_cancel.emplace(deadline.cancel(),
-                      [inquiry] { inquiry.send(make_frame({}, [](auto out) { out.setCancel(); })); });
+                      [query] { query.send(make_frame({}, [](auto out) { out.setCancel(); })); });
   });
 }
 

@@ -6,8 +6,8 @@ namespace cuelight {
 
 // Sends one question to each address over a link of its own, and waits for all the first answers. They may be
 // malformed. Errors name the worker. The deadline fails those that have not answered.
-std::vector<Result<Frame>> inquire(Runtime::State& runtime, std::span<const std::string> addresses,
-                                   const Frame& question, const LoadDeadline& deadline = {});
+std::vector<Result<Frame>> query_workers(Runtime::State& runtime, std::span<const std::string> addresses,
+                                         const Frame& question, const LoadDeadline& deadline = {});
 
 // Calls `read` with the answer's message.
 template <class Read>

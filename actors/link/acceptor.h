@@ -9,7 +9,7 @@
 
 namespace cuelight {
 
-// One listener's sockets, and the strangers who have yet to pass the handshake. No call blocks.
+// One listener's sockets, and the peers that have yet to pass the handshake. No call blocks.
 class Acceptor {
  public:
   using Clock = std::chrono::steady_clock;
@@ -24,7 +24,7 @@ class Acceptor {
   void advance(std::span<const pollfd>& polled);
 
  private:
-  struct Stranger {
+  struct PendingPeer {
     Handshake handshake;
     std::string address;
     Clock::time_point deadline;
@@ -33,17 +33,17 @@ class Acceptor {
   };
 
   // False when we are done with it.
-  bool serve(Stranger& stranger, bool is_ready);
+  bool serve(PendingPeer& pending, bool is_ready);
   void accept(const Descriptor& socket);
   void make_room();
-  void refuse(Stranger& stranger, std::string_view reason);
+  void refuse(PendingPeer& pending, std::string_view reason);
 
   ListeningSockets listening_;
   std::shared_ptr<const ClusterKeys> keys_;
   std::chrono::milliseconds limit_;
   Log log_;
   Admit admit_;
-  std::list<Stranger> strangers_;  // The oldest first.
+  std::list<PendingPeer> pending_;  // The oldest first.
   std::optional<Clock::time_point> paused_until_;
   Clock::time_point log_second_end_;
   int refusals_in_second_ = 0;

@@ -4,12 +4,12 @@
 
 namespace cuelight {
 
-void Backlog::count(Cargo& cargo) const {
+void Backlog::count(Payload& payload) const {
   size_t size = 0;
-  for (const Tensor& tensor : cargo.tensors) size += tensor.bytes().size();
+  for (const Tensor& tensor : payload.tensors) size += tensor.bytes().size();
   if (size == 0) return;
   *bytes_ += size;
-  cargo.on_end = [size, bytes = bytes_, owner = owner_] {
+  payload.on_end = [size, bytes = bytes_, owner = owner_] {
     const size_t before = bytes->fetch_sub(size);
     if (before >= kMostBytes && before - size < kMostBytes)
       owner.send(make_frame({}, [](auto out) { out.setCheckDeadlines(); }));

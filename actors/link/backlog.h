@@ -17,7 +17,7 @@ class Backlog {
 
   // No further run may begin.
   bool is_full() const { return *bytes_ >= kMostBytes; }
-  void count(Cargo& cargo) const;
+  void count(Payload& payload) const;
 
  private:
   ActorRef owner_;

@@ -19,7 +19,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::Frame)
 namespace cuelight {
 
 // Keeps each link alive until its socket is closed.
-struct Brokers::Roll {
+struct Brokers::Registry {
   std::mutex mutex;
   std::condition_variable shrank;
   std::unordered_map<caf::actor_control_block*, ActorRef> links;
@@ -34,28 +34,28 @@ using caf::io::network::operation;
 constexpr RunId kNoRun{~uint64_t{0}};
 
 // From the network to a link, on a frame without words.
-struct Notice final : Attachment {
+struct LinkEvent final : Attachment {
   enum class Kind : uint8_t { kConnected, kTick, kCutIfOpen, kCut };
   Kind kind = Kind::kTick;
   Result<std::unique_ptr<TlsSocket>> socket;
 };
 
-Frame make_notice(Notice::Kind kind, Result<std::unique_ptr<TlsSocket>> socket = {}) {
-  auto notice = std::make_shared<Notice>();
-  notice->kind = kind;
-  notice->socket = std::move(socket);
-  return {nullptr, 0, std::move(notice)};
+Frame link_event_frame(LinkEvent::Kind kind, Result<std::unique_ptr<TlsSocket>> socket = {}) {
+  auto event = std::make_shared<LinkEvent>();
+  event->kind = kind;
+  event->socket = std::move(socket);
+  return {nullptr, 0, std::move(event)};
 }
 
 // Stands where CAF's scribe would. A scribe copies all bytes through its buffers, and goes round the
 // multiplexer's loop, with two changes to its epoll set, before each write.
-class Watch final : public caf::io::network::event_handler {
+class SocketHandler final : public caf::io::network::event_handler {
  public:
-  Watch(default_multiplexer& multiplexer, int socket, std::function<void(operation)> ready)
+  SocketHandler(default_multiplexer& multiplexer, int socket, std::function<void(operation)> ready)
       : event_handler(multiplexer, socket), ready_(std::move(ready)) {
     activate();
   }
-  ~Watch() override { fd_ = caf::io::network::invalid_native_socket; }  // The connection closes it.
+  ~SocketHandler() override { fd_ = caf::io::network::invalid_native_socket; }  // The connection closes it.
 
   void want_writes(bool wanted) {
     wanted ? backend().add(operation::write, fd(), this) : backend().del(operation::write, fd(), this);
@@ -73,13 +73,13 @@ class Watch final : public caf::io::network::event_handler {
 
 class LinkBroker final : public caf::io::broker {
  public:
-  LinkBroker(caf::actor_config& config, Brokers::Settings terms, Scheduler& scheduler,
-             std::chrono::milliseconds tick, std::shared_ptr<Brokers::Roll> roll)
+  LinkBroker(caf::actor_config& config, Brokers::Settings settings, Scheduler& scheduler,
+             std::chrono::milliseconds tick, std::shared_ptr<Brokers::Registry> registry)
       : broker(config),
-        terms_(std::move(terms)),
+        settings_(std::move(settings)),
         scheduler_(scheduler),
         tick_(tick),
-        roll_(std::move(roll)) {}
+        registry_(std::move(registry)) {}
 
   caf::behavior make_behavior() override {
     set_error_handler([](caf::error&) {});
@@ -88,30 +88,31 @@ class LinkBroker final : public caf::io::broker {
 
   // Here and not in the destructor, which the next tick puts off.
   void on_exit() override {
-    terms_.dial.request_stop();
-    terms_.owner = {};
+    settings_.dial.request_stop();
+    settings_.owner = {};
     queued_ = {};
-    if (watch_) watch_->graceful_shutdown();
-    // The multiplexer points to the watch until this round of its loop is over.
+    if (socket_handler_) socket_handler_->graceful_shutdown();
+    // The multiplexer points to the socket handler until this round of its loop is over.
     backend().post([this, keep = ActorRef(ctrl())] {
-      watch_.reset();
+      socket_handler_.reset();
       connection_.reset();
-      const std::lock_guard lock(roll_->mutex);
-      roll_->links.erase(ctrl());
-      roll_->shrank.notify_all();
+      const std::lock_guard lock(registry_->mutex);
+      registry_->links.erase(ctrl());
+      registry_->shrank.notify_all();
     });
   }
 
  private:
   // CAF would end the actor in silence at an exception, and the owner would wait for ever.
   void receive(const Frame& frame) noexcept {
-    if (const auto notice = frame.words().empty() ? frame.attached<Notice>() : nullptr) return heed(*notice);
+    if (const auto event = frame.words().empty() ? frame.attached<LinkEvent>() : nullptr)
+      return handle_event(*event);
     if (is_closing_) return;
-    if (!take_command(frame)) go_on(connection_ ? connection_->send(frame) : queued_.push(frame));
+    if (!handle_command(frame)) continue_or_end(connection_ ? connection_->send(frame) : queued_.push(frame));
   }
 
   // False for a frame that is for the other end.
-  bool take_command(const Frame& frame) try {
+  bool handle_command(const Frame& frame) try {
     FrameReader reader(frame);
     const wire::Message::Reader message = reader.message();
     switch (message.which()) {
@@ -135,44 +136,47 @@ class LinkBroker final : public caf::io::broker {
     await_tick();
     const Status status = connection_->tick();
     if (status && connection_->has_just_fallen_silent())
-      scheduler_.lend(kNoRun, [&] { tell(make_frame({}, [](auto out) { out.setLinkSilent(); })); });
-    go_on(status);
+      scheduler_.lend(kNoRun, [&] { send_to_owner(make_frame({}, [](auto out) { out.setLinkSilent(); })); });
+    continue_or_end(status);
   }
 
-  void heed(Notice& notice) {
-    switch (notice.kind) {
-      case Notice::Kind::kConnected:
-        return notice.socket ? come_up(std::move(*notice.socket)) : go_on(Failure(notice.socket.error()));
-      case Notice::Kind::kTick:
+  void handle_event(LinkEvent& event) {
+    switch (event.kind) {
+      case LinkEvent::Kind::kConnected:
+        return event.socket ? start_connection(std::move(*event.socket))
+                            : continue_or_end(Failure(event.socket.error()));
+      case LinkEvent::Kind::kTick:
         return tick();
-      case Notice::Kind::kCutIfOpen:
+      case LinkEvent::Kind::kCutIfOpen:
         if (is_closing_) return;
         [[fallthrough]];
-      case Notice::Kind::kCut:
-        return go_on(unavailable("this end's network has shut down"));
+      case LinkEvent::Kind::kCut:
+        return continue_or_end(unavailable("this end's network has shut down"));
     }
   }
 
-  void come_up(std::unique_ptr<TlsSocket> socket) {
-    connection_ =
-        std::make_unique<Connection>(std::move(socket), std::exchange(queued_, {}), terms_.most_cargo_bytes);
+  void start_connection(std::unique_ptr<TlsSocket> socket) {
+    connection_ = std::make_unique<Connection>(std::move(socket), std::exchange(queued_, {}),
+                                               settings_.most_payload_bytes);
     connection_->write();
 
     bool is_admitted = true;
     scheduler_.lend(kNoRun, [&] {
       std::unique_lock<std::mutex> lock;
-      if (terms_.admission) {
-        lock = std::unique_lock(terms_.admission->mutex);
-        is_admitted = terms_.admission->is_open;
+      if (settings_.admission) {
+        lock = std::unique_lock(settings_.admission->mutex);
+        is_admitted = settings_.admission->is_open;
       }
-      if (is_admitted) tell(make_frame({}, [&](auto message) { message.setLinkUp(to_wire(terms_.peer)); }));
+      if (is_admitted)
+        send_to_owner(make_frame({}, [&](auto message) { message.setLinkUp(to_wire(settings_.peer)); }));
     });
     if (!is_admitted) return end();
 
-    watch_ = std::make_unique<Watch>(static_cast<default_multiplexer&>(backend()), connection_->socket(),
-                                     [this](operation event) { serve_socket(event); });
+    socket_handler_ =
+        std::make_unique<SocketHandler>(static_cast<default_multiplexer&>(backend()), connection_->socket(),
+                                        [this](operation event) { serve_socket(event); });
     await_tick();
-    go_on(read_frames());  // Some may have come with the greeting.
+    continue_or_end(read_frames());  // Some may have come with the greeting.
   }
 
   // The multiplexer calls this outside any handler, so CAF has to be told of the end.
@@ -185,7 +189,7 @@ class LinkBroker final : public caf::io::broker {
       status = read_frames();
       if (status && event == operation::propagate_error) status = unavailable("the connection was lost");
     }
-    go_on(status);
+    continue_or_end(status);
     if (has_ended_) finalize();
   }
 
@@ -195,7 +199,7 @@ class LinkBroker final : public caf::io::broker {
     Status status = connection_->read(frames);
     if (frames.empty()) return status;
     scheduler_.lend(kNoRun, [&] {
-      for (Frame& frame : frames) tell(std::move(frame));
+      for (Frame& frame : frames) send_to_owner(std::move(frame));
     });
     return status;
   }
@@ -204,17 +208,17 @@ class LinkBroker final : public caf::io::broker {
     if (!connection_) return end();
     is_closing_ = true;
     connection_->close();
-    go_on({});
+    continue_or_end({});
   }
 
-  void go_on(const Status& status) {
+  void continue_or_end(const Status& status) {
     if (status) {
-      if (watch_) watch_->want_writes(connection_->wants_to_write());
+      if (socket_handler_) socket_handler_->want_writes(connection_->wants_to_write());
       return;
     }
     if (!is_closing_) {
       const Frame down = make_frame({}, [&](auto message) { write_status(message.initLinkDown(), status); });
-      scheduler_.lend(kNoRun, [&] { tell(down); });
+      scheduler_.lend(kNoRun, [&] { send_to_owner(down); });
     }
     end();
   }
@@ -224,24 +228,24 @@ class LinkBroker final : public caf::io::broker {
     quit();
   }
 
-  void tell(Frame frame) {
-    terms_.owner.native()->enqueue(
+  void send_to_owner(Frame frame) {
+    settings_.owner.native()->enqueue(
         caf::make_mailbox_element(ctrl(), caf::make_message_id(), {}, std::move(frame)), nullptr);
   }
 
   void await_tick() {
-    clock().schedule_message(
-        clock().now() + tick_, ctrl(),
-        caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, make_notice(Notice::Kind::kTick)));
+    clock().schedule_message(clock().now() + tick_, ctrl(),
+                             caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
+                                                       link_event_frame(LinkEvent::Kind::kTick)));
   }
 
-  Brokers::Settings terms_;
+  Brokers::Settings settings_;
   Scheduler& scheduler_;
   std::chrono::milliseconds tick_;
-  std::shared_ptr<Brokers::Roll> roll_;
+  std::shared_ptr<Brokers::Registry> registry_;
   FrameEncoder queued_;
   std::unique_ptr<Connection> connection_;
-  std::unique_ptr<Watch> watch_;
+  std::unique_ptr<SocketHandler> socket_handler_;
   bool is_closing_ = false;
   bool has_ended_ = false;
 };
@@ -249,36 +253,36 @@ class LinkBroker final : public caf::io::broker {
 }  // namespace
 
 Brokers::Brokers(ActorSystem& actors, const LinkTimings& timings)
-    : actors_(actors), timings_(timings), roll_(std::make_shared<Roll>()) {}
+    : actors_(actors), timings_(timings), registry_(std::make_shared<Registry>()) {}
 
 Brokers::~Brokers() {
-  std::unique_lock lock(roll_->mutex);
-  const auto notify_all = [&](Notice::Kind kind) {
-    const auto links = roll_->links;
+  std::unique_lock lock(registry_->mutex);
+  const auto notify_all = [&](LinkEvent::Kind kind) {
+    const auto links = registry_->links;
     lock.unlock();
-    for (const auto& [key, link] : links) link.send(make_notice(kind));
+    for (const auto& [key, link] : links) link.send(link_event_frame(kind));
     lock.lock();
   };
-  const auto have_ended = [&] { return roll_->links.empty(); };
-  notify_all(Notice::Kind::kCutIfOpen);
-  if (roll_->shrank.wait_for(lock, timings_.farewell, have_ended)) return;
-  notify_all(Notice::Kind::kCut);
-  roll_->shrank.wait(lock, have_ended);
+  const auto have_ended = [&] { return registry_->links.empty(); };
+  notify_all(LinkEvent::Kind::kCutIfOpen);
+  if (registry_->shrank.wait_for(lock, timings_.linger, have_ended)) return;
+  notify_all(LinkEvent::Kind::kCut);
+  registry_->shrank.wait(lock, have_ended);
 }
 
-ActorRef Brokers::spawn(Settings terms) {
+ActorRef Brokers::spawn(Settings settings) {
   caf::actor_system& system = actors_.native();
   caf::actor_config config(&system.middleman().backend());
   const caf::actor handle = system.spawn_class<LinkBroker, caf::hidden + caf::lazy_init>(
-      config, std::move(terms), actors_.scheduler(), timings_.tick, roll_);
+      config, std::move(settings), actors_.scheduler(), timings_.tick, registry_);
   ActorRef link(caf::actor_cast<caf::actor_control_block*>(handle));
-  const std::lock_guard lock(roll_->mutex);
-  roll_->links.emplace(link.native(), link);
+  const std::lock_guard lock(registry_->mutex);
+  registry_->links.emplace(link.native(), link);
   return link;
 }
 
 void Brokers::connect(const ActorRef& link, Result<std::unique_ptr<TlsSocket>> socket) {
-  link.send(make_notice(Notice::Kind::kConnected, std::move(socket)));
+  link.send(link_event_frame(LinkEvent::Kind::kConnected, std::move(socket)));
 }
 
 }  // namespace cuelight

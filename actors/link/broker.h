@@ -17,27 +17,27 @@ struct Admission {
 // A network's links. Each is a broker on the middleman's multiplexer, hidden from ActorSystem's waits.
 class Brokers {
  public:
-  struct Roll;
+  struct Registry;
   struct Settings {
     ActorRef owner;
     std::string peer;
     std::shared_ptr<Admission> admission;  // Of a link that came in.
     std::stop_source dial;                 // The link stops it when it ends.
-    size_t most_cargo_bytes = SIZE_MAX;
+    size_t most_payload_bytes = SIZE_MAX;
   };
 
   Brokers(ActorSystem& actors, const LinkTimings& timings);
-  // Cuts the open links, gives those that are closing their farewell, and waits for all.
+  // Cuts the open links, gives those that are closing time to linger, and waits for all.
   ~Brokers();
 
   // The link queues frames until it is connected.
-  ActorRef spawn(Settings terms);
+  ActorRef spawn(Settings settings);
   static void connect(const ActorRef& link, Result<std::unique_ptr<TlsSocket>> socket);
 
  private:
   ActorSystem& actors_;
   LinkTimings timings_;
-  std::shared_ptr<Roll> roll_;
+  std::shared_ptr<Registry> registry_;
 };
 
 }  // namespace cuelight

@@ -10,8 +10,8 @@ namespace cuelight {
 class Connection {
  public:
   // `queued` holds what was sent during the dial.
-  Connection(std::unique_ptr<TlsSocket> socket, FrameEncoder queued, size_t most_cargo_bytes)
-      : socket_(std::move(socket)), encoder_(std::move(queued)), decoder_(most_cargo_bytes) {}
+  Connection(std::unique_ptr<TlsSocket> socket, FrameEncoder queued, size_t most_payload_bytes)
+      : socket_(std::move(socket)), encoder_(std::move(queued)), decoder_(most_payload_bytes) {}
 
   int socket() const { return socket_->number(); }
 

@@ -35,8 +35,8 @@ Status check_frame_size(size_t words, size_t tensors) {
     return invalid("a message has {} bytes, and the limit is {}", words * sizeof(uint64_t),
                    kMostFrameWords * sizeof(uint64_t));
   }
-  if (tensors > kMostCargoTensors)
-    return invalid("a frame has {} tensors, and the limit is {}", tensors, kMostCargoTensors);
+  if (tensors > kMostPayloadTensors)
+    return invalid("a frame has {} tensors, and the limit is {}", tensors, kMostPayloadTensors);
   return {};
 }
 
@@ -57,8 +57,8 @@ Status check_root(const Frame& frame) {
 }  // namespace
 
 Status FrameEncoder::push(Frame frame) {
-  const std::shared_ptr<Cargo> cargo = frame.attached<Cargo>();
-  CUELIGHT_TRY(check_frame_size(frame.words().size(), cargo ? cargo->tensors.size() : 0));
+  const std::shared_ptr<Payload> payload = frame.attached<Payload>();
+  CUELIGHT_TRY(check_frame_size(frame.words().size(), payload ? payload->tensors.size() : 0));
   if (queued_bytes_ + queued_size(frame) > kMostQueuedMessageBytes)
     return unavailable("it has left {} bytes of messages unread", queued_bytes_);
   queued_bytes_ += queued_size(frame);
@@ -68,14 +68,14 @@ Status FrameEncoder::push(Frame frame) {
 }
 
 void FrameEncoder::withdraw(std::optional<uint64_t> tag) {
-  const auto withdraw_if_tagged = [&](const std::shared_ptr<Cargo>& cargo) {
-    if (!cargo || cargo->tag == 0 || cargo->tag != tag.value_or(cargo->tag)) return false;
-    if (cargo->on_withdrawn) cargo->on_withdrawn();
+  const auto withdraw_if_tagged = [&](const std::shared_ptr<Payload>& payload) {
+    if (!payload || payload->tag == 0 || payload->tag != tag.value_or(payload->tag)) return false;
+    if (payload->on_withdrawn) payload->on_withdrawn();
     return true;
   };
-  is_withdrawn_ = is_withdrawn_ || withdraw_if_tagged(cargo_);
+  is_withdrawn_ = is_withdrawn_ || withdraw_if_tagged(payload_);
   std::erase_if(queue_, [&](const Frame& frame) {
-    if (!withdraw_if_tagged(frame.attached<Cargo>())) return false;
+    if (!withdraw_if_tagged(frame.attached<Payload>())) return false;
     queued_bytes_ -= queued_size(frame);
     return true;
   });
@@ -97,11 +97,11 @@ void FrameEncoder::cut_next_pieces() {
   next_piece_ = 0;
   held_ = {};
   if (std::exchange(is_withdrawn_, false)) {
-    cargo_.reset();
+    payload_.reset();
     add_header(kWithdrawnMark, 0);
   } else if (!urgent_.empty()) {
     add_message(urgent_);
-  } else if (cargo_) {
+  } else if (payload_) {
     add_chunk();
   } else if (!queue_.empty()) {
     add_message(queue_);
@@ -113,20 +113,20 @@ void FrameEncoder::add_message(std::deque<Frame>& from) {
   from.pop_front();
   queued_bytes_ -= queued_size(held_);
   const size_t words = held_.words().size();
-  if (cargo_) {
+  if (payload_) {
     add_header(kUrgentMark, words);
   } else {
-    const std::shared_ptr<Cargo> cargo = held_.attached<Cargo>();
-    add_header(words, cargo ? 1 + cargo->tensors.size() : 0);
-    if (cargo && !cargo->tensors.empty()) cargo_ = cargo;
+    const std::shared_ptr<Payload> payload = held_.attached<Payload>();
+    add_header(words, payload ? 1 + payload->tensors.size() : 0);
+    if (payload && !payload->tensors.empty()) payload_ = payload;
     tensor_ = offset_ = 0;
   }
   add(std::as_bytes(held_.words()));
 }
 
 void FrameEncoder::add_chunk() {
-  held_ = {nullptr, 0, cargo_};
-  const Tensor& tensor = cargo_->tensors[tensor_];
+  held_ = {nullptr, 0, payload_};
+  const Tensor& tensor = payload_->tensors[tensor_];
   if (offset_ == 0) {
     add_header(static_cast<uint64_t>(tensor.dtype()), tensor.shape().size());
     add(std::as_bytes(std::span(tensor.shape())));
@@ -136,7 +136,7 @@ void FrameEncoder::add_chunk() {
   const std::span<const std::byte> rest = tensor.bytes().subspan(offset_);
   add(rest.first(std::min(rest.size(), kChunkBytes)));
   offset_ = rest.size() > kChunkBytes ? offset_ + kChunkBytes : 0;
-  if (offset_ == 0 && ++tensor_ == cargo_->tensors.size()) cargo_.reset();
+  if (offset_ == 0 && ++tensor_ == payload_->tensors.size()) payload_.reset();
 }
 
 void FrameEncoder::add_header(uint64_t first, uint64_t second) {
@@ -164,9 +164,9 @@ Status FrameDecoder::end_part(std::vector<Frame>& frames) {
     case Part::kHeader:
       return begin_frame();
     case Part::kTensorHeader:
-      return header_[0] == kWithdrawnMark || header_[0] == kUrgentMark ? take_mark() : begin_tensor();
+      return header_[0] == kWithdrawnMark || header_[0] == kUrgentMark ? read_mark() : begin_tensor();
     case Part::kMark:
-      return take_mark();
+      return read_mark();
     case Part::kShape:
       return begin_elements();
     case Part::kUrgentWords:
@@ -181,24 +181,24 @@ Status FrameDecoder::end_part(std::vector<Frame>& frames) {
       break;
   }
   if (tensors_to_come_ > 0) {
-    expect_more_cargo();
+    expect_more_payload();
     return {};
   }
-  cargo_.reset();
+  payload_.reset();
   frames.push_back(std::exchange(frame_, {}));
   expect_header(Part::kHeader);
   return {};
 }
 
 void FrameDecoder::expect_chunk() {
-  std::byte* start = cargo_->dropped_bytes > 0
+  std::byte* start = payload_->dropped_bytes > 0
                          ? dropped_.data()
-                         : cargo_->tensors.back().mutable_data() + (type_.byte_size() - bytes_to_come_);
+                         : payload_->tensors.back().mutable_data() + (type_.byte_size() - bytes_to_come_);
   expect(Part::kElements, std::span(start, std::min(bytes_to_come_, kChunkBytes)));
   bytes_to_come_ -= space_.size();
 }
 
-Status FrameDecoder::take_mark() {
+Status FrameDecoder::read_mark() {
   const auto [mark, words] = header_;
   if (mark == kUrgentMark) return expect_message(Part::kUrgentWords, words, nullptr, urgent_);
   if (mark == kNextChunkMark) {
@@ -207,29 +207,29 @@ Status FrameDecoder::take_mark() {
   }
   if (mark != kWithdrawnMark) return invalid("a tensor's chunk is followed by the unknown mark {}", mark);
   frame_ = {};
-  cargo_.reset();
+  payload_.reset();
   bytes_to_come_ = 0;
   expect_header(Part::kHeader);
   return {};
 }
 
 Status FrameDecoder::begin_frame() {
-  const auto [words, cargo] = header_;
-  if (words == 0 && cargo == 0) {  // A heartbeat.
+  const auto [words, payload] = header_;
+  if (words == 0 && payload == 0) {  // A heartbeat.
     expect_header(Part::kHeader);
     return {};
   }
-  cargo_bytes_ = 0;
-  tensors_to_come_ = cargo ? cargo - 1 : 0;
-  cargo_ = cargo ? std::make_shared<Cargo>(std::vector<Tensor>()) : nullptr;
-  return expect_message(Part::kWords, words, cargo_, frame_);
+  payload_bytes_ = 0;
+  tensors_to_come_ = payload ? payload - 1 : 0;
+  payload_ = payload ? std::make_shared<Payload>(std::vector<Tensor>()) : nullptr;
+  return expect_message(Part::kWords, words, payload_, frame_);
 }
 
-Status FrameDecoder::expect_message(Part part, size_t words, std::shared_ptr<Cargo> cargo, Frame& into) {
+Status FrameDecoder::expect_message(Part part, size_t words, std::shared_ptr<Payload> payload, Frame& into) {
   CUELIGHT_TRY(check_frame_size(words, tensors_to_come_));
   const std::shared_ptr<uint64_t[]> memory(new (std::nothrow) uint64_t[words]);
   if (!memory) return unavailable("out of memory for a message of {} bytes", words * sizeof(uint64_t));
-  into = {memory, words, std::move(cargo)};
+  into = {memory, words, std::move(payload)};
   expect(part, std::as_writable_bytes(std::span(memory.get(), words)));
   return {};
 }
@@ -237,15 +237,15 @@ Status FrameDecoder::expect_message(Part part, size_t words, std::shared_ptr<Car
 Status FrameDecoder::begin_elements() {
   CUELIGHT_TRY(check_limits(type_));
   bytes_to_come_ = type_.byte_size();
-  cargo_bytes_ += bytes_to_come_;
-  if (cargo_bytes_ > most_cargo_bytes_) {
-    cargo_->tensors.clear();
-    cargo_->dropped_bytes = cargo_bytes_;
+  payload_bytes_ += bytes_to_come_;
+  if (payload_bytes_ > most_payload_bytes_) {
+    payload_->tensors.clear();
+    payload_->dropped_bytes = payload_bytes_;
     dropped_.resize(kChunkBytes);
   } else {
     CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(type_));
     ask_for_huge_pages({tensor.mutable_data(), bytes_to_come_});
-    cargo_->tensors.push_back(std::move(tensor));
+    payload_->tensors.push_back(std::move(tensor));
   }
   expect_chunk();
   return {};

@@ -13,7 +13,7 @@ namespace cuelight {
 // Far above the largest task graph. Whatever is larger travels as tensors.
 constexpr size_t kMostFrameWords = (size_t{256} << 20) / sizeof(uint64_t);
 // An empty tensor takes 16 bytes on the wire and ten times that in memory.
-constexpr size_t kMostCargoTensors = 1 << 20;
+constexpr size_t kMostPayloadTensors = 1 << 20;
 
 // Of a tensor, between two places at which its frame can be withdrawn or overtaken: 5 ms at 100 Mbit/s.
 constexpr size_t kChunkBytes = size_t{64} << 10;
@@ -27,7 +27,7 @@ class FrameEncoder {
   void push_heartbeat() { queue_.emplace_back(); }
   // Without a tag, it withdraws every frame that has one.
   void withdraw(std::optional<uint64_t> tag);
-  bool is_empty() const { return pieces_.empty() && !cargo_ && queue_.empty() && urgent_.empty(); }
+  bool is_empty() const { return pieces_.empty() && !payload_ && queue_.empty() && urgent_.empty(); }
   // Up to `most` of the next bytes, where they lie, until the next call. Empty if there are none.
   std::span<const std::byte> take(size_t most);
 
@@ -43,7 +43,7 @@ class FrameEncoder {
   size_t queued_bytes_ = 0;  // Of the messages in both.
 
   // Of the frame that is under way, while some of its tensors are yet to be cut.
-  std::shared_ptr<Cargo> cargo_;
+  std::shared_ptr<Payload> payload_;
   size_t tensor_ = 0;
   size_t offset_ = 0;
   bool is_withdrawn_ = false;
@@ -60,7 +60,7 @@ class FrameEncoder {
 class FrameDecoder {
  public:
   // It reads past the tensors of a frame that has more bytes of them, and keeps none.
-  explicit FrameDecoder(size_t most_cargo_bytes = SIZE_MAX) : most_cargo_bytes_(most_cargo_bytes) {
+  explicit FrameDecoder(size_t most_payload_bytes = SIZE_MAX) : most_payload_bytes_(most_payload_bytes) {
     expect_header(Part::kHeader);
   }
   FrameDecoder(const FrameDecoder&) = delete;
@@ -80,22 +80,22 @@ class FrameDecoder {
   Status begin_frame();
   Status begin_tensor();
   Status begin_elements();
-  Status take_mark();
-  Status expect_message(Part part, size_t words, std::shared_ptr<Cargo> cargo, Frame& into);
+  Status read_mark();
+  Status expect_message(Part part, size_t words, std::shared_ptr<Payload> payload, Frame& into);
   void expect_chunk();
-  void expect_more_cargo() { expect_header(bytes_to_come_ == 0 ? Part::kTensorHeader : Part::kMark); }
+  void expect_more_payload() { expect_header(bytes_to_come_ == 0 ? Part::kTensorHeader : Part::kMark); }
 
-  size_t most_cargo_bytes_;
+  size_t most_payload_bytes_;
   Part part_ = Part::kHeader;
   std::span<std::byte> space_;
   std::array<uint32_t, 2> header_{};
   Frame frame_;
   Frame urgent_;  // That has come in the middle of it.
-  std::shared_ptr<Cargo> cargo_;
+  std::shared_ptr<Payload> payload_;
   size_t tensors_to_come_ = 0;
   TensorType type_;
   size_t bytes_to_come_ = 0;  // Of the present tensor, after the present chunk.
-  size_t cargo_bytes_ = 0;
+  size_t payload_bytes_ = 0;
   std::vector<std::byte> dropped_;
 };
 

@@ -17,16 +17,16 @@ Result<bool> Handshake::advance() {
 }
 
 Result<bool> Handshake::exchange_greetings() {
-  CUELIGHT_ASSIGN(const bool is_secure, socket_->shake_hands());
+  CUELIGHT_ASSIGN(const bool is_secure, socket_->advance_handshake());
   if (!is_secure) return false;
 
   const Greeting ours;
   if (!std::exchange(has_greeted_, true)) socket_->write(std::as_bytes(std::span(&ours, 1)));
-  while (bytes_heard_ < sizeof(theirs_)) {
+  while (bytes_received_ < sizeof(theirs_)) {
     CUELIGHT_ASSIGN(const size_t count,
-                    socket_->read(std::as_writable_bytes(std::span(&theirs_, 1)).subspan(bytes_heard_)));
+                    socket_->read(std::as_writable_bytes(std::span(&theirs_, 1)).subspan(bytes_received_)));
     if (count == 0) return false;
-    bytes_heard_ += count;
+    bytes_received_ += count;
   }
 
   if (theirs_.magic != ours.magic) {

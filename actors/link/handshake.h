@@ -20,7 +20,7 @@ class Handshake {
   pollfd wanted() const;
   // True once the peer has passed. After an error the peer has been told what it can be.
   Result<bool> advance();
-  bool has_heard() const { return socket_->bytes_received() > 0; }
+  bool has_received() const { return socket_->bytes_received() > 0; }
   std::unique_ptr<TlsSocket> take_socket() { return std::move(socket_); }
 
  private:
@@ -35,7 +35,7 @@ class Handshake {
   TlsSocket::Role role_;
   bool has_greeted_ = false;
   Greeting theirs_;
-  size_t bytes_heard_ = 0;
+  size_t bytes_received_ = 0;
 };
 
 }  // namespace cuelight

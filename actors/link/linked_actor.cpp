@@ -7,14 +7,14 @@
 namespace cuelight {
 namespace {
 
-// With `choreDone`.
-struct Sequel final : Attachment {
+// With `backgroundTaskDone`.
+struct Continuation final : Attachment {
   std::function<void()> call;
 };
 
 }  // namespace
 
-uint64_t draw_token() {
+uint64_t random_token() {
   std::random_device source;
   return std::uniform_int_distribution<uint64_t>(1)(source);
 }
@@ -23,9 +23,9 @@ Link::~Link() {
   if (actor_) send([](auto out) { out.setCloseLink(); });
 }
 
-std::span<const Tensor> LinkMessage::cargo() const {
-  const std::shared_ptr<Cargo> cargo = frame.attached<Cargo>();
-  return cargo ? cargo->tensors : std::span<const Tensor>();
+std::span<const Tensor> LinkMessage::payload() const {
+  const std::shared_ptr<Payload> payload = frame.attached<Payload>();
+  return payload ? payload->tensors : std::span<const Tensor>();
 }
 
 Failure LinkMessage::unexpected() const {
@@ -39,37 +39,38 @@ void LinkedActor::receive(const Frame& frame) {
     try {
       ProtocolActor::receive(frame);
     } catch (const kj::Exception& exception) {
-      lose(sender(), invalid("it sent a malformed message: {}", exception.getDescription().cStr()).value());
+      handle_link_loss(sender(),
+                       invalid("it sent a malformed message: {}", exception.getDescription().cStr()).value());
     } catch (const std::bad_alloc&) {
-      lose(sender(), unavailable("there was no memory for one of its messages").value());
+      handle_link_loss(sender(), unavailable("there was no memory for one of its messages").value());
     }
   }
-  if (!is_retired_) settle();
-  if (is_retired_ && chores_ == 0) quit();
+  if (!is_retired_) after_message();
+  if (is_retired_ && pending_callbacks_ == 0) quit();
 }
 
 void LinkedActor::handle(RunId run, wire::Message::Reader message, const Frame& frame) {
   if (const ActorRef from = sender()) {
-    const Status status =
-        message.isLinkDown() ? read_status(message.getLinkDown()) : take({from, message, frame});
-    if (!status) lose(from, status.error());
-  } else if (message.isChoreDone()) {
-    --chores_;
-    const std::function<void()> sequel = std::move(frame.attached<Sequel>()->call);
-    if (!is_retired_) sequel();
+    const Status status = message.isLinkDown() ? read_status(message.getLinkDown())
+                                               : handle_link_message({from, message, frame});
+    if (!status) handle_link_loss(from, status.error());
+  } else if (message.isBackgroundTaskDone()) {
+    --pending_callbacks_;
+    const std::function<void()> continuation = std::move(frame.attached<Continuation>()->call);
+    if (!is_retired_) continuation();
   } else if (!is_retired_) {
-    take_own(run, message, frame);
+    handle_local(run, message, frame);
   }
 }
 
-void LinkedActor::post(const ActorRef& actor, std::function<void()> sequel) {
-  auto attached = std::make_shared<Sequel>();
-  attached->call = std::move(sequel);
+void LinkedActor::post(const ActorRef& actor, std::function<void()> continuation) {
+  auto attached = std::make_shared<Continuation>();
+  attached->call = std::move(continuation);
   actor.send(make_frame(
-      {}, [](auto out) { out.setChoreDone(); }, std::move(attached)));
+      {}, [](auto out) { out.setBackgroundTaskDone(); }, std::move(attached)));
 }
 
-void LinkedActor::set_aside(std::function<void()> work) const {
+void LinkedActor::run_in_background(std::function<void()> work) const {
   // Under a run of its own, so that no lent thread takes it: that may be the one that serves all links.
   services_.scheduler.compile(services_.new_run(), std::move(work));
 }

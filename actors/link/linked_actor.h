@@ -8,7 +8,7 @@
 namespace cuelight {
 
 // A number that no other process draws.
-uint64_t draw_token();
+uint64_t random_token();
 
 // This end of a link, which it closes.
 class Link {
@@ -27,8 +27,9 @@ class Link {
 
   // `fill` gets the wire::Message::Builder.
   template <class Fill>
-  void send(Fill fill, std::vector<Tensor> cargo = {}) const {
-    actor_.send(make_frame({}, fill, cargo.empty() ? nullptr : std::make_shared<Cargo>(std::move(cargo))));
+  void send(Fill fill, std::vector<Tensor> payload = {}) const {
+    actor_.send(
+        make_frame({}, fill, payload.empty() ? nullptr : std::make_shared<Payload>(std::move(payload))));
   }
   // For a message that need not wait for earlier ones.
   template <class Fill>
@@ -38,9 +39,9 @@ class Link {
   // Like send(), for a frame that withdraw() or the link's end may stop.
   template <class Fill>
   void send_tagged(uint64_t tag, Fill fill, std::vector<Tensor> tensors) const {
-    auto cargo = std::make_shared<Cargo>(std::move(tensors));
-    cargo->tag = tag;
-    actor_.send(make_frame({}, fill, std::move(cargo)));
+    auto payload = std::make_shared<Payload>(std::move(tensors));
+    payload->tag = tag;
+    actor_.send(make_frame({}, fill, std::move(payload)));
   }
   void withdraw(uint64_t tag) const {
     send([&](auto out) { out.setWithdraw(tag); });
@@ -57,7 +58,7 @@ struct LinkMessage {
   const Frame& frame;
 
   // It lasts as long as the frame.
-  std::span<const Tensor> cargo() const;
+  std::span<const Tensor> payload() const;
   Failure unexpected() const;
 };
 
@@ -73,8 +74,8 @@ class LinkedActor : public ProtocolActor {
   // A function to call once, from any thread. `take` then gets its argument in a handler, unless `owner` has
   // gone.
   template <class T, class Take>
-  std::function<void(T)> expect(std::weak_ptr<const void> owner, Take take) {
-    ++chores_;
+  std::function<void(T)> make_callback(std::weak_ptr<const void> owner, Take take) {
+    ++pending_callbacks_;
     return [owner = std::move(owner), take, actor = self()](T value) {
       post(actor, [owner, take, value = std::make_shared<T>(std::move(value))] {
         if (!owner.expired()) take(std::move(*value));
@@ -84,11 +85,11 @@ class LinkedActor : public ProtocolActor {
 
   // Likewise, for the Result of `work`, which is too long for a handler. It is stopped once `owner` has gone.
   template <class Work, class Take>
-  void chore(std::weak_ptr<const void> owner, Work work, Take take) {
+  void background_task(std::weak_ptr<const void> owner, Work work, Take take) {
     const auto go_on = [owner] {
       return owner.expired() ? failure(ErrorKind::kCancelled, "nobody waits for it any more") : Status();
     };
-    set_aside([work, go_on, done = expect<decltype(work())>(std::move(owner), take)] {
+    run_in_background([work, go_on, done = make_callback<decltype(work())>(std::move(owner), take)] {
       done(guarded([&] {
         const LimitScope limits({go_on});
         return work();
@@ -101,19 +102,19 @@ class LinkedActor : public ProtocolActor {
   void retire() { is_retired_ = true; }
 
  private:
-  virtual void take_own(RunId run, wire::Message::Reader message, const Frame& frame) = 0;
+  virtual void handle_local(RunId run, wire::Message::Reader message, const Frame& frame) = 0;
   // Also `linkUp`. A link that it has closed may still bring some. An error ends the link.
-  virtual Status take(const LinkMessage& letter) = 0;
+  virtual Status handle_link_message(const LinkMessage& incoming) = 0;
   // The link is down, or has to be closed. It may be one that was closed before.
-  virtual void lose(const ActorRef& link, const Error& why) = 0;
+  virtual void handle_link_loss(const ActorRef& link, const Error& why) = 0;
   // After each message.
-  virtual void settle() {}
+  virtual void after_message() {}
 
   void handle(RunId run, wire::Message::Reader message, const Frame& frame) final;
-  static void post(const ActorRef& actor, std::function<void()> sequel);
-  void set_aside(std::function<void()> work) const;
+  static void post(const ActorRef& actor, std::function<void()> continuation);
+  void run_in_background(std::function<void()> work) const;
 
-  size_t chores_ = 0;
+  size_t pending_callbacks_ = 0;
   bool is_retired_ = false;
 };
 

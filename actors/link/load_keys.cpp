@@ -10,7 +10,7 @@ namespace cuelight {
 namespace {
 
 constexpr size_t kLargestPem = 1 << 20;  // Ours are under 1 KiB.
-// Bounds what a stranger can make us hold before it has shown a key. Ours are under 1 KiB.
+// Bounds what a peer can make us hold before it has shown a key. Ours are under 1 KiB.
 constexpr long kLargestChain = 16 << 10;
 // Several TLS records for one system call. Its pages are touched only as they fill.
 constexpr size_t kReadAheadBytes = 128 << 10;

@@ -11,11 +11,11 @@
 namespace cuelight {
 
 // The one attachment that crosses a link. The link keeps the tensors until it has sent them.
-struct Cargo final : Attachment {
-  explicit Cargo(std::vector<Tensor> tensors) : tensors(std::move(tensors)) {}
-  Cargo(const Cargo&) = delete;
-  Cargo& operator=(const Cargo&) = delete;
-  ~Cargo() override {
+struct Payload final : Attachment {
+  explicit Payload(std::vector<Tensor> tensors) : tensors(std::move(tensors)) {}
+  Payload(const Payload&) = delete;
+  Payload& operator=(const Payload&) = delete;
+  ~Payload() override {
     if (on_end) on_end();
   }
 
@@ -56,7 +56,7 @@ class Network {
   virtual Result<std::unique_ptr<Listener>> listen(const std::string& address, const ActorRef& owner) = 0;
 
   // Of one frame, on the links of the listeners that it makes from now on.
-  size_t most_cargo_bytes = SIZE_MAX;
+  size_t most_payload_bytes = SIZE_MAX;
 };
 
 }  // namespace cuelight

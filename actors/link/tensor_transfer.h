@@ -13,26 +13,26 @@ struct TensorTransfer {
   bool has_data = true;  // Only a run that asks for the schedule alone may go without.
 };
 
-// Returns the cargo.
+// Returns the payload.
 std::vector<Tensor> write_transfers(wire::Message::Remote::Builder out,
-                                    std::span<const TensorTransfer> passages);
+                                    std::span<const TensorTransfer> transfers);
 // Each port is below `port_count`.
-Result<std::vector<TensorTransfer>> read_transfers(const LinkMessage& letter, size_t port_count);
+Result<std::vector<TensorTransfer>> read_transfers(const LinkMessage& incoming, size_t port_count);
 
-// Sends what `fill` writes, with the passages, as a message about that attempt, which is also its tag.
+// Sends what `fill` writes, with the transfers, as a message about that attempt, which is also its tag.
 template <class Fill>
-void send_transfers(const Link& link, uint64_t attempt, std::span<const TensorTransfer> passages, Fill fill,
+void send_transfers(const Link& link, uint64_t attempt, std::span<const TensorTransfer> transfers, Fill fill,
                     const Backlog* backlog = nullptr) {
-  const auto cargo = std::make_shared<Cargo>(std::vector<Tensor>());
+  const auto payload = std::make_shared<Payload>(std::vector<Tensor>());
   const auto fill_all = [&](wire::Message::Builder out) {
     auto remote = out.initRemote();
     remote.setAttempt(attempt);
-    cargo->tensors = write_transfers(remote, passages);
+    payload->tensors = write_transfers(remote, transfers);
     fill(out);
   };
-  Frame frame = make_frame({}, fill_all, cargo);
-  cargo->tag = attempt;
-  if (backlog) backlog->count(*cargo);
+  Frame frame = make_frame({}, fill_all, payload);
+  payload->tag = attempt;
+  if (backlog) backlog->count(*payload);
   link.actor().send(std::move(frame));
 }
 

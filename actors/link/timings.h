@@ -12,7 +12,7 @@ struct LinkTimings {
   // Of heartbeats.
   std::chrono::milliseconds tick{1000};
   // What the links that are closing get once their network ends, which a process's exit waits for.
-  std::chrono::milliseconds farewell{1000};
+  std::chrono::milliseconds linger{1000};
 };
 
 // For tests.

@@ -9,17 +9,17 @@ namespace {
 
 class TlsListener final : public Network::Listener {
  public:
-  TlsListener(std::shared_ptr<HandshakeThread> doorway, std::shared_ptr<Acceptor> entrance,
+  TlsListener(std::shared_ptr<HandshakeThread> handshake_thread, std::shared_ptr<Acceptor> acceptor,
               std::shared_ptr<Admission> admission, std::string address)
-      : doorway_(std::move(doorway)),
-        entrance_(entrance.get()),
+      : handshake_thread_(std::move(handshake_thread)),
+        acceptor_(acceptor.get()),
         admission_(std::move(admission)),
         address_(std::move(address)) {
-    doorway_->open(std::move(entrance));
+    handshake_thread_->open(std::move(acceptor));
   }
 
   ~TlsListener() override {
-    doorway_->close(entrance_);
+    handshake_thread_->close(acceptor_);
     const std::lock_guard lock(admission_->mutex);
     admission_->is_open = false;
   }
@@ -27,8 +27,8 @@ class TlsListener final : public Network::Listener {
   std::string address() const override { return address_; }
 
  private:
-  std::shared_ptr<HandshakeThread> doorway_;
-  const Acceptor* entrance_;
+  std::shared_ptr<HandshakeThread> handshake_thread_;
+  const Acceptor* acceptor_;
   std::shared_ptr<Admission> admission_;
   std::string address_;
 };
@@ -36,20 +36,20 @@ class TlsListener final : public Network::Listener {
 class TlsNetwork final : public Network {
  public:
   TlsNetwork(ActorSystem& actors, std::shared_ptr<const ClusterKeys> keys, Log log,
-             const LinkTimings& timings, std::shared_ptr<HandshakeThread> doorway)
+             const LinkTimings& timings, std::shared_ptr<HandshakeThread> handshake_thread)
       : keys_(std::move(keys)),
         log_(std::move(log)),
         timings_(timings),
-        doorway_(std::move(doorway)),
+        handshake_thread_(std::move(handshake_thread)),
         brokers_(actors, timings) {}
 
-  ~TlsNetwork() override { doorway_->stop(); }
+  ~TlsNetwork() override { handshake_thread_->stop(); }
 
   ActorRef dial(const std::string& address, const ActorRef& owner) override {
     const std::stop_source abandon;
     ActorRef link = brokers_.spawn({.owner = owner, .peer = address, .dial = abandon});
     if (const Result<HostAndPort> parsed = parse_address(address)) {
-      doorway_->dial(
+      handshake_thread_->dial(
           *parsed, keys_, timings_.handshake, abandon.get_token(),
           [link](Result<std::unique_ptr<TlsSocket>> socket) { Brokers::connect(link, std::move(socket)); });
     } else {
@@ -63,14 +63,14 @@ class TlsNetwork final : public Network {
 
     std::string bound = to_string(listening.address);
     auto admission = std::make_shared<Admission>();
-    const auto admit = [this, owner, admission, most = most_cargo_bytes](std::unique_ptr<TlsSocket> socket,
-                                                                         const std::string& peer) {
+    const auto admit = [this, owner, admission, most = most_payload_bytes](std::unique_ptr<TlsSocket> socket,
+                                                                           const std::string& peer) {
       Brokers::connect(
-          brokers_.spawn({.owner = owner, .peer = peer, .admission = admission, .most_cargo_bytes = most}),
+          brokers_.spawn({.owner = owner, .peer = peer, .admission = admission, .most_payload_bytes = most}),
           std::move(socket));
     };
-    auto entrance = std::make_shared<Acceptor>(std::move(listening), keys_, timings_.handshake, log_, admit);
-    return std::make_unique<TlsListener>(doorway_, std::move(entrance), std::move(admission),
+    auto acceptor = std::make_shared<Acceptor>(std::move(listening), keys_, timings_.handshake, log_, admit);
+    return std::make_unique<TlsListener>(handshake_thread_, std::move(acceptor), std::move(admission),
                                          std::move(bound));
   }
 
@@ -78,7 +78,7 @@ class TlsNetwork final : public Network {
   std::shared_ptr<const ClusterKeys> keys_;
   Log log_;
   LinkTimings timings_;
-  std::shared_ptr<HandshakeThread> doorway_;
+  std::shared_ptr<HandshakeThread> handshake_thread_;
   Brokers brokers_;
 };
 
@@ -88,8 +88,8 @@ Result<std::unique_ptr<Network>> make_tls_network(ActorSystem& actors, const std
                                                   const Log& log, const LinkTimings& timings) {
   const ForkGuard guard;  // OpenSSL takes locks of the whole process.
   CUELIGHT_ASSIGN(auto loaded, load_keys(keys, log));
-  CUELIGHT_ASSIGN(auto doorway, HandshakeThread::start());
-  return std::make_unique<TlsNetwork>(actors, std::move(loaded), log, timings, std::move(doorway));
+  CUELIGHT_ASSIGN(auto handshake_thread, HandshakeThread::start());
+  return std::make_unique<TlsNetwork>(actors, std::move(loaded), log, timings, std::move(handshake_thread));
 }
 
 Result<std::unique_ptr<Network>> make_tls_network(ActorSystem& actors, const std::filesystem::path& keys,

@@ -49,8 +49,8 @@ const BIO_METHOD* TlsSocket::bio_method() {
       return static_cast<TlsSocket*>(BIO_get_data(bio))->receive(bio, into, size);
     });
     BIO_meth_set_write(made, [](BIO* bio, const char* bytes, int size) {
-      std::vector<char>& sealed = static_cast<TlsSocket*>(BIO_get_data(bio))->sealed_;
-      sealed.insert(sealed.end(), bytes, bytes + size);
+      std::vector<char>& encrypted = static_cast<TlsSocket*>(BIO_get_data(bio))->encrypted_;
+      encrypted.insert(encrypted.end(), bytes, bytes + size);
       return size;
     });
     BIO_meth_set_ctrl(made, [](BIO*, int command, long, void*) -> long { return command == BIO_CTRL_FLUSH; });
@@ -107,15 +107,15 @@ int TlsSocket::receive(BIO* bio, char* into, int size) {
   return -1;
 }
 
-Result<bool> TlsSocket::shake_hands() {
-  if (has_shaken_hands_) return true;
+Result<bool> TlsSocket::advance_handshake() {
+  if (is_established_) return true;
   if (!tls_) return unavailable("out of memory for TLS");
   const ForkGuard guard;
   ERR_clear_error();
   const int result = SSL_do_handshake(tls_);
-  has_shaken_hands_ = result == 1;
-  if (!has_shaken_hands_) CUELIGHT_TRY(explain(result));
-  return has_shaken_hands_;
+  is_established_ = result == 1;
+  if (!is_established_) CUELIGHT_TRY(explain(result));
+  return is_established_;
 }
 
 Result<size_t> TlsSocket::read(std::span<std::byte> into) {
@@ -148,22 +148,22 @@ Status TlsSocket::explain(int result) {
     return invalid("it refused the keys in {}; give both ends the same keys", keys_->folder.string());
   }
   if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE) return invalid("it has no keys");
-  if (has_shaken_hands_) return unavailable("TLS failed: {}", detail);
+  if (is_established_) return unavailable("TLS failed: {}", detail);
   return invalid("it is not a cuelight {} (TLS: {})", SSL_is_server(tls_) ? "client" : "worker", detail);
 }
 
 void TlsSocket::write(std::span<const std::byte> bytes) {
-  if (gathered_.size() + bytes.size() > kRecordBytes) seal_gathered();
-  if (bytes.size() >= kRecordBytes) return seal(bytes);
+  if (gathered_.size() + bytes.size() > kRecordBytes) encrypt_gathered();
+  if (bytes.size() >= kRecordBytes) return encrypt(bytes);
   gathered_.insert(gathered_.end(), bytes.begin(), bytes.end());
 }
 
-void TlsSocket::seal_gathered() {
-  seal(gathered_);
+void TlsSocket::encrypt_gathered() {
+  encrypt(gathered_);
   gathered_.clear();
 }
 
-void TlsSocket::seal(std::span<const std::byte> bytes) {
+void TlsSocket::encrypt(std::span<const std::byte> bytes) {
   if (bytes.empty() || has_failed_) return;
   records_under_key_ += (bytes.size() + kRecordBytes - 1) / kRecordBytes;
   if (records_under_key_ > kRecordsPerKey && SSL_key_update(tls_, SSL_KEY_UPDATE_NOT_REQUESTED))
@@ -177,28 +177,28 @@ void TlsSocket::seal(std::span<const std::byte> bytes) {
 }
 
 void TlsSocket::finish() {
-  seal_gathered();
-  if (has_shaken_hands_ && !has_failed_) SSL_shutdown(tls_);
+  encrypt_gathered();
+  if (is_established_ && !has_failed_) SSL_shutdown(tls_);
   owes_end_ = true;
 }
 
 bool TlsSocket::flush() {
-  seal_gathered();
+  encrypt_gathered();
   if (has_unsent()) {
-    const ssize_t count =
-        ::send(number(), sealed_.data() + sealed_and_sent_, sealed_.size() - sealed_and_sent_, MSG_NOSIGNAL);
+    const ssize_t count = ::send(number(), encrypted_.data() + encrypted_and_sent_,
+                                 encrypted_.size() - encrypted_and_sent_, MSG_NOSIGNAL);
     if (count >= 0) {
       bytes_sent_ += count;
-      sealed_and_sent_ += count;
-      if (sealed_and_sent_ < sealed_.size()) return false;
+      encrypted_and_sent_ += count;
+      if (encrypted_and_sent_ < encrypted_.size()) return false;
     } else if (must_wait(errno)) {
       return false;
     } else {
       if (!socket_error_) socket_error_ = errno;
       has_failed_ = owes_end_ = true;
     }
-    sealed_.clear();
-    sealed_and_sent_ = 0;
+    encrypted_.clear();
+    encrypted_and_sent_ = 0;
   }
   if (std::exchange(owes_end_, false)) ::shutdown(number(), SHUT_WR);
   return true;

@@ -22,11 +22,11 @@ class TlsSocket {
 
   int number() const { return socket_.number(); }
 
-  // Starts a turn, in which `shake_hands` and `read` take a bounded amount from the kernel. Once they have no
-  // more to give, nothing is left that polling the socket would miss.
+  // Starts a turn, in which `advance_handshake` and `read` take a bounded amount from the kernel. Once they
+  // have no more to give, nothing is left that polling the socket would miss.
   void allow_reads();
   // True once it is done.
-  Result<bool> shake_hands();
+  Result<bool> advance_handshake();
   // 0 if there is nothing more in this turn.
   Result<size_t> read(std::span<std::byte> into);
 
@@ -36,7 +36,7 @@ class TlsSocket {
   void finish();
   // True if nothing is left unsent.
   bool flush();
-  bool has_unsent() const { return !sealed_.empty(); }
+  bool has_unsent() const { return !encrypted_.empty(); }
 
   uint64_t bytes_received() const { return bytes_received_; }
   // That the peer's kernel has taken.
@@ -45,8 +45,8 @@ class TlsSocket {
  private:
   static const BIO_METHOD* bio_method();
   int receive(BIO* bio, char* into, int size);
-  void seal(std::span<const std::byte> bytes);
-  void seal_gathered();
+  void encrypt(std::span<const std::byte> bytes);
+  void encrypt_gathered();
   // Succeeds if the call that returned `result` only lacked bytes.
   Status explain(int result);
 
@@ -57,13 +57,13 @@ class TlsSocket {
   int reads_left_ = 0;
   uint64_t bytes_received_ = 0;
   bool has_read_all_ = false;
-  bool has_shaken_hands_ = false;
+  bool is_established_ = false;
   bool has_failed_ = false;
   int socket_error_ = 0;
 
   std::vector<std::byte> gathered_;  // Small writes, to share a record.
-  std::vector<char> sealed_;
-  size_t sealed_and_sent_ = 0;
+  std::vector<char> encrypted_;
+  size_t encrypted_and_sent_ = 0;
   size_t records_under_key_ = 0;
   uint64_t bytes_sent_ = 0;
   bool owes_end_ = false;

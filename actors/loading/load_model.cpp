@@ -101,7 +101,7 @@ Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const 
 Status get_ready_to_run(Model::State& model, Spread spread, const LoadDeadline& deadline) {
   size_t copies = 1;
   if (model.is_on_workers) {
-    CUELIGHT_ASSIGN(const Whereabouts found, model.whereabouts(true, deadline.end(), deadline.cancel()));
+    CUELIGHT_ASSIGN(const ModelLocation found, model.whereabouts(true, deadline.end(), deadline.cancel()));
     model.info.device = found.device;
     if (spread == Spread::kReplicate) copies = found.parts.size();
   }

@@ -22,23 +22,23 @@ class PoppingEnd final : public LinkedActor {
     std::string address;
   };
 
-  void take_own(RunId, wire::Message::Reader message, const Frame&) override {
+  void handle_local(RunId, wire::Message::Reader message, const Frame&) override {
     if (!message.isQuit()) return;
-    settle();
+    after_message();
     strangers_.clear();
     retire();
   }
 
-  Status take(const LinkMessage& letter) override {
-    if (letter.link == producer_.link.actor()) return take_from_producer(letter);
-    if (letter.message.isLinkUp()) {
-      strangers_.push_back({Link(letter.link), from_wire(letter.message.getLinkUp())});
+  Status handle_link_message(const LinkMessage& incoming) override {
+    if (incoming.link == producer_.link.actor()) return take_from_producer(incoming);
+    if (incoming.message.isLinkUp()) {
+      strangers_.push_back({Link(incoming.link), from_wire(incoming.message.getLinkUp())});
       return {};
     }
     const auto stranger =
-        std::ranges::find(strangers_, letter.link, [](const Peer& peer) { return peer.link.actor(); });
+        std::ranges::find(strangers_, incoming.link, [](const Peer& peer) { return peer.link.actor(); });
     if (stranger == strangers_.end()) return {};
-    if (!letter.message.isOpenQueue()) return letter.unexpected();
+    if (!incoming.message.isOpenQueue()) return incoming.unexpected();
     if (producer_.address.empty()) {
       producer_ = std::move(*stranger);
     } else {
@@ -48,30 +48,30 @@ class PoppingEnd final : public LinkedActor {
     return {};
   }
 
-  Status take_from_producer(const LinkMessage& letter) {
-    if (letter.message.isQueueEnded()) {
-      CUELIGHT_TRY(read_status(letter.message.getQueueEnded()));
+  Status take_from_producer(const LinkMessage& incoming) {
+    if (incoming.message.isQueueEnded()) {
+      CUELIGHT_TRY(read_status(incoming.message.getQueueEnded()));
       send_queue_end(std::exchange(producer_.link, {}), buffer_->end({}));
       return {};
     }
-    if (!letter.message.isQueueItem()) return letter.unexpected();
+    if (!incoming.message.isQueueItem()) return incoming.unexpected();
     if (lent_places_ == 0) return invalid("it sent more items than the queue had room for");
-    const Status made = read_status(letter.message.getQueueItem());
-    const std::span<const Tensor> cargo = letter.cargo();
-    if (cargo.size() != (made ? 1 : 0)) return invalid("it sent an item of {} tensors", cargo.size());
+    const Status made = read_status(incoming.message.getQueueItem());
+    const std::span<const Tensor> payload = incoming.payload();
+    if (payload.size() != (made ? 1 : 0)) return invalid("it sent an item of {} tensors", payload.size());
     --lent_places_;
-    buffer_->put_in_lent_place(made ? Result<Tensor>(cargo.front()) : Failure(made.error()));
+    buffer_->put_in_lent_place(made ? Result<Tensor>(payload.front()) : Failure(made.error()));
     return {};
   }
 
-  void lose(const ActorRef& link, const Error& why) override {
+  void handle_link_loss(const ActorRef& link, const Error& why) override {
     std::erase_if(strangers_, [&](const Peer& peer) { return peer.link.actor() == link; });
     if (link != producer_.link.actor()) return;
     producer_.link = {};
     std::ignore = buffer_->end(within("the producer at " + producer_.address, why));
   }
 
-  void settle() override {
+  void after_message() override {
     if (!producer_.link) return;
     if (const Status health = buffer_->health(); !health)
       return send_queue_end(std::exchange(producer_.link, {}), health);
@@ -97,9 +97,9 @@ class PushingEnd final : public LinkedActor {
         network_(network) {}
 
  private:
-  void take_own(RunId, wire::Message::Reader message, const Frame&) override {
+  void handle_local(RunId, wire::Message::Reader message, const Frame&) override {
     if (message.isQuit()) {
-      settle();
+      after_message();
       link_ = {};
       return retire();
     }
@@ -108,22 +108,22 @@ class PushingEnd final : public LinkedActor {
     link_.send([](auto out) { out.setOpenQueue(); });
   }
 
-  Status take(const LinkMessage& letter) override {
-    if (!link_ || letter.message.isLinkUp()) return {};
-    if (letter.message.isQueueRoom()) {
-      buffer_->add_room(letter.message.getQueueRoom());
+  Status handle_link_message(const LinkMessage& incoming) override {
+    if (!link_ || incoming.message.isLinkUp()) return {};
+    if (incoming.message.isQueueRoom()) {
+      buffer_->add_room(incoming.message.getQueueRoom());
       news_->opened.set({});
       return {};
     }
-    if (!letter.message.isQueueEnded()) return letter.unexpected();
-    CUELIGHT_TRY(read_status(letter.message.getQueueEnded()));
-    if (!has_sent_end_) return letter.unexpected();
+    if (!incoming.message.isQueueEnded()) return incoming.unexpected();
+    CUELIGHT_TRY(read_status(incoming.message.getQueueEnded()));
+    if (!has_sent_end_) return incoming.unexpected();
     link_ = {};
     news_->received.set({});
     return {};
   }
 
-  void lose(const ActorRef&, const Error& why) override {
+  void handle_link_loss(const ActorRef&, const Error& why) override {
     if (!link_) return;
     link_ = {};
     const Failure lost = within("the queue at " + address_, why);
@@ -132,7 +132,7 @@ class PushingEnd final : public LinkedActor {
     news_->received.set(lost);
   }
 
-  void settle() override {
+  void after_message() override {
     if (!link_ || has_sent_end_) return;
     const QueueBuffer::Shipment shipment = buffer_->take_all();
     for (const Result<Tensor>& item : shipment.items) {

@@ -6,20 +6,20 @@
 namespace cuelight {
 namespace {
 
-std::vector<Routes::Wire> read_wires(capnp::List<wire::Part::Wire>::Reader list) {
-  std::vector<Routes::Wire> wires;
-  for (const auto in : list) wires.push_back({in.getOutput(), in.getPort()});
-  return wires;
+std::vector<Routes::Edge> read_edges(capnp::List<wire::Part::Edge>::Reader list) {
+  std::vector<Routes::Edge> edges;
+  for (const auto in : list) edges.push_back({in.getOutput(), in.getPort()});
+  return edges;
 }
 
 }  // namespace
 
-HostedPart::HostedPart(WorkerContext& premises, uint64_t berth, uint64_t token, Link client,
+HostedPart::HostedPart(WorkerContext& context, uint64_t part_id, uint64_t token, Link client,
                        std::string client_address)
-    : premises_(premises),
+    : context_(context),
       token_(token),
       client_(std::move(client)),
-      summary_{.id = berth, .client = std::move(client_address)} {}
+      summary_{.id = part_id, .client = std::move(client_address)} {}
 
 std::optional<HostedModel> HostedPart::summary() const {
   if (phase_ == Phase::kOffered) return std::nullopt;
@@ -28,31 +28,31 @@ std::optional<HostedModel> HostedPart::summary() const {
     summary.is_loaded = true;
     summary.runs_ended = runs_->ended();
     summary.runs_waiting = runs_->waiting();
-    summary.runs_in_hand = runs_->in_hand();
+    summary.runs_in_hand = runs_->active();
   }
   return summary;
 }
 
-Status HostedPart::take(const LinkMessage& letter) {
-  if (runs_ && (letter.message.isFetchKept() || letter.message.isForgetKept()))
-    return runs_->take_about_kept(letter);
-  if (phase_ == Phase::kServing) return runs_->take(letter);
-  if (phase_ == Phase::kOffered && letter.message.isStagePart()) return stage(letter);
-  if (phase_ == Phase::kStaging && letter.message.isWeights()) return intake_.take_weights(letter);
-  if (phase_ == Phase::kStaged && letter.message.isLoadPart()) {
+Status HostedPart::handle(const LinkMessage& incoming) {
+  if (runs_ && (incoming.message.isFetchState() || incoming.message.isForgetState()))
+    return runs_->handle_state_message(incoming);
+  if (phase_ == Phase::kServing) return runs_->handle(incoming);
+  if (phase_ == Phase::kOffered && incoming.message.isStagePart()) return stage(incoming);
+  if (phase_ == Phase::kStaging && incoming.message.isWeights()) return receiver_.handle_weights(incoming);
+  if (phase_ == Phase::kStaged && incoming.message.isLoadPart()) {
     phase_ = Phase::kAwaitingRoom;
     return {};
   }
-  return phase_ == Phase::kFailed ? Status() : letter.unexpected();
+  return phase_ == Phase::kFailed ? Status() : incoming.unexpected();
 }
 
-Status HostedPart::take_notify(const LinkMessage& letter) {
-  return phase_ == Phase::kServing ? runs_->take_notify(letter) : Status();
+Status HostedPart::handle_notify(const LinkMessage& incoming) {
+  return phase_ == Phase::kServing ? runs_->handle_notify(incoming) : Status();
 }
 
-Status HostedPart::stage(const LinkMessage& letter) {
-  const wire::Part::Reader in = letter.message.getStagePart();
-  if (in.getRoutes().size() > ClusterOptions::kMaxWorkers) return letter.unexpected();
+Status HostedPart::stage(const LinkMessage& incoming) {
+  const wire::Part::Reader in = incoming.message.getStagePart();
+  if (in.getRoutes().size() > ClusterOptions::kMaxWorkers) return incoming.unexpected();
   phase_ = Phase::kStaging;
   summary_.name = from_wire(in.getName());
   summary_.part = routes_.own_part = in.getIndex();
@@ -60,21 +60,21 @@ Status HostedPart::stage(const LinkMessage& letter) {
   client_token_ = in.getClient();
   if (in.hasPool()) {
     const PoolLimits limits{in.getPool().getStreams(), in.getPool().getEvents()};
-    if (limits.streams < 1 || limits.streams > PoolLimits::kMaxStreams) return letter.unexpected();
-    options_.pool = StreamPool(premises_.pool(client_token_, in.getPool().getId(), limits));
+    if (limits.streams < 1 || limits.streams > PoolLimits::kMaxStreams) return incoming.unexpected();
+    options_.pool = StreamPool(context_.pool(client_token_, in.getPool().getId(), limits));
   }
   routes_.awaited = in.getAwaited();
-  routes_.to_client = read_wires(in.getResults());
+  routes_.to_client = read_edges(in.getResults());
   for (const auto route : in.getRoutes()) {
-    Link link(premises_.runtime->network->dial(from_wire(route.getAddress()), premises_.actor.self()));
+    Link link(context_.runtime->network->dial(from_wire(route.getAddress()), context_.actor.self()));
     link.send([&](auto out) {
       auto feed = out.initFeed();
       feed.setEpoch(route.getEpoch());
-      feed.setBerth(route.getBerth());
+      feed.setPartId(route.getPartId());
     });
-    routes_.to_parts.push_back({route.getPart(), read_wires(route.getWires()), std::move(link)});
+    routes_.to_parts.push_back({route.getPart(), read_edges(route.getEdges()), std::move(link)});
   }
-  return intake_.begin(letter);
+  return receiver_.begin(incoming);
 }
 
 bool HostedPart::has_route(const ActorRef& link) const {
@@ -86,11 +86,11 @@ Routes::Route& HostedPart::route_of(const ActorRef& link) {
                                [&](const auto& route) { return route.link.actor() == link; });
 }
 
-Status HostedPart::take_on_route(const LinkMessage& letter) {
-  if (letter.message.isLinkUp()) return {};
-  if (!letter.message.isFeedAnswered()) return letter.unexpected();
-  CUELIGHT_TRY(read_status(letter.message.getFeedAnswered()));
-  route_of(letter.link).is_accepted = true;
+Status HostedPart::handle_on_route(const LinkMessage& incoming) {
+  if (incoming.message.isLinkUp()) return {};
+  if (!incoming.message.isFeedAnswered()) return incoming.unexpected();
+  CUELIGHT_TRY(read_status(incoming.message.getFeedAnswered()));
+  route_of(incoming.link).is_accepted = true;
   return {};
 }
 
@@ -107,22 +107,22 @@ void HostedPart::fail(uint32_t blamed, const Error& why) {
 }
 
 Status HostedPart::check_routes(const Graph& graph) const {
-  const auto is_sound = [&](const Routes::Wire& wire) { return wire.output < graph.outputs.size(); };
-  const auto has_sound_wires = [&](const Routes::Route& route) {
-    return std::ranges::all_of(route.wires, is_sound);
+  const auto is_sound = [&](const Routes::Edge& edge) { return edge.output < graph.outputs.size(); };
+  const auto has_sound_edges = [&](const Routes::Route& route) {
+    return std::ranges::all_of(route.edges, is_sound);
   };
   if (std::ranges::all_of(routes_.to_client, is_sound) &&
-      std::ranges::all_of(routes_.to_parts, has_sound_wires))
+      std::ranges::all_of(routes_.to_parts, has_sound_edges))
     return {};
   return invalid("a route begins at an output that the part does not have");
 }
 
 void HostedPart::advance() {
   if (phase_ == Phase::kClosed && (!runs_ || runs_->unload())) phase_ = Phase::kGone;
-  if (why_giving_up_ && phase_ < Phase::kFailed && (!runs_ || runs_->in_hand() == 0))
+  if (why_giving_up_ && phase_ < Phase::kFailed && (!runs_ || runs_->active() == 0))
     fail(routes_.own_part, *why_giving_up_);
-  if (phase_ != Phase::kStaging || !intake_.plan()) return;
-  const Result<Plan>& plan = *intake_.plan();
+  if (phase_ != Phase::kStaging || !receiver_.plan()) return;
+  const Result<Plan>& plan = *receiver_.plan();
   if (const Status sound = plan ? check_routes(*plan->graph) : Failure(plan.error()); !sound)
     return fail(routes_.own_part, sound.error());
   if (!std::ranges::all_of(routes_.to_parts, &Routes::Route::is_accepted)) return;
@@ -135,14 +135,14 @@ void HostedPart::advance() {
 void HostedPart::load() {
   // The name is only a label: no file is opened by it.
   auto model = guarded([&] {
-    return Model::State::create(premises_.runtime, **intake_.plan(), summary_.name + ".part", options_);
+    return Model::State::create(context_.runtime, **receiver_.plan(), summary_.name + ".part", options_);
   });
   if (!model) return fail(routes_.own_part, model.error());
   share_ = (*model)->memory->share();
-  runs_.emplace(premises_, std::move(*model), client_, client_token_, routes_);
+  runs_.emplace(context_, std::move(*model), client_, client_token_, routes_);
   phase_ = Phase::kServing;
-  premises_.runtime->log.write(LogLevel::kInfo, "part {} of {} of '{}' is loaded for {}", summary_.part + 1,
-                               summary_.parts, printable(summary_.name), summary_.client);
+  context_.runtime->log.write(LogLevel::kInfo, "part {} of {} of '{}' is loaded for {}", summary_.part + 1,
+                              summary_.parts, printable(summary_.name), summary_.client);
   client_.send([](auto out) { out.setPartLoaded(); });
 }
 

@@ -20,7 +20,7 @@ class HostedPart {
     kGone,
   };
 
-  HostedPart(WorkerContext& premises, uint64_t berth, uint64_t token, Link client,
+  HostedPart(WorkerContext& context, uint64_t part_id, uint64_t token, Link client,
              std::string client_address);
 
   Phase phase() const { return phase_; }
@@ -36,30 +36,30 @@ class HostedPart {
   std::optional<HostedModel> summary() const;
   bool is_gone() const { return phase_ == Phase::kGone; }
 
-  Status take(const LinkMessage& letter);
-  Status take_notify(const LinkMessage& letter);
+  Status handle(const LinkMessage& incoming);
+  Status handle_notify(const LinkMessage& incoming);
   // The links that it has dialled, to later parts.
   size_t route_count() const { return routes_.to_parts.size(); }
   bool has_route(const ActorRef& link) const;
-  Status take_on_route(const LinkMessage& letter);
+  Status handle_on_route(const LinkMessage& incoming);
   void lose_route(const ActorRef& link, const Error& why);
 
   // Does what has become possible while it is staging, giving up or closed.
   void advance();
   void load();
   void drain() const;
-  // Tells its client to go on without this worker. The runs in hand are answered first, as one of them may
+  // Tells its client to go on without this worker. The active runs are answered first, as one of them may
   // have broken the device, and must not be tried on the next.
   void give_up(const Error& why);
   void close();
 
  private:
-  Status stage(const LinkMessage& letter);
+  Status stage(const LinkMessage& incoming);
   Routes::Route& route_of(const ActorRef& link);
   Status check_routes(const Graph& graph) const;
   void fail(uint32_t blamed, const Error& why);
 
-  WorkerContext& premises_;
+  WorkerContext& context_;
   uint64_t token_;
   Link client_;
   Phase phase_ = Phase::kOffered;
@@ -67,7 +67,7 @@ class HostedPart {
   uint64_t client_token_ = 0;
   ModelOptions options_;
   Routes routes_;
-  PartReceiver intake_{premises_, client_};
+  PartReceiver receiver_{context_, client_};
   std::optional<PartRuns> runs_;
   std::optional<Error> why_giving_up_;
   const DeviceMemory::Share* share_ = nullptr;

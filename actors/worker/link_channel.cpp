@@ -27,34 +27,34 @@ uint64_t LinkChannel::tag_for(const Report& report) {
 }
 
 void LinkChannel::transmit(RunId, std::shared_ptr<Delivery> delivery) {
-  const auto cargo = std::make_shared<Cargo>(std::vector<Tensor>());
+  const auto payload = std::make_shared<Payload>(std::vector<Tensor>());
   const auto fill = [&](wire::Message::Builder out) {
     name_report(out, delivery->report);
     auto remote = out.initRemote();
     remote.setSubscription(subscription_);
     remote.setCredit(delivery->credit);
-    cargo->tensors = writer_.write(remote.initReport(), delivery->report);
+    payload->tensors = writer_.write(remote.initReport(), delivery->report);
   };
-  cargo->tag = tag_for(delivery->report);
-  cargo->on_withdrawn = [weak = weak_from_this(), credit = delivery->credit] {
+  payload->tag = tag_for(delivery->report);
+  payload->on_withdrawn = [weak = weak_from_this(), credit = delivery->credit] {
     if (const auto channel = weak.lock()) channel->give_back(credit);
   };
-  link_.send(make_frame({}, fill, cargo));
+  link_.send(make_frame({}, fill, payload));
 }
 
-Status LinkSubscriptions::take(const LinkMessage& letter, const Graph& graph,
-                               std::shared_ptr<WatchBudget> budget) {
-  const wire::Message::Remote::Reader remote = letter.message.getRemote();
+Status LinkSubscriptions::handle(const LinkMessage& incoming, const Graph& graph,
+                                 std::shared_ptr<WatchBudget> budget) {
+  const wire::Message::Remote::Reader remote = incoming.message.getRemote();
   const auto found = channels_.find(remote.getSubscription());
-  if (letter.message.isSubscribe() && found == channels_.end()) {
-    CUELIGHT_ASSIGN(Interest interest, read_interest(letter.message.getSubscribe(), graph));
+  if (incoming.message.isSubscribe() && found == channels_.end()) {
+    CUELIGHT_ASSIGN(Interest interest, read_interest(incoming.message.getSubscribe(), graph));
     const uint64_t id = remote.getSubscription();
     channels_[id] =
-        budget ? std::make_shared<WatchChannel>(std::move(interest), letter.link, id, std::move(budget))
-               : std::make_shared<LinkChannel>(std::move(interest), letter.link, id);
-  } else if (!letter.message.isReportTaken() && !letter.message.isUnsubscribe()) {
-    return letter.unexpected();
-  } else if (found != channels_.end() && letter.message.isReportTaken()) {
+        budget ? std::make_shared<WatchChannel>(std::move(interest), incoming.link, id, std::move(budget))
+               : std::make_shared<LinkChannel>(std::move(interest), incoming.link, id);
+  } else if (!incoming.message.isReportTaken() && !incoming.message.isUnsubscribe()) {
+    return incoming.unexpected();
+  } else if (found != channels_.end() && incoming.message.isReportTaken()) {
     found->second->give_back(remote.getCredit());
   } else if (found != channels_.end()) {
     found->second->abandon();

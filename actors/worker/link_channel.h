@@ -40,7 +40,8 @@ class LinkSubscriptions {
   ~LinkSubscriptions() { abandon(); }
 
   // `subscribe`, `unsubscribe` or `reportTaken`. With a budget, it makes a WatchChannel.
-  Status take(const LinkMessage& letter, const Graph& graph, std::shared_ptr<WatchBudget> budget = nullptr);
+  Status handle(const LinkMessage& incoming, const Graph& graph,
+                std::shared_ptr<WatchBudget> budget = nullptr);
   void abandon();
   const std::map<uint64_t, std::shared_ptr<LinkChannel>>& channels() const { return channels_; }
 

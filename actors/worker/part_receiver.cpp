@@ -4,13 +4,13 @@
 
 namespace cuelight {
 
-Status PartReceiver::begin(const LinkMessage& letter) {
-  if (letter.cargo().size() != 1) return letter.unexpected();
-  message_ = letter.cargo().front();
+Status PartReceiver::begin(const LinkMessage& incoming) {
+  if (incoming.payload().size() != 1) return incoming.unexpected();
+  message_ = incoming.payload().front();
   std::vector<uint32_t> wanted;
-  for (const capnp::Data::Reader listed : letter.message.getStagePart().getDigests()) {
+  for (const capnp::Data::Reader listed : incoming.message.getStagePart().getDigests()) {
     const std::string& digest = digests_.emplace_back(listed.begin(), listed.end());
-    if (auto cached = premises_.weights.find(digest)) {
+    if (auto cached = context_.weights.find(digest)) {
       batches_.insert(std::move(cached));
     } else if (missing_.insert(digest).second) {
       wanted.push_back(digests_.size() - 1);
@@ -21,18 +21,18 @@ Status PartReceiver::begin(const LinkMessage& letter) {
   return {};
 }
 
-Status PartReceiver::take_weights(const LinkMessage& letter) {
+Status PartReceiver::handle_weights(const LinkMessage& incoming) {
   std::vector<std::string> digests;
-  for (const uint32_t place : letter.message.getWeights()) {
-    if (place >= digests_.size() || missing_.erase(digests_[place]) == 0) return letter.unexpected();
+  for (const uint32_t place : incoming.message.getWeights()) {
+    if (place >= digests_.size() || missing_.erase(digests_[place]) == 0) return incoming.unexpected();
     digests.push_back(digests_[place]);
   }
-  if (digests.empty() || digests.size() != letter.cargo().size()) return letter.unexpected();
-  ++batches_in_hand_;
-  premises_.actor.chore(
+  if (digests.empty() || digests.size() != incoming.payload().size()) return incoming.unexpected();
+  ++batches_being_stored_;
+  context_.actor.background_task(
       alive_,
-      [cargo = letter.frame.attached<Cargo>(), digests, &log = premises_.runtime->log] {
-        return WeightBatch::make(std::exchange(cargo->tensors, {}), digests, log);
+      [payload = incoming.frame.attached<Payload>(), digests, &log = context_.runtime->log] {
+        return WeightBatch::make(std::exchange(payload->tensors, {}), digests, log);
       },
       [this](Result<std::shared_ptr<const WeightBatch>> batch) {
         if (batch) return keep(std::move(*batch));
@@ -42,15 +42,15 @@ Status PartReceiver::take_weights(const LinkMessage& letter) {
 }
 
 void PartReceiver::keep(std::shared_ptr<const WeightBatch> batch) {
-  --batches_in_hand_;
-  premises_.weights.add(batch);
+  --batches_being_stored_;
+  context_.weights.add(batch);
   batches_.insert(std::move(batch));
   client_.send([](auto out) { out.setWeightsTaken(); });
   assemble_if_whole();
 }
 
 void PartReceiver::assemble_if_whole() {
-  if (!missing_.empty() || batches_in_hand_ > 0) return;
+  if (!missing_.empty() || batches_being_stored_ > 0) return;
   std::map<std::string_view, const Tensor*> held;
   std::vector<std::shared_ptr<const MappedFile>> files;
   for (const auto& batch : batches_) {
@@ -59,9 +59,9 @@ void PartReceiver::assemble_if_whole() {
   }
   PlanSkeleton skeleton{std::exchange(message_, {})};
   for (const std::string& digest : digests_) skeleton.weights.push_back(*held.at(digest));
-  premises_.actor.chore(
+  context_.actor.background_task(
       alive_,
-      [skeleton, files, &services = premises_.runtime->services]() -> Result<Plan> {
+      [skeleton, files, &services = context_.runtime->services]() -> Result<Plan> {
         CUELIGHT_ASSIGN(Plan plan, read_skeleton(skeleton));
         plan.weight_files = files;
         Graph graph = *plan.graph;

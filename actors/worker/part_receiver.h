@@ -10,11 +10,11 @@ namespace cuelight {
 // Gathers one part's plan: its weights from the store or else from the client. It keeps them in use.
 class PartReceiver {
  public:
-  PartReceiver(WorkerContext& premises, const Link& client) : premises_(premises), client_(client) {}
+  PartReceiver(WorkerContext& context, const Link& client) : context_(context), client_(client) {}
 
   // With `stagePart`, once.
-  Status begin(const LinkMessage& letter);
-  Status take_weights(const LinkMessage& letter);
+  Status begin(const LinkMessage& incoming);
+  Status handle_weights(const LinkMessage& incoming);
   // Empty until it has all, or has failed.
   const std::optional<Result<Plan>>& plan() const { return plan_; }
 
@@ -22,13 +22,13 @@ class PartReceiver {
   void keep(std::shared_ptr<const WeightBatch> batch);
   void assemble_if_whole();
 
-  WorkerContext& premises_;
+  WorkerContext& context_;
   const Link& client_;
   std::shared_ptr<const void> alive_ = std::make_shared<int>();
   Tensor message_;
   std::vector<std::string> digests_;
   std::set<std::string> missing_;
-  size_t batches_in_hand_ = 0;
+  size_t batches_being_stored_ = 0;
   std::set<std::shared_ptr<const WeightBatch>> batches_;
   std::optional<Result<Plan>> plan_;
 };

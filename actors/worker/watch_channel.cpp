@@ -23,7 +23,7 @@ void WatchChannel::send(RunId run, Report report, const std::stop_token& cancel)
         run, RunReport{.run = number, .outcome = whole.outcome, .begin = whole.begin, .end = whole.end});
     count(number, true);
   }
-  const std::lock_guard lock(tally_mutex_);
+  const std::lock_guard lock(counts_mutex_);
   runs_.erase(number);
 }
 
@@ -41,11 +41,11 @@ bool WatchChannel::send_in_time(RunId run, Report& report, const std::stop_token
   if (try_to_send(run, report, {})) return true;
   const WatchBudget::Spending spending(*budget_);
   while (!cancel.stop_requested()) {
-    const auto patience = std::min({kBudgetCheckInterval, budget_->left(),
-                                    kLongestWaitForAWatcher - std::chrono::nanoseconds(waited_.load())});
-    if (patience.count() <= 0) break;
+    const auto timeout = std::min({kBudgetCheckInterval, budget_->left(),
+                                   kLongestWaitForAWatcher - std::chrono::nanoseconds(waited_.load())});
+    if (timeout.count() <= 0) break;
     const Instant began = std::chrono::steady_clock::now();
-    const bool is_sent = try_to_send(run, report, patience);
+    const bool is_sent = try_to_send(run, report, timeout);
     waited_ += std::chrono::nanoseconds(std::chrono::steady_clock::now() - began).count();
     if (is_sent) return true;
   }
@@ -53,23 +53,23 @@ bool WatchChannel::send_in_time(RunId run, Report& report, const std::stop_token
 }
 
 bool WatchChannel::has_dropped(uint64_t run) const {
-  const std::lock_guard lock(tally_mutex_);
+  const std::lock_guard lock(counts_mutex_);
   const auto found = runs_.find(run);
   return found != runs_.end() && found->second.has_dropped;
 }
 
 WatchChannel::Progress WatchChannel::count(uint64_t run, bool is_sent) {
-  const std::lock_guard lock(tally_mutex_);
-  ++tally_.made;
-  if (!is_sent) ++tally_.dropped;
+  const std::lock_guard lock(counts_mutex_);
+  ++counts_.made;
+  if (!is_sent) ++counts_.dropped;
   Progress& progress = runs_[run];
   (is_sent ? progress.has_sent : progress.has_dropped) = true;
   return progress;
 }
 
-WatchChannel::Tally WatchChannel::tally() const {
-  const std::lock_guard lock(tally_mutex_);
-  return tally_;
+WatchChannel::Counts WatchChannel::counts() const {
+  const std::lock_guard lock(counts_mutex_);
+  return counts_;
 }
 
 }  // namespace cuelight

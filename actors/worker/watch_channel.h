@@ -10,7 +10,7 @@ namespace cuelight {
 // report would have explained. Its end is still told, if anything else of it was.
 class WatchChannel final : public LinkChannel {
  public:
-  struct Tally {
+  struct Counts {
     uint64_t made = 0;  // Sent or dropped.
     uint64_t dropped = 0;
   };
@@ -20,7 +20,7 @@ class WatchChannel final : public LinkChannel {
 
   void send(RunId run, Report report, const std::stop_token& cancel) override;
   void gather(uint64_t run, const std::function<void()>& work) override;
-  Tally tally() const;
+  Counts counts() const;
 
  private:
   struct Progress {
@@ -34,9 +34,9 @@ class WatchChannel final : public LinkChannel {
 
   std::shared_ptr<WatchBudget> budget_;
   std::atomic<std::chrono::nanoseconds::rep> waited_ = 0;  // Since the watcher last caught up.
-  mutable std::mutex tally_mutex_;
+  mutable std::mutex counts_mutex_;
   std::map<uint64_t, Progress> runs_;
-  Tally tally_;
+  Counts counts_;
 };
 
 }  // namespace cuelight

@@ -7,112 +7,112 @@
 namespace cuelight {
 namespace {
 
-// Tallies go while reports are lost, as the watcher may not stay for the last one.
-constexpr std::chrono::milliseconds kTallyInterval{100};
+// Counts go while reports are lost, as the watcher may not stay for the last one.
+constexpr std::chrono::milliseconds kCountsInterval{100};
 
 }  // namespace
 
-void WatchSession::Watched::leave_audience() const {
-  for (const auto& [id, channel] : subscriptions.channels()) audience->remove(channel);
+void WatchSession::Watched::unsubscribe_all() const {
+  for (const auto& [id, channel] : subscriptions.channels()) subscribers->remove(channel);
 }
 
-Status WatchSession::take(const LinkMessage& letter) {
-  if (letter.message.isUnwatch()) {
+Status WatchSession::handle(const LinkMessage& incoming) {
+  if (incoming.message.isUnwatch()) {
     is_leaving_ = true;
-    for (auto& [berth, part] : parts_) {
-      part.leave_audience();
-      send_tallies(berth, part, false);
+    for (auto& [part_id, part] : parts_) {
+      part.unsubscribe_all();
+      send_counts(part_id, part, false);
     }
     return {};
   }
-  const auto found = parts_.find(letter.message.getRemote().getBerth());
+  const auto found = parts_.find(incoming.message.getRemote().getPartId());
   if (found == parts_.end()) return {};  // It has gone meanwhile.
   Watched& part = found->second;
-  if (letter.message.isPartWatched()) {
+  if (incoming.message.isPartWatched()) {
     // All at once, so that they see the same runs.
     if (std::exchange(part.is_ready, true) || is_leaving_) return {};
-    for (const auto& [id, channel] : part.subscriptions.channels()) part.audience->add(channel);
+    for (const auto& [id, channel] : part.subscriptions.channels()) part.subscribers->add(channel);
     return {};
   }
-  if (letter.message.isUnsubscribe()) {
-    const auto channel = part.subscriptions.channels().find(letter.message.getRemote().getSubscription());
-    if (channel != part.subscriptions.channels().end()) part.audience->remove(channel->second);
+  if (incoming.message.isUnsubscribe()) {
+    const auto channel = part.subscriptions.channels().find(incoming.message.getRemote().getSubscription());
+    if (channel != part.subscriptions.channels().end()) part.subscribers->remove(channel->second);
   }
-  return part.subscriptions.take(letter, *part.graph, budget_);
+  return part.subscriptions.handle(incoming, *part.graph, budget_);
 }
 
-void WatchSession::show(uint64_t berth, const HostedPart& part) {
-  if (is_leaving_ || parts_.contains(berth)) return;
+void WatchSession::announce(uint64_t part_id, const HostedPart& part) {
+  if (is_leaving_ || parts_.contains(part_id)) return;
   const Model::State& model = *part.model();
-  Watched& watched = parts_[berth];
+  Watched& watched = parts_[part_id];
   watched.graph = model.plan->graph;
-  watched.audience = model.audience;
+  watched.subscribers = model.audience;
   watched.is_promised = has_begun_;
 
-  // One that cannot be encoded comes without a cargo, which the watcher reports.
-  std::vector<Tensor> cargo;
+  // One that cannot be encoded comes without a payload, which the watcher reports.
+  std::vector<Tensor> payload;
   if (Result<PlanSkeleton> skeleton = guarded([&] { return encode_skeleton(*model.plan); })) {
-    cargo = std::move(skeleton->weights);
-    cargo.insert(cargo.begin(), skeleton->message);
+    payload = std::move(skeleton->weights);
+    payload.insert(payload.begin(), skeleton->message);
   }
   const auto fill = [&](auto out) {
-    auto came = out.initPartCame();
-    write_hosted_model(came.initModel(), *part.summary());
-    describe_device(came.initDevice(), *model.runtime->device);
-    came.setVersion(to_wire(std::string(version())));
+    auto added = out.initPartAdded();
+    write_hosted_model(added.initModel(), *part.summary());
+    describe_device(added.initDevice(), *model.runtime->device);
+    added.setVersion(to_wire(std::string(version())));
   };
-  link_.send_tagged(berth, fill, std::move(cargo));
+  link_.send_tagged(part_id, fill, std::move(payload));
 }
 
-bool WatchSession::is_ready_for(uint64_t berth) const {
-  const auto found = parts_.find(berth);
+bool WatchSession::is_ready_for(uint64_t part_id) const {
+  const auto found = parts_.find(part_id);
   return is_leaving_ || found == parts_.end() || found->second.is_ready;
 }
 
-void WatchSession::count_runs(uint64_t berth, size_t runs) {
-  if (!is_ready_for(berth) && parts_.at(berth).is_promised) parts_.at(berth).missed_runs += runs;
+void WatchSession::count_runs(uint64_t part_id, size_t runs) {
+  if (!is_ready_for(part_id) && parts_.at(part_id).is_promised) parts_.at(part_id).missed_runs += runs;
 }
 
-void WatchSession::send_tallies(uint64_t berth, Watched& part, bool only_new_losses) const {
-  std::map<uint64_t, WatchChannel::Tally> tallies = {{0, {part.missed_runs, part.missed_runs}}};
+void WatchSession::send_counts(uint64_t part_id, Watched& part, bool only_new_losses) const {
+  std::map<uint64_t, WatchChannel::Counts> counts = {{0, {part.missed_runs, part.missed_runs}}};
   uint64_t losses = part.missed_runs;
   for (const auto& [id, channel] : part.subscriptions.channels())
-    losses += (tallies[id] = dynamic_cast<const WatchChannel&>(*channel).tally()).dropped;
-  if (std::exchange(part.told_losses, losses) == losses && only_new_losses) return;
-  for (const auto& entry : tallies) {
+    losses += (counts[id] = dynamic_cast<const WatchChannel&>(*channel).counts()).dropped;
+  if (std::exchange(part.reported_losses, losses) == losses && only_new_losses) return;
+  for (const auto& entry : counts) {
     link_.send_urgently([&](auto out) {
-      out.initTally().setMade(entry.second.made);
-      out.getTally().setDropped(entry.second.dropped);
-      out.initRemote().setBerth(berth);
+      out.initReportCounts().setMade(entry.second.made);
+      out.getReportCounts().setDropped(entry.second.dropped);
+      out.initRemote().setPartId(part_id);
       out.getRemote().setSubscription(entry.first);
     });
   }
 }
 
-void WatchSession::part_went(uint64_t berth) {
-  const auto gone = parts_.extract(berth);
+void WatchSession::remove_part(uint64_t part_id) {
+  const auto gone = parts_.extract(part_id);
   if (!gone) return;
-  link_.withdraw(berth);  // Its weights, if they are still on their way.
-  send_tallies(berth, gone.mapped(), false);
+  link_.withdraw(part_id);  // Its weights, if they are still on their way.
+  send_counts(part_id, gone.mapped(), false);
   link_.send([&](auto out) {
-    out.setPartWent();
-    out.initRemote().setBerth(berth);
+    out.setPartRemoved();
+    out.initRemote().setPartId(part_id);
   });
 }
 
-void WatchSession::settle(bool is_last) {
-  if (const Instant now = std::chrono::steady_clock::now(); now >= next_tally_) {
-    next_tally_ = now + kTallyInterval;
-    for (auto& [berth, part] : parts_) send_tallies(berth, part, true);
+void WatchSession::advance(bool is_last) {
+  if (const Instant now = std::chrono::steady_clock::now(); now >= next_counts_) {
+    next_counts_ = now + kCountsInterval;
+    for (auto& [part_id, part] : parts_) send_counts(part_id, part, true);
   }
   if (!has_begun_ && std::ranges::all_of(parts_, [](const auto& entry) { return entry.second.is_ready; })) {
     has_begun_ = true;
     link_.send([](auto out) { out.setWatching(); });
   }
   for (auto next = parts_.begin(); is_leaving_ && next != parts_.end();) {
-    const auto& [berth, part] = *next++;
+    const auto& [part_id, part] = *next++;
     const auto has_runs = [](const auto& entry) { return entry.second->has_runs(); };
-    if (std::ranges::none_of(part.subscriptions.channels(), has_runs)) part_went(berth);
+    if (std::ranges::none_of(part.subscriptions.channels(), has_runs)) remove_part(part_id);
   }
   if ((is_last || is_leaving_) && parts_.empty() && !std::exchange(has_ended_, true))
     link_.send([](auto out) { out.setDraining(); });

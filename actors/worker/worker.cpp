@@ -8,10 +8,10 @@ Result<std::shared_ptr<Worker::State>> Worker::State::create(std::shared_ptr<Run
                                                              const WorkerOptions& options) {
   auto state = std::make_shared<State>();
   state->runtime = std::move(runtime);
-  const auto reach = [&](bool Progress::*milestone) {
-    return [milestone, progress = state->progress] {
+  const auto reach = [&](bool Progress::*flag) {
+    return [flag, progress = state->progress] {
       const std::lock_guard lock(progress->mutex);
-      (*progress).*milestone = true;
+      (*progress).*flag = true;
       progress->changed.notify_all();
     };
   };
@@ -27,8 +27,8 @@ Result<std::shared_ptr<Worker::State>> Worker::State::create(std::shared_ptr<Run
                                                          {}, [](auto out) { out.setWatchDevice(); },
                                                          std::make_shared<ReturnAddress>(state->actor)));
   // Under the smallest cap, a part's graph and a batch of its weights must still arrive.
-  constexpr size_t kLeastCargoBytes = size_t{32} << 20;
-  state->runtime->network->most_cargo_bytes = std::max(state->runtime->memory.cap(), kLeastCargoBytes);
+  constexpr size_t kLeastPayloadBytes = size_t{32} << 20;
+  state->runtime->network->most_payload_bytes = std::max(state->runtime->memory.cap(), kLeastPayloadBytes);
   CUELIGHT_ASSIGN(state->listener, state->runtime->network->listen(options.listen, state->actor));
   state->address = state->listener->address();
   return state;

@@ -31,23 +31,23 @@ class Farewell {
 
 class WorkerActor final : public LinkedActor {
  public:
-  WorkerActor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes, WorkerMilestones milestones)
+  WorkerActor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes, WorkerCallbacks callbacks)
       : LinkedActor("worker", runtime->services),
-        farewell_(std::move(milestones.ended)),
-        broken_(std::move(milestones.broken)),
-        drained_(std::move(milestones.drained)),
-        premises_(*this, runtime, cache_bytes) {}
+        farewell_(std::move(callbacks.ended)),
+        broken_(std::move(callbacks.broken)),
+        drained_(std::move(callbacks.drained)),
+        context_(*this, runtime, cache_bytes) {}
 
  private:
   // The other end of a link that it has accepted. The first message gives it a role, unless that is a
   // question.
-  struct Visitor {
-    enum class Role : uint8_t { kNone, kClient, kFeeder, kWatcher };
+  struct Peer {
+    enum class Role : uint8_t { kNone, kClient, kEarlierPart, kWatcher };
     Role role = Role::kNone;
     ActorRef actor;
-    Link link;  // Unless its part or its lookout has it.
+    Link link;  // Unless its part or its watch session has it.
     std::string address;
-    uint64_t berth = 0;
+    uint64_t part_id = 0;
   };
   struct Question {
     ActorRef link;
@@ -55,31 +55,31 @@ class WorkerActor final : public LinkedActor {
   };
   using LinkKey = const caf::actor_control_block*;
 
-  void take_own(RunId run, wire::Message::Reader message, const Frame&) override {
+  void handle_local(RunId run, wire::Message::Reader message, const Frame&) override {
     if (message.isGraphChecked() || message.isDeviceStatus()) return pass_answer(run, message);
     if (message.isDraining()) return drain();
     if (message.isRestarted()) return give_up(read_status(message.getRestarted()).error());
     if (!message.isQuit()) return;
-    for (auto& [berth, part] : parts_) part.close();
-    lookouts_.clear();
-    visitors_.clear();
+    for (auto& [part_id, part] : parts_) part.close();
+    watch_sessions_.clear();
+    peers_.clear();
     retire();
   }
 
   void drain() {
     is_draining_ = true;
-    for (const auto& [key, visitor] : visitors_) set_grace(visitor);
-    for (const auto& [berth, part] : parts_) part.drain();
+    for (const auto& [key, peer] : peers_) set_grace(peer);
+    for (const auto& [part_id, part] : parts_) part.drain();
   }
 
   // A worker that has been told to end does not wait for those that are paused.
-  void set_grace(const Visitor& visitor) const {
-    visitor.actor.send(make_frame({}, [&](auto out) { out.setSetGrace(is_draining_ ? 0 : kGraceTicks); }));
+  void set_grace(const Peer& peer) const {
+    peer.actor.send(make_frame({}, [&](auto out) { out.setSetGrace(is_draining_ ? 0 : kGraceTicks); }));
   }
 
   void give_up(const Error& why) {
     if (!broken_) return;
-    for (auto& [berth, part] : parts_) part.give_up(why);
+    for (auto& [part_id, part] : parts_) part.give_up(why);
     drain();
     std::exchange(broken_, nullptr)(why);
   }
@@ -90,73 +90,73 @@ class WorkerActor final : public LinkedActor {
     return found == parts_.end() ? nullptr : &found->second;
   }
 
-  Status take(const LinkMessage& letter) override {
-    const auto found = visitors_.find(letter.link.native());
-    if (found == visitors_.end()) {
-      if (HostedPart* part = part_with_route(letter.link)) return part->take_on_route(letter);
-      if (letter.message.isLinkUp()) {
-        visitors_[letter.link.native()] = {.actor = letter.link,
-                                           .link = Link(letter.link),
-                                           .address = from_wire(letter.message.getLinkUp())};
+  Status handle_link_message(const LinkMessage& incoming) override {
+    const auto found = peers_.find(incoming.link.native());
+    if (found == peers_.end()) {
+      if (HostedPart* part = part_with_route(incoming.link)) return part->handle_on_route(incoming);
+      if (incoming.message.isLinkUp()) {
+        peers_[incoming.link.native()] = {.actor = incoming.link,
+                                          .link = Link(incoming.link),
+                                          .address = from_wire(incoming.message.getLinkUp())};
       }
       return {};
     }
-    Visitor& visitor = found->second;
-    if (letter.message.isLinkSilent()) {
-      PartRuns* runs = visitor.role == Visitor::Role::kClient ? parts_.at(visitor.berth).runs() : nullptr;
+    Peer& peer = found->second;
+    if (incoming.message.isLinkSilent()) {
+      PartRuns* runs = peer.role == Peer::Role::kClient ? parts_.at(peer.part_id).runs() : nullptr;
       if (runs) runs->stop_waiting_for_subscribers();
       return {};
     }
-    switch (visitor.role) {
-      case Visitor::Role::kClient:
-        return parts_.at(visitor.berth).take(letter);
-      case Visitor::Role::kFeeder:
-        return parts_.at(visitor.berth).take_notify(letter);
-      case Visitor::Role::kWatcher:
-        return lookouts_.at(found->first).take(letter);
+    switch (peer.role) {
+      case Peer::Role::kClient:
+        return parts_.at(peer.part_id).handle(incoming);
+      case Peer::Role::kEarlierPart:
+        return parts_.at(peer.part_id).handle_notify(incoming);
+      case Peer::Role::kWatcher:
+        return watch_sessions_.at(found->first).handle(incoming);
       default:
-        return receive_visitor(visitor, letter);
+        return assign_role(peer, incoming);
     }
   }
 
-  Status receive_visitor(Visitor& visitor, const LinkMessage& letter) {
-    switch (letter.message.which()) {
+  Status assign_role(Peer& peer, const LinkMessage& incoming) {
+    switch (incoming.message.which()) {
       case wire::Message::HELLO:
-        is_draining_ ? visitor.link.send([](auto out) { out.setDraining(); })
-                     : offer(visitor, letter.message.getHello());
+        is_draining_ ? peer.link.send([](auto out) { out.setDraining(); })
+                     : offer(peer, incoming.message.getHello());
         return {};
       case wire::Message::FEED:
-        take_feeder(visitor, letter.message.getFeed());
+        handle_feed(peer, incoming.message.getFeed());
         return {};
       case wire::Message::WATCH:
-        visitor.role = Visitor::Role::kWatcher;
-        set_grace(visitor);
-        lookouts_.try_emplace(letter.link.native(), std::move(visitor.link), premises_.watch_budget);
+        peer.role = Peer::Role::kWatcher;
+        set_grace(peer);
+        watch_sessions_.try_emplace(incoming.link.native(), std::move(peer.link), context_.watch_budget);
         return {};
       case wire::Message::CHECK_GRAPH:
-        ask_device(letter, [&](auto out) { out.setCheckGraph(letter.message.getCheckGraph()); });
+        ask_device(incoming, [&](auto out) { out.setCheckGraph(incoming.message.getCheckGraph()); });
         return {};
       case wire::Message::ASK_STATUS:
-        ask_device(letter, [](auto out) { out.setAskStatus(); });
+        ask_device(incoming, [](auto out) { out.setAskStatus(); });
         return {};
       default:
-        return letter.unexpected();
+        return incoming.unexpected();
     }
   }
 
-  void offer(Visitor& visitor, uint64_t token) {
+  void offer(Peer& peer, uint64_t token) {
     std::vector<const DeviceMemory::Share*> replaced;
-    for (const auto& [berth, part] : parts_) {
+    for (const auto& [part_id, part] : parts_) {
       if (part.token() == token && part.share()) replaced.push_back(part.share());
     }
     const size_t room = services_.memory.room(replaced);
-    visitor.role = Visitor::Role::kClient;
-    visitor.berth = ++last_berth_;
-    set_grace(visitor);
-    visitor.link.send([&](auto out) {
+    peer.role = Peer::Role::kClient;
+    peer.part_id = ++last_part_id_;
+    set_grace(peer);
+    peer.link.send([&](auto out) {
       auto fields = out.initOffer();
       fields.setEpoch(epoch_);
-      fields.setBerth(visitor.berth);
+      fields.setPartId(peer.part_id);
       fields.setCores(services_.device.target().cores);
       fields.setRoomBytes(room);
       fields.setDevice(to_wire(services_.device.name()));
@@ -164,28 +164,27 @@ class WorkerActor final : public LinkedActor {
       fields.setClockNanos(
           std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
     });
-    parts_.try_emplace(visitor.berth, premises_, visitor.berth, token, std::move(visitor.link),
-                       visitor.address);
+    parts_.try_emplace(peer.part_id, context_, peer.part_id, token, std::move(peer.link), peer.address);
   }
 
-  void take_feeder(Visitor& visitor, wire::Message::Feed::Reader feed) {
+  void handle_feed(Peer& peer, wire::Message::Feed::Reader feed) {
     Status status;
     if (feed.getEpoch() != epoch_) {
       status = invalid("another worker answers there; list the workers by addresses that they can all reach");
-    } else if (!parts_.contains(feed.getBerth())) {
+    } else if (!parts_.contains(feed.getPartId())) {
       status = unavailable("it has lost its link to the client");
     } else {
-      visitor.role = Visitor::Role::kFeeder;
-      visitor.berth = feed.getBerth();
+      peer.role = Peer::Role::kEarlierPart;
+      peer.part_id = feed.getPartId();
     }
-    visitor.link.send([&](auto out) { write_status(out.initFeedAnswered(), status); });
+    peer.link.send([&](auto out) { write_status(out.initFeedAnswered(), status); });
   }
 
   template <class Fill>
-  void ask_device(const LinkMessage& letter, Fill fill) {
+  void ask_device(const LinkMessage& incoming, Fill fill) {
     const RunId run = services_.new_run();
-    premises_.runtime->device_actor.send(make_frame(run, fill, std::make_shared<ReturnAddress>(self())));
-    questions_.emplace(run, Question{letter.link, static_cast<RunId>(letter.message.getRun())});
+    context_.runtime->device_actor.send(make_frame(run, fill, std::make_shared<ReturnAddress>(self())));
+    questions_.emplace(run, Question{incoming.link, static_cast<RunId>(incoming.message.getRun())});
   }
 
   void pass_answer(RunId run, wire::Message::Reader answer) {
@@ -201,8 +200,8 @@ class WorkerActor final : public LinkedActor {
 
   void write_worker_status(wire::WorkerStatus::Builder out, wire::DeviceStatus::Reader device) const {
     std::vector<HostedModel> models;
-    size_t links = visitors_.size();
-    for (const auto& [berth, part] : parts_) {
+    size_t links = peers_.size();
+    for (const auto& [part_id, part] : parts_) {
       if (const std::optional<HostedModel> summary = part.summary()) models.push_back(*summary);
       links += part.route_count();
     }
@@ -215,48 +214,48 @@ class WorkerActor final : public LinkedActor {
     out.setMemoryCap(services_.memory.cap());
     out.setMemoryUsed(services_.memory.used());
     out.setResidentBytes(resident_memory());
-    out.setCachedBytes(premises_.weights.cached_bytes());
-    out.setReceivedWeightBytes(premises_.weights.received_bytes());
+    out.setCachedBytes(context_.weights.cached_bytes());
+    out.setReceivedWeightBytes(context_.weights.received_bytes());
   }
 
-  void lose(const ActorRef& link, const Error& why) override {
-    const auto lost = visitors_.extract(link.native());
+  void handle_link_loss(const ActorRef& link, const Error& why) override {
+    const auto lost = peers_.extract(link.native());
     if (!lost) {
       if (HostedPart* part = part_with_route(link)) part->lose_route(link, why);
       return;
     }
-    const Visitor& visitor = lost.mapped();
-    services_.log.write(LogLevel::kInfo, "the link from {} has ended: {}", visitor.address, why.message);
-    // A feeder's loss is for the feeder to report, or for the client to see.
-    if (visitor.role == Visitor::Role::kClient) parts_.at(visitor.berth).close();
-    lookouts_.erase(lost.key());
+    const Peer& peer = lost.mapped();
+    services_.log.write(LogLevel::kInfo, "the link from {} has ended: {}", peer.address, why.message);
+    // The loss of an earlier part's link is for that part to report, or for the client to see.
+    if (peer.role == Peer::Role::kClient) parts_.at(peer.part_id).close();
+    watch_sessions_.erase(lost.key());
   }
 
-  void settle() override {
-    for (auto& [berth, part] : parts_) {
-      if (part.phase() == Phase::kAwaitingRoom) close_predecessors(berth, part.token());
+  void after_message() override {
+    for (auto& [part_id, part] : parts_) {
+      if (part.phase() == Phase::kAwaitingRoom) close_predecessors(part_id, part.token());
     }
-    for (auto& [berth, part] : parts_) part.advance();
+    for (auto& [part_id, part] : parts_) part.advance();
     remove_parts_that_have_gone();
-    for (auto& [berth, part] : parts_) {
-      if (part.phase() == Phase::kAwaitingRoom && !has_predecessor(berth, part.token())) part.load();
-      if (part.phase() == Phase::kServing) begin_runs(berth, part);
+    for (auto& [part_id, part] : parts_) {
+      if (part.phase() == Phase::kAwaitingRoom && !has_predecessor(part_id, part.token())) part.load();
+      if (part.phase() == Phase::kServing) begin_runs(part_id, part);
     }
     keep_deadlines();
     const bool has_drained = is_draining_ && parts_.empty();
-    for (auto& [key, lookout] : lookouts_) lookout.settle(has_drained);
+    for (auto& [key, session] : watch_sessions_) session.advance(has_drained);
     // Watchers leave once they have all their reports.
-    if (has_drained && lookouts_.empty() && drained_) std::exchange(drained_, nullptr)();
+    if (has_drained && watch_sessions_.empty() && drained_) std::exchange(drained_, nullptr)();
   }
 
-  void begin_runs(uint64_t berth, HostedPart& part) {
+  void begin_runs(uint64_t part_id, HostedPart& part) {
     bool is_watched = true;
-    for (auto& [key, lookout] : lookouts_) {
-      lookout.show(berth, part);
-      is_watched &= lookout.is_ready_for(berth);
+    for (auto& [key, session] : watch_sessions_) {
+      session.announce(part_id, part);
+      is_watched &= session.is_ready_for(part_id);
     }
     const PartRuns::Begun begun = part.runs()->begin_ready_runs(is_watched);
-    for (auto& [key, lookout] : lookouts_) lookout.count_runs(berth, begun.runs);
+    for (auto& [key, session] : watch_sessions_) session.count_runs(part_id, begun.runs);
     if (!begun.next_due ||
         (next_reminder_ > std::chrono::steady_clock::now() && next_reminder_ <= *begun.next_due))
       return;
@@ -269,7 +268,7 @@ class WorkerActor final : public LinkedActor {
       return entry.second.runs() && entry.second.runs()->has_observed_runs();
     };
     if (std::ranges::none_of(parts_, is_observed) || std::chrono::steady_clock::now() < next_note_) return;
-    for (const auto& [berth, part] : parts_) {
+    for (const auto& [part_id, part] : parts_) {
       if (part.runs()) part.runs()->keep_deadlines();
     }
     next_note_ = std::chrono::steady_clock::now() + kDeadlineNoteInterval;
@@ -277,56 +276,56 @@ class WorkerActor final : public LinkedActor {
   }
 
   // A link that was cut takes seconds to end, and the part behind it is in the way.
-  void close_predecessors(uint64_t berth, uint64_t token) {
-    for (auto older = parts_.begin(); older->first != berth; ++older) {
+  void close_predecessors(uint64_t part_id, uint64_t token) {
+    for (auto older = parts_.begin(); older->first != part_id; ++older) {
       HostedPart& part = older->second;
       if (part.token() != token || part.phase() == Phase::kClosed) continue;
-      visitors_.erase(part.client().actor().native());
+      peers_.erase(part.client().actor().native());
       part.close();
     }
   }
 
-  bool has_predecessor(uint64_t berth, uint64_t token) const {
-    return std::any_of(parts_.begin(), parts_.find(berth),
+  bool has_predecessor(uint64_t part_id, uint64_t token) const {
+    return std::any_of(parts_.begin(), parts_.find(part_id),
                        [&](const auto& older) { return older.second.token() == token; });
   }
 
   void remove_parts_that_have_gone() {
     bool had_model = false;
     const size_t removed = std::erase_if(parts_, [&](const auto& entry) {
-      const uint64_t berth = entry.first;
+      const uint64_t part_id = entry.first;
       if (!entry.second.is_gone()) return false;
       had_model |= entry.second.summary().has_value();
-      std::erase_if(visitors_, [&](const auto& visitor) { return visitor.second.berth == berth; });
-      for (auto& [key, lookout] : lookouts_) lookout.part_went(berth);
+      std::erase_if(peers_, [&](const auto& peer) { return peer.second.part_id == part_id; });
+      for (auto& [key, session] : watch_sessions_) session.remove_part(part_id);
       return true;
     });
     if (removed == 0 || !had_model) return;
-    premises_.weights.trim();
-    chore(
+    context_.weights.trim();
+    background_task(
         {}, [] { return Result<int>(malloc_trim(0)); }, [](const Result<int>&) {});
   }
 
   Farewell farewell_;  // First, so that it ends last.
   std::function<void(const Error&)> broken_;
   std::function<void()> drained_;
-  WorkerContext premises_;
-  const uint64_t epoch_ = draw_token();
-  uint64_t last_berth_ = 0;
+  WorkerContext context_;
+  const uint64_t epoch_ = random_token();
+  uint64_t last_part_id_ = 0;
   bool is_draining_ = false;
   Instant next_note_;
   Instant next_reminder_;  // For runs that wait for watchers.
-  std::map<LinkKey, Visitor> visitors_;
-  std::map<uint64_t, HostedPart> parts_;  // By berth.
-  std::map<LinkKey, WatchSession> lookouts_;
+  std::map<LinkKey, Peer> peers_;
+  std::map<uint64_t, HostedPart> parts_;  // By part id.
+  std::map<LinkKey, WatchSession> watch_sessions_;
   std::map<RunId, Question> questions_;
 };
 
 }  // namespace
 
 std::unique_ptr<Actor> make_worker_actor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
-                                         WorkerMilestones milestones) {
-  return std::make_unique<WorkerActor>(runtime, cache_bytes, std::move(milestones));
+                                         WorkerCallbacks callbacks) {
+  return std::make_unique<WorkerActor>(runtime, cache_bytes, std::move(callbacks));
 }
 
 }  // namespace cuelight

@@ -5,7 +5,7 @@
 namespace cuelight {
 
 // Each is called once, in a handler.
-struct WorkerMilestones {
+struct WorkerCallbacks {
   std::function<void(const Error&)> broken;  // Its device is, and it has begun to drain.
   std::function<void()> drained;
   std::function<void()> ended;  // It holds the runtime no more.
@@ -13,6 +13,6 @@ struct WorkerMilestones {
 
 // Owns a worker's links and parts. It takes `draining`, `restarted` and `quit` from its own process.
 std::unique_ptr<Actor> make_worker_actor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
-                                         WorkerMilestones milestones);
+                                         WorkerCallbacks callbacks);
 
 }  // namespace cuelight

@@ -12,18 +12,19 @@ int main(int count, char** arguments) {
   if (count != 2) return 2;
   int written = 0;
   const auto write = [&](const auto& fill) {
-    const auto cargo = std::make_shared<Cargo>(std::vector<Tensor>());
+    const auto payload = std::make_shared<Payload>(std::vector<Tensor>());
     FrameEncoder encoder;
     test::must(encoder.push(make_frame(
-        {}, [&](wire::Message::Builder out) { fill(out, cargo->tensors); }, cargo)));
+        {}, [&](wire::Message::Builder out) { fill(out, payload->tensors); }, payload)));
     std::ofstream file(std::filesystem::path(arguments[1]) / std::to_string(written++), std::ios::binary);
     for (auto piece = encoder.take(SIZE_MAX); !piece.empty(); piece = encoder.take(SIZE_MAX))
       file.write(reinterpret_cast<const char*>(piece.data()), std::ssize(piece));
   };
   for (const Report& report :
        std::vector<Report>{test::sample_input(), test::sample_node(), test::sample_run()}) {
-    write(
-        [&](auto out, auto& cargo) { cargo = ReportWriter().write(out.initRemote().initReport(), report); });
+    write([&](auto out, auto& payload) {
+      payload = ReportWriter().write(out.initRemote().initReport(), report);
+    });
   }
   write([](auto out, auto&) { write_interest(out.initSubscribe(), test::sample_interest()); });
   write([](auto out, auto&) {

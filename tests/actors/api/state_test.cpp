@@ -155,7 +155,7 @@ TEST(StatesOnWorkers, StayThereAndAreEitherWholeOrNamedAsLostWhicheverMessageAWo
       size_t seen = 0;
       size_t fetches = 0;
       cluster.on_message = [&](auto, wire::Message::Reader message) {
-        fetches += message.isFetchKept();
+        fetches += message.isFetchState();
         if (seen++ == fatal) cluster.network->kill(victim);
       };
       const auto second = run(model, int64s({1}, {1}));

@@ -93,22 +93,22 @@ INSTANTIATE_TEST_SUITE_P(Placements, ClusterDeaths, testing::Values(Spread::kSpl
 TEST(Cluster, ASubscriberSeesEachNodeOnceAndInOrderThroughARetry) {
   const Plan plan = three_layers();
   const Tensor input = random_floats({2, 32}, 7);
-  const auto witness_on = [&](const Model& model) {
-    auto witness = std::make_shared<RecordingSubscriber>(
+  const auto record_run = [&](const Model& model) {
+    auto recorder = std::make_shared<RecordingSubscriber>(
         Interest{.timeline = true, .record = Interest::Record::kAlways});
-    const Subscription subscription = must(model.attach(witness));
+    const Subscription subscription = must(model.attach(recorder));
     must(run(model, input));
     must(subscription.detach());
-    return witness;
+    return recorder;
   };
-  const auto expected = witness_on(load(runtime_with(1), plan));
+  const auto expected = record_run(load(runtime_with(1), plan));
 
   SmallCluster cluster(std::nullopt);
   std::atomic<int> notifies = 0;
   cluster.on_message = [&](std::string_view actor, auto message) {
     if (actor == "worker" && message.isNotify() && ++notifies == 3) cluster.network->kill("c:1");
   };
-  const auto seen = witness_on(must(cluster.place(plan)));
+  const auto seen = record_run(must(cluster.place(plan)));
   ASSERT_EQ(seen->names(), expected->names());
   for (size_t index = 0; index < seen->nodes.size(); ++index) {
     EXPECT_EQ(seen->graph->values[seen->nodes[index].outputs.at(0).value].name, seen->names()[index]);
@@ -158,14 +158,14 @@ TEST(Cluster, TimeOnSubscribersDoesNotCountTowardsTheDeadline) {
   ValueId x = builder.input("x", {-1});
   for (int copy = 0; copy < 6; ++copy) x = builder.node("Concat", {x}, {{"axis", int64_t{0}}});
   const Model model = must(cluster.place(builder.plan({x})));
-  const auto witness = std::make_shared<RecordingSubscriber>();
+  const auto recorder = std::make_shared<RecordingSubscriber>();
   // Each report is more than the whole credit, so the workers wait.
   const Tensor input = floats({4400000}, std::vector<float>(4400000, 1));
-  witness->on_node = [is_first = true](const NodeReport&) mutable {
+  recorder->on_node = [is_first = true](const NodeReport&) mutable {
     if (std::exchange(is_first, false)) std::this_thread::sleep_for(kRoomyTimeout + 500ms);
     return Status();
   };
-  const Subscription subscription = must(model.attach(witness));
+  const Subscription subscription = must(model.attach(recorder));
   must(run(model, input, {.timeout = kRoomyTimeout}));
 }
 
@@ -206,13 +206,14 @@ TEST(Cluster, ADeadlineOrACancelNamesTheWorkerAndStopsTheRunThere) {
 }
 
 // Submits a run, and returns when no message is left.
-void start_run(SmallCluster& cluster, const Tensor& input, const RunSettings& terms,
+void start_run(SmallCluster& cluster, const Tensor& input, const RunSettings& settings,
                std::vector<Result<Answer>>& answers) {
   const auto request = std::make_shared<Request>();
   request->inputs = {input};
   request->answer = [&](Result<Answer> answer) { answers.push_back(std::move(answer)); };
-  cluster.state->services.scheduler.lend(
-      {}, [&] { cluster.last_model.lock()->start(cluster.state->services.new_run(), request, terms, {}); });
+  cluster.state->services.scheduler.lend({}, [&] {
+    cluster.last_model.lock()->start(cluster.state->services.new_run(), request, settings, {});
+  });
 }
 
 class ClusterTransfers : public testing::TestWithParam<wire::Message::Which> {};
@@ -405,15 +406,15 @@ TEST(Cluster, TheDeadlockLoopGoesToTheFirstWorkerThatAnswers) {
               HasSubstr("worker c:1"));
 }
 
-TEST(Cluster, AMessageThatHasNoPlaceCostsOnlyItsLink) {
+TEST(Cluster, AnUnexpectedMessageCostsOnlyItsLink) {
   SmallCluster cluster(1);
   const Model model = must(cluster.place(three_layers()));
   const std::string address = "a:1";
-  for (const Frame& frame : {quit_frame(), make_frame({}, [](auto out) { out.setChoreDone(); }),
+  for (const Frame& frame : {quit_frame(), make_frame({}, [](auto out) { out.setBackgroundTaskDone(); }),
                              make_frame({}, [](auto out) { out.setDraining(); }),
                              make_frame({}, [](auto out) { out.initSubmit(); }),
                              make_frame({}, [](auto out) { out.initDeviceStatus(); })}) {
-    EXPECT_THAT(error_of(inquire(*cluster.state, {&address, 1}, frame).front()),
+    EXPECT_THAT(error_of(query_workers(*cluster.state, {&address, 1}, frame).front()),
                 HasSubstr("closed the link"));
   }
   must(run(model, random_floats({1, 32}, 1)));

@@ -9,7 +9,7 @@ using std::chrono::milliseconds;
 using testing::AllOf;
 using testing::HasSubstr;
 
-// The worker's owner hears of this client first, so it has heard of no stranger.
+// The worker's owner hears of this client first, so it has heard of no refused peer.
 void expect_a_client_is_served(LinkEnd& worker, LinkEnd& client) {
   client.dial(worker.listener->address()).send(numbered(77));
   client.await_up();
@@ -96,7 +96,7 @@ TEST_F(Links, ADialSaysWhyItFailed) {
     const ActorRef link = client.dial(address);
     RawPeer accepted(server.accept());
     serve(accepted);
-    const Heard down = client.next();
+    const Received down = client.next();
     EXPECT_THAT(down.text(), HasSubstr(reason));
     EXPECT_EQ(down.link, link);
   }
@@ -104,8 +104,8 @@ TEST_F(Links, ADialSaysWhyItFailed) {
   client.dial(address);
   ::close(server.accept());
   EXPECT_THAT(client.next().text(), HasSubstr("the handshake broke off"));
-  const RawPeer deaf;
-  client.dial(deaf.bind());
+  const RawPeer unlistened;
+  client.dial(unlistened.bind());
   EXPECT_THAT(client.next().text(), HasSubstr("connection refused"));
   client.dial("nowhere");
   EXPECT_THAT(client.next().text(), HasSubstr("'nowhere' is not an address"));
@@ -191,13 +191,13 @@ TEST_F(Links, SilentConnectionsCostLittleAndLockNobodyOut) {
   LinkEnd worker(keys), client(keys);
   const std::string address = worker.listen();
   const size_t before = resident_bytes_now();
-  std::deque<RawPeer> crowd;
+  std::deque<RawPeer> silent_peers;
   for (int count = 0; count < 300; ++count) {
-    crowd.emplace_back(address);
-    if (count % 2) crowd.back().write("\x16");
+    silent_peers.emplace_back(address);
+    if (count % 2) silent_peers.back().write("\x16");
   }
   expect_a_client_is_served(worker, client);
-  EXPECT_EQ(crowd.front().read(), "");
+  EXPECT_EQ(silent_peers.front().read(), "");
   EXPECT_LT(resident_bytes_now(), before + 50'000'000);
   EXPECT_LT(share_of_a_core(), 0.2);
 }
@@ -217,7 +217,7 @@ class NoMoreDescriptors {
   rlimit before_{};
 };
 
-TEST_F(Links, AListenerOutOfDescriptorsDropsStrangersAndThenRests) {
+TEST_F(Links, AListenerOutOfDescriptorsDropsPendingHandshakesAndThenPauses) {
   LinkEnd worker(keys);
   const std::string address = worker.listen();
   const auto expect_served = [&](RawPeer& peer) {

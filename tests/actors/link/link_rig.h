@@ -22,7 +22,7 @@
 
 namespace cuelight::test {
 
-constexpr std::chrono::seconds kLinkPatience{30};
+constexpr std::chrono::seconds kLinkTimeout{30};
 // No timer fires in a test that is not about it, so a wait for one fails the test.
 constexpr LinkTimings kNoTimers{std::chrono::hours(1), std::chrono::hours(1), std::chrono::milliseconds(100)};
 
@@ -31,13 +31,13 @@ inline Frame numbered(uint64_t number, std::shared_ptr<Attachment> attachment = 
       RunId{number}, [](auto message) { message.setCancel(); }, std::move(attachment));
 }
 inline Frame carrying(uint64_t number, std::vector<Tensor> tensors) {
-  return numbered(number, std::make_shared<Cargo>(std::move(tensors)));
+  return numbered(number, std::make_shared<Payload>(std::move(tensors)));
 }
 inline Frame close_link() {
   return make_frame({}, [](auto message) { message.setCloseLink(); });
 }
 
-struct Heard {
+struct Received {
   ActorRef link;
   Frame frame;
 
@@ -70,23 +70,23 @@ class LinkEnd {
   }
   ActorRef dial(const std::string& address) const { return network->dial(address, owner); }
 
-  Heard next() {
+  Received next() {
     std::unique_lock lock(mutex_);
-    if (!grew_.wait_for(lock, kLinkPatience, [&] { return !heard_.empty(); }))
+    if (!grew_.wait_for(lock, kLinkTimeout, [&] { return !received_.empty(); }))
       throw std::runtime_error("nothing came");
-    Heard heard = std::move(heard_.front());
-    heard_.pop_front();
-    return heard;
+    Received received = std::move(received_.front());
+    received_.pop_front();
+    return received;
   }
   ActorRef await_up() {
-    const Heard heard = next();
-    if (!heard.text().starts_with("up "))
-      throw std::runtime_error("expected linkUp, and got " + heard.text());
-    return heard.link;
+    const Received received = next();
+    if (!received.text().starts_with("up "))
+      throw std::runtime_error("expected linkUp, and got " + received.text());
+    return received.link;
   }
-  bool has_heard() {
+  bool has_received() {
     const std::lock_guard lock(mutex_);
-    return !heard_.empty();
+    return !received_.empty();
   }
 
   ActorSystem actors;
@@ -94,7 +94,7 @@ class LinkEnd {
   ActorRef owner;
   std::unique_ptr<Network::Listener> listener;
   // Runs in the owner's handler. Set it before there is a link.
-  std::function<void(const Heard&)> react;
+  std::function<void(const Received&)> react;
 
  private:
   class Owner final : public Actor {
@@ -104,7 +104,7 @@ class LinkEnd {
       if (frame.words().empty()) return quit();
       if (end_.react) end_.react({sender(), frame});
       const std::lock_guard lock(end_.mutex_);
-      end_.heard_.push_back({sender(), frame});
+      end_.received_.push_back({sender(), frame});
       end_.grew_.notify_all();
     }
 
@@ -114,7 +114,7 @@ class LinkEnd {
 
   std::mutex mutex_;
   std::condition_variable grew_;
-  std::deque<Heard> heard_;
+  std::deque<Received> received_;
 };
 
 template <class T>
@@ -122,10 +122,10 @@ std::string wire_bytes(std::initializer_list<T> numbers) {
   return {reinterpret_cast<const char*>(numbers.begin()), numbers.size() * sizeof(T)};
 }
 inline std::string greeting(uint32_t version = 2) { return "cuelight" + wire_bytes({version}); }
-// `cargo` is 0, or one more than the number of tensors.
-inline std::string framed(const Frame& frame, uint32_t cargo = 0) {
+// `payload` is 0, or one more than the number of tensors.
+inline std::string framed(const Frame& frame, uint32_t payload = 0) {
   const std::span<const uint64_t> words = frame.words();
-  return wire_bytes({static_cast<uint32_t>(words.size()), cargo}) +
+  return wire_bytes({static_cast<uint32_t>(words.size()), payload}) +
          std::string(reinterpret_cast<const char*>(words.data()), words.size_bytes());
 }
 
@@ -133,8 +133,8 @@ inline std::string framed(const Frame& frame, uint32_t cargo = 0) {
 class RawPeer {
  public:
   explicit RawPeer(int socket = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) : socket_(socket) {
-    const timeval patience{kLinkPatience.count()};
-    ::setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    const timeval timeout{kLinkTimeout.count()};
+    ::setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
     const int on = 1;
     ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   }

@@ -15,7 +15,7 @@ using std::chrono::milliseconds;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-constexpr LinkTimings kQuickTicks{kNoTimers.handshake, milliseconds(40), kNoTimers.farewell};
+constexpr LinkTimings kQuickTicks{kNoTimers.handshake, milliseconds(40), kNoTimers.linger};
 
 // Each word differs, so that a chunk out of place shows.
 Tensor counting(int64_t bytes) {
@@ -24,16 +24,16 @@ Tensor counting(int64_t bytes) {
   return tensor;
 }
 
-void echo(const Heard& heard) {
-  if (FrameReader(heard.frame).message().isCancel()) heard.link.send(heard.frame);
+void echo(const Received& received) {
+  if (FrameReader(received.frame).message().isCancel()) received.link.send(received.frame);
 }
 
-void expect_cargo(const Heard& heard, const std::vector<Tensor>& expected) {
-  const auto cargo = heard.frame.attached<Cargo>();
-  ASSERT_TRUE(cargo) << heard.text();
-  ASSERT_EQ(cargo->tensors.size(), expected.size());
+void expect_payload(const Received& received, const std::vector<Tensor>& expected) {
+  const auto payload = received.frame.attached<Payload>();
+  ASSERT_TRUE(payload) << received.text();
+  ASSERT_EQ(payload->tensors.size(), expected.size());
   for (size_t index = 0; index < expected.size(); ++index) {
-    const Tensor& tensor = cargo->tensors[index];
+    const Tensor& tensor = payload->tensors[index];
     ASSERT_EQ(tensor.type(), expected[index].type());
     EXPECT_TRUE(tensor.size() == 0 ||
                 !std::memcmp(tensor.data(), expected[index].data(), tensor.bytes().size()))
@@ -69,9 +69,9 @@ TEST_F(Links, CarryEveryBitThereAndBack) {
 
     EXPECT_THAT(worker.next().text(), StartsWith("up 127.0.0.1:"));
     EXPECT_EQ(client.next().text(), "up " + address);
-    expect_cargo(client.next(), tensors);
-    expect_cargo(client.next(), {});
-    const Heard bare = client.next();
+    expect_payload(client.next(), tensors);
+    expect_payload(client.next(), {});
+    const Received bare = client.next();
     EXPECT_EQ(bare.text(), "3");
     EXPECT_EQ(bare.link, link);
     EXPECT_FALSE(bare.frame.attached<Attachment>());
@@ -82,39 +82,39 @@ TEST_F(Links, SendAllInOrderBeforeTheyClose) {
   LinkEnd worker(keys), client(keys);
   const ActorRef link = client.dial(worker.listen());
   client.await_up();
-  const auto cargo_of = [](int number) {
+  const auto payload_of = [](int number) {
     return std::vector{counting(number % 50 ? number * 8 : number * 4096)};
   };
-  for (int number = 0; number < 1000; ++number) link.send(carrying(number, cargo_of(number)));
+  for (int number = 0; number < 1000; ++number) link.send(carrying(number, payload_of(number)));
   link.send(close_link());
   link.send(numbered(1000));
 
   const ActorRef other_end = worker.await_up();
   for (int number = 0; number < 1000; ++number) {
-    const Heard heard = worker.next();
-    ASSERT_EQ(heard.text(), std::to_string(number));
-    expect_cargo(heard, cargo_of(number));
+    const Received received = worker.next();
+    ASSERT_EQ(received.text(), std::to_string(number));
+    expect_payload(received, payload_of(number));
   }
   EXPECT_EQ(worker.next().text(), "down: it closed the link");
   other_end.send(numbered(1));
   client.network.reset();
   worker.network.reset();
-  EXPECT_FALSE(client.has_heard());
-  EXPECT_FALSE(worker.has_heard());
+  EXPECT_FALSE(client.has_received());
+  EXPECT_FALSE(worker.has_received());
 }
 
 // It also outlasts one TLS key.
 TEST_F(Links, ALargeTensorCrossesWholeWhileAnotherLinkAnswers) {
   LinkEnd worker(keys), client(keys);
-  worker.react = [](const Heard& heard) {
-    if (!heard.frame.attached<Cargo>()) echo(heard);
+  worker.react = [](const Received& received) {
+    if (!received.frame.attached<Payload>()) echo(received);
   };
   const std::string address = worker.listen();
   const ActorRef bulk = client.dial(address), quick = client.dial(address);
   for (LinkEnd* end : {&client, &client, &worker, &worker}) end->await_up();
   constexpr int kPings = 10;
-  client.react = [&](const Heard& heard) {
-    const int number = std::atoi(heard.text().c_str());
+  client.react = [&](const Received& received) {
+    const int number = std::atoi(received.text().c_str());
     if (number > 0 && number < kPings) quick.send(numbered(number + 1));
   };
 
@@ -122,7 +122,7 @@ TEST_F(Links, ALargeTensorCrossesWholeWhileAnotherLinkAnswers) {
   bulk.send(carrying(0, {large}));
   quick.send(numbered(1));
   for (int ping = 1; ping <= kPings; ++ping) ASSERT_EQ(worker.next().text(), std::to_string(ping));
-  expect_cargo(worker.next(), {large});
+  expect_payload(worker.next(), {large});
 }
 
 TEST_F(Links, SpeakTheDocumentedBytes) {
@@ -136,7 +136,7 @@ TEST_F(Links, SpeakTheDocumentedBytes) {
   for (const char byte : wire_bytes<uint32_t>({0, 0}) + bytes) peer.write({byte});
 
   worker.await_up();
-  expect_cargo(worker.next(), {floats({2, 1}, {1.5, -2})});
+  expect_payload(worker.next(), {floats({2, 1}, {1.5, -2})});
   EXPECT_EQ(peer.read(bytes.size()), bytes);
   EXPECT_FALSE(SSL_SESSION_is_resumable(SSL_get_session(peer.tls())));
 }
@@ -157,10 +157,10 @@ TEST_F(Links, TakeTheDocumentedMarks) {
 
   worker.await_up();
   EXPECT_EQ(worker.next().text(), "2");
-  const Heard whole = worker.next();
+  const Received whole = worker.next();
   EXPECT_EQ(whole.text(), "3");
-  ASSERT_EQ(whole.frame.attached<Cargo>()->tensors.size(), 1);
-  EXPECT_THAT(whole.frame.attached<Cargo>()->tensors[0].values<uint8_t>(),
+  ASSERT_EQ(whole.frame.attached<Payload>()->tensors.size(), 1);
+  EXPECT_THAT(whole.frame.attached<Payload>()->tensors[0].values<uint8_t>(),
               testing::AllOf(testing::SizeIs(chunk.size() + 1), testing::Each(7)));
   EXPECT_THAT(worker.next().text(), HasSubstr("unknown mark 5"));
 }
@@ -180,9 +180,9 @@ bool pump(FrameEncoder& encoder, FrameDecoder& decoder, size_t bytes, std::vecto
 TEST(Framing, AFrameIsWithdrawnOrOvertakenWhereverItHasGot) {
   const std::vector<Tensor> tensors = {counting(3 * kChunkBytes), floats({0}, {}), counting(64),
                                        counting(kChunkBytes + 8)};
-  constexpr size_t kCargoBytes = 4 * kChunkBytes + 72;
+  constexpr size_t kPayloadBytes = 4 * kChunkBytes + 72;
   for (const bool withdraws : {false, true}) {
-    for (size_t sent = 0; sent < kCargoBytes;
+    for (size_t sent = 0; sent < kPayloadBytes;
          sent += sent % kChunkBytes < 400 ? 4 : kChunkBytes - sent % kChunkBytes) {
       SCOPED_TRACE(sent);
       FrameEncoder encoder;
@@ -191,8 +191,8 @@ TEST(Framing, AFrameIsWithdrawnOrOvertakenWhereverItHasGot) {
       int withdrawn = 0;
       for (const uint64_t number : {1, 2, 3}) {
         const Frame frame = carrying(number, tensors);
-        frame.attached<Cargo>()->tag = number == 2 ? 8 : 7;
-        frame.attached<Cargo>()->on_withdrawn = [&] { ++withdrawn; };
+        frame.attached<Payload>()->tag = number == 2 ? 8 : 7;
+        frame.attached<Payload>()->on_withdrawn = [&] { ++withdrawn; };
         must(encoder.push(frame));
       }
       pump(encoder, decoder, sent, frames);
@@ -203,10 +203,10 @@ TEST(Framing, AFrameIsWithdrawnOrOvertakenWhereverItHasGot) {
       ASSERT_FALSE(pump(encoder, decoder, SIZE_MAX, frames));
 
       std::string order;
-      for (const Frame& frame : frames) order += Heard{{}, frame}.text();
+      for (const Frame& frame : frames) order += Received{{}, frame}.text();
       ASSERT_EQ(order, withdraws ? "92" : "9123");
       ASSERT_EQ(withdrawn, withdraws ? 2 : 0);
-      for (const Frame& frame : std::span(frames).subspan(1)) expect_cargo({{}, frame}, tensors);
+      for (const Frame& frame : std::span(frames).subspan(1)) expect_payload({{}, frame}, tensors);
       ASSERT_TRUE(encoder.is_empty());
     }
   }
@@ -225,14 +225,14 @@ TEST(Framing, TheMessagesThatWaitAreBounded) {
 TEST_F(Links, ClosingWithdrawsWhatHasATag) {
   LinkEnd worker(keys), client(keys);
   // In a handler, so that the link has the close before it can write on.
-  client.react = [](const Heard& heard) {
-    if (heard.text() != "0") return;
+  client.react = [](const Received& received) {
+    if (received.text() != "0") return;
     for (const uint64_t number : {1, 2, 3}) {
       const Frame frame = carrying(number, {counting(32 << 20)});
-      frame.attached<Cargo>()->tag = number == 2 ? 0 : number;
-      heard.link.send(frame);
+      frame.attached<Payload>()->tag = number == 2 ? 0 : number;
+      received.link.send(frame);
     }
-    heard.link.send(close_link());
+    received.link.send(close_link());
   };
   client.dial(worker.listen());
   worker.await_up().send(numbered(0));
@@ -242,9 +242,9 @@ TEST_F(Links, ClosingWithdrawsWhatHasATag) {
 
 TEST_F(Links, AGracePeriodOutlastsASilenceAndThenEnds) {
   LinkEnd worker(keys, kQuickTicks);
-  worker.react = [](const Heard& heard) {
-    if (heard.text().starts_with("up"))
-      heard.link.send(make_frame({}, [](auto out) { out.setSetGrace(10); }));
+  worker.react = [](const Received& received) {
+    if (received.text().starts_with("up"))
+      received.link.send(make_frame({}, [](auto out) { out.setSetGrace(10); }));
   };
   RawPeer silent(worker.listen());
   silent.greet(keys);
@@ -261,8 +261,8 @@ TEST_F(Links, ADeadPeerIsReportedOnceAndRaisesNoSignal) {
   // The link writes to the dead socket twice before it can read of the death.
   worker.await_up();
   const ActorRef link = worker.next().link;
-  worker.react = [&](const Heard& heard) {
-    if (heard.text() != "2") return;
+  worker.react = [&](const Received& received) {
+    if (received.text() != "2") return;
     peer.reset();
     for (int count = 0; count < 3; ++count) link.send(numbered(3));
   };
@@ -272,7 +272,7 @@ TEST_F(Links, ADeadPeerIsReportedOnceAndRaisesNoSignal) {
   other.write(framed(numbered(2)));
 
   EXPECT_EQ(worker.next().text(), "2");
-  const Heard down = worker.next();
+  const Received down = worker.next();
   EXPECT_THAT(down.text(), StartsWith("down: the connection was lost"));
   EXPECT_EQ(down.link, link);
   other.write(framed(numbered(4)));
@@ -291,7 +291,7 @@ TEST_F(Links, ASilentPeerIsGivenUpAndAnIdleOneIsNot) {
     silent.greet(keys);
     const ActorRef link = worker.await_up();
     EXPECT_EQ(silent.read(), std::string(5 * sizeof(uint64_t), '\0'));  // Heartbeats.
-    const Heard down = worker.next();
+    const Received down = worker.next();
     EXPECT_THAT(down.text(), HasSubstr("missed 5 heartbeats"));
     EXPECT_EQ(down.link, link);
   }
@@ -301,10 +301,10 @@ TEST_F(Links, ASilentPeerIsGivenUpAndAnIdleOneIsNot) {
 
 TEST_F(Links, AnEndThatWasItselfHeldUpBlamesNoPeer) {
   LinkEnd end(keys, kQuickTicks);
-  end.react = [](const Heard& heard) {
-    if (heard.text() != "1") return;
+  end.react = [](const Received& received) {
+    if (received.text() != "1") return;
     std::this_thread::sleep_for(10 * kQuickTicks.tick);
-    heard.link.send(numbered(2));
+    received.link.send(numbered(2));
   };
   const ActorRef link = end.dial(end.listen());
   end.await_up();
@@ -313,29 +313,29 @@ TEST_F(Links, AnEndThatWasItselfHeldUpBlamesNoPeer) {
   EXPECT_EQ(end.next().text(), "1");
   EXPECT_EQ(end.next().text(), "2");
   std::this_thread::sleep_for(2 * kQuickTicks.tick);
-  EXPECT_FALSE(end.has_heard());
+  EXPECT_FALSE(end.has_received());
 }
 
-// The first ends by its ticks, and the second by its network's farewell.
+// The first ends by its ticks, and the second by its network's linger time.
 TEST_F(Links, ClosingDoesNotWaitLongForAPeerThatDoesNotRead) {
   for (const LinkTimings& timings : {kQuickTicks, kNoTimers}) {
-    auto cargo = std::make_shared<Cargo>(std::vector(64, counting(1 << 20)));
-    const std::weak_ptr<Cargo> kept = cargo;
+    auto payload = std::make_shared<Payload>(std::vector(64, counting(1 << 20)));
+    const std::weak_ptr<Payload> queued = payload;
     LinkEnd worker(keys, timings);
-    worker.react = [&](const Heard& heard) {
-      heard.link.send(numbered(1, std::move(cargo)));
-      heard.link.send(close_link());
+    worker.react = [&](const Received& received) {
+      received.link.send(numbered(1, std::move(payload)));
+      received.link.send(close_link());
     };
     RawPeer stuck(worker.listen());
     stuck.greet(keys);
     worker.await_up();
 
     if (timings.tick == kNoTimers.tick) worker.network.reset();
-    const auto deadline = std::chrono::steady_clock::now() + kLinkPatience;
-    while (!kept.expired() && std::chrono::steady_clock::now() < deadline)
+    const auto deadline = std::chrono::steady_clock::now() + kLinkTimeout;
+    while (!queued.expired() && std::chrono::steady_clock::now() < deadline)
       std::this_thread::sleep_for(milliseconds(5));
-    EXPECT_TRUE(kept.expired());
-    EXPECT_FALSE(worker.has_heard());
+    EXPECT_TRUE(queued.expired());
+    EXPECT_FALSE(worker.has_received());
   }
 }
 
@@ -347,7 +347,7 @@ TEST_F(Links, ClosingAbandonsADial) {
   ASSERT_EQ(accepted.read(1), "\x16");  // TLS's handshake record.
   link.send(close_link());
   EXPECT_LT(accepted.read().size(), 4096U);
-  EXPECT_FALSE(client.has_heard());
+  EXPECT_FALSE(client.has_received());
 }
 
 TEST_F(Links, TheNetworksEndCutsItsLinksAndLeavesNoDescriptor) {
@@ -379,8 +379,8 @@ TEST_F(Links, AListenerBindsOnlyItsHost) {
 
 TEST_F(Links, AListenerEndsInAHandlerKeepsItsLinksAndFreesItsPort) {
   LinkEnd worker(keys), client(keys);
-  worker.react = [&](const Heard& heard) {
-    if (heard.text() == "1") worker.listener.reset();
+  worker.react = [&](const Received& received) {
+    if (received.text() == "1") worker.listener.reset();
   };
   const std::string address = worker.listen();
   const ActorRef link = client.dial(address);

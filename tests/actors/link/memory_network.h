@@ -24,7 +24,7 @@ class MemoryNetwork final : public Network {
     wire->congestion = congestion_;
     wire->owners = {owner, listener == listeners_.end() ? ActorRef() : listener->second};
     const bool is_answered = wire->owners[1] && !dead_.contains(address) &&
-                             !(is_deaf_to_workers_.contains(address) && is_worker(owner)) &&
+                             !(hidden_from_workers_.contains(address) && is_worker(owner)) &&
                              !(listeners_.contains(mute_) && listeners_.at(mute_) == owner);
     for (size_t side = 0; side < (is_answered ? 2 : 1); ++side) {
       auto end = std::make_unique<End>(wire, side);
@@ -67,7 +67,7 @@ class MemoryNetwork final : public Network {
 
   void hide_from_workers(const std::string& address) {
     const std::lock_guard lock(mutex_);
-    is_deaf_to_workers_.insert(address);
+    hidden_from_workers_.insert(address);
   }
 
   // Its own dials fail.
@@ -87,15 +87,15 @@ class MemoryNetwork final : public Network {
   // How many frames have got stuck, and how many of those are still held.
   std::pair<size_t, size_t> stuck_frames() const {
     const std::lock_guard lock(congestion_->mutex);
-    const auto is_held = [](const auto& cargo) { return !cargo.expired(); };
-    return {congestion_->cargoes.size(), std::ranges::count_if(congestion_->cargoes, is_held)};
+    const auto is_held = [](const auto& payload) { return !payload.expired(); };
+    return {congestion_->payloads.size(), std::ranges::count_if(congestion_->payloads, is_held)};
   }
 
  private:
   struct Congestion {
     std::mutex mutex;
     Selection applies;
-    std::vector<std::weak_ptr<Cargo>> cargoes;
+    std::vector<std::weak_ptr<Payload>> payloads;
   };
 
   struct Wire {
@@ -116,9 +116,9 @@ class MemoryNetwork final : public Network {
       const ActorRef& other = wire_->ends[1 - side_];
       if (message.isSetGrace()) return;
       if (message.isWithdraw()) {
-        std::erase_if(stuck_, [&](const auto& cargo) { return cargo->tag == message.getWithdraw(); });
+        std::erase_if(stuck_, [&](const auto& payload) { return payload->tag == message.getWithdraw(); });
       } else if (sender() != other && is_stuck(frame)) {
-        stuck_.push_back(frame.attached<Cargo>());
+        stuck_.push_back(frame.attached<Payload>());
       } else if (message.isCloseLink()) {
         if (other) send(other, down("it closed the link"));
       } else if (message.isLinkDown() || message.isLinkUp()) {
@@ -131,19 +131,19 @@ class MemoryNetwork final : public Network {
 
    private:
     bool is_stuck(const Frame& frame) const {
-      const std::shared_ptr<Cargo> cargo = frame.attached<Cargo>();
+      const std::shared_ptr<Payload> payload = frame.attached<Payload>();
       Congestion& congestion = *wire_->congestion;
       const std::lock_guard lock(congestion.mutex);
-      if (!cargo || cargo->tensors.empty() || !congestion.applies ||
+      if (!payload || payload->tensors.empty() || !congestion.applies ||
           !congestion.applies(wire_->address, FrameReader(frame).message()))
         return false;
-      congestion.cargoes.push_back(cargo);
+      congestion.payloads.push_back(payload);
       return true;
     }
 
     std::shared_ptr<Wire> wire_;
     size_t side_;
-    std::vector<std::shared_ptr<Cargo>> stuck_;
+    std::vector<std::shared_ptr<Payload>> stuck_;
   };
 
   class Listening final : public Listener {
@@ -176,7 +176,7 @@ class MemoryNetwork final : public Network {
   std::string mute_;
   std::shared_ptr<Congestion> congestion_ = std::make_shared<Congestion>();
   std::set<std::string> dead_;
-  std::set<std::string> is_deaf_to_workers_;
+  std::set<std::string> hidden_from_workers_;
   std::list<std::weak_ptr<Wire>> wires_;
 };
 

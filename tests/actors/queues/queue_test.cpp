@@ -210,7 +210,7 @@ TEST_P(LinkedQueue, BreaksAtAnItemWithoutCredit) {
   link.send(make_frame({}, [](auto out) { out.setOpenQueue(); }));
   for (const float value : {1.0F, 2.0F}) {
     link.send(make_frame(
-        {}, [](auto out) { out.initQueueItem(); }, std::make_shared<Cargo>(std::vector{one_float(value)})));
+        {}, [](auto out) { out.initQueueItem(); }, std::make_shared<Payload>(std::vector{one_float(value)})));
   }
   while (!end.next().text().starts_with("down")) continue;
   EXPECT_THAT(drain(queue), ElementsAre("1", HasSubstr("more items than the queue had room for")));

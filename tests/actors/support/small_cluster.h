@@ -42,7 +42,8 @@ class SmallCluster {
   }
 
   WorkerStatus status(const std::string& address) const {
-    const auto replies = inquire(*state, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));
+    const auto replies =
+        query_workers(*state, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));
     return read_worker_status(FrameReader(must(replies.front())).message().getWorkerStatus());
   }
 
