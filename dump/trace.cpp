@@ -12,6 +12,7 @@
 #include "cuelight/runtime/plan/schedule_wire.h"
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/support/wire_lists.h"
 
 namespace cuelight {
 
@@ -67,8 +68,7 @@ Result<NamedTensor> read_traced_input(traced::Run::Input::Reader in, std::span<c
   const auto refuse = [&](std::string_view why) { return invalid("input '{}' {}", printable(name), why); };
   const std::optional<DType> dtype = dtype_from_stored(in.getDtype());
   if (!dtype) return refuse("has an unknown element type");
-  TensorType type{*dtype};
-  for (const int64_t size : in.getShape()) type.shape.push_back(size);
+  TensorType type{*dtype, read_numbers<int64_t>(in.getShape())};
   if (!check_limits(type) || type.byte_size() > blobs.size()) return refuse("has a shape that does not fit");
 
   const size_t size = type.byte_size();
@@ -128,7 +128,7 @@ struct Trace::State {
     }
     if (std::ranges::count(run.known_inputs, true) == 0) run.known_inputs.clear();
     if (!blobs.empty()) return invalid("it has {} bytes that belong to no input", blobs.size());
-    for (const uint64_t hash : in.getOutputHashes()) run.output_hashes.push_back(hash);
+    run.output_hashes = read_numbers<uint64_t>(in.getOutputHashes());
 
     TraceSection::ScheduleFacts schedule;
     if (in.getSchedule() != 0) {

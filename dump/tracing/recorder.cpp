@@ -2,7 +2,7 @@
 
 #include "cuelight/dump/trace.h"
 #include "cuelight/dump/tracing/trace_writer.h"
-#include "cuelight/dump/wire/wire_lists.h"
+#include "cuelight/dump/wire/fields.h"
 #include "cuelight/messages/protocol.h"
 #include "cuelight/messages/trace.capnp.h"
 #include "cuelight/runtime/plan/plan_file.h"

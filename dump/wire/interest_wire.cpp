@@ -1,5 +1,5 @@
 #include "cuelight/dump/report_wire.h"
-#include "cuelight/dump/wire/wire_lists.h"
+#include "cuelight/dump/wire/fields.h"
 
 namespace cuelight {
 
@@ -7,9 +7,9 @@ void write_interest(wire::Interest::Builder out, const Interest& interest) {
   write_each(out.initNodes(interest.nodes.size()), interest.nodes, [](auto to, const auto& entry) {
     const auto& [node, wish] = entry;
     to.setNode(index_of(node));
-    write_plain<bool>(to.initInputs(wish.inputs.size()), wish.inputs);
-    write_plain<bool>(to.initOutputs(wish.outputs.size()), wish.outputs);
-    write_plain<uint32_t>(to.initWatched(wish.watched.size()), wish.watched);
+    write_numbers(to.initInputs(wish.inputs.size()), wish.inputs);
+    write_numbers(to.initOutputs(wish.outputs.size()), wish.outputs);
+    write_numbers(to.initWatched(wish.watched.size()), wish.watched);
   });
   write_each(out.initRuns(interest.runs.size()), interest.runs, [](auto to, const Interest::RunRange& range) {
     to.setFirst(range.first);
@@ -29,7 +29,7 @@ Result<Interest> read_interest(wire::Interest::Reader in, const Graph& graph) {
   CUELIGHT_ASSIGN(interest.record, read_choice(in.getRecord(), "kind of record", Interest::Record::kAlways));
   for (const auto from : in.getNodes()) {
     CUELIGHT_TRY(check_index("node", from.getNode(), graph.nodes.size()));
-    Interest::Wish wish{read_plain<bool>(from.getInputs()), read_plain<bool>(from.getOutputs())};
+    Interest::Wish wish{read_numbers<bool>(from.getInputs()), read_numbers<bool>(from.getOutputs())};
     CUELIGHT_ASSIGN(wish.watched, read_indices<ValueId>(from.getWatched(), "value", graph.values.size()));
     if (!interest.nodes.emplace(NodeId{from.getNode()}, std::move(wish)).second)
       return invalid("node {} is wished for twice", from.getNode());

@@ -1,19 +1,9 @@
 #include "cuelight/dump/report_wire.h"
-#include "cuelight/dump/wire/wire_lists.h"
+#include "cuelight/dump/wire/fields.h"
 #include "cuelight/runtime/plan/options.h"
 
 namespace cuelight {
 namespace {
-
-void write_outline_names(capnp::List<capnp::Text>::Builder out, const std::vector<std::string>& names) {
-  for (unsigned index = 0; index < out.size(); ++index) out.set(index, to_wire(names[index]));
-}
-
-std::vector<std::string> read_outline_names(capnp::List<capnp::Text>::Reader in) {
-  std::vector<std::string> names;
-  for (const capnp::Text::Reader name : in) names.push_back(from_wire(name));
-  return names;
-}
 
 void write_outline_type(wire::Outline::Type::Builder out, const TensorType& type) {
   out.setDtype(static_cast<uint8_t>(type.dtype));
@@ -23,10 +13,10 @@ void write_outline_type(wire::Outline::Type::Builder out, const TensorType& type
 void write_outline_step(wire::Outline::Step::Builder out, const StepInfo& step) {
   out.setName(to_wire(step.name));
   out.setKernel(to_wire(step.kernel));
-  write_outline_names(out.initNodes(step.nodes.size()), step.nodes);
-  write_outline_names(out.initInputs(step.inputs.size()), step.inputs);
-  write_outline_names(out.initOutputs(step.outputs.size()), step.outputs);
-  write_plain<uint32_t>(out.initAfter(step.after.size()), step.after);
+  write_texts(out.initNodes(step.nodes.size()), step.nodes);
+  write_texts(out.initInputs(step.inputs.size()), step.inputs);
+  write_texts(out.initOutputs(step.outputs.size()), step.outputs);
+  write_numbers(out.initAfter(step.after.size()), step.after);
   out.setStream(step.stream);
   out.setTask(step.task);
   out.setLaunch(step.launch);
@@ -38,8 +28,8 @@ void write_outline_step(wire::Outline::Step::Builder out, const StepInfo& step) 
 
 void write_outline_launch(wire::Outline::Launch::Builder out, const LaunchInfo& launch) {
   out.setScope(to_wire(launch.scope));
-  write_plain<uint32_t>(out.initSteps(launch.steps.size()), launch.steps);
-  write_plain<uint32_t>(out.initStreams(launch.streams.size()), launch.streams);
+  write_numbers(out.initSteps(launch.steps.size()), launch.steps);
+  write_numbers(out.initStreams(launch.streams.size()), launch.streams);
   out.setCores(launch.cores);
   out.setCut(to_wire(launch.cut));
   out.setCutDetail(to_wire(launch.cut_detail));
@@ -56,7 +46,7 @@ void write_outline_event(wire::Outline::Event::Builder out, const EventInfo& eve
 Result<TensorType> read_outline_type(wire::Outline::Type::Reader in) {
   const std::optional<DType> dtype = dtype_from_stored(in.getDtype());
   if (!dtype) return invalid("there is no element type {}", in.getDtype());
-  TensorType type{*dtype, read_plain<int64_t>(in.getShape())};
+  TensorType type{*dtype, read_numbers<int64_t>(in.getShape())};
   CUELIGHT_TRY(check_limits(type));
   return type;
 }
@@ -70,9 +60,9 @@ struct OutlineCounts {
 
 Result<StepInfo> read_outline_step(wire::Outline::Step::Reader in, const OutlineCounts& counts) {
   StepInfo step{.kernel = from_wire(in.getKernel()),
-                .nodes = read_outline_names(in.getNodes()),
-                .inputs = read_outline_names(in.getInputs()),
-                .outputs = read_outline_names(in.getOutputs()),
+                .nodes = read_texts(in.getNodes()),
+                .inputs = read_texts(in.getInputs()),
+                .outputs = read_texts(in.getOutputs()),
                 .stream = in.getStream(),
                 .task = in.getTask(),
                 .launch = in.getLaunch(),

@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "cuelight/dump/report_wire.h"
-#include "cuelight/dump/wire/wire_lists.h"
+#include "cuelight/dump/wire/fields.h"
 #include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight {
@@ -66,7 +66,7 @@ bool can_be_elementwise(const NodeReport& report, const Node& node) {
 Result<NodeReport> read_node_report(wire::Report::Node::Reader in, std::span<const Tensor> cargo,
                                     const Graph& graph) {
   NodeReport report{.node = NodeId{in.getNode()},
-                    .iteration = read_plain<int64_t>(in.getIteration()),
+                    .iteration = read_numbers<int64_t>(in.getIteration()),
                     .error = from_wire(in.getError()),
                     .is_elementwise = in.getIsElementwise(),
                     .worker = from_wire(in.getWorker()),
@@ -155,12 +155,12 @@ Status read_run_record(wire::Report::Run::Reader in, std::span<const Tensor> car
   CUELIGHT_TRY(check_cargo_count(cargo, names.size()));
   for (unsigned index = 0; index < names.size(); ++index)
     report.inputs.push_back({from_wire(names[index]), cargo[index]});
-  report.known_inputs = read_plain<bool>(in.getKnownInputs());
+  report.known_inputs = read_numbers<bool>(in.getKnownInputs());
   if (!report.known_inputs.empty() && report.known_inputs.size() != names.size())
     return invalid("it has {} inputs, but says of {} whether they were known", names.size(),
                    report.known_inputs.size());
-  report.output_hashes = read_plain<uint64_t>(in.getOutputHashes());
-  report.launch_order = read_plain<uint32_t>(in.getLaunchOrder());
+  report.output_hashes = read_numbers<uint64_t>(in.getOutputHashes());
+  report.launch_order = read_numbers<uint32_t>(in.getLaunchOrder());
   for (const auto delivery : in.getMessages()) {
     CUELIGHT_ASSIGN(Frame frame, read_delivered_frame(delivery.getFrame()));
     report.messages.push_back({from_wire(delivery.getActor()), std::move(frame)});

@@ -1,5 +1,5 @@
 #include "cuelight/dump/report_wire.h"
-#include "cuelight/dump/wire/wire_lists.h"
+#include "cuelight/dump/wire/fields.h"
 
 namespace cuelight {
 namespace {
@@ -74,7 +74,7 @@ void write_run_record(wire::Report::Run::Builder out, const RunReport& report, s
     names.set(index, to_wire(report.inputs[index].name));
     cargo.push_back(report.inputs[index].tensor);
   }
-  write_plain<bool>(out.initKnownInputs(report.known_inputs.size()), report.known_inputs);
+  write_numbers(out.initKnownInputs(report.known_inputs.size()), report.known_inputs);
   out.setOutputHashes({report.output_hashes.data(), report.output_hashes.size()});
   out.setLaunchOrder({report.launch_order.data(), report.launch_order.size()});
   write_each(out.initMessages(report.messages.size()), report.messages,

@@ -3,23 +3,15 @@
 #include <cstring>
 #include <functional>
 
-#include "cuelight/messages/protocol.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/plan/gear_check.h"
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/schedule_wire.h"
+#include "cuelight/runtime/support/wire_lists.h"
 
 namespace cuelight {
 namespace {
-
-template <class Items, class List>
-Items read_numbers(List list) {
-  Items items;
-  items.reserve(list.size());
-  for (const auto number : list) items.push_back(static_cast<typename Items::value_type>(number));
-  return items;
-}
 
 // The weight that a stored tensor's offset stands for. Its type is within the limits.
 using FindWeight = std::function<Result<Tensor>(TensorType type, uint64_t offset)>;
@@ -39,9 +31,8 @@ class GraphReader {
     }
     for (const auto stored : in.getNodes()) {
       Node& node = graph.nodes.emplace_back(Node{from_wire(stored.getName()), from_wire(stored.getOp()),
-                                                 stored.getOpset(),
-                                                 read_numbers<std::vector<ValueId>>(stored.getInputs()),
-                                                 read_numbers<std::vector<ValueId>>(stored.getOutputs())});
+                                                 stored.getOpset(), read_numbers<ValueId>(stored.getInputs()),
+                                                 read_numbers<ValueId>(stored.getOutputs())});
       node.within = BodyId{stored.getWithin()};
       node.stage = stored.getStage();
       for (const auto body : stored.getBodies()) {
@@ -64,7 +55,7 @@ class GraphReader {
     const std::optional<DType> dtype = dtype_from_stored(in.getDtype());
     if (!dtype || !is_element_type(*dtype))
       return invalid("a weight has the unknown element type {}", in.getDtype());
-    TensorType type{*dtype, read_numbers<Shape>(in.getShape())};
+    TensorType type{*dtype, read_numbers<int64_t>(in.getShape())};
     CUELIGHT_TRY(check_limits(type));
     return find_weight_(std::move(type), in.getOffset());
   }
@@ -78,23 +69,19 @@ class GraphReader {
       case stored::Attribute::TEXT:
         return from_wire(in.getText());
       case stored::Attribute::INTEGERS:
-        return read_numbers<std::vector<int64_t>>(in.getIntegers());
+        return read_numbers<int64_t>(in.getIntegers());
       case stored::Attribute::REALS:
-        return read_numbers<std::vector<float>>(in.getReals());
+        return read_numbers<float>(in.getReals());
       case stored::Attribute::TENSOR:
         return read_tensor(in.getTensor());
-      case stored::Attribute::TEXTS: {
-        std::vector<std::string> texts;
-        for (const auto item : in.getTexts()) texts.push_back(from_wire(item));
-        return texts;
-      }
+      case stored::Attribute::TEXTS:
+        return read_texts(in.getTexts());
     }
     return invalid("attribute '{}' is of an unknown kind", from_wire(in.getName()));
   }
 
   static Result<Body> read_body(stored::Node::Body::Reader in, const Graph& graph) {
-    Body body{BodyId{in.getId()}, from_wire(in.getName()),
-              read_numbers<std::vector<ValueId>>(in.getInputs())};
+    Body body{BodyId{in.getId()}, from_wire(in.getName()), read_numbers<ValueId>(in.getInputs())};
     CUELIGHT_ASSIGN(const std::vector<GraphPort> outputs, read_ports(in.getOutputs(), graph));
     std::ranges::transform(outputs, std::back_inserter(body.outputs), &GraphPort::port);
     return body;
@@ -144,7 +131,8 @@ Result<std::vector<Gear>> read_gears(capnp::List<stored::Gear>::Reader list, con
   for (const auto in : list) {
     Gear& gear = gears.emplace_back();
     for (const auto input : in.getInputs())
-      gear.push_back(input.hasShape() ? std::optional(read_numbers<Shape>(input.getShape())) : std::nullopt);
+      gear.push_back(input.hasShape() ? std::optional(read_numbers<int64_t>(input.getShape()))
+                                      : std::nullopt);
     if (const Status sound = check_gear(graph, gear); !sound) return within("a gear", sound.error());
   }
   return gears;
@@ -240,11 +228,11 @@ Result<Plan> read_snapshot(const Snapshot& file, InputTypes input_types) {
 StoredSchedule read_schedule(stored::Schedule::Reader in) {
   Placement placement{.device_cores = in.getDeviceCores(),
                       .stream_count = in.getStreamCount(),
-                      .offsets = read_numbers<Table<BufferId, uint64_t>>(in.getOffsets()),
+                      .offsets = read_numbers<uint64_t, Table<BufferId, uint64_t>>(in.getOffsets()),
                       .arena_bytes = in.getArenaBytes()};
   for (const auto task : in.getTasks()) {
     placement.tasks.add({static_cast<StreamId>(task.getStream()), static_cast<LaunchId>(task.getLaunch()),
-                         task.getCores(), read_numbers<std::vector<StepId>>(task.getWaits())});
+                         task.getCores(), read_numbers<StepId>(task.getWaits())});
   }
   for (const auto launch : in.getLaunches()) {
     placement.origins.add({from_wire(launch.getScope()), static_cast<Cut>(launch.getCut()),

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cuelight/runtime/support/wire_lists.h"
+
 namespace cuelight {
 namespace {
 
@@ -23,10 +25,7 @@ static_assert(same_number<Split::Reason>(wire::Split::Reason::DEADLOCK) == Split
 void write_task_graph(wire::TaskGraph::Builder out, const TaskGraph& graph) {
   out.setCubeCores(graph.device.cube);
   out.setVectorCores(graph.device.vector);
-  auto nodes = out.initNodes(graph.nodes.size());
-  for (unsigned i = 0; i < nodes.size(); ++i) {
-    const TaskNode& node = graph.nodes[i];
-    WireNode::Builder written = nodes[i];
+  write_each(out.initNodes(graph.nodes.size()), graph.nodes, [](auto written, const TaskNode& node) {
     written.setId(node.id);
     written.setStream(node.stream);
     written.setKind(same_number<WireNode::Kind>(node.kind));
@@ -36,7 +35,7 @@ void write_task_graph(wire::TaskGraph::Builder out, const TaskGraph& graph) {
     written.setVectorCores(node.demand.vector);
     written.setIsMix1To2(node.is_mix_1_to_2);
     written.setHasBarrier(node.has_barrier);
-  }
+  });
 }
 
 TaskGraph read_task_graph(wire::TaskGraph::Reader in) {
@@ -57,11 +56,11 @@ TaskGraph read_task_graph(wire::TaskGraph::Reader in) {
 }
 
 void write_splits(capnp::List<wire::Split>::Builder out, std::span<const Split> splits) {
-  for (unsigned i = 0; i < splits.size(); ++i) {
-    out[i].setNode(splits[i].node);
-    out[i].setKind(same_number<wire::Split::Kind>(splits[i].kind));
-    out[i].setReason(same_number<wire::Split::Reason>(splits[i].reason));
-  }
+  write_each(out, splits, [](auto written, const Split& split) {
+    written.setNode(split.node);
+    written.setKind(same_number<wire::Split::Kind>(split.kind));
+    written.setReason(same_number<wire::Split::Reason>(split.reason));
+  });
 }
 
 std::vector<Split> read_splits(capnp::List<wire::Split>::Reader in) {

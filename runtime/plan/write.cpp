@@ -4,25 +4,14 @@
 #include <functional>
 #include <map>
 
-#include "cuelight/messages/protocol.h"
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/schedule_wire.h"
 #include "cuelight/runtime/support/file.h"
+#include "cuelight/runtime/support/wire_lists.h"
 
 namespace cuelight {
 namespace {
-
-template <class List, class Items>
-void write_numbers(List list, const Items& items) {
-  for (unsigned index = 0; index < list.size(); ++index)
-    list.set(index, static_cast<decltype(list[0])>(items.data()[index]));
-}
-
-template <class List, class Items, class Write>
-void write_each(List list, const Items& items, Write write) {
-  for (unsigned index = 0; index < list.size(); ++index) write(list[index], items.data()[index]);
-}
 
 // Puts a weight with the others, and gives the offset to store for it.
 using PlaceWeight = std::function<uint64_t(const Tensor&)>;
@@ -46,8 +35,7 @@ struct AttributeWriter {
   void operator()(const std::vector<float>& values) { write_numbers(out.initReals(values.size()), values); }
   void operator()(const Tensor& tensor) { write_tensor(out.initTensor(), tensor, place_weight); }
   void operator()(const std::vector<std::string>& values) {
-    auto list = out.initTexts(values.size());
-    for (unsigned index = 0; index < values.size(); ++index) list.set(index, to_wire(values[index]));
+    write_texts(out.initTexts(values.size()), values);
   }
 };
 
@@ -102,11 +90,10 @@ void write_graph(stored::Graph::Builder out, const Graph& graph, const PlaceWeig
   });
   write_each(out.initInputs(graph.inputs.size()), graph.inputs, write_port);
   write_each(out.initOutputs(graph.outputs.size()), graph.outputs, write_port);
-  auto entries = out.initMetadata(graph.metadata.size());
-  for (unsigned index = 0; const auto& [key, value] : graph.metadata) {
-    entries[index].setKey(to_wire(key));
-    entries[index++].setValue(to_wire(value));
-  }
+  write_each(out.initMetadata(graph.metadata.size()), graph.metadata, [](auto stored, const auto& entry) {
+    stored.setKey(to_wire(entry.first));
+    stored.setValue(to_wire(entry.second));
+  });
 }
 
 void write_gear(stored::Gear::Builder out, const Gear& gear) {

@@ -4,23 +4,11 @@
 #include <vector>
 
 #include "cuelight/dump/subscriber.h"
-#include "cuelight/messages/protocol.h"
+#include "cuelight/runtime/support/wire_lists.h"
 
-// Between vectors and Cap'n Proto's lists. A list to be written has its size already.
+// What the readers and writers of reports share.
 
 namespace cuelight {
-
-template <class List, class Items, class Write>
-void write_each(List out, const Items& items, Write write) {
-  unsigned index = 0;
-  for (const auto& item : items) write(out[index++], item);
-}
-
-// Numbers, flags or ids.
-template <class Element, class Item>
-void write_plain(typename capnp::List<Element>::Builder out, const std::vector<Item>& items) {
-  for (unsigned index = 0; index < out.size(); ++index) out.set(index, static_cast<Element>(items[index]));
-}
 
 // For a report's list of messages, and a trace's.
 template <class Delivery>
@@ -28,14 +16,6 @@ void write_delivery(typename Delivery::Builder out, const RunMessage& message) {
   const std::span<const uint64_t> words = message.frame.words();
   out.setActor(to_wire(message.actor));
   if (!words.empty()) out.setFrame({reinterpret_cast<const kj::byte*>(words.data()), words.size_bytes()});
-}
-
-template <class Item, class List>
-std::vector<Item> read_plain(List in) {
-  std::vector<Item> items;
-  items.reserve(in.size());
-  for (const auto element : in) items.push_back(static_cast<Item>(element));
-  return items;
 }
 
 // `what` is such as "step".
@@ -48,7 +28,7 @@ template <class Item>
 Result<std::vector<Item>> read_indices(capnp::List<uint32_t>::Reader in, std::string_view what,
                                        size_t count) {
   for (const uint32_t index : in) CUELIGHT_TRY(check_index(what, index, count));
-  return read_plain<Item>(in);
+  return read_numbers<Item>(in);
 }
 
 // The two enumerations are numbered alike.
