@@ -1,12 +1,14 @@
 #include "cuelight/dump/config/configuration.h"
 
-#include <charconv>
+#include <fmt/ranges.h>
+
 #include <climits>
 
 #include "cuelight/dump/config/json_value.h"
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/input_file.h"
 #include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/parse_integer.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -16,10 +18,7 @@ using KnownWords = std::vector<std::string_view>;
 
 Failure unknown_word(std::string_view what, std::string_view word, const KnownWords& known) {
   std::string advice = did_you_mean(word, known);
-  if (advice.empty()) {
-    for (const std::string_view choice : known)
-      advice += fmt::format("{}'{}'", advice.empty() ? "; use one of " : ", ", choice);
-  }
+  if (advice.empty()) advice = fmt::format("; use one of '{}'", fmt::join(known, "', '"));
   return invalid("unknown {} '{}'{}", what, printable(word), advice);
 }
 
@@ -97,9 +96,7 @@ class DumpSetting {
 std::optional<uint64_t> whole_number_in(std::string_view text) {
   while (text.starts_with(' ')) text.remove_prefix(1);
   while (text.ends_with(' ')) text.remove_suffix(1);
-  uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+  return parse_integer<uint64_t>(text);
 }
 
 Result<std::vector<Interest::RunRange>> read_dump_steps(const DumpSetting& setting) {

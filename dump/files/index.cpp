@@ -1,11 +1,11 @@
 #include "cuelight/dump/files/index.h"
 
-#include <charconv>
 #include <set>
 
 #include "cuelight/dump/config/json_value.h"
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/support/parse_integer.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -21,20 +21,12 @@ std::string json_tensor_name(std::string_view name) {
   return members + '"';
 }
 
-std::optional<uint64_t> index_number(std::string_view text, int base = 10) {
-  uint64_t number = 0;
-  const char* const end = text.data() + text.size();
-  const std::from_chars_result read = std::from_chars(text.data(), end, number, base);
-  if (read.ec != std::errc() || read.ptr != end) return std::nullopt;
-  return number;
-}
-
 Result<std::string> indexed_name(const Json& line) {
   const std::string_view hex = line["tensor_hex"].text;
   if (hex.empty()) return line["tensor"].text;
   std::string name;
   for (size_t at = 0; at < hex.size(); at += 2) {
-    const std::optional<uint64_t> byte = index_number(hex.substr(at, 2), 16);
+    const std::optional<uint64_t> byte = parse_integer<uint64_t>(hex.substr(at, 2), 16);
     if (!byte) return invalid("'tensor_hex' is not hexadecimal");
     name += static_cast<char>(*byte);
   }
@@ -58,7 +50,7 @@ Status add_index_line(const std::filesystem::path& folder, std::string_view text
   for (const std::string_view key : {"run", "tensor", "slot", "file"}) {
     if (!line[key].is_scalar()) return invalid("it has no '{}'", key);
   }
-  const std::optional<uint64_t> run = index_number(line["run"].text);
+  const std::optional<uint64_t> run = parse_integer<uint64_t>(line["run"].text);
   if (!run) return invalid("'run' is not a run's number");
   const std::string_view slot = line["slot"].text;
   const bool is_output = slot.starts_with("output");
@@ -69,17 +61,17 @@ Status add_index_line(const std::filesystem::path& folder, std::string_view text
   CUELIGHT_ASSIGN(tensor.name, indexed_name(line));
   std::vector<int64_t> iteration;
   for (const Json& number : line["iteration"].children)
-    iteration.push_back(static_cast<int64_t>(index_number(number.text).value_or(0)));
+    iteration.push_back(static_cast<int64_t>(parse_integer<uint64_t>(number.text).value_or(0)));
   has_loops |= !iteration.empty();
   tensor.name = name_in_iteration(std::move(tensor.name), iteration);
   if (line["element"].is_scalar()) tensor.name += '[' + line["element"].text + ']';
   CUELIGHT_ASSIGN(tensor.file, indexed_file(folder, line["file"].text));
   const auto place_of = [](const Json& node) {
-    const std::optional<uint64_t> order = index_number(node["order"].text);
+    const std::optional<uint64_t> order = parse_integer<uint64_t>(node["order"].text);
     return order ? *order + 1 : 0;
   };
   const std::string_view slot_number = slot.substr(slot.find_last_not_of("0123456789") + 1);
-  tensor.order = {place_of(maker), place_of(line), index_number(slot_number).value_or(0)};
+  tensor.order = {place_of(maker), place_of(line), parse_integer<uint64_t>(slot_number).value_or(0)};
   listed.push_back(std::move(tensor));
   return {};
 }

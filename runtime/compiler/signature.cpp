@@ -1,5 +1,7 @@
 #include "cuelight/runtime/compiler/signature.h"
 
+#include <fmt/ranges.h>
+
 #include "cuelight/runtime/graph/name_finder.h"
 #include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/tensor/sequence.h"
@@ -19,13 +21,10 @@ Status check_sequence(const Port& port, const Tensor& sequence) {
 Failure unknown_input(const Graph& graph, std::string_view name) {
   constexpr size_t kMostListed = 16;
   std::vector<std::string_view> names;
-  std::string listed;
-  for (const GraphPort& input : graph.inputs) {
-    names.push_back(input.port.name);
-    if (names.size() <= kMostListed)
-      listed += fmt::format("{}'{}'", listed.empty() ? "" : ", ", input.port.name);
-  }
-  if (names.size() > kMostListed) listed += ", ...";
+  for (const GraphPort& input : graph.inputs) names.push_back(input.port.name);
+  const auto shown = std::span(names).first(std::min(names.size(), kMostListed));
+  const std::string listed =
+      fmt::format("'{}'{}", fmt::join(shown, "', '"), names.size() > kMostListed ? ", ..." : "");
   return invalid("the model has no input '{}' (it has {}){}", name, names.empty() ? "none" : listed,
                  did_you_mean(name, names));
 }

@@ -1,11 +1,11 @@
 #include "cuelight/runtime/onnx/external_data.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/input_file.h"
 #include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/support/parse_integer.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -16,10 +16,7 @@ constexpr size_t kLongestLocation = 1024;  // Four names of the greatest length;
 constexpr uint64_t kMostReadings = 64;
 
 Result<uint64_t> byte_count(std::string_view key, std::string_view text) {
-  uint64_t count = 0;
-  if (text.empty()) return count;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error == std::errc() && end == text.data() + text.size()) return count;
+  if (const auto count = parse_integer<uint64_t>(text.empty() ? "0" : text)) return *count;
   return invalid("its external data has the {} '{}', which is no number of bytes", key, printable(text));
 }
 

@@ -1,5 +1,7 @@
 #include "cuelight/runtime/tensor/npy.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <charconv>
 #include <cstring>
@@ -209,9 +211,7 @@ Result<std::string> npy_header(const TensorType& type) {
   if (known == kTypeCodes.end())
     return unsupported("the .npy format has no {}; use .pb", name_of(type.dtype));
 
-  std::string sizes;
-  for (const int64_t size : type.shape) sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", size);
-  if (type.rank() == 1) sizes += ',';
+  const std::string sizes = fmt::format("{}{}", fmt::join(type.shape, ", "), type.rank() == 1 ? "," : "");
   std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
                                  size_of(type.dtype) == 1 ? '|' : '<', known->code, sizes);
   // Version 1 has 16 bits for the length, far more than kMaxRank sizes need.

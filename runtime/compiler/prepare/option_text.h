@@ -1,11 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
+
+#include "cuelight/runtime/support/parse_integer.h"
 
 // Lists of sizes, as users type them.
 
@@ -30,9 +31,8 @@ inline std::vector<std::string_view> split(std::string_view text, char separator
 
 // None unless all of the text is a number that is not negative.
 inline std::optional<int64_t> parse_size(std::string_view text) {
-  int64_t size = -1;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  return end == text.data() + text.size() && size >= 0 ? std::optional(size) : std::nullopt;
+  const std::optional<int64_t> size = parse_integer<int64_t>(text);
+  return size >= 0 ? size : std::nullopt;
 }
 
 }  // namespace cuelight::option_text
