@@ -7,6 +7,7 @@
 #include "cuelight/dump/config/selection.h"
 #include "cuelight/dump/files/dump_folder.h"
 #include "cuelight/dump/files/exception_files.h"
+#include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/tensor/sequence.h"
 
 namespace cuelight {
@@ -30,7 +31,7 @@ class ConfiguredDump final : public Dump {
     }
     model_ = model;
     origins_ = OverflowOrigins(model.graph);
-    find_makers();
+    producers_ = find_producers(*model.graph);
     const bool needs_no_list = configuration_.checks_overflow || configuration_.dumps_exceptions;
     selects_nothing_ = !selection.has_entry_for_model && !(needs_no_list && configuration_.entries.empty());
     return Interest{
@@ -103,16 +104,6 @@ class ConfiguredDump final : public Dump {
     std::vector<NodeReport> failures;
   };
 
-  void find_makers() {
-    const Graph& graph = *model_.graph;
-    makers_.assign(graph.values.size(), kNoNode);
-    for (const NodeId id : graph.nodes.ids()) {
-      for (const ValueId output : graph.nodes[id].outputs) {
-        if (output != kNoValue) makers_[output] = id;
-      }
-    }
-  }
-
   DumpedNode dumped_node(NodeId id) const {
     if (id == kNoNode) return {};
     const Node& node = model_.graph->nodes[id];
@@ -129,7 +120,8 @@ class ConfiguredDump final : public Dump {
                         .place = report.place,
                         .failed = report.cause == NodeReport::Cause::kFailed,
                         .iteration = report.iteration};
-    if (!is_output && makers_[operand.value] != kNoNode) dumped.made_by = dumped_node(makers_[operand.value]);
+    if (!is_output && producers_[operand.value] != kNoNode)
+      dumped.made_by = dumped_node(producers_[operand.value]);
     return dumped;
   }
 
@@ -161,7 +153,7 @@ class ConfiguredDump final : public Dump {
       CUELIGHT_TRY(write_once(dumped_operand(report, output, true)));
     for (const Operand& watched : report.watched) {
       DumpedTensor dumped = dumped_operand(report, watched, true);
-      dumped.after = std::exchange(dumped.node, dumped_node(makers_[watched.value]));
+      dumped.after = std::exchange(dumped.node, dumped_node(producers_[watched.value]));
       CUELIGHT_TRY(write_once(dumped));
     }
     return {};
@@ -185,7 +177,7 @@ class ConfiguredDump final : public Dump {
   const DumpConfiguration configuration_;
   mutable std::mutex mutex_;  // Other threads may go on running the model after a flush.
   ObservedModel model_;
-  Table<ValueId, NodeId> makers_;
+  Table<ValueId, NodeId> producers_;
   bool selects_nothing_ = false;
   DumpFolder folder_;
   OverflowOrigins origins_{nullptr};

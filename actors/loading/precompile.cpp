@@ -55,11 +55,8 @@ Status add_assumed_schedule(Precompiled& ahead, const Model::State& model, const
   const Graph& graph = *model.plan->graph;
   Status status;
   for (const Gear& shapes : {largest_shapes(graph), Gear()}) {
-    // 128 is a usual sentence, and an image of 256 survives the usual halvings.
-    for (const int64_t size : {128, 256, 1}) {
-      std::optional<Feeds> feeds = fixed_feeds(graph, find_shape_inputs(graph), size, shapes);
-      if (!feeds) continue;
-      const auto added = add_schedule(ahead, model, std::move(*feeds), deadline);
+    for (Feeds& feeds : assumed_feeds(graph, kLikelySizes, shapes)) {
+      const auto added = add_schedule(ahead, model, std::move(feeds), deadline);
       if (added) return {};
       status = within("no assumed sizes fit, so fix them with the input shape option", added.error());
     }
@@ -115,11 +112,10 @@ Status try_strict_checks(const Model::State& model, const LoadDeadline& deadline
   plan.options.schedule.strict_checks.clear();
   CUELIGHT_ASSIGN(const auto lenient, Model::State::create(model.runtime, std::move(plan), model.file_stem,
                                                            {}, Model::State::Use::kCompile));
-  for (const int64_t size : {1, 256}) {  // An image of 256 survives the usual halvings.
-    const std::optional<Feeds> feeds =
-        fixed_feeds(*model.plan->graph, find_shape_inputs(*model.plan->graph), size);
-    if (!feeds || !lenient->ask_for_schedule(*feeds, deadline)) continue;
-    CUELIGHT_TRY(model.ask_for_schedule(*feeds, deadline));
+  for (const Feeds& feeds :
+       assumed_feeds(*model.plan->graph, std::array{kLeastSizes.front(), kLeastSizes.back()})) {
+    if (!lenient->ask_for_schedule(feeds, deadline)) continue;
+    CUELIGHT_TRY(model.ask_for_schedule(feeds, deadline));
     break;
   }
   return {};

@@ -154,4 +154,13 @@ std::optional<Feeds> fixed_feeds(const Graph& graph, const std::vector<bool>& sh
   return feeds;
 }
 
+std::vector<Feeds> assumed_feeds(const Graph& graph, std::span<const int64_t> sizes, const Gear& gear) {
+  const std::vector<bool> shape_inputs = find_shape_inputs(graph);
+  std::vector<Feeds> all;
+  for (const int64_t size : sizes) {
+    if (auto feeds = fixed_feeds(graph, shape_inputs, size, gear)) all.push_back(std::move(*feeds));
+  }
+  return all;
+}
+
 }  // namespace cuelight

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include <optional>
 #include <span>
 #include <string>
@@ -37,5 +39,12 @@ std::string signature_key(const Feeds& feeds, const std::vector<bool>& shape_inp
 // `gear` has stand for the graph's.
 std::optional<Feeds> fixed_feeds(const Graph& graph, const std::vector<bool>& shape_inputs,
                                  std::optional<int64_t> assumed = {}, const Gear& gear = {});
+
+// Sizes to assume, in the order to try them. 128 is a usual sentence. An image survives the usual halvings
+// from 32 on, and some only from 256.
+constexpr std::array<int64_t, 3> kLikelySizes = {128, 256, 1};
+constexpr std::array<int64_t, 3> kLeastSizes = {1, 32, 256};
+// fixed_feeds() for each of the sizes that gives any.
+std::vector<Feeds> assumed_feeds(const Graph& graph, std::span<const int64_t> sizes, const Gear& gear = {});
 
 }  // namespace cuelight

@@ -3,7 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 
-#include "cuelight/runtime/graph/sort_nodes.h"
+#include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/onnx/graph_reader.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/ops/check.h"

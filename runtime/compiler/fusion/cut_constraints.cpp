@@ -1,20 +1,18 @@
 #include "cuelight/runtime/compiler/fusion/cut_constraints.h"
 
+#include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/ops/rule.h"
 
 namespace cuelight {
 
 CutConstraints::CutConstraints(const Graph& graph)
     : graph_(graph),
-      producers_(graph.values.size(), kNoNode),
+      producers_(find_producers(graph)),
       readers_(graph.values.size()),
       is_input_(graph.values.size()),
       partners_(graph.nodes.size()) {
   for (const NodeId id : graph.nodes.ids()) {
     const Node& node = graph.nodes[id];
-    for (const ValueId output : node.outputs) {
-      if (output != kNoValue) producers_[output] = id;
-    }
     if (!reads_data(node)) continue;
     for (const ValueId input : node.inputs) {
       if (input != kNoValue) readers_[input].push_back(id);

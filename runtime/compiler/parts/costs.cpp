@@ -90,13 +90,10 @@ Result<Costs> costs_at(const Plan& plan, const Signature& signature, const Targe
   return costs;
 }
 
-Costs assumed_costs(const Plan& plan, const Target& target, OpenSizes open) {
+Costs assumed_costs(const Plan& plan, const Target& target, std::span<const int64_t> sizes) {
   const std::vector<bool> shape_inputs = find_shape_inputs(*plan.graph);
-  // 128 is a usual sentence. An image survives the usual halvings from 32 on, and some only from 256.
-  for (const int64_t size : open == OpenSizes::kLikely ? std::array{128, 256, 1} : std::array{1, 32, 256}) {
-    const std::optional<Feeds> feeds = fixed_feeds(*plan.graph, shape_inputs, size, largest_gear(plan));
-    if (!feeds) continue;
-    const Result<Signature> signature = signature_of(*feeds, shape_inputs);
+  for (const Feeds& feeds : assumed_feeds(*plan.graph, sizes, largest_gear(plan))) {
+    const Result<Signature> signature = signature_of(feeds, shape_inputs);
     if (!signature) continue;
     if (Result<Costs> costs = costs_at(plan, *signature, target)) return std::move(*costs);
   }

@@ -15,9 +15,8 @@ struct Costs {
 };
 
 Result<Costs> costs_at(const Plan& plan, const Signature& signature, const Target& target);
-// At the model's fixed sizes, and for the rest likely ones, or else the least that work.
-enum class OpenSizes : bool { kLikely, kLeast };
-Costs assumed_costs(const Plan& plan, const Target& target, OpenSizes open = OpenSizes::kLikely);
+// At the model's fixed sizes, and for the rest the first of `sizes` that works.
+Costs assumed_costs(const Plan& plan, const Target& target, std::span<const int64_t> sizes = kLikelySizes);
 
 // 0 unless it is a constant.
 size_t resident_bytes(const Value& value);

@@ -72,7 +72,7 @@ Result<Partition> partition(const Plan& plan, std::span<const Host> hosts, const
   Costs costs = assumed_costs(plan, target);
   Result<Partition> cut = cut_by(plan, hosts, costs);
   // A guess at the sizes is no reason to refuse a model. A run that is too large says so itself.
-  if (!cut) cut = cut_by(plan, hosts, costs = assumed_costs(plan, target, OpenSizes::kLeast));
+  if (!cut) cut = cut_by(plan, hosts, costs = assumed_costs(plan, target, kLeastSizes));
   CUELIGHT_ASSIGN(Partition result, std::move(cut));
   if (measured) {
     CUELIGHT_ASSIGN(costs, costs_at(plan, *measured, target));

@@ -1,4 +1,4 @@
-#include "cuelight/runtime/graph/sort_nodes.h"
+#include "cuelight/runtime/graph/topology.h"
 
 namespace cuelight {
 namespace {
@@ -25,13 +25,18 @@ Failure cycle_error(const Graph& graph, const std::vector<Visit>& path, NodeId s
 
 }  // namespace
 
-Status sort_nodes(Graph& graph) {
-  Table<ValueId, NodeId> writers(graph.values.size(), kNoNode);
+Table<ValueId, NodeId> find_producers(const Graph& graph) {
+  Table<ValueId, NodeId> producers(graph.values.size(), kNoNode);
   for (const NodeId id : graph.nodes.ids()) {
     for (const ValueId output : graph.nodes[id].outputs) {
-      if (output != kNoValue) writers[output] = id;
+      if (output != kNoValue) producers[output] = id;
     }
   }
+  return producers;
+}
+
+Status sort_nodes(Graph& graph) {
+  const Table<ValueId, NodeId> producers = find_producers(graph);
 
   // Depth first, on a stack of our own: a chain may be as long as the model.
   Table<NodeId, Mark> marks(graph.nodes.size(), Mark::kUnseen);
@@ -54,9 +59,9 @@ Status sort_nodes(Graph& graph) {
         continue;
       }
       const ValueId input = inputs[visit.next_input++];
-      if (input == kNoValue || writers[input] == kNoNode) continue;
-      if (marks[writers[input]] == Mark::kOnPath) return cycle_error(graph, path, writers[input]);
-      enter(writers[input]);
+      if (input == kNoValue || producers[input] == kNoNode) continue;
+      if (marks[producers[input]] == Mark::kOnPath) return cycle_error(graph, path, producers[input]);
+      enter(producers[input]);
     }
   }
 
