@@ -13,6 +13,7 @@
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/support/wire_lists.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 

@@ -4,7 +4,7 @@
 #include "cuelight/actors/link/keys.h"
 #include "cuelight/actors/link/openssl.h"
 #include "cuelight/actors/system/log.h"
-#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {

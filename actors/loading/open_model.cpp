@@ -12,8 +12,8 @@
 #include "cuelight/runtime/onnx/import.h"
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
-#include "cuelight/runtime/support/input_file.h"
 #include "cuelight/runtime/support/work_limits.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {

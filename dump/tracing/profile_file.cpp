@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "cuelight/runtime/support/file_bytes.h"
-#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cuelight/dump/tracing/trace_format.h"
-#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 

@@ -9,9 +9,9 @@
 
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/fork_guard.h"
-#include "cuelight/runtime/support/input_file.h"
 #include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {

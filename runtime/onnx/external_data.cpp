@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "cuelight/runtime/support/file_bytes.h"
-#include "cuelight/runtime/support/input_file.h"
 #include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/parse_integer.h"
 #include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {

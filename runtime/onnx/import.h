@@ -5,7 +5,7 @@
 
 #include "cuelight/runtime/graph/graph.h"
 #include "cuelight/runtime/onnx/external_data.h"
-#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 

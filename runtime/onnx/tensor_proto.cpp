@@ -9,6 +9,7 @@
 #include "cuelight/runtime/onnx/external_data.h"
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/work_limits.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "cuelight/runtime/plan/plan.h"
-#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 // The format is laid down in messages/plan.capnp.
 

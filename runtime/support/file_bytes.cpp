@@ -18,12 +18,4 @@ Status expect_content(std::span<const std::byte> file) {
   return {};
 }
 
-Result<Tensor> tensor_from_bytes(TensorType type, std::span<const std::byte> bytes) {
-  CUELIGHT_ASSIGN(Tensor tensor, Tensor::copy_of(std::move(type), bytes));
-  if (tensor.dtype() == DType::kBool) {
-    for (uint8_t& value : tensor.mutable_values<uint8_t>()) value = value != 0;
-  }
-  return tensor;
-}
-
 }  // namespace cuelight

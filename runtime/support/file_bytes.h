@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "cuelight/runtime/tensor/tensor.h"
+#include "cuelight/messages/result.h"
 
 // What the readers of models and tensors share.
 namespace cuelight {
@@ -21,7 +21,5 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
 Failure file_failure(std::string_view action, const std::filesystem::path& path, const Error& error);
 // Refuses what a failed download leaves in a file's place: nothing, or a Git LFS pointer.
 Status expect_content(std::span<const std::byte> file);
-// Tensor::copy_of, with every bool made 0 or 1: any other is undefined behaviour in a kernel.
-Result<Tensor> tensor_from_bytes(TensorType type, std::span<const std::byte> bytes);
 
 }  // namespace cuelight

@@ -6,7 +6,7 @@
 #include "cuelight/runtime/onnx/value_proto.h"
 #include "cuelight/runtime/support/file.h"
 #include "cuelight/runtime/support/file_bytes.h"
-#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 #include "cuelight/runtime/tensor/npy.h"
 
 namespace cuelight {

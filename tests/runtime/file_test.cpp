@@ -10,7 +10,7 @@
 #include <csignal>
 
 #include "cuelight/runtime/support/file_bytes.h"
-#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 #include "support/scratch_folder.h"
 #include "support/tensors.h"
 

@@ -48,4 +48,7 @@ class InputFile {
 Result<Tensor> read_file(const std::filesystem::path& path,
                          uint64_t most = std::numeric_limits<uint64_t>::max());
 
+// Tensor::copy_of, with every bool made 0 or 1: any other is undefined behaviour in a kernel.
+Result<Tensor> tensor_from_bytes(TensorType type, std::span<const std::byte> bytes);
+
 }  // namespace cuelight

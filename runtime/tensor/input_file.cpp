@@ -1,4 +1,4 @@
-#include "cuelight/runtime/support/input_file.h"
+#include "cuelight/runtime/tensor/input_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -79,6 +79,14 @@ Result<Tensor> read_file(const std::filesystem::path& path, uint64_t most) {
   Result<Tensor> bytes = file->read(0, std::min(file->size(), most));
   if (!bytes) return file_failure("read", path, bytes.error());
   return bytes;
+}
+
+Result<Tensor> tensor_from_bytes(TensorType type, std::span<const std::byte> bytes) {
+  CUELIGHT_ASSIGN(Tensor tensor, Tensor::copy_of(std::move(type), bytes));
+  if (tensor.dtype() == DType::kBool) {
+    for (uint8_t& value : tensor.mutable_values<uint8_t>()) value = value != 0;
+  }
+  return tensor;
 }
 
 }  // namespace cuelight
