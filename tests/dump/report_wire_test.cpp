@@ -97,7 +97,7 @@ TEST_F(ReportWire, DoesNotTakeAnOlderScheduleForOneThatItRefused) {
   must(cross(sample_run()));
   RunReport run = sample_run();
   run.parts[0].begin = Instant::max();
-  EXPECT_FALSE(cross(run));
+  EXPECT_THAT(error_of(cross(run)), HasSubstr("out of range"));
   run.parts[0].begin = Instant();
   EXPECT_THAT(error_of(cross(run)), HasSubstr("a schedule that has not come"));
 }

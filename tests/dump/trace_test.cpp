@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cuelight/dump/tracing/trace_format.h"
+#include "cuelight/dump/tracing/trace_index.h"
 #include "cuelight/messages/protocol.h"
 #include "cuelight/runtime/support/file.h"
 #include "dump/hand_reports.h"
@@ -172,6 +173,9 @@ TEST_F(TraceFile, WritesAForgottenScheduleAgain) {
   const Trace trace = must(Trace::open(path_));
   EXPECT_EQ(must(trace.run(kSchedules)).run, kSchedules);
   EXPECT_EQ(must(trace.plan(0))->schedules.size(), kSchedules);
+  const TraceIndex index = must(index_trace(*must(InputFile::open(path_))));
+  EXPECT_EQ(std::ranges::count(index.records, RecordHead::Type::kSchedule, &TraceIndex::Record::type),
+            kSchedules + 1);
 }
 
 TEST_F(TraceFile, OpensWithItsWholeRunsWhereverItIsCut) {

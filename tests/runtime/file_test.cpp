@@ -2,12 +2,10 @@
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
-#include <csignal>
 
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/tensor/input_file.h"
@@ -173,14 +171,7 @@ TEST(WriteFile, WritesIntoACharacterDevice) {
 TEST(WriteFile, LeavesTheOldFileWhenSpaceRunsOut) {
   const ScratchFolder folder;
   const fs::path path = folder.write("plan", "old");
-  rlimit before{};
-  ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &before), 0);
-  const rlimit small{8, before.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &small), 0);
-  const Status status = write_text(path, "more than eight bytes");
-  ::setrlimit(RLIMIT_FSIZE, &before);
-  std::signal(SIGXFSZ, handler);
+  const Status status = (FileSizeCap(8), write_text(path, "more than eight bytes"));
 
   ASSERT_THAT(error_of(status), HasSubstr("plan': File too large"));
   EXPECT_EQ(status.error().kind, ErrorKind::kUnavailable);

@@ -18,7 +18,8 @@ TEST(NameFinder, ReadsEachNameAFewTimesInAnyOrder) {
     for (size_t turn = 0; turn < kCount; ++turn)
       ASSERT_EQ(finder.find(names[turn * stride % kCount]), turn * stride % kCount);
     EXPECT_EQ(finder.find("other"), std::nullopt);
-    EXPECT_LT(reads, 20 * kCount);
+    // Two reads for each name in order, or else eight; one each for the table; eight for the miss.
+    EXPECT_LE(reads, (stride == 1 ? 3 : 9) * kCount + 8);
   }
 }
 

@@ -184,7 +184,9 @@ TEST(Partition, CutsTransformerLayersThatShareAMaskAndAResidualStream) {
         builder.node("MatMul", {builder.node("Softmax", {builder.node("Add", {scores, mask})}), heads});
     x = builder.node("Add", {x, builder.node("MatMul", {mixed, zero_weight(builder, {4096, 512})})});
   }
-  for (const Part& part : cut_into(builder.plan({x}), 4).parts) EXPECT_NEAR(part.info.share, 0.25, 0.01);
+  const Partition cut = cut_into(builder.plan({x}), 4);
+  ASSERT_EQ(cut.parts.size(), 4);
+  for (const Part& part : cut.parts) EXPECT_NEAR(part.info.share, 0.25, 0.01);
 }
 
 TEST(Partition, KnowsWhatEachRangeWouldHoldAndCarry) {
@@ -192,6 +194,7 @@ TEST(Partition, KnowsWhatEachRangeWouldHoldAndCarry) {
     const Plan plan = random_graph(seed, 16, 2, 4).plan;
     const Costs costs = assumed_costs(plan, target_with(1));
     const Grouping groups = find_atomic_groups(*plan.graph, {}, must(resolve_options(*plan.graph, {})));
+    ASSERT_GT(groups.count, 2) << seed;
     const RangeCosts ranges(*plan.graph, costs, groups);
     for (uint32_t begin = 0; begin < groups.count; ++begin) {
       for (uint32_t end = begin + 1; end <= groups.count; ++end) {
@@ -211,8 +214,9 @@ TEST(Partition, KnowsWhatEachRangeWouldHoldAndCarry) {
 
 TEST(Partition, TakesGraphsOfAHundredThousandNodes) {
   constexpr int kNodes = 100'000;
-  for (const Part& part : cut_into(perceptron(Shape(kNodes / 2 + 1, 16)), 8).parts)
-    EXPECT_NEAR(part.info.share, 0.125, 0.005);
+  const Partition cut = cut_into(perceptron(Shape(kNodes / 2 + 1, 16)), 8);
+  ASSERT_EQ(cut.parts.size(), 8);
+  for (const Part& part : cut.parts) EXPECT_NEAR(part.info.share, 0.125, 0.005);
 
   // Any of these sums may be fused into the product before it, so they are one group.
   GraphBuilder builder;

@@ -115,7 +115,7 @@ TEST_F(PlanFile, RefusesEveryCutAndEveryChangedByte) {
     EXPECT_THAT(error_of(read(bytes.substr(0, at))), HasSubstr("truncated")) << at;
     std::string changed = bytes;
     changed[at] ^= 0x10;
-    EXPECT_FALSE(read(changed)) << at;
+    EXPECT_THAT(error_of(read(changed)), testing::ContainsRegex("checksum|truncated|newer format")) << at;
   }
   EXPECT_THAT(error_of(read(bytes + "x")), HasSubstr("corrupt"));
 }

@@ -122,7 +122,9 @@ TEST(Streams, AreFewerWhereThePoolIsSmall) {
 
 TEST(Streams, TheArenaDoesNotGrowWithTheNumberOfForks) {
   const auto arena = [](int blocks) {
-    return must(schedule_of(forks(3, 3, 1024, {.streams = 3}, blocks))).placement.arena_bytes;
+    const Placement placement = must(schedule_of(forks(3, 3, 1024, {.streams = 3}, blocks))).placement;
+    EXPECT_EQ(placement.stream_count, 3U);
+    return placement.arena_bytes;
   };
   EXPECT_EQ(arena(40), arena(4));
 }

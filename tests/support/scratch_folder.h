@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/resource.h>
+
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -42,6 +45,26 @@ class ScratchFolder {
 
  private:
   std::filesystem::path path_;
+};
+
+// While this lives, no file can grow past `bytes`.
+class FileSizeCap {
+ public:
+  explicit FileSizeCap(size_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+    ::getrlimit(RLIMIT_FSIZE, &before_);
+    const rlimit capped{bytes, before_.rlim_max};
+    ::setrlimit(RLIMIT_FSIZE, &capped);
+  }
+  FileSizeCap(const FileSizeCap&) = delete;
+  FileSizeCap& operator=(const FileSizeCap&) = delete;
+  ~FileSizeCap() {
+    ::setrlimit(RLIMIT_FSIZE, &before_);
+    std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  void (*handler_)(int);
+  rlimit before_{};
 };
 
 }  // namespace cuelight::test
