@@ -44,19 +44,27 @@ def cached(name: str, write: Callable[[Path], object]) -> Path:
     return path
 
 
-def minilm() -> Path:
-    def fetch(path: Path) -> None:
-        shutil.copyfile(_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+def _from_hub(name: str, repository: str, file: str) -> Path:
+    return cached(name, lambda path: shutil.copyfile(_download(repository, file), path))
 
-    return cached("minilm.onnx", fetch)
+
+def _parse(graph: str) -> onnx.ModelProto:
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+
+
+def from_text(name: str, graph: str) -> Path:
+    """`graph` is in ONNX's text syntax."""
+    return cached(name, lambda path: onnx.save(_parse(graph), path))
+
+
+def minilm() -> Path:
+    return _from_hub("minilm.onnx", "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
 def piper() -> Path:
-    def fetch(path: Path) -> None:
-        name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-        shutil.copyfile(_download("rhasspy/piper-voices", name), path)
-
-    return cached("piper.onnx", fetch)
+    return _from_hub(
+        "piper.onnx", "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    )
 
 
 def paddle_ocr(kind: str) -> Path:
@@ -106,8 +114,7 @@ def resnet50_inputs(batch: int) -> Inputs:
 
 def one_node() -> Path:
     """So little work that its time is the cost of a run itself."""
-    text = '<ir_version: 8, opset_import: ["": 17]> one_node (float[16] x) => (float[16] y) { y = Relu(x) }'
-    return cached("one-node.onnx", lambda path: onnx.save(onnx.parser.parse_model(text), path))
+    return from_text("one-node.onnx", "one_node (float[16] x) => (float[16] y) { y = Relu(x) }")
 
 
 def one_node_inputs() -> Inputs:
@@ -121,8 +128,7 @@ def _rotation(random: np.random.Generator, size: int) -> NDArray[np.generic]:
 
 def save_graph(path: Path, shape: str, nodes: list[str], weights: Inputs) -> None:
     """`nodes` are in ONNX's text syntax, and lead from x to y, which both have `shape`."""
-    header = '<ir_version: 8, opset_import: ["": 17]> generated'
-    model = onnx.parser.parse_model(f"{header} (float{shape} x) => (float{shape} y) {{ {' '.join(nodes)} }}")
+    model = _parse(f"generated (float{shape} x) => (float{shape} y) {{ {' '.join(nodes)} }}")
     model.graph.initializer.extend(onnx.numpy_helper.from_array(weights[name], name) for name in weights)
     onnx.save(model, path)
 
@@ -181,8 +187,7 @@ def wide_input() -> Path:
     graph = (
         f"(float[{WIDE_INPUT_BYTES // 4}] x) => (float[1] y) <int64[1] at = {{0}}> {{ y = Gather(x, at) }}"
     )
-    text = f'<ir_version: 8, opset_import: ["": 17]> wide_input {graph}'
-    return cached("wide-input.onnx", lambda path: onnx.save(onnx.parser.parse_model(text), path))
+    return from_text("wide-input.onnx", f"wide_input {graph}")
 
 
 def random_input(*shape: int) -> Inputs:

@@ -3,8 +3,6 @@
 import json
 import subprocess
 
-import onnx
-
 from benchmarks import models
 from benchmarks.command import bench
 from benchmarks.environments import CUELIGHT
@@ -23,11 +21,10 @@ def single_operator(settings: Settings) -> Findings:
 
 def loop_iteration(settings: Settings) -> Findings:
     trips = 1000
-    text = f"""<ir_version: 8, opset_import: ["": 17]>
-    loop (float[16] x) => (float[16] y) <int64 trips = {{{trips}}}> {{
+    text = f"""loop (float[16] x) => (float[16] y) <int64 trips = {{{trips}}}> {{
       y = Loop(trips, "", x) <body = once (int64 i, bool on, float[16] a) => (bool on, float[16] b) {{
         b = Neg(a) }}> }}"""
-    model = models.cached("loop.onnx", lambda path: onnx.save(onnx.parser.parse_model(text), path))
+    model = models.from_text("loop.onnx", text)
     options = ("--threads=1", f"--seconds={settings.seconds}")
     runs_ms = [bench(model, *options)["median_ms"] for _ in range(settings.rounds)]
     return Findings({"an iteration of a Loop of one node, µs": [ms * 1e3 / trips for ms in runs_ms]})
