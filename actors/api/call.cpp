@@ -3,6 +3,8 @@
 #include <random>
 
 #include "cuelight/actors/api/staged_run.h"
+#include "cuelight/actors/api/state_tensor_state.h"
+#include "cuelight/actors/api/stream_state.h"
 #include "cuelight/actors/cluster/remote_value.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/compiler/prepare/gears.h"
@@ -140,9 +142,8 @@ void Call::fetch_state(size_t index, const std::function<void(Status)>& done) {
   wait->settings = terms_;
   wait->deadline = used_since + read_duration(terms_.timeout.count());
   wait->value = state.kept;
-  request_->on_cancel.emplace(terms_.cancel, [run = id_, keeper = state.kept->model()] {
-    keeper.send(make_frame(run, [](auto out) { out.setCancel(); }));
-  });
+  request_->on_cancel.emplace(terms_.cancel,
+                              [run = id_, keeper = state.kept->model()] { keeper.send(cancel_frame(run)); });
   const auto go_on = [this, index, done, used_since](const Status& home) {
     request_->time_used = std::chrono::steady_clock::now() - used_since;
     home ? gather_states(index, done) : done(home);

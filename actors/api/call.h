@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuelight/actors/api/model_state.h"
 #include "cuelight/actors/api/run_order.h"
 
 namespace cuelight {

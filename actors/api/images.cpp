@@ -1,6 +1,6 @@
 #include "cuelight/actors/images.h"
 
-#include "cuelight/actors/state.h"
+#include "cuelight/actors/api/model_state.h"
 #include "cuelight/runtime/images/configuration.h"
 #include "cuelight/runtime/images/rewrite.h"
 

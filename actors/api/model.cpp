@@ -88,7 +88,7 @@ void Model::State::submit(RunId run, const std::shared_ptr<Request>& request,
   if (is_on_workers) request->known = shape_inputs;
   const Status ready =
       is_on_workers ? copy_for_links(*request, terms) : bring_inputs_to_host(*request, *this, false);
-  if (!ready) return std::exchange(request->answer, nullptr)(Failure(ready.error()));
+  if (!ready) return request->finish(Failure(ready.error()));
   send_request(actor, run, request, terms);
 }
 
@@ -178,8 +178,7 @@ Result<ModelLocation> Model::State::whereabouts(bool waits_until_placed, Instant
     question->answer = std::move(answer);
     actor.send(make_frame(
         run, [&](auto out) { out.setAskParts(waits_until_placed); }, question));
-    on_cancel.emplace(cancel,
-                      [this, run] { actor.send(make_frame(run, [](auto out) { out.setCancel(); })); });
+    on_cancel.emplace(cancel, [this, run] { actor.send(cancel_frame(run)); });
   });
 }
 

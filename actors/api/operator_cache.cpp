@@ -1,6 +1,6 @@
 #include "cuelight/actors/api/operator_cache.h"
 
-#include "cuelight/actors/state.h"
+#include "cuelight/actors/api/model_state.h"
 
 namespace cuelight {
 namespace {

@@ -1,7 +1,6 @@
 #include <set>
 
 #include "cuelight/actors/api/call.h"
-#include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/support/printable.h"
 

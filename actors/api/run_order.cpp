@@ -19,7 +19,7 @@ class RunOrder final : public ProtocolActor {
   void handle(RunId id, wire::Message::Reader message, const Frame& frame) override {
     switch (message.which()) {
       case wire::Message::SUBMIT:
-        return join(id, message.getSubmit(), frame.attached<Request>());
+        return join(id, message.getSubmit(), SubmitMessage::read(message, frame));
       case wire::Message::CANCEL:
         if (queue_.cancel(id)) turn_away({id});
         return;
@@ -30,7 +30,7 @@ class RunOrder final : public ProtocolActor {
       case wire::Message::QUIT:
         return quit();
       default:
-        return;
+        throw UnexpectedMessage();
     }
   }
 
@@ -69,7 +69,7 @@ class RunOrder final : public ProtocolActor {
 
   void leave(RunId id) {
     const auto left = places_.extract(id);
-    if (!left) return;
+    if (!left) return;  // It was cancelled before it was sent.
     std::vector<RunId> next;
     for (const uint64_t line : left.mapped().lines) {
       std::deque<RunId>& waiting = lines_.at(line);

@@ -2,10 +2,10 @@
 
 #include "cuelight/actors/api/operator_cache.h"
 #include "cuelight/actors/api/run_order.h"
+#include "cuelight/actors/api/stream_state.h"
 #include "cuelight/actors/device/deadlock_actor.h"
 #include "cuelight/actors/device/device_actor.h"
 #include "cuelight/actors/link/tls_network.h"
-#include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/support/fork_guard.h"
 
@@ -143,10 +143,7 @@ Status Runtime::recover() const {
   return guarded([&] {
     const RunId run = state_->services.new_run();
     return state_->await<void>(run, [&](auto answer) {
-      const auto wish = std::make_shared<RecoveryWish>();
-      wish->answer = std::move(answer);
-      state_->device_actor.send(make_frame(
-          run, [](auto out) { out.setRecover(); }, wish));
+      state_->device_actor.send(RecoverMessage::make(run, std::make_shared<Reply<void>>(std::move(answer))));
     });
   });
 }

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "cuelight/actors/api/check_tensor.h"
+#include "cuelight/actors/api/model_state.h"
 #include "cuelight/actors/api/operator_cache.h"
 #include "cuelight/actors/loading/open_model.h"
-#include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/ops/random/random.h"

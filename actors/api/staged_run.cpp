@@ -1,5 +1,6 @@
 #include "cuelight/actors/api/staged_run.h"
 
+#include "cuelight/actors/api/subscription_state.h"
 #include "cuelight/actors/observe/observation.h"
 
 namespace cuelight {

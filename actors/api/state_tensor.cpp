@@ -1,6 +1,7 @@
 #include <set>
 
 #include "cuelight/actors/api/run_order.h"
+#include "cuelight/actors/api/state_tensor_state.h"
 #include "cuelight/actors/cluster/remote_value.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/support/fork_guard.h"
@@ -31,9 +32,8 @@ Status await_home(StateTensor::State& state, const std::stop_token& cancel) {
   wait->settings.cancel = cancel;
   wait->deadline = std::chrono::steady_clock::time_point::max();
   wait->value = state.kept;
-  const std::stop_callback on_cancel(cancel, [run, keeper = state.kept->model()] {
-    keeper.send(make_frame(run, [](auto out) { out.setCancel(); }));
-  });
+  const std::stop_callback on_cancel(cancel,
+                                     [run, keeper = state.kept->model()] { keeper.send(cancel_frame(run)); });
   return state.runtime->await<void>(run, [&](auto answer) { state.bring_home(answer, wait); });
 }
 

@@ -1,5 +1,6 @@
+#include "cuelight/actors/api/model_state.h"
+#include "cuelight/actors/api/subscription_state.h"
 #include "cuelight/actors/observe/report_channel.h"
-#include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
 
 namespace cuelight {

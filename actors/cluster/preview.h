@@ -1,6 +1,8 @@
 #pragma once
 
-#include "cuelight/actors/state.h"
+#include "cuelight/actors/api/runtime_state.h"
+#include "cuelight/actors/loading/load_deadline.h"
+#include "cuelight/runtime/plan/plan.h"
 
 namespace cuelight {
 

@@ -2,8 +2,9 @@
 
 #include <deque>
 
-#include "cuelight/actors/state.h"
+#include "cuelight/actors/api/subscription_state.h"
 #include "cuelight/actors/workers.h"
+#include "cuelight/runtime/plan/plan.h"
 
 namespace cuelight {
 

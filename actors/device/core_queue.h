@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "cuelight/actors/model/request.h"
+#include "cuelight/actors/device/launch.h"
 
 namespace cuelight {
 

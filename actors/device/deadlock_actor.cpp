@@ -23,10 +23,11 @@ class DeadlockActor final : public ProtocolActor {
         done_(status ? Result<DeadlockLoop>(std::move(loop_)) : Failure(status.error()));
         return quit();
       }
+    } else if (!message.isBeginLoop()) {
+      throw UnexpectedMessage();
     }
-    device_.send(make_frame(
-        run, [&](auto out) { write_task_graph(out.initCheckGraph(), loop_.graph()); },
-        std::make_shared<ReturnAddress>(self())));
+    device_.send(CheckGraphMessage::make(run, std::make_shared<ReturnAddress>(self()),
+                                         [&](auto graph) { write_task_graph(graph, loop_.graph()); }));
   }
 
   DeadlockLoop loop_;

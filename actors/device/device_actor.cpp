@@ -17,6 +17,10 @@
 namespace cuelight {
 namespace {
 
+Frame restarted_frame(const Status& status) {
+  return make_frame({}, [&](auto out) { write_status(out.initRestarted(), status); });
+}
+
 class DeviceActor final : public ProtocolActor {
  public:
   explicit DeviceActor(const Services& services)
@@ -34,34 +38,35 @@ class DeviceActor final : public ProtocolActor {
       case wire::Message::CLOSE_POOL:
         return dismiss(leases_.close_pool(message.getClosePool()));
       case wire::Message::LEASE:
-        return request_lease(run, message.getLease(), frame.attached<RunWork>());
+        return request_lease(run, message.getLease(), LeaseMessage::read_optional(message, frame));
       case wire::Message::RELEASE:
         return release(run);
       case wire::Message::RECOVER:
-        if (const auto asker = frame.attached<RecoveryWish>()) askers_.push_back(asker);
+        if (const auto asker = RecoverMessage::read_optional(message, frame)) askers_.push_back(asker);
         if (!askers_.empty() || services_.device.has_failed()) begin_recovery();
         return;
       case wire::Message::RESTARTED:
         return end_recovery(read_status(message.getRestarted()));
       case wire::Message::WATCH_DEVICE:
-        worker_ = frame.attached<ReturnAddress>()->actor;
+        worker_ = WatchDeviceMessage::read(message, frame)->actor;
         return;
       case wire::Message::LAUNCH:
-        return request_cores(run, message.getLaunch(), frame.attached<RunWork>());
+        return request_cores(run, message.getLaunch(), LaunchMessage::read(message, frame));
       case wire::Message::LAUNCH_ENDED:
         return end_launch(run, message.getLaunchEnded(), frame);
       case wire::Message::ABORT:
         return abort(run);
       case wire::Message::CHECK_GRAPH:
-        return check_graph(run, frame);
+        return check_graph(run, frame, CheckGraphMessage::read(message, frame)->actor);
       case wire::Message::ASK_STATUS:
-        return frame.attached<ReturnAddress>()->actor.send(
-            make_frame(run, [&](auto out) { write_device_status(out.initDeviceStatus()); }));
+        return AskStatusMessage::read(message, frame)->actor.send(make_frame(run, [&](auto out) {
+          write_device_status(out.initDeviceStatus());
+        }));
       case wire::Message::QUIT:
         is_quitting_ = true;
         return quit_if_asked();
       default:
-        return;
+        throw UnexpectedMessage();
     }
   }
 
@@ -85,22 +90,20 @@ class DeviceActor final : public ProtocolActor {
     health_ = Health::kRestarting;
     dismiss(leases_.take_streams());
     services_.scheduler.compile(services_.new_run(), [&device = services_.device, actor = self()] {
-      const Status status = guarded([&] { return device.restart(); });
-      actor.send(make_frame({}, [&](auto out) { write_status(out.initRestarted(), status); }));
+      actor.send(restarted_frame(guarded([&] { return device.restart(); })));
     });
   }
 
   void end_recovery(Status status) {
     if (!status) status = unavailable("{} could not be restarted: {}", name(), status.error().message);
     health_ = status ? Health::kSound : Health::kBroken;
-    if (!status && worker_)
-      worker_.send(make_frame({}, [&](auto out) { write_status(out.initRestarted(), status); }));
+    if (!status && worker_) worker_.send(restarted_frame(status));
     services_.memory.drop_idle_arenas();
     for (const StreamAllocator::Wish& wish :
          status ? std::vector<StreamAllocator::Wish>() : leases_.withdraw_all())
-      send(wish.model, make_frame(wish.run, [&](auto out) { write_status(out.initLeased(), status); }));
+      refuse_lease(wish.model, wish.run, status);
     grant_leases();
-    for (const auto& asker : std::exchange(askers_, {})) asker->answer(status);
+    for (const auto& asker : std::exchange(askers_, {})) asker->finish(status);
     quit_if_asked();
   }
 
@@ -129,6 +132,10 @@ class DeviceActor final : public ProtocolActor {
                      .whole = std::move(whole)});
     if (health_ == Health::kBroken) begin_recovery();
     grant_leases();
+  }
+
+  void refuse_lease(const ActorRef& model, RunId run, const Status& why) {
+    send(model, LeasedMessage::make(run, nullptr, [&](auto leased) { write_status(leased, why); }));
   }
 
   void release(RunId run) {
@@ -164,10 +171,10 @@ class DeviceActor final : public ProtocolActor {
         start_whole(*grant);
         continue;
       }
-      const auto fill = [&](auto out) {
-        out.initLeased().setStreams({grant->stream_ids.data(), grant->stream_ids.size()});
+      const auto fill = [&](auto leased) {
+        leased.setStreams({grant->stream_ids.data(), grant->stream_ids.size()});
       };
-      send(grant->wish.model, make_frame(grant->wish.run, fill, grant->lease));
+      send(grant->wish.model, LeasedMessage::make(grant->wish.run, grant->lease, fill));
     }
   }
 
@@ -208,7 +215,7 @@ class DeviceActor final : public ProtocolActor {
   void abort(RunId run) {
     if (const auto withdrawn = leases_.withdraw(run)) {
       const Status status = failure(ErrorKind::kCancelled, "it waited for {}", withdrawn->waited_for);
-      send(withdrawn->model, make_frame(run, [&](auto out) { write_status(out.initLeased(), status); }));
+      refuse_lease(withdrawn->model, run, status);
       return grant_leases();
     }
     if (!leases_.is_held_by(run)) return;  // It was one launch, which has just ended.
@@ -246,9 +253,8 @@ class DeviceActor final : public ProtocolActor {
   }
 
   // Outside the handler, because a large graph takes long enough to hold up other runs' launches.
-  void check_graph(RunId run, const Frame& frame) {
-    services_.scheduler.compile(run, [run, frame, asker = frame.attached<ReturnAddress>()->actor,
-                                      &check = services_.seams.check_graph] {
+  void check_graph(RunId run, const Frame& frame, const ActorRef& asker) {
+    services_.scheduler.compile(run, [run, frame, asker, &check = services_.seams.check_graph] {
       const Result<std::vector<Split>> splits =
           guarded([&] { return check(read_task_graph(FrameReader(frame).message().getCheckGraph())); });
       asker.send(make_frame(run, [&](auto out) {
@@ -268,7 +274,7 @@ class DeviceActor final : public ProtocolActor {
 
   Health health_ = Health::kSound;
   bool is_quitting_ = false;
-  std::vector<std::shared_ptr<RecoveryWish>> askers_;
+  std::vector<std::shared_ptr<Reply<void>>> askers_;
   ActorRef worker_;
   StreamAllocator leases_;
   CoreQueue cores_;

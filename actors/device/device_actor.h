@@ -4,10 +4,8 @@
 
 namespace cuelight {
 
-// With a caller's `recover`.
-struct RecoveryWish final : Attachment {
-  std::function<void(Status)> answer;
-};
+// A model that finds the device failed waits for no answer, and attaches none.
+using RecoverMessage = TypedMessage<wire::Message::RECOVER, &wire::Message::Builder::setRecover, Reply<void>>;
 
 // The fields that never change.
 void describe_device(wire::DeviceStatus::Builder out, const Device& device);

@@ -1,6 +1,6 @@
 #include "cuelight/actors/device/stream_actor.h"
 
-#include "cuelight/actors/model/request.h"
+#include "cuelight/actors/device/launch.h"
 #include "cuelight/actors/system/services.h"
 
 namespace cuelight {
@@ -26,7 +26,7 @@ class StreamActor final : public ProtocolActor {
   void handle(RunId run, wire::Message::Reader message, const Frame& frame) override {
     switch (message.which()) {
       case wire::Message::START:
-        duty_ = {run, sender(), frame.attached<RunWork>(),
+        duty_ = {run, sender(), StartMessage::read(message, frame),
                  static_cast<StreamId>(message.getStart().getLogicalStream()),
                  message.getStart().getPriority()};
         duty_.launches = schedule().wiring.streams[duty_.logical];
@@ -37,12 +37,13 @@ class StreamActor final : public ProtocolActor {
         duty_.is_aborted |= run == duty_.run;
         [[fallthrough]];
       case wire::Message::NOTIFY:
+        // Otherwise the stream has left that run, or will see the flag when it gets to the wait.
         if (run == duty_.run && duty_.awaits_event) advance();
         return;
       case wire::Message::QUIT:
         return quit();
       default:
-        return;
+        throw UnexpectedMessage();
     }
   }
 
@@ -67,15 +68,14 @@ class StreamActor final : public ProtocolActor {
   void ask_for_cores() {
     const bool is_followed =
         duty_.launches.size() > 1 && schedule().placement.tasks[launch_at(1).steps.front()].waits.empty();
-    const auto ask = [&](auto out) {
-      auto launch = out.initLaunch();
+    const auto ask = [&](auto launch) {
       launch.setIndex(index_of(duty_.launches.front()));
       launch.setCores(launch_at(0).cores);
       launch.setStreams(launch_at(0).streams.size());
       launch.setPriority(duty_.priority);
       launch.setIsFollowed(is_followed);
     };
-    send(device_, make_frame(duty_.run, ask, duty_.work));
+    send(device_, LaunchMessage::make(duty_.run, duty_.work, ask));
   }
 
   void end_launch(const Status& status) {

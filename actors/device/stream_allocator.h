@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "cuelight/actors/model/request.h"
+#include "cuelight/actors/device/launch.h"
 
 namespace cuelight {
 

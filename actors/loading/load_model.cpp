@@ -1,3 +1,5 @@
+#include "cuelight/actors/api/model_state.h"
+#include "cuelight/actors/api/stream_state.h"
 #include "cuelight/actors/cluster/cluster_model.h"
 #include "cuelight/actors/cluster/preview.h"
 #include "cuelight/actors/device/stream_allocator.h"
@@ -7,7 +9,6 @@
 #include "cuelight/actors/loading/state_binding.h"
 #include "cuelight/actors/model/model_actor.h"
 #include "cuelight/actors/model/schedule_builder.h"
-#include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/ops/random/random.h"
 #include "cuelight/runtime/plan/plan_file.h"

@@ -1,6 +1,6 @@
 #include "cuelight/actors/loading/model_info.h"
 
-#include "cuelight/actors/state.h"
+#include "cuelight/actors/api/model_state.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"

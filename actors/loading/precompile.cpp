@@ -1,5 +1,6 @@
 #include "cuelight/actors/loading/precompile.h"
 
+#include "cuelight/actors/api/state_tensor_state.h"
 #include "cuelight/actors/loading/model_info.h"
 #include "cuelight/runtime/compiler/parts/partition.h"
 #include "cuelight/runtime/compiler/prepare/gears.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/state.h"
+#include "cuelight/actors/api/model_state.h"
 
 // Schedules that are made before any run.
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "cuelight/actors/api/state_tensor_state.h"
 #include "cuelight/runtime/graph/name_finder.h"
 #include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "cuelight/actors/state.h"
+#include "cuelight/actors/api/runtime_state.h"
+#include "cuelight/runtime/plan/plan.h"
 
 namespace cuelight {
 

@@ -6,8 +6,10 @@
 
 #include "cuelight/actors/memory/memory_account.h"
 #include "cuelight/actors/memory/usage_counter.h"
-#include "cuelight/actors/model/request.h"
 #include "cuelight/actors/options.h"
+#include "cuelight/actors/system/actor.h"
+#include "cuelight/devices/device.h"
+#include "cuelight/messages/protocol.h"
 
 namespace cuelight {
 

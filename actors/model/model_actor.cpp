@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "cuelight/actors/device/device_actor.h"
 #include "cuelight/actors/memory/model_memory.h"
 #include "cuelight/actors/memory/output_pool.h"
 #include "cuelight/actors/model/run_queue.h"
@@ -68,10 +69,9 @@ class ModelActor final : public ProtocolActor {
   };
 
   void handle(RunId id, wire::Message::Reader message, const Frame& frame) override {
-    const auto found = runs_.find(id);
     switch (message.which()) {
       case wire::Message::SUBMIT:
-        queue_.add(id, message.getSubmit(), frame.attached<Request>());
+        queue_.add(id, message.getSubmit(), SubmitMessage::read(message, frame));
         break;
       case wire::Message::CANCEL:
         if (queue_.cancel(id)) interrupt(id);
@@ -80,24 +80,27 @@ class ModelActor final : public ProtocolActor {
         for (const RunId overdue : queue_.check_deadlines()) interrupt(overdue);
         break;
       case wire::Message::SCHEDULED:
-        take_schedule(id, frame.attached<MadeSchedule>()->schedule);
+        take_schedule(id, ScheduledMessage::read(message, frame)->schedule);
         if (farewell_) return retire();
         break;
       case wire::Message::MEMORY_FREED:
-        if (found != runs_.end() && found->second.phase == Phase::kAwaitingMemory) begin(id, found->second);
+        // The run may have ended, or got its memory after an earlier one of these.
+        if (const auto found = runs_.find(id);
+            found != runs_.end() && found->second.phase == Phase::kAwaitingMemory)
+          begin(id, found->second);
         break;
       case wire::Message::LEASED:
-        take_lease(id, found->second, message.getLeased(), frame.attached<Lease>());
+        take_lease(id, admitted(id), message, frame);
         break;
       case wire::Message::LAUNCH_ENDED: {
-        Run& run = found->second;
+        Run& run = admitted(id);
         const Status status = read_status(message.getLaunchEnded());
         finish(id, run,
                status ? Result<Answer>(Answer{run.bound, std::move(run.outputs)}) : Failure(status.error()));
         break;
       }
       case wire::Message::STREAM_DRAINED:
-        stream_drained(id, found->second, message.getStreamDrained());
+        stream_drained(id, admitted(id), message.getStreamDrained());
         break;
       case wire::Message::DEVICE_FAILED:
         if (queue_.interrupt(
@@ -112,9 +115,16 @@ class ModelActor final : public ProtocolActor {
         farewell_ = QuitModelMessage::read(message, frame);
         return retire();
       default:
-        return;
+        throw UnexpectedMessage();
     }
     admit_runs();
+  }
+
+  // For the messages that a run awaits before it can end.
+  Run& admitted(RunId id) {
+    const auto found = runs_.find(id);
+    if (found == runs_.end()) throw UnexpectedMessage("it has no such run");
+    return found->second;
   }
 
   void interrupt(RunId id) {
@@ -205,8 +215,7 @@ class ModelActor final : public ProtocolActor {
     workshop_->make(id, std::move(order), [id, model = self()](Result<SharedSchedule> schedule) {
       auto made = std::make_shared<MadeSchedule>();
       made->schedule = std::move(schedule);
-      model.send(make_frame(
-          id, [](auto out) { out.setScheduled(); }, std::move(made)));
+      model.send(ScheduledMessage::make(id, std::move(made)));
     });
   }
 
@@ -257,18 +266,15 @@ class ModelActor final : public ProtocolActor {
     const bool is_whole = schedule.wiring.launches.size() == 1 && schedule.wiring.streams.size() == 1 &&
                           !run.request.observation && !services_.log.shows(LogLevel::kInfo);
     if (is_whole) run.work->whole.emplace(RunOperands{run.arena, run.request.inputs, run.outputs});
-    send(device_, make_frame(
-                      id,
-                      [&](auto out) {
-                        auto lease = out.initLease();
-                        lease.setPool(pool_);
-                        lease.setOwnStream(run.terms.own_stream);
-                        lease.setStreams(schedule.wiring.streams.size());
-                        lease.setEvents(schedule.wiring.events.size());
-                        lease.setReservedCores(schedule.wiring.reserved_cores);
-                        lease.setPriority(run.terms.priority);
-                      },
-                      is_whole ? run.work : nullptr));
+    const auto ask = [&](auto lease) {
+      lease.setPool(pool_);
+      lease.setOwnStream(run.terms.own_stream);
+      lease.setStreams(schedule.wiring.streams.size());
+      lease.setEvents(schedule.wiring.events.size());
+      lease.setReservedCores(schedule.wiring.reserved_cores);
+      lease.setPriority(run.terms.priority);
+    };
+    send(device_, LeaseMessage::make(id, is_whole ? run.work : nullptr, ask));
   }
 
   RunNeed need_of(const Run& run) const {
@@ -307,13 +313,14 @@ class ModelActor final : public ProtocolActor {
 
   // An allocation or an upload may be the first to meet a failure.
   void fail_before_launch(RunId id, Run& run, const Error& error) {
-    if (services_.device.has_failed()) send(device_, make_frame({}, [](auto out) { out.setRecover(); }));
+    if (services_.device.has_failed()) send(device_, RecoverMessage::make({}, nullptr));
     finish(id, run, Failure(error));
   }
 
-  void take_lease(RunId id, Run& run, wire::Message::Leased::Reader leased,
-                  std::shared_ptr<const Lease> lease) {
+  void take_lease(RunId id, Run& run, wire::Message::Reader message, const Frame& frame) {
+    const wire::Message::Leased::Reader leased = message.getLeased();
     if (const Status status = read_status(leased); !status) return finish(id, run, Failure(status.error()));
+    std::shared_ptr<const Lease> lease = LeasedMessage::read(message, frame);
     log_bindings(leased.getStreams());
     if (run.is_aborted) {
       release(id);
@@ -332,12 +339,11 @@ class ModelActor final : public ProtocolActor {
                                             announcer(id, work), work.observation});
     run.busy_streams = work.lease->streams.size();
     for (const StreamId logical : work.lease->streams.ids()) {
-      const auto start = [&](auto out) {
-        auto fields = out.initStart();
+      const auto start = [&](auto fields) {
         fields.setLogicalStream(index_of(logical));
         fields.setPriority(run.terms.priority);
       };
-      send(work.lease->streams[logical], make_frame(id, start, run.work));
+      send(work.lease->streams[logical], StartMessage::make(id, run.work, start));
     }
   }
 

@@ -1,16 +1,9 @@
 #include "cuelight/actors/model/request.h"
 
-#include "cuelight/actors/system/guarded.h"
+#include "cuelight/actors/system/services.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
-
-StepId RunWork::awaited_by(StepId step) const {
-  for (const StepId awaited : schedule().placement.tasks[step].waits) {
-    if (!lease->events[schedule().wiring.notifies[awaited]]->load()) return awaited;
-  }
-  return kNoStep;
-}
 
 void write_settings(wire::Message::Submit::Builder out, const RunSettings& terms) {
   out.setTimeoutNanos(terms.timeout.count());
@@ -36,15 +29,13 @@ Error past_deadline(std::chrono::nanoseconds timeout) {
 void send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Request>& request,
                   const RunSettings& terms) {
   if (terms.cancel.stop_requested())
-    return std::exchange(request->answer,
-                         nullptr)(failure(ErrorKind::kCancelled, "the run was cancelled before it began"));
+    return request->finish(failure(ErrorKind::kCancelled, "the run was cancelled before it began"));
   // Copied first: once the request has gone it may be answered, and its sender be no more.
   const std::stop_token token = terms.cancel;
   std::function<void()> cancel;
-  if (token.stop_possible())
-    cancel = [run, actor] { actor.send(make_frame(run, [](auto out) { out.setCancel(); })); };
-  ActorRef(actor).send(make_frame(
-      run, [&](auto out) { write_settings(out.initSubmit(), terms); }, request));
+  if (token.stop_possible()) cancel = [run, actor] { actor.send(cancel_frame(run)); };
+  ActorRef(actor).send(
+      SubmitMessage::make(run, request, [&](auto submit) { write_settings(submit, terms); }));
   // Only now would the actor know which run is meant.
   if (cancel) request->on_cancel.emplace(token, std::move(cancel));
 }
@@ -58,22 +49,6 @@ Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output,
     return invalid("the buffer for output '{}' is not aligned for {}", printable(output.name),
                    name_of(type.dtype));
   return Tensor(type, buffer.data());
-}
-
-Frame notify_frame(RunId run, EventId event) {
-  return make_frame(run, [&](auto out) { out.setNotify(index_of(event)); });
-}
-
-Frame launch_ended_frame(RunId run, LaunchId launch, const Status& status) {
-  return make_frame(run, [&](auto out) {
-    auto ended = out.initLaunchEnded();
-    ended.setIndex(index_of(launch));
-    write_status(ended, status);
-  });
-}
-
-Status GrantedLaunch::execute(size_t begin, size_t end) const {
-  return guarded([&] { return work_->on_device->execute(launch_, begin, end); });
 }
 
 }  // namespace cuelight

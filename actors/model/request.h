@@ -3,9 +3,7 @@
 #include <functional>
 #include <stop_token>
 
-#include "cuelight/actors/system/actor.h"
-#include "cuelight/actors/system/typed_message.h"
-#include "cuelight/devices/device.h"
+#include "cuelight/actors/device/launch.h"
 
 // What travels by reference with the messages of a run.
 
@@ -13,9 +11,6 @@ namespace cuelight {
 
 class RemoteValue;
 class MemoryAccount;
-class Observation;
-
-using SharedSchedule = std::shared_ptr<const BoundSchedule>;
 
 struct Answer {
   SharedSchedule schedule;  // Null from a model on workers,
@@ -71,59 +66,10 @@ Error past_deadline(std::chrono::nanoseconds timeout);
 // Views the caller's buffer as that output of the graph.
 Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type);
 
-// With `scheduled`.
 struct MadeSchedule final : Attachment {
   Result<SharedSchedule> schedule;
 };
-
-// With `leased`.
-struct Lease final : Attachment {
-  Table<StreamId, ActorRef> streams;
-  Table<EventId, EventFlag*> events;
-};
-
-// With `start` and `launch`, and with the `lease` of a run that is one launch.
-struct RunWork final : Attachment {
-  SharedSchedule bound;
-  std::shared_ptr<const Lease> lease;
-  std::unique_ptr<DeviceRun> on_device;
-  Observation* observation = nullptr;
-  // Set if it is one launch. The device then starts that with the lease, ends both together, and tells the
-  // model by `launchEnded`, which saves five of a small run's nine messages.
-  std::optional<RunOperands> whole;
-  // Only the device's actor changes these.
-  bool is_stopped = false;
-  std::vector<LaunchId> launches_due;  // What is left of a replay's order, the next one last.
-
-  const Schedule& schedule() const { return bound->schedule(); }
-  // One of the steps that `step` waits for whose event has not fired, or kNoStep.
-  StepId awaited_by(StepId step) const;
-};
-
-Frame notify_frame(RunId run, EventId event);
-Frame launch_ended_frame(RunId run, LaunchId launch, const Status& status);
-
-// A launch that has its cores, on its way to the thread that will lead it.
-class GrantedLaunch {
- public:
-  GrantedLaunch(RunId run, LaunchId launch, std::shared_ptr<RunWork> work, ActorRef device)
-      : run_(run), launch_(launch), work_(std::move(work)), device_(std::move(device)) {}
-
-  RunId run() const { return run_; }
-  size_t step_count() const { return steps().size(); }
-  // Whether executing that step would not wait. For a scheduler that also runs the actors on this thread.
-  bool can_run(size_t step) const { return work_->is_stopped || work_->awaited_by(steps()[step]) == kNoStep; }
-  Status execute(size_t begin, size_t end) const;
-  // Gives the cores back.
-  void end(const Status& status) const { device_.send(launch_ended_frame(run_, launch_, status)); }
-
- private:
-  const std::vector<StepId>& steps() const { return work_->schedule().wiring.launches[launch_].steps; }
-
-  RunId run_;
-  LaunchId launch_;
-  std::shared_ptr<RunWork> work_;
-  ActorRef device_;
-};
+using ScheduledMessage =
+    TypedMessage<wire::Message::SCHEDULED, &wire::Message::Builder::setScheduled, MadeSchedule>;
 
 }  // namespace cuelight

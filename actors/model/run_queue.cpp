@@ -48,7 +48,7 @@ void RunQueue::finish(RunId id, Result<Answer> answer) {
     answer = failure(run.interruption->kind, "{}; {}", run.interruption->message, answer.error().message);
   if (!run.is_admitted) waiting_.erase(std::ranges::find(waiting_, id));
   run.request->inputs.clear();
-  std::exchange(run.request->answer, nullptr)(std::move(answer));
+  run.request->finish(std::move(answer));
 }
 
 bool RunQueue::interrupt(RunId id, Error why) {
@@ -62,7 +62,7 @@ bool RunQueue::interrupt(RunId id, Error why) {
 void RunQueue::wake_by(Clock::time_point deadline) {
   if (deadline >= next_check_) return;
   next_check_ = deadline;
-  remind_(deadline, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
+  remind_(deadline, check_deadlines_frame());
 }
 
 std::vector<RunId> RunQueue::check_deadlines() {

@@ -162,11 +162,18 @@ class SubscriberChannel::SubscriberActor final : public ProtocolActor {
       quit();
       return channel_.give_back(0);
     }
-    const std::shared_ptr<Delivery> delivery = frame.attached<Delivery>();
+    const std::shared_ptr<Delivery> delivery = read_delivery(message, frame);
     if (!channel_.has_failed()) call([&] { return tell_subscriber(subscriber_, delivery->report); });
     delivery->report = {};  // Its tensors go before its credit comes back.
     if (delivery->taken) std::exchange(delivery->taken, nullptr)();
     channel_.give_back(delivery->credit);
+  }
+
+  static std::shared_ptr<Delivery> read_delivery(wire::Message::Reader message, const Frame& frame) {
+    if (message.isNodeRan()) return NodeRanMessage::read(message, frame);
+    if (message.isInputIsNotFinite()) return InputIsNotFiniteMessage::read(message, frame);
+    if (message.isRunEnded()) return RunEndedMessage::read(message, frame);
+    throw UnexpectedMessage();
   }
 
   template <class Call>
@@ -184,9 +191,11 @@ SubscriberChannel::SubscriberChannel(Subscriber& subscriber, Interest interest, 
           std::make_unique<SubscriberActor>(subscriber, *this, services))) {}
 
 void SubscriberChannel::transmit(RunId run, std::shared_ptr<Delivery> delivery) {
-  const Report& report = delivery->report;
-  actor_.send(make_frame(
-      run, [&](auto out) { name_report(out, report); }, std::move(delivery)));
+  if (const auto* node = std::get_if<NodeReport>(&delivery->report))
+    return actor_.send(NodeRanMessage::make(run, std::move(delivery), index_of(node->node)));
+  if (const auto* input = std::get_if<InputReport>(&delivery->report))
+    return actor_.send(InputIsNotFiniteMessage::make(run, std::move(delivery), input->input.slot));
+  actor_.send(RunEndedMessage::make(run, std::move(delivery)));
 }
 
 Status SubscriberChannel::close() {

@@ -91,6 +91,12 @@ class SubscriberChannel final : public ReportChannel {
 
  private:
   class SubscriberActor;
+  using NodeRanMessage = TypedMessage<wire::Message::NODE_RAN, &wire::Message::Builder::setNodeRan, Delivery>;
+  using InputIsNotFiniteMessage = TypedMessage<wire::Message::INPUT_IS_NOT_FINITE,
+                                               &wire::Message::Builder::setInputIsNotFinite, Delivery>;
+  using RunEndedMessage =
+      TypedMessage<wire::Message::RUN_ENDED, &wire::Message::Builder::setRunEnded, Delivery>;
+
   void transmit(RunId run, std::shared_ptr<Delivery> delivery) override;
 
   ActorRef actor_;

@@ -1,7 +1,7 @@
+#include "cuelight/actors/api/runtime_state.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/queues/link_ends.h"
 #include "cuelight/actors/queues/queue_state.h"
-#include "cuelight/actors/state.h"
 #include "cuelight/actors/system/guarded.h"
 
 namespace cuelight {

@@ -23,7 +23,8 @@ class PoppingEnd final : public LinkedActor {
   };
 
   void handle_local(RunId, wire::Message::Reader message, const Frame&) override {
-    if (!message.isQuit()) return;
+    if (message.isQueueChanged()) return;  // after_message() follows each message.
+    if (!message.isQuit()) throw UnexpectedMessage();
     after_message();
     strangers_.clear();
     retire();
@@ -37,7 +38,7 @@ class PoppingEnd final : public LinkedActor {
     }
     const auto stranger =
         std::ranges::find(strangers_, incoming.link, [](const Peer& peer) { return peer.link.actor(); });
-    if (stranger == strangers_.end()) return {};
+    if (stranger == strangers_.end()) return {};  // Its link has been closed.
     if (!incoming.message.isOpenQueue()) return incoming.unexpected();
     if (producer_.address.empty()) {
       producer_ = std::move(*stranger);
@@ -103,6 +104,7 @@ class PushingEnd final : public LinkedActor {
       link_ = {};
       return retire();
     }
+    if (!message.isQueueChanged()) throw UnexpectedMessage();
     if (std::exchange(has_dialled_, true)) return;
     link_ = Link(network_.dial(address_, self()));
     link_.send([](auto out) { out.setOpenQueue(); });

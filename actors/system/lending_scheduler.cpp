@@ -1,7 +1,7 @@
 #include <utility>
 #include <vector>
 
-#include "cuelight/actors/model/request.h"
+#include "cuelight/actors/device/launch.h"
 #include "cuelight/actors/system/scheduler.h"
 #include "cuelight/actors/system/work_queue.h"
 

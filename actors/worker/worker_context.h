@@ -1,7 +1,8 @@
 #pragma once
 
+#include "cuelight/actors/api/model_state.h"
+#include "cuelight/actors/api/stream_state.h"
 #include "cuelight/actors/link/linked_actor.h"
-#include "cuelight/actors/state.h"
 #include "cuelight/actors/worker/waiting_tensors.h"
 #include "cuelight/actors/worker/watch_budget.h"
 #include "cuelight/actors/worker/weight_store.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/state.h"
+#include "cuelight/actors/api/runtime_state.h"
 #include "cuelight/actors/workers.h"
 
 namespace cuelight {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/state.h"
+#include "cuelight/actors/api/model_state.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "support/graph_builder.h"
 #include "support/scratch_folder.h"

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include "cuelight/actors/cluster/cluster.h"
+#include "cuelight/actors/cuelight.h"
+#include "cuelight/actors/memory/device_memory.h"
+#include "cuelight/actors/system/log.h"
+#include "cuelight/actors/system/message_log.h"
+#include "cuelight/actors/system/scheduler.h"
+#include "cuelight/actors/system/services.h"
+#include "cuelight/actors/system/work_queue.h"
+#include "cuelight/devices/signal.h"
+
+namespace cuelight {
+
+// What stands behind a Runtime. No actor is the last to hold it, so it ends on a caller's thread.
+struct Runtime::State {
+  // With workers it has links in any case.
+  enum class Links : bool { kIfNeeded, kAlways };
+  static Result<std::shared_ptr<State>> create(const RuntimeOptions& options, TestSeams seams = {},
+                                               Links links = Links::kIfNeeded);
+  State(std::unique_ptr<Device> opened, const RuntimeOptions& options, TestSeams seams, bool with_middleman);
+  ~State();
+
+  // The actor that checks task graphs for verify() and compile().
+  const ActorRef& judge() const { return cluster ? cluster->deadlock_checker : device_actor; }
+  // For a message that gets no answer. It is handled on this thread where possible.
+  void tell(const ActorRef& actor, const Frame& frame);
+  // Returns its id, which is also that of its first stream.
+  uint64_t open_pool(const PoolLimits& limits);
+
+  // Calls send(answer), and lends the calling thread to `run` until something has called answer(result).
+  template <class T, class Send>
+  Result<T> await(RunId run, Send send) {
+    struct Mailbox {
+      Result<T> result = Failure(Error());
+      std::atomic<bool> full = false;
+      Signal filled;
+    };
+    const auto mailbox = std::make_shared<Mailbox>();
+    services.scheduler.lend(run, [&] {
+      send([mailbox](Result<T> result) {
+        mailbox->result = std::move(result);
+        mailbox->full = true;
+        mailbox->filled.raise();
+      });
+    });
+    mailbox->filled.wait([&] { return mailbox->full.load(); });
+    return std::move(mailbox->result);
+  }
+
+  Log log;
+  MessageLog messages;
+  std::unique_ptr<Device> device;
+  DeviceMemory memory;
+  std::unique_ptr<ActorSystem> actors;
+  Services services;
+  ActorRef device_actor;
+  ActorRef usher;
+  PoolLimits device_pool;
+  std::unique_ptr<Network> network;
+  std::unique_ptr<Cluster> cluster;  // Null without workers.
+  // For runs that are observed or have stages, and have no caller. Each model bounds its own share.
+  WorkQueue guided_runs{"cuelight.guide", SIZE_MAX, 0};
+  WorkQueue callbacks{"cuelight.done", 1, 0};
+  // State tensors and models draw from it too, for their lines at the usher.
+  std::atomic<uint64_t> next_stream_id = 0;
+  std::mutex models_mutex;
+  std::map<const void*, ActorRef> models;
+};
+
+}  // namespace cuelight
