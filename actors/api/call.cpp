@@ -15,7 +15,7 @@
 namespace cuelight {
 
 Call::~Call() {
-  for (const SubscriberList::Listener& listener : listeners_) listener.channel->end_run();
+  for (const RunSubscriber& subscriber : subscribers_) subscriber.channel->end_run();
 }
 
 Status Call::prepare(std::span<const NamedTensor> inputs, const RunOptions& options,
@@ -29,26 +29,27 @@ Status Call::prepare(std::span<const NamedTensor> inputs, const RunOptions& opti
                     Tensor::of<int64_t>({}, {std::uniform_int_distribution<int64_t>()(entropy)}));
   }
   CUELIGHT_ASSIGN(gear_, pick_gear(plan, request_->inputs));
-  CUELIGHT_TRY(take_terms(options, also));
+  CUELIGHT_TRY(take_settings(options, also));
   return take_buffers(options.outputs);
 }
 
-Status Call::take_terms(const RunOptions& options, const std::stop_token& also) {
+Status Call::take_settings(const RunOptions& options, const std::stop_token& also) {
   if (options.timeout.count() <= 0) return invalid("the timeout must be more than zero");
-  terms_ = {.timeout = options.timeout, .priority = model_.priority, .cancel = model_.unloading.get_token()};
+  settings_ = {
+      .timeout = options.timeout, .priority = model_.priority, .cancel = model_.unloading.get_token()};
   if (options.cancel.stop_possible() || also.stop_possible()) {
     const RequestStop any;
-    stops_[0].emplace(terms_.cancel, any);
+    stops_[0].emplace(settings_.cancel, any);
     stops_[1].emplace(options.cancel, any);
     stops_[2].emplace(also, any);
-    terms_.cancel = any.source.get_token();
+    settings_.cancel = any.source.get_token();
   }
   if (!options.stream) return {};
   if (options.stream->state().pool.runtime != model_.runtime)
     return invalid("the stream belongs to another runtime");
   stream_ = options.stream;
-  terms_.priority = stream_->state().priority.value_or(model_.priority);
-  terms_.own_stream = stream_->id();
+  settings_.priority = stream_->state().priority.value_or(model_.priority);
+  settings_.own_stream = stream_->id();
   return {};
 }
 
@@ -94,38 +95,40 @@ void Call::get_ready(bool is_a_run, std::function<void(Status)> done) {
                            asked = std::chrono::steady_clock::now()](const Status& turn) {
     if (!turn) return done(turn);
     request_->time_used = std::chrono::steady_clock::now() - asked;
-    if (is_a_run) listeners_ = model_.audience->begin_run();
+    if (is_a_run) subscribers_ = model_.subscriber_list->begin_run();
     // Subscribers are shown a run's inputs and outputs, so then the states go by way of this process.
-    if (is_a_run && model_.is_on_workers && listeners_.empty()) request_->kept.resize(model_.states.size());
+    if (is_a_run && model_.is_on_workers && subscribers_.empty())
+      request_->remote_states.resize(model_.states.size());
     if (model_.runtime->device->has_own_memory()) let_states_stay();
     gather_states(0, done);
   };
   std::vector<uint64_t> lines;
   if (stream_) lines.push_back(stream_->id());
   for (const StateTensor& state : model_.states) lines.push_back(state.state().line);
-  lines.empty() ? after_turn({}) : turn_.ask(std::move(lines), terms_, after_turn);
+  lines.empty() ? after_turn({}) : turn_.ask(std::move(lines), settings_, after_turn);
 }
 
 Status Call::await_readiness(bool is_a_run) {
   if (stream_ || !model_.states.empty())
     return model_.runtime->await<void>(id_, [&](auto answer) { get_ready(is_a_run, std::move(answer)); });
-  if (is_a_run) listeners_ = model_.audience->begin_run();
+  if (is_a_run) subscribers_ = model_.subscriber_list->begin_run();
   return {};
 }
 
 void Call::let_states_stay() {
-  request_->stays.resize(model_.plan->graph->outputs.size());
-  for (const StatePorts& state : model_.plan->options.states) request_->stays[state.output] = true;
+  request_->keep_on_device.resize(model_.plan->graph->outputs.size());
+  for (const StatePorts& state : model_.plan->options.states) request_->keep_on_device[state.output] = true;
 }
 
 void Call::gather_states(size_t first, const std::function<void(Status)>& done) {
   for (size_t index = first; index < model_.states.size(); ++index) {
     StateTensor::State& state = model_.states[index].state();
-    if (state.kept && !request_->kept.empty() && state.kept->can_serve(model_.actor)) {
-      request_->kept[index] = state.kept;
+    if (state.remote_value && !request_->remote_states.empty() &&
+        state.remote_value->can_serve(model_.actor)) {
+      request_->remote_states[index] = state.remote_value;
       continue;
     }
-    if (state.kept) return fetch_state(index, done);
+    if (state.remote_value) return fetch_state(index, done);
     const uint32_t port = model_.plan->options.states[index].input;
     if (const Status fits = check_feed(model_.plan->graph->inputs[port].port, state.value); !fits)
       return done(within(fmt::format("state '{}'", printable(state.name)), fits.error()));
@@ -139,11 +142,12 @@ void Call::fetch_state(size_t index, const std::function<void(Status)>& done) {
   const Instant used_since = std::chrono::steady_clock::now() - request_->time_used;
   auto wait = std::make_shared<FetchWait>();
   wait->run = id_;
-  wait->settings = terms_;
-  wait->deadline = used_since + read_duration(terms_.timeout.count());
-  wait->value = state.kept;
-  request_->on_cancel.emplace(terms_.cancel,
-                              [run = id_, keeper = state.kept->model()] { keeper.send(cancel_frame(run)); });
+  wait->settings = settings_;
+  wait->deadline = used_since + read_duration(settings_.timeout.count());
+  wait->value = state.remote_value;
+  request_->on_cancel.emplace(settings_.cancel, [run = id_, keeper = state.remote_value->model()] {
+    keeper.send(cancel_frame(run));
+  });
   const auto go_on = [this, index, done, used_since](const Status& home) {
     request_->time_used = std::chrono::steady_clock::now() - used_since;
     home ? gather_states(index, done) : done(home);
@@ -172,7 +176,7 @@ Result<Outputs> Call::conclude(Result<Answer> answer) {
   for (size_t index = 0; index < ports.size(); ++index) {
     StateTensor::State& state = model_.states[index].state();
     state.set(std::move(outputs[ports[index].output]));
-    if (!answer->kept.empty()) state.kept = std::move(answer->kept[index]);
+    if (!answer->remote_states.empty()) state.remote_value = std::move(answer->remote_states[index]);
     is_state[ports[index].output] = true;
   }
   Outputs others{{}, gear_};
@@ -184,14 +188,14 @@ Result<Outputs> Call::conclude(Result<Answer> answer) {
 
 Result<Outputs> Call::run(const Model::State::LaunchOrder& order) {
   if (const Status ready = await_readiness(true); !ready) return conclude(Failure(ready.error()));
-  return conclude(model_.run(id_, request_, terms_, std::exchange(listeners_, {}), order));
+  return conclude(model_.run(id_, request_, settings_, std::exchange(subscribers_, {}), order));
 }
 
 Result<ScheduleInfo> Call::describe() {
   CUELIGHT_TRY(await_readiness(false));
-  if (model_.info.has_stages) return describe_by_running(model_, id_, request_, terms_);
-  terms_.schedule_only = true;
-  CUELIGHT_ASSIGN(const Answer answer, model_.ask(id_, request_, terms_));
+  if (model_.info.has_stages) return describe_by_running(model_, id_, request_, settings_);
+  settings_.schedule_only = true;
+  CUELIGHT_ASSIGN(const Answer answer, model_.ask(id_, request_, settings_));
   return answer.outline ? *answer.outline : *answer.schedule->info();
 }
 
@@ -206,7 +210,7 @@ void Call::start(const std::shared_ptr<Call>& call, const std::function<void(Res
   call->get_ready(true, [call, end](const Status& ready) {
     if (!ready) return end(Failure(ready.error()));
     call->request_->answer = end;
-    call->model_.start(call->id_, call->request_, call->terms_, std::exchange(call->listeners_, {}));
+    call->model_.start(call->id_, call->request_, call->settings_, std::exchange(call->subscribers_, {}));
   });
 }
 

@@ -34,9 +34,9 @@ class Call {
     void operator()() { source.request_stop(); }
   };
 
-  Status take_terms(const RunOptions& options, const std::stop_token& also);
+  Status take_settings(const RunOptions& options, const std::stop_token& also);
   Status take_buffers(std::span<const OutputBuffer> buffers);
-  // Calls `done` once it has its turn, its listeners and its states' values.
+  // Calls `done` once it has its turn, its subscribers and its states' values.
   void get_ready(bool is_a_run, std::function<void(Status)> done);
   Status await_readiness(bool is_a_run);
   void let_states_stay();
@@ -50,10 +50,10 @@ class Call {
   OrderTicket turn_;
   RunId id_ = model_.runtime->services.new_run();
   std::shared_ptr<Request> request_ = std::make_shared<Request>();
-  RunSettings terms_;
+  RunSettings settings_;
   std::array<std::optional<std::stop_callback<RequestStop>>, 3> stops_;
   std::optional<size_t> gear_;
-  std::vector<SubscriberList::Listener> listeners_;
+  RunSubscribers subscribers_;
 };
 
 }  // namespace cuelight

@@ -12,12 +12,12 @@ constexpr size_t kMostGuidedRuns = 64;
 struct GuidedRun {
   void run() {
     request->time_used += std::chrono::steady_clock::now() - asked;
-    end(guarded([&] { return model.run(id, request, terms, std::exchange(listeners, {})); }));
+    end(guarded([&] { return model.run(id, request, settings, std::exchange(subscribers, {})); }));
   }
 
   // The runtime may end with the answer, so all that uses it ends first.
   void end(Result<Answer> result) {
-    for (const SubscriberList::Listener& listener : std::exchange(listeners, {})) listener.channel->end_run();
+    for (const RunSubscriber& subscriber : std::exchange(subscribers, {})) subscriber.channel->end_run();
     turn.reset();
     request.reset();
     std::exchange(answer, nullptr)(std::move(result));
@@ -26,8 +26,8 @@ struct GuidedRun {
   const Model::State& model;
   RunId id;
   std::shared_ptr<Request> request;
-  RunSettings terms;
-  std::vector<SubscriberList::Listener> listeners;
+  RunSettings settings;
+  RunSubscribers subscribers;
   std::function<void(Result<Answer>)> answer;
   std::unique_ptr<OrderTicket> turn;
   Instant asked = std::chrono::steady_clock::now();
@@ -36,8 +36,8 @@ struct GuidedRun {
 }  // namespace
 
 void guide_run(const Model::State& model, RunId id, const std::shared_ptr<Request>& request,
-               const RunSettings& terms, std::vector<SubscriberList::Listener> listeners) {
-  const auto run = std::make_shared<GuidedRun>(GuidedRun{model, id, request, terms, std::move(listeners),
+               const RunSettings& settings, RunSubscribers subscribers) {
+  const auto run = std::make_shared<GuidedRun>(GuidedRun{model, id, request, settings, std::move(subscribers),
                                                          std::exchange(request->answer, nullptr),
                                                          std::make_unique<OrderTicket>(*model.runtime)});
   const auto after_turn = [run](Status status) {
@@ -46,7 +46,7 @@ void guide_run(const Model::State& model, RunId id, const std::shared_ptr<Reques
       status = guarded([&] { return run->model.runtime->guided_runs.push([run] { run->run(); }), Status(); });
     if (!status) run->end(Failure(status.error()));
   };
-  run->turn->ask({model.guide_line}, terms, after_turn, kMostGuidedRuns, request->time_used);
+  run->turn->ask({model.guide_line}, settings, after_turn, kMostGuidedRuns, request->time_used);
 }
 
 }  // namespace cuelight

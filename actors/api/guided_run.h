@@ -8,6 +8,6 @@ namespace cuelight {
 // model's share of those are busy it waits at the usher, which keeps its deadline. It is answered in any
 // case.
 void guide_run(const Model::State& model, RunId id, const std::shared_ptr<Request>& request,
-               const RunSettings& terms, std::vector<SubscriberList::Listener> listeners);
+               const RunSettings& settings, RunSubscribers subscribers);
 
 }  // namespace cuelight

@@ -9,20 +9,20 @@ namespace cuelight {
 namespace {
 
 // A link may hold a tensor for seconds after its run has been answered, so it gets none of the caller's.
-Status copy_for_links(Request& request, const RunSettings& terms) {
+Status copy_for_links(Request& request, const RunSettings& settings) {
   constexpr size_t kBytesBetweenChecks = size_t{8} << 20;  // Some milliseconds.
   const Instant used_since = std::chrono::steady_clock::now() - request.time_used;
   for (size_t port = 0; port < request.inputs.size(); ++port) {
     std::optional<Tensor>& input = request.inputs[port];
-    if (!input || (terms.schedule_only && !request.known[port])) continue;
+    if (!input || (settings.schedule_only && !request.known[port])) continue;
     CUELIGHT_ASSIGN(Tensor copy, Tensor::allocate(input->type()));
     const std::span<const std::byte> bytes = input->bytes();
     for (size_t done = 0; done < bytes.size(); done += kBytesBetweenChecks) {
-      if (done > 0 && terms.cancel.stop_requested())
+      if (done > 0 && settings.cancel.stop_requested())
         return failure(ErrorKind::kCancelled, "the run was cancelled; its inputs were being copied");
-      if (done > 0 && request.time_used > terms.timeout)
+      if (done > 0 && request.time_used > settings.timeout)
         return failure(ErrorKind::kTimedOut, "{}; its inputs were being copied",
-                       past_deadline(terms.timeout).message);
+                       past_deadline(settings.timeout).message);
       std::ranges::copy(bytes.subspan(done, std::min(kBytesBetweenChecks, bytes.size() - done)),
                         copy.mutable_data() + done);
       request.time_used = std::chrono::steady_clock::now() - used_since;
@@ -53,10 +53,10 @@ Status bring_inputs_to_host(Request& request, const Model::State& model, bool al
 
 Model::State::~State() {
   gate.close();
-  if (actor) dismiss([] {});
+  if (actor) shut_down([] {});
 }
 
-void Model::State::dismiss(std::function<void()> done) {
+void Model::State::shut_down(std::function<void()> done) {
   {
     const std::lock_guard lock(runtime->models_mutex);
     runtime->models.erase(this);
@@ -75,7 +75,7 @@ void Model::State::unload(Runs runs) {
   gate.close();
   std::call_once(unloaded, [this] {
     std::ignore = runtime->await<void>(runtime->services.new_run(),
-                                       [&](auto answer) { dismiss([answer] { answer({}); }); });
+                                       [&](auto answer) { shut_down([answer] { answer({}); }); });
     plan.reset();
     staging.reset();
     pool.reset();
@@ -84,19 +84,19 @@ void Model::State::unload(Runs runs) {
 }
 
 void Model::State::submit(RunId run, const std::shared_ptr<Request>& request,
-                          const RunSettings& terms) const {
+                          const RunSettings& settings) const {
   if (is_on_workers) request->known = shape_inputs;
   const Status ready =
-      is_on_workers ? copy_for_links(*request, terms) : bring_inputs_to_host(*request, *this, false);
+      is_on_workers ? copy_for_links(*request, settings) : bring_inputs_to_host(*request, *this, false);
   if (!ready) return request->finish(Failure(ready.error()));
-  send_request(actor, run, request, terms);
+  send_request(actor, run, request, settings);
 }
 
 Result<Answer> Model::State::ask(RunId run, const std::shared_ptr<Request>& request,
-                                 const RunSettings& terms) const {
+                                 const RunSettings& settings) const {
   return runtime->await<Answer>(run, [&](auto answer) {
     request->answer = std::move(answer);
-    submit(run, request, terms);
+    submit(run, request, settings);
   });
 }
 
@@ -112,7 +112,7 @@ Result<Answer> Model::State::ask_for_schedule(Feeds inputs, const LoadDeadline& 
 }
 
 Result<Answer> Model::State::ask_with_schedule(
-    RunId run, const std::shared_ptr<Request>& request, const RunSettings& terms,
+    RunId run, const std::shared_ptr<Request>& request, const RunSettings& settings,
     const std::function<void(const SharedSchedule&)>& use_schedule) const {
   const auto begin = std::chrono::steady_clock::now();
   const auto first = std::make_shared<Request>();
@@ -122,39 +122,39 @@ Result<Answer> Model::State::ask_with_schedule(
   first->account = request->account;
   first->time_used = request->time_used;
   if (request->observation) first->time_used -= request->observation->time_on_subscribers();
-  RunSettings for_schedule = terms;
+  RunSettings for_schedule = settings;
   for_schedule.schedule_only = true;
   CUELIGHT_ASSIGN(const Answer scheduled, ask(runtime->services.new_run(), first, for_schedule));
   request->schedule = scheduled.schedule;
   request->time_used += std::chrono::steady_clock::now() - begin;
   use_schedule(request->schedule);
-  return ask(run, request, terms);
+  return ask(run, request, settings);
 }
 
-void Model::State::start(RunId id, const std::shared_ptr<Request>& request, const RunSettings& terms,
-                         std::vector<SubscriberList::Listener> listeners) const {
-  if (listeners.empty() && !staging) return submit(id, request, terms);
-  guide_run(*this, id, request, terms, std::move(listeners));
+void Model::State::start(RunId id, const std::shared_ptr<Request>& request, const RunSettings& settings,
+                         RunSubscribers subscribers) const {
+  if (subscribers.empty() && !staging) return submit(id, request, settings);
+  guide_run(*this, id, request, settings, std::move(subscribers));
 }
 
-Result<Answer> Model::State::run(RunId id, const std::shared_ptr<Request>& request, const RunSettings& terms,
-                                 std::vector<SubscriberList::Listener> listeners,
+Result<Answer> Model::State::run(RunId id, const std::shared_ptr<Request>& request,
+                                 const RunSettings& settings, RunSubscribers subscribers,
                                  const LaunchOrder& order) const {
-  if (listeners.empty() && !order && !staging) return ask(id, request, terms);
+  if (subscribers.empty() && !order && !staging) return ask(id, request, settings);
   // Subscribers and stages read the inputs and the outputs.
   CUELIGHT_TRY(bring_inputs_to_host(*request, *this, true));
-  request->stays.clear();
+  request->keep_on_device.clear();
   std::optional<Observation> observation;
-  if (!listeners.empty()) {
-    request->observation = &observation.emplace(id, std::move(listeners), *plan->graph, *request,
-                                                terms.cancel, runtime->services);
+  if (!subscribers.empty()) {
+    request->observation = &observation.emplace(id, std::move(subscribers), *plan->graph, *request,
+                                                settings.cancel, runtime->services);
   }
   Result<Answer> answer;
   if (staging || is_on_workers) {
     if (observation) observation->begin(nullptr);
-    answer = staging ? run_in_stages(*this, *request, terms) : ask(id, request, terms);
+    answer = staging ? run_in_stages(*this, *request, settings) : ask(id, request, settings);
   } else {
-    answer = ask_with_schedule(id, request, terms, [&](const SharedSchedule& bound) {
+    answer = ask_with_schedule(id, request, settings, [&](const SharedSchedule& bound) {
       if (order) request->launch_order = order(bound->schedule());
       if (observation) observation->begin(bound);
     });

@@ -26,27 +26,27 @@ struct Model::State {
   ~State();
   void unload(Runs runs);
   // Once it has no runs. Calls `done` in a handler, when the actor has let go of its memory.
-  void dismiss(std::function<void()> done);
+  void shut_down(std::function<void()> done);
 
   // These send a request to the model's actor. None takes a turn or passes the gate: see Call.
   // It is answered in any case.
-  void submit(RunId run, const std::shared_ptr<Request>& request, const RunSettings& terms) const;
+  void submit(RunId run, const std::shared_ptr<Request>& request, const RunSettings& settings) const;
   // Likewise, and waits. It sets the request's `answer`.
-  Result<Answer> ask(RunId run, const std::shared_ptr<Request>& request, const RunSettings& terms) const;
+  Result<Answer> ask(RunId run, const std::shared_ptr<Request>& request, const RunSettings& settings) const;
   // Of a model that has stages, for its opening one.
   Result<Answer> ask_for_schedule(Feeds inputs, const LoadDeadline& deadline = {}) const;
   // Like ask(), in two requests, because observing and replaying need the schedule before the run.
   Result<Answer> ask_with_schedule(RunId run, const std::shared_ptr<Request>& request,
-                                   const RunSettings& terms,
+                                   const RunSettings& settings,
                                    const std::function<void(const SharedSchedule&)>& use_schedule) const;
 
-  // These take a whole run, through its stages if it has any, and the listeners see it. This must last until
-  // the answer.
-  void start(RunId id, const std::shared_ptr<Request>& request, const RunSettings& terms,
-             std::vector<SubscriberList::Listener> listeners) const;
+  // These take a whole run, through its stages if it has any, and the subscribers see it. This must last
+  // until the answer.
+  void start(RunId id, const std::shared_ptr<Request>& request, const RunSettings& settings,
+             RunSubscribers subscribers) const;
   using LaunchOrder = std::function<std::vector<LaunchId>(const Schedule&)>;
-  Result<Answer> run(RunId id, const std::shared_ptr<Request>& request, const RunSettings& terms,
-                     std::vector<SubscriberList::Listener> listeners, const LaunchOrder& order = {}) const;
+  Result<Answer> run(RunId id, const std::shared_ptr<Request>& request, const RunSettings& settings,
+                     RunSubscribers subscribers, const LaunchOrder& order = {}) const;
   // Of a model on workers.
   Result<ModelLocation> whereabouts(bool waits_until_placed, Instant deadline = Instant::max(),
                                     const std::stop_token& cancel = {}) const;
@@ -59,7 +59,7 @@ struct Model::State {
   std::optional<size_t> seed_input;
   bool is_operator = false;
   std::string file_stem;
-  std::shared_ptr<SubscriberList> audience = std::make_shared<SubscriberList>();
+  std::shared_ptr<SubscriberList> subscriber_list = std::make_shared<SubscriberList>();
   ModelInfo info;
   std::shared_ptr<ModelMemory> memory;
   std::shared_ptr<FallbackWarnings> fallback_warnings;  // If it runs here.

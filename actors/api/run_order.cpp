@@ -92,11 +92,11 @@ std::unique_ptr<Actor> make_run_order(const Services& services) {
 }
 
 OrderTicket::~OrderTicket() {
-  if (id_) runtime_.tell(runtime_.usher, make_frame(*id_, [](auto out) { out.setRelease(); }));
+  if (id_) runtime_.tell(runtime_.run_order, make_frame(*id_, [](auto out) { out.setRelease(); }));
 }
 
-void OrderTicket::ask(std::vector<uint64_t> lines, const RunSettings& terms, std::function<void(Status)> done,
-                      size_t width, std::chrono::nanoseconds time_used) {
+void OrderTicket::ask(std::vector<uint64_t> lines, const RunSettings& settings,
+                      std::function<void(Status)> done, size_t width, std::chrono::nanoseconds time_used) {
   id_ = runtime_.services.new_run();
   const auto request = std::make_shared<Request>();
   request->lines = std::move(lines);
@@ -105,7 +105,7 @@ void OrderTicket::ask(std::vector<uint64_t> lines, const RunSettings& terms, std
   request->answer = [done = std::move(done)](const Result<Answer>& answer) {
     done(answer ? Status() : Failure(answer.error()));
   };
-  send_request(runtime_.usher, *id_, request, terms);
+  send_request(runtime_.run_order, *id_, request, settings);
 }
 
 Status OrderTicket::take(std::vector<uint64_t> lines, const std::stop_token& cancel) {

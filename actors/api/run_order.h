@@ -20,7 +20,7 @@ class OrderTicket {
 
   // Calls `done` in a handler, or at once if it is cancelled already. This must last until then. All
   // who join a line give the same `width`: the number that have their turn at once.
-  void ask(std::vector<uint64_t> lines, const RunSettings& terms, std::function<void(Status)> done,
+  void ask(std::vector<uint64_t> lines, const RunSettings& settings, std::function<void(Status)> done,
            size_t width = 1, std::chrono::nanoseconds time_used = {});
   // Likewise, and waits. Each run ahead of it has a deadline, so it needs none.
   Status take(std::vector<uint64_t> lines, const std::stop_token& cancel = {});

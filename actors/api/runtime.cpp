@@ -65,7 +65,7 @@ Runtime::State::State(std::unique_ptr<Device> opened, const RuntimeOptions& opti
       actors(std::make_unique<ActorSystem>(seams.seed, with_middleman)),
       services{*device, *actors, actors->scheduler(), log, messages, memory, std::move(seams)},
       device_actor(actors->spawn(make_device_actor(services))),
-      usher(actors->spawn(make_run_order(services))),
+      run_order(actors->spawn(make_run_order(services))),
       device_pool(options.pool) {
   open_pool(device_pool);
 }
@@ -73,7 +73,7 @@ Runtime::State::State(std::unique_ptr<Device> opened, const RuntimeOptions& opti
 Runtime::State::~State() {
   guided_runs.stop();
   callbacks.stop();
-  tell(std::exchange(usher, {}), quit_frame());
+  tell(std::exchange(run_order, {}), quit_frame());
   if (cluster) tell(std::exchange(cluster->deadlock_checker, {}), quit_frame());
   tell(std::exchange(device_actor, {}), quit_frame());
   // The device's threads resume actors too, so they end after the last actor and before the system.
@@ -164,7 +164,7 @@ Result<Verdict> Runtime::verify(TaskGraph graph) const {
   return guarded([&]() -> Result<Verdict> {
     const RunId run = state_->services.new_run();
     CUELIGHT_ASSIGN(const DeadlockLoop loop, state_->await<DeadlockLoop>(run, [&](auto answer) {
-      run_deadlock_loop(run, DeadlockLoop(std::move(graph)), state_->judge(), state_->services,
+      run_deadlock_loop(run, DeadlockLoop(std::move(graph)), state_->deadlock_checker(), state_->services,
                         std::move(answer));
     }));
     return loop.verdict();

@@ -23,7 +23,7 @@ struct Runtime::State {
   ~State();
 
   // The actor that checks task graphs for verify() and compile().
-  const ActorRef& judge() const { return cluster ? cluster->deadlock_checker : device_actor; }
+  const ActorRef& deadlock_checker() const { return cluster ? cluster->deadlock_checker : device_actor; }
   // For a message that gets no answer. It is handled on this thread where possible.
   void tell(const ActorRef& actor, const Frame& frame);
   // Returns its id, which is also that of its first stream.
@@ -56,7 +56,7 @@ struct Runtime::State {
   std::unique_ptr<ActorSystem> actors;
   Services services;
   ActorRef device_actor;
-  ActorRef usher;
+  ActorRef run_order;
   PoolLimits device_pool;
   std::unique_ptr<Network> network;
   std::unique_ptr<Cluster> cluster;  // Null without workers.

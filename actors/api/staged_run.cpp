@@ -8,9 +8,9 @@ namespace {
 
 class StageGuide final : public StageCallbacks {
  public:
-  StageGuide(const Model::State& model, const Request& request, const RunSettings& terms)
+  StageGuide(const Model::State& model, const Request& request, const RunSettings& settings)
       : model_(model),
-        terms_(terms),
+        settings_(settings),
         observation_(request.observation),
         begin_(std::chrono::steady_clock::now() - request.time_used) {}
 
@@ -43,8 +43,8 @@ class StageGuide final : public StageCallbacks {
       observation_->begin_pass(id, stage, {&model_.staging->stages()[stage], iteration}, bound,
                                request->inputs);
     };
-    Result<Answer> answer = observation_ ? model_.ask_with_schedule(id, request, terms_, begin_pass)
-                                         : model_.ask(id, request, terms_);
+    Result<Answer> answer = observation_ ? model_.ask_with_schedule(id, request, settings_, begin_pass)
+                                         : model_.ask(id, request, settings_);
     if (observation_) observation_->end_pass();
     CUELIGHT_TRY(answer);
 
@@ -57,10 +57,10 @@ class StageGuide final : public StageCallbacks {
   }
 
   Status go_on() override {
-    if (terms_.cancel.stop_requested()) return failure(ErrorKind::kCancelled, "the run was cancelled");
+    if (settings_.cancel.stop_requested()) return failure(ErrorKind::kCancelled, "the run was cancelled");
     std::chrono::nanoseconds used = std::chrono::steady_clock::now() - begin_;
     if (observation_) used -= observation_->time_on_subscribers();
-    return used < terms_.timeout ? Status() : Failure(past_deadline(terms_.timeout));
+    return used < settings_.timeout ? Status() : Failure(past_deadline(settings_.timeout));
   }
 
   void node_ran(NodeId node, Iteration iteration, const StageValues& inputs,
@@ -72,7 +72,7 @@ class StageGuide final : public StageCallbacks {
 
  private:
   const Model::State& model_;
-  const RunSettings& terms_;
+  const RunSettings& settings_;
   Observation* observation_;
   Instant begin_;
   std::shared_ptr<MemoryAccount> account_;
@@ -111,8 +111,8 @@ class ScheduleJoiner final : public Subscriber {
 
 }  // namespace
 
-Result<Answer> run_in_stages(const Model::State& model, const Request& request, const RunSettings& terms) {
-  StageGuide guide(model, request, terms);
+Result<Answer> run_in_stages(const Model::State& model, const Request& request, const RunSettings& settings) {
+  StageGuide guide(model, request, settings);
   // A run changes nothing before its end, so it can begin again, unless subscribers have seen part of it.
   MemoryAccount::Seniority seniority;
   if (!request.observation) seniority = static_cast<uint64_t>(model.runtime->services.new_run());
@@ -127,13 +127,14 @@ Result<Answer> run_in_stages(const Model::State& model, const Request& request, 
 }
 
 Result<ScheduleInfo> describe_by_running(const Model::State& model, RunId id,
-                                         const std::shared_ptr<Request>& request, const RunSettings& terms) {
+                                         const std::shared_ptr<Request>& request,
+                                         const RunSettings& settings) {
   const auto joiner = std::make_shared<ScheduleJoiner>();
   CUELIGHT_ASSIGN(const auto subscription,
                   Subscription::State::create(model.runtime, {model.plan->graph}, joiner));
   CUELIGHT_ASSIGN(
       const Answer answer,
-      model.run(id, request, terms, {{subscription->channel, subscription->channel->begin_run()}}));
+      model.run(id, request, settings, {{subscription->channel, subscription->channel->begin_run()}}));
   CUELIGHT_TRY(subscription->detach());
   ScheduleInfo joined = joiner->take();
   std::ranges::transform(answer.outputs, std::back_inserter(joined.output_types), &Tensor::type);

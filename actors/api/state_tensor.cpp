@@ -25,15 +25,15 @@ Status set_in_turn(StateTensor::State& state, Tensor value, const std::stop_toke
 
 // With the turn at it. After a cancel the value still comes, and stays with the RemoteValue.
 Status await_home(StateTensor::State& state, const std::stop_token& cancel) {
-  if (!state.kept) return {};
+  if (!state.remote_value) return {};
   const RunId run = state.runtime->services.new_run();
   const auto wait = std::make_shared<FetchWait>();
   wait->run = run;
   wait->settings.cancel = cancel;
   wait->deadline = std::chrono::steady_clock::time_point::max();
-  wait->value = state.kept;
-  const std::stop_callback on_cancel(cancel,
-                                     [run, keeper = state.kept->model()] { keeper.send(cancel_frame(run)); });
+  wait->value = state.remote_value;
+  const std::stop_callback on_cancel(
+      cancel, [run, keeper = state.remote_value->model()] { keeper.send(cancel_frame(run)); });
   return state.runtime->await<void>(run, [&](auto answer) { state.bring_home(answer, wait); });
 }
 
@@ -42,17 +42,18 @@ Status await_home(StateTensor::State& state, const std::stop_token& cancel) {
 void StateTensor::State::set(Tensor tensor) {
   const ForkGuard guard;
   value = std::move(tensor);
-  kept.reset();
+  remote_value.reset();
 }
 
 void StateTensor::State::bring_home(std::function<void(Status)> done, std::shared_ptr<FetchWait> wait) {
-  if (!kept) return done({});
-  std::shared_ptr(kept)->fetch(
-      [this, done = std::move(done)](const Result<Tensor>& fetched) {
-        if (fetched) set(*fetched);
-        done(fetched ? Status() : within(fmt::format("state '{}'", printable(name)), fetched.error()));
-      },
-      std::move(wait));
+  if (!remote_value) return done({});
+  std::shared_ptr(remote_value)
+      ->fetch(
+          [this, done = std::move(done)](const Result<Tensor>& fetched) {
+            if (fetched) set(*fetched);
+            done(fetched ? Status() : within(fmt::format("state '{}'", printable(name)), fetched.error()));
+          },
+          std::move(wait));
 }
 
 const std::string& StateTensor::name() const { return state_->name; }
@@ -95,11 +96,12 @@ Result<StateTensor> Runtime::inherit(const StateTensor& parents) const {
   return guarded([&]() -> Result<StateTensor> {
     const StateTensor::State& old = parents.state();
     StateTensor::State state{state_, old.name, state_->next_stream_id++, old.initial, old.value};
-    if (old.kept || !old.value.is_on_host()) {
+    if (old.remote_value || !old.value.is_on_host()) {
       state.value = old.initial;
-      state.kept = std::make_shared<RemoteValue>(ActorRef(), 0);
-      state.kept->arrive(unavailable("at the fork its value was on a {} of the parent's; write or reset it",
-                                     old.kept ? "worker" : "GPU"));
+      state.remote_value = std::make_shared<RemoteValue>(ActorRef(), 0);
+      state.remote_value->arrive(
+          unavailable("at the fork its value was on a {} of the parent's; write or reset it",
+                      old.remote_value ? "worker" : "GPU"));
     }
     return StateTensor(std::make_shared<StateTensor::State>(std::move(state)));
   });

@@ -18,7 +18,7 @@ struct StateTensor::State {
   uint64_t line = 0;
   Tensor initial;
   Tensor value;
-  std::shared_ptr<RemoteValue> kept;  // If set, it stands for `value`.
+  std::shared_ptr<RemoteValue> remote_value;  // If set, it stands for `value`.
 };
 
 }  // namespace cuelight

@@ -39,7 +39,7 @@ Subscription::State::~State() {
 }
 
 Status Subscription::State::detach() {
-  if (audience) audience->remove(channel);
+  if (subscriber_list) subscriber_list->remove(channel);
   return told(channel->close());
 }
 
@@ -73,8 +73,8 @@ Result<Subscription> Model::attach(std::shared_ptr<Subscriber> subscriber) const
     }
     CUELIGHT_ASSIGN(const auto subscription,
                     Subscription::State::create(state_->runtime, model, std::move(subscriber)));
-    subscription->audience = state_->audience;
-    state_->audience->add(subscription->channel);
+    subscription->subscriber_list = state_->subscriber_list;
+    state_->subscriber_list->add(subscription->channel);
     return Subscription(subscription);
   });
 }

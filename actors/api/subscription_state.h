@@ -6,7 +6,7 @@
 namespace cuelight {
 
 struct Subscription::State {
-  // Calls the subscriber's attach(). It is in no audience yet.
+  // Calls the subscriber's attach(). It is in no list yet.
   static Result<std::shared_ptr<State>> create(std::shared_ptr<Runtime::State> runtime,
                                                const ObservedModel& model,
                                                std::shared_ptr<Subscriber> subscriber);
@@ -16,7 +16,7 @@ struct Subscription::State {
   Status told(Status status);
 
   std::shared_ptr<Runtime::State> runtime;
-  std::shared_ptr<SubscriberList> audience;  // Null for a watcher's.
+  std::shared_ptr<SubscriberList> subscriber_list;  // Null for a watcher's.
   std::shared_ptr<Subscriber> subscriber;
   std::shared_ptr<SubscriberChannel> channel;
   std::atomic<bool> has_told_error = false;

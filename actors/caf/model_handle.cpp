@@ -152,7 +152,7 @@ class Facade final : public caf::event_based_actor {
                     writer = ReportWriter()](Report report) mutable {
       const caf::message content =
           form == AttachRequest::Form::kFrames ? as_frame(writer, report) : as_struct(std::move(report));
-      give_chore(self, [to, content](Facade& facade) { facade.pass_on(to, content); });
+      give_chore(self, [to, content](Facade& facade) { facade.forward(to, content); });
     };
     const auto courier =
         std::make_shared<ActorSubscriber>(std::move(request.interest), request.patience, deliver);
@@ -175,7 +175,7 @@ class Facade final : public caf::event_based_actor {
     });
   }
 
-  void pass_on(const caf::actor_addr& subscriber, const caf::message& report) {
+  void forward(const caf::actor_addr& subscriber, const caf::message& report) {
     const auto found = subscribers_.find(subscriber);
     if (found == subscribers_.end()) return;
     const std::shared_ptr<ActorSubscriber>& courier = found->second.courier;

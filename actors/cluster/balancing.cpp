@@ -49,7 +49,7 @@ void keep_the_quickest(std::vector<Pipeline*>& replicas, size_t bytes, size_t wa
 Pipeline* choose_replica(std::span<Pipeline* const> replicas, const RunQueue::Admitted& run, size_t waiting) {
   std::vector<Pipeline*> choice = usable_replicas(replicas);
   // A load asks each replica in turn for its schedules.
-  if (choice.size() > 1 && !run.terms.schedule_only)
+  if (choice.size() > 1 && !run.settings.schedule_only)
     keep_the_quickest(choice, input_bytes(run.request), waiting);
   std::erase_if(choice, std::not_fn(&Pipeline::has_room));
   const auto rank = [](const Pipeline* replica) { return std::pair(replica->load(), replica->last_run()); };
@@ -58,7 +58,7 @@ Pipeline* choose_replica(std::span<Pipeline* const> replicas, const RunQueue::Ad
 
 void probe_slow_replicas(std::span<Pipeline* const> replicas, const RunQueue::Admitted& run) {
   const auto is_on_a_worker = [](const std::shared_ptr<RemoteValue>& state) { return state != nullptr; };
-  if (run.terms.schedule_only || std::ranges::any_of(run.request.kept, is_on_a_worker) ||
+  if (run.settings.schedule_only || std::ranges::any_of(run.request.remote_states, is_on_a_worker) ||
       std::ranges::none_of(replicas, &Pipeline::can_be_probed))
     return;
   const size_t bytes = input_bytes(run.request);

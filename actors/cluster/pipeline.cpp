@@ -43,7 +43,7 @@ void Pipeline::start(const RunQueue::Admitted& run) {
   const auto entry = add_attempt(run.id, run);
   if (run.request.observation) entry->second.observed = merger_.begin(run.id, *run.request.observation);
   entry->second.new_states = remote_states_.prepare(run.request);
-  send_submits(*entry, run.request, run.terms, queue_.time_used(run.id));
+  send_submits(*entry, run.request, run.settings, queue_.time_used(run.id));
 }
 
 bool Pipeline::can_be_probed() const {
@@ -52,7 +52,7 @@ bool Pipeline::can_be_probed() const {
 
 void Pipeline::probe(const RunQueue::Admitted& run) {
   send_submits(*add_attempt({}, run), run.request,
-               {.timeout = run.terms.timeout, .priority = run.terms.priority}, {});
+               {.timeout = run.settings.timeout, .priority = run.settings.priority}, {});
 }
 
 // A probe is always the only attempt.
@@ -73,9 +73,9 @@ void Pipeline::drop_probe() {
 Pipeline::Attempts::iterator Pipeline::add_attempt(RunId id, const RunQueue::Admitted& run) {
   share_out_time();
   Attempt attempt{.run = id,
-                  .schedule_only = run.terms.schedule_only,
+                  .schedule_only = run.settings.schedule_only,
                   .input_bytes = input_bytes(run.request),
-                  .timeout = run.terms.timeout,
+                  .timeout = run.settings.timeout,
                   .began = shared_out_until_};
   attempt.outputs.resize(graph_->outputs.size());
   attempt.replies.resize(links_.size());
@@ -148,7 +148,7 @@ Status Pipeline::handle(const LinkMessage& incoming) {
     case wire::Message::KEEPS_DEADLINE:
       if (const auto found = attempts_.find(incoming.message.getRemote().getAttempt());
           found != attempts_.end() && !found->second.is_probe())
-        queue_.spare(found->second.run, RunQueue::Clock::now() + kDeadlineNoteLifetime);
+        queue_.suspend_deadline(found->second.run, RunQueue::Clock::now() + kDeadlineNoteLifetime);
       return {};
     case wire::Message::STEPS_ON_THE_CPU:
       cpu_notices_.emplace_back(links_[part].worker, from_wire(incoming.message.getStepsOnTheCpu()));

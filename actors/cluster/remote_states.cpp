@@ -34,7 +34,7 @@ RemoteStates::RemoteStates(const Partition& partition, const std::vector<PartLin
 }
 
 std::vector<std::shared_ptr<RemoteValue>> RemoteStates::prepare(const Request& request) {
-  std::vector<std::shared_ptr<RemoteValue>> made(request.kept.size());
+  std::vector<std::shared_ptr<RemoteValue>> made(request.remote_states.size());
   for (size_t state = 0; state < made.size(); ++state) {
     if (!slots_[state]) continue;
     made[state] = std::make_shared<RemoteValue>(model_, static_cast<uint64_t>(services_.new_run()));
@@ -51,8 +51,9 @@ void RemoteStates::write(wire::Message::Remote::Builder out, size_t part, const 
   for (size_t state = 0; state < made.size(); ++state) {
     if (!made[state] || slots_[state]->part != part) continue;
     keeps.push_back({made[state]->id(), states_[state].output, false});
-    if (request.kept[state])
-      reuses.push_back({request.kept[state]->id(), slots_[state]->port, request.known[states_[state].input]});
+    if (request.remote_states[state])
+      reuses.push_back(
+          {request.remote_states[state]->id(), slots_[state]->port, request.known[states_[state].input]});
   }
   write_state_slots(out.initKeeps(keeps.size()), keeps);
   write_state_slots(out.initReuses(reuses.size()), reuses);

@@ -61,11 +61,11 @@ std::chrono::steady_clock::time_point FetchWaits::check() {
 
 Result<const RemoteValue*> use_fetched_states(Request& request, const Plan& plan) {
   const RemoteValue* unfetched = nullptr;
-  for (size_t state = 0; state < request.kept.size(); ++state) {
-    if (!request.kept[state]) continue;
-    const std::optional<Result<Tensor>> fetched = request.kept[state]->fetched();
+  for (size_t state = 0; state < request.remote_states.size(); ++state) {
+    if (!request.remote_states[state]) continue;
+    const std::optional<Result<Tensor>> fetched = request.remote_states[state]->fetched();
     if (!fetched) {
-      unfetched = request.kept[state].get();
+      unfetched = request.remote_states[state].get();
       continue;
     }
     const uint32_t port = plan.options.states[state].input;
@@ -73,7 +73,7 @@ Result<const RemoteValue*> use_fetched_states(Request& request, const Plan& plan
       return within(fmt::format("the state of input '{}'", printable(plan.graph->inputs[port].port.name)),
                     fetched->error());
     request.inputs[port] = **fetched;
-    request.kept[state].reset();
+    request.remote_states[state].reset();
   }
   return unfetched;
 }

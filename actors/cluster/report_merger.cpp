@@ -121,7 +121,7 @@ Status ReportMerger::handle(size_t part, const LinkMessage& incoming) {
   for (Run* run : runs_) {
     const size_t listener =
         std::ranges::find(run->subscriptions_, subscription->first) - run->subscriptions_.begin();
-    if (listener == run->subscriptions_.size() || run->observation_.listeners()[listener].run != number)
+    if (listener == run->subscriptions_.size() || run->observation_.subscribers()[listener].run != number)
       continue;
     if (part < run->turn_) return incoming.unexpected();
     ReceivedReport received{listener, std::move(report), acknowledger_for(incoming),
@@ -140,7 +140,7 @@ ReportMerger::Run::Run(ReportMerger& merger, RunId id, Observation& observation)
       held_(merger.links_.size()),
       senders_(merger.links_.size()) {
   observation.begin_attempt();
-  for (const SubscriberList::Listener& listener : observation.listeners())
+  for (const RunSubscriber& listener : observation.subscribers())
     subscriptions_.push_back(merger.subscription_for(listener.channel));
   merger.runs_.push_back(this);
 }
@@ -156,7 +156,7 @@ void ReportMerger::Run::write_listeners(wire::Message::Remote::Builder out) cons
   auto listeners = out.initListeners(subscriptions_.size());
   for (unsigned index = 0; index < listeners.size(); ++index) {
     listeners[index].setSubscription(subscriptions_[index]);
-    listeners[index].setRun(observation_.listeners()[index].run);
+    listeners[index].setRun(observation_.subscribers()[index].run);
   }
 }
 
@@ -173,9 +173,9 @@ void ReportMerger::Run::deliver(ReceivedReport received) {
     const Host& host = merger_.links_[turn_].offer.host;
     node->worker = host.name;
     if (node->device.empty()) node->device = host.device;
-    if (observation_.is_news(received.listener, *node)) {
-      return observation_.listeners()[received.listener].channel->pass_on(std::move(received.report),
-                                                                          std::move(received.acknowledge));
+    if (observation_.is_first_report(received.listener, *node)) {
+      return observation_.subscribers()[received.listener].channel->forward(std::move(received.report),
+                                                                            std::move(received.acknowledge));
     }
   } else if (auto* run = std::get_if<RunReport>(&received.report)) {
     merge_part_report(received.listener, std::move(*run), received.arrival);

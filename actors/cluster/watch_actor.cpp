@@ -132,7 +132,7 @@ class WatchActor final : public LinkedActor {
                                                            incoming.payload(), *recipient.graph));
       ++recipient.received;
       if (auto* run = std::get_if<RunReport>(&report)) use_own_clock(recipient, *run);
-      recipient.channel->pass_on(std::move(report), acknowledger_for(incoming, recipient.part_id));
+      recipient.channel->forward(std::move(report), acknowledger_for(incoming, recipient.part_id));
     }
     if (recipient.channel->has_failed() || recipient.channel->is_closed()) {
       send_about(recipient.part_id, found->first, [](auto out) { out.setUnsubscribe(); });

@@ -57,7 +57,7 @@ Result<Plan> open_within_limits(Runtime::State& runtime, const ModelSource& sour
       keeping == Keeping::kUntilUnload && options.weight_memory.empty() && !runtime.device->has_own_memory();
   const MemoryAccount::Owner account = counts ? runtime.memory.open_account() : MemoryAccount::Owner();
   const LimitScope limits({[&] { return deadline.check(); }, account.get(),
-                           counts ? runtime.memory.room({}) : runtime.memory.cap()});
+                           counts ? runtime.memory.claimable_bytes({}) : runtime.memory.cap()});
   return open_model(source, options, keeping, runtime.device->target(), runtime.log);
 }
 
@@ -148,9 +148,10 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
         runtime->actors->spawn(make_cluster_model(std::move(placed), *runtime->cluster, runtime->services));
     return model;
   }
-  const ActorRef& judge = use == Use::kCompile ? runtime->judge() : runtime->device_actor;
-  const auto workshop = std::make_shared<ScheduleBuilder>(pool ? pool->limits : runtime->device_pool, judge,
-                                                          model->memory, runtime->services);
+  const ActorRef& deadlock_checker =
+      use == Use::kCompile ? runtime->deadlock_checker() : runtime->device_actor;
+  const auto workshop = std::make_shared<ScheduleBuilder>(pool ? pool->limits : runtime->device_pool,
+                                                          deadlock_checker, model->memory, runtime->services);
   model->fallback_warnings = workshop->fallback_warnings();
   if (runtime->device->has_own_memory())
     model->fallback_warnings->announce(model->info.between_stages, model->info.device, runtime->log);
@@ -193,7 +194,7 @@ Result<Model> Runtime::load(const Trace& trace, size_t model) const {
   return guarded([&]() -> Result<Model> {
     CUELIGHT_ASSIGN(const auto recorded, trace.plan(model));
     const auto prepare = [&] {
-      const LimitScope limits({.free_bytes = state_->memory.room({})});
+      const LimitScope limits({.free_bytes = state_->memory.claimable_bytes({})});
       return prepare_plan(*recorded, {}, true, state_->device->target(), state_->log);
     };
     CUELIGHT_ASSIGN(Plan plan, prepare());

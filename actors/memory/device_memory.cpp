@@ -264,7 +264,7 @@ size_t DeviceMemory::used() const {
   return weight_bytes_ + held_bytes_ + busy_bytes_ + idle_bytes_;
 }
 
-size_t DeviceMemory::room(std::span<const Share* const> leaving) const {
+size_t DeviceMemory::claimable_bytes(std::span<const Share* const> leaving) const {
   const std::lock_guard lock(*mutex_);
   return room_without(leaving);
 }

@@ -83,7 +83,7 @@ class DeviceMemory {
   // What counts against the cap.
   size_t used() const;
   // What a model could claim once these have gone.
-  size_t room(std::span<const Share* const> leaving) const;
+  size_t claimable_bytes(std::span<const Share* const> leaving) const;
 
  private:
   friend MemoryAccount;

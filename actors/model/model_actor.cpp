@@ -46,7 +46,7 @@ class ModelActor final : public ProtocolActor {
 
   // One that is admitted.
   struct Run {
-    const RunSettings& terms;
+    const RunSettings& settings;
     Request& request;
     Phase phase = Phase::kScheduling;
     std::string key;
@@ -164,7 +164,7 @@ class ModelActor final : public ProtocolActor {
     while (has_place()) {
       const std::optional<RunQueue::Admitted> next = queue_.admit();
       if (!next) return;
-      Run& run = runs_.emplace(next->id, Run{next->terms, next->request}).first->second;
+      Run& run = runs_.emplace(next->id, Run{next->settings, next->request}).first->second;
       run.bound = run.request.schedule;
       find_schedule(next->id, run);
     }
@@ -248,7 +248,7 @@ class ModelActor final : public ProtocolActor {
 
   void begin(RunId id, Run& run) {
     const Schedule& schedule = run.bound->schedule();
-    if (run.terms.schedule_only) {
+    if (run.settings.schedule_only) {
       // Loads ask this way, also from another process. One that does not fit can still be described.
       if (!run.request.account) memory_->keep_room_for(need_of(run));
       return finish(id, run, Answer{run.bound});
@@ -268,11 +268,11 @@ class ModelActor final : public ProtocolActor {
     if (is_whole) run.work->whole.emplace(RunOperands{run.arena, run.request.inputs, run.outputs});
     const auto ask = [&](auto lease) {
       lease.setPool(pool_);
-      lease.setOwnStream(run.terms.own_stream);
+      lease.setOwnStream(run.settings.own_stream);
       lease.setStreams(schedule.wiring.streams.size());
       lease.setEvents(schedule.wiring.events.size());
       lease.setReservedCores(schedule.wiring.reserved_cores);
-      lease.setPriority(run.terms.priority);
+      lease.setPriority(run.settings.priority);
     };
     send(device_, LeaseMessage::make(id, is_whole ? run.work : nullptr, ask));
   }
@@ -307,7 +307,7 @@ class ModelActor final : public ProtocolActor {
     const TensorType& type = program.type_of(program.outputs[port]);
     if (!request.buffers.empty() && request.buffers[port].data())
       return tensor_in_buffer(request.buffers[port], program.graph->outputs[port].port, type);
-    const bool stays = !request.stays.empty() && request.stays[port] && type.size() > 0;
+    const bool stays = !request.keep_on_device.empty() && request.keep_on_device[port] && type.size() > 0;
     return stays ? services_.device.allocate_own(type) : output_pool_->allocate(type);
   }
 
@@ -341,7 +341,7 @@ class ModelActor final : public ProtocolActor {
     for (const StreamId logical : work.lease->streams.ids()) {
       const auto start = [&](auto fields) {
         fields.setLogicalStream(index_of(logical));
-        fields.setPriority(run.terms.priority);
+        fields.setPriority(run.settings.priority);
       };
       send(work.lease->streams[logical], StartMessage::make(id, run.work, start));
     }

@@ -5,11 +5,11 @@
 
 namespace cuelight {
 
-void write_settings(wire::Message::Submit::Builder out, const RunSettings& terms) {
-  out.setTimeoutNanos(terms.timeout.count());
-  out.setScheduleOnly(terms.schedule_only);
-  out.setPriority(terms.priority);
-  out.setOwnStream(terms.own_stream);
+void write_settings(wire::Message::Submit::Builder out, const RunSettings& settings) {
+  out.setTimeoutNanos(settings.timeout.count());
+  out.setScheduleOnly(settings.schedule_only);
+  out.setPriority(settings.priority);
+  out.setOwnStream(settings.own_stream);
 }
 
 std::chrono::nanoseconds read_duration(uint64_t nanoseconds) {
@@ -27,15 +27,15 @@ Error past_deadline(std::chrono::nanoseconds timeout) {
 }
 
 void send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Request>& request,
-                  const RunSettings& terms) {
-  if (terms.cancel.stop_requested())
+                  const RunSettings& settings) {
+  if (settings.cancel.stop_requested())
     return request->finish(failure(ErrorKind::kCancelled, "the run was cancelled before it began"));
   // Copied first: once the request has gone it may be answered, and its sender be no more.
-  const std::stop_token token = terms.cancel;
+  const std::stop_token token = settings.cancel;
   std::function<void()> cancel;
   if (token.stop_possible()) cancel = [run, actor] { actor.send(cancel_frame(run)); };
   ActorRef(actor).send(
-      SubmitMessage::make(run, request, [&](auto submit) { write_settings(submit, terms); }));
+      SubmitMessage::make(run, request, [&](auto submit) { write_settings(submit, settings); }));
   // Only now would the actor know which run is meant.
   if (cancel) request->on_cancel.emplace(token, std::move(cancel));
 }

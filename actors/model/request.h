@@ -18,7 +18,7 @@ struct Answer {
   std::shared_ptr<const ScheduleInfo> outline;  // which gives this to a request for the schedule only.
   std::chrono::nanoseconds time_on_subscribers{};
   std::vector<std::shared_ptr<RemoteValue>>
-      kept;  // Beside the request's, and null where the output has come.
+      remote_states;  // Beside the request's, and null where the output has come.
   std::vector<bool>
       known;  // Beside the outputs of a model that has stages, which has no one schedule to tell that.
 };
@@ -32,10 +32,11 @@ struct Request final : Reply<Answer> {
   Observation* observation = nullptr;    // The caller's, until it is answered.
   std::vector<LaunchId> launch_order;    // For a replay: these start first, and in this order.
   std::vector<std::span<std::byte>> buffers;  // Beside the outputs, or empty. The caller's, unless null.
-  std::vector<bool> stays;  // Beside the outputs, or empty: whether one may stay in the device's own memory.
+  std::vector<bool>
+      keep_on_device;  // Beside the outputs, or empty: whether one may stay in the device's own memory.
   // Beside the plan's states, if their new values may stay on workers: each present one that has stayed
   // there.
-  std::vector<std::shared_ptr<RemoteValue>> kept;
+  std::vector<std::shared_ptr<RemoteValue>> remote_states;
   std::vector<uint64_t> lines;  // For the usher: the streams and state tensors that it needs its turn at.
   size_t line_width = 1;        // How many have their turn at once in each of those.
   size_t input_bytes = 0;       // Of those that this process holds for it, as a worker does.
@@ -55,13 +56,13 @@ struct RunSettings {
   bool schedule_only = false;
   std::stop_token cancel;
 };
-void write_settings(wire::Message::Submit::Builder out, const RunSettings& terms);
+void write_settings(wire::Message::Submit::Builder out, const RunSettings& settings);
 std::chrono::nanoseconds read_duration(uint64_t nanoseconds);
 RunSettings read_settings(wire::Message::Submit::Reader in);
 
 // It is answered in any case, perhaps before this returns.
 void send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Request>& request,
-                  const RunSettings& terms);
+                  const RunSettings& settings);
 Error past_deadline(std::chrono::nanoseconds timeout);
 // Views the caller's buffer as that output of the graph.
 Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type);

@@ -9,10 +9,12 @@ RunQueue::Clock::time_point RunQueue::Entry::moved_deadline() const {
 }
 
 void RunQueue::add(RunId id, wire::Message::Submit::Reader submit, std::shared_ptr<Request> request) {
-  const RunSettings terms = read_settings(submit);
-  const Clock::time_point deadline = Clock::now() + terms.timeout - request->time_used;
-  runs_.emplace(id, Entry{terms, std::move(request), deadline});
-  const auto stays_ahead = [&](RunId other) { return runs_.at(other).terms.priority >= terms.priority; };
+  const RunSettings settings = read_settings(submit);
+  const Clock::time_point deadline = Clock::now() + settings.timeout - request->time_used;
+  runs_.emplace(id, Entry{settings, std::move(request), deadline});
+  const auto stays_ahead = [&](RunId other) {
+    return runs_.at(other).settings.priority >= settings.priority;
+  };
   waiting_.insert(std::find_if(waiting_.rbegin(), waiting_.rend(), stays_ahead).base(), id);
   wake_by(deadline);
 }
@@ -23,20 +25,20 @@ std::optional<RunQueue::Admitted> RunQueue::admit() {
   waiting_.pop_front();
   Entry& run = runs_.at(id);
   run.is_admitted = true;
-  return Admitted{id, run.terms, *run.request};
+  return Admitted{id, run.settings, *run.request};
 }
 
 std::chrono::nanoseconds RunQueue::time_used(RunId id) const {
   const Entry& run = runs_.at(id);
-  return run.terms.timeout - (run.moved_deadline() - Clock::now());
+  return run.settings.timeout - (run.moved_deadline() - Clock::now());
 }
 
 void RunQueue::put_back(RunId id) {
   Entry& run = runs_.at(id);
   run.is_admitted = false;
   const auto comes_later = [&](RunId other) {
-    const int priority = runs_.at(other).terms.priority;
-    return priority < run.terms.priority || (priority == run.terms.priority && other > id);
+    const int priority = runs_.at(other).settings.priority;
+    return priority < run.settings.priority || (priority == run.settings.priority && other > id);
   };
   waiting_.insert(std::ranges::find_if(waiting_, comes_later), id);
 }
@@ -78,7 +80,7 @@ std::vector<RunId> RunQueue::check_deadlines() {
       // While a subscriber holds a run up, its deadline keeps moving, and may stay ever so near.
       earliest = std::min(earliest, run.request->observation ? std::max(deadline, now + 1ms) : deadline);
     } else {
-      run.interruption = past_deadline(run.terms.timeout);
+      run.interruption = past_deadline(run.settings.timeout);
       overdue.push_back(id);
     }
   }

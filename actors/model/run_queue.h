@@ -20,7 +20,7 @@ class RunQueue {
   // What it refers to lasts until finish().
   struct Admitted {
     RunId id;
-    const RunSettings& terms;
+    const RunSettings& settings;
     Request& request;
   };
 
@@ -47,14 +47,14 @@ class RunQueue {
   // For time that a run has spent on subscribers elsewhere.
   void extend_deadline(RunId id, std::chrono::nanoseconds by) { runs_.at(id).deadline += by; }
   // Another process keeps its deadline until then.
-  void spare(RunId id, Clock::time_point until) { runs_.at(id).spared_until = until; }
+  void suspend_deadline(RunId id, Clock::time_point until) { runs_.at(id).spared_until = until; }
 
   const std::deque<RunId>& waiting() const { return waiting_; }
   std::chrono::nanoseconds time_used(RunId id) const;
 
  private:
   struct Entry {
-    RunSettings terms;
+    RunSettings settings;
     std::shared_ptr<Request> request;
     Clock::time_point deadline;
     Clock::time_point spared_until;

@@ -71,18 +71,20 @@ ValueId StagePass::own(ValueId value) const {
                                             : static_cast<ValueId>(found - stage->whole_values.begin());
 }
 
-void report_node_between_stages(RunId run, const std::vector<SubscriberList::Listener>& listeners,
-                                const Graph& graph, NodeId id, Iteration iteration, const StageValues& inputs,
+void report_node_between_stages(RunId run, const RunSubscribers& subscribers, const Graph& graph, NodeId id,
+                                Iteration iteration, const StageValues& inputs,
                                 const Result<StageValues>& outputs, const Evaluate& evaluate,
                                 const std::stop_token& cancel) {
   const Node& node = graph.nodes[id];
-  const auto tell = [&](const SubscriberList::Listener& listener) -> Status {
-    const Interest& interest = listener.channel->interest();
+  const auto tell = [&](const RunSubscriber& subscriber) -> Status {
+    const Interest& interest = subscriber.channel->interest();
     const auto wish = interest.nodes.find(id);
-    if (outputs ? wish == interest.nodes.end() || !covers_run(interest, listener.run) : !interest.failures)
+    if (outputs ? wish == interest.nodes.end() || !covers_run(interest, subscriber.run) : !interest.failures)
       return {};
-    NodeReport report{
-        .run = listener.run, .node = id, .iteration = {iteration.begin(), iteration.end()}, .device = "cpu"};
+    NodeReport report{.run = subscriber.run,
+                      .node = id,
+                      .iteration = {iteration.begin(), iteration.end()},
+                      .device = "cpu"};
     CUELIGHT_ASSIGN(report.inputs, operands_from(graph, node.inputs, inputs,
                                                  outputs ? &wish->second.inputs : nullptr, evaluate));
     if (outputs) {
@@ -92,18 +94,19 @@ void report_node_between_stages(RunId run, const std::vector<SubscriberList::Lis
       report.cause = NodeReport::Cause::kFailed;
       report.error = outputs.error().message;
     }
-    listener.channel->send(run, std::move(report), cancel);
+    subscriber.channel->send(run, std::move(report), cancel);
     return {};
   };
   // These nodes make nothing that is not finite, but may bring it in from a weight.
-  const auto tell_of_weights = [&](const SubscriberList::Listener& listener) -> Status {
+  const auto tell_of_weights = [&](const RunSubscriber& subscriber) -> Status {
     const auto is_suspect = [&](ValueId value) {
       const Tensor* weight =
           value != kNoValue && graph.values[value].constant ? &*graph.values[value].constant : nullptr;
       return weight && has_non_finite(*weight, weight->dtype());
     };
     if (!node.bodies.empty() || std::ranges::none_of(node.inputs, is_suspect)) return {};
-    NodeReport report{NodeReport::Cause::kNonFinite, listener.run, id, {iteration.begin(), iteration.end()}};
+    NodeReport report{
+        NodeReport::Cause::kNonFinite, subscriber.run, id, {iteration.begin(), iteration.end()}};
     report.device = "cpu";
     CUELIGHT_ASSIGN(report.inputs, operands_from(graph, node.inputs, inputs, nullptr, evaluate));
     CUELIGHT_ASSIGN(report.outputs, operands_from(graph, node.outputs, *outputs, nullptr, evaluate));
@@ -112,14 +115,14 @@ void report_node_between_stages(RunId run, const std::vector<SubscriberList::Lis
       CUELIGHT_ASSIGN(const std::optional<Tensor> element, copy_if_not_finite(output.tensor, evaluate));
       output.tensor = element.value_or(Tensor());
     }
-    listener.channel->send(run, std::move(report), cancel);
+    subscriber.channel->send(run, std::move(report), cancel);
     return {};
   };
-  for (const SubscriberList::Listener& listener : listeners) {
-    if (listener.channel->has_failed()) continue;
-    note_failure(*listener.channel, tell(listener));
-    if (outputs && listener.channel->interest().scan != Interest::Scan::kNone)
-      note_failure(*listener.channel, tell_of_weights(listener));
+  for (const RunSubscriber& subscriber : subscribers) {
+    if (subscriber.channel->has_failed()) continue;
+    note_failure(*subscriber.channel, tell(subscriber));
+    if (outputs && subscriber.channel->interest().scan != Interest::Scan::kNone)
+      note_failure(*subscriber.channel, tell_of_weights(subscriber));
   }
 }
 
@@ -130,9 +133,9 @@ struct NodeReporter::Moment {
   std::string device;
 };
 
-NodeReporter::NodeReporter(RunId run, const std::vector<SubscriberList::Listener>& listeners,
-                           const BoundSchedule& bound, const Feeds& inputs, const Evaluate& evaluate,
-                           std::stop_token cancel, StagePass pass)
+NodeReporter::NodeReporter(RunId run, const RunSubscribers& subscribers, const BoundSchedule& bound,
+                           const Feeds& inputs, const Evaluate& evaluate, std::stop_token cancel,
+                           StagePass pass)
     : run_(run),
       bound_(bound),
       program_(bound.schedule().program),
@@ -140,7 +143,7 @@ NodeReporter::NodeReporter(RunId run, const std::vector<SubscriberList::Listener
       evaluate_(evaluate),
       cancel_(std::move(cancel)),
       pass_(pass) {
-  for (const auto& [channel, number] : listeners) {
+  for (const auto& [channel, number] : subscribers) {
     const Interest& interest = channel->interest();
     const Recipient& ear = ears_.emplace_back(
         Recipient{*channel, number, !interest.nodes.empty() && covers_run(interest, number)});
@@ -207,10 +210,11 @@ void NodeReporter::report_nodes(Moment& moment, bool is_hit) {
     for (const Recipient& ear : ears_) {
       if (ear.channel.has_failed() || cancel_.stop_requested()) continue;
       if (ear.wishes_for_nodes && ear.channel.interest().nodes.contains(pass_.whole(node)))
-        ear.channel.gather(ear.run, [&] { note_failure(ear.channel, report_wish(moment, ear, node)); });
+        ear.channel.prepare_report(ear.run,
+                                   [&] { note_failure(ear.channel, report_wish(moment, ear, node)); });
       if (looks_inside(ear, moment.step, is_hit))
-        ear.channel.gather(ear.run,
-                           [&] { note_failure(ear.channel, report_if_not_finite(moment, ear, node)); });
+        ear.channel.prepare_report(
+            ear.run, [&] { note_failure(ear.channel, report_if_not_finite(moment, ear, node)); });
     }
   }
 }

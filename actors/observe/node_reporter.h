@@ -20,18 +20,18 @@ struct StagePass {
 // The tensor, or for a sequence its first such element.
 Result<std::optional<Tensor>> copy_if_not_finite(const Tensor& value, const Evaluate& evaluate);
 
-// Tells the listeners of a node that ran between two stages, if they wish for it or it failed.
-void report_node_between_stages(RunId run, const std::vector<SubscriberList::Listener>& listeners,
-                                const Graph& graph, NodeId id, Iteration iteration, const StageValues& inputs,
+// Tells the subscribers of a node that ran between two stages, if they wish for it or it failed.
+void report_node_between_stages(RunId run, const RunSubscribers& subscribers, const Graph& graph, NodeId id,
+                                Iteration iteration, const StageValues& inputs,
                                 const Result<StageValues>& outputs, const Evaluate& evaluate,
                                 const std::stop_token& cancel);
 
-// Tells one run's listeners of its nodes: those that they wish for, that are not finite, or that fail.
+// Tells one run's subscribers of its nodes: those that they wish for, that are not finite, or that fail.
 // Several streams may call it at once.
 class NodeReporter {
  public:
-  NodeReporter(RunId run, const std::vector<SubscriberList::Listener>& listeners, const BoundSchedule& bound,
-               const Feeds& inputs, const Evaluate& evaluate, std::stop_token cancel, StagePass pass);
+  NodeReporter(RunId run, const RunSubscribers& subscribers, const BoundSchedule& bound, const Feeds& inputs,
+               const Evaluate& evaluate, std::stop_token cancel, StagePass pass);
 
   // Whether that was a hit.
   bool report_start(bool has_bad_input);

@@ -37,21 +37,21 @@ class Observation::Pause {
   Observation& run_;
 };
 
-Observation::Observation(RunId run, std::vector<SubscriberList::Listener> listeners, const Graph& graph,
-                         const Request& request, std::stop_token cancel, const Services& services)
+Observation::Observation(RunId run, RunSubscribers subscribers, const Graph& graph, const Request& request,
+                         std::stop_token cancel, const Services& services)
     : run_(run),
-      listeners_(std::move(listeners)),
+      subscribers_(std::move(subscribers)),
       graph_(graph),
       inputs_(request.inputs),
       known_(request.known),
       cancel_(std::move(cancel)),
       services_(services),
-      parts_(listeners_.size()) {}
+      parts_(subscribers_.size()) {}
 
 Observation::~Observation() {
   services_.messages.close(pass_id_);
   services_.messages.close(run_);
-  for (const auto& listener : listeners_) listener.channel->end_run();
+  for (const auto& subscriber : subscribers_) subscriber.channel->end_run();
 }
 
 std::chrono::nanoseconds Observation::time_on_subscribers() const {
@@ -64,12 +64,12 @@ template <class Work>
 void Observation::report(Work work) {
   const Status status = guarded(work);
   if (status) return;
-  for (const auto& listener : listeners_) listener.channel->fail(status.error());
+  for (const auto& subscriber : subscribers_) subscriber.channel->fail(status.error());
 }
 
 void Observation::begin(const SharedSchedule& schedule) {
-  is_recorded_ = std::ranges::any_of(listeners_, [](const auto& listener) {
-    return listener.channel->interest().record != Interest::Record::kNever;
+  is_recorded_ = std::ranges::any_of(subscribers_, [](const auto& subscriber) {
+    return subscriber.channel->interest().record != Interest::Record::kNever;
   });
   if (is_recorded_) services_.messages.open(run_);
   report([&] { return report_inputs(); });
@@ -78,10 +78,10 @@ void Observation::begin(const SharedSchedule& schedule) {
 
 void Observation::watch_steps(const SharedSchedule& schedule) {
   bound_ = schedule;
-  const auto wants_timeline = [](const auto& listener) { return listener.channel->interest().timeline; };
-  if (passes_ <= kMostTimedPasses && std::ranges::any_of(listeners_, wants_timeline))
+  const auto wants_timeline = [](const auto& subscriber) { return subscriber.channel->interest().timeline; };
+  if (passes_ <= kMostTimedPasses && std::ranges::any_of(subscribers_, wants_timeline))
     timeline_.resize(bound_->schedule().program.steps.size());
-  nodes_.emplace(run_, listeners_, *bound_, pass_.stage ? pass_inputs_ : inputs_,
+  nodes_.emplace(run_, subscribers_, *bound_, pass_.stage ? pass_inputs_ : inputs_,
                  services_.device.target().evaluate, cancel_, pass_);
   report([&] {
     if (nodes_->report_start(has_met_non_finite_)) has_met_non_finite_ = true;
@@ -105,8 +105,8 @@ void Observation::end_pass() {
   if (!bound_) return;
   for (const RunMessage& message : services_.messages.close(pass_id_))
     services_.messages.note(run_, message.actor, message.frame);
-  for (size_t index = 0; index < listeners_.size(); ++index) {
-    if (!listeners_[index].channel->interest().timeline) continue;
+  for (size_t index = 0; index < subscribers_.size(); ++index) {
+    if (!subscribers_[index].channel->interest().timeline) continue;
     if (passes_ <= kMostTimedPasses) parts_[index].push_back(own_part(instant_now()));
     if (passes_ == kMostTimedPasses + 1)
       services_.log.write(LogLevel::kWarning, "the timeline of a run ends after {} passes through its stages",
@@ -122,34 +122,34 @@ void Observation::node_ran(NodeId node, Iteration iteration, const StageValues& 
                            const Result<StageValues>& outputs) {
   const Pause pause(*this);
   report([&] {
-    report_node_between_stages(run_, listeners_, graph_, node, iteration, inputs, outputs,
+    report_node_between_stages(run_, subscribers_, graph_, node, iteration, inputs, outputs,
                                services_.device.target().evaluate, cancel_);
     return Status();
   });
 }
 
 Status Observation::report_inputs() {
-  const auto scans = [](const auto& listener) {
-    return listener.channel->interest().scan != Interest::Scan::kNone;
+  const auto scans = [](const auto& subscriber) {
+    return subscriber.channel->interest().scan != Interest::Scan::kNone;
   };
-  if (std::ranges::none_of(listeners_, scans)) return {};
+  if (std::ranges::none_of(subscribers_, scans)) return {};
   for (size_t port = 0; port < inputs_.size(); ++port) {
     if (!inputs_[port]) continue;
     CUELIGHT_ASSIGN(const std::optional<Tensor> copy,
                     copy_if_not_finite(*inputs_[port], services_.device.target().evaluate));
     if (!copy) continue;
     has_met_non_finite_ = true;
-    for (const auto& listener : listeners_) {
-      if (scans(listener))
-        listener.channel->send(run_, InputReport{listener.run, {port, graph_.inputs[port].value, *copy}},
-                               cancel_);
+    for (const auto& subscriber : subscribers_) {
+      if (scans(subscriber))
+        subscriber.channel->send(run_, InputReport{subscriber.run, {port, graph_.inputs[port].value, *copy}},
+                                 cancel_);
     }
   }
   return {};
 }
 
-bool Observation::is_news(size_t listener, const NodeReport& report) {
-  return told_.emplace(listener, report.node, report.cause, report.iteration).second;
+bool Observation::is_first_report(size_t subscriber, const NodeReport& report) {
+  return told_.emplace(subscriber, report.node, report.cause, report.iteration).second;
 }
 
 void Observation::begin_attempt() {
@@ -206,10 +206,10 @@ void Observation::end(const Result<Answer>& answer) {
     if (bound_) common.schedule = std::shared_ptr<const Schedule>(bound_, &bound_->schedule());
     const std::vector<RunMessage> messages = services_.messages.close(run_);
 
-    for (size_t index = 0; index < listeners_.size(); ++index) {
-      ReportChannel& channel = *listeners_[index].channel;
+    for (size_t index = 0; index < subscribers_.size(); ++index) {
+      ReportChannel& channel = *subscribers_[index].channel;
       RunReport report = common;
-      report.run = listeners_[index].run;
+      report.run = subscribers_[index].run;
       report.parts = std::move(parts_[index]);
       if (bound_ && channel.interest().timeline) report.parts.push_back(own_part(report.end));
       report.is_recorded = wants_record(channel.interest(), !answer);

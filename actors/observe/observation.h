@@ -11,8 +11,8 @@ namespace cuelight {
 // The run's caller owns it.
 class Observation final : public StepObserver {
  public:
-  Observation(RunId run, std::vector<SubscriberList::Listener> listeners, const Graph& graph,
-              const Request& request, std::stop_token cancel, const Services& services);
+  Observation(RunId run, RunSubscribers subscribers, const Graph& graph, const Request& request,
+              std::stop_token cancel, const Services& services);
   Observation(const Observation&) = delete;
   Observation& operator=(const Observation&) = delete;
   ~Observation() override;
@@ -37,14 +37,14 @@ class Observation final : public StepObserver {
   }
 
   // For a run on workers, from the model's actor.
-  const std::vector<SubscriberList::Listener>& listeners() const { return listeners_; }
-  // False if an earlier attempt has told that listener the same.
-  bool is_news(size_t listener, const NodeReport& report);
+  const RunSubscribers& subscribers() const { return subscribers_; }
+  // False if an earlier attempt has told that subscriber the same.
+  bool is_first_report(size_t subscriber, const NodeReport& report);
   void begin_attempt();
   // Returns its place among the run's.
-  size_t add_part(size_t listener, PartReport part) {
-    parts_[listener].push_back(std::move(part));
-    return parts_[listener].size() - 1;
+  size_t add_part(size_t subscriber, PartReport part) {
+    parts_[subscriber].push_back(std::move(part));
+    return parts_[subscriber].size() - 1;
   }
 
   // For how long some stream has been busy with subscribers, or waiting for them.
@@ -60,7 +60,7 @@ class Observation final : public StepObserver {
   Status fill_record(const Result<Answer>& answer, RunReport& report);
 
   RunId run_;
-  std::vector<SubscriberList::Listener> listeners_;
+  RunSubscribers subscribers_;
   const Graph& graph_;
   Feeds inputs_;
   std::vector<bool> known_;
@@ -82,7 +82,7 @@ class Observation final : public StepObserver {
   std::optional<NodeReporter> nodes_;
   Table<StepId, StepTime> timeline_;  // Empty if nobody wants it.
   std::vector<uint32_t> launch_order_;
-  std::vector<std::vector<PartReport>> parts_;  // By listener.
+  std::vector<std::vector<PartReport>> parts_;  // By subscriber.
   std::set<std::tuple<size_t, NodeId, NodeReport::Cause, std::vector<int64_t>>> told_;
 
   mutable std::mutex pause_mutex_;

@@ -41,7 +41,7 @@ Status tell_subscriber(Subscriber& subscriber, const Report& report) {
 
 }  // namespace
 
-void ReportChannel::name_report(wire::Message::Builder out, const Report& report) {
+void ReportChannel::set_variant(wire::Message::Builder out, const Report& report) {
   if (const auto* node = std::get_if<NodeReport>(&report)) return out.setNodeRan(index_of(node->node));
   if (const auto* input = std::get_if<InputReport>(&report))
     return out.setInputIsNotFinite(input->input.slot);
@@ -116,7 +116,7 @@ void ReportChannel::send_past_credit(RunId run, Report report) {
   take_credit_and_transmit(run, std::move(report));
 }
 
-void ReportChannel::pass_on(Report report, std::function<void()> taken) {
+void ReportChannel::forward(Report report, std::function<void()> taken) {
   std::unique_lock lock(mutex_);
   if (is_closed_) {
     lock.unlock();
@@ -213,14 +213,14 @@ void SubscriberList::remove(const std::shared_ptr<ReportChannel>& channel) {
   std::erase(channels_, channel);
 }
 
-std::vector<SubscriberList::Listener> SubscriberList::begin_run() {
+RunSubscribers SubscriberList::begin_run() {
   const std::lock_guard lock(mutex_);
-  std::vector<Listener> listeners;
-  listeners.reserve(channels_.size());
+  RunSubscribers subscribers;
+  subscribers.reserve(channels_.size());
   for (const std::shared_ptr<ReportChannel>& channel : channels_) {
-    if (!channel->has_failed()) listeners.push_back({channel, channel->begin_run()});
+    if (!channel->has_failed()) subscribers.push_back({channel, channel->begin_run()});
   }
-  return listeners;
+  return subscribers;
 }
 
 }  // namespace cuelight

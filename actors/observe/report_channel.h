@@ -30,10 +30,10 @@ class ReportChannel {
   virtual void send(RunId run, Report report, const std::stop_token& cancel);
   // Calls `work`, which reads or computes one node's tensors for that run, unless its report would be
   // dropped.
-  virtual void gather(uint64_t /*run*/, const std::function<void()>& work) { work(); }
+  virtual void prepare_report(uint64_t /*run*/, const std::function<void()>& work) { work(); }
   // For a report that has taken credit in another process. Calls `taken`, on any thread, once it is dealt
   // with.
-  void pass_on(Report report, std::function<void()> taken);
+  void forward(Report report, std::function<void()> taken);
   void give_back(size_t credit);
   void end_run();
 
@@ -47,7 +47,7 @@ class ReportChannel {
     std::function<void()> taken;
   };
   // The message that stands for the report.
-  static void name_report(wire::Message::Builder out, const Report& report);
+  static void set_variant(wire::Message::Builder out, const Report& report);
   // Waits so long for credit. If that comes, or the channel fails, it takes the report and returns true.
   bool try_to_send(RunId run, Report& report, std::chrono::nanoseconds patience);
   void send_past_credit(RunId run, Report report);
@@ -102,18 +102,20 @@ class SubscriberChannel final : public ReportChannel {
   ActorRef actor_;
 };
 
+// A subscriber that sees one run.
+struct RunSubscriber {
+  std::shared_ptr<ReportChannel> channel;
+  uint64_t run = 0;  // As that subscriber counts.
+};
+using RunSubscribers = std::vector<RunSubscriber>;
+
 // The channels of one model.
 class SubscriberList {
  public:
-  struct Listener {
-    std::shared_ptr<ReportChannel> channel;
-    uint64_t run = 0;  // As that subscriber counts.
-  };
-
   void add(std::shared_ptr<ReportChannel> channel);
   void remove(const std::shared_ptr<ReportChannel>& channel);
   // Begins a run on each.
-  std::vector<Listener> begin_run();
+  RunSubscribers begin_run();
 
  private:
   std::mutex mutex_;

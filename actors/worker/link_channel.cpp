@@ -29,7 +29,7 @@ uint64_t LinkChannel::tag_for(const Report& report) {
 void LinkChannel::transmit(RunId, std::shared_ptr<Delivery> delivery) {
   const auto payload = std::make_shared<Payload>(std::vector<Tensor>());
   const auto fill = [&](wire::Message::Builder out) {
-    name_report(out, delivery->report);
+    set_variant(out, delivery->report);
     auto remote = out.initRemote();
     remote.setSubscription(subscription_);
     remote.setCredit(delivery->credit);

@@ -221,7 +221,7 @@ void PartRuns::begin(uint64_t attempt, WaitingRun run) {
   active.keeps = std::move(run.keeps);
   active.reuses = std::move(run.reuses);
   if (!active.keeps.empty() && services.device.has_own_memory())
-    run.request->stays = outputs_that_stay(active);
+    run.request->keep_on_device = outputs_that_stay(active);
   active.used_since = std::chrono::steady_clock::now() - run.request->time_used;
   active.watch_limit =
       std::make_unique<WatchBudget::Limit>(context_.watch_budget, settings.timeout - run.request->time_used);
@@ -231,9 +231,9 @@ void PartRuns::begin(uint64_t attempt, WaitingRun run) {
     settings.own_stream = active.stream->id;
   }
 
-  std::vector<SubscriberList::Listener> listeners;
+  RunSubscribers listeners;
   if (!settings.schedule_only) {
-    listeners = model_->audience->begin_run();
+    listeners = model_->subscriber_list->begin_run();
     for (auto& [channel, number] : run.listeners) {
       channel->begin_run();
       channel->tag_run(number, attempt);
@@ -293,7 +293,7 @@ Result<PartRuns::Claims> PartRuns::find_room(const ActiveRun& run, Answer& answe
     Result<DeviceMemory::Claim> claim = memory.claim_weights(bytes);
     if (!claim) {
       return unavailable("a state tensor needs {}, and the memory cap of {} leaves {}", size_text(bytes),
-                         size_text(memory.cap()), size_text(memory.room({})));
+                         size_text(memory.cap()), size_text(memory.claimable_bytes({})));
     }
     claims[output] = std::move(*claim);
   }
@@ -361,7 +361,7 @@ bool PartRuns::unload() {
   if (active_.empty() && model_->actor) {
     const auto done = context_.actor.make_callback<bool>(model_, [this](bool) { is_unloaded_ = true; });
     state_claims_.clear();
-    model_->dismiss([done] { done(true); });
+    model_->shut_down([done] { done(true); });
   }
   return is_unloaded_;
 }

@@ -27,7 +27,7 @@ void WatchChannel::send(RunId run, Report report, const std::stop_token& cancel)
   runs_.erase(number);
 }
 
-void WatchChannel::gather(uint64_t run, const std::function<void()>& work) {
+void WatchChannel::prepare_report(uint64_t run, const std::function<void()>& work) {
   if (has_dropped(run) || budget_->left().count() == 0) {
     count(run, false);
     return;

@@ -19,7 +19,7 @@ class WatchChannel final : public LinkChannel {
       : LinkChannel(std::move(interest), std::move(link), subscription), budget_(std::move(budget)) {}
 
   void send(RunId run, Report report, const std::stop_token& cancel) override;
-  void gather(uint64_t run, const std::function<void()>& work) override;
+  void prepare_report(uint64_t run, const std::function<void()>& work) override;
   Counts counts() const;
 
  private:

@@ -46,7 +46,7 @@ void WatchSession::announce(uint64_t part_id, const HostedPart& part) {
   const Model::State& model = *part.model();
   Watched& watched = parts_[part_id];
   watched.graph = model.plan->graph;
-  watched.subscribers = model.audience;
+  watched.subscribers = model.subscriber_list;
   watched.is_promised = has_begun_;
 
   // One that cannot be encoded comes without a payload, which the watcher reports.

@@ -149,7 +149,7 @@ class WorkerActor final : public LinkedActor {
     for (const auto& [part_id, part] : parts_) {
       if (part.token() == token && part.share()) replaced.push_back(part.share());
     }
-    const size_t room = services_.memory.room(replaced);
+    const size_t room = services_.memory.claimable_bytes(replaced);
     peer.role = Peer::Role::kClient;
     peer.part_id = ++last_part_id_;
     set_grace(peer);

@@ -335,7 +335,8 @@ TEST(Cluster, APreviewEndsAtItsDeadlineOrCancelThoughAWorkerIsSilent) {
   must(write_plan(folder / "m.plan", three_layers()));
   const Runtime runtime(cluster.state);
   const std::vector<NamedTensor> inputs{{"", random_floats({1, 32}, 1)}};
-  const auto silent = must(cluster.network->listen("b:1", cluster.state->usher));  // It answers no `hello`.
+  const auto silent =
+      must(cluster.network->listen("b:1", cluster.state->run_order));  // It answers no `hello`.
   EXPECT_EQ(kind_of(runtime.preview(folder / "m.plan", inputs, {.timeout = 200ms})), ErrorKind::kTimedOut);
 
   const std::stop_source stop;
