@@ -229,7 +229,7 @@ Status Pipeline::handle_reply(size_t part, const LinkMessage& incoming) {
 }
 
 Result<Answer> Pipeline::assemble(Attempt& attempt) const {
-  Answer answer{.kept = attempt.new_states};
+  Answer answer{.remote_states = attempt.new_states};
   for (size_t state = 0; state < attempt.new_states.size(); ++state) {
     if (attempt.new_states[state]) attempt.outputs[remote_states_.states()[state].output].emplace();
   }
