@@ -9,51 +9,14 @@ namespace {
 
 bool has_a_float16_kernel(const NodeFacts& node) {
   static const std::set<std::string_view> kWindows = {"Conv", "MaxPool", "AveragePool"};
-  static const std::set<std::string_view> kOfTwoInputsAtMost = {"MatMul",
-                                                                "Add",
-                                                                "Sub",
-                                                                "Mul",
-                                                                "Div",
-                                                                "Pow",
-                                                                "Sum",
-                                                                "Max",
-                                                                "Min",
-                                                                "PRelu",
-                                                                "Equal",
-                                                                "Less",
-                                                                "LessOrEqual",
-                                                                "Greater",
-                                                                "GreaterOrEqual",
-                                                                "Neg",
-                                                                "Abs",
-                                                                "Sqrt",
-                                                                "Reciprocal",
-                                                                "Exp",
-                                                                "Log",
-                                                                "Erf",
-                                                                "Sin",
-                                                                "Cos",
-                                                                "Floor",
-                                                                "Ceil",
-                                                                "IsNaN",
-                                                                "Relu",
-                                                                "LeakyRelu",
-                                                                "Sigmoid",
-                                                                "Tanh",
-                                                                "HardSigmoid",
-                                                                "HardSwish",
-                                                                "Gelu",
-                                                                "Softmax",
-                                                                "LogSoftmax",
-                                                                "ReduceSum",
-                                                                "ReduceMean",
-                                                                "ReduceMax",
-                                                                "ReduceMin",
-                                                                "ReduceL1",
-                                                                "ReduceL2",
-                                                                "ReduceSumSquare",
-                                                                "GlobalAveragePool",
-                                                                "GlobalMaxPool"};
+  // clang-format off
+  static const std::set<std::string_view> kOfTwoInputsAtMost = {
+      "MatMul", "Add", "Sub", "Mul", "Div", "Pow", "Sum", "Max", "Min", "PRelu", "Equal", "Less",
+      "LessOrEqual", "Greater", "GreaterOrEqual", "Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Log", "Erf",
+      "Sin", "Cos", "Floor", "Ceil", "IsNaN", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid",
+      "HardSwish", "Gelu", "Softmax", "LogSoftmax", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin",
+      "ReduceL1", "ReduceL2", "ReduceSumSquare", "GlobalAveragePool", "GlobalMaxPool"};
+  // clang-format on
   const std::string& op = node.node().op;
   const Shape& shape = node.input(0).shape;
   // Any other beta would have C scaled and rounded before the sum.
