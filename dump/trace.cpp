@@ -56,9 +56,7 @@ Result<TracedMessage> read_delivery(traced::Run::Delivery::Reader in) {
   const capnp::Data::Reader frame = in.getFrame();
   return read_flat<wire::Message>(
       std::as_bytes(std::span(frame.begin(), frame.size())), [&](auto message) -> Result<TracedMessage> {
-        std::string kind = "unknown";  // To this version.
-        KJ_IF_MAYBE (field, capnp::toDynamic(message).which()) kind = field->getProto().getName().cStr();
-        return TracedMessage{from_wire(in.getActor()), std::move(kind), kj::str(message).cStr()};
+        return TracedMessage{from_wire(in.getActor()), variant_name(message), kj::str(message).cStr()};
       });
 }
 

@@ -1,5 +1,6 @@
 #include "cuelight/messages/protocol.h"
 
+#include <capnp/dynamic.h>
 #include <kj/io.h>
 
 #include <cstring>
@@ -19,6 +20,11 @@ Frame to_frame(capnp::MessageBuilder& message, std::shared_ptr<Attachment> attac
   kj::ArrayOutputStream stream({reinterpret_cast<kj::byte*>(words.get()), count * sizeof(uint64_t)});
   capnp::writeMessage(stream, message);
   return {std::move(words), count, std::move(attachment)};
+}
+
+std::string variant_name(wire::Message::Reader message) {
+  KJ_IF_MAYBE (field, capnp::toDynamic(message).which()) return from_wire(field->getProto().getName());
+  return "unknown";
 }
 
 }  // namespace cuelight

@@ -41,6 +41,9 @@ class FrameReader {
   capnp::FlatArrayMessageReader reader_;
 };
 
+// The variant's name in the schema, or "unknown" for one that a later version added.
+std::string variant_name(wire::Message::Reader message);
+
 inline capnp::Text::Reader to_wire(const std::string& text) { return {text.c_str(), text.size()}; }
 inline std::string from_wire(capnp::Text::Reader text) { return {text.begin(), text.size()}; }
 

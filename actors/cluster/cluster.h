@@ -34,10 +34,11 @@ struct ModelLocation {
   std::string instruction_set;
 };
 
-// With `askParts`. If that waits until the model is placed, the deadline or a `cancel` of its run ends it.
-struct LocationRequest final : Attachment {
+// If it waits until the model is placed, the deadline or a `cancel` of its run ends it.
+struct LocationRequest final : Reply<ModelLocation> {
   std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
-  std::function<void(Result<ModelLocation>)> answer;
 };
+using AskPartsMessage =
+    TypedMessage<wire::Message::ASK_PARTS, &wire::Message::Builder::setAskParts, LocationRequest>;
 
 }  // namespace cuelight

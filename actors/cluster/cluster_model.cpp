@@ -35,8 +35,7 @@ struct WorkerGroup {
   std::vector<size_t> served_with;  // Likewise, for the pipeline.
   std::optional<Error> placement_error;
   bool is_placement_error_logged = false;
-  WorkerHealth::Clock::time_point next_try =
-      WorkerHealth::Clock::time_point::max();  // After a placement error.
+  Instant next_try = Instant::max();  // After a placement error.
   bool is_timeout_logged = false;
 
   bool is_serving() const { return pipeline && !pipeline->is_retiring(); }
@@ -59,7 +58,7 @@ class ClusterModel final : public LinkedActor {
   void handle_local(RunId run, wire::Message::Reader message, const Frame& frame) override {
     switch (message.which()) {
       case wire::Message::SUBMIT:
-        return queue_.add(run, message.getSubmit(), frame.attached<Request>());
+        return queue_.add(run, message.getSubmit(), SubmitMessage::read(message, frame));
       case wire::Message::CANCEL:
         if (loads_.contains(run)) interrupt_load(run, ErrorKind::kCancelled);
         if (queue_.cancel(run)) interrupt(run, false);
@@ -72,12 +71,13 @@ class ClusterModel final : public LinkedActor {
         }
         return;
       case wire::Message::ASK_PARTS:
-        if (!message.getAskParts()) return frame.attached<LocationRequest>()->answer(location());
-        loads_.emplace(run, frame.attached<LocationRequest>());
+        if (!message.getAskParts()) return AskPartsMessage::read(message, frame)->finish(location());
+        loads_.emplace(run, AskPartsMessage::read(message, frame));
         return;
       case wire::Message::FETCH_STATE:
+        if (auto wait = FetchStateMessage::read_optional(message, frame)) fetch_waits_.add(std::move(wait));
+        [[fallthrough]];
       case wire::Message::FORGET_STATE:
-        if (auto wait = frame.attached<FetchWait>()) fetch_waits_.add(std::move(wait));
         for (const WorkerGroup& group : groups_) {
           if (group.pipeline) group.pipeline->remote_states().pass_on(message);
         }
@@ -85,8 +85,10 @@ class ClusterModel final : public LinkedActor {
       case wire::Message::QUIT:
         quit_request_ = QuitModelMessage::read(message, frame);
         return;
-      default:
+      case wire::Message::TRIM:  // Its memory is on the workers.
         return;
+      default:
+        throw UnexpectedMessage();
     }
   }
 
@@ -96,7 +98,8 @@ class ClusterModel final : public LinkedActor {
       if (group.deployment && group.deployment->owns(incoming.link))
         return group.deployment->handle(incoming);
     }
-    health_.probe_succeeded(incoming.link);
+    // A probe is closed at its `linkUp`, so any other message is a late one from a link that is closed.
+    if (incoming.message.isLinkUp()) health_.probe_succeeded(incoming.link);
     return {};
   }
 
@@ -110,11 +113,11 @@ class ClusterModel final : public LinkedActor {
   }
 
   void interrupt_load(RunId run, ErrorKind kind) {
-    loads_.extract(run).mapped()->answer(failure(kind, "the model was being placed"));
+    loads_.extract(run).mapped()->finish(failure(kind, "the model was being placed"));
   }
 
   // A load that has a replica does not fail for the sake of the others, so it leaves time for what follows.
-  WorkerHealth::Clock::time_point end_of_wait_for_replicas() const {
+  Instant end_of_wait_for_replicas() const {
     auto end = *first_service_ +
                std::max<WorkerHealth::Clock::duration>(*first_service_ - created_, kLeastWaitForReplicas);
     for (const auto& [run, load] : loads_)
@@ -210,7 +213,7 @@ class ClusterModel final : public LinkedActor {
       const std::string why =
           fmt::format("worker {}: {}", cluster_.workers[losses.back().worker], losses.back().why.message);
       const bool has_died = losses.back().why.kind != ErrorKind::kTimedOut;
-      const WorkerHealth::Clock::time_point now = WorkerHealth::Clock::now();
+      const Instant now = WorkerHealth::Clock::now();
       const bool is_with_another =
           has_died && groups_.size() > 1 && now < std::exchange(last_death_, now) + kDeathsTogether;
       for (const RunId run : pipeline.withdraw_all(why)) {
@@ -272,7 +275,7 @@ class ClusterModel final : public LinkedActor {
   void place_if_worth_it(WorkerGroup& group) {
     if (group.placement_error && group.next_try <= WorkerHealth::Clock::now()) {
       group.considered = group.is_serving() ? group.served_with : std::vector<size_t>();
-      group.next_try = WorkerHealth::Clock::time_point::max();
+      group.next_try = Instant::max();
     }
     const auto is_there = [&](size_t worker) { return health_.is_there(worker); };
     const auto is_new = [&](size_t worker) {
@@ -352,11 +355,7 @@ class ClusterModel final : public LinkedActor {
     }
     for (const auto& [run, load] : loads_) due = std::min(due, load->deadline);
     if (!loads_.empty() && is_serving()) due = std::min(due, end_of_wait_for_replicas());
-    if (due == WorkerHealth::Clock::time_point::max() ||
-        (next_reminder_ > WorkerHealth::Clock::now() && next_reminder_ <= due))
-      return;
-    next_reminder_ = due;
-    remind(due, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
+    wake_by(due);
   }
 
   ModelLocation location() const {
@@ -370,7 +369,7 @@ class ClusterModel final : public LinkedActor {
   }
 
   void answer_loads(const Result<ModelLocation>& answer) {
-    for (const auto& [run, load] : std::exchange(loads_, {})) load->answer(answer);
+    for (const auto& [run, load] : std::exchange(loads_, {})) load->finish(answer);
   }
 
   ModelToPlace model_;
@@ -381,13 +380,12 @@ class ClusterModel final : public LinkedActor {
   FetchWaits fetch_waits_;
   std::vector<WorkerGroup> groups_;
   std::map<RunId, std::shared_ptr<LocationRequest>> loads_;
-  const WorkerHealth::Clock::time_point created_ = WorkerHealth::Clock::now();
-  std::optional<WorkerHealth::Clock::time_point> first_service_;
+  const Instant created_ = WorkerHealth::Clock::now();
+  std::optional<Instant> first_service_;
   // As the first deployment does. But that may meet a local worker as it ends, and the next will find a new
   // one.
   bool has_tried_all_ = !cluster_.processes;
-  WorkerHealth::Clock::time_point next_reminder_;
-  WorkerHealth::Clock::time_point last_death_;
+  Instant last_death_;
   Offer last_offer_;
   std::shared_ptr<Reply<void>> quit_request_;  // Its `quit`.
 };

@@ -137,8 +137,9 @@ void Deployment::cut_once_all_have_answered() {
   if (hosts.empty()) return;
   setting_.actor.background_task(
       alive_,
-      [plan = setting_.model.plan, hosts, &target = setting_.target, digests = setting_.digests,
-       deployment = std::weak_ptr(alive_)] { return pack(*plan, hosts, target, *digests, deployment); },
+      [plan = setting_.model.plan, hosts, &target = setting_.target, digests = setting_.digests] {
+        return pack(*plan, hosts, target, *digests);
+      },
       [this](Result<Packed> packed) {
         if (packed) return stage(std::move(*packed));
         placement_error_ = packed.error();
@@ -147,15 +148,14 @@ void Deployment::cut_once_all_have_answered() {
 }
 
 Result<Deployment::Packed> Deployment::pack(const Plan& plan, std::span<const Host> hosts,
-                                            const Target& target, Digests& digests,
-                                            const std::weak_ptr<const void>& deployment) {
+                                            const Target& target, Digests& digests) {
   CUELIGHT_ASSIGN(Partition cut, partition(plan, hosts, target));
   Packed packed{std::make_shared<Partition>(std::move(cut))};
   for (const Part& part : packed.partition->parts) {
     PartUpload& upload = packed.uploads.emplace_back();
     CUELIGHT_ASSIGN(upload.skeleton, encode_skeleton(part.plan));
     for (const Tensor& weight : upload.skeleton.weights) {
-      if (deployment.expired()) return failure(ErrorKind::kCancelled, "the deployment was given up");
+      CUELIGHT_TRY(check_stop());
       std::string& digest = digests[{weight.data(), weight.bytes().size()}];
       if (digest.empty()) {
         CUELIGHT_ASSIGN(digest, digest_of_weight(weight.bytes()));

@@ -83,7 +83,7 @@ class Deployment {
   };
 
   static Result<Packed> pack(const Plan& plan, std::span<const Host> hosts, const Target& target,
-                             Digests& digests, const std::weak_ptr<const void>& deployment);
+                             Digests& digests);
   Status handle_offer(size_t index, const LinkMessage& incoming);
   void cut_once_all_have_answered();
   void stage(Packed packed);

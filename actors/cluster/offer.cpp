@@ -6,7 +6,8 @@ namespace cuelight {
 
 Result<Offer> read_offer(wire::Message::Reader message, const std::string& address) {
   if (message.isDraining()) return unavailable("it is draining");
-  if (!message.isOffer()) return invalid("it did not answer with an offer");
+  if (!message.isOffer())
+    return invalid("it answered with '{}', and not with an offer", variant_name(message));
   const wire::Offer::Reader in = message.getOffer();
   return Offer{{address, std::clamp(in.getCores(), 1, RuntimeOptions::kMaxThreads), in.getRoomBytes(),
                 from_wire(in.getDevice())},

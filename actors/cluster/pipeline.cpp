@@ -164,8 +164,13 @@ Status Pipeline::handle(const LinkMessage& incoming) {
       note_break(std::move(loss));
       return {};
     }
-    default:
+    case wire::Message::INPUT_IS_NOT_FINITE:
+    case wire::Message::NODE_RAN:
+    case wire::Message::RUN_ENDED:
+    case wire::Message::OBSERVING_FAILED:
       return merger_.handle(part, incoming);
+    default:
+      return incoming.unexpected();
   }
 }
 

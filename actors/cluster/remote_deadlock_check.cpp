@@ -23,8 +23,8 @@ class RemoteDeadlockCheck final : public LinkedActor {
 
   void handle_local(RunId run, wire::Message::Reader message, const Frame& frame) override {
     if (message.isQuit()) return retire();
-    if (!message.isCheckGraph()) return;
-    questions_.emplace(run, Question{frame.attached<ReturnAddress>()->actor, frame.words_only()});
+    if (!message.isCheckGraph()) throw UnexpectedMessage();
+    questions_.emplace(run, Question{CheckGraphMessage::read(message, frame)->actor, frame.words_only()});
     link_ ? link_.actor().send(frame.words_only()) : dial();
   }
 
@@ -34,7 +34,8 @@ class RemoteDeadlockCheck final : public LinkedActor {
   }
 
   Status handle_link_message(const LinkMessage& incoming) override {
-    if (incoming.link != link_.actor() || incoming.message.isLinkUp()) return {};
+    if (incoming.link != link_.actor()) return {};  // It has been closed.
+    if (incoming.message.isLinkUp()) return {};
     const auto found = questions_.find(static_cast<RunId>(incoming.message.getRun()));
     if (!incoming.message.isGraphChecked() || found == questions_.end()) return incoming.unexpected();
     // Reading all of it here keeps a malformed answer from the loop.

@@ -16,8 +16,7 @@ void RemoteValue::fetch(std::function<void(const Result<Tensor>&)> done, std::sh
   }
   waiting_ = std::move(done);
   waiting_run_ = wait ? wait->run : RunId{};
-  model_.send(make_frame(
-      {}, [this](auto out) { out.setFetchState(id_); }, std::move(wait)));
+  model_.send(FetchStateMessage::make({}, std::move(wait), id_));
 }
 
 void RemoteValue::end_wait(RunId run, const Error& why) {

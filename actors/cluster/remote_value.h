@@ -6,13 +6,16 @@
 
 namespace cuelight {
 
-// With `fetchState`, from a run that waits for the value. A `cancel` of that run ends the wait.
+// From a run that waits for a value. A `cancel` of that run ends the wait.
 struct FetchWait final : Attachment {
   RunId run{};
   RunSettings settings;
   std::chrono::steady_clock::time_point deadline;
   std::weak_ptr<RemoteValue> value;
 };
+// Nothing is attached if no run waits.
+using FetchStateMessage =
+    TypedMessage<wire::Message::FETCH_STATE, &wire::Message::Builder::setFetchState, FetchWait>;
 
 // A state tensor's value that has stayed on a worker, which forgets it when this ends. Safe from any thread.
 class RemoteValue {

@@ -106,7 +106,7 @@ Status ReportMerger::handle(size_t part, const LinkMessage& incoming) {
   const wire::Message::Remote::Reader remote = incoming.message.getRemote();
   if (!remote.hasReport() && !incoming.message.isObservingFailed()) return incoming.unexpected();
   const auto subscription = subscriptions_.find(remote.getSubscription());
-  if (subscription == subscriptions_.end()) return {};
+  if (subscription == subscriptions_.end()) return {};  // It has been unsubscribed meanwhile.
   if (incoming.message.isObservingFailed()) {
     const Status status = read_status(incoming.message.getObservingFailed());
     if (const auto channel = subscription->second.channel.lock(); channel && !status)

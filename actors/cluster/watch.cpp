@@ -4,7 +4,6 @@
 #include "cuelight/actors/cluster/worker_query.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/system/guarded.h"
-#include "cuelight/actors/worker/status_wire.h"
 #include "cuelight/runtime/plan/plan_file.h"
 
 namespace cuelight {
@@ -50,7 +49,7 @@ class Watch {
     const auto has_event = [this] { return !events_->items.empty(); };
     if (give_up_ && !events_->changed.wait_until(lock, *give_up_, has_event)) {
       lock.unlock();
-      runtime_->tell(actor_, make_frame({}, [](auto out) { out.setCancel(); }));
+      runtime_->tell(actor_, cancel_frame());
       lock.lock();
       events_->changed.wait(lock, has_event);
     }
@@ -93,8 +92,7 @@ class Watch {
         return Subscription(std::move(state));
       });
     }));
-    runtime_->tell(actor_, make_frame(
-                               {}, [](auto out) { out.setPartWatched(); }, part));
+    runtime_->tell(actor_, PartWatchedMessage::make({}, part));
     return {};
   }
 
@@ -111,12 +109,7 @@ class Watch {
 Result<WorkerStatus> worker_status(const std::string& address, const RuntimeOptions& runtime) {
   return guarded([&]() -> Result<WorkerStatus> {
     CUELIGHT_ASSIGN(const auto state, runtime_to_watch(address, runtime));
-    const auto replies =
-        query_workers(*state, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));
-    return read_answer(address, replies.front(), [](auto message) -> Result<WorkerStatus> {
-      if (!message.isWorkerStatus()) return invalid("it did not answer with its status");
-      return read_worker_status(message.getWorkerStatus());
-    });
+    return query_status(*state, address);
   });
 }
 

@@ -27,14 +27,26 @@ class WatchActor final : public LinkedActor {
   };
 
   void handle_local(RunId, wire::Message::Reader message, const Frame& frame) override {
-    if (message.isWatch()) link_ = Link(network_.dial(address_, self()));
-    if (message.isQuit()) {
-      link_ = {};
-      return retire();
+    // Without a link the watch has ended, and the thread that watches has yet to learn of it.
+    switch (message.which()) {
+      case wire::Message::WATCH:
+        link_ = Link(network_.dial(address_, self()));
+        [[fallthrough]];
+      case wire::Message::UNWATCH:
+        if (link_) link_.actor().send(frame);
+        return;
+      case wire::Message::PART_WATCHED:
+        if (link_) subscribe(*PartWatchedMessage::read(message, frame));
+        return;
+      case wire::Message::CANCEL:
+        if (link_) end({});
+        return;
+      case wire::Message::QUIT:
+        link_ = {};
+        return retire();
+      default:
+        throw UnexpectedMessage();
     }
-    if (!link_) return;
-    if (message.isCancel()) return end({});
-    message.isPartWatched() ? subscribe(*frame.attached<WatchedPart>()) : link_.actor().send(frame);
   }
 
   template <class Fill>
@@ -57,7 +69,7 @@ class WatchActor final : public LinkedActor {
   }
 
   Status handle_link_message(const LinkMessage& incoming) override {
-    if (incoming.link != link_.actor()) return {};
+    if (incoming.link != link_.actor()) return {};  // The watch has ended.
     switch (incoming.message.which()) {
       case wire::Message::LINK_UP:
         return {};
@@ -75,8 +87,13 @@ class WatchActor final : public LinkedActor {
       case wire::Message::DRAINING:
         end({});
         return {};
-      default:
+      case wire::Message::INPUT_IS_NOT_FINITE:
+      case wire::Message::NODE_RAN:
+      case wire::Message::RUN_ENDED:
+      case wire::Message::OBSERVING_FAILED:
         return handle_report(incoming);
+      default:
+        return incoming.unexpected();
     }
   }
 
@@ -122,7 +139,7 @@ class WatchActor final : public LinkedActor {
 
   Status handle_report(const LinkMessage& incoming) {
     const auto found = recipients_.find(incoming.message.getRemote().getSubscription());
-    if (found == recipients_.end()) return {};
+    if (found == recipients_.end()) return {};  // It has been unsubscribed, or its part removed.
     Recipient& recipient = found->second;
     if (incoming.message.isObservingFailed()) {
       const Status status = read_status(incoming.message.getObservingFailed());

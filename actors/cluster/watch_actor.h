@@ -30,12 +30,14 @@ struct WatchEvents {
   std::deque<Item> items;
 };
 
-// With `partWatched`, from the thread that watches.
+// From the thread that watches.
 struct WatchedPart final : Attachment {
   uint64_t part_id = 0;
   std::shared_ptr<const Graph> graph;
   std::vector<std::shared_ptr<ReportChannel>> channels;
 };
+using PartWatchedMessage =
+    TypedMessage<wire::Message::PART_WATCHED, &wire::Message::Builder::setPartWatched, WatchedPart>;
 
 // It dials on `watch`, and also takes `partWatched`, `unwatch`, `cancel` to end at once, and `quit`. It
 // passes reports straight to channels.

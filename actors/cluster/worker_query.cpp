@@ -1,6 +1,7 @@
 #include "cuelight/actors/cluster/worker_query.h"
 
 #include "cuelight/actors/link/linked_actor.h"
+#include "cuelight/actors/worker/status_wire.h"
 
 namespace cuelight {
 namespace {
@@ -21,8 +22,9 @@ class WorkerQuery final : public LinkedActor {
 
  private:
   void handle_local(RunId, wire::Message::Reader message, const Frame&) override {
-    if (!message.isAskStatus()) return give_up();
-    if (deadline_ != Instant::max()) remind(deadline_, make_frame({}, [](auto out) { out.setCancel(); }));
+    if (message.isCancel()) return give_up();
+    if (!message.isAskStatus()) throw UnexpectedMessage();
+    if (deadline_ != Instant::max()) remind(deadline_, cancel_frame());
     for (const std::string& address : addresses_)
       links_.emplace_back(network_.dial(address, self())).actor().send(question_);
   }
@@ -42,7 +44,7 @@ class WorkerQuery final : public LinkedActor {
 
   void note(const ActorRef& link, const Result<Frame>& reply) {
     const size_t index = std::ranges::find(links_, link, &Link::actor) - links_.begin();
-    if (index == links_.size()) return;
+    if (index == links_.size()) return;  // It has answered already.
     replies_[index] = reply ? reply : within("worker " + addresses_[index], reply.error());
     links_[index] = {};
   }
@@ -71,8 +73,17 @@ Replies query_workers(Runtime::State& runtime, std::span<const std::string> addr
     const ActorRef query = runtime.actors->spawn(
         std::make_unique<WorkerQuery>(runtime, addresses, question, deadline.end(), std::move(answer)));
     query.send(make_frame({}, [](auto out) { out.setAskStatus(); }));
-    on_cancel.emplace(deadline.cancel(),
-                      [query] { query.send(make_frame({}, [](auto out) { out.setCancel(); })); });
+    on_cancel.emplace(deadline.cancel(), [query] { query.send(cancel_frame()); });
+  });
+}
+
+Result<WorkerStatus> query_status(Runtime::State& runtime, const std::string& address) {
+  const Replies replies =
+      query_workers(runtime, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));
+  return read_answer(address, replies.front(), [](auto message) -> Result<WorkerStatus> {
+    if (!message.isWorkerStatus())
+      return invalid("it answered with '{}', and not with its status", variant_name(message));
+    return read_worker_status(message.getWorkerStatus());
   });
 }
 

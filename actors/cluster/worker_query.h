@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuelight/actors/api/runtime_state.h"
+#include "cuelight/actors/workers.h"
 
 namespace cuelight {
 
@@ -8,6 +9,8 @@ namespace cuelight {
 // malformed. Errors name the worker. The deadline fails those that have not answered.
 std::vector<Result<Frame>> query_workers(Runtime::State& runtime, std::span<const std::string> addresses,
                                          const Frame& question, const LoadDeadline& deadline = {});
+
+Result<WorkerStatus> query_status(Runtime::State& runtime, const std::string& address);
 
 // Calls `read` with the answer's message.
 template <class Read>

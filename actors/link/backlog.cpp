@@ -1,6 +1,6 @@
 #include "cuelight/actors/link/backlog.h"
 
-#include "cuelight/messages/protocol.h"
+#include "cuelight/actors/system/services.h"
 
 namespace cuelight {
 
@@ -11,8 +11,7 @@ void Backlog::count(Payload& payload) const {
   *bytes_ += size;
   payload.on_end = [size, bytes = bytes_, owner = owner_] {
     const size_t before = bytes->fetch_sub(size);
-    if (before >= kMostBytes && before - size < kMostBytes)
-      owner.send(make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
+    if (before >= kMostBytes && before - size < kMostBytes) owner.send(check_deadlines_frame());
   };
 }
 

@@ -47,6 +47,11 @@ Frame link_event_frame(LinkEvent::Kind kind, Result<std::unique_ptr<TlsSocket>> 
   return {nullptr, 0, std::move(event)};
 }
 
+// Null for a frame that has a message.
+std::shared_ptr<LinkEvent> link_event_of(const Frame& frame) {
+  return frame.words().empty() ? frame.attached<LinkEvent>() : nullptr;
+}
+
 // Stands where CAF's scribe would. A scribe copies all bytes through its buffers, and goes round the
 // multiplexer's loop, with two changes to its epoll set, before each write.
 class SocketHandler final : public caf::io::network::event_handler {
@@ -105,9 +110,8 @@ class LinkBroker final : public caf::io::broker {
  private:
   // CAF would end the actor in silence at an exception, and the owner would wait for ever.
   void receive(const Frame& frame) noexcept {
-    if (const auto event = frame.words().empty() ? frame.attached<LinkEvent>() : nullptr)
-      return handle_event(*event);
-    if (is_closing_) return;
+    if (const auto event = link_event_of(frame)) return handle_event(*event);
+    if (is_closing_) return;  // Frames that follow `closeLink` are dropped.
     if (!handle_command(frame)) continue_or_end(connection_ ? connection_->send(frame) : queued_.push(frame));
   }
 

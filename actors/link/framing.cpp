@@ -57,12 +57,12 @@ Status check_root(const Frame& frame) {
 }  // namespace
 
 Status FrameEncoder::push(Frame frame) {
-  const std::shared_ptr<Payload> payload = frame.attached<Payload>();
+  const std::shared_ptr<Payload> payload = payload_of(frame);
   CUELIGHT_TRY(check_frame_size(frame.words().size(), payload ? payload->tensors.size() : 0));
   if (queued_bytes_ + queued_size(frame) > kMostQueuedMessageBytes)
     return unavailable("it has left {} bytes of messages unread", queued_bytes_);
   queued_bytes_ += queued_size(frame);
-  std::deque<Frame>& queue = frame.attached<Urgent>() ? urgent_ : queue_;
+  std::deque<Frame>& queue = is_urgent(frame) ? urgent_ : queue_;
   queue.push_back(std::move(frame));
   return {};
 }
@@ -75,7 +75,7 @@ void FrameEncoder::withdraw(std::optional<uint64_t> tag) {
   };
   is_withdrawn_ = is_withdrawn_ || withdraw_if_tagged(payload_);
   std::erase_if(queue_, [&](const Frame& frame) {
-    if (!withdraw_if_tagged(frame.attached<Payload>())) return false;
+    if (!withdraw_if_tagged(payload_of(frame))) return false;
     queued_bytes_ -= queued_size(frame);
     return true;
   });
@@ -116,7 +116,7 @@ void FrameEncoder::add_message(std::deque<Frame>& from) {
   if (payload_) {
     add_header(kUrgentMark, words);
   } else {
-    const std::shared_ptr<Payload> payload = held_.attached<Payload>();
+    const std::shared_ptr<Payload> payload = payload_of(held_);
     add_header(words, payload ? 1 + payload->tensors.size() : 0);
     if (payload && !payload->tensors.empty()) payload_ = payload;
     tensor_ = offset_ = 0;
@@ -221,7 +221,7 @@ Status FrameDecoder::begin_frame() {
   }
   payload_bytes_ = 0;
   tensors_to_come_ = payload ? payload - 1 : 0;
-  payload_ = payload ? std::make_shared<Payload>(std::vector<Tensor>()) : nullptr;
+  payload_ = payload ? std::make_shared<Payload>() : nullptr;
   return expect_message(Part::kWords, words, payload_, frame_);
 }
 

@@ -7,10 +7,32 @@
 namespace cuelight {
 namespace {
 
-// With `backgroundTaskDone`.
 struct Continuation final : Attachment {
+  explicit Continuation(std::function<void()> function) : call(std::move(function)) {}
   std::function<void()> call;
 };
+using BackgroundTaskDoneMessage = TypedMessage<wire::Message::BACKGROUND_TASK_DONE,
+                                               &wire::Message::Builder::setBackgroundTaskDone, Continuation>;
+
+Status check_payload(wire::Message::Reader message, const Frame& frame) {
+  switch (message.which()) {
+    case wire::Message::SUBMIT:
+    case wire::Message::NOTIFY:
+    case wire::Message::ANSWERED:
+    case wire::Message::STAGE_PART:
+    case wire::Message::WEIGHTS:
+    case wire::Message::STATE_VALUE:
+    case wire::Message::PART_ADDED:
+    case wire::Message::INPUT_IS_NOT_FINITE:
+    case wire::Message::NODE_RAN:
+    case wire::Message::RUN_ENDED:
+    case wire::Message::QUEUE_ITEM:
+      return {};
+    default:
+      if (tensors_of(frame).empty()) return {};
+      return invalid("it sent tensors with the message '{}', which has none", variant_name(message));
+  }
+}
 
 }  // namespace
 
@@ -23,13 +45,8 @@ Link::~Link() {
   if (actor_) send([](auto out) { out.setCloseLink(); });
 }
 
-std::span<const Tensor> LinkMessage::payload() const {
-  const std::shared_ptr<Payload> payload = frame.attached<Payload>();
-  return payload ? payload->tensors : std::span<const Tensor>();
-}
-
 Failure LinkMessage::unexpected() const {
-  return invalid("it sent a message of kind {}, which has no place there", static_cast<int>(message.which()));
+  return invalid("it sent an unexpected message '{}'", variant_name(message));
 }
 
 void LinkedActor::receive(const Frame& frame) {
@@ -51,23 +68,28 @@ void LinkedActor::receive(const Frame& frame) {
 
 void LinkedActor::handle(RunId run, wire::Message::Reader message, const Frame& frame) {
   if (const ActorRef from = sender()) {
-    const Status status = message.isLinkDown() ? read_status(message.getLinkDown())
-                                               : handle_link_message({from, message, frame});
+    Status status = message.isLinkDown() ? read_status(message.getLinkDown()) : check_payload(message, frame);
+    if (status && !message.isLinkDown()) status = handle_link_message({from, message, frame});
     if (!status) handle_link_loss(from, status.error());
   } else if (message.isBackgroundTaskDone()) {
+    const std::function<void()> continuation =
+        std::move(BackgroundTaskDoneMessage::read(message, frame)->call);
     --pending_callbacks_;
-    const std::function<void()> continuation = std::move(frame.attached<Continuation>()->call);
     if (!is_retired_) continuation();
-  } else if (!is_retired_) {
+  } else if (!is_retired_) {  // Reminders, cancels and the device's answers may follow a `quit`.
     handle_local(run, message, frame);
   }
 }
 
 void LinkedActor::post(const ActorRef& actor, std::function<void()> continuation) {
-  auto attached = std::make_shared<Continuation>();
-  attached->call = std::move(continuation);
-  actor.send(make_frame(
-      {}, [](auto out) { out.setBackgroundTaskDone(); }, std::move(attached)));
+  actor.send(BackgroundTaskDoneMessage::make({}, std::make_shared<Continuation>(std::move(continuation))));
+}
+
+void LinkedActor::wake_by(std::chrono::steady_clock::time_point due) {
+  using Clock = std::chrono::steady_clock;
+  if (due == Clock::time_point::max() || (next_wake_ > Clock::now() && next_wake_ <= due)) return;
+  next_wake_ = due;
+  remind(due, check_deadlines_frame());
 }
 
 void LinkedActor::run_in_background(std::function<void()> work) const {

@@ -27,21 +27,18 @@ class Link {
 
   // `fill` gets the wire::Message::Builder.
   template <class Fill>
-  void send(Fill fill, std::vector<Tensor> payload = {}) const {
-    actor_.send(
-        make_frame({}, fill, payload.empty() ? nullptr : std::make_shared<Payload>(std::move(payload))));
+  void send(Fill fill, std::vector<Tensor> tensors = {}) const {
+    tensors.empty() ? actor_.send(make_frame({}, fill)) : send_tagged(0, fill, std::move(tensors));
   }
   // For a message that need not wait for earlier ones.
   template <class Fill>
   void send_urgently(Fill fill) const {
-    actor_.send(make_frame({}, fill, std::make_shared<Urgent>()));
+    actor_.send(urgent_frame(fill));
   }
   // Like send(), for a frame that withdraw() or the link's end may stop.
   template <class Fill>
   void send_tagged(uint64_t tag, Fill fill, std::vector<Tensor> tensors) const {
-    auto payload = std::make_shared<Payload>(std::move(tensors));
-    payload->tag = tag;
-    actor_.send(make_frame({}, fill, std::move(payload)));
+    actor_.send(payload_frame(fill, std::make_shared<Payload>(std::move(tensors), tag)));
   }
   void withdraw(uint64_t tag) const {
     send([&](auto out) { out.setWithdraw(tag); });
@@ -57,8 +54,8 @@ struct LinkMessage {
   wire::Message::Reader message;
   const Frame& frame;
 
-  // It lasts as long as the frame.
-  std::span<const Tensor> payload() const;
+  std::span<const Tensor> payload() const { return tensors_of(frame); }
+  // The protocol error for a message that is not valid here.
   Failure unexpected() const;
 };
 
@@ -98,10 +95,13 @@ class LinkedActor : public ProtocolActor {
   }
 
  protected:
-  // It gets no more calls, and quits when all that it expects has come.
+  // It handles no more messages, and quits once all its callbacks have been called.
   void retire() { is_retired_ = true; }
+  // Has a `checkDeadlines` come by that time.
+  void wake_by(std::chrono::steady_clock::time_point due);
 
  private:
+  // A message from this process. Throws UnexpectedMessage at one that it does not take.
   virtual void handle_local(RunId run, wire::Message::Reader message, const Frame& frame) = 0;
   // Also `linkUp`. A link that it has closed may still bring some. An error ends the link.
   virtual Status handle_link_message(const LinkMessage& incoming) = 0;
@@ -116,6 +116,7 @@ class LinkedActor : public ProtocolActor {
 
   size_t pending_callbacks_ = 0;
   bool is_retired_ = false;
+  std::chrono::steady_clock::time_point next_wake_;
 };
 
 }  // namespace cuelight

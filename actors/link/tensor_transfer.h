@@ -23,15 +23,14 @@ Result<std::vector<TensorTransfer>> read_transfers(const LinkMessage& incoming, 
 template <class Fill>
 void send_transfers(const Link& link, uint64_t attempt, std::span<const TensorTransfer> transfers, Fill fill,
                     const Backlog* backlog = nullptr) {
-  const auto payload = std::make_shared<Payload>(std::vector<Tensor>());
+  const auto payload = std::make_shared<Payload>(std::vector<Tensor>(), attempt);
   const auto fill_all = [&](wire::Message::Builder out) {
     auto remote = out.initRemote();
     remote.setAttempt(attempt);
     payload->tensors = write_transfers(remote, transfers);
     fill(out);
   };
-  Frame frame = make_frame({}, fill_all, payload);
-  payload->tag = attempt;
+  Frame frame = payload_frame(fill_all, payload);
   if (backlog) backlog->count(*payload);
   link.actor().send(std::move(frame));
 }

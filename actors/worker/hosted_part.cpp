@@ -43,11 +43,14 @@ Status HostedPart::handle(const LinkMessage& incoming) {
     phase_ = Phase::kAwaitingRoom;
     return {};
   }
-  return phase_ == Phase::kFailed ? Status() : incoming.unexpected();
+  if (phase_ == Phase::kFailed) return {};  // The client sent it before it had the `partFailed`.
+  return incoming.unexpected();
 }
 
 Status HostedPart::handle_notify(const LinkMessage& incoming) {
-  return phase_ == Phase::kServing ? runs_->handle_notify(incoming) : Status();
+  if (!incoming.message.isNotify()) return incoming.unexpected();
+  if (phase_ != Phase::kServing) return {};  // It has failed or closed, which earlier parts are not told.
+  return runs_->handle_notify(incoming);
 }
 
 Status HostedPart::stage(const LinkMessage& incoming) {

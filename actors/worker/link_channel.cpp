@@ -27,7 +27,7 @@ uint64_t LinkChannel::tag_for(const Report& report) {
 }
 
 void LinkChannel::transmit(RunId, std::shared_ptr<Delivery> delivery) {
-  const auto payload = std::make_shared<Payload>(std::vector<Tensor>());
+  const auto payload = std::make_shared<Payload>();
   const auto fill = [&](wire::Message::Builder out) {
     set_variant(out, delivery->report);
     auto remote = out.initRemote();
@@ -39,28 +39,34 @@ void LinkChannel::transmit(RunId, std::shared_ptr<Delivery> delivery) {
   payload->on_withdrawn = [weak = weak_from_this(), credit = delivery->credit] {
     if (const auto channel = weak.lock()) channel->give_back(credit);
   };
-  link_.send(make_frame({}, fill, payload));
+  link_.send(payload_frame(fill, payload));
 }
 
 Status LinkSubscriptions::handle(const LinkMessage& incoming, const Graph& graph,
                                  std::shared_ptr<WatchBudget> budget) {
   const wire::Message::Remote::Reader remote = incoming.message.getRemote();
-  const auto found = channels_.find(remote.getSubscription());
-  if (incoming.message.isSubscribe() && found == channels_.end()) {
-    CUELIGHT_ASSIGN(Interest interest, read_interest(incoming.message.getSubscribe(), graph));
-    const uint64_t id = remote.getSubscription();
-    channels_[id] =
-        budget ? std::make_shared<WatchChannel>(std::move(interest), incoming.link, id, std::move(budget))
-               : std::make_shared<LinkChannel>(std::move(interest), incoming.link, id);
-  } else if (!incoming.message.isReportTaken() && !incoming.message.isUnsubscribe()) {
-    return incoming.unexpected();
-  } else if (found != channels_.end() && incoming.message.isReportTaken()) {
-    found->second->give_back(remote.getCredit());
-  } else if (found != channels_.end()) {
-    found->second->abandon();
-    channels_.erase(found);
+  const uint64_t id = remote.getSubscription();
+  const auto found = channels_.find(id);
+  switch (incoming.message.which()) {
+    case wire::Message::SUBSCRIBE: {
+      if (found != channels_.end()) return incoming.unexpected();
+      CUELIGHT_ASSIGN(Interest interest, read_interest(incoming.message.getSubscribe(), graph));
+      channels_[id] =
+          budget ? std::make_shared<WatchChannel>(std::move(interest), incoming.link, id, std::move(budget))
+                 : std::make_shared<LinkChannel>(std::move(interest), incoming.link, id);
+      return {};
+    }
+    case wire::Message::REPORT_TAKEN:  // It may follow the `unsubscribe`.
+      if (found != channels_.end()) found->second->give_back(remote.getCredit());
+      return {};
+    case wire::Message::UNSUBSCRIBE:
+      if (found == channels_.end()) return {};  // It has been abandoned.
+      found->second->abandon();
+      channels_.erase(found);
+      return {};
+    default:
+      return incoming.unexpected();
   }
-  return {};
 }
 
 void LinkSubscriptions::abandon() {

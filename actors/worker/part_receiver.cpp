@@ -31,7 +31,7 @@ Status PartReceiver::handle_weights(const LinkMessage& incoming) {
   ++batches_being_stored_;
   context_.actor.background_task(
       alive_,
-      [payload = incoming.frame.attached<Payload>(), digests, &log = context_.runtime->log] {
+      [payload = payload_of(incoming.frame), digests, &log = context_.runtime->log] {
         return WeightBatch::make(std::exchange(payload->tensors, {}), digests, log);
       },
       [this](Result<std::shared_ptr<const WeightBatch>> batch) {

@@ -82,7 +82,6 @@ Status PartRuns::handle_submit(uint64_t attempt, const LinkMessage& incoming) {
 }
 
 Status PartRuns::handle_notify(const LinkMessage& incoming) {
-  if (!incoming.message.isNotify()) return incoming.unexpected();
   // It may be ahead of its submit, which has another link. If it is behind and finds nothing, that was
   // cancelled.
   const uint64_t attempt = incoming.message.getRemote().getAttempt();
@@ -106,7 +105,7 @@ Status PartRuns::handle_state_message(const LinkMessage& incoming) {
 }
 
 Status PartRuns::admit_transfers(WaitingRun& run, const LinkMessage& incoming) {
-  if (const auto payload = incoming.frame.attached<Payload>(); payload && payload->dropped_bytes > 0) {
+  if (const auto payload = payload_of(incoming.frame); payload && payload->dropped_bytes > 0) {
     run.refusal = unavailable("a run's inputs need {}, and the memory cap is {}",
                               size_text(payload->dropped_bytes), size_text(context_.runtime->memory.cap()))
                       .value();

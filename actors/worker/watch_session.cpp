@@ -17,7 +17,8 @@ void WatchSession::Watched::unsubscribe_all() const {
 }
 
 Status WatchSession::handle(const LinkMessage& incoming) {
-  if (incoming.message.isUnwatch()) {
+  const wire::Message::Reader message = incoming.message;
+  if (message.isUnwatch()) {
     is_leaving_ = true;
     for (auto& [part_id, part] : parts_) {
       part.unsubscribe_all();
@@ -25,17 +26,20 @@ Status WatchSession::handle(const LinkMessage& incoming) {
     }
     return {};
   }
-  const auto found = parts_.find(incoming.message.getRemote().getPartId());
+  if (!message.isPartWatched() && !message.isSubscribe() && !message.isUnsubscribe() &&
+      !message.isReportTaken())
+    return incoming.unexpected();
+  const auto found = parts_.find(message.getRemote().getPartId());
   if (found == parts_.end()) return {};  // It has gone meanwhile.
   Watched& part = found->second;
-  if (incoming.message.isPartWatched()) {
+  if (message.isPartWatched()) {
     // All at once, so that they see the same runs.
     if (std::exchange(part.is_ready, true) || is_leaving_) return {};
     for (const auto& [id, channel] : part.subscriptions.channels()) part.subscribers->add(channel);
     return {};
   }
-  if (incoming.message.isUnsubscribe()) {
-    const auto channel = part.subscriptions.channels().find(incoming.message.getRemote().getSubscription());
+  if (message.isUnsubscribe()) {
+    const auto channel = part.subscriptions.channels().find(message.getRemote().getSubscription());
     if (channel != part.subscriptions.channels().end()) part.subscribers->remove(channel->second);
   }
   return part.subscriptions.handle(incoming, *part.graph, budget_);

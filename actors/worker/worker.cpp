@@ -23,9 +23,8 @@ Result<std::shared_ptr<Worker::State>> Worker::State::create(std::shared_ptr<Run
   state->actor = state->runtime->actors->spawn(
       make_worker_actor(state->runtime, options.cache_bytes,
                         {note_break, reach(&Progress::has_drained), reach(&Progress::has_ended)}));
-  state->runtime->tell(state->runtime->device_actor, make_frame(
-                                                         {}, [](auto out) { out.setWatchDevice(); },
-                                                         std::make_shared<ReturnAddress>(state->actor)));
+  state->runtime->tell(state->runtime->device_actor,
+                       WatchDeviceMessage::make({}, std::make_shared<ReturnAddress>(state->actor)));
   // Under the smallest cap, a part's graph and a batch of its weights must still arrive.
   constexpr size_t kLeastPayloadBytes = size_t{32} << 20;
   state->runtime->network->most_payload_bytes = std::max(state->runtime->memory.cap(), kLeastPayloadBytes);

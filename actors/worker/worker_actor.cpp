@@ -17,23 +17,11 @@ constexpr uint32_t kGraceTicks = 120;
 
 constexpr std::chrono::milliseconds kDeadlineNoteInterval{100};
 
-// Calls a function when it ends.
-class Farewell {
- public:
-  explicit Farewell(std::function<void()> call) : call_(std::move(call)) {}
-  Farewell(const Farewell&) = delete;
-  Farewell& operator=(const Farewell&) = delete;
-  ~Farewell() { call_(); }
-
- private:
-  std::function<void()> call_;
-};
-
 class WorkerActor final : public LinkedActor {
  public:
   WorkerActor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes, WorkerCallbacks callbacks)
       : LinkedActor("worker", runtime->services),
-        farewell_(std::move(callbacks.ended)),
+        on_end_(nullptr, [ended = std::move(callbacks.ended)](void*) { ended(); }),
         broken_(std::move(callbacks.broken)),
         drained_(std::move(callbacks.drained)),
         context_(*this, runtime, cache_bytes) {}
@@ -56,14 +44,24 @@ class WorkerActor final : public LinkedActor {
   using LinkKey = const caf::actor_control_block*;
 
   void handle_local(RunId run, wire::Message::Reader message, const Frame&) override {
-    if (message.isGraphChecked() || message.isDeviceStatus()) return pass_answer(run, message);
-    if (message.isDraining()) return drain();
-    if (message.isRestarted()) return give_up(read_status(message.getRestarted()).error());
-    if (!message.isQuit()) return;
-    for (auto& [part_id, part] : parts_) part.close();
-    watch_sessions_.clear();
-    peers_.clear();
-    retire();
+    switch (message.which()) {
+      case wire::Message::GRAPH_CHECKED:
+      case wire::Message::DEVICE_STATUS:
+        return pass_answer(run, message);
+      case wire::Message::DRAINING:
+        return drain();
+      case wire::Message::RESTARTED:
+        return give_up(read_status(message.getRestarted()).error());
+      case wire::Message::CHECK_DEADLINES:  // after_message() does what is due.
+        return;
+      case wire::Message::QUIT:
+        for (auto& [part_id, part] : parts_) part.close();
+        watch_sessions_.clear();
+        peers_.clear();
+        return retire();
+      default:
+        throw UnexpectedMessage();
+    }
   }
 
   void drain() {
@@ -94,11 +92,10 @@ class WorkerActor final : public LinkedActor {
     const auto found = peers_.find(incoming.link.native());
     if (found == peers_.end()) {
       if (HostedPart* part = part_with_route(incoming.link)) return part->handle_on_route(incoming);
-      if (incoming.message.isLinkUp()) {
-        peers_[incoming.link.native()] = {.actor = incoming.link,
-                                          .link = Link(incoming.link),
-                                          .address = from_wire(incoming.message.getLinkUp())};
-      }
+      if (!incoming.message.isLinkUp()) return {};  // A late message from a link that is closed.
+      peers_[incoming.link.native()] = {.actor = incoming.link,
+                                        .link = Link(incoming.link),
+                                        .address = from_wire(incoming.message.getLinkUp())};
       return {};
     }
     Peer& peer = found->second;
@@ -114,9 +111,10 @@ class WorkerActor final : public LinkedActor {
         return parts_.at(peer.part_id).handle_notify(incoming);
       case Peer::Role::kWatcher:
         return watch_sessions_.at(found->first).handle(incoming);
-      default:
-        return assign_role(peer, incoming);
+      case Peer::Role::kNone:
+        break;
     }
+    return assign_role(peer, incoming);
   }
 
   Status assign_role(Peer& peer, const LinkMessage& incoming) {
@@ -134,10 +132,14 @@ class WorkerActor final : public LinkedActor {
         watch_sessions_.try_emplace(incoming.link.native(), std::move(peer.link), context_.watch_budget);
         return {};
       case wire::Message::CHECK_GRAPH:
-        ask_device(incoming, [&](auto out) { out.setCheckGraph(incoming.message.getCheckGraph()); });
+        ask_device<CheckGraphMessage>(incoming, [graph = incoming.message.getCheckGraph()](auto out) {
+          out.setCubeCores(graph.getCubeCores());
+          out.setVectorCores(graph.getVectorCores());
+          out.setNodes(graph.getNodes());
+        });
         return {};
       case wire::Message::ASK_STATUS:
-        ask_device(incoming, [](auto out) { out.setAskStatus(); });
+        ask_device<AskStatusMessage>(incoming, capnp::Void());
         return {};
       default:
         return incoming.unexpected();
@@ -180,10 +182,10 @@ class WorkerActor final : public LinkedActor {
     peer.link.send([&](auto out) { write_status(out.initFeedAnswered(), status); });
   }
 
-  template <class Fill>
-  void ask_device(const LinkMessage& incoming, Fill fill) {
+  template <class Message, class Content>
+  void ask_device(const LinkMessage& incoming, Content content) {
     const RunId run = services_.new_run();
-    context_.runtime->device_actor.send(make_frame(run, fill, std::make_shared<ReturnAddress>(self())));
+    context_.runtime->device_actor.send(Message::make(run, std::make_shared<ReturnAddress>(self()), content));
     questions_.emplace(run, Question{incoming.link, static_cast<RunId>(incoming.message.getRun())});
   }
 
@@ -256,11 +258,7 @@ class WorkerActor final : public LinkedActor {
     }
     const PartRuns::Begun begun = part.runs()->begin_ready_runs(is_watched);
     for (auto& [key, session] : watch_sessions_) session.count_runs(part_id, begun.runs);
-    if (!begun.next_due ||
-        (next_reminder_ > std::chrono::steady_clock::now() && next_reminder_ <= *begun.next_due))
-      return;
-    next_reminder_ = *begun.next_due;
-    remind(next_reminder_, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
+    if (begun.next_due) wake_by(*begun.next_due);
   }
 
   void keep_deadlines() {
@@ -272,7 +270,7 @@ class WorkerActor final : public LinkedActor {
       if (part.runs()) part.runs()->keep_deadlines();
     }
     next_note_ = std::chrono::steady_clock::now() + kDeadlineNoteInterval;
-    remind(next_note_, make_frame({}, [](auto out) { out.setCheckDeadlines(); }));
+    remind(next_note_, check_deadlines_frame());
   }
 
   // A link that was cut takes seconds to end, and the part behind it is in the way.
@@ -306,7 +304,7 @@ class WorkerActor final : public LinkedActor {
         {}, [] { return Result<int>(malloc_trim(0)); }, [](const Result<int>&) {});
   }
 
-  Farewell farewell_;  // First, so that it ends last.
+  std::shared_ptr<void> on_end_;  // First, so that its deleter runs when all the rest has gone.
   std::function<void(const Error&)> broken_;
   std::function<void()> drained_;
   WorkerContext context_;
@@ -314,7 +312,6 @@ class WorkerActor final : public LinkedActor {
   uint64_t last_part_id_ = 0;
   bool is_draining_ = false;
   Instant next_note_;
-  Instant next_reminder_;  // For runs that wait for watchers.
   std::map<LinkKey, Peer> peers_;
   std::map<uint64_t, HostedPart> parts_;  // By part id.
   std::map<LinkKey, WatchSession> watch_sessions_;

@@ -12,10 +12,10 @@ int main(int count, char** arguments) {
   if (count != 2) return 2;
   int written = 0;
   const auto write = [&](const auto& fill) {
-    const auto payload = std::make_shared<Payload>(std::vector<Tensor>());
+    const auto payload = std::make_shared<Payload>();
     FrameEncoder encoder;
-    test::must(encoder.push(make_frame(
-        {}, [&](wire::Message::Builder out) { fill(out, payload->tensors); }, payload)));
+    test::must(encoder.push(
+        payload_frame([&](wire::Message::Builder out) { fill(out, payload->tensors); }, payload)));
     std::ofstream file(std::filesystem::path(arguments[1]) / std::to_string(written++), std::ios::binary);
     for (auto piece = encoder.take(SIZE_MAX); !piece.empty(); piece = encoder.take(SIZE_MAX))
       file.write(reinterpret_cast<const char*>(piece.data()), std::ssize(piece));

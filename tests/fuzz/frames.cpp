@@ -11,10 +11,8 @@ namespace {
 void read_message(const Frame& frame, ReportReader& reports) try {
   FrameReader reader(frame);
   const wire::Message::Reader message = reader.message();
-  const std::shared_ptr<Payload> payload = frame.attached<Payload>();
   if (message.getRemote().hasReport())
-    std::ignore = reports.read(message.getRemote().getReport(),
-                               payload ? payload->tensors : std::span<const Tensor>(), sample_graph());
+    std::ignore = reports.read(message.getRemote().getReport(), tensors_of(frame), sample_graph());
   if (message.isSubscribe()) std::ignore = read_interest(message.getSubscribe(), sample_graph());
   if (message.isCheckGraph()) std::ignore = find_splits(read_task_graph(message.getCheckGraph()));
   if (!message.isAnswered()) return;

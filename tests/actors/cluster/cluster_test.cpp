@@ -6,6 +6,7 @@
 #include "actors/support/recording_subscriber.h"
 #include "actors/support/small_cluster.h"
 #include "cuelight/actors/link/backlog.h"
+#include "cuelight/actors/link/linked_actor.h"
 
 namespace cuelight::test {
 namespace {
@@ -414,12 +415,20 @@ TEST(Cluster, AnUnexpectedMessageCostsOnlyItsLink) {
   for (const Frame& frame : {quit_frame(), make_frame({}, [](auto out) { out.setBackgroundTaskDone(); }),
                              make_frame({}, [](auto out) { out.setDraining(); }),
                              make_frame({}, [](auto out) { out.initSubmit(); }),
-                             make_frame({}, [](auto out) { out.initDeviceStatus(); })}) {
+                             make_frame({}, [](auto out) { out.initDeviceStatus(); }),
+                             payload_frame([](auto out) { out.setAskStatus(); },
+                                           std::make_shared<Payload>(std::vector{floats({1}, {1})}))}) {
     EXPECT_THAT(error_of(query_workers(*cluster.state, {&address, 1}, frame).front()),
                 HasSubstr("closed the link"));
   }
   must(run(model, random_floats({1, 32}, 1)));
   EXPECT_EQ(workers_of(model), kThreeWorkers);
+}
+
+TEST(Cluster, TheErrorForAnUnexpectedMessageNamesIt) {
+  const Frame frame = quit_frame();
+  EXPECT_EQ(error_of(Status(LinkMessage{{}, FrameReader(frame).message(), frame}.unexpected())),
+            "it sent an unexpected message 'quit'");
 }
 
 TEST(MemoryCap, ALoadKeepsTheRoomOfFixedShapesAndWaitsForRunsInFlight) {

@@ -29,7 +29,7 @@ void echo(const Received& received) {
 }
 
 void expect_payload(const Received& received, const std::vector<Tensor>& expected) {
-  const auto payload = received.frame.attached<Payload>();
+  const auto payload = payload_of(received.frame);
   ASSERT_TRUE(payload) << received.text();
   ASSERT_EQ(payload->tensors.size(), expected.size());
   for (size_t index = 0; index < expected.size(); ++index) {
@@ -107,7 +107,7 @@ TEST_F(Links, SendAllInOrderBeforeTheyClose) {
 TEST_F(Links, ALargeTensorCrossesWholeWhileAnotherLinkAnswers) {
   LinkEnd worker(keys), client(keys);
   worker.react = [](const Received& received) {
-    if (!received.frame.attached<Payload>()) echo(received);
+    if (!payload_of(received.frame)) echo(received);
   };
   const std::string address = worker.listen();
   const ActorRef bulk = client.dial(address), quick = client.dial(address);
@@ -159,8 +159,8 @@ TEST_F(Links, TakeTheDocumentedMarks) {
   EXPECT_EQ(worker.next().text(), "2");
   const Received whole = worker.next();
   EXPECT_EQ(whole.text(), "3");
-  ASSERT_EQ(whole.frame.attached<Payload>()->tensors.size(), 1);
-  EXPECT_THAT(whole.frame.attached<Payload>()->tensors[0].values<uint8_t>(),
+  ASSERT_EQ(payload_of(whole.frame)->tensors.size(), 1);
+  EXPECT_THAT(payload_of(whole.frame)->tensors[0].values<uint8_t>(),
               testing::AllOf(testing::SizeIs(chunk.size() + 1), testing::Each(7)));
   EXPECT_THAT(worker.next().text(), HasSubstr("unknown mark 5"));
 }
@@ -191,8 +191,8 @@ TEST(Framing, AFrameIsWithdrawnOrOvertakenWhereverItHasGot) {
       int withdrawn = 0;
       for (const uint64_t number : {1, 2, 3}) {
         const Frame frame = carrying(number, tensors);
-        frame.attached<Payload>()->tag = number == 2 ? 8 : 7;
-        frame.attached<Payload>()->on_withdrawn = [&] { ++withdrawn; };
+        payload_of(frame)->tag = number == 2 ? 8 : 7;
+        payload_of(frame)->on_withdrawn = [&] { ++withdrawn; };
         must(encoder.push(frame));
       }
       pump(encoder, decoder, sent, frames);
@@ -229,7 +229,7 @@ TEST_F(Links, ClosingWithdrawsWhatHasATag) {
     if (received.text() != "0") return;
     for (const uint64_t number : {1, 2, 3}) {
       const Frame frame = carrying(number, {counting(32 << 20)});
-      frame.attached<Payload>()->tag = number == 2 ? 0 : number;
+      payload_of(frame)->tag = number == 2 ? 0 : number;
       received.link.send(frame);
     }
     received.link.send(close_link());

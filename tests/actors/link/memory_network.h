@@ -118,7 +118,7 @@ class MemoryNetwork final : public Network {
       if (message.isWithdraw()) {
         std::erase_if(stuck_, [&](const auto& payload) { return payload->tag == message.getWithdraw(); });
       } else if (sender() != other && is_stuck(frame)) {
-        stuck_.push_back(frame.attached<Payload>());
+        stuck_.push_back(payload_of(frame));
       } else if (message.isCloseLink()) {
         if (other) send(other, down("it closed the link"));
       } else if (message.isLinkDown() || message.isLinkUp()) {
@@ -131,7 +131,7 @@ class MemoryNetwork final : public Network {
 
    private:
     bool is_stuck(const Frame& frame) const {
-      const std::shared_ptr<Payload> payload = frame.attached<Payload>();
+      const std::shared_ptr<Payload> payload = payload_of(frame);
       Congestion& congestion = *wire_->congestion;
       const std::lock_guard lock(congestion.mutex);
       if (!payload || payload->tensors.empty() || !congestion.applies ||

@@ -5,7 +5,6 @@
 #include "actors/link/memory_network.h"
 #include "actors/support/loading.h"
 #include "cuelight/actors/cluster/worker_query.h"
-#include "cuelight/actors/worker/status_wire.h"
 #include "cuelight/actors/worker/worker_state.h"
 
 namespace cuelight::test {
@@ -41,11 +40,7 @@ class SmallCluster {
     return Model(std::move(model));
   }
 
-  WorkerStatus status(const std::string& address) const {
-    const auto replies =
-        query_workers(*state, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));
-    return read_worker_status(FrameReader(must(replies.front())).message().getWorkerStatus());
-  }
+  WorkerStatus status(const std::string& address) const { return must(query_status(*state, address)); }
 
   std::function<void(std::string_view, wire::Message::Reader)> on_message;
   MemoryNetwork* network = nullptr;
