@@ -113,9 +113,7 @@ Result<pid_t> spawn_on(int control_socket, int listener, std::vector<std::string
 // ends.
 class WorkerProcess {
  public:
-  WorkerProcess(int control_socket, pid_t id) : control_socket_(control_socket), id_(id) {
-    close_in_forked_children(control_socket);
-  }
+  WorkerProcess(int control_socket, pid_t id) : control_socket_(control_socket), id_(id) {}
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess() {
@@ -222,9 +220,13 @@ class SpawnedWorkers final : public LocalWorkers {
   Status spawn(Slot& slot) const {
     slot.next_start = StartClock::now() + kLeastTimeBetweenStarts;
     std::array<int, 2> ends = {};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return system_failure();
+    {
+      // A forked child's copy of an end would hide this process's death from the worker, or the worker's.
+      const ForkGuard guard;
+      if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return system_failure();
+      for (const int end : ends) close_in_forked_children(end);
+    }
     const Descriptor childs_end(ends[1]);
-    close_in_forked_children(ends[1]);  // A copy would hide the worker's death.
     std::vector<std::string> words = command_;
     words.push_back("--listen=" + to_string(slot.listener.address));
     const Result<pid_t> id =

@@ -14,6 +14,7 @@
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/workers.h"
 #include "cuelight/runtime/support/descriptor.h"
+#include "cuelight/runtime/support/fork_guard.h"
 
 namespace cuelight {
 namespace {
@@ -82,6 +83,7 @@ Result<std::string> pem_of(const std::function<int(BIO*)>& write) {
 
 // The authority's private key ends here, so nobody can sign for this cluster again.
 Result<std::vector<KeyFile>> make_key_files() {
+  const ForkGuard guard;  // OpenSSL takes locks of the whole process.
   CUELIGHT_ASSIGN(const Identity authority, make_identity(nullptr));
   CUELIGHT_ASSIGN(const Identity member, make_identity(&authority));
   const auto certificate_of = [](const Identity& identity) {
