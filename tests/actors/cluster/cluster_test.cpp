@@ -103,6 +103,7 @@ TEST(Cluster, ASubscriberSeesEachNodeOnceAndInOrderThroughARetry) {
     return recorder;
   };
   const auto expected = record_run(load(runtime_with(1), plan));
+  ASSERT_EQ(expected->nodes.size(), plan.graph->nodes.size());
 
   SmallCluster cluster(std::nullopt);
   std::atomic<int> notifies = 0;
@@ -117,6 +118,7 @@ TEST(Cluster, ASubscriberSeesEachNodeOnceAndInOrderThroughARetry) {
   }
   ASSERT_EQ(seen->runs.size(), 1);
   const RunReport& report = seen->runs[0];
+  EXPECT_EQ(report.output_hashes.size(), 2);
   EXPECT_EQ(report.output_hashes, expected->runs[0].output_hashes);
   ASSERT_EQ(report.parts.size(), 2);
   EXPECT_LE(report.begin, report.parts[0].begin);
@@ -162,12 +164,17 @@ TEST(Cluster, TimeOnSubscribersDoesNotCountTowardsTheDeadline) {
   const auto recorder = std::make_shared<RecordingSubscriber>();
   // Each report is more than the whole credit, so the workers wait.
   const Tensor input = floats({4400000}, std::vector<float>(4400000, 1));
-  recorder->on_node = [is_first = true](const NodeReport&) mutable {
-    if (std::exchange(is_first, false)) std::this_thread::sleep_for(kRoomyTimeout + 500ms);
+  int reports = 0;
+  recorder->on_node = [&](const NodeReport&) {
+    if (reports++ == 0) std::this_thread::sleep_for(kRoomyTimeout + 500ms);
     return Status();
   };
   const Subscription subscription = must(model.attach(recorder));
+  const auto began = std::chrono::steady_clock::now();
   must(run(model, input, {.timeout = kRoomyTimeout}));
+  EXPECT_GT(std::chrono::steady_clock::now() - began, kRoomyTimeout);
+  must(subscription.detach());
+  EXPECT_EQ(reports, 6);
 }
 
 TEST(Cluster, ADrainingWorkerFinishesItsRunsWhileTheOthersTakeOver) {
@@ -278,7 +285,8 @@ TEST(Cluster, ALinkThatHoldsTooManyBytesGetsNoFurtherRunUntilSomeLeave) {
     EXPECT_EQ(cluster.network->stuck_frames().first, index + 1);
     cluster.state->services.scheduler.lend({}, [&] { stops[index].request_stop(); });
   }
-  EXPECT_EQ(answers.size(), 2);
+  ASSERT_EQ(answers.size(), 2);
+  for (const Result<Answer>& answer : answers) EXPECT_EQ(kind_of(answer), ErrorKind::kCancelled);
 }
 
 TEST(Cluster, AReplicaThatTimesOutGetsOnlyProbesUntilItIsWell) {
@@ -306,6 +314,7 @@ TEST(Cluster, ALoadDoesNotWaitForASlowReplica) {
       [](auto& address, auto message) { return address == "b:1" && message.isWeights(); });
   const Model model = must(cluster.place(three_layers(), {.placement = Spread::kReplicate}));
   EXPECT_THAT(workers_of(model), testing::ElementsAre("a:1", "c:1"));
+  EXPECT_GT(cluster.network->stuck_frames().first, 0);
 }
 
 TEST(Cluster, ALoadEndsAtItsDeadlineOrCancelAndTakesItsWeightsOffTheLinks) {
@@ -453,7 +462,7 @@ TEST(MemoryCap, ALoadKeepsTheRoomOfFixedShapesAndWaitsForRunsInFlight) {
   while (pending.size() < 24) pending.push_back(model.submit(std::vector<NamedTensor>{{"", input}}));
   const Model heavy = load(runtime, product_of(2 * need));
   for (const PendingRun& ended : pending) must(ended.get());
-  EXPECT_LE(runtime.memory_use().peak_bytes, cap);
+  EXPECT_THAT(runtime.memory_use().peak_bytes, AllOf(testing::Ge(need), testing::Le(cap)));
 }
 
 TEST(MemoryCap, RunsTakeTurnsUnderItAndWhatCannotFitSaysWhatItNeeds) {

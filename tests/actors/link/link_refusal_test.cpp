@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include "actors/link/link_rig.h"
+#include "cuelight/actors/worker/process_memory.h"
 
 namespace cuelight::test {
 namespace {
@@ -15,12 +16,6 @@ void expect_a_client_is_served(LinkEnd& worker, LinkEnd& client) {
   client.await_up();
   worker.await_up();
   EXPECT_EQ(worker.next().text(), "77");
-}
-
-size_t resident_bytes_now() {
-  size_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * ::getpagesize();
 }
 
 // Of the whole process, while this thread sleeps.
@@ -174,14 +169,15 @@ TEST_F(Links, AnAnnouncedLengthCommitsNoMemory) {
   for (const std::string& announcement :
        {wire_bytes<uint32_t>({32 << 20, 0}),
         framed(numbered(1), 2) + wire_bytes<uint32_t>({2, 1}) + wire_bytes<int64_t>({256 << 20})}) {
-    const size_t before = resident_bytes_now();
+    const size_t before = resident_memory();
+    ASSERT_GT(before, 0);
     RawPeer peer(address);
     peer.greet(keys);
     // One record, so the announcement has been read when the frame comes.
     peer.write(framed(numbered(5)) + announcement + "some bytes");
     worker.await_up();
     EXPECT_EQ(worker.next().text(), "5");
-    EXPECT_LT(resident_bytes_now(), before + 50'000'000);
+    EXPECT_LT(resident_memory(), before + 50'000'000);
     SSL_shutdown(peer.tls());
     EXPECT_EQ(worker.next().text(), "down: it closed the link");
   }
@@ -190,7 +186,8 @@ TEST_F(Links, AnAnnouncedLengthCommitsNoMemory) {
 TEST_F(Links, SilentConnectionsCostLittleAndLockNobodyOut) {
   LinkEnd worker(keys), client(keys);
   const std::string address = worker.listen();
-  const size_t before = resident_bytes_now();
+  const size_t before = resident_memory();
+  ASSERT_GT(before, 0);
   std::deque<RawPeer> silent_peers;
   for (int count = 0; count < 300; ++count) {
     silent_peers.emplace_back(address);
@@ -198,7 +195,7 @@ TEST_F(Links, SilentConnectionsCostLittleAndLockNobodyOut) {
   }
   expect_a_client_is_served(worker, client);
   EXPECT_EQ(silent_peers.front().read(), "");
-  EXPECT_LT(resident_bytes_now(), before + 50'000'000);
+  EXPECT_LT(resident_memory(), before + 50'000'000);
   EXPECT_LT(share_of_a_core(), 0.2);
 }
 
