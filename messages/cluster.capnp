@@ -5,6 +5,7 @@ using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("cuelight::wire");
 
 struct Offer {
+  # What a worker has for one part.
   epoch @0 :UInt64;  # Drawn when the worker starts, so it tells one worker from another and from its past.
   partId @1 :UInt64;  # The id that a part which comes over this link will have.
   cores @2 :Int32;
@@ -15,7 +16,7 @@ struct Offer {
 }
 
 struct Part {
-  # The payload is its plan, without the weights.
+  # One worker's share of a model, and where its outputs go.
   name @0 :Text;  # Of the model's file.
   index @1 :UInt32;
   count @2 :UInt32;
@@ -47,7 +48,7 @@ struct Part {
 }
 
 struct Transfer {
-  # One tensor on its way to a port. It is the next of the payload, unless only its type goes.
+  # One tensor on its way to a port. It is the payload's next tensor, unless only its type goes.
   port @0 :UInt32;
   isKnown @1 :Bool;  # One process would know its data ahead of the run, so the receiver's schedule must too.
   dtype @2 :UInt8;  # 0 unless only its type goes, which is enough for a run that only asks for the schedule.
@@ -62,6 +63,7 @@ struct StateSlot {
 }
 
 struct Listener {
+  # A subscription that is to see this run.
   subscription @0 :UInt64;
   run @1 :UInt64;  # As that subscriber counts.
 }

@@ -1,5 +1,11 @@
 @0xd3a1f0c47b9e2a61;
 # What actors say to each other. Every message is one Message, in one Frame.
+#
+# Inside a process, a frame may have an attachment, which goes by reference. Across a link it may have a payload of
+# tensors instead. A message has neither unless its comment says so. An actor reports a message that it does not take as
+# an internal error; one that came over a link ends that link.
+#
+# Traces print the names of variants and fields, so those of a run's messages are part of that format.
 
 using Cxx = import "/capnp/c++.capnp";
 using Cluster = import "cluster.capnp";
@@ -21,7 +27,7 @@ struct Message {
     passages @1 :List(Cluster.Transfer) $Cxx.name("transfers");
     usedNanos @2 :UInt64;  # Of the run's timeout.
     listeners @3 :List(Cluster.Listener);  # Of a submit.
-    berth @4 :UInt64 $Cxx.name("partId");  # For a watcher: the part that this is about.
+    berth @4 :UInt64 $Cxx.name("partId");  # For a watcher: the id of the part that this is about.
     subscription @5 :UInt64;
     report @6 :Reports.Report;
     credit @7 :UInt64;  # That the report took.
@@ -33,43 +39,55 @@ struct Message {
     # ---- To a model.
 
     submit :group {
-      # From a caller, with the run's inputs attached. Gets exactly one answer.
+      # A caller asks a model for a run, with the request and its inputs attached. It gets exactly one answer. A model
+      # on workers sends it on to each part, with that part's inputs as the payload, and gets `answered`.
       timeoutNanos @1 :UInt64;
       scheduleOnly @2 :Bool;  # Answer with the schedule for these inputs, and run nothing.
       priority @3 :Int32;
       ownStream @4 :UInt64;  # The caller's stream, or 0.
     }
     cancel @5 :Void;
-    checkDeadlines @6 :Void;  # From the model's one timer.
-    scheduled @7 :Void;  # The schedule that the run waited for is attached, or why there is none.
+    # A caller tells a model to end the run. A model on workers sends it on to each part. There it may overtake earlier
+    # submits, and its own submit may have been withdrawn.
+    checkDeadlines @6 :Void;
+    # An actor's timer tells it that something may be due. A link sends it too, once its backlog has room again.
+    scheduled @7 :Void;
+    # The thread that compiled tells the model. The schedule that the run waited for is attached, or why there is none.
     leased :group {
-      # From the device, with the stream actors and the events' flags attached.
+      # The device answers a model's `lease`, with the stream actors and the events' flags attached.
       streams @8 :List(UInt64);  # The real stream for each logical one.
       fault @9 :Fault;  # If the run was aborted first: what it waited for.
     }
     streamDrained :group {
-      # From a stream: it will touch the run no more.
+      # A stream tells the model that it will touch the run no more.
       logicalStream @10 :UInt32;
       fault @11 :Fault;  # After an abort: what the stream was doing.
     }
-    memoryFreed @46 :Void;  # The run waited for an arena, and may try again.
-    deviceFailed @81 :Void;  # From the device, for each run that has a lease. It restarts once all are released.
-    trim @82 :Void;
-    askParts @47 :Bool;  # From a caller, to a model on workers. If set, it is answered once the model is placed.
+    memoryFreed @46 :Void;  # The device's memory tells a model that the run, which waited for an arena, may try again.
+    deviceFailed @81 :Void;
+    # The device tells the model of each run that has a lease. It restarts once all leases are released.
+    trim @82 :Void;  # A caller tells a model to free the memory that no run is using.
+    askParts @47 :Bool;
+    # A caller asks a model on workers where its parts are, with the callback for the answer attached. If the flag is
+    # set, the answer waits until the model is placed.
 
-    # The usher takes `submit`, `cancel` and `release` too: for a run's turn at callers' streams and state tensors.
+    # The actor that orders runs takes `submit`, `cancel` and `release` too, for a run's turn at the caller's streams
+    # and state tensors.
 
     # ---- To a device.
 
     openPool :group {
-      # A pool owns the stream ids from its own id on. The device's is 0; a caller's stream is a pool of one.
+      # The runtime tells the device to make a pool, which owns the stream ids from its own id on. The device's own pool
+      # is 0, and a caller's stream is a pool of one.
       pool @12 :UInt64;
       streams @13 :UInt32;
       events @14 :UInt32;
     }
-    closePool @15 :UInt64;
+    closePool @15 :UInt64;  # The runtime tells the device that the pool with this id has ended.
     lease :group {
-      # From a model. Answered by `leased` once all of it is free; a run never holds a part.
+      # A model asks the device for a run's streams and events. The device answers with `leased` once all are free, so a
+      # run never holds only some. If the run is one launch, its work is attached: the device then starts it, and
+      # answers with `launchEnded`.
       pool @16 :UInt64;
       ownStream @17 :UInt64;  # To be logical stream 0, or 0.
       streams @18 :UInt32;
@@ -77,158 +95,208 @@ struct Message {
       reservedCores @20 :Int32;  # That the deadlock check assumed, if the run's super kernels wait in memory.
       priority @21 :Int32;
     }
-    release @22 :Void;  # From a model: all that the run leased goes back.
+    release @22 :Void;  # A model gives the device back all that the run leased.
     launch :group {
-      # From each of a launch's streams, once it has got there. All are answered by `launchEnded`.
+      # Each of a launch's streams tells the device that it has reached the launch, with the run's work attached. The
+      # device answers all of them with `launchEnded`.
       index @23 :UInt32;  # Into the schedule's launches.
       cores @24 :Int32;
       streams @25 :UInt32;
       priority @26 :Int32;
       isFollowed @27 :Bool;  # The stream will ask for its next launch at once, and should not lose its turn.
     }
-    checkGraph @28 :Tasks.TaskGraph;  # From a deadlock loop. Answered by `graphChecked`.
-    askStatus @48 :Void;  # Answered by `deviceStatus`; or to a worker, by `workerStatus`.
-    deviceStatus @49 :Cluster.DeviceStatus;
-    recover @83 :Void;  # From a caller, or from a model that finds the device failed.
+    checkGraph @28 :Tasks.TaskGraph;
+    # A deadlock actor asks a device whether the graph can stall, with a return address attached. The answer is
+    # `graphChecked`. A client may also send it to a worker, which asks its own device.
+    askStatus @48 :Void;
+    # A worker asks its device, with a return address attached, and gets `deviceStatus`. A client may also send it to a
+    # worker, and gets `workerStatus`.
+    deviceStatus @49 :Cluster.DeviceStatus;  # The device answers a worker's `askStatus`.
+    recover @83 :Void;
+    # A caller tells the device to restart, with the callback for the answer attached. A model that finds the device
+    # failed sends it too, with nothing attached.
     restarted :group {
-      # From the thread that restarted the device.
+      # The thread that restarted the device tells the device how that went.
       fault @84 :Fault;
     }
-    watchDevice @96 :Void;  # From a worker, which is passed each `restarted` that has a fault.
+    watchDevice @96 :Void;
+    # A worker asks its device, with a return address attached, to pass on each `restarted` that has a fault.
 
     # ---- To a stream.
 
     start :group {
-      # From a model, with the run attached. Answered by `streamDrained`.
+      # A model gives a stream its share of a run, with the run's work attached. The stream answers with
+      # `streamDrained`.
       logicalStream @29 :UInt32;
       priority @30 :Int32;
     }
     notify @31 :UInt32;
-    # From the stream whose step fired this event, or from its cores in the middle of a super kernel. The event's
-    # flag is set first, so a stream that has not reached the wait yet, or has left the run, drops the message.
-    # Between workers, the event is the end of the part with this index, and brings its tensors.
+    # The stream whose step fired this event tells the streams that wait for it. In the middle of a super kernel its
+    # cores do. The event's flag is set first, so a stream that has not reached the wait yet, or has left the run, drops
+    # the message. Between workers, the part with this index tells a later part that it has ended the run, with that
+    # part's inputs as the payload.
 
-    # ---- To a deadlock loop.
+    # ---- To a deadlock actor.
 
-    beginLoop @32 :Void;
+    beginLoop @32 :Void;  # The thread that made a deadlock actor tells it to send its first `checkGraph`.
     graphChecked :group {
+      # A device, or a worker for its device, answers `checkGraph`.
       splits @33 :List(Tasks.Split);  # None if the graph is safe.
       fault @34 :Fault;  # If it is invalid.
     }
 
-    # ---- To a subscriber, from a run, with the report attached. Each takes credit until it is handled.
+    # ---- To a subscriber. Inside a process the report is attached. Across a link it is in `remote`, and its tensors
+    # are the payload. Each report takes credit until it is handled.
 
-    inputIsNotFinite @39 :UInt32;  # The input's place.
-    nodeRan @40 :UInt32;  # The node's place.
-    runEnded @41 :Void;
+    inputIsNotFinite @39 :UInt32;  # A run tells a subscriber that the input at this place has a NaN or an infinity.
+    nodeRan @40 :UInt32;  # A run tells a subscriber of the node at this place.
+    runEnded @41 :Void;  # A run tells a subscriber that it has ended.
     observingFailed :group {
-      # From a worker that could not read or compute a tensor for this subscription.
+      # A worker tells a client or a watcher that it could not read or compute a tensor for this subscription. It has no
+      # report, and takes no credit.
       fault @50 :Fault;
     }
 
-    # ---- To a worker, from a model. A link holds one part, which goes when the link does.
-    # Then come `submit` and `cancel`, as to any model. A `cancel` may overtake earlier submits, and its own may have
-    # been withdrawn. `checkGraph` and `askStatus` may come on any link.
+    # ---- To a worker, from a model. A link holds one part, which goes when the link does. Once the part is loaded, it
+    # takes `submit` and `cancel`. `checkGraph` and `askStatus` may come on a link that has no part.
 
-    hello @51 :UInt64;  # Answered by `offer`. A part replaces the older ones that came with the same number.
-    stagePart @52 :Cluster.Part;  # Answered by `wantWeights`, and by `partStaged` once it has all and its peers.
-    weights @53 :List(UInt32);  # Their places in the part's digests. Answered by `weightsTaken`.
-    loadPart @54 :Void;  # Answered by `partLoaded`. Until now the parts that it replaces could still run.
+    hello @51 :UInt64;
+    # A model opens a link to a worker, which answers with `offer` or `draining`. The link's part will replace the older
+    # ones that came with the same number.
+    stagePart @52 :Cluster.Part;
+    # A model gives a worker its part, with the plan less its weights as the payload. The worker answers with
+    # `wantWeights`, and with `partStaged` once it has all weights and has reached the later parts.
+    weights @53 :List(UInt32);
+    # A model sends a worker weights as the payload. The list has their places in the part's digests. The worker answers
+    # with `weightsTaken`.
+    loadPart @54 :Void;
+    # A model tells a worker to load its part, and gets `partLoaded`. Until this comes, the parts that it replaces can
+    # still run.
     subscribe @55 :Reports.Interest;
-    unsubscribe @56 :Void;
-    reportTaken @57 :Void;  # Gives credit back.
-    fetchState @85 :UInt64;  # A state tensor's value that stayed there. Answered by `stateValue`.
-    forgetState @86 :UInt64;  # A model takes both from its own process too, and passes them on.
+    # A model or a watcher asks a worker for reports, under the id in `remote.subscription`.
+    unsubscribe @56 :Void;  # A model or a watcher tells a worker to end that subscription.
+    reportTaken @57 :Void;  # A model or a watcher has handled a report, and gives the worker back `remote.credit`.
+    fetchState @85 :UInt64;
+    # A model asks a worker for the state tensor's value with this id, and gets `stateValue`. The value's holder sends
+    # it to the model first, with the wait attached if a run waits.
+    forgetState @86 :UInt64;
+    # A model tells a worker to free the value with this id. The value's holder sends it to the model first.
 
     # ---- From a worker, to a model.
 
-    offer @58 :Cluster.Offer;
-    wantWeights @59 :List(UInt32);  # Those that are not in its cache.
-    weightsTaken @60 :Void;
-    partStaged @61 :Void;
-    partLoaded @62 :Void;
+    offer @58 :Cluster.Offer;  # A worker answers `hello` with its device and its room.
+    wantWeights @59 :List(UInt32);
+    # A worker answers `stagePart` with the places of the weights that are not in its cache.
+    weightsTaken @60 :Void;  # A worker tells the model that it has stored one batch of `weights`.
+    partStaged @61 :Void;  # A worker tells the model that its part is ready for `loadPart`.
+    partLoaded @62 :Void;  # A worker tells the model that its part takes runs.
     partFailed :group {
+      # A worker tells the model that its part can take no more runs.
       blamed @63 :UInt32;  # This part, or one that it cannot reach.
       fault @64 :Fault;
     }
     answered :group {
-      # For each submit that was not cancelled, after its reports. It brings the model's outputs that this part makes.
+      # A worker answers each `submit` that was not cancelled, after the run's reports. The payload has the model's
+      # outputs that this part makes.
       fault @65 :Fault;
       schedule @66 :Reports.Outline;  # If only that was asked for.
       nanosOnSubscribers @88 :UInt64;
     }
-    stepsOnTheCpu @95 :Text;  # A warning, ahead of an `answered`: the part's device leaves steps to the CPU.
+    stepsOnTheCpu @95 :Text;
+    # A worker warns the model, ahead of an `answered`, that its device leaves steps to the CPU.
     keepsDeadline @89 :Void;
-    # Ten times a second, for each run that has the client's subscribers. Only the worker knows what of the time goes
-    # to them, so the model leaves the deadline to it for as long as these come.
-    stateValue @87 :UInt64;  # The payload is the tensor.
-    draining @67 :Void;  # It finishes the runs that it has, and wants no more. To a watcher: this is the end.
+    # A worker tells the model ten times a second that it enforces the deadline of a run that the client observes. Only
+    # the worker knows how much of the time goes to subscribers, so the model leaves the deadline to it for as long as
+    # these come.
+    stateValue @87 :UInt64;  # A worker answers `fetchState`, with the tensor as the payload.
+    draining @67 :Void;
+    # A worker tells a model that it finishes the runs that it has, and wants no more. To a watcher, it is the last
+    # message. The worker's own process sends it to the worker to begin the drain.
 
-    # ---- Between workers. Then comes a `notify` for each run.
+    # ---- Between workers.
 
     feed :group {
+      # An earlier part opens a link to a later part's worker, which answers with `feedAnswered`. A `notify` then comes
+      # for each run.
       epoch @68 :UInt64;
       partId @69 :UInt64;
     }
     feedAnswered :group {
+      # The later part's worker answers `feed`. With a fault, it is not that worker or has no such part.
       fault @70 :Fault;
     }
 
     # ---- Between a watcher and a worker, beside the messages of subscriptions.
 
-    workerStatus @71 :Cluster.WorkerStatus;
-    watch @72 :Void;
+    workerStatus @71 :Cluster.WorkerStatus;  # A worker answers a client's `askStatus`.
+    watch @72 :Void;  # A watcher asks a worker for a `partAdded` for each part that it has or gets.
     partAdded :group {
-      # The payload is its plan, and then the weights. Answered by `partWatched`, after any `subscribe`.
+      # A worker tells a watcher of a loaded part. The payload is its plan, and then its weights.
       model @73 :Cluster.HostedModel;
       device @74 :Cluster.DeviceStatus;
       version @75 :Text;
     }
     partWatched @76 :Void;
-    watching @77 :Void;  # The parts that were there at `watch` are watched.
-    partRemoved @78 :Void;
-    unwatch @79 :Void;  # Each part goes once its runs have ended.
+    # A watcher answers `partAdded`, after any `subscribe`. The thread that watches sends it to the watch's actor first,
+    # with the subscribers' channels attached.
+    watching @77 :Void;  # A worker tells a watcher that the parts which it had at `watch` are all watched.
+    partRemoved @78 :Void;  # A worker tells a watcher that no more reports of this part will come.
+    unwatch @79 :Void;
+    # A watcher tells a worker that it is leaving. The worker removes each part once its watched runs have ended.
     reportCounts :group {
-      # Of one subscription so far. It overtakes reports, so that a watcher which leaves early knows what it missed.
-      # With no subscription, it counts the part's runs that began before the watcher had subscribed.
+      # A worker tells a watcher how many reports one subscription has had so far. It overtakes reports, so that a
+      # watcher which leaves early knows what it missed. With no subscription, it counts the part's runs that began
+      # before the watcher had subscribed.
       made @97 :UInt64;
       dropped @98 :UInt64;
     }
 
     # ---- Between a queue's producer and the process that offers it.
 
-    openQueue @90 :Void;  # From the producer. Answered by `queueRoom`, or by `queueEnded` if it has one already.
-    queueRoom @91 :UInt64;  # Credit for so many more items.
+    openQueue @90 :Void;
+    # A producer opens a link to a queue, which answers with `queueRoom`, or with `queueEnded` if it has a producer
+    # already.
+    queueRoom @91 :UInt64;  # The queue gives its producer credit for so many more items.
     queueItem :group {
-      # It takes one credit. The payload is the tensor, unless there is a fault in its place.
+      # The producer sends the queue an item, which takes one credit. The payload is the tensor, unless there is a fault
+      # in its place.
       fault @92 :Fault;
     }
     queueEnded :group {
-      # From the producer, after its items, and echoed once they are there. With a fault, from either end.
+      # The producer tells the queue that it has sent all its items, and the queue echoes it once they are there. With a
+      # fault, either end may send it.
       fault @93 :Fault;
     }
-    queueChanged @94 :Void;  # To the actor at either end, from its own process.
+    queueChanged @94 :Void;  # A queue's buffer tells the actor at its end of the link that it has items or room.
 
     # ---- Between a link and its owner. None of these crosses it.
 
-    linkUp @42 :Text;  # The other end's "HOST:PORT".
+    linkUp @42 :Text;  # A link tells its owner that it is connected, and the other end's "HOST:PORT".
     linkDown :group {
+      # A link tells its owner that it has quit.
       fault @43 :Fault;  # Why. The link has quit.
     }
-    closeLink @44 :Void;  # To a link. What it was given is still sent, unless it has a tag. No `linkDown` follows.
-    withdraw @99 :UInt64;  # To a link: the frames whose payload has this tag are sent no further.
-    setGrace @100 :UInt32;  # To a link: for how many more ticks it lasts once the peer is silent.
-    linkSilent @101 :Void;  # From a link, when its grace period begins.
+    closeLink @44 :Void;
+    # An owner tells its link to close. What the link was given is still sent, unless it has a tag. No `linkDown`
+    # follows.
+    withdraw @99 :UInt64;  # An owner tells its link to send no more of the frames whose payload has this tag.
+    setGrace @100 :UInt32;  # An owner tells its link for how many more ticks it lasts once the peer is silent.
+    linkSilent @101 :Void;  # A link tells its owner that this grace period has begun.
 
     # ---- To several.
 
     launchEnded :group {
-      # From the cores to their device, which passes it on to the launch's streams.
+      # The cores tell their device, which passes it on to the launch's streams, or to the model if the run is one
+      # launch.
       index @35 :UInt32;
       fault @36 :Fault;
     }
-    abort @37 :Void;  # From a model to the device and the streams: what waits ends now, and what runs soon.
-    backgroundTaskDone @80 :Void;  # To an actor, from the thread that did some long work for it.
-    quit @38 :Void;  # To any actor, once it has no run left.
+    abort @37 :Void;
+    # A model tells the device and the run's streams to stop: what waits ends now, and what runs ends soon.
+    backgroundTaskDone @80 :Void;
+    # A thread that did long work for an actor tells that actor, with the function that takes the result attached.
+    quit @38 :Void;
+    # An actor's owner tells it to end, once it has no run left. To a model, a callback is attached, which the model
+    # calls when it has freed its memory.
   }
 }
