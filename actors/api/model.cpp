@@ -176,8 +176,7 @@ Result<ModelLocation> Model::State::whereabouts(bool waits_until_placed, Instant
     const auto question = std::make_shared<LocationRequest>();
     question->deadline = deadline;
     question->answer = std::move(answer);
-    actor.send(make_frame(
-        run, [&](auto out) { out.setAskParts(waits_until_placed); }, question));
+    actor.send(AskPartsMessage::make(run, question, waits_until_placed));
     on_cancel.emplace(cancel, [this, run] { actor.send(cancel_frame(run)); });
   });
 }

@@ -462,7 +462,7 @@ TEST(MemoryCap, ALoadKeepsTheRoomOfFixedShapesAndWaitsForRunsInFlight) {
   while (pending.size() < 24) pending.push_back(model.submit(std::vector<NamedTensor>{{"", input}}));
   const Model heavy = load(runtime, product_of(2 * need));
   for (const PendingRun& ended : pending) must(ended.get());
-  EXPECT_THAT(runtime.memory_use().peak_bytes, AllOf(testing::Ge(need), testing::Le(cap)));
+  EXPECT_THAT(runtime.memory_use().peak_bytes, AllOf(testing::Ge(arena), testing::Le(cap)));
 }
 
 TEST(MemoryCap, RunsTakeTurnsUnderItAndWhatCannotFitSaysWhatItNeeds) {
