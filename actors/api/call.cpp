@@ -2,21 +2,18 @@
 
 #include <random>
 
-#include "cuelight/actors/api/staged_run.h"
+#include "cuelight/actors/api/port_finder.h"
 #include "cuelight/actors/api/state_tensor_state.h"
 #include "cuelight/actors/api/stream_state.h"
 #include "cuelight/actors/cluster/remote_value.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/compiler/prepare/gears.h"
 #include "cuelight/runtime/support/fork_guard.h"
-#include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 
-Call::~Call() {
-  for (const RunSubscriber& subscriber : subscribers_) subscriber.channel->end_run();
-}
+Call::~Call() { end_run(subscribers_); }
 
 Status Call::prepare(std::span<const NamedTensor> inputs, const RunOptions& options,
                      const std::stop_token& also) {
@@ -57,16 +54,12 @@ Status Call::take_buffers(std::span<const OutputBuffer> buffers) {
   if (buffers.empty()) return {};
   const std::vector<GraphPort>& ports = model_.plan->graph->outputs;
   request_->buffers.resize(ports.size());
+  constexpr std::string_view kMissing = "a buffer is given for '{}', which is no output of the model";
+  PortFinder callers_outputs(model_.info.outputs, kMissing);  // Without those that go to states.
+  PortFinder all_outputs(ports, kMissing);
   for (const auto& [name, bytes] : buffers) {
-    if (std::ranges::find(model_.info.outputs, name, &Port::name) == model_.info.outputs.end()) {
-      std::vector<std::string_view> names;
-      for (const Port& port : model_.info.outputs) names.push_back(port.name);
-      return invalid("a buffer is given for '{}', which is no output of the model{}", printable(name),
-                     did_you_mean(name, names));
-    }
-    const size_t port = std::ranges::find(
-                            ports, name, [](const GraphPort& out) -> auto& { return out.port.name; }) -
-                        ports.begin();
+    CUELIGHT_TRY(callers_outputs.find(name));
+    CUELIGHT_ASSIGN(const size_t port, all_outputs.find(name));
     if (request_->buffers[port].data())
       return invalid("two buffers are given for output '{}'", printable(name));
     const auto overlaps = [&bytes = bytes](std::span<const std::byte> other) {
@@ -91,40 +84,37 @@ void Call::take_as_known(const std::vector<bool>& known) {
 }
 
 void Call::get_ready(bool is_a_run, std::function<void(Status)> done) {
-  const auto after_turn = [this, is_a_run, done = std::move(done),
-                           asked = std::chrono::steady_clock::now()](const Status& turn) {
-    if (!turn) return done(turn);
-    request_->time_used = std::chrono::steady_clock::now() - asked;
-    if (is_a_run) subscribers_ = model_.subscriber_list->begin_run();
-    // Subscribers are shown a run's inputs and outputs, so then the states go by way of this process.
-    if (is_a_run && model_.is_on_workers && subscribers_.empty())
-      request_->remote_states.resize(model_.states.size());
-    if (model_.runtime->device->has_own_memory()) let_states_stay();
-    gather_states(0, done);
-  };
+  if (!needs_ticket()) return continue_in_order(is_a_run, done);
   std::vector<uint64_t> lines;
   if (stream_) lines.push_back(stream_->id());
   for (const StateTensor& state : model_.states) lines.push_back(state.state().line);
-  lines.empty() ? after_turn({}) : turn_.ask(std::move(lines), settings_, after_turn);
+  const auto granted = [this, is_a_run, done = std::move(done),
+                        asked = std::chrono::steady_clock::now()](const Status& status) {
+    request_->time_used = std::chrono::steady_clock::now() - asked;
+    status ? continue_in_order(is_a_run, done) : done(status);
+  };
+  turn_.ask(std::move(lines), settings_, granted);
 }
 
-Status Call::await_readiness(bool is_a_run) {
-  if (stream_ || !model_.states.empty())
+Status Call::await_ready(bool is_a_run) {
+  if (needs_ticket())
     return model_.runtime->await<void>(id_, [&](auto answer) { get_ready(is_a_run, std::move(answer)); });
-  if (is_a_run) subscribers_ = model_.subscriber_list->begin_run();
+  get_ready(is_a_run, [](const Status&) {});  // Without states, it neither waits nor fails.
   return {};
 }
 
-void Call::let_states_stay() {
-  request_->keep_on_device.resize(model_.plan->graph->outputs.size());
-  for (const StatePorts& state : model_.plan->options.states) request_->keep_on_device[state.output] = true;
+void Call::continue_in_order(bool is_a_run, const std::function<void(Status)>& done) {
+  if (is_a_run) subscribers_ = model_.subscriber_list->begin_run();
+  // Subscribers are shown a run's inputs and outputs, so then the states go by way of this process.
+  if (is_a_run && subscribers_.empty() && !model_.states.empty()) model_.executor->keep_states(*request_);
+  gather_states(0, done);
 }
 
 void Call::gather_states(size_t first, const std::function<void(Status)>& done) {
   for (size_t index = first; index < model_.states.size(); ++index) {
     StateTensor::State& state = model_.states[index].state();
     if (state.remote_value && !request_->remote_states.empty() &&
-        state.remote_value->can_serve(model_.actor)) {
+        state.remote_value->can_serve(model_.executor->actor())) {
       request_->remote_states[index] = state.remote_value;
       continue;
     }
@@ -140,19 +130,12 @@ void Call::gather_states(size_t first, const std::function<void(Status)>& done) 
 void Call::fetch_state(size_t index, const std::function<void(Status)>& done) {
   StateTensor::State& state = model_.states[index].state();
   const Instant used_since = std::chrono::steady_clock::now() - request_->time_used;
-  auto wait = std::make_shared<FetchWait>();
-  wait->run = id_;
-  wait->settings = settings_;
-  wait->deadline = used_since + read_duration(settings_.timeout.count());
-  wait->value = state.remote_value;
-  request_->on_cancel.emplace(settings_.cancel, [run = id_, keeper = state.remote_value->model()] {
-    keeper.send(cancel_frame(run));
-  });
-  const auto go_on = [this, index, done, used_since](const Status& home) {
+  const auto go_on = [this, index, done, used_since](const Status& fetched) {
     request_->time_used = std::chrono::steady_clock::now() - used_since;
-    home ? gather_states(index, done) : done(home);
+    fetched ? gather_states(index, done) : done(fetched);
   };
-  state.bring_home(go_on, std::move(wait));
+  state.fetch(id_, settings_, used_since + read_duration(settings_.timeout.count()), request_->on_cancel,
+              go_on);
 }
 
 Result<Outputs> Call::conclude(Result<Answer> answer) {
@@ -186,17 +169,14 @@ Result<Outputs> Call::conclude(Result<Answer> answer) {
   return others;
 }
 
-Result<Outputs> Call::run(const Model::State::LaunchOrder& order) {
-  if (const Status ready = await_readiness(true); !ready) return conclude(Failure(ready.error()));
-  return conclude(model_.run(id_, request_, settings_, std::exchange(subscribers_, {}), order));
+Result<Outputs> Call::run(const Executor::LaunchOrder& order) {
+  if (const Status ready = await_ready(true); !ready) return conclude(Failure(ready.error()));
+  return conclude(model_.executor->run(id_, request_, settings_, std::exchange(subscribers_, {}), order));
 }
 
 Result<ScheduleInfo> Call::describe() {
-  CUELIGHT_TRY(await_readiness(false));
-  if (model_.info.has_stages) return describe_by_running(model_, id_, request_, settings_);
-  settings_.schedule_only = true;
-  CUELIGHT_ASSIGN(const Answer answer, model_.ask(id_, request_, settings_));
-  return answer.outline ? *answer.outline : *answer.schedule->info();
+  CUELIGHT_TRY(await_ready(false));
+  return model_.executor->describe(id_, request_, settings_);
 }
 
 void Call::start(const std::shared_ptr<Call>& call, const std::function<void(Result<Answer>&)>& settle,
@@ -210,7 +190,8 @@ void Call::start(const std::shared_ptr<Call>& call, const std::function<void(Res
   call->get_ready(true, [call, end](const Status& ready) {
     if (!ready) return end(Failure(ready.error()));
     call->request_->answer = end;
-    call->model_.start(call->id_, call->request_, call->settings_, std::exchange(call->subscribers_, {}));
+    call->model_.executor->start(call->id_, call->request_, call->settings_,
+                                 std::exchange(call->subscribers_, {}));
   });
 }
 

@@ -21,7 +21,7 @@ class Call {
   void take_as_known(const std::vector<bool>& known);
 
   // Then one of these.
-  Result<Outputs> run(const Model::State::LaunchOrder& order = {});
+  Result<Outputs> run(const Executor::LaunchOrder& order = {});
   Result<ScheduleInfo> describe();
   // Calls `done` on any thread, perhaps in a handler, and lets go of the call after that. First,
   // `settle` may put a failure in the answer's place, before any state tensor changes.
@@ -38,8 +38,10 @@ class Call {
   Status take_buffers(std::span<const OutputBuffer> buffers);
   // Calls `done` once it has its turn, its subscribers and its states' values.
   void get_ready(bool is_a_run, std::function<void(Status)> done);
-  Status await_readiness(bool is_a_run);
-  void let_states_stay();
+  Status await_ready(bool is_a_run);
+  bool needs_ticket() const { return stream_ || !model_.states.empty(); }
+  // Once no earlier run has its stream or states.
+  void continue_in_order(bool is_a_run, const std::function<void(Status)>& done);
   void gather_states(size_t first, const std::function<void(Status)>& done);
   void fetch_state(size_t index, const std::function<void(Status)>& done);
   Result<Outputs> conclude(Result<Answer> answer);

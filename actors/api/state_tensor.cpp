@@ -24,17 +24,12 @@ Status set_in_turn(StateTensor::State& state, Tensor value, const std::stop_toke
 }
 
 // With the turn at it. After a cancel the value still comes, and stays with the RemoteValue.
-Status await_home(StateTensor::State& state, const std::stop_token& cancel) {
+Status await_fetch(StateTensor::State& state, const std::stop_token& cancel) {
   if (!state.remote_value) return {};
   const RunId run = state.runtime->services.new_run();
-  const auto wait = std::make_shared<FetchWait>();
-  wait->run = run;
-  wait->settings.cancel = cancel;
-  wait->deadline = std::chrono::steady_clock::time_point::max();
-  wait->value = state.remote_value;
-  const std::stop_callback on_cancel(
-      cancel, [run, keeper = state.remote_value->model()] { keeper.send(cancel_frame(run)); });
-  return state.runtime->await<void>(run, [&](auto answer) { state.bring_home(answer, wait); });
+  StopCallback on_cancel;
+  return state.runtime->await<void>(
+      run, [&](auto answer) { state.fetch(run, {.cancel = cancel}, Instant::max(), on_cancel, answer); });
 }
 
 }  // namespace
@@ -45,8 +40,14 @@ void StateTensor::State::set(Tensor tensor) {
   remote_value.reset();
 }
 
-void StateTensor::State::bring_home(std::function<void(Status)> done, std::shared_ptr<FetchWait> wait) {
-  if (!remote_value) return done({});
+void StateTensor::State::fetch(RunId run, const RunSettings& settings, Instant deadline,
+                               StopCallback& on_cancel, std::function<void(Status)> done) {
+  auto wait = std::make_shared<FetchWait>();
+  wait->run = run;
+  wait->settings = settings;
+  wait->deadline = deadline;
+  wait->value = remote_value;
+  cancel_on_stop(on_cancel, settings.cancel, remote_value->model(), run);
   std::shared_ptr(remote_value)
       ->fetch(
           [this, done = std::move(done)](const Result<Tensor>& fetched) {
@@ -63,7 +64,7 @@ Result<Tensor> StateTensor::read(const std::stop_token& cancel) const {
     Runtime::State& runtime = *state_->runtime;
     OrderTicket turn(runtime);
     CUELIGHT_TRY(turn.take({state_->line}, cancel));
-    CUELIGHT_TRY(await_home(*state_, cancel));
+    CUELIGHT_TRY(await_fetch(*state_, cancel));
     if (state_->value.is_on_host()) return own_copy(state_->value);
     Result<Tensor> copy = runtime.device->on_host(state_->value);
     return copy ? copy : within(fmt::format("state '{}'", printable(name())), copy.error());
@@ -123,7 +124,7 @@ Result<std::shared_ptr<void>> Runtime::hold(std::span<const StateTensor> states,
     const std::shared_ptr<Hold> hold(new Hold{state_});
     CUELIGHT_TRY(hold->turn.take({lines.begin(), lines.end()}, cancel));
     // One that does not come says so when the child uses it.
-    for (const StateTensor& state : states) std::ignore = await_home(state.state(), cancel);
+    for (const StateTensor& state : states) std::ignore = await_fetch(state.state(), cancel);
     return hold;
   });
 }

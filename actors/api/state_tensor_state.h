@@ -1,16 +1,16 @@
 #pragma once
 
 #include "cuelight/actors/api/runtime_state.h"
+#include "cuelight/actors/model/request.h"
 
 namespace cuelight {
 
-class RemoteValue;
-struct FetchWait;
-
 // All but its name belongs to whoever has the turn at it.
 struct StateTensor::State {
-  // Calls `done`, on any thread, once `value` is up to date or `wait` has ended.
-  void bring_home(std::function<void(Status)> done, std::shared_ptr<FetchWait> wait = nullptr);
+  // Fetches `remote_value` into `value`. Calls `done`, on any thread, once it has come or the wait has ended.
+  // `on_cancel` must last until then.
+  void fetch(RunId run, const RunSettings& settings, Instant deadline, StopCallback& on_cancel,
+             std::function<void(Status)> done);
   void set(Tensor tensor);
 
   std::shared_ptr<Runtime::State> runtime;

@@ -57,20 +57,15 @@ Status Subscription::detach() const {
 Result<Subscription> Model::attach(std::shared_ptr<Subscriber> subscriber) const {
   return guarded([&]() -> Result<Subscription> {
     CUELIGHT_ASSIGN(const CallCounter::Pass pass, state_->gate.enter());
-    const Device& device = *state_->runtime->device;
+    CUELIGHT_ASSIGN(const ModelLocation location, state_->executor->locate());
     ObservedModel model{.graph = state_->plan->graph,
                         .file_stem = state_->file_stem,
-                        .device = device.name(),
-                        .instruction_set = device.instruction_set(),
+                        .device = location.device,
+                        .instruction_set = location.instruction_set,
                         .version = std::string(version()),
-                        .cores = device.target().cores,
+                        .cores = state_->runtime->device->target().cores,
                         .plan = state_->plan,
                         .is_operator = state_->is_operator};
-    if (state_->is_on_workers) {
-      CUELIGHT_ASSIGN(const ModelLocation found, state_->whereabouts(false));
-      model.device = found.device;
-      model.instruction_set = found.instruction_set;
-    }
     CUELIGHT_ASSIGN(const auto subscription,
                     Subscription::State::create(state_->runtime, model, std::move(subscriber)));
     subscription->subscriber_list = state_->subscriber_list;

@@ -1,14 +1,12 @@
 #include "cuelight/actors/api/model_state.h"
+#include "cuelight/actors/api/staged_executor.h"
 #include "cuelight/actors/api/stream_state.h"
-#include "cuelight/actors/cluster/cluster_model.h"
+#include "cuelight/actors/cluster/cluster_executor.h"
 #include "cuelight/actors/cluster/preview.h"
-#include "cuelight/actors/device/stream_allocator.h"
 #include "cuelight/actors/loading/model_info.h"
 #include "cuelight/actors/loading/open_model.h"
 #include "cuelight/actors/loading/precompile.h"
 #include "cuelight/actors/loading/state_binding.h"
-#include "cuelight/actors/model/model_actor.h"
-#include "cuelight/actors/model/schedule_builder.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/ops/random/random.h"
 #include "cuelight/runtime/plan/plan_file.h"
@@ -68,7 +66,7 @@ class Unloading {
   Unloading(const Unloading&) = delete;
   Unloading& operator=(const Unloading&) = delete;
   ~Unloading() {
-    if (model_ && !model_->is_on_workers) model_->unload(Model::Runs::kCancel);
+    if (model_ && model_->executor->reads_callers_memory()) model_->unload(Model::Runs::kCancel);
   }
   void keep_loaded() { model_ = nullptr; }
 
@@ -99,15 +97,43 @@ Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const 
                      size_text(options.weight_memory.size()), size_text(needed));
 }
 
-Status get_ready_to_run(Model::State& model, Spread spread, const LoadDeadline& deadline) {
-  size_t copies = 1;
-  if (model.is_on_workers) {
-    CUELIGHT_ASSIGN(const ModelLocation found, model.whereabouts(true, deadline.end(), deadline.cancel()));
-    model.info.device = found.device;
-    if (spread == Spread::kReplicate) copies = found.parts.size();
+// In a forked child, `parents` is the model that it inherits.
+Result<Model> load_to_run(const std::shared_ptr<Runtime::State>& runtime, Plan plan, const fs::path& path,
+                          const ModelOptions& options, const LoadDeadline& deadline,
+                          const Model::State* parents = nullptr) {
+  CUELIGHT_ASSIGN(auto model, Model::State::create(runtime, std::move(plan), path, options,
+                                                   runtime->cluster ? Use::kRunOnWorkers : Use::kRunHere));
+  if (parents) model->memory->inherit(*parents->memory);
+  Unloading unloading(*model);
+  CUELIGHT_ASSIGN(const ModelLocation location, naming(path, model->executor->locate(&deadline)));
+  model->info.device = location.device;
+  const size_t copies =
+      options.placement == Spread::kReplicate ? std::max<size_t>(location.parts.size(), 1) : 1;
+  CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline, copies)));
+  CUELIGHT_TRY(naming(path, model->memory->reserve_arena(ahead.arena_bytes)));
+  unloading.keep_loaded();
+  return Model(std::move(model));
+}
+
+Result<std::unique_ptr<Executor>> make_local_executor(const Model::State& model, Plan plan,
+                                                      ResolvedOptions options,
+                                                      const ActorRef& deadlock_checker) {
+  const Runtime::State& runtime = *model.runtime;
+  auto builder = std::make_shared<ScheduleBuilder>(
+      model.pool ? model.pool->state().limits : runtime.device_pool, deadlock_checker, model.memory,
+      model.fallback_warnings, runtime.services);
+  if (runtime.device->has_own_memory())
+    model.fallback_warnings->announce(model.info.between_stages, model.info.device, runtime.log);
+  if (!model.info.has_stages) {
+    builder->add_stage(std::move(plan), std::move(options));
+    return std::make_unique<LocalExecutor>(model, std::move(builder));
   }
-  CUELIGHT_ASSIGN(const Precompiled ahead, precompile(model, deadline, copies));
-  return model.memory->reserve_arena(ahead.arena_bytes);
+  auto staging = std::make_unique<const Staging>(plan);
+  for (const Stage& stage : staging->stages()) {
+    CUELIGHT_ASSIGN(ResolvedOptions own, resolve_options(*stage.plan.graph, stage.plan.options.schedule));
+    builder->add_stage(stage.plan, std::move(own));
+  }
+  return std::make_unique<StagedExecutor>(model, std::move(builder), std::move(staging));
 }
 
 }  // namespace
@@ -115,8 +141,8 @@ Status get_ready_to_run(Model::State& model, Spread spread, const LoadDeadline& 
 Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr<Runtime::State>& runtime,
                                                            Plan plan, const std::filesystem::path& path,
                                                            const ModelOptions& options, Use use) {
-  const StreamPool::State* pool = options.pool ? &options.pool->state() : nullptr;
-  if (pool && pool->runtime != runtime) return invalid("the pool belongs to another runtime");
+  if (options.pool && options.pool->state().runtime != runtime)
+    return invalid("the pool belongs to another runtime");
   Result<ResolvedOptions> directives = resolve_options(*plan.graph, plan.options.schedule);
   if (!directives) return within(path.string(), directives.error());
 
@@ -140,35 +166,15 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   model->info.device = runtime->device->name();
   model->seed_input = find_seed_input(*plan.graph);
   if (use == Use::kRunOnWorkers) {
-    model->is_on_workers = true;
-    model->shape_inputs = find_shape_inputs(*plan.graph);
-    ModelToPlace placed{model->plan, model->info.name, model->file_stem, options.placement};
-    if (pool) placed.pool = {pool->id, pool->limits};
-    model->actor =
-        runtime->actors->spawn(make_cluster_model(std::move(placed), *runtime->cluster, runtime->services));
+    model->executor = make_cluster_executor(*model, options.placement);
     return model;
   }
   const ActorRef& deadlock_checker =
       use == Use::kCompile ? runtime->deadlock_checker() : runtime->device_actor;
-  const auto workshop = std::make_shared<ScheduleBuilder>(pool ? pool->limits : runtime->device_pool,
-                                                          deadlock_checker, model->memory, runtime->services);
-  model->fallback_warnings = workshop->fallback_warnings();
-  if (runtime->device->has_own_memory())
-    model->fallback_warnings->announce(model->info.between_stages, model->info.device, runtime->log);
-  if (model->info.has_stages) {
-    model->staging = std::make_shared<Staging>(plan);
-    for (const Stage& stage : model->staging->stages()) {
-      CUELIGHT_ASSIGN(ResolvedOptions own, resolve_options(*stage.plan.graph, stage.plan.options.schedule));
-      workshop->add_stage(stage.plan, std::move(own));
-    }
-  } else {
-    workshop->add_stage(std::move(plan), std::move(*directives));
-  }
-  model->actor = runtime->actors->spawn(make_model_actor(model->info.name, workshop,
-                                                         pool ? pool->id : StreamAllocator::kDevicePool,
-                                                         runtime->device_actor, runtime->services));
+  CUELIGHT_ASSIGN(model->executor,
+                  make_local_executor(*model, std::move(plan), std::move(*directives), deadlock_checker));
   const std::lock_guard lock(runtime->models_mutex);
-  runtime->models.emplace(model.get(), model->actor);
+  runtime->models.emplace(model.get(), model->executor->actor());
   return model;
 }
 
@@ -181,12 +187,7 @@ Result<Model> Runtime::load(const ModelSource& source, const ModelOptions& optio
                     open_within_limits(*state_, source, options,
                                        has_workers ? Keeping::kForLinks : Keeping::kUntilUnload, deadline));
     CUELIGHT_TRY(check_weight_block(state_, plan, path, options, deadline));
-    CUELIGHT_ASSIGN(auto model, Model::State::create(state_, std::move(plan), path, options,
-                                                     has_workers ? Use::kRunOnWorkers : Use::kRunHere));
-    Unloading unloading(*model);
-    CUELIGHT_TRY(naming(path, get_ready_to_run(*model, options.placement, deadline)));
-    unloading.keep_loaded();
-    return Model(std::move(model));
+    return load_to_run(state_, std::move(plan), path, options, deadline);
   });
 }
 
@@ -210,13 +211,7 @@ Result<Model> Runtime::inherit(const Model& parents, const ModelOptions& options
   const fs::path path = old.file_stem + ".plan";
   return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<Model> {
     CUELIGHT_TRY(naming(path, check_blocks(options, *state_->device, state_->cluster != nullptr)));
-    CUELIGHT_ASSIGN(auto model, Model::State::create(state_, *old.plan, path, options,
-                                                     state_->cluster ? Use::kRunOnWorkers : Use::kRunHere));
-    model->memory->inherit(*old.memory);
-    Unloading unloading(*model);
-    CUELIGHT_TRY(naming(path, get_ready_to_run(*model, options.placement, deadline)));
-    unloading.keep_loaded();
-    return Model(std::move(model));
+    return load_to_run(state_, *old.plan, path, options, deadline, &old);
   });
 }
 

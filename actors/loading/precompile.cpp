@@ -8,23 +8,16 @@
 namespace cuelight {
 namespace {
 
-bool can_schedule_ahead(const Model::State& model) {
-  return !model.info.has_stages || (model.staging && model.staging->opening());
-}
-
-// Returns the types of the outputs, unless the model has stages.
+// Returns the types of the outputs, or none if only a part of the model was scheduled.
 Result<std::vector<TensorType>> add_schedule(Precompiled& ahead, const Model::State& model, Feeds feeds,
                                              const LoadDeadline& deadline) {
-  if (!can_schedule_ahead(model)) return {};
-  CUELIGHT_ASSIGN(const Answer answer, model.ask_for_schedule(std::move(feeds), deadline));
-  if (!answer.schedule) return answer.outline->output_types;
-  const Schedule& schedule = answer.schedule->schedule();
-  ahead.schedules.push_back(answer.schedule);
-  ahead.arena_bytes = std::max(ahead.arena_bytes, answer.schedule->arena_bytes());
-  std::vector<TensorType> types;
-  if (model.staging) return types;
-  for (const SlotId output : schedule.program.outputs) types.push_back(schedule.program.type_of(output));
-  return types;
+  CUELIGHT_ASSIGN(Executor::ScheduleAhead made, model.executor->schedule_ahead(std::move(feeds), deadline));
+  if (made.schedule) {
+    ahead.schedules.push_back(made.schedule);
+    ahead.arena_bytes = std::max(ahead.arena_bytes, made.schedule->arena_bytes());
+  }
+  ahead.is_partial |= !made.output_types;
+  return std::move(made.output_types).value_or(std::vector<TensorType>());
 }
 
 Gear with_first_states(const Model::State& model, Gear gear) {
@@ -85,7 +78,7 @@ Result<Precompiled> precompile(Model::State& model, const LoadDeadline& deadline
     CUELIGHT_TRY(deadline.check());
     const bool may_suit_other_shapes =
         !types && types.error().kind == ErrorKind::kInvalid && gears.empty() && has_input_without_axes(graph);
-    ahead.is_complete &= is_certain && types && !model.info.has_stages;
+    ahead.is_complete &= is_certain && types && !ahead.is_partial;
     if (!types && is_certain && !may_suit_other_shapes)
       return gear.empty() ? Failure(types.error()) : within("gear " + gear_text(graph, gear), types.error());
     outputs.push_back(types.value_or(std::vector<TensorType>()));
@@ -97,7 +90,7 @@ Result<Precompiled> precompile(Model::State& model, const LoadDeadline& deadline
 Result<ModelSizes> sizes_of(Model::State& model, const LoadDeadline& deadline) {
   CUELIGHT_ASSIGN(Precompiled ahead, precompile(model, deadline));
   if (ahead.schedules.empty()) CUELIGHT_TRY(add_assumed_schedule(ahead, model, deadline));
-  const size_t packed = ahead.schedules.empty() || model.info.has_stages
+  const size_t packed = ahead.schedules.empty() || ahead.is_partial
                             ? resident_weight_bytes(*model.plan->graph)
                             : model.memory->packed_bytes();
   return ModelSizes{model.info, BlockAllocator::block_for(packed),
@@ -107,16 +100,15 @@ Result<ModelSizes> sizes_of(Model::State& model, const LoadDeadline& deadline) {
 Status try_strict_checks(const Model::State& model, const LoadDeadline& deadline) {
   using Check = ScheduleOptions::StrictCheck;
   Plan plan = *model.plan;
-  if (!can_schedule_ahead(model) ||
-      !std::ranges::count(plan.options.schedule.strict_checks, Check::Action::kAbort, &Check::action))
+  if (!std::ranges::count(plan.options.schedule.strict_checks, Check::Action::kAbort, &Check::action))
     return {};
   plan.options.schedule.strict_checks.clear();
   CUELIGHT_ASSIGN(const auto lenient, Model::State::create(model.runtime, std::move(plan), model.file_stem,
                                                            {}, Model::State::Use::kCompile));
   for (const Feeds& feeds :
        assumed_feeds(*model.plan->graph, std::array{kLeastSizes.front(), kLeastSizes.back()})) {
-    if (!lenient->ask_for_schedule(feeds, deadline)) continue;
-    CUELIGHT_TRY(model.ask_for_schedule(feeds, deadline));
+    if (!lenient->executor->schedule_ahead(feeds, deadline)) continue;
+    CUELIGHT_TRY(model.executor->schedule_ahead(feeds, deadline));
     break;
   }
   return {};

@@ -9,6 +9,7 @@ namespace cuelight {
 struct Precompiled {
   std::vector<SharedSchedule> schedules;  // None from workers.
   size_t arena_bytes = 0;                 // The largest of theirs.
+  bool is_partial = false;                // Whether they leave out stages of the model.
   bool is_complete = true;                // Whether every run that uses all defaults takes one of them.
 };
 

@@ -2,36 +2,15 @@
 
 #include <set>
 
+#include "cuelight/actors/api/port_finder.h"
 #include "cuelight/actors/api/state_tensor_state.h"
-#include "cuelight/runtime/graph/name_finder.h"
-#include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {
 
-class PortFinder {
- public:
-  PortFinder(const std::vector<GraphPort>& ports, std::string_view role)
-      : ports_(ports), role_(role), finder_(ports, name_of_port) {}
-
-  Result<uint32_t> find(const std::string& name) {
-    if (const std::optional<size_t> found = finder_.find(name)) return *found;
-    std::vector<std::string_view> names;
-    std::ranges::transform(ports_, std::back_inserter(names), name_of_port);
-    return invalid("the model has no {} '{}'{}", role_, printable(name), did_you_mean(name, names));
-  }
-
- private:
-  static std::string_view name_of_port(const GraphPort& port) { return port.port.name; }
-
-  const std::vector<GraphPort>& ports_;
-  std::string_view role_;
-  NameFinder<std::vector<GraphPort>, decltype(&name_of_port)> finder_;
-};
-
 Result<StatePorts> ports_of(const Graph& graph, const StateBinding& binding, const Runtime::State& runtime,
-                            PortFinder& inputs, PortFinder& outputs) {
+                            PortFinder<GraphPort>& inputs, PortFinder<GraphPort>& outputs) {
   if (binding.tensor.state().runtime.get() != &runtime) return invalid("it belongs to another runtime");
   CUELIGHT_ASSIGN(const uint32_t input, inputs.find(binding.input));
   CUELIGHT_ASSIGN(const uint32_t output, outputs.find(binding.output));
@@ -53,8 +32,8 @@ Result<std::vector<StatePorts>> find_state_ports(const Graph& graph, std::span<c
   std::set<uint64_t> tensors;
   std::set<uint32_t> bound_inputs;
   std::set<uint32_t> bound_outputs;
-  PortFinder inputs(graph.inputs, "input");
-  PortFinder outputs(graph.outputs, "output");
+  PortFinder inputs(graph.inputs, "the model has no input '{}'");
+  PortFinder outputs(graph.outputs, "the model has no output '{}'");
   for (const StateBinding& binding : bindings) {
     Result<StatePorts> ports = ports_of(graph, binding, runtime, inputs, outputs);
     if (ports && (!tensors.insert(binding.tensor.state().line).second ||

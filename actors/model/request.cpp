@@ -5,6 +5,11 @@
 
 namespace cuelight {
 
+void cancel_on_stop(StopCallback& callback, const std::stop_token& token, ActorRef actor, RunId run) {
+  if (token.stop_possible())
+    callback.emplace(token, [actor = std::move(actor), run] { actor.send(cancel_frame(run)); });
+}
+
 void write_settings(wire::Message::Submit::Builder out, const RunSettings& settings) {
   out.setTimeoutNanos(settings.timeout.count());
   out.setScheduleOnly(settings.schedule_only);
@@ -32,12 +37,10 @@ void send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Reques
     return request->finish(failure(ErrorKind::kCancelled, "the run was cancelled before it began"));
   // Copied first: once the request has gone it may be answered, and its sender be no more.
   const std::stop_token token = settings.cancel;
-  std::function<void()> cancel;
-  if (token.stop_possible()) cancel = [run, actor] { actor.send(cancel_frame(run)); };
-  ActorRef(actor).send(
-      SubmitMessage::make(run, request, [&](auto submit) { write_settings(submit, settings); }));
+  ActorRef receiver = actor;
+  receiver.send(SubmitMessage::make(run, request, [&](auto submit) { write_settings(submit, settings); }));
   // Only now would the actor know which run is meant.
-  if (cancel) request->on_cancel.emplace(token, std::move(cancel));
+  cancel_on_stop(request->on_cancel, token, std::move(receiver), run);
 }
 
 Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type) {

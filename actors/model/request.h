@@ -12,6 +12,10 @@ namespace cuelight {
 class RemoteValue;
 class MemoryAccount;
 
+using StopCallback = std::optional<std::stop_callback<std::function<void()>>>;
+// For as long as `callback` lasts, a stop of `token` sends `actor` a `cancel` of the run.
+void cancel_on_stop(StopCallback& callback, const std::stop_token& token, ActorRef actor, RunId run);
+
 struct Answer {
   SharedSchedule schedule;  // Null from a model on workers,
   std::vector<Tensor> outputs;
@@ -41,7 +45,7 @@ struct Request final : Reply<Answer> {
   size_t line_width = 1;        // How many have their turn at once in each of those.
   size_t input_bytes = 0;       // Of those that this process holds for it, as a worker does.
   std::shared_ptr<MemoryAccount> account;  // For a pass through a stage under a memory cap: its run's.
-  std::optional<std::stop_callback<std::function<void()>>> on_cancel;
+  StopCallback on_cancel;
 };
 
 using SubmitMessage = TypedMessage<wire::Message::SUBMIT, &wire::Message::Builder::initSubmit, Request>;

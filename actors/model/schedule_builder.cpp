@@ -42,8 +42,14 @@ struct ScheduleBuilder::Job {
 };
 
 ScheduleBuilder::ScheduleBuilder(const PoolLimits& limits, ActorRef device,
-                                 std::shared_ptr<ModelMemory> memory, const Services& services)
-    : limits_(limits), device_(std::move(device)), services_(services), memory_(std::move(memory)) {}
+                                 std::shared_ptr<ModelMemory> memory,
+                                 std::shared_ptr<FallbackWarnings> fallback_warnings,
+                                 const Services& services)
+    : limits_(limits),
+      device_(std::move(device)),
+      services_(services),
+      memory_(std::move(memory)),
+      cpu_notices_(std::move(fallback_warnings)) {}
 
 void ScheduleBuilder::add_stage(Plan plan, ResolvedOptions directives) {
   StagePlan& bench = benches_.emplace_back();

@@ -19,12 +19,11 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
   using Done = std::function<void(Result<SharedSchedule>)>;
 
   ScheduleBuilder(const PoolLimits& limits, ActorRef device, std::shared_ptr<ModelMemory> memory,
-                  const Services& services);
+                  std::shared_ptr<FallbackWarnings> fallback_warnings, const Services& services);
   // Before all else. A model without stages has one.
   void add_stage(Plan plan, ResolvedOptions directives);
 
   const std::shared_ptr<ModelMemory>& memory() const { return memory_; }
-  const std::shared_ptr<FallbackWarnings>& fallback_warnings() const { return cpu_notices_; }
   size_t gear_count(uint32_t stage) const { return benches_[stage].plan.options.gears.size(); }
   // Equal for inputs that one schedule serves.
   std::string key_of(const Request& request) const;
@@ -60,7 +59,7 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
   std::mutex binder_mutex_;
   std::shared_ptr<Binder> binder_;
   uint64_t generation_ = 0;  // The binder's.
-  std::shared_ptr<FallbackWarnings> cpu_notices_ = std::make_shared<FallbackWarnings>();
+  std::shared_ptr<FallbackWarnings> cpu_notices_;
 };
 
 }  // namespace cuelight

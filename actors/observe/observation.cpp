@@ -51,7 +51,7 @@ Observation::Observation(RunId run, RunSubscribers subscribers, const Graph& gra
 Observation::~Observation() {
   services_.messages.close(pass_id_);
   services_.messages.close(run_);
-  for (const auto& subscriber : subscribers_) subscriber.channel->end_run();
+  end_run(subscribers_);
 }
 
 std::chrono::nanoseconds Observation::time_on_subscribers() const {

@@ -203,6 +203,10 @@ Status SubscriberChannel::close() {
   return flush();
 }
 
+void end_run(const RunSubscribers& subscribers) {
+  for (const RunSubscriber& subscriber : subscribers) subscriber.channel->end_run();
+}
+
 void SubscriberList::add(std::shared_ptr<ReportChannel> channel) {
   const std::lock_guard lock(mutex_);
   channels_.push_back(std::move(channel));

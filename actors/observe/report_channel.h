@@ -108,6 +108,8 @@ struct RunSubscriber {
   uint64_t run = 0;  // As that subscriber counts.
 };
 using RunSubscribers = std::vector<RunSubscriber>;
+// Once for each run that has begun, whatever became of it: closing a channel waits for this.
+void end_run(const RunSubscribers& subscribers);
 
 // The channels of one model.
 class SubscriberList {

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "cuelight/actors/api/port_finder.h"
 #include "cuelight/actors/queues/queue_state.h"
-#include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -11,17 +11,12 @@ namespace {
 
 Result<size_t> port_for_queue(std::string_view role, const std::vector<Port>& ports, const std::string& name,
                               size_t place) {
-  if (name.empty()) {
-    if (place < ports.size()) return place;
-    return invalid("{} queue {} has no name, and there is no {} at that place", role, place, role);
+  if (!name.empty()) {
+    const std::string missing = fmt::format("a queue is given for '{{}}', which is no {}", role);
+    return PortFinder(ports, missing).find(name);
   }
-  const size_t port = std::ranges::find(ports, name, &Port::name) - ports.begin();
-  if (port < ports.size()) return port;
-  std::vector<std::string_view> names;
-  names.reserve(ports.size());
-  for (const Port& known : ports) names.push_back(known.name);
-  return invalid("a queue is given for '{}', which is no {}{}", printable(name), role,
-                 did_you_mean(name, names));
+  if (place < ports.size()) return place;
+  return invalid("{} queue {} has no name, and there is no {} at that place", role, place, role);
 }
 
 }  // namespace

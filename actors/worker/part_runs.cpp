@@ -186,8 +186,6 @@ void PartRuns::stop_waiting_for_subscribers() const {
 Status PartRuns::check_inputs(const WaitingRun& run) const {
   if (run.refusal) return Failure(*run.refusal);
   const Graph& graph = *model_->plan->graph;
-  if (run.settings->schedule_only && model_->staging)
-    return invalid("a part that has stages has no schedule ahead of a run");
   for (size_t port = 0; port < graph.inputs.size(); ++port) {
     const Port& input = graph.inputs[port].port;
     if (run.request->inputs[port] ? run.lacks_data[port] && !run.settings->schedule_only : !input.has_default)
@@ -250,7 +248,7 @@ void PartRuns::begin(uint64_t attempt, WaitingRun run) {
   if (active.is_observed) send_transfers(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
   run.request->answer = context_.actor.make_callback<Result<Answer>>(
       model_, [this, attempt](Result<Answer> answer) { end(attempt, std::move(answer)); });
-  model_->start(id, run.request, settings, std::move(listeners));
+  model_->executor->start(id, run.request, settings, std::move(listeners));
 }
 
 void PartRuns::end(uint64_t attempt, Result<Answer> answer) {
@@ -357,7 +355,7 @@ void PartRuns::keep_deadlines() const {
 }
 
 bool PartRuns::unload() {
-  if (active_.empty() && model_->actor) {
+  if (active_.empty() && model_->executor) {
     const auto done = context_.actor.make_callback<bool>(model_, [this](bool) { is_unloaded_ = true; });
     state_claims_.clear();
     model_->shut_down([done] { done(true); });

@@ -68,7 +68,8 @@ TEST_P(ClusterDeaths, EachRunGetsOneRightAnswerWhicheverMessageAWorkerDiesAt) {
             request->answer = [&, index](Result<Answer> answer) {
               answers[index].push_back(std::move(answer));
             };
-            state.start(cluster.state->services.new_run(), request, {.timeout = RunOptions().timeout}, {});
+            state.executor->start(cluster.state->services.new_run(), request,
+                                  {.timeout = RunOptions().timeout}, {});
           }
         });
         cluster.state->services.scheduler.lend({}, [&] {

@@ -41,7 +41,7 @@ class Batch {
   void add(const Plan& plan, const ModelOptions& options, const Tensor& input, int runs) {
     const auto model = must(Model::State::create(
         runtime_, {.graph = plan.graph, .options = {.schedule = options.schedule}}, "", options));
-    must(model->ask_for_schedule({input}));
+    must(model->executor->schedule_ahead({input}, {}));
     jobs_.insert(jobs_.end(), runs, {model, input});
   }
 
@@ -56,8 +56,8 @@ class Batch {
           answers.emplace_back(index, answer ? answer->outputs : std::vector<Tensor>());
         };
         const Model::State& model = *jobs_[index].first;
-        model.start(runtime_->services.new_run(), request,
-                    {.timeout = RunOptions().timeout, .priority = model.priority}, {});
+        model.executor->start(runtime_->services.new_run(), request,
+                              {.timeout = RunOptions().timeout, .priority = model.priority}, {});
       }
     });
     // The seeded scheduler returns when nothing can happen, so this catches a deadlock without a wait.

@@ -35,7 +35,8 @@ class SmallCluster {
   Result<Model> place(const Plan& plan, const ModelOptions& options = {}) const {
     CUELIGHT_ASSIGN(auto model,
                     Model::State::create(state, plan, "small", options, Model::State::Use::kRunOnWorkers));
-    CUELIGHT_TRY(model->whereabouts(true));
+    const LoadDeadline no_deadline;
+    CUELIGHT_TRY(model->executor->locate(&no_deadline));
     last_model = model;
     return Model(std::move(model));
   }

@@ -1,28 +1,28 @@
-#include "cuelight/actors/api/staged_run.h"
+#include "cuelight/actors/api/staged_executor.h"
 
-#include "cuelight/actors/api/subscription_state.h"
+#include "cuelight/actors/api/model_state.h"
 #include "cuelight/actors/observe/observation.h"
 
 namespace cuelight {
-namespace {
 
-class StageGuide final : public StageCallbacks {
+class StagedExecutor::StageRunner final : public StageCallbacks {
  public:
-  StageGuide(const Model::State& model, const Request& request, const RunSettings& settings)
-      : model_(model),
+  StageRunner(const StagedExecutor& executor, const Request& request, const RunSettings& settings)
+      : executor_(executor),
+        model_(executor.model_),
         settings_(settings),
         observation_(request.observation),
         begin_(std::chrono::steady_clock::now() - request.time_used) {}
 
   // Each attempt has an account of its own.
-  Result<Results> walk(const Request& request, std::shared_ptr<MemoryAccount> account) {
+  Result<Results> run(const Request& request, std::shared_ptr<MemoryAccount> account) {
     account_ = std::move(account);
     const LimitScope limits({[this] { return go_on(); }, account_});
     MemoryCharge inputs;
     if (const Status fits = inputs.cover(request.input_bytes); !fits)
       return within("its inputs", fits.error());
     const Target& target = model_.runtime->device->target();
-    return interpret_stages(*model_.staging, request.inputs, request.known,
+    return interpret_stages(*executor_.staging_, request.inputs, request.known,
                             rounding_of(model_.plan->options, target), target.evaluate, *this);
   }
 
@@ -40,11 +40,11 @@ class StageGuide final : public StageCallbacks {
     // An id of its own, so that a late event of the pass before is not taken for one of this.
     const RunId id = model_.runtime->services.new_run();
     const auto begin_pass = [&](const SharedSchedule& bound) {
-      observation_->begin_pass(id, stage, {&model_.staging->stages()[stage], iteration}, bound,
+      observation_->begin_pass(id, stage, {&executor_.staging_->stages()[stage], iteration}, bound,
                                request->inputs);
     };
-    Result<Answer> answer = observation_ ? model_.ask_with_schedule(id, request, settings_, begin_pass)
-                                         : model_.ask(id, request, settings_);
+    Result<Answer> answer = observation_ ? executor_.ask_with_schedule(id, request, settings_, begin_pass)
+                                         : executor_.ask(id, request, settings_);
     if (observation_) observation_->end_pass();
     CUELIGHT_TRY(answer);
 
@@ -71,6 +71,7 @@ class StageGuide final : public StageCallbacks {
   }
 
  private:
+  const StagedExecutor& executor_;
   const Model::State& model_;
   const RunSettings& settings_;
   Observation* observation_;
@@ -78,67 +79,30 @@ class StageGuide final : public StageCallbacks {
   std::shared_ptr<MemoryAccount> account_;
 };
 
-class ScheduleJoiner final : public Subscriber {
- public:
-  Result<Interest> attach(const ObservedModel& /*model*/) override { return Interest{.timeline = true}; }
-
-  Status run_ended(const RunReport& report) override {
-    std::vector<std::string_view> workers;
-    std::set<std::pair<std::string_view, std::optional<uint32_t>>> seen;
-    ScheduleInfo of_part;
-    for (const PartReport& part : report.parts) {
-      if (!part.schedule || !seen.emplace(part.worker, part.stage).second) continue;
-      if (workers.empty() || workers.back() != part.worker) {
-        append_schedule(joined_, std::exchange(of_part, {}), true);
-        workers.push_back(part.worker);
-      }
-      ScheduleInfo schedule = *part.schedule;
-      for (StepInfo& step : schedule.steps) {
-        step.part = workers.size() - 1;
-        step.stage = seen.size() - 1;
-      }
-      append_schedule(of_part, std::move(schedule), false);
-    }
-    append_schedule(joined_, std::move(of_part), true);
-    return {};
-  }
-
-  ScheduleInfo take() { return std::move(joined_); }
-
- private:
-  ScheduleInfo joined_;
-};
-
-}  // namespace
-
-Result<Answer> run_in_stages(const Model::State& model, const Request& request, const RunSettings& settings) {
-  StageGuide guide(model, request, settings);
-  // A run changes nothing before its end, so it can begin again, unless subscribers have seen part of it.
-  MemoryAccount::Seniority seniority;
-  if (!request.observation) seniority = static_cast<uint64_t>(model.runtime->services.new_run());
-  while (true) {
-    const MemoryAccount::Owner account = model.runtime->memory.open_account(seniority);
-    Result<Results> results = guide.walk(request, account.get());
-    if (!results && seniority && account.get() && account.get()->has_made_way()) continue;
-    if (!results) return Failure(results.error());
-    if (account.get()) model.memory->keep_room_for({.other_bytes = account.get()->peak_bytes()});
-    return Answer{.outputs = std::move(results->tensors), .known = std::move(results->known)};
-  }
+Result<Executor::ScheduleAhead> StagedExecutor::schedule_ahead(Feeds inputs,
+                                                               const LoadDeadline& deadline) const {
+  if (!staging_->opening()) return {};
+  CUELIGHT_ASSIGN(const Answer answer,
+                  ask_for_schedule(staging_->for_opening(inputs), deadline, *staging_->opening()));
+  return ScheduleAhead{answer.schedule};
 }
 
-Result<ScheduleInfo> describe_by_running(const Model::State& model, RunId id,
-                                         const std::shared_ptr<Request>& request,
-                                         const RunSettings& settings) {
-  const auto joiner = std::make_shared<ScheduleJoiner>();
-  CUELIGHT_ASSIGN(const auto subscription,
-                  Subscription::State::create(model.runtime, {model.plan->graph}, joiner));
-  CUELIGHT_ASSIGN(
-      const Answer answer,
-      model.run(id, request, settings, {{subscription->channel, subscription->channel->begin_run()}}));
-  CUELIGHT_TRY(subscription->detach());
-  ScheduleInfo joined = joiner->take();
-  std::ranges::transform(answer.outputs, std::back_inserter(joined.output_types), &Tensor::type);
-  return joined;
+Result<Answer> StagedExecutor::execute(RunId /*id*/, const std::shared_ptr<Request>& request,
+                                       const RunSettings& settings, const LaunchOrder& /*order*/) const {
+  if (settings.schedule_only) return invalid("a part that has stages has no schedule ahead of a run");
+  if (request->observation) request->observation->begin(nullptr);
+  StageRunner runner(*this, *request, settings);
+  // A run changes nothing before its end, so it can begin again, unless subscribers have seen part of it.
+  MemoryAccount::Seniority seniority;
+  if (!request->observation) seniority = static_cast<uint64_t>(model_.runtime->services.new_run());
+  while (true) {
+    const MemoryAccount::Owner account = model_.runtime->memory.open_account(seniority);
+    Result<Results> results = runner.run(*request, account.get());
+    if (!results && seniority && account.get() && account.get()->has_made_way()) continue;
+    if (!results) return Failure(results.error());
+    if (account.get()) model_.memory->keep_room_for({.other_bytes = account.get()->peak_bytes()});
+    return Answer{.outputs = std::move(results->tensors), .known = std::move(results->known)};
+  }
 }
 
 }  // namespace cuelight

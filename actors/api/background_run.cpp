@@ -1,4 +1,4 @@
-#include "cuelight/actors/api/guided_run.h"
+#include "cuelight/actors/api/background_run.h"
 
 #include "cuelight/actors/api/run_order.h"
 #include "cuelight/actors/system/guarded.h"
@@ -12,12 +12,12 @@ constexpr size_t kMostGuidedRuns = 64;
 struct GuidedRun {
   void run() {
     request->time_used += std::chrono::steady_clock::now() - asked;
-    end(guarded([&] { return model.run(id, request, settings, std::exchange(subscribers, {})); }));
+    end(guarded([&] { return model.executor->run(id, request, settings, std::exchange(subscribers, {})); }));
   }
 
   // The runtime may end with the answer, so all that uses it ends first.
   void end(Result<Answer> result) {
-    for (const RunSubscriber& subscriber : std::exchange(subscribers, {})) subscriber.channel->end_run();
+    end_run(std::exchange(subscribers, {}));
     turn.reset();
     request.reset();
     std::exchange(answer, nullptr)(std::move(result));
@@ -35,8 +35,8 @@ struct GuidedRun {
 
 }  // namespace
 
-void guide_run(const Model::State& model, RunId id, const std::shared_ptr<Request>& request,
-               const RunSettings& settings, RunSubscribers subscribers) {
+void run_in_background(const Model::State& model, RunId id, const std::shared_ptr<Request>& request,
+                       const RunSettings& settings, RunSubscribers subscribers) {
   const auto run = std::make_shared<GuidedRun>(GuidedRun{model, id, request, settings, std::move(subscribers),
                                                          std::exchange(request->answer, nullptr),
                                                          std::make_unique<OrderTicket>(*model.runtime)});
