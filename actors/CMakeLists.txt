@@ -11,6 +11,7 @@ target_compile_definitions(cuelight_actors PRIVATE CUELIGHT_VERSION="${PROJECT_V
 add_library(cuelight_caf STATIC ${facade_sources})
 add_library(cuelight::caf ALIAS cuelight_caf)
 cuelight_group_by_folder(cuelight_caf ${facade_sources})
+cuelight_use_precompiled_headers(cuelight_caf)
 target_link_libraries(cuelight_caf PUBLIC cuelight::cuelight cuelight_external::caf_core Threads::Threads)
 if(NOT PROJECT_IS_TOP_LEVEL)
   set_target_properties(cuelight_caf PROPERTIES EXCLUDE_FROM_ALL ON)

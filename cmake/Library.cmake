@@ -6,6 +6,7 @@ function(cuelight_library name)
   list(REMOVE_ITEM sources "" ${ARGN})
   add_library(cuelight_${name} STATIC ${sources})
   cuelight_group_by_folder(cuelight_${name} ${sources})
+  cuelight_use_precompiled_headers(cuelight_${name})
   set(root ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${root}/cuelight)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/cuelight/${name} SYMBOLIC)
@@ -26,4 +27,19 @@ function(cuelight_group_by_folder target)
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endif()
   endforeach()
+endfunction()
+
+# Nearly every unit includes these, and parsing them takes about 2 s each time. None is ours, so no edit remakes them.
+set(CUELIGHT_COMMON_HEADERS
+  <algorithm> <array> <atomic> <chrono> <cmath> <condition_variable> <deque> <filesystem> <functional> <list> <map>
+  <memory> <mutex> <numeric> <optional> <set> <span> <stop_token> <string> <thread> <unordered_map> <unordered_set>
+  <variant> <vector> <capnp/message.h> <capnp/serialize.h> <fmt/format.h> <tl/expected.hpp>)
+
+# They are compiled once, for the library that has the fewest definitions, as a user of them must repeat all of those.
+function(cuelight_use_precompiled_headers target)
+  if(target STREQUAL cuelight_messages)
+    target_precompile_headers(${target} PRIVATE ${CUELIGHT_COMMON_HEADERS})
+  else()
+    target_precompile_headers(${target} REUSE_FROM cuelight_messages)
+  endif()
 endfunction()

@@ -7,6 +7,7 @@ add_executable(cuelight ${cli_sources})
 add_executable(cuelight::command ALIAS cuelight)
 target_include_directories(cuelight PRIVATE cli)
 cuelight_group_by_folder(cuelight ${cli_sources})
+cuelight_use_precompiled_headers(cuelight)
 target_link_libraries(cuelight PRIVATE cuelight::cuelight CLI11::CLI11 Threads::Threads)
 target_link_libraries(cuelight PRIVATE PkgConfig::CUELIGHT_PHOTOS)
 # Optimising CLI11's templates takes long, and they run once.

@@ -34,7 +34,8 @@ target_link_libraries(ask_model PRIVATE cuelight::caf)
 # Its outputs are absolute paths, as the clone is outside the host's build.
 LAUNCHER = """#!/bin/sh
 case "$*" in *" -c $CLONE/"*)
-  cd "$CLONE/build" && CCACHE_BASEDIR="$CLONE" CCACHE_NOHASHDIR=1 exec ccache "$@" ;;
+  cd "$CLONE/build" && CCACHE_BASEDIR="$CLONE" CCACHE_NOHASHDIR=1 \\
+    CCACHE_SLOPPINESS=pch_defines,time_macros exec ccache "$@" ;;
 esac
 exec "$@"
 """
