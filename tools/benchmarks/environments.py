@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-CUELIGHT = ROOT / "build" / "cuelight"
+CUELIGHT = Path(os.environ.get("CUELIGHT_PROGRAM") or ROOT / "build" / "cuelight")
 
 
 def cache_folder() -> Path:

@@ -25,7 +25,8 @@ OVERRULED = (
     # Its indices count through the shape that the window implies, and not through output_shape.
     "test_maxunpool_export_with_output_shape",
 )
-LEAST_PASSED = 1480  # Of the node tests, so that listing more refusals is no way to pass.
+# So that listing more refusals is no way to pass. The manual gives the same counts.
+NODE_TESTS, REFUSED = 1765, 160
 
 
 @pytest.mark.skipif(not SHARED_CASES.is_dir(), reason=f"there is no {SHARED_CASES}")
@@ -102,7 +103,8 @@ def test_onnx_node_tests_pass_or_are_refused_as_listed(tmp_path, options):
             )
     assert not faults, "\n".join(faults)
     assert not causes, "these are listed, but do not exist"
-    assert results["passed"] >= LEAST_PASSED
+    refused = sum(result["status"] == "refused" for result in results["folders"])
+    assert (len(folders), refused) == (NODE_TESTS, REFUSED)
 
 
 def test_the_manual_lists_the_operators_that_there_are():
