@@ -4,9 +4,9 @@
 
 namespace cuelight {
 
-// Takes a run that has no caller, but is observed or has stages, on a guiding thread. While all of the
-// model's share of those are busy it waits at the usher, which keeps its deadline. It is answered in any
-// case.
+// Takes a run that has no caller, but is observed or has stages, on one of the runtime's run threads. While
+// the model's share of those is busy it waits in the run order, which enforces its deadline. It is answered
+// in any case.
 void run_in_background(const Model::State& model, RunId id, const std::shared_ptr<Request>& request,
                        const RunSettings& settings, RunSubscribers subscribers);
 

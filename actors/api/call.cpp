@@ -17,7 +17,7 @@ Call::~Call() { end_run(subscribers_); }
 
 Status Call::prepare(std::span<const NamedTensor> inputs, const RunOptions& options,
                      const std::stop_token& also) {
-  CUELIGHT_ASSIGN(pass_, model_.gate.enter());
+  CUELIGHT_ASSIGN(guard_, model_.calls.enter());
   const Plan& plan = *model_.plan;
   CUELIGHT_ASSIGN(request_->inputs, match_inputs(*plan.graph, inputs, plan.options.states));
   if (model_.seed_input && !request_->inputs[*model_.seed_input]) {
@@ -85,15 +85,15 @@ void Call::take_as_known(const std::vector<bool>& known) {
 
 void Call::get_ready(bool is_a_run, std::function<void(Status)> done) {
   if (!needs_ticket()) return continue_in_order(is_a_run, done);
-  std::vector<uint64_t> lines;
-  if (stream_) lines.push_back(stream_->id());
-  for (const StateTensor& state : model_.states) lines.push_back(state.state().line);
+  std::vector<uint64_t> resources;
+  if (stream_) resources.push_back(stream_->id());
+  for (const StateTensor& state : model_.states) resources.push_back(state.state().resource);
   const auto granted = [this, is_a_run, done = std::move(done),
                         asked = std::chrono::steady_clock::now()](const Status& status) {
     request_->time_used = std::chrono::steady_clock::now() - asked;
     status ? continue_in_order(is_a_run, done) : done(status);
   };
-  turn_.ask(std::move(lines), settings_, granted);
+  ticket_.request_access(std::move(resources), settings_, granted);
 }
 
 Status Call::await_ready(bool is_a_run) {
@@ -138,7 +138,7 @@ void Call::fetch_state(size_t index, const std::function<void(Status)>& done) {
               go_on);
 }
 
-Result<Outputs> Call::conclude(Result<Answer> answer) {
+Result<Outputs> Call::finish(Result<Answer> answer) {
   if (!answer && answer.error().kind == ErrorKind::kCancelled && model_.unloading.stop_requested())
     return within("the model is being unloaded", answer.error());
   if (!answer) return Failure(std::move(answer.error()));
@@ -170,8 +170,8 @@ Result<Outputs> Call::conclude(Result<Answer> answer) {
 }
 
 Result<Outputs> Call::run(const Executor::LaunchOrder& order) {
-  if (const Status ready = await_ready(true); !ready) return conclude(Failure(ready.error()));
-  return conclude(model_.executor->run(id_, request_, settings_, std::exchange(subscribers_, {}), order));
+  if (const Status ready = await_ready(true); !ready) return finish(Failure(ready.error()));
+  return finish(model_.executor->run(id_, request_, settings_, std::exchange(subscribers_, {}), order));
 }
 
 Result<ScheduleInfo> Call::describe() {
@@ -179,12 +179,12 @@ Result<ScheduleInfo> Call::describe() {
   return model_.executor->describe(id_, request_, settings_);
 }
 
-void Call::start(const std::shared_ptr<Call>& call, const std::function<void(Result<Answer>&)>& settle,
+void Call::start(const std::shared_ptr<Call>& call, const std::function<void(Result<Answer>&)>& intercept,
                  const std::function<void(Result<Outputs>)>& done) {
-  const auto end = [call, settle, done](Result<Answer> answer) {
+  const auto end = [call, intercept, done](Result<Answer> answer) {
     done(guarded([&] {
-      settle(answer);
-      return call->conclude(std::move(answer));
+      intercept(answer);
+      return call->finish(std::move(answer));
     }));
   };
   call->get_ready(true, [call, end](const Status& ready) {

@@ -5,11 +5,11 @@
 
 namespace cuelight {
 
-// A caller's run, from the checks of its arguments to its result: its way through the model's gate, its turn
-// at a stream and at state tensors, and their values before and after.
+// A caller's run, from the checks of its arguments to its result: it keeps the model loaded, waits for
+// earlier runs on its stream and state tensors, and reads and writes those states.
 class Call {
  public:
-  explicit Call(const Model::State& model) : model_(model), turn_(*model.runtime) {}
+  explicit Call(const Model::State& model) : model_(model), ticket_(*model.runtime) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call();
@@ -24,8 +24,8 @@ class Call {
   Result<Outputs> run(const Executor::LaunchOrder& order = {});
   Result<ScheduleInfo> describe();
   // Calls `done` on any thread, perhaps in a handler, and lets go of the call after that. First,
-  // `settle` may put a failure in the answer's place, before any state tensor changes.
-  static void start(const std::shared_ptr<Call>& call, const std::function<void(Result<Answer>&)>& settle,
+  // `intercept` may put a failure in the answer's place, before any state tensor changes.
+  static void start(const std::shared_ptr<Call>& call, const std::function<void(Result<Answer>&)>& intercept,
                     const std::function<void(Result<Outputs>)>& done);
 
  private:
@@ -36,7 +36,7 @@ class Call {
 
   Status take_settings(const RunOptions& options, const std::stop_token& also);
   Status take_buffers(std::span<const OutputBuffer> buffers);
-  // Calls `done` once it has its turn, its subscribers and its states' values.
+  // Calls `done` once it has its ticket, its subscribers and its states' values.
   void get_ready(bool is_a_run, std::function<void(Status)> done);
   Status await_ready(bool is_a_run);
   bool needs_ticket() const { return stream_ || !model_.states.empty(); }
@@ -44,12 +44,12 @@ class Call {
   void continue_in_order(bool is_a_run, const std::function<void(Status)>& done);
   void gather_states(size_t first, const std::function<void(Status)>& done);
   void fetch_state(size_t index, const std::function<void(Status)>& done);
-  Result<Outputs> conclude(Result<Answer> answer);
+  Result<Outputs> finish(Result<Answer> answer);
 
   const Model::State& model_;
-  CallCounter::Pass pass_;  // Before all that the model's end may not outlive.
+  CallCounter::Guard guard_;  // Before all that the model's end may not outlive.
   std::optional<Stream> stream_;
-  OrderTicket turn_;
+  OrderTicket ticket_;
   RunId id_ = model_.runtime->services.new_run();
   std::shared_ptr<Request> request_ = std::make_shared<Request>();
   RunSettings settings_;

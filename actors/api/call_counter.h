@@ -11,24 +11,23 @@ namespace cuelight {
 // Counts the calls that are using a model, so that an unload can wait for them.
 class CallCounter {
   struct Leave {
-    void operator()(CallCounter* gate) const {
-      const std::lock_guard lock(gate->mutex_);
-      if (--gate->inside_ == 0 && gate->is_closed_) gate->emptied_.notify_all();
+    void operator()(CallCounter* counter) const {
+      const std::lock_guard lock(counter->mutex_);
+      if (--counter->count_ == 0 && counter->is_closed_) counter->emptied_.notify_all();
     }
   };
 
  public:
-  using Pass = std::unique_ptr<CallCounter, Leave>;
+  using Guard = std::unique_ptr<CallCounter, Leave>;
   // Each holds its inputs, so a producer that never waits must meet an end somewhere.
-  static constexpr size_t kMostInside = 65536;
+  static constexpr size_t kMostCalls = 65536;
 
-  Result<Pass> enter() {
+  Result<Guard> enter() {
     const std::lock_guard lock(mutex_);
     if (is_closed_) return invalid("the model has been unloaded");
-    if (inside_ == kMostInside)
-      return unavailable("{} runs of the model are pending; wait for some", inside_);
-    ++inside_;
-    return Pass(this);
+    if (count_ == kMostCalls) return unavailable("{} runs of the model are pending; wait for some", count_);
+    ++count_;
+    return Guard(this);
   }
 
   bool is_closed() {
@@ -38,20 +37,20 @@ class CallCounter {
 
   bool is_empty() {
     const std::lock_guard lock(mutex_);
-    return inside_ == 0;
+    return count_ == 0;
   }
 
-  // Returns when all have left.
+  // Refuses new calls, and returns when all others have ended.
   void close() {
     std::unique_lock lock(mutex_);
     is_closed_ = true;
-    emptied_.wait(lock, [this] { return inside_ == 0; });
+    emptied_.wait(lock, [this] { return count_ == 0; });
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable emptied_;
-  size_t inside_ = 0;
+  size_t count_ = 0;
   bool is_closed_ = false;
 };
 

@@ -7,7 +7,7 @@
 namespace cuelight {
 
 Result<std::vector<ImageInput>> image_inputs(const Model& model) {
-  CUELIGHT_ASSIGN(const CallCounter::Pass pass, model.state().gate.enter());
+  CUELIGHT_ASSIGN(const CallCounter::Guard guard, model.state().calls.enter());
   return find_image_inputs(*model.state().plan->graph);
 }
 

@@ -4,7 +4,7 @@
 namespace cuelight {
 
 Model::State::~State() {
-  gate.close();
+  calls.close();
   if (executor) shut_down([] {});
 }
 
@@ -25,7 +25,7 @@ void Model::State::shut_down(std::function<void()> done) {
 
 void Model::State::unload(Runs runs) {
   if (runs == Runs::kCancel) unloading.request_stop();
-  gate.close();
+  calls.close();
   std::call_once(unloaded, [this] {
     std::ignore = runtime->await<void>(runtime->services.new_run(),
                                        [&](auto answer) { shut_down([answer] { answer({}); }); });
@@ -56,7 +56,7 @@ Result<ScheduleInfo> Model::describe(std::span<const NamedTensor> inputs) const 
 
 Result<std::vector<PartInfo>> Model::parts() const {
   return guarded([&]() -> Result<std::vector<PartInfo>> {
-    CUELIGHT_ASSIGN(const CallCounter::Pass pass, state_->gate.enter());
+    CUELIGHT_ASSIGN(const CallCounter::Guard guard, state_->calls.enter());
 
     CUELIGHT_ASSIGN(ModelLocation found, state_->executor->locate());
     return std::move(found.parts);

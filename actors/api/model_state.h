@@ -27,7 +27,7 @@ struct Model::State {
   void shut_down(std::function<void()> done);
 
   std::shared_ptr<Runtime::State> runtime;
-  uint64_t guide_line = 0;  // At the usher.
+  uint64_t run_threads_resource = 0;  // In the run order.
   int priority = 0;
   std::optional<size_t> seed_input;
   bool is_operator = false;
@@ -39,8 +39,8 @@ struct Model::State {
   std::stop_source unloading;
   std::stop_source gone;
 
-  // An unload takes the rest away, so the public API uses it only from inside the gate.
-  mutable CallCounter gate;
+  // An unload takes the rest away, so the public API uses it only while it holds a guard of `calls`.
+  mutable CallCounter calls;
   std::once_flag unloaded;
   std::shared_ptr<const Plan> plan;
   std::optional<StreamPool> pool;

@@ -6,7 +6,7 @@ namespace cuelight {
 namespace {
 
 // For each new entry. More than one, so that a cache which grew while all were in use shrinks again.
-constexpr size_t kLooksToEvict = 16;
+constexpr size_t kEvictionProbes = 16;
 
 }  // namespace
 
@@ -15,7 +15,7 @@ std::shared_ptr<Model::State> Runtime::Operators::find(std::string_view key) {
   const auto found = by_key_.find(key);
   if (found == by_key_.end()) return nullptr;
   const std::shared_ptr<Entry>& entry = *found->second;
-  if (entry->model->gate.is_closed()) {  // A caller has unloaded it. It stays in line to be evicted.
+  if (entry->model->calls.is_closed()) {  // A caller has unloaded it. It stays listed until it is evicted.
     by_key_.erase(found);
     return nullptr;
   }
@@ -27,27 +27,27 @@ Result<std::shared_ptr<Model::State>> Runtime::Operators::add(std::string_view k
                                                               std::shared_ptr<Model::State> model) {
   const auto entry = std::make_shared<Entry>(Entry{std::string(key), std::move(model)});
   {
-    const std::lock_guard in_turn(observing_);
+    const std::lock_guard observing(observing_);
     if (std::shared_ptr<Model::State> earlier = find(key)) return earlier;
     CUELIGHT_TRY(attach(*entry));
     const std::lock_guard lock(mutex_);
     entries_.push_front(entry);
     by_key_.emplace(entry->key, entries_.begin());
   }
-  evict(kCapacity, kLooksToEvict);
+  evict(kCapacity, kEvictionProbes);
   return std::shared_ptr<Model::State>(entry, entry->model.get());
 }
 
 // A run begins only through a handle, and handles come only from a holder or under `mutex_`.
 bool Runtime::Operators::is_in_use(const std::shared_ptr<Entry>& entry) {
-  return entry.use_count() > 1 || !entry->model->gate.is_empty();
+  return entry.use_count() > 1 || !entry->model->calls.is_empty();
 }
 
-void Runtime::Operators::evict(size_t kept, size_t looks) {
+void Runtime::Operators::evict(size_t target_size, size_t probes) {
   Entries evicted;  // They end outside the locks.
   {
     const std::lock_guard lock(mutex_);
-    for (looks = std::min(looks, entries_.size()); looks > 0 && entries_.size() > kept; --looks) {
+    for (probes = std::min(probes, entries_.size()); probes > 0 && entries_.size() > target_size; --probes) {
       const auto oldest = std::prev(entries_.end());
       if (is_in_use(*oldest)) {
         entries_.splice(entries_.begin(), entries_, oldest);
@@ -61,7 +61,7 @@ void Runtime::Operators::evict(size_t kept, size_t looks) {
   for (const std::shared_ptr<Entry>& entry : evicted) {
     if (!entry->subscription) continue;
     const Status detached = entry->subscription->detach();
-    const std::lock_guard in_turn(observing_);
+    const std::lock_guard observing(observing_);
     if (evicted_subscribers_) evicted_subscribers_ = detached;
   }
 }
@@ -69,7 +69,7 @@ void Runtime::Operators::evict(size_t kept, size_t looks) {
 void Runtime::Operators::clear() { evict(0, SIZE_MAX); }
 
 Status Runtime::Operators::attach(Entry& entry) const {
-  if (!make_subscriber_ || entry.model->gate.is_closed()) return {};
+  if (!make_subscriber_ || entry.model->calls.is_closed()) return {};
   CUELIGHT_ASSIGN(std::shared_ptr<Subscriber> subscriber, make_subscriber_());
   CUELIGHT_ASSIGN(entry.subscription, Model(entry.model).attach(std::move(subscriber)));
   return {};
@@ -83,7 +83,7 @@ Status Runtime::Operators::observe(MakeSubscriber make) {
     if (status) status = next;
   };
   {
-    const std::lock_guard in_turn(observing_);
+    const std::lock_guard observing(observing_);
     {
       const std::lock_guard lock(mutex_);
       held = entries_;

@@ -34,8 +34,8 @@ class Runtime::Operators {
 
   static bool is_in_use(const std::shared_ptr<Entry>& entry);
   Status attach(Entry& entry) const;
-  // Looks at so many of the oldest, while there are more than `kept`.
-  void evict(size_t kept, size_t looks);
+  // Looks at so many of the oldest, while there are more than `target_size`.
+  void evict(size_t target_size, size_t probes);
 
   std::mutex observing_;  // Before `mutex_`. A lookup does not take it.
   MakeSubscriber make_subscriber_;

@@ -4,17 +4,18 @@
 namespace cuelight {
 
 struct PendingRun::State {
-  enum class Fate : uint8_t { kOpen, kCancelled, kEnded };
+  enum class Phase : uint8_t { kOpen, kCancelled, kEnded };
 
   // The first of a cancel and the run's end decides.
-  Fate decide(Fate wanted) {
-    Fate before = Fate::kOpen;
-    return fate.compare_exchange_strong(before, wanted) ? wanted : before;
+  Phase decide(Phase wanted) {
+    Phase before = Phase::kOpen;
+    return phase.compare_exchange_strong(before, wanted) ? wanted : before;
   }
 
-  // A run may reach its end before it hears of the cancel.
-  void settle(Result<Answer>& answer) {
-    if (decide(Fate::kEnded) == Fate::kCancelled && (answer || answer.error().kind != ErrorKind::kCancelled))
+  // A run may reach its end before the cancel arrives.
+  void intercept(Result<Answer>& answer) {
+    if (decide(Phase::kEnded) == Phase::kCancelled &&
+        (answer || answer.error().kind != ErrorKind::kCancelled))
       answer = failure(ErrorKind::kCancelled, "the run was cancelled as it ended");
   }
 
@@ -22,7 +23,7 @@ struct PendingRun::State {
   void end(Result<Outputs> outcome, Runtime::State& runtime) {
     if (callback) {
       runtime.callbacks.push([call = std::exchange(callback, nullptr), outcome]() mutable {
-        // Nobody is there to hear of an exception, and later callbacks must still come.
+        // Nobody could catch an exception, and later callbacks must still come.
         std::ignore = guarded([&] { return call(std::move(outcome)), Status(); });
       });
     }
@@ -32,16 +33,16 @@ struct PendingRun::State {
   }
 
   RunCallback callback;
-  std::atomic<Fate> fate = Fate::kOpen;
+  std::atomic<Phase> phase = Phase::kOpen;
   std::stop_source stop;
   std::mutex mutex;
   std::condition_variable ended;
   std::optional<Result<Outputs>> result;
 };
 
-bool PendingRun::wait_for(std::chrono::nanoseconds patience) const {
+bool PendingRun::wait_for(std::chrono::nanoseconds timeout) const {
   std::unique_lock lock(state_->mutex);
-  return state_->ended.wait_for(lock, read_duration(std::max<int64_t>(patience.count(), 0)),
+  return state_->ended.wait_for(lock, read_duration(std::max<int64_t>(timeout.count(), 0)),
                                 [this] { return state_->result.has_value(); });
 }
 
@@ -52,7 +53,7 @@ Result<Outputs> PendingRun::get() const {
 }
 
 bool PendingRun::cancel() const {
-  if (state_->decide(State::Fate::kCancelled) != State::Fate::kCancelled) return false;
+  if (state_->decide(State::Phase::kCancelled) != State::Phase::kCancelled) return false;
   state_->stop.request_stop();
   return true;
 }
@@ -65,14 +66,14 @@ PendingRun Model::submit(std::span<const NamedTensor> inputs, const RunOptions& 
   const auto call = std::make_shared<Call>(*state_);
   const Status prepared = guarded([&] { return call->prepare(inputs, options, pending->stop.get_token()); });
   if (!prepared) {
-    pending->fate = PendingRun::State::Fate::kEnded;
+    pending->phase = PendingRun::State::Phase::kEnded;
     pending->end(Failure(prepared.error()), runtime);
     return PendingRun(pending);
   }
-  // It passes the first messages, so that the run has its place in line, but takes none of the work.
+  // It passes the first messages, so that the run has its place in the run order, but takes none of the work.
   runtime.services.scheduler.lend(RunId{}, [&] {
     Call::start(
-        call, [pending](Result<Answer>& answer) { pending->settle(answer); },
+        call, [pending](Result<Answer>& answer) { pending->intercept(answer); },
         [pending, &runtime](Result<Outputs> outcome) { pending->end(std::move(outcome), runtime); });
   });
   return PendingRun(pending);

@@ -7,26 +7,26 @@ namespace {
 
 class RunOrder final : public ProtocolActor {
  public:
-  explicit RunOrder(const Services& services) : ProtocolActor("usher", services) {}
+  explicit RunOrder(const Services& services) : ProtocolActor("run order", services) {}
 
  private:
-  struct Place {
-    std::vector<uint64_t> lines;
-    size_t width = 1;
-    bool has_turn = false;
+  struct Ticket {
+    std::vector<uint64_t> resources;
+    size_t capacity = 1;
+    bool is_answered = false;
   };
 
   void handle(RunId id, wire::Message::Reader message, const Frame& frame) override {
     switch (message.which()) {
       case wire::Message::SUBMIT:
-        return join(id, message.getSubmit(), SubmitMessage::read(message, frame));
+        return enqueue(id, message.getSubmit(), SubmitMessage::read(message, frame));
       case wire::Message::CANCEL:
-        if (queue_.cancel(id)) turn_away({id});
+        if (queue_.cancel(id)) refuse({id});
         return;
       case wire::Message::CHECK_DEADLINES:
-        return turn_away(queue_.check_deadlines());
+        return refuse(queue_.check_deadlines());
       case wire::Message::RELEASE:
-        return leave(id);
+        return release(id);
       case wire::Message::QUIT:
         return quit();
       default:
@@ -34,55 +34,57 @@ class RunOrder final : public ProtocolActor {
     }
   }
 
-  void join(RunId id, wire::Message::Submit::Reader submit, const std::shared_ptr<Request>& request) {
-    const Place& place = places_[id] = {std::move(request->lines), request->line_width};
-    for (const uint64_t line : place.lines) lines_[line].push_back(id);
+  void enqueue(RunId id, wire::Message::Submit::Reader submit, const std::shared_ptr<Request>& request) {
+    const Ticket& ticket = tickets_[id] = {std::move(request->resources), request->capacity};
+    for (const uint64_t resource : ticket.resources) waiters_[resource].push_back(id);
     queue_.add(id, submit, request);
-    queue_.admit();  // Only for its deadline: the lines decide.
-    let_in_if_first(id);
+    queue_.admit();  // Only for its deadline: the resources decide.
+    grant_if_first(id);
   }
 
-  void let_in_if_first(RunId id) {
-    Place& place = places_.at(id);
-    const auto heads = [&](uint64_t line) {
-      const std::deque<RunId>& waiting = lines_.at(line);
-      const auto end = waiting.begin() + static_cast<ptrdiff_t>(std::min(place.width, waiting.size()));
+  void grant_if_first(RunId id) {
+    Ticket& ticket = tickets_.at(id);
+    const auto is_first = [&](uint64_t resource) {
+      const std::deque<RunId>& waiting = waiters_.at(resource);
+      const auto end = waiting.begin() + static_cast<ptrdiff_t>(std::min(ticket.capacity, waiting.size()));
       return std::find(waiting.begin(), end, id) != end;
     };
-    if (place.has_turn || !std::ranges::all_of(place.lines, heads)) return;
-    place.has_turn = true;
+    if (ticket.is_answered || !std::ranges::all_of(ticket.resources, is_first)) return;
+    ticket.is_answered = true;
     queue_.finish(id, {});
   }
 
-  // They keep their places until they release them, but never get the turn.
-  void turn_away(const std::vector<RunId>& ids) {
+  // They stay queued until they are released, but are never granted.
+  void refuse(const std::vector<RunId>& ids) {
     for (const RunId id : ids) {
-      Place& place = places_.at(id);
-      place.has_turn = true;
-      queue_.finish(id, place.width == 1
-                            ? failure(ErrorKind::kCancelled,
-                                      "it waited for earlier runs on its stream or state tensors")
-                            : failure(ErrorKind::kCancelled,
-                                      "it waited for one of the model's {} guiding threads", place.width));
+      Ticket& ticket = tickets_.at(id);
+      ticket.is_answered = true;
+      queue_.finish(
+          id,
+          ticket.capacity == 1
+              ? failure(ErrorKind::kCancelled, "it waited for earlier runs on its stream or state tensors")
+              : failure(ErrorKind::kCancelled, "it waited for one of the model's {} guiding threads",
+                        ticket.capacity));
     }
   }
 
-  void leave(RunId id) {
-    const auto left = places_.extract(id);
-    if (!left) return;  // It was cancelled before it was sent.
+  void release(RunId id) {
+    const auto released = tickets_.extract(id);
+    if (!released) return;  // It was cancelled before it was sent.
     std::vector<RunId> next;
-    for (const uint64_t line : left.mapped().lines) {
-      std::deque<RunId>& waiting = lines_.at(line);
+    for (const uint64_t resource : released.mapped().resources) {
+      std::deque<RunId>& waiting = waiters_.at(resource);
       waiting.erase(std::ranges::find(waiting, id));
-      if (waiting.size() >= left.mapped().width) next.push_back(waiting[left.mapped().width - 1]);
-      if (waiting.empty()) lines_.erase(line);
+      if (waiting.size() >= released.mapped().capacity)
+        next.push_back(waiting[released.mapped().capacity - 1]);
+      if (waiting.empty()) waiters_.erase(resource);
     }
-    for (const RunId head : next) let_in_if_first(head);
+    for (const RunId head : next) grant_if_first(head);
   }
 
   RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
-  std::map<RunId, Place> places_;
-  std::map<uint64_t, std::deque<RunId>> lines_;
+  std::map<RunId, Ticket> tickets_;
+  std::map<uint64_t, std::deque<RunId>> waiters_;
 };
 
 }  // namespace
@@ -95,12 +97,13 @@ OrderTicket::~OrderTicket() {
   if (id_) runtime_.tell(runtime_.run_order, make_frame(*id_, [](auto out) { out.setRelease(); }));
 }
 
-void OrderTicket::ask(std::vector<uint64_t> lines, const RunSettings& settings,
-                      std::function<void(Status)> done, size_t width, std::chrono::nanoseconds time_used) {
+void OrderTicket::request_access(std::vector<uint64_t> resources, const RunSettings& settings,
+                                 std::function<void(Status)> done, size_t capacity,
+                                 std::chrono::nanoseconds time_used) {
   id_ = runtime_.services.new_run();
   const auto request = std::make_shared<Request>();
-  request->lines = std::move(lines);
-  request->line_width = width;
+  request->resources = std::move(resources);
+  request->capacity = capacity;
   request->time_used = time_used;
   request->answer = [done = std::move(done)](const Result<Answer>& answer) {
     done(answer ? Status() : Failure(answer.error()));
@@ -108,9 +111,10 @@ void OrderTicket::ask(std::vector<uint64_t> lines, const RunSettings& settings,
   send_request(runtime_.run_order, *id_, request, settings);
 }
 
-Status OrderTicket::take(std::vector<uint64_t> lines, const std::stop_token& cancel) {
+Status OrderTicket::acquire(std::vector<uint64_t> resources, const std::stop_token& cancel) {
   return runtime_.await<void>(runtime_.services.new_run(), [&](auto answer) {
-    ask(std::move(lines), {.timeout = std::chrono::nanoseconds::max(), .cancel = cancel}, std::move(answer));
+    request_access(std::move(resources), {.timeout = std::chrono::nanoseconds::max(), .cancel = cancel},
+                   std::move(answer));
   });
 }
 

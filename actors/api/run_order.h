@@ -5,12 +5,12 @@
 
 namespace cuelight {
 
-// Keeps a line for each caller's stream and each state tensor. A request joins all its lines at once, and is
-// answered when it heads them all, so calls go in the order that they were made and cannot block each other.
-// Each model also has a line for its guiding threads, which several runs head at once.
+// Orders the runs that share a resource: a caller's stream, a state tensor, or a model's share of the run
+// threads. A request queues for all its resources at once, and is answered when it is first at each. So calls
+// go in the order that they were made, and cannot block each other.
 std::unique_ptr<Actor> make_run_order(const Services& services);
 
-// One place in some of the usher's lines, which it gives up when it ends.
+// A claim on some resources, which it releases when it ends.
 class OrderTicket {
  public:
   explicit OrderTicket(Runtime::State& runtime) : runtime_(runtime) {}
@@ -18,12 +18,13 @@ class OrderTicket {
   OrderTicket& operator=(const OrderTicket&) = delete;
   ~OrderTicket();
 
-  // Calls `done` in a handler, or at once if it is cancelled already. This must last until then. All
-  // who join a line give the same `width`: the number that have their turn at once.
-  void ask(std::vector<uint64_t> lines, const RunSettings& settings, std::function<void(Status)> done,
-           size_t width = 1, std::chrono::nanoseconds time_used = {});
+  // Calls `done` in a handler, or at once if it is cancelled already. This must last until then. All who
+  // share a resource give the same `capacity`: how many may hold it at once.
+  void request_access(std::vector<uint64_t> resources, const RunSettings& settings,
+                      std::function<void(Status)> done, size_t capacity = 1,
+                      std::chrono::nanoseconds time_used = {});
   // Likewise, and waits. Each run ahead of it has a deadline, so it needs none.
-  Status take(std::vector<uint64_t> lines, const std::stop_token& cancel = {});
+  Status acquire(std::vector<uint64_t> resources, const std::stop_token& cancel = {});
 
  private:
   Runtime::State& runtime_;

@@ -71,7 +71,7 @@ Runtime::State::State(std::unique_ptr<Device> opened, const RuntimeOptions& opti
 }
 
 Runtime::State::~State() {
-  guided_runs.stop();
+  run_threads.stop();
   callbacks.stop();
   tell(std::exchange(run_order, {}), quit_frame());
   if (cluster) tell(std::exchange(cluster->deadlock_checker, {}), quit_frame());
@@ -90,7 +90,7 @@ void Runtime::State::tell(const ActorRef& actor, const Frame& frame) {
 }
 
 uint64_t Runtime::State::open_pool(const PoolLimits& limits) {
-  const uint64_t id = next_stream_id.fetch_add(limits.streams);
+  const uint64_t id = next_resource.fetch_add(limits.streams);
   tell(device_actor, make_frame({}, [&](auto out) {
          auto pool = out.initOpenPool();
          pool.setPool(id);
@@ -110,7 +110,7 @@ StreamPool::State::~State() {
 uint64_t Stream::id() const { return state_->pool.id; }
 
 Status Stream::synchronize() const {
-  return guarded([&] { return OrderTicket(*state_->pool.runtime).take({id()}); });
+  return guarded([&] { return OrderTicket(*state_->pool.runtime).acquire({id()}); });
 }
 
 Runtime::Runtime(std::shared_ptr<State> state)

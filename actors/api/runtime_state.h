@@ -32,21 +32,21 @@ struct Runtime::State {
   // Calls send(answer), and lends the calling thread to `run` until something has called answer(result).
   template <class T, class Send>
   Result<T> await(RunId run, Send send) {
-    struct Mailbox {
+    struct Slot {
       Result<T> result = Failure(Error());
       std::atomic<bool> full = false;
       Signal filled;
     };
-    const auto mailbox = std::make_shared<Mailbox>();
+    const auto slot = std::make_shared<Slot>();
     services.scheduler.lend(run, [&] {
-      send([mailbox](Result<T> result) {
-        mailbox->result = std::move(result);
-        mailbox->full = true;
-        mailbox->filled.raise();
+      send([slot](Result<T> result) {
+        slot->result = std::move(result);
+        slot->full = true;
+        slot->filled.raise();
       });
     });
-    mailbox->filled.wait([&] { return mailbox->full.load(); });
-    return std::move(mailbox->result);
+    slot->filled.wait([&] { return slot->full.load(); });
+    return std::move(slot->result);
   }
 
   Log log;
@@ -61,10 +61,10 @@ struct Runtime::State {
   std::unique_ptr<Network> network;
   std::unique_ptr<Cluster> cluster;  // Null without workers.
   // For runs that are observed or have stages, and have no caller. Each model bounds its own share.
-  WorkQueue guided_runs{"cuelight.guide", SIZE_MAX, 0};
+  WorkQueue run_threads{"cuelight.guide", SIZE_MAX, 0};
   WorkQueue callbacks{"cuelight.done", 1, 0};
-  // State tensors and models draw from it too, for their lines at the usher.
-  std::atomic<uint64_t> next_stream_id = 0;
+  // Ids of streams, and of the other resources of the run order.
+  std::atomic<uint64_t> next_resource = 0;
   std::mutex models_mutex;
   std::map<const void*, ActorRef> models;
 };

@@ -71,9 +71,9 @@ class OperatorKey {
 Status check_tensor_attributes(const Operator& op) {
   for (const auto& [name, value] : op.attributes) {
     const auto* tensor = std::get_if<Tensor>(&value);
-    if (const Status sound = tensor ? check_tensor(*tensor) : Status(); !sound)
+    if (const Status valid = tensor ? check_tensor(*tensor) : Status(); !valid)
       return within(fmt::format("operator '{}': attribute '{}'", printable(op.op), printable(name)),
-                    sound.error());
+                    valid.error());
   }
   return {};
 }

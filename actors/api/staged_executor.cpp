@@ -93,14 +93,14 @@ Result<Answer> StagedExecutor::execute(RunId /*id*/, const std::shared_ptr<Reque
   if (request->observation) request->observation->begin(nullptr);
   StageRunner runner(*this, *request, settings);
   // A run changes nothing before its end, so it can begin again, unless subscribers have seen part of it.
-  MemoryAccount::Seniority seniority;
-  if (!request->observation) seniority = static_cast<uint64_t>(model_.runtime->services.new_run());
+  MemoryAccount::StartOrder start_order;
+  if (!request->observation) start_order = static_cast<uint64_t>(model_.runtime->services.new_run());
   while (true) {
-    const MemoryAccount::Owner account = model_.runtime->memory.open_account(seniority);
+    const MemoryAccount::Owner account = model_.runtime->memory.open_account(start_order);
     Result<Results> results = runner.run(*request, account.get());
-    if (!results && seniority && account.get() && account.get()->has_made_way()) continue;
+    if (!results && start_order && account.get() && account.get()->was_preempted()) continue;
     if (!results) return Failure(results.error());
-    if (account.get()) model_.memory->keep_room_for({.other_bytes = account.get()->peak_bytes()});
+    if (account.get()) model_.memory->reserve_if_it_fits({.other_bytes = account.get()->peak_bytes()});
     return Answer{.outputs = std::move(results->tensors), .known = std::move(results->known)};
   }
 }

@@ -16,14 +16,14 @@ Result<Tensor> own_copy(const Tensor& tensor) {
   return Tensor::copy_of(tensor.type(), tensor.bytes());
 }
 
-Status set_in_turn(StateTensor::State& state, Tensor value, const std::stop_token& cancel) {
-  OrderTicket turn(*state.runtime);
-  CUELIGHT_TRY(turn.take({state.line}, cancel));
+Status set_in_order(StateTensor::State& state, Tensor value, const std::stop_token& cancel) {
+  OrderTicket ticket(*state.runtime);
+  CUELIGHT_TRY(ticket.acquire({state.resource}, cancel));
   state.set(std::move(value));
   return {};
 }
 
-// With the turn at it. After a cancel the value still comes, and stays with the RemoteValue.
+// The caller holds a ticket for it. After a cancel the value still comes, and stays with the RemoteValue.
 Status await_fetch(StateTensor::State& state, const std::stop_token& cancel) {
   if (!state.remote_value) return {};
   const RunId run = state.runtime->services.new_run();
@@ -62,8 +62,8 @@ const std::string& StateTensor::name() const { return state_->name; }
 Result<Tensor> StateTensor::read(const std::stop_token& cancel) const {
   return guarded([&]() -> Result<Tensor> {
     Runtime::State& runtime = *state_->runtime;
-    OrderTicket turn(runtime);
-    CUELIGHT_TRY(turn.take({state_->line}, cancel));
+    OrderTicket ticket(runtime);
+    CUELIGHT_TRY(ticket.acquire({state_->resource}, cancel));
     CUELIGHT_TRY(await_fetch(*state_, cancel));
     if (state_->value.is_on_host()) return own_copy(state_->value);
     Result<Tensor> copy = runtime.device->on_host(state_->value);
@@ -77,26 +77,26 @@ Status StateTensor::write(const Tensor& value, const std::stop_token& cancel) co
                    name_of(value.dtype()));
   return guarded([&]() -> Status {
     CUELIGHT_ASSIGN(Tensor copy, own_copy(value));
-    return set_in_turn(*state_, std::move(copy), cancel);
+    return set_in_order(*state_, std::move(copy), cancel);
   });
 }
 
 Status StateTensor::reset(const std::stop_token& cancel) const {
-  return guarded([&] { return set_in_turn(*state_, state_->initial, cancel); });
+  return guarded([&] { return set_in_order(*state_, state_->initial, cancel); });
 }
 
 Result<StateTensor> Runtime::make_state(std::string name, const Tensor& initial) const {
   return guarded([&]() -> Result<StateTensor> {
     CUELIGHT_ASSIGN(const Tensor copy, own_copy(initial));
     return StateTensor(std::make_shared<StateTensor::State>(
-        StateTensor::State{state_, std::move(name), state_->next_stream_id++, copy, copy}));
+        StateTensor::State{state_, std::move(name), state_->next_resource++, copy, copy}));
   });
 }
 
 Result<StateTensor> Runtime::inherit(const StateTensor& parents) const {
   return guarded([&]() -> Result<StateTensor> {
     const StateTensor::State& old = parents.state();
-    StateTensor::State state{state_, old.name, state_->next_stream_id++, old.initial, old.value};
+    StateTensor::State state{state_, old.name, state_->next_resource++, old.initial, old.value};
     if (old.remote_value || !old.value.is_on_host()) {
       state.value = old.initial;
       state.remote_value = std::make_shared<RemoteValue>(ActorRef(), 0);
@@ -112,17 +112,17 @@ Result<std::shared_ptr<void>> Runtime::hold(std::span<const StateTensor> states,
                                             const std::stop_token& cancel) const {
   struct Hold {
     std::shared_ptr<State> runtime;
-    OrderTicket turn{*runtime};
+    OrderTicket ticket{*runtime};
   };
   return guarded([&]() -> Result<std::shared_ptr<void>> {
-    std::set<uint64_t> lines;
+    std::set<uint64_t> resources;
     for (const StateTensor& state : states) {
       if (state.state().runtime != state_)
         return invalid("state '{}' belongs to another runtime", printable(state.name()));
-      lines.insert(state.state().line);
+      resources.insert(state.state().resource);
     }
     const std::shared_ptr<Hold> hold(new Hold{state_});
-    CUELIGHT_TRY(hold->turn.take({lines.begin(), lines.end()}, cancel));
+    CUELIGHT_TRY(hold->ticket.acquire({resources.begin(), resources.end()}, cancel));
     // One that does not come says so when the child uses it.
     for (const StateTensor& state : states) std::ignore = await_fetch(state.state(), cancel);
     return hold;

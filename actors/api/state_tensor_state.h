@@ -5,7 +5,7 @@
 
 namespace cuelight {
 
-// All but its name belongs to whoever has the turn at it.
+// All but its name belongs to whoever holds a ticket for it.
 struct StateTensor::State {
   // Fetches `remote_value` into `value`. Calls `done`, on any thread, once it has come or the wait has ended.
   // `on_cancel` must last until then.
@@ -15,7 +15,7 @@ struct StateTensor::State {
 
   std::shared_ptr<Runtime::State> runtime;
   std::string name;
-  uint64_t line = 0;
+  uint64_t resource = 0;
   Tensor initial;
   Tensor value;
   std::shared_ptr<RemoteValue> remote_value;  // If set, it stands for `value`.

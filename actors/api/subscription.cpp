@@ -7,9 +7,9 @@ namespace cuelight {
 namespace {
 
 Status check_interest(const Interest& interest, const Graph& graph) {
-  for (const auto& [node, wish] : interest.nodes) {
+  for (const auto& [node, wanted] : interest.nodes) {
     if (!graph.nodes.has(node) ||
-        !std::ranges::all_of(wish.watched, [&](ValueId value) { return graph.values.has(value); })) {
+        !std::ranges::all_of(wanted.watched, [&](ValueId value) { return graph.values.has(value); })) {
       return invalid("the subscriber asks for a node or tensor that the model does not have");
     }
   }
@@ -33,22 +33,22 @@ Result<std::shared_ptr<Subscription::State>> Subscription::State::create(
 
 Subscription::State::~State() {
   if (!channel) return;
-  const bool is_known = has_told_error;
+  const bool is_known = has_returned_error;
   if (const Status status = detach(); !status && !is_known)
     runtime->log.write(LogLevel::kWarning, "a subscriber failed: {}", status.error().message);
 }
 
 Status Subscription::State::detach() {
   if (subscriber_list) subscriber_list->remove(channel);
-  return told(channel->close());
+  return returned(channel->close());
 }
 
-Status Subscription::State::told(Status status) {
-  if (!status) has_told_error = true;
+Status Subscription::State::returned(Status status) {
+  if (!status) has_returned_error = true;
   return status;
 }
 
-Status Subscription::flush() const { return state_->told(state_->channel->flush()); }
+Status Subscription::flush() const { return state_->returned(state_->channel->flush()); }
 
 Status Subscription::detach() const {
   return guarded([&] { return state_->detach(); });
@@ -56,7 +56,7 @@ Status Subscription::detach() const {
 
 Result<Subscription> Model::attach(std::shared_ptr<Subscriber> subscriber) const {
   return guarded([&]() -> Result<Subscription> {
-    CUELIGHT_ASSIGN(const CallCounter::Pass pass, state_->gate.enter());
+    CUELIGHT_ASSIGN(const CallCounter::Guard guard, state_->calls.enter());
     CUELIGHT_ASSIGN(const ModelLocation location, state_->executor->locate());
     ObservedModel model{.graph = state_->plan->graph,
                         .file_stem = state_->file_stem,

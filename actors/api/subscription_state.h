@@ -13,13 +13,13 @@ struct Subscription::State {
   ~State();
 
   Status detach();
-  Status told(Status status);
+  Status returned(Status status);
 
   std::shared_ptr<Runtime::State> runtime;
   std::shared_ptr<SubscriberList> subscriber_list;  // Null for a watcher's.
   std::shared_ptr<Subscriber> subscriber;
   std::shared_ptr<SubscriberChannel> channel;
-  std::atomic<bool> has_told_error = false;
+  std::atomic<bool> has_returned_error = false;
 };
 
 }  // namespace cuelight

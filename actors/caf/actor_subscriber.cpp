@@ -28,18 +28,18 @@ Result<Interest> ActorSubscriber::attach(const ObservedModel& model) {
 }
 
 Status ActorSubscriber::input_is_not_finite(uint64_t run, const Operand& input) {
-  return carry(InputReport{run, input});
+  return deliver_and_wait(InputReport{run, input});
 }
 
-Status ActorSubscriber::node_ran(const NodeReport& report) { return carry(report); }
+Status ActorSubscriber::node_ran(const NodeReport& report) { return deliver_and_wait(report); }
 
 Status ActorSubscriber::run_ended(const RunReport& report) {
   RunReport bare = report;
   bare.schedule.reset();
-  return carry(std::move(bare));
+  return deliver_and_wait(std::move(bare));
 }
 
-Status ActorSubscriber::carry(Report report) {
+Status ActorSubscriber::deliver_and_wait(Report report) {
   std::unique_lock lock(mutex_);
   if (answer_ && !*answer_) return *answer_;
   answer_.reset();

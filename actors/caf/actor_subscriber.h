@@ -26,7 +26,7 @@ class ActorSubscriber final : public Subscriber {
   Status run_ended(const RunReport& report) override;
 
  private:
-  Status carry(Report report);
+  Status deliver_and_wait(Report report);
 
   Choose choose_;
   std::chrono::milliseconds patience_;

@@ -14,22 +14,22 @@ namespace cuelight {
 class Facade;
 
 // How other threads have something done in the facade.
-struct FacadeChore {
+struct FacadeTask {
   std::function<void(Facade&)> work;
 };
 
 }  // namespace cuelight
 
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::FacadeChore)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::FacadeTask)
 
 namespace cuelight {
 namespace {
 
 constexpr caf::atom_value kErrorCategory = caf::atom("cuelight");
 
-void give_chore(const caf::actor_addr& facade, std::function<void(Facade&)> work) {
+void post_task(const caf::actor_addr& facade, std::function<void(Facade&)> work) {
   if (const auto alive = caf::actor_cast<caf::actor>(facade))
-    caf::anon_send(alive, FacadeChore{std::move(work)});
+    caf::anon_send(alive, FacadeTask{std::move(work)});
 }
 
 }  // namespace
@@ -82,11 +82,11 @@ caf::message as_struct(Report report) {
   return std::visit([](auto& kind) { return caf::make_message(std::move(kind)); }, report);
 }
 
-// The actor behind a ModelHandle. It is untyped, so that chores stay out of the interface.
+// The actor behind a ModelHandle. It is untyped, so that tasks stay out of the interface.
 class Facade final : public caf::event_based_actor {
  public:
-  Facade(caf::actor_config& config, std::shared_ptr<ModelThread> steward)
-      : event_based_actor(config), steward_(std::move(steward)) {}
+  Facade(caf::actor_config& config, std::shared_ptr<ModelThread> model_thread)
+      : event_based_actor(config), model_thread_(std::move(model_thread)) {}
 
   const char* name() const override { return "cuelight.model"; }
 
@@ -95,37 +95,37 @@ class Facade final : public caf::event_based_actor {
     set_exit_handler([this](caf::exit_msg& exit) {
       if (!exit.reason || exit_reason_) return;
       exit_reason_ = std::move(exit.reason);
-      wind_up();
+      shut_down();
     });
-    set_down_handler([this](const caf::down_msg& down) { bury(down.source); });
+    set_down_handler([this](const caf::down_msg& down) { subscriber_went_down(down.source); });
     return {
         [this](RunRequest& request) {
-          steward_->run(std::move(request.inputs), std::move(request.options), answer_later<Outputs>());
+          model_thread_->run(std::move(request.inputs), std::move(request.options), answer_later<Outputs>());
         },
-        [this](InfoRequest) { steward_->info(answer_later<ModelInfo>()); },
+        [this](InfoRequest) { model_thread_->info(answer_later<ModelInfo>()); },
         [this](AttachRequest& request) { subscribe(std::move(request), answer_later<ObservedModel>()); },
         [this](const DetachRequest& request) {
           unsubscribe(request.subscriber.address(), answer_later<void>());
         },
-        [this](UnloadRequest request) { steward_->unload(request.runs, answer_later<void>()); },
-        [this](const FacadeChore& chore) { chore.work(*this); },
+        [this](UnloadRequest request) { model_thread_->unload(request.runs, answer_later<void>()); },
+        [this](const FacadeTask& task) { task.work(*this); },
     };
   }
 
   // Also when it is killed, or its last handle is dropped.
   bool cleanup(caf::error&& reason, caf::execution_unit* unit) override {
-    wind_up();
+    shut_down();
     // A subscriber that nobody else holds must live to get its down message.
     const auto held = std::exchange(subscribers_, {});
     return event_based_actor::cleanup(std::move(reason), unit);
   }
 
-  void steward_ended(const Error& reason) { quit(exit_reason_ ? exit_reason_ : to_caf_error(reason)); }
+  void model_thread_ended(const Error& reason) { quit(exit_reason_ ? exit_reason_ : to_caf_error(reason)); }
 
  private:
   struct Attached {
     caf::actor actor;
-    std::shared_ptr<ActorSubscriber> courier;
+    std::shared_ptr<ActorSubscriber> adapter;
     bool is_leaving = false;
   };
 
@@ -136,10 +136,10 @@ class Facade final : public caf::event_based_actor {
     };
   }
 
-  void wind_up() {
+  void shut_down() {
     for (const auto& [address, attached] : subscribers_)
-      attached.courier->answered(failure(ErrorKind::kCancelled, "the model's actor has been told to exit"));
-    steward_->dismiss();
+      attached.adapter->answered(failure(ErrorKind::kCancelled, "the model's actor has been told to exit"));
+    model_thread_->cancel_and_end();
   }
 
   void subscribe(AttachRequest request, const ModelThread::Answer<ObservedModel>& answer) {
@@ -152,15 +152,15 @@ class Facade final : public caf::event_based_actor {
                     writer = ReportWriter()](Report report) mutable {
       const caf::message content =
           form == AttachRequest::Form::kFrames ? as_frame(writer, report) : as_struct(std::move(report));
-      give_chore(self, [to, content](Facade& facade) { facade.forward(to, content); });
+      post_task(self, [to, content](Facade& facade) { facade.forward(to, content); });
     };
-    const auto courier =
+    const auto adapter =
         std::make_shared<ActorSubscriber>(std::move(request.interest), request.patience, deliver);
     monitor(request.subscriber);
-    subscribers_.emplace(to, Attached{std::move(request.subscriber), courier});
-    steward_->attach(courier, [self = address(), to, courier, answer](const Status& attached) {
-      if (!attached) give_chore(self, [to, courier](Facade& facade) { facade.forget(to, courier); });
-      answer(attached.map([&] { return courier->model(); }));
+    subscribers_.emplace(to, Attached{std::move(request.subscriber), adapter});
+    model_thread_->attach(adapter, [self = address(), to, adapter, answer](const Status& attached) {
+      if (!attached) post_task(self, [to, adapter](Facade& facade) { facade.forget(to, adapter); });
+      answer(attached.map([&] { return adapter->model(); }));
     });
   }
 
@@ -168,9 +168,9 @@ class Facade final : public caf::event_based_actor {
     const auto found = subscribers_.find(subscriber);
     if (found == subscribers_.end() || std::exchange(found->second.is_leaving, true))
       return answer(invalid("the actor is not attached to this model"));
-    const std::shared_ptr<ActorSubscriber>& courier = found->second.courier;
-    steward_->detach(courier, [self = address(), subscriber, courier, answer](const Status& status) {
-      give_chore(self, [subscriber, courier](Facade& facade) { facade.forget(subscriber, courier); });
+    const std::shared_ptr<ActorSubscriber>& adapter = found->second.adapter;
+    model_thread_->detach(adapter, [self = address(), subscriber, adapter, answer](const Status& status) {
+      post_task(self, [subscriber, adapter](Facade& facade) { facade.forget(subscriber, adapter); });
       answer(status);
     });
   }
@@ -178,43 +178,43 @@ class Facade final : public caf::event_based_actor {
   void forward(const caf::actor_addr& subscriber, const caf::message& report) {
     const auto found = subscribers_.find(subscriber);
     if (found == subscribers_.end()) return;
-    const std::shared_ptr<ActorSubscriber>& courier = found->second.courier;
+    const std::shared_ptr<ActorSubscriber>& adapter = found->second.adapter;
     request(found->second.actor, caf::infinite, report)
-        .then([courier] { courier->answered({}); },
-              [courier](const caf::error& error) { courier->answered(Failure(from_caf_error(error))); });
+        .then([adapter] { adapter->answered({}); },
+              [adapter](const caf::error& error) { adapter->answered(Failure(from_caf_error(error))); });
   }
 
   // A request is never answered by an actor that dies with its promise.
-  void bury(const caf::actor_addr& subscriber) {
+  void subscriber_went_down(const caf::actor_addr& subscriber) {
     const auto found = subscribers_.find(subscriber);
     if (found == subscribers_.end()) return;
-    found->second.courier->answered(unavailable("the subscriber has gone down"));
+    found->second.adapter->answered(unavailable("the subscriber has gone down"));
     unsubscribe(subscriber, [](const Status&) {});
   }
 
   // Unless it has been attached again since.
-  void forget(const caf::actor_addr& subscriber, const std::shared_ptr<ActorSubscriber>& courier) {
-    courier->answered(unavailable("the subscriber has been detached"));
+  void forget(const caf::actor_addr& subscriber, const std::shared_ptr<ActorSubscriber>& adapter) {
+    adapter->answered(unavailable("the subscriber has been detached"));
     const auto found = subscribers_.find(subscriber);
-    if (found == subscribers_.end() || found->second.courier != courier) return;
+    if (found == subscribers_.end() || found->second.adapter != adapter) return;
     demonitor(subscriber);
     subscribers_.erase(found);
   }
 
-  std::shared_ptr<ModelThread> steward_;
+  std::shared_ptr<ModelThread> model_thread_;
   std::map<caf::actor_addr, Attached> subscribers_;
   caf::error exit_reason_;
 };
 
 namespace {
 
-// The steward's thread. It is an actor, so that the system does not end before it.
+// The thread of a ModelThread. It is an actor, so that the system does not end before it.
 class ModelThreadActor final : public caf::blocking_actor {
  public:
   ModelThreadActor(caf::actor_config& config, std::function<void()> work)
       : blocking_actor(config), work_(std::move(work)) {}
 
-  const char* name() const override { return "cuelight.steward"; }
+  const char* name() const override { return "cuelight.model_thread"; }
   void act() override { std::exchange(work_, nullptr)(); }
 
  private:
@@ -224,12 +224,12 @@ class ModelThreadActor final : public caf::blocking_actor {
 }  // namespace
 
 ModelHandle spawn_model(caf::actor_system& system, std::function<Result<Model>()> load) {
-  const auto steward = std::make_shared<ModelThread>();
-  const caf::actor facade = system.spawn<Facade>(steward);
+  const auto model_thread = std::make_shared<ModelThread>();
+  const caf::actor facade = system.spawn<Facade>(model_thread);
   system.spawn<ModelThreadActor>(
-      std::function<void()>([steward, address = facade.address(), load = std::move(load)]() mutable {
-        const Error reason = steward->serve(std::exchange(load, nullptr));
-        give_chore(address, [reason](Facade& served) { served.steward_ended(reason); });
+      std::function<void()>([model_thread, address = facade.address(), load = std::move(load)]() mutable {
+        const Error reason = model_thread->serve(std::exchange(load, nullptr));
+        post_task(address, [reason](Facade& served) { served.model_thread_ended(reason); });
       }));
   return caf::actor_cast<ModelHandle>(facade);
 }

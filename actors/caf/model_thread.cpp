@@ -15,7 +15,7 @@ Error ModelThread::serve(std::function<Result<Model>()> load) {
     });
     while (const Job job = next_job()) job();
   }
-  aside_.stop();
+  blocking_.stop();
   model_.reset();
   return *closed_by_;
 }
@@ -29,7 +29,7 @@ bool ModelThread::post(Job&& job) {
 }
 
 ModelThread::Job ModelThread::next_job() {
-  const bool is_done = closed_by_ && runs_.empty() && jobs_aside_ == 0;
+  const bool is_done = closed_by_ && runs_.empty() && blocking_jobs_ == 0;
   std::unique_lock lock(mutex_);
   posted_.wait(lock, [&] { return is_done || !jobs_.empty(); });
   has_ended_ = jobs_.empty();
@@ -52,15 +52,15 @@ void ModelThread::close(Error reason) {
   if (closed_by_) return;
   closed_by_ = std::move(reason);
   for (auto& [subscriber, subscription] : std::exchange(subscriptions_, {}))
-    set_aside([last = std::move(subscription)] { std::ignore = last.detach(); });
+    run_blocking([last = std::move(subscription)] { std::ignore = last.detach(); });
 }
 
-void ModelThread::set_aside(Job job) {
-  aside_.push([this, job = std::move(job)] {
+void ModelThread::run_blocking(Job job) {
+  blocking_.push([this, job = std::move(job)] {
     job();
-    post([this] { --jobs_aside_; });
+    post([this] { --blocking_jobs_; });
   });
-  ++jobs_aside_;
+  ++blocking_jobs_;
 }
 
 void ModelThread::run(std::vector<NamedTensor> inputs, RunOptions options, Answer<Outputs> answer) {
@@ -91,17 +91,17 @@ void ModelThread::detach(std::shared_ptr<Subscriber> subscriber, Answer<void> an
   while_open(std::move(answer), [this, subscriber = std::move(subscriber)](const Answer<void>& done) {
     const auto found = subscriptions_.extract(subscriber);
     if (!found) return done(invalid("the actor is not attached to this model"));
-    set_aside([subscription = std::move(found.mapped()), done] { done(subscription.detach()); });
+    run_blocking([subscription = std::move(found.mapped()), done] { done(subscription.detach()); });
   });
 }
 
 void ModelThread::unload(Model::Runs runs, Answer<void> answer) {
   while_open(std::move(answer), [this, runs](const Answer<void>& done) {
-    set_aside([this, runs, done] { done(guarded([&] { return model_->unload(runs), Status(); })); });
+    run_blocking([this, runs, done] { done(guarded([&] { return model_->unload(runs), Status(); })); });
   });
 }
 
-void ModelThread::dismiss() {
+void ModelThread::cancel_and_end() {
   post([this] {
     for (const auto& [id, run] : runs_) run.cancel();
     close({ErrorKind::kCancelled, "the model's actor has been told to exit"});

@@ -25,7 +25,7 @@ class ModelThread : public std::enable_shared_from_this<ModelThread> {
   void detach(std::shared_ptr<Subscriber> subscriber, Answer<void> answer);
   void unload(Model::Runs runs, Answer<void> answer);
   // Cancels its runs, and ends.
-  void dismiss();
+  void cancel_and_end();
 
  private:
   using Job = std::function<void()>;
@@ -39,7 +39,7 @@ class ModelThread : public std::enable_shared_from_this<ModelThread> {
   Job next_job();
   void close(Error reason);
   // For what waits for runs, which must not hold up the requests behind it.
-  void set_aside(Job job);
+  void run_blocking(Job job);
 
   std::mutex mutex_;
   std::condition_variable posted_;
@@ -52,8 +52,8 @@ class ModelThread : public std::enable_shared_from_this<ModelThread> {
   std::map<uint64_t, PendingRun> runs_;
   uint64_t next_run_ = 0;
   std::map<std::shared_ptr<Subscriber>, Subscription> subscriptions_;
-  size_t jobs_aside_ = 0;
-  WorkQueue aside_{"cuelight.caf", 64, 0};  // One thread for each wait; past this many they queue.
+  size_t blocking_jobs_ = 0;
+  WorkQueue blocking_{"cuelight.caf", 64, 0};  // One thread for each wait; past this many they queue.
 };
 
 }  // namespace cuelight

@@ -21,7 +21,7 @@ void CoreQueue::arrive(Ticket ticket) {
     known->streams.push_back(ticket.streams.front());
     return;
   }
-  // Runs that took equal turns would all end together, and leave the next worker of a pipeline idle till
+  // Runs that alternated evenly would all end together, and leave the next worker of a pipeline idle till
   // then.
   const auto stays_ahead = [&](const Ticket& other) {
     if (other.priority != ticket.priority) return other.priority > ticket.priority;
@@ -36,13 +36,14 @@ const CoreQueue::Ticket* CoreQueue::start_next() {
   for (auto ticket = waiting_.begin(); ticket != waiting_.end(); ++ticket) {
     if (!is_ready(*ticket)) continue;
     if (ticket->cores > free_cores_) {
-      holds_back |= ticket->times_passed >= kMostTimesPassed;
+      holds_back |= ticket->times_overtaken >= kMostTimesOvertaken;
       continue;
     }
     // A run that holds cores goes on: a super kernel of its own may be waiting for this very launch.
     if (holds_back && cores_held_by(ticket->run) == 0) continue;
-    for (auto passed = waiting_.begin(); passed != ticket; ++passed) {
-      if (is_ready(*passed) && passed->times_passed < kMostTimesPassed) ++passed->times_passed;
+    for (auto overtaken = waiting_.begin(); overtaken != ticket; ++overtaken) {
+      if (is_ready(*overtaken) && overtaken->times_overtaken < kMostTimesOvertaken)
+        ++overtaken->times_overtaken;
     }
     free_cores_ -= ticket->cores;
     running_.splice(running_.end(), waiting_, ticket);

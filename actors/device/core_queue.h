@@ -11,7 +11,7 @@ class CoreQueue {
  public:
   // After this many, a launch that does not fit holds back the runs that have no cores yet. Otherwise a
   // steady flow of narrow launches would keep a wide one waiting for ever.
-  static constexpr int kMostTimesPassed = 8;
+  static constexpr int kMostTimesOvertaken = 8;
 
   struct Ticket {
     RunId run{};
@@ -23,7 +23,7 @@ class CoreQueue {
     std::vector<ActorRef> streams;  // Those that have got to it.
     std::shared_ptr<RunWork> work;
     double nanoseconds_left = 0;  // For its run, by estimate.
-    int times_passed = 0;
+    int times_overtaken = 0;
   };
 
   explicit CoreQueue(int cores) : free_cores_(cores) {}
@@ -43,7 +43,7 @@ class CoreQueue {
 
  private:
   int free_cores_;
-  std::list<Ticket> waiting_;  // By priority, then arrival, but a run passes younger ones with more to do.
+  std::list<Ticket> waiting_;  // By priority, then arrival, but a run overtakes younger ones with more to do.
   std::list<Ticket> running_;
 };
 

@@ -36,14 +36,15 @@ class DeviceActor final : public ProtocolActor {
         return leases_.open_pool(message.getOpenPool().getPool(), message.getOpenPool().getStreams(),
                                  message.getOpenPool().getEvents());
       case wire::Message::CLOSE_POOL:
-        return dismiss(leases_.close_pool(message.getClosePool()));
+        return quit_streams(leases_.close_pool(message.getClosePool()));
       case wire::Message::LEASE:
         return request_lease(run, message.getLease(), LeaseMessage::read_optional(message, frame));
       case wire::Message::RELEASE:
         return release(run);
       case wire::Message::RECOVER:
-        if (const auto asker = RecoverMessage::read_optional(message, frame)) askers_.push_back(asker);
-        if (!askers_.empty() || services_.device.has_failed()) begin_recovery();
+        if (const auto caller = RecoverMessage::read_optional(message, frame))
+          recovery_callers_.push_back(caller);
+        if (!recovery_callers_.empty() || services_.device.has_failed()) begin_recovery();
         return;
       case wire::Message::RESTARTED:
         return end_recovery(read_status(message.getRestarted()));
@@ -72,23 +73,23 @@ class DeviceActor final : public ProtocolActor {
 
   void quit_if_asked() {
     if (!is_quitting_ || health_ == Health::kRestarting) return;
-    dismiss(leases_.close_all());
+    quit_streams(leases_.close_all());
     quit();
   }
 
   void begin_recovery() {
-    if (health_ == Health::kEmptying || health_ == Health::kRestarting) return;
-    health_ = Health::kEmptying;
+    if (health_ == Health::kDraining || health_ == Health::kRestarting) return;
+    health_ = Health::kDraining;
     services_.log.write(LogLevel::kWarning, "{} is being restarted", name());
-    for (const StreamAllocator::Wish* holder : leases_.holders())
+    for (const StreamAllocator::LeaseRequest* holder : leases_.holders())
       send(holder->model, make_frame(holder->run, [](auto out) { out.setDeviceFailed(); }));
     restart_once_idle();
   }
 
   void restart_once_idle() {
-    if (health_ != Health::kEmptying || !leases_.holders().empty()) return;
+    if (health_ != Health::kDraining || !leases_.holders().empty()) return;
     health_ = Health::kRestarting;
-    dismiss(leases_.take_streams());
+    quit_streams(leases_.take_streams());
     services_.scheduler.compile(services_.new_run(), [&device = services_.device, actor = self()] {
       actor.send(restarted_frame(guarded([&] { return device.restart(); })));
     });
@@ -96,14 +97,14 @@ class DeviceActor final : public ProtocolActor {
 
   void end_recovery(Status status) {
     if (!status) status = unavailable("{} could not be restarted: {}", name(), status.error().message);
-    health_ = status ? Health::kSound : Health::kBroken;
+    health_ = status ? Health::kHealthy : Health::kBroken;
     if (!status && worker_) worker_.send(restarted_frame(status));
     services_.memory.drop_idle_arenas();
-    for (const StreamAllocator::Wish& wish :
-         status ? std::vector<StreamAllocator::Wish>() : leases_.withdraw_all())
-      refuse_lease(wish.model, wish.run, status);
+    for (const StreamAllocator::LeaseRequest& request :
+         status ? std::vector<StreamAllocator::LeaseRequest>() : leases_.withdraw_all())
+      refuse_lease(request.model, request.run, status);
     grant_leases();
-    for (const auto& asker : std::exchange(askers_, {})) asker->finish(status);
+    for (const auto& caller : std::exchange(recovery_callers_, {})) caller->finish(status);
     quit_if_asked();
   }
 
@@ -116,20 +117,20 @@ class DeviceActor final : public ProtocolActor {
     out.setWaitingLaunches(cores_.waiting());
   }
 
-  void dismiss(const std::vector<ActorRef>& streams) {
+  void quit_streams(const std::vector<ActorRef>& streams) {
     for (const ActorRef& stream : streams) send(stream, quit_frame());
   }
 
-  void request_lease(RunId run, wire::Message::Lease::Reader lease, std::shared_ptr<RunWork> whole) {
-    leases_.request({.run = run,
-                     .model = sender(),
-                     .pool = lease.getPool(),
-                     .own_stream = lease.getOwnStream() ? std::optional(lease.getOwnStream()) : std::nullopt,
-                     .streams = lease.getStreams(),
-                     .events = lease.getEvents(),
-                     .reserved_cores = lease.getReservedCores(),
-                     .priority = lease.getPriority(),
-                     .whole = std::move(whole)});
+  void request_lease(RunId run, wire::Message::Lease::Reader lease, std::shared_ptr<RunWork> single_launch) {
+    leases_.add({.run = run,
+                 .model = sender(),
+                 .pool = lease.getPool(),
+                 .own_stream = lease.getOwnStream() ? std::optional(lease.getOwnStream()) : std::nullopt,
+                 .streams = lease.getStreams(),
+                 .events = lease.getEvents(),
+                 .reserved_cores = lease.getReservedCores(),
+                 .priority = lease.getPriority(),
+                 .single_launch = std::move(single_launch)});
     if (health_ == Health::kBroken) begin_recovery();
     grant_leases();
   }
@@ -145,36 +146,37 @@ class DeviceActor final : public ProtocolActor {
     grant_leases();
   }
 
-  void start_whole(const StreamAllocator::Grant& grant) {
-    RunWork& work = *grant.wish.whole;
+  void start_single_launch(const StreamAllocator::Grant& grant) {
+    RunWork& work = *grant.request.single_launch;
     work.lease = grant.lease;
-    work.on_device = work.bound->begin_run(*work.whole);
-    cores_.arrive({.run = grant.wish.run,
+    work.on_device = work.bound->begin_run(*work.single_launch);
+    cores_.arrive({.run = grant.request.run,
                    .cores = work.schedule().wiring.launches.front().cores,
-                   .priority = grant.wish.priority,
-                   .streams = {grant.wish.model},
-                   .work = grant.wish.whole,
+                   .priority = grant.request.priority,
+                   .streams = {grant.request.model},
+                   .work = grant.request.single_launch,
                    .nanoseconds_left = work.schedule().nanoseconds_from.front()});
     grant_cores();
   }
 
   // Tells those that wait for the launch.
-  void conclude(const CoreQueue::Ticket& ticket, const Frame& ended) {
-    if (ticket.work->whole) release(ticket.run);
+  void notify_end(const CoreQueue::Ticket& ticket, const Frame& ended) {
+    if (ticket.work->single_launch) release(ticket.run);
     for (const ActorRef& stream : ticket.streams) send(stream, ended);
   }
 
   void grant_leases() {
-    if (health_ != Health::kSound) return;
+    if (health_ != Health::kHealthy) return;
     while (const StreamAllocator::Grant* grant = leases_.grant_next()) {
-      if (grant->wish.whole && grant->wish.whole->bound->generation == services_.device.generation()) {
-        start_whole(*grant);
+      if (grant->request.single_launch &&
+          grant->request.single_launch->bound->generation == services_.device.generation()) {
+        start_single_launch(*grant);
         continue;
       }
       const auto fill = [&](auto leased) {
         leased.setStreams({grant->stream_ids.data(), grant->stream_ids.size()});
       };
-      send(grant->wish.model, LeasedMessage::make(grant->wish.run, grant->lease, fill));
+      send(grant->request.model, LeasedMessage::make(grant->request.run, grant->lease, fill));
     }
   }
 
@@ -207,7 +209,7 @@ class DeviceActor final : public ProtocolActor {
     const CoreQueue::Ticket ticket = cores_.end(run, static_cast<LaunchId>(ended.getIndex()));
     // First, so that the run's model knows why by the time that its streams have drained.
     if (ended.hasFault() && services_.device.has_failed()) begin_recovery();
-    conclude(ticket, frame);
+    notify_end(ticket, frame);
     // Otherwise the launch that follows sets off the next grant, and so competes for it with its priority.
     if (!ticket.is_followed || ended.hasFault()) grant_cores();
   }
@@ -234,7 +236,7 @@ class DeviceActor final : public ProtocolActor {
     for (const CoreQueue::Ticket& ticket : cores_.withdraw(run)) {
       const Frame refusal =
           launch_ended_frame(run, ticket.launch, failure(ErrorKind::kCancelled, "{}", describe_wait(ticket)));
-      conclude(ticket, refusal);
+      notify_end(ticket, refusal);
     }
   }
 
@@ -253,11 +255,11 @@ class DeviceActor final : public ProtocolActor {
   }
 
   // Outside the handler, because a large graph takes long enough to hold up other runs' launches.
-  void check_graph(RunId run, const Frame& frame, const ActorRef& asker) {
-    services_.scheduler.compile(run, [run, frame, asker, &check = services_.seams.check_graph] {
+  void check_graph(RunId run, const Frame& frame, const ActorRef& caller) {
+    services_.scheduler.compile(run, [run, frame, caller, &check = services_.seams.check_graph] {
       const Result<std::vector<Split>> splits =
           guarded([&] { return check(read_task_graph(FrameReader(frame).message().getCheckGraph())); });
-      asker.send(make_frame(run, [&](auto out) {
+      caller.send(make_frame(run, [&](auto out) {
         auto checked = out.initGraphChecked();
         splits ? write_splits(checked.initSplits(splits->size()), *splits)
                : write_status(checked, Failure(splits.error()));
@@ -266,15 +268,15 @@ class DeviceActor final : public ProtocolActor {
   }
 
   enum class Health : uint8_t {
-    kSound,
-    kEmptying,  // Its runs have been told to end.
+    kHealthy,
+    kDraining,  // Its runs have been told to end.
     kRestarting,
     kBroken,  // The restart failed. The next lease tries again.
   };
 
-  Health health_ = Health::kSound;
+  Health health_ = Health::kHealthy;
   bool is_quitting_ = false;
-  std::vector<std::shared_ptr<Reply<void>>> askers_;
+  std::vector<std::shared_ptr<Reply<void>>> recovery_callers_;
   ActorRef worker_;
   StreamAllocator leases_;
   CoreQueue cores_;

@@ -10,7 +10,7 @@ using RecoverMessage = TypedMessage<wire::Message::RECOVER, &wire::Message::Buil
 // The fields that never change.
 void describe_device(wire::DeviceStatus::Builder out, const Device& device);
 
-// Leases streams and events to runs, grants cores to launches, and judges task graphs for the deadlock loop.
+// Leases streams and events to runs, grants cores to launches, and checks task graphs for the deadlock loop.
 std::unique_ptr<Actor> make_device_actor(const Services& services);
 
 }  // namespace cuelight

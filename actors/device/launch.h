@@ -24,7 +24,7 @@ struct RunWork final : Attachment {
   Observation* observation = nullptr;
   // Set if it is one launch. The device then starts that with the lease, ends both together, and tells the
   // model by `launchEnded`, which saves five of a small run's nine messages.
-  std::optional<RunOperands> whole;
+  std::optional<RunOperands> single_launch;
   // Only the device's actor changes these.
   bool is_stopped = false;
   std::vector<LaunchId> launches_due;  // What is left of a replay's order, the next one last.

@@ -12,7 +12,7 @@ class StreamActor final : public ProtocolActor {
       : ProtocolActor(fmt::format("stream {}", id), services), device_(std::move(device)) {}
 
  private:
-  struct Duty {
+  struct Assignment {
     RunId run{};
     ActorRef model;
     std::shared_ptr<RunWork> work;
@@ -26,19 +26,19 @@ class StreamActor final : public ProtocolActor {
   void handle(RunId run, wire::Message::Reader message, const Frame& frame) override {
     switch (message.which()) {
       case wire::Message::START:
-        duty_ = {run, sender(), StartMessage::read(message, frame),
-                 static_cast<StreamId>(message.getStart().getLogicalStream()),
-                 message.getStart().getPriority()};
-        duty_.launches = schedule().wiring.streams[duty_.logical];
+        assignment_ = {run, sender(), StartMessage::read(message, frame),
+                       static_cast<StreamId>(message.getStart().getLogicalStream()),
+                       message.getStart().getPriority()};
+        assignment_.launches = schedule().wiring.streams[assignment_.logical];
         return advance();
       case wire::Message::LAUNCH_ENDED:
         return end_launch(read_status(message.getLaunchEnded()));
       case wire::Message::ABORT:
-        duty_.is_aborted |= run == duty_.run;
+        assignment_.is_aborted |= run == assignment_.run;
         [[fallthrough]];
       case wire::Message::NOTIFY:
         // Otherwise the stream has left that run, or will see the flag when it gets to the wait.
-        if (run == duty_.run && duty_.awaits_event) advance();
+        if (run == assignment_.run && assignment_.awaits_event) advance();
         return;
       case wire::Message::QUIT:
         return quit();
@@ -47,35 +47,35 @@ class StreamActor final : public ProtocolActor {
     }
   }
 
-  const Schedule& schedule() const { return duty_.work->schedule(); }
+  const Schedule& schedule() const { return assignment_.work->schedule(); }
   const Launch& launch_at(size_t position) const {
-    return schedule().wiring.launches[duty_.launches[position]];
+    return schedule().wiring.launches[assignment_.launches[position]];
   }
-  bool runs(StepId step) const { return schedule().placement.tasks[step].stream == duty_.logical; }
+  bool runs(StepId step) const { return schedule().placement.tasks[step].stream == assignment_.logical; }
 
   void advance() {
-    if (duty_.launches.empty()) return drain({});
+    if (assignment_.launches.empty()) return drain({});
     const StepId first = launch_at(0).steps.front();
-    const StepId awaited = runs(first) ? duty_.work->awaited_by(first) : kNoStep;
-    duty_.awaits_event = awaited != kNoStep;
-    if (!duty_.awaits_event) return ask_for_cores();
-    if (duty_.is_aborted) {
-      drain(failure(ErrorKind::kCancelled, "stream {} held no cores while {}", index_of(duty_.logical),
+    const StepId awaited = runs(first) ? assignment_.work->awaited_by(first) : kNoStep;
+    assignment_.awaits_event = awaited != kNoStep;
+    if (!assignment_.awaits_event) return ask_for_cores();
+    if (assignment_.is_aborted) {
+      drain(failure(ErrorKind::kCancelled, "stream {} held no cores while {}", index_of(assignment_.logical),
                     schedule().describe_wait(first, awaited)));
     }
   }
 
   void ask_for_cores() {
-    const bool is_followed =
-        duty_.launches.size() > 1 && schedule().placement.tasks[launch_at(1).steps.front()].waits.empty();
+    const bool is_followed = assignment_.launches.size() > 1 &&
+                             schedule().placement.tasks[launch_at(1).steps.front()].waits.empty();
     const auto ask = [&](auto launch) {
-      launch.setIndex(index_of(duty_.launches.front()));
+      launch.setIndex(index_of(assignment_.launches.front()));
       launch.setCores(launch_at(0).cores);
       launch.setStreams(launch_at(0).streams.size());
-      launch.setPriority(duty_.priority);
+      launch.setPriority(assignment_.priority);
       launch.setIsFollowed(is_followed);
     };
-    send(device_, LaunchMessage::make(duty_.run, duty_.work, ask));
+    send(device_, LaunchMessage::make(assignment_.run, assignment_.work, ask));
   }
 
   void end_launch(const Status& status) {
@@ -83,15 +83,15 @@ class StreamActor final : public ProtocolActor {
     const StepId last = launch_at(0).steps.back();
     if (const EventId event = schedule().wiring.notifies[last]; event != kNoEvent && runs(last)) {
       for (const StreamId listener : schedule().wiring.events[event].listeners) {
-        send(duty_.work->lease->streams[listener], notify_frame(duty_.run, event));
+        send(assignment_.work->lease->streams[listener], notify_frame(assignment_.run, event));
       }
     }
-    duty_.launches = duty_.launches.subspan(1);
+    assignment_.launches = assignment_.launches.subspan(1);
     advance();
   }
 
   void drain(const Status& status) {
-    const Duty done = std::exchange(duty_, {});
+    const Assignment done = std::exchange(assignment_, {});
     send(done.model, make_frame(done.run, [&](auto out) {
            auto drained = out.initStreamDrained();
            drained.setLogicalStream(index_of(done.logical));
@@ -100,7 +100,7 @@ class StreamActor final : public ProtocolActor {
   }
 
   ActorRef device_;
-  Duty duty_;
+  Assignment assignment_;
 };
 
 }  // namespace

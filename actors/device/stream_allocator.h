@@ -13,7 +13,7 @@ class StreamAllocator {
  public:
   static constexpr uint64_t kDevicePool = 0;
 
-  struct Wish {
+  struct LeaseRequest {
     RunId run{};
     ActorRef model;
     uint64_t pool = kDevicePool;
@@ -22,11 +22,11 @@ class StreamAllocator {
     uint32_t events = 0;
     int reserved_cores = 0;
     int priority = 0;
-    std::shared_ptr<RunWork> whole;  // Of a run that is one launch.
+    std::shared_ptr<RunWork> single_launch;  // Of a run that is one launch.
   };
 
   struct Grant {
-    Wish wish;
+    LeaseRequest request;
     std::vector<uint64_t> stream_ids;
     std::shared_ptr<Lease> lease;
   };
@@ -39,8 +39,8 @@ class StreamAllocator {
   std::vector<ActorRef> close_pool(uint64_t id);
   std::vector<ActorRef> close_all();
 
-  void request(Wish wish);
-  // Grants the first wish that can be, and that does not pass an earlier one short of the same thing.
+  void add(LeaseRequest request);
+  // Grants the first request that can be, and that does not overtake an earlier one short of the same thing.
   const Grant* grant_next();
   bool is_held_by(RunId run) const { return held_.contains(run); }
   void release(RunId run);
@@ -52,8 +52,8 @@ class StreamAllocator {
   // Empty unless the run was still waiting.
   std::optional<Withdrawn> withdraw(RunId run);
 
-  std::vector<Wish> withdraw_all() { return std::exchange(waiting_, {}); }
-  std::vector<const Wish*> holders() const;
+  std::vector<LeaseRequest> withdraw_all() { return std::exchange(waiting_, {}); }
+  std::vector<const LeaseRequest*> holders() const;
   // While none is leased. The pools make new ones on demand.
   std::vector<ActorRef> take_streams();
 
@@ -64,7 +64,7 @@ class StreamAllocator {
  private:
   // Grows on demand up to its limit, and hands out the most recently used first.
   template <class T>
-  struct Shelf {
+  struct FreeList {
     uint32_t limit = 0;
     std::deque<T> items;
     std::vector<uint32_t> free;
@@ -73,8 +73,8 @@ class StreamAllocator {
     uint32_t take();
   };
   struct Pool {
-    Shelf<ActorRef> streams;
-    Shelf<EventFlag> events;
+    FreeList<ActorRef> streams;
+    FreeList<EventFlag> events;
   };
   struct Held {
     Grant grant;
@@ -82,14 +82,14 @@ class StreamAllocator {
   };
   enum class Shortage : uint8_t { kNone, kOwnStream, kPool, kCores };
 
-  Shortage shortage_of(const Wish& wish) const;
-  static uint64_t pool_of(const Wish& wish, size_t logical_stream);
-  const Grant& grant(Wish wish);
+  Shortage shortage_of(const LeaseRequest& request) const;
+  static uint64_t pool_of(const LeaseRequest& request, size_t logical_stream);
+  const Grant& grant(LeaseRequest request);
 
   int unreserved_cores_;
   std::function<ActorRef(uint64_t)> spawn_stream_;
   std::map<uint64_t, Pool> pools_;
-  std::vector<Wish> waiting_;  // By priority, then arrival.
+  std::vector<LeaseRequest> waiting_;  // By priority, then arrival.
   std::map<RunId, Held> held_;
 };
 

@@ -50,22 +50,23 @@ auto within_deadline(const fs::path& path, const ModelOptions& options, Load loa
 // What it reads and folds draws on the cap only if the weights will: where they stay in this process's
 // memory.
 Result<Plan> open_within_limits(Runtime::State& runtime, const ModelSource& source,
-                                const ModelOptions& options, Keeping keeping, const LoadDeadline& deadline) {
-  const bool counts =
-      keeping == Keeping::kUntilUnload && options.weight_memory.empty() && !runtime.device->has_own_memory();
+                                const ModelOptions& options, PlanLifetime lifetime,
+                                const LoadDeadline& deadline) {
+  const bool counts = lifetime == PlanLifetime::kUntilUnload && options.weight_memory.empty() &&
+                      !runtime.device->has_own_memory();
   const MemoryAccount::Owner account = counts ? runtime.memory.open_account() : MemoryAccount::Owner();
   const LimitScope limits({[&] { return deadline.check(); }, account.get(),
                            counts ? runtime.memory.claimable_bytes({}) : runtime.memory.cap()});
-  return open_model(source, options, keeping, runtime.device->target(), runtime.log);
+  return open_model(source, options, lifetime, runtime.device->target(), runtime.log);
 }
 
 // A schedule that was stopped may still be reading the caller's bytes, so this waits for that.
-class Unloading {
+class UnloadGuard {
  public:
-  explicit Unloading(Model::State& model) : model_(&model) {}
-  Unloading(const Unloading&) = delete;
-  Unloading& operator=(const Unloading&) = delete;
-  ~Unloading() {
+  explicit UnloadGuard(Model::State& model) : model_(&model) {}
+  UnloadGuard(const UnloadGuard&) = delete;
+  UnloadGuard& operator=(const UnloadGuard&) = delete;
+  ~UnloadGuard() {
     if (model_ && model_->executor->reads_callers_memory()) model_->unload(Model::Runs::kCancel);
   }
   void keep_loaded() { model_ = nullptr; }
@@ -89,7 +90,7 @@ Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const 
                           const fs::path& path, const ModelOptions& options, const LoadDeadline& deadline) {
   if (options.weight_memory.empty() || plan.options.gears.empty()) return {};
   CUELIGHT_ASSIGN(const auto model, Model::State::create(runtime, plan, path, options, Use::kCompile));
-  const Unloading unloading(*model);
+  const UnloadGuard unload_guard(*model);
   CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline)));
   const size_t needed = BlockAllocator::block_for(model->memory->packed_bytes());
   if (needed <= options.weight_memory.size()) return {};
@@ -104,14 +105,14 @@ Result<Model> load_to_run(const std::shared_ptr<Runtime::State>& runtime, Plan p
   CUELIGHT_ASSIGN(auto model, Model::State::create(runtime, std::move(plan), path, options,
                                                    runtime->cluster ? Use::kRunOnWorkers : Use::kRunHere));
   if (parents) model->memory->inherit(*parents->memory);
-  Unloading unloading(*model);
+  UnloadGuard unload_guard(*model);
   CUELIGHT_ASSIGN(const ModelLocation location, naming(path, model->executor->locate(&deadline)));
   model->info.device = location.device;
   const size_t copies =
       options.placement == Spread::kReplicate ? std::max<size_t>(location.parts.size(), 1) : 1;
   CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline, copies)));
   CUELIGHT_TRY(naming(path, model->memory->reserve_arena(ahead.arena_bytes)));
-  unloading.keep_loaded();
+  unload_guard.keep_loaded();
   return Model(std::move(model));
 }
 
@@ -123,7 +124,7 @@ Result<std::unique_ptr<Executor>> make_local_executor(const Model::State& model,
       model.pool ? model.pool->state().limits : runtime.device_pool, deadlock_checker, model.memory,
       model.fallback_warnings, runtime.services);
   if (runtime.device->has_own_memory())
-    model.fallback_warnings->announce(model.info.between_stages, model.info.device, runtime.log);
+    model.fallback_warnings->warn(model.info.between_stages, model.info.device, runtime.log);
   if (!model.info.has_stages) {
     builder->add_stage(std::move(plan), std::move(options));
     return std::make_unique<LocalExecutor>(model, std::move(builder));
@@ -143,8 +144,8 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
                                                            const ModelOptions& options, Use use) {
   if (options.pool && options.pool->state().runtime != runtime)
     return invalid("the pool belongs to another runtime");
-  Result<ResolvedOptions> directives = resolve_options(*plan.graph, plan.options.schedule);
-  if (!directives) return within(path.string(), directives.error());
+  Result<ResolvedOptions> resolved = resolve_options(*plan.graph, plan.options.schedule);
+  if (!resolved) return within(path.string(), resolved.error());
 
   Result<std::vector<StatePorts>> states = find_state_ports(*plan.graph, options.states, *runtime);
   if (!states) return within(path.string(), states.error());
@@ -159,7 +160,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   model->runtime = runtime;
   model->pool = options.pool;
   model->priority = options.priority;
-  model->guide_line = runtime->next_stream_id++;
+  model->run_threads_resource = runtime->next_resource++;
   model->plan = std::make_shared<Plan>(plan);
   model->file_stem = path.stem();
   model->info = info_of(plan, path);
@@ -172,7 +173,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   const ActorRef& deadlock_checker =
       use == Use::kCompile ? runtime->deadlock_checker() : runtime->device_actor;
   CUELIGHT_ASSIGN(model->executor,
-                  make_local_executor(*model, std::move(plan), std::move(*directives), deadlock_checker));
+                  make_local_executor(*model, std::move(plan), std::move(*resolved), deadlock_checker));
   const std::lock_guard lock(runtime->models_mutex);
   runtime->models.emplace(model.get(), model->executor->actor());
   return model;
@@ -183,9 +184,10 @@ Result<Model> Runtime::load(const ModelSource& source, const ModelOptions& optio
   return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<Model> {
     const bool has_workers = state_->cluster != nullptr;
     CUELIGHT_TRY(naming(path, check_blocks(options, *state_->device, has_workers)));
-    CUELIGHT_ASSIGN(Plan plan,
-                    open_within_limits(*state_, source, options,
-                                       has_workers ? Keeping::kForLinks : Keeping::kUntilUnload, deadline));
+    CUELIGHT_ASSIGN(
+        Plan plan,
+        open_within_limits(*state_, source, options,
+                           has_workers ? PlanLifetime::kForLinks : PlanLifetime::kUntilUnload, deadline));
     CUELIGHT_TRY(check_weight_block(state_, plan, path, options, deadline));
     return load_to_run(state_, std::move(plan), path, options, deadline);
   });
@@ -217,10 +219,11 @@ Result<Model> Runtime::inherit(const Model& parents, const ModelOptions& options
 
 Result<ModelSizes> Runtime::measure(const ModelSource& source, const ModelOptions& options) const {
   return within_deadline(source.path, options, [&](const LoadDeadline& deadline) -> Result<ModelSizes> {
-    CUELIGHT_ASSIGN(Plan plan, open_within_limits(*state_, source, options, Keeping::kForTheCall, deadline));
+    CUELIGHT_ASSIGN(Plan plan,
+                    open_within_limits(*state_, source, options, PlanLifetime::kForTheCall, deadline));
     CUELIGHT_ASSIGN(const auto model,
                     Model::State::create(state_, std::move(plan), source.path, options, Use::kCompile));
-    const Unloading unloading(*model);
+    const UnloadGuard unload_guard(*model);
     return naming(source.path, sizes_of(*model, deadline));
   });
 }
@@ -230,10 +233,11 @@ Status Runtime::compile(const ModelSource& source, const fs::path& plan_path,
   const fs::path& path = source.path;
   return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Status {
     CUELIGHT_TRY(check_plan_destination(plan_path));  // Before the long part.
-    CUELIGHT_ASSIGN(Plan plan, open_within_limits(*state_, source, options, Keeping::kForTheCall, deadline));
+    CUELIGHT_ASSIGN(Plan plan,
+                    open_within_limits(*state_, source, options, PlanLifetime::kForTheCall, deadline));
     CUELIGHT_TRY(check_not_an_input(plan_path, source, *plan.graph));
     CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options, Use::kCompile));
-    const Unloading unloading(*model);
+    const UnloadGuard unload_guard(*model);
     CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline)));
     if (ahead.schedules.empty()) CUELIGHT_TRY(naming(path, try_strict_checks(*model, deadline)));
     plan.schedules.clear();
@@ -249,7 +253,7 @@ Result<std::vector<PartInfo>> Runtime::preview(const ModelSource& source, std::s
   if (!state_->cluster) return invalid("the runtime has no workers to put '{}' on", path.string());
   return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<std::vector<PartInfo>> {
     CUELIGHT_ASSIGN(const Plan plan,
-                    open_within_limits(*state_, source, options, Keeping::kForTheCall, deadline));
+                    open_within_limits(*state_, source, options, PlanLifetime::kForTheCall, deadline));
     return naming(path, preview_parts(*state_, plan, inputs, options.placement, deadline));
   });
 }

@@ -88,7 +88,7 @@ void add_gear_outputs(ModelInfo& info, const Plan& plan, std::span<const std::ve
 
 Result<NodeInfo> Model::node(std::string_view name) const {
   return guarded([&]() -> Result<NodeInfo> {
-    CUELIGHT_ASSIGN(const CallCounter::Pass pass, state_->gate.enter());
+    CUELIGHT_ASSIGN(const CallCounter::Guard guard, state_->calls.enter());
     const Graph& graph = *state_->plan->graph;
     const auto node = std::ranges::find(graph.nodes, name, &Node::name);
     if (node == graph.nodes.end()) {
@@ -115,6 +115,6 @@ Result<NodeInfo> Model::node(std::string_view name) const {
 
 MemoryUse Model::memory_use() const { return state_->memory->use(); }
 
-MemoryUse Runtime::memory_use() const { return state_->memory.gauge()->read(); }
+MemoryUse Runtime::memory_use() const { return state_->memory.usage()->read(); }
 
 }  // namespace cuelight

@@ -25,10 +25,10 @@ Result<Tensor> hold_bytes(std::span<const std::byte> bytes, bool copies) {
 
 template <class Source>
 Result<Plan> import_model(const Source& source, const std::filesystem::path& path,
-                          const ModelOptions& options, Keeping keeping) {
+                          const ModelOptions& options, PlanLifetime lifetime) {
   SuppliedFiles supplied;
   for (const auto& [name, data] : options.external_data) {
-    CUELIGHT_ASSIGN(supplied[name], hold_bytes(data, keeping == Keeping::kForLinks));
+    CUELIGHT_ASSIGN(supplied[name], hold_bytes(data, lifetime == PlanLifetime::kForLinks));
   }
   MappedFiles mapped;
   CUELIGHT_ASSIGN(Graph graph, import_onnx(source, path, supplied, &mapped));
@@ -36,21 +36,21 @@ Result<Plan> import_model(const Source& source, const std::filesystem::path& pat
 }
 
 Result<Plan> read_model_bytes(std::span<const std::byte> bytes, const ModelOptions& options,
-                              Keeping keeping) {
-  if (!looks_like_plan(bytes)) return import_model(bytes, {}, options, keeping);
-  const bool is_kept = keeping != Keeping::kForTheCall;
-  if (is_kept && bytes.size() >= kLeastSpilledBytes) {
+                              PlanLifetime lifetime) {
+  if (!looks_like_plan(bytes)) return import_model(bytes, {}, options, lifetime);
+  const bool outlives_call = lifetime != PlanLifetime::kForTheCall;
+  if (outlives_call && bytes.size() >= kLeastSpilledBytes) {
     if (const auto file = MappedFile::spill({&bytes, 1}))
       return read_plan({{{DType::kUint8, {std::ssize(bytes)}}, (*file)->bytes().data(), *file}, *file});
   }
-  return hold_bytes(bytes, is_kept).and_then(read_plan_in_memory);
+  return hold_bytes(bytes, outlives_call).and_then(read_plan_in_memory);
 }
 
 Result<Plan> read_model_file(const InputFile& file, const std::filesystem::path& path,
-                             const ModelOptions& options, Keeping keeping) {
+                             const ModelOptions& options, PlanLifetime lifetime) {
   CUELIGHT_ASSIGN(const Tensor start,
                   file.read(0, std::min<uint64_t>(file.size(), PlanHeader::kMagic.size())));
-  if (!looks_like_plan(start.bytes())) return import_model(file, path, options, keeping);
+  if (!looks_like_plan(start.bytes())) return import_model(file, path, options, lifetime);
   return file.snapshot().and_then(read_plan);
 }
 
@@ -77,13 +77,13 @@ Result<Plan> ready_weights(Plan plan, Graph graph, bool spill, const Target& tar
                            const WeightFilter& borrowed) {
   CUELIGHT_ASSIGN(const size_t widened_bytes,
                   widen_weights(graph, target, rounding_of(plan.options, target)));
-  const auto has_a_home = [&](const Tensor& weight) {
+  const auto needs_no_spill = [&](const Tensor& weight) {
     return (borrowed && borrowed(weight)) || std::ranges::any_of(plan.weight_files, [&](const auto& file) {
              return lies_in(weight, file->bytes());
            });
   };
-  if (spill && widened_bytes + weight_bytes(graph, has_a_home) >= kLeastSpilledBytes) {
-    if (auto file = spill_weights(graph, has_a_home)) {
+  if (spill && widened_bytes + weight_bytes(graph, needs_no_spill) >= kLeastSpilledBytes) {
+    if (auto file = spill_weights(graph, needs_no_spill)) {
       plan.release_weight_pages();
       plan.weight_files.push_back(std::move(*file));
       malloc_trim(0);
@@ -114,16 +114,17 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
                        [&](const Tensor& weight) { return lies_in_external_data(weight, options); });
 }
 
-Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, Keeping keeping,
+Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, PlanLifetime lifetime,
                         const Target& target, const Log& log) {
   Result<Plan> plan;
   if (source.bytes) {
-    plan = read_model_bytes(*source.bytes, options, keeping);
+    plan = read_model_bytes(*source.bytes, options, lifetime);
   } else {
     CUELIGHT_ASSIGN(const auto file, InputFile::open(source.path));
-    plan = read_model_file(*file, source.path, options, keeping);
+    plan = read_model_file(*file, source.path, options, lifetime);
   }
-  if (plan) plan = prepare_plan(std::move(*plan), options, keeping != Keeping::kForTheCall, target, log);
+  if (plan)
+    plan = prepare_plan(std::move(*plan), options, lifetime != PlanLifetime::kForTheCall, target, log);
   if (!plan) return within(source.path.string(), plan.error());
   return plan;
 }

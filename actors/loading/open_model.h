@@ -18,14 +18,14 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
                           const Log& log);
 
 // How long the plan that is opened lasts, and so what of the caller's memory it may point into.
-enum class Keeping : uint8_t {
+enum class PlanLifetime : uint8_t {
   kForTheCall,   // The model's bytes and its external data.
   kUntilUnload,  // The external data.
   kForLinks,     // Nothing: a link may hold a weight after the unload.
 };
 
 // Reads an ONNX model or a plan, and prepares it. Errors name the file.
-Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, Keeping keeping,
+Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, PlanLifetime lifetime,
                         const Target& target, const Log& log);
 
 }  // namespace cuelight

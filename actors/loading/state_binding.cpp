@@ -36,7 +36,7 @@ Result<std::vector<StatePorts>> find_state_ports(const Graph& graph, std::span<c
   PortFinder outputs(graph.outputs, "the model has no output '{}'");
   for (const StateBinding& binding : bindings) {
     Result<StatePorts> ports = ports_of(graph, binding, runtime, inputs, outputs);
-    if (ports && (!tensors.insert(binding.tensor.state().line).second ||
+    if (ports && (!tensors.insert(binding.tensor.state().resource).second ||
                   !bound_inputs.insert(ports->input).second || !bound_outputs.insert(ports->output).second)) {
       ports = invalid("it, its input or its output is bound twice");
     }

@@ -21,9 +21,10 @@ std::shared_ptr<std::byte> BlockAllocator::take(size_t bytes) {
   if (offset + bytes < end) gaps_.emplace(offset + bytes, end);
   gaps_.erase(gap);
   lock.unlock();
-  return {start_.get() + offset, [heap = shared_from_this(), offset = offset, bytes](std::byte*) mutable {
+  return {start_.get() + offset,
+          [allocator = shared_from_this(), offset = offset, bytes](std::byte*) mutable {
             // A weak pointer to the piece keeps this deleter.
-            std::exchange(heap, nullptr)->give_back(offset, bytes);
+            std::exchange(allocator, nullptr)->give_back(offset, bytes);
           }};
 }
 

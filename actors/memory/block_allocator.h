@@ -25,7 +25,7 @@ class BlockAllocator : public std::enable_shared_from_this<BlockAllocator> {
   BlockAllocator(std::shared_ptr<std::byte> start, size_t bytes);
 
   size_t size() const { return size_; }
-  // Null if no gap holds it. The piece goes back with its last pointer, and keeps the heap until then.
+  // Null if no gap holds it. The piece goes back with its last pointer, and keeps the allocator until then.
   std::shared_ptr<std::byte> take(size_t bytes);
 
  private:

@@ -12,12 +12,12 @@ bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
 }
 
 std::shared_ptr<std::byte> counted(std::shared_ptr<std::byte> memory, size_t bytes,
-                                   std::shared_ptr<UsageCounter> gauge) {
-  gauge->add(bytes);
+                                   std::shared_ptr<UsageCounter> usage) {
+  usage->add(bytes);
   std::byte* start = memory.get();
-  return {start, [memory = std::move(memory), bytes, gauge = std::move(gauge)](std::byte*) mutable {
+  return {start, [memory = std::move(memory), bytes, usage = std::move(usage)](std::byte*) mutable {
             memory.reset();
-            gauge->subtract(bytes);
+            usage->subtract(bytes);
           }};
 }
 
@@ -26,7 +26,7 @@ void WaitingRuns::wake_all() {
     model.send(make_frame(run, [](auto out) { out.setMemoryFreed(); }));
 }
 
-struct DeviceMemory::Lender {
+struct DeviceMemory::UserAllocator {
   std::shared_ptr<Allocator> allocator;
   std::mutex mutex;  // It gets one call at a time.
 };
@@ -34,20 +34,20 @@ struct DeviceMemory::Lender {
 DeviceMemory::DeviceMemory(Device& device, size_t cap, std::shared_ptr<Allocator> allocator)
     : device_(device), cap_(cap == 0 ? SIZE_MAX : cap) {
   if (!allocator) return;
-  lender_ = std::make_shared<Lender>();
-  lender_->allocator = std::move(allocator);
+  user_allocator_ = std::make_shared<UserAllocator>();
+  user_allocator_->allocator = std::move(allocator);
 }
 
 Result<std::shared_ptr<std::byte>> DeviceMemory::allocate(size_t bytes) {
-  if (!lender_) return device_.allocate(bytes).map([](const Arena& arena) { return arena.memory; });
+  if (!user_allocator_) return device_.allocate(bytes).map([](const Arena& arena) { return arena.memory; });
   return guarded([&]() -> Result<std::shared_ptr<std::byte>> {
-    std::unique_lock lock(lender_->mutex);
-    auto* start = static_cast<std::byte*>(lender_->allocator->allocate(bytes));
+    std::unique_lock lock(user_allocator_->mutex);
+    auto* start = static_cast<std::byte*>(user_allocator_->allocator->allocate(bytes));
     lock.unlock();
     if (!start) return unavailable("the allocator has no {}", size_text(bytes));
-    std::shared_ptr<std::byte> memory(start, [lender = lender_, bytes](std::byte* freed) {
-      const std::lock_guard freeing(lender->mutex);
-      lender->allocator->free(freed, bytes);
+    std::shared_ptr<std::byte> memory(start, [owner = user_allocator_, bytes](std::byte* freed) {
+      const std::lock_guard freeing(owner->mutex);
+      owner->allocator->free(freed, bytes);
     });
     if (reinterpret_cast<uintptr_t>(start) % kTensorAlignment == 0) return memory;
     return invalid("the allocator gave memory that is not aligned to {} bytes", kTensorAlignment);
@@ -56,9 +56,9 @@ Result<std::shared_ptr<std::byte>> DeviceMemory::allocate(size_t bytes) {
 
 Result<DeviceMemory::Claim> DeviceMemory::claim_weights(size_t bytes) {
   std::unique_lock lock(*mutex_);
-  if (const size_t room = room_without({}); bytes > room)
+  if (const size_t claimable = claimable_without({}); bytes > claimable)
     return unavailable("its weights need {}, and the memory cap of {} leaves {}", size_text(bytes),
-                       size_text(cap_), size_text(room));
+                       size_text(cap_), size_text(claimable));
   drop_idle_for(bytes);
   weight_bytes_ += bytes;
   const auto share = shares_.insert(shares_.end(), {bytes});
@@ -74,16 +74,16 @@ Result<DeviceMemory::Claim> DeviceMemory::claim_weights(size_t bytes) {
 Status DeviceMemory::resize_claim(Share& share, size_t bytes) {
   const std::lock_guard lock(*mutex_);
   if (bytes > share.weight_bytes) {
-    if (const size_t room = share.weight_bytes + room_without({}); bytes > room)
+    if (const size_t claimable = share.weight_bytes + claimable_without({}); bytes > claimable)
       return unavailable("the memory cap of {} leaves {} for the model's weights", size_text(cap_),
-                         size_text(room));
+                         size_text(claimable));
     drop_idle_for(bytes - share.weight_bytes);
   }
   weight_bytes_ = weight_bytes_ - std::exchange(share.weight_bytes, bytes) + bytes;
   return {};
 }
 
-size_t DeviceMemory::room_without(std::span<const Share* const> leaving) const {
+size_t DeviceMemory::claimable_without(std::span<const Share* const> leaving) const {
   size_t weights = 0;
   size_t arena = 0;
   for (const Share& share : shares_) {
@@ -94,7 +94,7 @@ size_t DeviceMemory::room_without(std::span<const Share* const> leaving) const {
   return cap_ - weights - arena;
 }
 
-Status DeviceMemory::keep_room(Share& share, const RunNeed& need) const {
+Status DeviceMemory::reserve_locked(Share& share, const RunNeed& need) const {
   const size_t bytes = need.arena_bytes + need.other_bytes;
   if (bytes <= cap_ - weight_bytes_) {
     share.largest_run = std::max(share.largest_run, bytes);
@@ -111,17 +111,17 @@ Status DeviceMemory::keep_room(Share& share, const RunNeed& need) const {
 
 Status DeviceMemory::reserve(Share& share, const RunNeed& need) {
   const std::lock_guard lock(*mutex_);
-  return keep_room(share, need);
+  return reserve_locked(share, need);
 }
 
-Status DeviceMemory::await_room(const MemoryAccount* own) {
-  constexpr std::chrono::seconds kPatience{30};  // Other models' schedules may be waiting behind this one.
-  const auto give_up = std::chrono::steady_clock::now() + kPatience;
-  const auto has_room = [&] { return own ? weight_bytes_ + busy_bytes_ <= cap_ : fits(0); };
+Status DeviceMemory::await_free_memory(const MemoryAccount* own) {
+  constexpr std::chrono::seconds kLongestWait{30};  // Other models' schedules may be waiting behind this one.
+  const auto give_up = std::chrono::steady_clock::now() + kLongestWait;
+  const auto has_space = [&] { return own ? weight_bytes_ + busy_bytes_ <= cap_ : fits(0); };
   while (true) {
     CUELIGHT_TRY(check_stop());
     std::unique_lock lock(*mutex_);
-    if (room_freed_.wait_for(lock, kStopCheckInterval, has_room)) return {};
+    if (memory_freed_.wait_for(lock, kStopCheckInterval, has_space)) return {};
     if (std::chrono::steady_clock::now() < give_up) continue;
     return unavailable("other runs still hold {} of the memory cap of {}",
                        size_text(busy_bytes_ + held_bytes_), size_text(cap_));
@@ -135,9 +135,9 @@ void DeviceMemory::drop_idle_for(size_t bytes) {
   }
 }
 
-MemoryAccount::Owner DeviceMemory::open_account(MemoryAccount::Seniority seniority) {
+MemoryAccount::Owner DeviceMemory::open_account(MemoryAccount::StartOrder start_order) {
   if (!has_cap()) return MemoryAccount::Owner();
-  auto account = std::make_shared<MemoryAccount>(*this, mutex_, seniority);
+  auto account = std::make_shared<MemoryAccount>(*this, mutex_, start_order);
   const std::lock_guard lock(*mutex_);
   accounts_.push_back(account.get());
   return MemoryAccount::Owner(std::move(account));
@@ -154,7 +154,7 @@ Result<bool> DeviceMemory::grant(MemoryAccount& account, size_t bytes) {
   const size_t total = account.counted() + bytes;
   const bool is_too_large = total > cap_ - weight_bytes_;
   const bool has_waited = account.wanted_ > 0;
-  if (!is_too_large && !account.has_made_way_ && !(fits(bytes) && (has_waited || !is_anyone_ahead()))) {
+  if (!is_too_large && !account.was_preempted_ && !(fits(bytes) && (has_waited || !is_anyone_ahead()))) {
     account.wanted_ = bytes;
     break_deadlock();
     return false;
@@ -166,7 +166,7 @@ Result<bool> DeviceMemory::grant(MemoryAccount& account, size_t bytes) {
                        size_text(bytes), size_text(account.counted()), size_text(weight_bytes_),
                        size_text(cap_));
   }
-  if (account.has_made_way_) {
+  if (account.was_preempted_) {
     return unavailable("it needs {} of the memory cap of {}, and others that wait for more hold the rest",
                        size_text(total), size_text(cap_));
   }
@@ -176,22 +176,22 @@ Result<bool> DeviceMemory::grant(MemoryAccount& account, size_t bytes) {
 
 void DeviceMemory::break_deadlock() {
   const auto rank = [](const MemoryAccount& account) {
-    return std::pair(account.seniority_, account.counted() + account.wanted_);
+    return std::pair(account.start_order_, account.counted() + account.wanted_);
   };
   MemoryAccount* refused = nullptr;
   for (MemoryAccount* account : accounts_) {
     if (account->counted() == 0) continue;
-    if (account->wanted_ == 0 || account->has_made_way_ || fits_after_runs(account->wanted_)) return;
+    if (account->wanted_ == 0 || account->was_preempted_ || fits_after_runs(account->wanted_)) return;
     if (!refused || rank(*account) > rank(*refused)) refused = account;
   }
   if (!refused) return;
-  refused->has_made_way_ = true;
+  refused->was_preempted_ = true;
   wake_waiters();
 }
 
 void DeviceMemory::wake_waiters() {
   is_a_run_next_ = false;
-  room_freed_.notify_all();
+  memory_freed_.notify_all();
   waiting_.wake_all();
 }
 
@@ -207,12 +207,12 @@ Result<std::optional<Arena>> DeviceMemory::take(Share& share, const RunNeed& nee
     CUELIGHT_ASSIGN(const bool is_granted, grant(*need.account, std::max<size_t>(total, 1)));
     if (!is_granted) {
       waiting_.add(model, run);
-      // If it is the one to make way, it was not yet there to be woken.
-      if (need.account->has_made_way_) wake_waiters();
+      // If it is the one to be preempted, it was not yet there to be woken.
+      if (need.account->was_preempted_) wake_waiters();
       return std::nullopt;
     }
   } else {
-    CUELIGHT_TRY(keep_room(share, need));
+    CUELIGHT_TRY(reserve_locked(share, need));
     if (!fits(total) || is_anyone_ahead()) {
       is_a_run_next_ |= busy_bytes_ > 0 && fits_after_runs(total);
       waiting_.add(model, run);
@@ -222,7 +222,7 @@ Result<std::optional<Arena>> DeviceMemory::take(Share& share, const RunNeed& nee
   const uint64_t generation = device_.generation();
   Arena arena;
   if (bytes > 0 && !idle_.empty()) {
-    // If all are too small, one makes way, so there are never more arenas than runs have been in flight.
+    // If all are too small, one is freed, so there are never more arenas than runs have been in flight.
     const auto nearest = std::min(std::ranges::lower_bound(idle_, bytes, {}, &Arena::bytes), idle_.end() - 1);
     idle_bytes_ -= nearest->bytes;
     if (nearest->bytes >= bytes && nearest->generation == generation &&
@@ -233,7 +233,7 @@ Result<std::optional<Arena>> DeviceMemory::take(Share& share, const RunNeed& nee
   drop_idle_for(std::max(arena.bytes, bytes) + need.other_bytes);
   if (bytes > 0 && !arena.memory) {
     CUELIGHT_ASSIGN(std::shared_ptr<std::byte> memory, allocate(bytes));
-    arena = {counted(std::move(memory), bytes, gauge_), bytes, generation};
+    arena = {counted(std::move(memory), bytes, usage_), bytes, generation};
   }
   busy_bytes_ += arena.bytes + need.other_bytes;
   return arena;
@@ -266,7 +266,7 @@ size_t DeviceMemory::used() const {
 
 size_t DeviceMemory::claimable_bytes(std::span<const Share* const> leaving) const {
   const std::lock_guard lock(*mutex_);
-  return room_without(leaving);
+  return claimable_without(leaving);
 }
 
 }  // namespace cuelight

@@ -15,9 +15,9 @@ namespace cuelight {
 
 bool overlap(std::span<const std::byte> a, std::span<const std::byte> b);
 
-// The same memory, which counts on the gauge until it is freed.
+// The same memory, which counts in `usage` until it is freed.
 std::shared_ptr<std::byte> counted(std::shared_ptr<std::byte> memory, size_t bytes,
-                                   std::shared_ptr<UsageCounter> gauge);
+                                   std::shared_ptr<UsageCounter> usage);
 
 // Runs that need others to give back their arenas first. New runs go behind them, or small runs would keep a
 // large one waiting for ever.
@@ -45,7 +45,7 @@ class DeviceMemory {
   // What one model holds of the cap for as long as this lives. Only the DeviceMemory touches it.
   struct Share {
     size_t weight_bytes = 0;
-    size_t largest_run = 0;  // Of its schedules so far. No later model may take the room for one of these.
+    size_t largest_run = 0;  // Of its schedules so far. No later model may take the memory for one of these.
   };
   using Claim = std::shared_ptr<Share>;
 
@@ -59,25 +59,25 @@ class DeviceMemory {
   Result<Claim> claim_weights(size_t bytes);
   // Likewise. It cannot fail to shrink.
   Status resize_claim(Share& share, size_t bytes);
-  // Before weights are packed: waits until the runs in flight leave room for all that is claimed. A run that
+  // Before weights are packed: waits until the runs in flight leave space for all that is claimed. A run that
   // has an account does not wait for the others that have one, as they may be waiting for it.
-  Status await_room(const MemoryAccount* own);
-  // Keeps the room for such a run, if it can ever be had beside the weights.
+  Status await_free_memory(const MemoryAccount* own);
+  // Reserves the memory for such a run, if it can ever be had beside the weights.
   Status reserve(Share& share, const RunNeed& need);
   // Empty if other runs must end first. `model` then gets a `memoryFreed` for `run`, and asks again.
   Result<std::optional<Arena>> take(Share& share, const RunNeed& need, const ActorRef& model, RunId run);
   void give_back(Arena arena, size_t other_bytes);
   void drop_idle_arenas();
-  // Its work fails if it needs more than the weights leave, and otherwise waits for room. When all accounts
+  // Its work fails if it needs more than the weights leave, and otherwise waits for memory. When all accounts
   // that hold any wait for each other, the youngest that can begin again is refused, or else the largest.
-  MemoryAccount::Owner open_account(MemoryAccount::Seniority seniority = {});
+  MemoryAccount::Owner open_account(MemoryAccount::StartOrder start_order = {});
 
   // From the user's allocator, or else the device. It counts for nothing yet.
   Result<std::shared_ptr<std::byte>> allocate(size_t bytes);
-  bool has_allocator() const { return lender_ != nullptr; }
+  bool has_allocator() const { return user_allocator_ != nullptr; }
 
   // Of packed weights and arenas, busy or idle.
-  const std::shared_ptr<UsageCounter>& gauge() const { return gauge_; }
+  const std::shared_ptr<UsageCounter>& usage() const { return usage_; }
   size_t cap() const { return cap_; }
   bool has_cap() const { return cap_ != SIZE_MAX; }
   // What counts against the cap.
@@ -87,26 +87,26 @@ class DeviceMemory {
 
  private:
   friend MemoryAccount;
-  struct Lender;
-  static constexpr std::chrono::milliseconds kStopCheckInterval{10};  // While a thread waits for room.
+  struct UserAllocator;
+  static constexpr std::chrono::milliseconds kStopCheckInterval{10};  // While a thread waits for memory.
 
   // These need the mutex.
-  Status keep_room(Share& share, const RunNeed& need) const;
+  Status reserve_locked(Share& share, const RunNeed& need) const;
   Result<bool> grant(MemoryAccount& account, size_t bytes);
   bool fits(size_t bytes) const { return weight_bytes_ + held_bytes_ + busy_bytes_ + bytes <= cap_; }
   bool fits_after_runs(size_t bytes) const { return weight_bytes_ + held_bytes_ + bytes <= cap_; }
   bool is_anyone_ahead() const;
   void break_deadlock();
   void wake_waiters();
-  size_t room_without(std::span<const Share* const> leaving) const;
+  size_t claimable_without(std::span<const Share* const> leaving) const;
   void drop_idle_for(size_t bytes);
 
   Device& device_;
   size_t cap_;
-  std::shared_ptr<Lender> lender_;
-  std::shared_ptr<UsageCounter> gauge_ = std::make_shared<UsageCounter>();
+  std::shared_ptr<UserAllocator> user_allocator_;
+  std::shared_ptr<UsageCounter> usage_ = std::make_shared<UsageCounter>();
   std::shared_ptr<std::mutex> mutex_ = std::make_shared<std::mutex>();
-  std::condition_variable room_freed_;
+  std::condition_variable memory_freed_;
   std::list<Share> shares_;
   size_t weight_bytes_ = 0;
   size_t busy_bytes_ = 0;  // Of runs that have all they need.

@@ -31,7 +31,7 @@ Status MemoryAccount::take(size_t bytes) {
       hold(held_ + bytes);
       break;
     }
-    memory->room_freed_.wait_for(lock, DeviceMemory::kStopCheckInterval);
+    memory->memory_freed_.wait_for(lock, DeviceMemory::kStopCheckInterval);
     lock.unlock();
     CUELIGHT_TRY(check_stop());
     lock.lock();
@@ -59,9 +59,9 @@ Tensor MemoryAccount::adopt(const Tensor& tensor) {
   return {tensor.type(), tensor.data(), adopted};
 }
 
-bool MemoryAccount::has_made_way() const {
+bool MemoryAccount::was_preempted() const {
   const std::lock_guard lock(*mutex_);
-  return has_made_way_;
+  return was_preempted_;
 }
 
 size_t MemoryAccount::peak_bytes() const {

@@ -35,19 +35,19 @@ class MemoryAccount final : public MemoryBudget, public std::enable_shared_from_
     std::shared_ptr<MemoryAccount> account_;
   };
 
-  // For work that can begin again if it has to make way: when it first began. Earlier work goes first.
-  using Seniority = std::optional<uint64_t>;
-  MemoryAccount(DeviceMemory& memory, std::shared_ptr<std::mutex> mutex, Seniority seniority)
-      : mutex_(std::move(mutex)), memory_(&memory), seniority_(seniority) {}
+  // For work that can begin again if it is preempted: when it first began. Earlier work goes first.
+  using StartOrder = std::optional<uint64_t>;
+  MemoryAccount(DeviceMemory& memory, std::shared_ptr<std::mutex> mutex, StartOrder start_order)
+      : mutex_(std::move(mutex)), memory_(&memory), start_order_(start_order) {}
 
   // It waits until the bytes are free, or check_stop() fails.
   Status take(size_t bytes) override;
   void give_back(size_t bytes) override;
-  // The same tensor, which counts here from now on. Its run must still hold the room for it.
+  // The same tensor, which counts here from now on. Its run must still hold the memory for it.
   Tensor adopt(const Tensor& tensor);
 
   // Whether it was refused so that other work could go on.
-  bool has_made_way() const;
+  bool was_preempted() const;
   size_t peak_bytes() const;
 
  private:
@@ -59,11 +59,11 @@ class MemoryAccount final : public MemoryBudget, public std::enable_shared_from_
   // The DeviceMemory's, which guards the rest. A tensor may outlive that.
   std::shared_ptr<std::mutex> mutex_;
   std::atomic<DeviceMemory*> memory_;  // Null once it is closed.
-  Seniority seniority_;
+  StartOrder start_order_;
   size_t held_ = 0;
   size_t wanted_ = 0;  // While it waits.
   size_t peak_ = 0;
-  bool has_made_way_ = false;
+  bool was_preempted_ = false;
 };
 
 }  // namespace cuelight

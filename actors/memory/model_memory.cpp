@@ -6,12 +6,12 @@
 namespace cuelight {
 namespace {
 
-// Packing stops at the first weight that finds no room. This goes on to say how much all of them need.
+// Packing stops at the first weight that does not fit. This goes on to say how much all of them need.
 class ExplainingBinder final : public Binder {
  public:
-  ExplainingBinder(Device& device, std::shared_ptr<PackedWeightSpace> room, std::shared_ptr<Binder> binder,
+  ExplainingBinder(Device& device, std::shared_ptr<PackedWeightSpace> space, std::shared_ptr<Binder> binder,
                    bool is_in_block)
-      : device_(device), room_(std::move(room)), binder_(std::move(binder)), is_in_block_(is_in_block) {}
+      : device_(device), space_(std::move(space)), binder_(std::move(binder)), is_in_block_(is_in_block) {}
 
   Result<std::unique_ptr<BoundProgram>> bind(const Program& program) override {
     Result<std::unique_ptr<BoundProgram>> bound = binder_->bind(program);
@@ -24,14 +24,14 @@ class ExplainingBinder final : public Binder {
                                    size_text(is_in_block_ ? BlockAllocator::block_for(packed) : packed));
     if (!is_in_block_ && dry->plain_bytes() > 0)
       text += fmt::format(" and {} for plain ones", size_text(dry->plain_bytes()));
-    if (const size_t others = room_->packed_bytes(); others > 0)
+    if (const size_t others = space_->packed_bytes(); others > 0)
       text += fmt::format(", and other shapes hold {}", size_text(others));
     return unavailable("{}", text);
   }
 
  private:
   Device& device_;
-  std::shared_ptr<PackedWeightSpace> room_;
+  std::shared_ptr<PackedWeightSpace> space_;
   std::shared_ptr<Binder> binder_;
   bool is_in_block_;
 };
@@ -59,31 +59,31 @@ ModelMemory::ModelMemory(DeviceMemory& shared, Device& device, DeviceMemory::Cla
       work_block_(options.work_memory.empty() ? nullptr : BlockAllocator::in_block(options.work_memory)) {}
 
 std::unique_ptr<Binder> ModelMemory::make_binder() {
-  const std::lock_guard lock(room_mutex_);
-  if (room_) room_->close();  // Its binder may still be at work, on a schedule that will not run.
-  if (!packs_) return device_.make_binder(room_ = std::make_shared<PackedWeightSpace>());
-  room_ = std::make_shared<PackedWeightSpace>(
-      PackedWeightSpace::Backing{shared_, weights_, estimate_, weight_block_, gauge_, weight_files_});
-  const std::shared_ptr<Binder> binder = device_.make_binder(room_);
+  const std::lock_guard lock(space_mutex_);
+  if (space_) space_->close();  // Its binder may still be at work, on a schedule that will not run.
+  if (!packs_) return device_.make_binder(space_ = std::make_shared<PackedWeightSpace>());
+  space_ = std::make_shared<PackedWeightSpace>(
+      PackedWeightSpace::Backing{shared_, weights_, estimate_, weight_block_, usage_, weight_files_});
+  const std::shared_ptr<Binder> binder = device_.make_binder(space_);
   if (const auto parents = parents_binder_.lock()) binder->inherit(*parents);
   binder_ = binder;
-  return std::make_unique<ExplainingBinder>(device_, room_, binder, !weight_block_.empty());
+  return std::make_unique<ExplainingBinder>(device_, space_, binder, !weight_block_.empty());
 }
 
 void ModelMemory::inherit(const ModelMemory& parents) {
   // It is locked for ever if the fork came while a binder was being made.
-  if (const std::unique_lock lock(parents.room_mutex_, std::try_to_lock); lock)
+  if (const std::unique_lock lock(parents.space_mutex_, std::try_to_lock); lock)
     binder_ = parents_binder_ = parents.binder_;
 }
 
 size_t ModelMemory::packed_bytes() const {
-  const std::lock_guard lock(room_mutex_);
-  return room_ ? room_->packed_bytes() : 0;
+  const std::lock_guard lock(space_mutex_);
+  return space_ ? space_->packed_bytes() : 0;
 }
 
 void ModelMemory::release() {
-  const std::lock_guard lock(room_mutex_);
-  if (room_) room_->close();
+  const std::lock_guard lock(space_mutex_);
+  if (space_) space_->close();
   weights_.reset();
 }
 
@@ -95,7 +95,7 @@ Status ModelMemory::reserve_arena(size_t bytes) const {
                      size_text(BlockAllocator::block_for(bytes)));
 }
 
-void ModelMemory::keep_room_for(RunNeed need) const {
+void ModelMemory::reserve_if_it_fits(RunNeed need) const {
   if (work_block_) need.arena_bytes = 0;
   // With its outputs in the caller's buffers, it may fit all the same.
   if (packs_ && !shared_.reserve(*weights_, need))
@@ -104,7 +104,7 @@ void ModelMemory::keep_room_for(RunNeed need) const {
 
 Result<std::optional<Arena>> ModelMemory::take(const RunNeed& need, const ActorRef& model, RunId run) {
   auto arena = work_block_ ? take_from_block(need, model, run) : shared_.take(*weights_, need, model, run);
-  if (arena && *arena && (*arena)->memory) gauge_->add((*arena)->bytes);
+  if (arena && *arena && (*arena)->memory) usage_->add((*arena)->bytes);
   return arena;
 }
 
@@ -122,7 +122,7 @@ Result<std::optional<Arena>> ModelMemory::take_from_block(RunNeed need, const Ac
 }
 
 void ModelMemory::give_back(Arena arena, size_t other_bytes) {
-  if (arena.memory) gauge_->subtract(arena.bytes);
+  if (arena.memory) usage_->subtract(arena.bytes);
   if (!work_block_) return shared_.give_back(std::move(arena), other_bytes);
   shared_.give_back({}, other_bytes);
   if (!arena.memory) return;

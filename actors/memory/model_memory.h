@@ -20,17 +20,19 @@ class ModelMemory {
   // In a forked child, before that: its binders take the weights that the parent had packed.
   void inherit(const ModelMemory& parents);
   // As DeviceMemory's.
-  Status await_room(const MemoryAccount* own) const { return packs_ ? shared_.await_room(own) : Status(); }
+  Status await_free_memory(const MemoryAccount* own) const {
+    return packs_ ? shared_.await_free_memory(own) : Status();
+  }
   Status reserve_arena(size_t bytes) const;
-  // Keeps later models from taking the room for such a run, if it fits now.
-  void keep_room_for(RunNeed need) const;
+  // Keeps later models from taking the memory for such a run, if it fits now.
+  void reserve_if_it_fits(RunNeed need) const;
   Result<std::optional<Arena>> take(const RunNeed& need, const ActorRef& model, RunId run);
   void give_back(Arena arena, size_t other_bytes);
   void drop_idle_arenas() { shared_.drop_idle_arenas(); }
   size_t cap() const { return shared_.cap(); }
 
   // Its packed weights, and the arenas of its runs in flight.
-  MemoryUse use() const { return gauge_->read(); }
+  MemoryUse use() const { return usage_->read(); }
   // Of the schedules that it has.
   size_t packed_bytes() const;
   // Null once it is released.
@@ -50,13 +52,13 @@ class ModelMemory {
   std::span<std::byte> weight_block_;
   size_t work_block_bytes_;
   std::shared_ptr<BlockAllocator> work_block_;  // Null unless the caller gave one.
-  std::shared_ptr<UsageCounter> gauge_ = std::make_shared<UsageCounter>();
-  mutable std::mutex room_mutex_;
-  std::shared_ptr<PackedWeightSpace> room_;  // The latest binder's.
-  std::weak_ptr<Binder> binder_;             // The latest one, or else the one that a fork has left.
+  std::shared_ptr<UsageCounter> usage_ = std::make_shared<UsageCounter>();
+  mutable std::mutex space_mutex_;
+  std::shared_ptr<PackedWeightSpace> space_;  // The latest binder's.
+  std::weak_ptr<Binder> binder_;              // The latest one, or else the one that a fork has left.
   std::weak_ptr<Binder> parents_binder_;
   std::mutex waiting_mutex_;
-  WaitingRuns waiting_;  // For room in the work block.
+  WaitingRuns waiting_;  // For space in the work block.
 };
 
 }  // namespace cuelight

@@ -36,30 +36,30 @@ Result<Tensor> OutputPool::allocate(const TensorType& type) {
   } else {
     CUELIGHT_ASSIGN(block, Tensor::allocate({DType::kUint8, {size}}));
   }
-  lent_bytes_ += size;
-  most_lent_bytes_ = std::max(most_lent_bytes_, lent_bytes_);
+  used_bytes_ += size;
+  peak_bytes_ = std::max(peak_bytes_, used_bytes_);
 
-  struct Loan {
+  struct PooledBlock {
     std::weak_ptr<OutputPool> pool;
     Tensor block;
-    ~Loan() {
-      if (const auto lender = pool.lock()) lender->give_back(std::move(block));
+    ~PooledBlock() {
+      if (const auto owner = pool.lock()) owner->give_back(std::move(block));
     }
   };
-  const auto loan = std::make_shared<Loan>();
-  loan->pool = weak_from_this();
-  loan->block = std::move(block);
-  return Tensor(type, loan->block.data(), loan);
+  const auto pooled = std::make_shared<PooledBlock>();
+  pooled->pool = weak_from_this();
+  pooled->block = std::move(block);
+  return Tensor(type, pooled->block.data(), pooled);
 }
 
 // It holds no more than its callers once did.
 void OutputPool::give_back(Tensor block) {
   const ForkGuard guard;
   const std::lock_guard lock(mutex_);
-  lent_bytes_ -= block.size();
+  used_bytes_ -= block.size();
   idle_bytes_ += block.size();
   idle_.push_back(std::move(block));
-  for (; idle_bytes_ > std::min(most_lent_bytes_, most_idle_bytes_) || idle_.size() > kMostIdleBlocks;
+  for (; idle_bytes_ > std::min(peak_bytes_, most_idle_bytes_) || idle_.size() > kMostIdleBlocks;
        idle_.pop_front())
     idle_bytes_ -= idle_.front().size();
 }

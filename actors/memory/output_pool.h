@@ -23,8 +23,8 @@ class OutputPool : public std::enable_shared_from_this<OutputPool> {
   std::mutex mutex_;
   std::deque<Tensor> idle_;  // The latest last.
   size_t idle_bytes_ = 0;
-  size_t lent_bytes_ = 0;
-  size_t most_lent_bytes_ = 0;
+  size_t used_bytes_ = 0;
+  size_t peak_bytes_ = 0;
 };
 
 }  // namespace cuelight

@@ -19,23 +19,23 @@ Result<std::shared_ptr<const std::byte>> PackedWeightSpace::place(size_t bytes, 
   bytes = aligned_size(std::max<size_t>(bytes, 1));
   const std::lock_guard lock(packing_mutex_);
   struct Placed {
-    std::shared_ptr<PackedWeightSpace> room;
+    std::shared_ptr<PackedWeightSpace> space;
     size_t bytes = 0;
     std::shared_ptr<std::byte> memory;
     ~Placed() {
       memory.reset();
-      if (room) room->forget_packed(bytes);
+      if (space) space->forget_packed(bytes);
     }
   };
   const auto placed = std::make_shared<Placed>();
   CUELIGHT_TRY(count_packed(bytes));
-  placed->room = shared_from_this();
+  placed->space = shared_from_this();
   placed->bytes = bytes;
   if (!backing_) return std::shared_ptr<const std::byte>(placed, reinterpret_cast<std::byte*>(placed.get()));
 
   CUELIGHT_ASSIGN(std::shared_ptr<std::byte> memory, take(bytes));
-  if (!block_) memory = counted(std::move(memory), bytes, backing_->shared.gauge());
-  placed->memory = counted(std::move(memory), bytes, backing_->gauge);
+  if (!block_) memory = counted(std::move(memory), bytes, backing_->shared.usage());
+  placed->memory = counted(std::move(memory), bytes, backing_->usage);
   fill(placed->memory.get());
   return std::shared_ptr<const std::byte>(placed, placed->memory.get());
 }
@@ -65,7 +65,7 @@ Result<std::shared_ptr<std::byte>> PackedWeightSpace::take_from_chunks(size_t by
   return chunk->take(bytes);
 }
 
-Status PackedWeightSpace::settle_claim(size_t packed, size_t plain) {
+Status PackedWeightSpace::update_claim(size_t packed, size_t plain) {
   if (backing_) {
     const size_t bytes = std::max(backing_->least_claim, plain + (block_ ? 0 : packed));
     CUELIGHT_TRY(backing_->shared.resize_claim(*backing_->claim, bytes));
@@ -77,12 +77,12 @@ Status PackedWeightSpace::settle_claim(size_t packed, size_t plain) {
 
 Status PackedWeightSpace::count_packed(size_t bytes) {
   const std::lock_guard lock(counting_mutex_);
-  return settle_claim(packed_bytes_ + bytes, plain_bytes_);
+  return update_claim(packed_bytes_ + bytes, plain_bytes_);
 }
 
 Status PackedWeightSpace::count_plain(size_t bytes) {
   const std::lock_guard lock(counting_mutex_);
-  return settle_claim(packed_bytes_, plain_bytes_ + bytes);
+  return update_claim(packed_bytes_, plain_bytes_ + bytes);
 }
 
 // Only from within a fill, so `backing_` is there and stays.
@@ -92,7 +92,7 @@ void PackedWeightSpace::release_plain(std::span<const std::byte> plain) {
 
 void PackedWeightSpace::forget_packed(size_t bytes) {
   const std::lock_guard lock(counting_mutex_);
-  std::ignore = settle_claim(packed_bytes_ - bytes, plain_bytes_);  // A claim can always shrink.
+  std::ignore = update_claim(packed_bytes_ - bytes, plain_bytes_);  // A claim can always shrink.
 }
 
 void PackedWeightSpace::close() {

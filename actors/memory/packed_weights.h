@@ -14,7 +14,7 @@ class PackedWeightSpace final : public WeightSpace, public std::enable_shared_fr
     DeviceMemory::Claim claim;
     size_t least_claim = 0;
     std::span<std::byte> block;  // The caller's, if any. What lies in it does not count against the cap.
-    std::shared_ptr<UsageCounter> gauge;                   // The model's.
+    std::shared_ptr<UsageCounter> usage;                   // The model's.
     std::vector<std::shared_ptr<const MappedFile>> files;  // Where its plain weights lie.
   };
 
@@ -31,7 +31,7 @@ class PackedWeightSpace final : public WeightSpace, public std::enable_shared_fr
   size_t plain_bytes() const { return plain_bytes_; }
 
  private:
-  Status settle_claim(size_t packed, size_t plain);
+  Status update_claim(size_t packed, size_t plain);
   Status count_packed(size_t bytes);
   void forget_packed(size_t bytes);
   Result<std::shared_ptr<std::byte>> take(size_t bytes);

@@ -12,13 +12,13 @@ namespace cuelight {
 class FallbackWarnings {
  public:
   // These log one, unless it has been given before.
-  void announce(const BoundSchedule& bound, const std::string& device, const Log& log);
-  void announce(std::span<const NodeName> between_stages, const std::string& device, const Log& log);
+  void warn(const BoundSchedule& bound, const std::string& device, const Log& log);
+  void warn(std::span<const NodeName> between_stages, const std::string& device, const Log& log);
   // Those that this has not given yet, for a worker's client.
   std::vector<std::string> take_new();
 
  private:
-  void give(const std::string& notice, const Log& log);
+  void log_once(const std::string& warning, const Log& log);
 
   std::mutex mutex_;
   std::set<std::string> logged_;

@@ -17,27 +17,27 @@ namespace cuelight {
 namespace {
 
 // It keeps the thread that makes other models' schedules. Packing some 10 GB of weights takes this long.
-constexpr std::chrono::seconds kLongestUnattendedJob{20};
+constexpr std::chrono::seconds kLongestDetachedJob{20};
 
 // A step's own failure, or else what each stream that was stopped was doing.
 Error combined(const std::map<uint32_t, Error>& faults) {
-  std::string doings;
+  std::string activities;
   for (const auto& [stream, fault] : faults) {
     if (fault.kind != ErrorKind::kCancelled) return fault;
     // The streams of one super kernel all tell of it.
-    if (doings.find(fault.message) == std::string::npos)
-      doings += (doings.empty() ? "" : "; ") + fault.message;
+    if (activities.find(fault.message) == std::string::npos)
+      activities += (activities.empty() ? "" : "; ") + fault.message;
   }
-  return {ErrorKind::kCancelled, doings};
+  return {ErrorKind::kCancelled, activities};
 }
 
 class ModelActor final : public ProtocolActor {
  public:
-  ModelActor(const std::string& name, std::shared_ptr<ScheduleBuilder> workshop, uint64_t pool,
+  ModelActor(const std::string& name, std::shared_ptr<ScheduleBuilder> builder, uint64_t pool,
              ActorRef device, const Services& services)
       : ProtocolActor(fmt::format("model '{}'", printable(name)), services),
-        workshop_(std::move(workshop)),
-        memory_(workshop_->memory()),
+        builder_(std::move(builder)),
+        memory_(builder_->memory()),
         pool_(pool),
         device_(std::move(device)) {}
 
@@ -63,9 +63,9 @@ class ModelActor final : public ProtocolActor {
   // A schedule that is being made. It may outlive its run.
   struct Job {
     std::string key;
-    ScheduleBuilder::Order order;
+    ScheduleBuilder::Spec spec;
     std::stop_source stop;
-    bool is_unattended = false;
+    bool is_detached = false;
   };
 
   void handle(RunId id, wire::Message::Reader message, const Frame& frame) override {
@@ -81,7 +81,7 @@ class ModelActor final : public ProtocolActor {
         break;
       case wire::Message::SCHEDULED:
         take_schedule(id, ScheduledMessage::read(message, frame)->schedule);
-        if (farewell_) return retire();
+        if (quit_reply_) return retire();
         break;
       case wire::Message::MEMORY_FREED:
         // The run may have ended, or got its memory after an earlier one of these.
@@ -112,7 +112,7 @@ class ModelActor final : public ProtocolActor {
         output_pool_ = std::make_shared<OutputPool>(memory_->cap());
         return memory_->drop_idle_arenas();
       case wire::Message::QUIT:
-        farewell_ = QuitModelMessage::read(message, frame);
+        quit_reply_ = QuitModelMessage::read(message, frame);
         return retire();
       default:
         throw UnexpectedMessage();
@@ -152,16 +152,16 @@ class ModelActor final : public ProtocolActor {
     for (const ActorRef& stream : run.work->lease->streams) send(stream, frame);
   }
 
-  // A pass that waits for memory takes no place, as the runs that hold that memory need one to free it.
-  bool has_place() const {
-    const auto takes_place = [](const auto& entry) {
+  // A pass that waits for memory takes no slot, as the runs that hold that memory need one to free it.
+  bool has_free_slot() const {
+    const auto takes_slot = [](const auto& entry) {
       return entry.second.phase != Phase::kAwaitingMemory || !entry.second.request.account;
     };
-    return std::cmp_less(std::ranges::count_if(runs_, takes_place), kMaxRunsInFlight);
+    return std::cmp_less(std::ranges::count_if(runs_, takes_slot), kMaxRunsInFlight);
   }
 
   void admit_runs() {
-    while (has_place()) {
+    while (has_free_slot()) {
       const std::optional<RunQueue::Admitted> next = queue_.admit();
       if (!next) return;
       Run& run = runs_.emplace(next->id, Run{next->settings, next->request}).first->second;
@@ -179,10 +179,10 @@ class ModelActor final : public ProtocolActor {
     if (const uint64_t now = services_.device.generation(); std::exchange(generation_, now) != now)
       schedules_.clear();
     if (!run.bound || is_stale(run.bound)) {
-      run.key = workshop_->key_of(run.request);
+      run.key = builder_->key_of(run.request);
       run.bound = schedules_.find(run.request.stage, run.key);
     }
-    run.bound ? begin(id, run) : order_schedule(id, run);
+    run.bound ? begin(id, run) : request_schedule(id, run);
   }
 
   // The caller of an unload waits for the memory, and a job may be reading the caller's weights.
@@ -190,29 +190,28 @@ class ModelActor final : public ProtocolActor {
     for (auto& [id, job] : jobs_) job.stop.request_stop();
     if (!jobs_.empty()) return;
     schedules_.clear();
-    workshop_.reset();
+    builder_.reset();
     output_pool_.reset();
     std::exchange(memory_, nullptr)->drop_idle_arenas();
-    farewell_->finish({});
+    quit_reply_->finish({});
     quit();
   }
 
-  void order_schedule(RunId id, Run& run) {
-    Result<ScheduleBuilder::Order> order = workshop_->order_for(run.request);
-    order ? start_job(id, {run.key, std::move(*order)}) : finish(id, run, Failure(order.error()));
+  void request_schedule(RunId id, Run& run) {
+    Result<ScheduleBuilder::Spec> spec = builder_->spec_for(run.request);
+    spec ? start_job(id, {run.key, std::move(*spec)}) : finish(id, run, Failure(spec.error()));
   }
 
   void start_job(RunId id, Job job) {
     using Clock = RunQueue::Clock;
-    ScheduleBuilder::Order order = job.order;
-    order.go_on = [stop = job.stop.get_token(),
-                   end = job.is_unattended ? std::optional(Clock::now() + kLongestUnattendedJob)
-                                           : std::nullopt] {
+    ScheduleBuilder::Spec spec = job.spec;
+    spec.go_on = [stop = job.stop.get_token(),
+                  end = job.is_detached ? std::optional(Clock::now() + kLongestDetachedJob) : std::nullopt] {
       const bool is_over = stop.stop_requested() || (end && Clock::now() > *end);
       return is_over ? failure(ErrorKind::kCancelled, "its schedule was being made") : Status();
     };
     jobs_.emplace(id, std::move(job));
-    workshop_->make(id, std::move(order), [id, model = self()](Result<SharedSchedule> schedule) {
+    builder_->make(id, std::move(spec), [id, model = self()](Result<SharedSchedule> schedule) {
       auto made = std::make_shared<MadeSchedule>();
       made->schedule = std::move(schedule);
       model.send(ScheduledMessage::make(id, std::move(made)));
@@ -220,11 +219,11 @@ class ModelActor final : public ProtocolActor {
   }
 
   // Otherwise runs whose timeout is shorter than the making of their schedule would never get one.
-  void finish_unattended(Job stopped) {
-    if (farewell_ || std::ranges::any_of(jobs_, [](const auto& entry) { return entry.second.is_unattended; }))
+  void finish_detached(Job stopped) {
+    if (quit_reply_ || std::ranges::any_of(jobs_, [](const auto& entry) { return entry.second.is_detached; }))
       return;
-    stopped.order.account.reset();
-    start_job(services_.new_run(), {std::move(stopped.key), std::move(stopped.order), {}, true});
+    stopped.spec.account.reset();
+    start_job(services_.new_run(), {std::move(stopped.key), std::move(stopped.spec), {}, true});
   }
 
   void take_schedule(RunId id, const Result<SharedSchedule>& made) {
@@ -232,7 +231,7 @@ class ModelActor final : public ProtocolActor {
     const auto waiting = runs_.find(id);
     if (!made) {
       if (waiting != runs_.end()) return fail_before_launch(id, waiting->second, made.error());
-      if (made.error().kind == ErrorKind::kCancelled && !job.is_unattended) finish_unattended(std::move(job));
+      if (made.error().kind == ErrorKind::kCancelled && !job.is_detached) finish_detached(std::move(job));
       return;
     }
     const Schedule& schedule = (*made)->schedule();
@@ -240,7 +239,7 @@ class ModelActor final : public ProtocolActor {
         LogLevel::kInfo, "{}: new schedule of {} steps in {} launches, with an arena of {} bytes", name(),
         schedule.program.steps.size(), schedule.wiring.launches.size(), (*made)->arena_bytes());
     if (!is_stale(*made))
-      schedules_.insert(job.order.stage, workshop_->gear_count(job.order.stage), job.key, *made);
+      schedules_.insert(job.spec.stage, builder_->gear_count(job.spec.stage), job.key, *made);
     if (waiting == runs_.end()) return;
     waiting->second.bound = *made;
     find_schedule(id, waiting->second);
@@ -250,7 +249,7 @@ class ModelActor final : public ProtocolActor {
     const Schedule& schedule = run.bound->schedule();
     if (run.settings.schedule_only) {
       // Loads ask this way, also from another process. One that does not fit can still be described.
-      if (!run.request.account) memory_->keep_room_for(need_of(run));
+      if (!run.request.account) memory_->reserve_if_it_fits(need_of(run));
       return finish(id, run, Answer{run.bound});
     }
     run.phase = Phase::kAwaitingMemory;
@@ -263,9 +262,11 @@ class ModelActor final : public ProtocolActor {
     run.work->observation = run.request.observation;
     run.work->launches_due.assign(run.request.launch_order.rbegin(), run.request.launch_order.rend());
     // Records and the log of bindings are of the full way.
-    const bool is_whole = schedule.wiring.launches.size() == 1 && schedule.wiring.streams.size() == 1 &&
-                          !run.request.observation && !services_.log.shows(LogLevel::kInfo);
-    if (is_whole) run.work->whole.emplace(RunOperands{run.arena, run.request.inputs, run.outputs});
+    const bool is_single_launch = schedule.wiring.launches.size() == 1 &&
+                                  schedule.wiring.streams.size() == 1 && !run.request.observation &&
+                                  !services_.log.shows(LogLevel::kInfo);
+    if (is_single_launch)
+      run.work->single_launch.emplace(RunOperands{run.arena, run.request.inputs, run.outputs});
     const auto ask = [&](auto lease) {
       lease.setPool(pool_);
       lease.setOwnStream(run.settings.own_stream);
@@ -274,7 +275,7 @@ class ModelActor final : public ProtocolActor {
       lease.setReservedCores(schedule.wiring.reserved_cores);
       lease.setPriority(run.settings.priority);
     };
-    send(device_, LeaseMessage::make(id, is_whole ? run.work : nullptr, ask));
+    send(device_, LeaseMessage::make(id, is_single_launch ? run.work : nullptr, ask));
   }
 
   RunNeed need_of(const Run& run) const {
@@ -336,7 +337,7 @@ class ModelActor final : public ProtocolActor {
     RunWork& work = *run.work;
     work.lease = std::move(lease);
     work.on_device = work.bound->begin_run({run.arena, run.request.inputs, run.outputs, work.lease->events,
-                                            announcer(id, work), work.observation});
+                                            event_notifier(id, work), work.observation});
     run.busy_streams = work.lease->streams.size();
     for (const StreamId logical : work.lease->streams.ids()) {
       const auto start = [&](auto fields) {
@@ -348,7 +349,7 @@ class ModelActor final : public ProtocolActor {
   }
 
   // The thread is in the middle of a launch, so it delivers the messages at once and takes on no work.
-  std::function<void(EventId)> announcer(RunId id, const RunWork& work) const {
+  std::function<void(EventId)> event_notifier(RunId id, const RunWork& work) const {
     if (work.lease->events.empty()) return nullptr;
     return [id, &work, &scheduler = services_.scheduler](EventId event) {
       scheduler.lend(RunId{}, [&] {
@@ -382,7 +383,7 @@ class ModelActor final : public ProtocolActor {
     finish(id, run, Answer{run.bound, std::move(run.outputs)});
   }
 
-  // Before the answer, so that the device hears of it before the caller can close the pool.
+  // Before the answer, so that the device has it before the caller can close the pool.
   void release(RunId id) {
     send(device_, make_frame(id, [](auto out) { out.setRelease(); }));
   }
@@ -396,7 +397,7 @@ class ModelActor final : public ProtocolActor {
     queue_.finish(id, std::move(answer));
   }
 
-  std::shared_ptr<ScheduleBuilder> workshop_;
+  std::shared_ptr<ScheduleBuilder> builder_;
   std::shared_ptr<ModelMemory> memory_;
   std::shared_ptr<OutputPool> output_pool_ = std::make_shared<OutputPool>(memory_->cap());
   uint64_t pool_;
@@ -407,14 +408,14 @@ class ModelActor final : public ProtocolActor {
   RunQueue queue_{[this](RunQueue::Clock::time_point when, Frame frame) { remind(when, std::move(frame)); }};
   std::map<RunId, Run> runs_;
   std::map<RunId, Job> jobs_;
-  std::shared_ptr<Reply<void>> farewell_;  // Its `quit`.
+  std::shared_ptr<Reply<void>> quit_reply_;  // Its `quit`.
 };
 
 }  // namespace
 
-std::unique_ptr<Actor> make_model_actor(const std::string& name, std::shared_ptr<ScheduleBuilder> workshop,
+std::unique_ptr<Actor> make_model_actor(const std::string& name, std::shared_ptr<ScheduleBuilder> builder,
                                         uint64_t pool, ActorRef device, const Services& services) {
-  return std::make_unique<ModelActor>(name, std::move(workshop), pool, std::move(device), services);
+  return std::make_unique<ModelActor>(name, std::move(builder), pool, std::move(device), services);
 }
 
 }  // namespace cuelight

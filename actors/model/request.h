@@ -41,9 +41,9 @@ struct Request final : Reply<Answer> {
   // Beside the plan's states, if their new values may stay on workers: each present one that has stayed
   // there.
   std::vector<std::shared_ptr<RemoteValue>> remote_states;
-  std::vector<uint64_t> lines;  // For the usher: the streams and state tensors that it needs its turn at.
-  size_t line_width = 1;        // How many have their turn at once in each of those.
-  size_t input_bytes = 0;       // Of those that this process holds for it, as a worker does.
+  std::vector<uint64_t> resources;         // For the run order: the streams and state tensors that it needs.
+  size_t capacity = 1;                     // How many runs may hold each of those at once.
+  size_t input_bytes = 0;                  // Of those that this process holds for it, as a worker does.
   std::shared_ptr<MemoryAccount> account;  // For a pass through a stage under a memory cap: its run's.
   StopCallback on_cancel;
 };

@@ -11,11 +11,8 @@ RunQueue::Clock::time_point RunQueue::Entry::moved_deadline() const {
 void RunQueue::add(RunId id, wire::Message::Submit::Reader submit, std::shared_ptr<Request> request) {
   const RunSettings settings = read_settings(submit);
   const Clock::time_point deadline = Clock::now() + settings.timeout - request->time_used;
-  runs_.emplace(id, Entry{settings, std::move(request), deadline});
-  const auto stays_ahead = [&](RunId other) {
-    return runs_.at(other).settings.priority >= settings.priority;
-  };
-  waiting_.insert(std::find_if(waiting_.rbegin(), waiting_.rend(), stays_ahead).base(), id);
+  runs_.emplace(id, Entry{settings, std::move(request), arrivals_++, deadline});
+  put_back(id);
   wake_by(deadline);
 }
 
@@ -34,13 +31,14 @@ std::chrono::nanoseconds RunQueue::time_used(RunId id) const {
 }
 
 void RunQueue::put_back(RunId id) {
-  Entry& run = runs_.at(id);
-  run.is_admitted = false;
-  const auto comes_later = [&](RunId other) {
-    const int priority = runs_.at(other).settings.priority;
-    return priority < run.settings.priority || (priority == run.settings.priority && other > id);
+  runs_.at(id).is_admitted = false;
+  const auto is_ahead = [this](RunId one, RunId other) {
+    const Entry& a = runs_.at(one);
+    const Entry& b = runs_.at(other);
+    return a.settings.priority != b.settings.priority ? a.settings.priority > b.settings.priority
+                                                      : a.arrival < b.arrival;
   };
-  waiting_.insert(std::ranges::find_if(waiting_, comes_later), id);
+  waiting_.insert(std::ranges::upper_bound(waiting_, id, is_ahead), id);
 }
 
 void RunQueue::finish(RunId id, Result<Answer> answer) {
@@ -76,7 +74,8 @@ std::vector<RunId> RunQueue::check_deadlines() {
   std::vector<RunId> overdue;
   for (auto& [id, run] : runs_) {
     if (run.interruption) continue;
-    if (const Clock::time_point deadline = std::max(run.moved_deadline(), run.spared_until); deadline > now) {
+    if (const Clock::time_point deadline = std::max(run.moved_deadline(), run.suspended_until);
+        deadline > now) {
       // While a subscriber holds a run up, its deadline keeps moving, and may stay ever so near.
       earliest = std::min(earliest, run.request->observation ? std::max(deadline, now + 1ms) : deadline);
     } else {

@@ -7,10 +7,10 @@
 
 namespace cuelight {
 
-constexpr size_t kMaxRunsInFlight =
-    4;  // Of one model on one device. Each run pins an arena; later callers queue.
+// Of one model on one device. Each run pins an arena; later callers queue.
+constexpr size_t kMaxRunsInFlight = 4;
 
-// A model's runs, from their submit to their one answer: whose turn it is, and whose time is up.
+// A model's runs, from their submit to their one answer: which is next, and which is overdue.
 class RunQueue {
  public:
   using Clock = std::chrono::steady_clock;
@@ -46,8 +46,8 @@ class RunQueue {
 
   // For time that a run has spent on subscribers elsewhere.
   void extend_deadline(RunId id, std::chrono::nanoseconds by) { runs_.at(id).deadline += by; }
-  // Another process keeps its deadline until then.
-  void suspend_deadline(RunId id, Clock::time_point until) { runs_.at(id).spared_until = until; }
+  // Another process enforces its deadline until then.
+  void suspend_deadline(RunId id, Clock::time_point until) { runs_.at(id).suspended_until = until; }
 
   const std::deque<RunId>& waiting() const { return waiting_; }
   std::chrono::nanoseconds time_used(RunId id) const;
@@ -56,8 +56,9 @@ class RunQueue {
   struct Entry {
     RunSettings settings;
     std::shared_ptr<Request> request;
+    uint64_t arrival = 0;
     Clock::time_point deadline;
-    Clock::time_point spared_until;
+    Clock::time_point suspended_until;
     bool is_admitted = false;
     int failed_attempts = 0;
     int deaths = 0;
@@ -70,6 +71,7 @@ class RunQueue {
 
   Remind remind_;
   std::map<RunId, Entry> runs_;
+  uint64_t arrivals_ = 0;
   std::deque<RunId> waiting_;  // By priority, and then arrival.
   Clock::time_point next_check_ = Clock::time_point::max();
 };

@@ -12,9 +12,9 @@
 namespace cuelight {
 namespace {
 
-void warn_of_unformed_scopes(const ResolvedOptions& directives, const Schedule& schedule, const Log& log) {
+void warn_of_unformed_scopes(const ResolvedOptions& resolved, const Schedule& schedule, const Log& log) {
   const Table<LaunchId, LaunchOrigin>& origins = schedule.placement.origins;
-  for (const ResolvedOptions::Scope& scope : directives.scopes) {
+  for (const ResolvedOptions::Scope& scope : resolved.scopes) {
     const auto first = std::ranges::find(origins, scope.name, &LaunchOrigin::scope);
     if (first == origins.end()) {
       log.write(LogLevel::kWarning, "scope '{}' is empty: none of its nodes has a step of its own",
@@ -31,8 +31,8 @@ void warn_of_unformed_scopes(const ResolvedOptions& directives, const Schedule& 
 
 struct ScheduleBuilder::Job {
   Done done;
-  StagePlan& bench;
-  Order order;
+  StagePlan& stage_plan;
+  Spec spec;
   std::shared_ptr<Binder> binder;
   uint64_t generation = 0;
   Program program;
@@ -49,35 +49,35 @@ ScheduleBuilder::ScheduleBuilder(const PoolLimits& limits, ActorRef device,
       device_(std::move(device)),
       services_(services),
       memory_(std::move(memory)),
-      cpu_notices_(std::move(fallback_warnings)) {}
+      fallback_warnings_(std::move(fallback_warnings)) {}
 
-void ScheduleBuilder::add_stage(Plan plan, ResolvedOptions directives) {
-  StagePlan& bench = benches_.emplace_back();
-  bench.shape_inputs = find_shape_inputs(*plan.graph);
-  bench.plan = std::move(plan);
-  bench.directives = std::move(directives);
+void ScheduleBuilder::add_stage(Plan plan, ResolvedOptions resolved) {
+  StagePlan& stage_plan = stage_plans_.emplace_back();
+  stage_plan.shape_inputs = find_shape_inputs(*plan.graph);
+  stage_plan.plan = std::move(plan);
+  stage_plan.resolved = std::move(resolved);
 }
 
 std::vector<bool> ScheduleBuilder::known_inputs(const Request& request) const {
-  std::vector<bool> known = benches_[request.stage].shape_inputs;
+  std::vector<bool> known = stage_plans_[request.stage].shape_inputs;
   for (size_t port = 0; port < request.known.size(); ++port) known[port] = known[port] || request.known[port];
   return known;
 }
 
 std::string ScheduleBuilder::key_of(const Request& request) const {
-  if (request.known.empty()) return signature_key(request.inputs, benches_[request.stage].shape_inputs);
+  if (request.known.empty()) return signature_key(request.inputs, stage_plans_[request.stage].shape_inputs);
   const std::vector<bool> known = known_inputs(request);
   return "\xff" + std::string(known.begin(), known.end()) + signature_key(request.inputs, known);
 }
 
-Result<ScheduleBuilder::Order> ScheduleBuilder::order_for(const Request& request) const {
+Result<ScheduleBuilder::Spec> ScheduleBuilder::spec_for(const Request& request) const {
   CUELIGHT_ASSIGN(Signature signature, signature_of(request.inputs, known_inputs(request)));
-  return Order{request.stage, std::move(signature), request.account};
+  return Spec{request.stage, std::move(signature), request.account};
 }
 
-void ScheduleBuilder::make(RunId run, Order order, Done done) {
-  StagePlan& bench = benches_[order.stage];
-  const auto job = std::make_shared<Job>(Job{std::move(done), bench, std::move(order)});
+void ScheduleBuilder::make(RunId run, Spec spec, Done done) {
+  StagePlan& stage_plan = stage_plans_[spec.stage];
+  const auto job = std::make_shared<Job>(Job{std::move(done), stage_plan, std::move(spec)});
   const auto self = shared_from_this();
   const auto after_loop = [self, job, run](Result<DeadlockLoop> loop) {
     job->loop = std::move(loop);
@@ -105,30 +105,30 @@ void ScheduleBuilder::take_binder(Job& job) {
 
 // Only what it folds draws on an account. Packed weights count as the model's.
 Result<Program> ScheduleBuilder::program_for(const Job& job, const Target& target) const {
-  const Order& order = job.order;
-  const MemoryAccount::Owner own = order.account ? MemoryAccount::Owner() : services_.memory.open_account();
-  const LimitScope limits({order.go_on, order.account ? order.account : own.get(), services_.memory.cap()});
-  return make_program(job.bench.plan, order.signature, target);
+  const Spec& spec = job.spec;
+  const MemoryAccount::Owner own = spec.account ? MemoryAccount::Owner() : services_.memory.open_account();
+  const LimitScope limits({spec.go_on, spec.account ? spec.account : own.get(), services_.memory.cap()});
+  return make_program(job.stage_plan.plan, spec.signature, target);
 }
 
 Status ScheduleBuilder::draft(Job& job) {
-  const LimitScope limits({job.order.go_on});
+  const LimitScope limits({job.spec.go_on});
   const Target& target = services_.device.target();
   CUELIGHT_ASSIGN(job.program, program_for(job, target));
-  CUELIGHT_TRY(memory_->await_room(job.order.account.get()));
+  CUELIGHT_TRY(memory_->await_free_memory(job.spec.account.get()));
   take_binder(job);
   const std::shared_ptr<Binder> binder = std::move(job.binder);
   Result<std::unique_ptr<BoundProgram>> kernels = binder->bind(job.program);
   if (!kernels && kernels.error().kind == ErrorKind::kUnsupported && target.takes_halves) {
-    Target with_stand_ins = target;
-    with_stand_ins.takes_halves = nullptr;
-    CUELIGHT_ASSIGN(job.program, program_for(job, with_stand_ins));
+    Target without_halves = target;
+    without_halves.takes_halves = nullptr;
+    CUELIGHT_ASSIGN(job.program, program_for(job, without_halves));
     kernels = binder->bind(job.program);
   }
   CUELIGHT_ASSIGN(job.kernels, std::move(kernels));
-  const ScheduleLimits room{job.kernels->widths(), limits_.streams, limits_.events};
-  CUELIGHT_ASSIGN(job.draft,
-                  choose_placement(job.bench.plan, job.bench.directives, job.program, target, room));
+  const ScheduleLimits limits{job.kernels->widths(), limits_.streams, limits_.events};
+  CUELIGHT_ASSIGN(
+      job.draft, choose_placement(job.stage_plan.plan, job.stage_plan.resolved, job.program, target, limits));
   CUELIGHT_TRY(check_stop());
   job.loop = begin_deadlock_loop(job.draft.placement);
   return check_stop();
@@ -138,12 +138,12 @@ Result<SharedSchedule> ScheduleBuilder::finish(Job& job) {
   if (!job.loop) return within("the deadlock check failed", job.loop.error());
   CUELIGHT_ASSIGN(Schedule schedule,
                   finish_schedule(std::move(job.program), std::move(job.draft), *job.loop));
-  warn_of_unformed_scopes(job.bench.directives, schedule, services_.log);
-  std::call_once(job.bench.first_finished, [&] { job.bench.plan.release_weight_pages(); });
+  warn_of_unformed_scopes(job.stage_plan.resolved, schedule, services_.log);
+  std::call_once(job.stage_plan.first_finished, [&] { job.stage_plan.plan.release_weight_pages(); });
   std::shared_ptr<BoundSchedule> bound = std::move(*job.kernels).place(std::move(schedule));
   bound->generation = job.generation;
   if (services_.device.has_own_memory())
-    cpu_notices_->announce(*bound, services_.device.name(), services_.log);
+    fallback_warnings_->warn(*bound, services_.device.name(), services_.log);
   return bound;
 }
 

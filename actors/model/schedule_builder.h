@@ -21,26 +21,26 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
   ScheduleBuilder(const PoolLimits& limits, ActorRef device, std::shared_ptr<ModelMemory> memory,
                   std::shared_ptr<FallbackWarnings> fallback_warnings, const Services& services);
   // Before all else. A model without stages has one.
-  void add_stage(Plan plan, ResolvedOptions directives);
+  void add_stage(Plan plan, ResolvedOptions resolved);
 
   const std::shared_ptr<ModelMemory>& memory() const { return memory_; }
-  size_t gear_count(uint32_t stage) const { return benches_[stage].plan.options.gears.size(); }
+  size_t gear_count(uint32_t stage) const { return stage_plans_[stage].plan.options.gears.size(); }
   // Equal for inputs that one schedule serves.
   std::string key_of(const Request& request) const;
   // It holds nothing of the caller's, so it may outlive the run.
-  struct Order {
+  struct Spec {
     uint32_t stage = 0;
     Signature signature;
     std::shared_ptr<MemoryAccount> account;  // The run's, if it has one.
     GoOn go_on;
   };
-  Result<Order> order_for(const Request& request) const;
-  void make(RunId run, Order order, Done done);
+  Result<Spec> spec_for(const Request& request) const;
+  void make(RunId run, Spec spec, Done done);
 
  private:
   struct StagePlan {
     Plan plan;
-    ResolvedOptions directives;
+    ResolvedOptions resolved;
     std::vector<bool> shape_inputs;
     std::once_flag first_finished;
   };
@@ -51,7 +51,7 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
   Status draft(Job& job);
   Result<SharedSchedule> finish(Job& job);
 
-  std::deque<StagePlan> benches_;  // By stage.
+  std::deque<StagePlan> stage_plans_;  // By stage.
   PoolLimits limits_;
   ActorRef device_;
   const Services& services_;
@@ -59,7 +59,7 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
   std::mutex binder_mutex_;
   std::shared_ptr<Binder> binder_;
   uint64_t generation_ = 0;  // The binder's.
-  std::shared_ptr<FallbackWarnings> cpu_notices_;
+  std::shared_ptr<FallbackWarnings> fallback_warnings_;
 };
 
 }  // namespace cuelight

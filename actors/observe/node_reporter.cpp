@@ -76,20 +76,21 @@ void report_node_between_stages(RunId run, const RunSubscribers& subscribers, co
                                 const Result<StageValues>& outputs, const Evaluate& evaluate,
                                 const std::stop_token& cancel) {
   const Node& node = graph.nodes[id];
-  const auto tell = [&](const RunSubscriber& subscriber) -> Status {
+  const auto report_node = [&](const RunSubscriber& subscriber) -> Status {
     const Interest& interest = subscriber.channel->interest();
-    const auto wish = interest.nodes.find(id);
-    if (outputs ? wish == interest.nodes.end() || !covers_run(interest, subscriber.run) : !interest.failures)
+    const auto wanted_node = interest.nodes.find(id);
+    if (outputs ? wanted_node == interest.nodes.end() || !covers_run(interest, subscriber.run)
+                : !interest.failures)
       return {};
     NodeReport report{.run = subscriber.run,
                       .node = id,
                       .iteration = {iteration.begin(), iteration.end()},
                       .device = "cpu"};
     CUELIGHT_ASSIGN(report.inputs, operands_from(graph, node.inputs, inputs,
-                                                 outputs ? &wish->second.inputs : nullptr, evaluate));
+                                                 outputs ? &wanted_node->second.inputs : nullptr, evaluate));
     if (outputs) {
       CUELIGHT_ASSIGN(report.outputs,
-                      operands_from(graph, node.outputs, *outputs, &wish->second.outputs, evaluate));
+                      operands_from(graph, node.outputs, *outputs, &wanted_node->second.outputs, evaluate));
     } else {
       report.cause = NodeReport::Cause::kFailed;
       report.error = outputs.error().message;
@@ -98,7 +99,7 @@ void report_node_between_stages(RunId run, const RunSubscribers& subscribers, co
     return {};
   };
   // These nodes make nothing that is not finite, but may bring it in from a weight.
-  const auto tell_of_weights = [&](const RunSubscriber& subscriber) -> Status {
+  const auto report_weights = [&](const RunSubscriber& subscriber) -> Status {
     const auto is_suspect = [&](ValueId value) {
       const Tensor* weight =
           value != kNoValue && graph.values[value].constant ? &*graph.values[value].constant : nullptr;
@@ -120,13 +121,13 @@ void report_node_between_stages(RunId run, const RunSubscribers& subscribers, co
   };
   for (const RunSubscriber& subscriber : subscribers) {
     if (subscriber.channel->has_failed()) continue;
-    note_failure(*subscriber.channel, tell(subscriber));
+    note_failure(*subscriber.channel, report_node(subscriber));
     if (outputs && subscriber.channel->interest().scan != Interest::Scan::kNone)
-      note_failure(*subscriber.channel, tell_of_weights(subscriber));
+      note_failure(*subscriber.channel, report_weights(subscriber));
   }
 }
 
-struct NodeReporter::Moment {
+struct NodeReporter::StepContext {
   StepId step;
   Probe probe;
   std::optional<TaskPlace> place;
@@ -145,39 +146,39 @@ NodeReporter::NodeReporter(RunId run, const RunSubscribers& subscribers, const B
       pass_(pass) {
   for (const auto& [channel, number] : subscribers) {
     const Interest& interest = channel->interest();
-    const Recipient& ear = ears_.emplace_back(
+    const Recipient& recipient = recipients_.emplace_back(
         Recipient{*channel, number, !interest.nodes.empty() && covers_run(interest, number)});
     scans_ |= interest.scan != Interest::Scan::kNone;
     const auto watches = [](const auto& entry) { return !entry.second.watched.empty(); };
-    if (ear.wishes_for_nodes && !live_slots_ && std::ranges::any_of(interest.nodes, watches))
+    if (recipient.wants_nodes && !live_slots_ && std::ranges::any_of(interest.nodes, watches))
       live_slots_.emplace(bound.schedule());
   }
 }
 
-NodeReporter::Moment NodeReporter::moment_of(StepId step, const StepMemory* memory) {
+NodeReporter::StepContext NodeReporter::context_of(StepId step, const StepMemory* memory) {
   std::call_once(nodes_by_step_made_, [this] { nodes_by_step_.emplace(program_); });
-  Moment moment{step, {program_, *nodes_by_step_, inputs_, evaluate_, step, memory}};
-  if (step == kNoStep) return moment;
+  StepContext context{step, {program_, *nodes_by_step_, inputs_, evaluate_, step, memory}};
+  if (step == kNoStep) return context;
   const Schedule& schedule = bound_.schedule();
-  moment.place = {index_of(schedule.placement.tasks[step].stream), schedule.wiring.task_index[step]};
-  moment.device = bound_.device_of(step);
-  return moment;
+  context.place = {index_of(schedule.placement.tasks[step].stream), schedule.wiring.task_index[step]};
+  context.device = bound_.device_of(step);
+  return context;
 }
 
-void NodeReporter::send(const Recipient& ear, NodeReport report) const {
+void NodeReporter::send(const Recipient& recipient, NodeReport report) const {
   report.node = pass_.whole(report.node);
   report.iteration.assign(pass_.iteration.begin(), pass_.iteration.end());
   for (std::vector<Operand>* operands : {&report.inputs, &report.outputs, &report.watched}) {
     for (Operand& operand : *operands) operand.value = pass_.whole(operand.value);
   }
-  ear.channel.send(run_, std::move(report), cancel_);
+  recipient.channel.send(run_, std::move(report), cancel_);
 }
 
 bool NodeReporter::report_start(bool has_bad_input) {
   const bool is_hit = has_bad_input || (scans_ && folds_to_non_finite(program_));
-  if (!has_news(kNoStep, is_hit)) return is_hit;
-  Moment moment = moment_of(kNoStep, nullptr);
-  report_nodes(moment, is_hit);
+  if (!has_reports(kNoStep, is_hit)) return is_hit;
+  StepContext context = context_of(kNoStep, nullptr);
+  report_nodes(context, is_hit);
   return is_hit;
 }
 
@@ -188,104 +189,106 @@ bool NodeReporter::is_hit(StepId step, const StepMemory& memory) const {
          });
 }
 
-bool NodeReporter::looks_inside(const Recipient& ear, StepId step, bool is_hit) const {
-  const Interest::Scan scan = ear.channel.interest().scan;
+bool NodeReporter::looks_inside(const Recipient& recipient, StepId step, bool is_hit) const {
+  const Interest::Scan scan = recipient.channel.interest().scan;
   const bool hides_tensors = step != kNoStep && program_.steps[step].nodes.size() > 1;
   return scan != Interest::Scan::kNone && (is_hit || (scan == Interest::Scan::kNodes && hides_tensors));
 }
 
-bool NodeReporter::has_news(StepId step, bool is_hit) const {
-  return std::ranges::any_of(
-      ears_, [&](const Recipient& ear) { return ear.wishes_for_nodes || looks_inside(ear, step, is_hit); });
+bool NodeReporter::has_reports(StepId step, bool is_hit) const {
+  return std::ranges::any_of(recipients_, [&](const Recipient& recipient) {
+    return recipient.wants_nodes || looks_inside(recipient, step, is_hit);
+  });
 }
 
 void NodeReporter::report_step(StepId step, const StepMemory& memory, bool is_hit) {
-  Moment moment = moment_of(step, &memory);
-  report_nodes(moment, is_hit);
+  StepContext context = context_of(step, &memory);
+  report_nodes(context, is_hit);
 }
 
-void NodeReporter::report_nodes(Moment& moment, bool is_hit) {
+void NodeReporter::report_nodes(StepContext& context, bool is_hit) {
   for (const NodeId node :
-       moment.step == kNoStep ? nodes_by_step_->before_steps : nodes_by_step_->after[moment.step]) {
-    for (const Recipient& ear : ears_) {
-      if (ear.channel.has_failed() || cancel_.stop_requested()) continue;
-      if (ear.wishes_for_nodes && ear.channel.interest().nodes.contains(pass_.whole(node)))
-        ear.channel.prepare_report(ear.run,
-                                   [&] { note_failure(ear.channel, report_wish(moment, ear, node)); });
-      if (looks_inside(ear, moment.step, is_hit))
-        ear.channel.prepare_report(
-            ear.run, [&] { note_failure(ear.channel, report_if_not_finite(moment, ear, node)); });
+       context.step == kNoStep ? nodes_by_step_->before_steps : nodes_by_step_->after[context.step]) {
+    for (const Recipient& recipient : recipients_) {
+      if (recipient.channel.has_failed() || cancel_.stop_requested()) continue;
+      if (recipient.wants_nodes && recipient.channel.interest().nodes.contains(pass_.whole(node)))
+        recipient.channel.prepare_report(
+            recipient.run, [&] { note_failure(recipient.channel, report_wanted(context, recipient, node)); });
+      if (looks_inside(recipient, context.step, is_hit))
+        recipient.channel.prepare_report(recipient.run, [&] {
+          note_failure(recipient.channel, report_if_not_finite(context, recipient, node));
+        });
     }
   }
 }
 
 // Computing it on the side may take longer than the step did.
-Result<Tensor> NodeReporter::tensor_at(Moment& moment, ValueId value) const {
+Result<Tensor> NodeReporter::tensor_at(StepContext& context, ValueId value) const {
   const LimitScope limits({[this] {
     return cancel_.stop_requested() ? failure(ErrorKind::kCancelled, "the run was cancelled") : Status();
   }});
-  return moment.probe.tensor(value);
+  return context.probe.tensor(value);
 }
 
-Result<std::vector<Operand>> NodeReporter::operands(Moment& moment, const std::vector<ValueId>& values,
+Result<std::vector<Operand>> NodeReporter::operands(StepContext& context, const std::vector<ValueId>& values,
                                                     const std::vector<bool>* wanted) const {
   std::vector<Operand> found;
   for (size_t slot = 0; slot < values.size(); ++slot) {
     if (values[slot] == kNoValue || (wanted && (slot >= wanted->size() || !(*wanted)[slot]))) continue;
-    CUELIGHT_ASSIGN(Tensor tensor, tensor_at(moment, values[slot]));
+    CUELIGHT_ASSIGN(Tensor tensor, tensor_at(context, values[slot]));
     found.push_back({slot, values[slot], std::move(tensor), program_.facts[values[slot]].data.has_value()});
   }
   return found;
 }
 
-Status NodeReporter::report_wish(Moment& moment, const Recipient& ear, NodeId id) {
-  const Interest::Wish& wish = ear.channel.interest().nodes.at(pass_.whole(id));
+Status NodeReporter::report_wanted(StepContext& context, const Recipient& recipient, NodeId id) {
+  const Interest::Wish& wanted_node = recipient.channel.interest().nodes.at(pass_.whole(id));
   const Node& node = program_.graph->nodes[id];
-  NodeReport report{.run = ear.run, .node = id, .place = moment.place, .device = moment.device};
+  NodeReport report{.run = recipient.run, .node = id, .place = context.place, .device = context.device};
   // A node that is known before the steps, such as Shape, used only the type of an input that a step makes.
   std::vector<ValueId> inputs = node.inputs;
   std::ranges::replace_if(
-      inputs, [&](ValueId input) { return input != kNoValue && !moment.probe.reaches(input); }, kNoValue);
-  CUELIGHT_ASSIGN(report.inputs, operands(moment, inputs, &wish.inputs));
-  CUELIGHT_ASSIGN(report.outputs, operands(moment, node.outputs, &wish.outputs));
-  for (const ValueId watched : wish.watched) {
+      inputs, [&](ValueId input) { return input != kNoValue && !context.probe.reaches(input); }, kNoValue);
+  CUELIGHT_ASSIGN(report.inputs, operands(context, inputs, &wanted_node.inputs));
+  CUELIGHT_ASSIGN(report.outputs, operands(context, node.outputs, &wanted_node.outputs));
+  for (const ValueId watched : wanted_node.watched) {
     const ValueId value = pass_.own(watched);
-    const SlotId slot = moment.step == kNoStep ? kNoSlot : live_slots_->find(value, moment.step);
+    const SlotId slot = context.step == kNoStep ? kNoSlot : live_slots_->find(value, context.step);
     if (slot == kNoSlot || nodes_by_step_->producers[value] == kNoNode ||
         nodes_by_step_->producers[value] >= id)
       continue;
     const std::vector<ValueId>& siblings = program_.graph->nodes[nodes_by_step_->producers[value]].outputs;
-    CUELIGHT_ASSIGN(Tensor tensor, moment.probe.read(slot));
+    CUELIGHT_ASSIGN(Tensor tensor, context.probe.read(slot));
     report.watched.push_back({static_cast<size_t>(std::ranges::find(siblings, value) - siblings.begin()),
                               value, std::move(tensor)});
   }
-  send(ear, std::move(report));
+  send(recipient, std::move(report));
   return {};
 }
 
-Result<NodeReport> NodeReporter::full_report(Moment& moment, const Recipient& ear, NodeId id,
+Result<NodeReport> NodeReporter::full_report(StepContext& context, const Recipient& recipient, NodeId id,
                                              NodeReport::Cause cause) const {
   const Node& node = program_.graph->nodes[id];
   NodeReport report{
-      .cause = cause, .run = ear.run, .node = id, .place = moment.place, .device = moment.device};
-  CUELIGHT_ASSIGN(report.inputs, operands(moment, node.inputs, nullptr));
-  CUELIGHT_ASSIGN(report.outputs, operands(moment, node.outputs, nullptr));
+      .cause = cause, .run = recipient.run, .node = id, .place = context.place, .device = context.device};
+  CUELIGHT_ASSIGN(report.inputs, operands(context, node.inputs, nullptr));
+  CUELIGHT_ASSIGN(report.outputs, operands(context, node.outputs, nullptr));
   return report;
 }
 
-Status NodeReporter::report_if_not_finite(Moment& moment, const Recipient& ear, NodeId id) {
+Status NodeReporter::report_if_not_finite(StepContext& context, const Recipient& recipient, NodeId id) {
   for (const ValueId output : program_.graph->nodes[id].outputs) {
     if (output == kNoValue) continue;
-    CUELIGHT_ASSIGN(const Tensor tensor, tensor_at(moment, output));
+    CUELIGHT_ASSIGN(const Tensor tensor, tensor_at(context, output));
     if (!has_non_finite(tensor, tensor.dtype())) continue;
-    CUELIGHT_ASSIGN(NodeReport report, full_report(moment, ear, id, NodeReport::Cause::kNonFinite));
+    CUELIGHT_ASSIGN(NodeReport report, full_report(context, recipient, id, NodeReport::Cause::kNonFinite));
     const auto reaches_each_element = [&](const Operand& input) {
       return input.tensor.size() > 0 && broadcasts_to(input.tensor.shape(), tensor.shape());
     };
     report.is_elementwise = report.outputs.size() == 1 &&
                             find_rule(program_.graph->nodes[id].op)->layout == LayoutUse::kAny &&
                             std::ranges::all_of(report.inputs, reaches_each_element);
-    send(ear, std::move(report));
+    send(recipient, std::move(report));
     break;
   }
   return {};
@@ -293,14 +296,15 @@ Status NodeReporter::report_if_not_finite(Moment& moment, const Recipient& ear, 
 
 void NodeReporter::report_failure(StepId step, const StepMemory& memory, const Error& error) {
   const NodeId node = program_.steps[step].main;
-  for (const Recipient& ear : ears_) {
-    if (!ear.channel.interest().failures || node == kNoNode) continue;
-    Moment moment = moment_of(step, &memory);
-    note_failure(ear.channel,
-                 full_report(moment, ear, node, NodeReport::Cause::kFailed).map([&](NodeReport report) {
-                   report.error = error.message;
-                   send(ear, std::move(report));
-                 }));
+  for (const Recipient& recipient : recipients_) {
+    if (!recipient.channel.interest().failures || node == kNoNode) continue;
+    StepContext context = context_of(step, &memory);
+    note_failure(
+        recipient.channel,
+        full_report(context, recipient, node, NodeReport::Cause::kFailed).map([&](NodeReport report) {
+          report.error = error.message;
+          send(recipient, std::move(report));
+        }));
   }
 }
 

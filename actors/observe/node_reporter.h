@@ -20,13 +20,13 @@ struct StagePass {
 // The tensor, or for a sequence its first such element.
 Result<std::optional<Tensor>> copy_if_not_finite(const Tensor& value, const Evaluate& evaluate);
 
-// Tells the subscribers of a node that ran between two stages, if they wish for it or it failed.
+// Tells the subscribers of a node that ran between two stages, if they want it or it failed.
 void report_node_between_stages(RunId run, const RunSubscribers& subscribers, const Graph& graph, NodeId id,
                                 Iteration iteration, const StageValues& inputs,
                                 const Result<StageValues>& outputs, const Evaluate& evaluate,
                                 const std::stop_token& cancel);
 
-// Tells one run's subscribers of its nodes: those that they wish for, that are not finite, or that fail.
+// Tells one run's subscribers of its nodes: those that they want, that are not finite, or that fail.
 // Several streams may call it at once.
 class NodeReporter {
  public:
@@ -37,7 +37,7 @@ class NodeReporter {
   bool report_start(bool has_bad_input);
   // Whether a step that has ended wrote what a scan looks for.
   bool is_hit(StepId step, const StepMemory& memory) const;
-  bool has_news(StepId step, bool is_hit) const;
+  bool has_reports(StepId step, bool is_hit) const;
   void report_step(StepId step, const StepMemory& memory, bool is_hit);
   void report_failure(StepId step, const StepMemory& memory, const Error& error);
 
@@ -45,22 +45,22 @@ class NodeReporter {
   struct Recipient {
     ReportChannel& channel;
     uint64_t run;
-    bool wishes_for_nodes;  // In this run.
+    bool wants_nodes;  // In this run.
   };
-  struct Moment;
+  struct StepContext;
 
-  Moment moment_of(StepId step, const StepMemory* memory);
-  void report_nodes(Moment& moment, bool is_hit);
-  Status report_wish(Moment& moment, const Recipient& ear, NodeId node);
-  Status report_if_not_finite(Moment& moment, const Recipient& ear, NodeId node);
-  Result<Tensor> tensor_at(Moment& moment, ValueId value) const;
+  StepContext context_of(StepId step, const StepMemory* memory);
+  void report_nodes(StepContext& context, bool is_hit);
+  Status report_wanted(StepContext& context, const Recipient& recipient, NodeId node);
+  Status report_if_not_finite(StepContext& context, const Recipient& recipient, NodeId node);
+  Result<Tensor> tensor_at(StepContext& context, ValueId value) const;
   // Every slot where `wanted` is null.
-  Result<std::vector<Operand>> operands(Moment& moment, const std::vector<ValueId>& values,
+  Result<std::vector<Operand>> operands(StepContext& context, const std::vector<ValueId>& values,
                                         const std::vector<bool>* wanted) const;
-  Result<NodeReport> full_report(Moment& moment, const Recipient& ear, NodeId node,
+  Result<NodeReport> full_report(StepContext& context, const Recipient& recipient, NodeId node,
                                  NodeReport::Cause cause) const;
-  void send(const Recipient& ear, NodeReport report) const;
-  bool looks_inside(const Recipient& ear, StepId step, bool is_hit) const;
+  void send(const Recipient& recipient, NodeReport report) const;
+  bool looks_inside(const Recipient& recipient, StepId step, bool is_hit) const;
 
   RunId run_;
   const BoundSchedule& bound_;
@@ -69,7 +69,7 @@ class NodeReporter {
   const Evaluate& evaluate_;
   std::stop_token cancel_;
   StagePass pass_;
-  std::vector<Recipient> ears_;
+  std::vector<Recipient> recipients_;
   bool scans_ = false;
   std::optional<LiveSlots> live_slots_;
   // Made at first need, which a fast scan that finds nothing never has.

@@ -149,7 +149,7 @@ Status Observation::report_inputs() {
 }
 
 bool Observation::is_first_report(size_t subscriber, const NodeReport& report) {
-  return told_.emplace(subscriber, report.node, report.cause, report.iteration).second;
+  return reported_.emplace(subscriber, report.node, report.cause, report.iteration).second;
 }
 
 void Observation::begin_attempt() {
@@ -164,7 +164,7 @@ void Observation::step_ended(StepId step, const StepMemory& memory, const Status
   if (!timeline_.empty()) timeline_[step].end = instant_now();
   const bool is_hit = status && nodes_->is_hit(step, memory);
   if (is_hit) has_met_non_finite_ = true;
-  if (status && !nodes_->has_news(step, is_hit)) return;
+  if (status && !nodes_->has_reports(step, is_hit)) return;
   const Pause pause(*this);
   report([&] {
     status ? nodes_->report_step(step, memory, is_hit) : nodes_->report_failure(step, memory, status.error());

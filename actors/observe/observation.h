@@ -83,7 +83,7 @@ class Observation final : public StepObserver {
   Table<StepId, StepTime> timeline_;  // Empty if nobody wants it.
   std::vector<uint32_t> launch_order_;
   std::vector<std::vector<PartReport>> parts_;  // By subscriber.
-  std::set<std::tuple<size_t, NodeId, NodeReport::Cause, std::vector<int64_t>>> told_;
+  std::set<std::tuple<size_t, NodeId, NodeReport::Cause, std::vector<int64_t>>> reported_;
 
   mutable std::mutex pause_mutex_;
   int paused_streams_ = 0;

@@ -32,7 +32,7 @@ size_t credit_for(const Report& report) {
   return kBytesPerReport + std::visit([](const auto& kind) { return bytes_in(kind); }, report);
 }
 
-Status tell_subscriber(Subscriber& subscriber, const Report& report) {
+Status call_subscriber(Subscriber& subscriber, const Report& report) {
   if (const auto* node = std::get_if<NodeReport>(&report)) return subscriber.node_ran(*node);
   if (const auto* run = std::get_if<RunReport>(&report)) return subscriber.run_ended(*run);
   const auto& [run, input] = std::get<InputReport>(report);
@@ -103,10 +103,10 @@ void ReportChannel::send(RunId run, Report report, const std::stop_token& cancel
   take_credit_and_transmit(run, std::move(report));
 }
 
-bool ReportChannel::try_to_send(RunId run, Report& report, std::chrono::nanoseconds patience) {
+bool ReportChannel::try_to_send(RunId run, Report& report, std::chrono::nanoseconds timeout) {
   std::unique_lock lock(mutex_);
   const auto can_send = [this, credit = credit_for(report)] { return need_not_wait(credit); };
-  if (patience.count() > 0 ? !changed_.wait_for(lock, patience, can_send) : !can_send()) return false;
+  if (timeout.count() > 0 ? !changed_.wait_for(lock, timeout, can_send) : !can_send()) return false;
   take_credit_and_transmit(run, std::exchange(report, {}));
   return true;
 }
@@ -163,7 +163,7 @@ class SubscriberChannel::SubscriberActor final : public ProtocolActor {
       return channel_.give_back(0);
     }
     const std::shared_ptr<Delivery> delivery = read_delivery(message, frame);
-    if (!channel_.has_failed()) call([&] { return tell_subscriber(subscriber_, delivery->report); });
+    if (!channel_.has_failed()) call([&] { return call_subscriber(subscriber_, delivery->report); });
     delivery->report = {};  // Its tensors go before its credit comes back.
     if (delivery->taken) std::exchange(delivery->taken, nullptr)();
     channel_.give_back(delivery->credit);

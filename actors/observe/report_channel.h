@@ -49,7 +49,7 @@ class ReportChannel {
   // The message that stands for the report.
   static void set_variant(wire::Message::Builder out, const Report& report);
   // Waits so long for credit. If that comes, or the channel fails, it takes the report and returns true.
-  bool try_to_send(RunId run, Report& report, std::chrono::nanoseconds patience);
+  bool try_to_send(RunId run, Report& report, std::chrono::nanoseconds timeout);
   void send_past_credit(RunId run, Report report);
   bool has_caught_up() const;
 

@@ -12,8 +12,9 @@
 namespace cuelight {
 
 // Two threads, which sleep while there is nothing to do. The feeder starts runs, and never blocks on a queue,
-// so it sees at once that any of them has broken. The deliverer waits for the oldest run, and then for room.
-// Neither uses run callbacks, since a caller's callback that pushes into a full queue holds up all others.
+// so it sees at once that any of them has broken. The deliverer waits for the oldest run, and then for a free
+// slot. Neither uses run callbacks, since a caller's callback that pushes into a full queue holds up all
+// others.
 struct QueueBinding::State {
  public:
   State(Model model, QueueWiring wiring, const QueueOptions& options)
@@ -45,21 +46,21 @@ struct QueueBinding::State {
     });
   }
 
-  Status wait(const WaitOptions& wait) { return outcome_.await(Patience(wait), name_); }
+  Status wait(const WaitOptions& wait) { return outcome_.await(WaitLimit(wait), name_); }
 
   void stop() {
     halt(unavailable("the queues of {} were stopped", name_).value());
-    std::ignore = outcome_.await(Patience({}), name_);
+    std::ignore = outcome_.await(WaitLimit({}), name_);
   }
 
  private:
   // A run, or the error that came in place of one of its inputs.
-  using Flight = std::variant<PendingRun, Error>;
+  using InFlight = std::variant<PendingRun, Error>;
 
   // A buffer calls this under its lock, so no buffer may be used under `mutex_`.
   void wake_feeder() {
     const std::lock_guard lock(mutex_);
-    has_news_ = true;
+    has_changes_ = true;
     feeder_woken_.notify_one();
   }
 
@@ -76,22 +77,22 @@ struct QueueBinding::State {
   // ---- The feeder.
 
   void feed() {
-    while (await_news()) {
+    while (await_changes()) {
       const Status fed = guarded([this] { return look_at_queues(); });
       if (!fed) halt(fed.error());
     }
   }
 
-  bool await_news() {
+  bool await_changes() {
     std::unique_lock lock(mutex_);
-    feeder_woken_.wait(lock, [this] { return has_news_ || is_finishing_; });
-    has_news_ = false;
+    feeder_woken_.wait(lock, [this] { return has_changes_ || is_finishing_; });
+    has_changes_ = false;
     return !is_finishing_;
   }
 
   bool may_start_run() {
     const std::lock_guard lock(mutex_);
-    return !inputs_end_ && !halted_by_ && flights_.size() < options_.runs_in_flight;
+    return !inputs_end_ && !halted_by_ && in_flight_.size() < options_.runs_in_flight;
   }
 
   Status look_at_queues() {
@@ -139,13 +140,13 @@ struct QueueBinding::State {
     }
     ++rows_taken_;
     const RunOptions options{.timeout = options_.timeout, .cancel = halting_.get_token()};
-    Flight flight = passed_on ? Flight(std::move(*passed_on)) : Flight(model_.submit(inputs, options));
+    InFlight entry = passed_on ? InFlight(std::move(*passed_on)) : InFlight(model_.submit(inputs, options));
     const std::lock_guard lock(mutex_);
-    flights_.push_back(std::move(flight));
+    in_flight_.push_back(std::move(entry));
     deliverer_woken_.notify_one();
   }
 
-  // The other producers hear of a break at once. What is in flight is still delivered.
+  // The other producers see a break at once. What is in flight is still delivered.
   void end_inputs(const Status& how) {
     for (const QueuePort& input : wiring_.inputs) std::ignore = input.queue.state().buffer->end(how);
     const std::lock_guard lock(mutex_);
@@ -164,15 +165,15 @@ struct QueueBinding::State {
   Status deliver() {
     for (uint64_t item = 0;; ++item) {
       std::unique_lock lock(mutex_);
-      deliverer_woken_.wait(lock, [this] { return !flights_.empty() || inputs_end_ || halted_by_; });
+      deliverer_woken_.wait(lock, [this] { return !in_flight_.empty() || inputs_end_ || halted_by_; });
       if (halted_by_) return Failure(*halted_by_);
-      if (flights_.empty()) break;
-      const Flight& flight = flights_.front();  // It counts until it is delivered.
+      if (in_flight_.empty()) break;
+      const InFlight& entry = in_flight_.front();  // It counts until it is delivered.
       lock.unlock();
-      CUELIGHT_TRY(push_results(result_of(flight, item)));
+      CUELIGHT_TRY(push_results(result_of(entry, item)));
       lock.lock();
-      flights_.pop_front();
-      has_news_ = true;
+      in_flight_.pop_front();
+      has_changes_ = true;
       feeder_woken_.notify_one();
     }
     CUELIGHT_TRY(Status(*inputs_end_));
@@ -181,16 +182,15 @@ struct QueueBinding::State {
     return {};
   }
 
-  Result<Outputs> result_of(const Flight& flight, uint64_t item) const {
-    if (const auto* error = std::get_if<Error>(&flight)) return Failure(*error);
-    Result<Outputs> outputs = std::get<PendingRun>(flight).get();
+  Result<Outputs> result_of(const InFlight& entry, uint64_t item) const {
+    if (const auto* error = std::get_if<Error>(&entry)) return Failure(*error);
+    Result<Outputs> outputs = std::get<PendingRun>(entry).get();
     return outputs ? std::move(outputs) : within(fmt::format("{}, item {}", name_, item), outputs.error());
   }
 
   Status push_results(const Result<Outputs>& results) const {
-    if (!results && wiring_.outputs.empty())
-      return Failure(results.error());  // Nobody else would hear of it.
-    const Patience until_halted({.cancel = halting_.get_token()});
+    if (!results && wiring_.outputs.empty()) return Failure(results.error());  // Nobody else would see it.
+    const WaitLimit until_halted({.cancel = halting_.get_token()});
     for (const auto& [port, queue] : wiring_.outputs) {
       const Result<Tensor> item = results ? Result<Tensor>((*results)[port]) : Failure(results.error());
       const Status pushed = queue.state().buffer->push(item, until_halted);
@@ -216,8 +216,8 @@ struct QueueBinding::State {
       if (!how) std::ignore = buffer->end(how);
     }
     row_.clear();
-    for (const Flight& flight : std::exchange(flights_, {})) {
-      if (const auto* run = std::get_if<PendingRun>(&flight)) run->wait_for(std::chrono::nanoseconds::max());
+    for (const InFlight& entry : std::exchange(in_flight_, {})) {
+      if (const auto* run = std::get_if<PendingRun>(&entry)) run->wait_for(std::chrono::nanoseconds::max());
     }
     outcome_.set(how);
   }
@@ -237,9 +237,9 @@ struct QueueBinding::State {
   std::mutex mutex_;
   std::condition_variable feeder_woken_;
   std::condition_variable deliverer_woken_;
-  bool has_news_ = true;
+  bool has_changes_ = true;
   bool is_finishing_ = false;
-  std::deque<Flight> flights_;
+  std::deque<InFlight> in_flight_;
   std::optional<Status> inputs_end_;
   std::optional<Error> halted_by_;
 

@@ -8,7 +8,7 @@ namespace cuelight {
 namespace {
 
 // A link's heartbeats show only that its process lives. A queue answers at once.
-constexpr std::chrono::seconds kPatienceWithOpening{10};
+constexpr std::chrono::seconds kOpenTimeout{10};
 
 // Has a runtime of its own, for the links alone.
 class LinkBridge final : public Queue::State::Bridge {
@@ -33,22 +33,22 @@ class LinkBridge final : public Queue::State::Bridge {
 
   // Returns the address that it got.
   Result<std::string> offer(const std::string& address) {
-    employ(make_popping_end(buffer_, runtime_->services));
+    start_actor(make_popping_end(buffer_, runtime_->services));
     CUELIGHT_ASSIGN(listener_, runtime_->network->listen(address, actor_));
     return listener_->address();
   }
 
   Status connect(const std::string& address) {
-    employ(make_pushing_end(buffer_, news_, address, *runtime_->network, runtime_->services));
-    return news_->opened.await(Patience({.timeout = kPatienceWithOpening}), "the queue at " + address);
+    start_actor(make_pushing_end(buffer_, progress_, address, *runtime_->network, runtime_->services));
+    return progress_->opened.await(WaitLimit({.timeout = kOpenTimeout}), "the queue at " + address);
   }
 
-  Status await_receipt(const Patience& patience) override {
-    return news_->received.await(patience, "the last items to arrive");
+  Status await_delivery(const WaitLimit& limit) override {
+    return progress_->received.await(limit, "the last items to arrive");
   }
 
  private:
-  void employ(std::unique_ptr<Actor> end) {
+  void start_actor(std::unique_ptr<Actor> end) {
     actor_ = runtime_->actors->spawn(std::move(end));
     const auto wake = [this, changed = make_frame({}, [](auto out) { out.setQueueChanged(); })] {
       actor_.send(changed);
@@ -59,7 +59,7 @@ class LinkBridge final : public Queue::State::Bridge {
 
   std::shared_ptr<Runtime::State> runtime_;
   std::shared_ptr<QueueBuffer> buffer_;
-  std::shared_ptr<PushingNews> news_ = std::make_shared<PushingNews>();
+  std::shared_ptr<PushProgress> progress_ = std::make_shared<PushProgress>();
   ActorRef actor_;
   std::unique_ptr<Network::Listener> listener_;
 };

@@ -9,41 +9,41 @@ constexpr std::chrono::nanoseconds kLongestWait = std::chrono::years(50);  // No
 
 }  // namespace
 
-Patience::Patience(const WaitOptions& wait)
+WaitLimit::WaitLimit(const WaitOptions& wait)
     : deadline_(std::chrono::steady_clock::now() + std::clamp(wait.timeout, {}, kLongestWait)),
       cancel_(wait.cancel) {}
 
-Status Patience::wait(std::condition_variable_any& changed, std::unique_lock<std::mutex>& lock,
-                      std::string_view awaited, const std::function<bool()>& is_over) const {
+Status WaitLimit::wait(std::condition_variable_any& changed, std::unique_lock<std::mutex>& lock,
+                       std::string_view awaited, const std::function<bool()>& is_over) const {
   if (!cancel_.stop_requested() && changed.wait_until(lock, cancel_, deadline_, is_over)) return {};
   if (cancel_.stop_requested())
     return failure(ErrorKind::kCancelled, "cancelled while waiting for {}", awaited);
   return failure(ErrorKind::kTimedOut, "timed out waiting for {}", awaited);
 }
 
-Failure as_breakage(Error error) {
+Failure as_queue_error(Error error) {
   if (error.kind == ErrorKind::kTimedOut || error.kind == ErrorKind::kCancelled)
     error.kind = ErrorKind::kUnavailable;
   return Failure(std::move(error));
 }
 
-Status QueueBuffer::await_room(std::unique_lock<std::mutex>& lock, const Patience& patience) {
-  CUELIGHT_TRY(patience.wait(changed_, lock, "room in the queue", [this] { return room_ > 0 || end_; }));
+Status QueueBuffer::await_free_slot(std::unique_lock<std::mutex>& lock, const WaitLimit& limit) {
+  CUELIGHT_TRY(limit.wait(changed_, lock, "room in the queue", [this] { return free_slots_ > 0 || end_; }));
   if (!end_) return {};
   return *end_ ? invalid("the queue is closed") : *end_;
 }
 
-Status QueueBuffer::await_room(const Patience& patience) {
+Status QueueBuffer::await_free_slot(const WaitLimit& limit) {
   std::unique_lock lock(mutex_);
-  return await_room(lock, patience);
+  return await_free_slot(lock, limit);
 }
 
-Status QueueBuffer::push(Result<Tensor> item, const Patience& patience) {
+Status QueueBuffer::push(Result<Tensor> item, const WaitLimit& limit) {
   std::unique_lock lock(mutex_);
-  CUELIGHT_TRY(await_room(lock, patience));
+  CUELIGHT_TRY(await_free_slot(lock, limit));
   items_.push_back(std::move(item));
-  --room_;
-  announce();
+  --free_slots_;
+  notify_changed();
   return {};
 }
 
@@ -54,14 +54,14 @@ Result<QueueItem> QueueBuffer::take_next() {
   }
   QueueItem item{std::move(items_.front())};
   items_.pop_front();
-  ++room_;
-  announce();
+  ++free_slots_;
+  notify_changed();
   return item;
 }
 
-Result<QueueItem> QueueBuffer::pop(const Patience& patience) {
+Result<QueueItem> QueueBuffer::pop(const WaitLimit& limit) {
   std::unique_lock lock(mutex_);
-  CUELIGHT_TRY(patience.wait(changed_, lock, "an item", [this] { return !items_.empty() || end_; }));
+  CUELIGHT_TRY(limit.wait(changed_, lock, "an item", [this] { return !items_.empty() || end_; }));
   return take_next();
 }
 
@@ -75,8 +75,8 @@ Result<std::optional<QueueItem>> QueueBuffer::try_pop() {
 Status QueueBuffer::end(Status how) {
   const std::lock_guard lock(mutex_);
   if (!end_) {
-    end_ = how ? how : as_breakage(std::move(how.error()));
-    announce();
+    end_ = how ? how : as_queue_error(std::move(how.error()));
+    notify_changed();
   }
   return *end_;
 }
@@ -86,27 +86,27 @@ Status QueueBuffer::health() const {
   return end_.value_or(Status());
 }
 
-QueueBuffer::Shipment QueueBuffer::take_all() {
+QueueBuffer::Batch QueueBuffer::take_all() {
   const std::lock_guard lock(mutex_);
   return {std::exchange(items_, {}), end_};
 }
 
-void QueueBuffer::add_room(size_t places) {
+void QueueBuffer::add_credit(size_t slots) {
   const std::lock_guard lock(mutex_);
-  room_ += places;
+  free_slots_ += slots;
   changed_.notify_all();
 }
 
-size_t QueueBuffer::take_room() {
+size_t QueueBuffer::take_credit() {
   const std::lock_guard lock(mutex_);
-  return std::exchange(room_, 0);
+  return std::exchange(free_slots_, 0);
 }
 
-void QueueBuffer::put_in_lent_place(Result<Tensor> item) {
+void QueueBuffer::push_with_credit(Result<Tensor> item) {
   const std::lock_guard lock(mutex_);
   if (end_) return;  // A pop may have told of the end already.
   items_.push_back(std::move(item));
-  announce();
+  notify_changed();
 }
 
 void QueueBuffer::watch(const void* watcher, std::function<void()> changed) {
@@ -119,7 +119,7 @@ void QueueBuffer::unwatch(const void* watcher) {
   watchers_.erase(watcher);
 }
 
-void QueueBuffer::announce() {
+void QueueBuffer::notify_changed() {
   changed_.notify_all();
   for (const auto& [watcher, changed] : watchers_) changed();
 }
@@ -127,13 +127,13 @@ void QueueBuffer::announce() {
 void Outcome::set(Status status) {
   const std::lock_guard lock(mutex_);
   if (status_) return;
-  status_ = status ? status : as_breakage(std::move(status.error()));
+  status_ = status ? status : as_queue_error(std::move(status.error()));
   changed_.notify_all();
 }
 
-Status Outcome::await(const Patience& patience, std::string_view awaited) {
+Status Outcome::await(const WaitLimit& limit, std::string_view awaited) {
   std::unique_lock lock(mutex_);
-  CUELIGHT_TRY(patience.wait(changed_, lock, awaited, [this] { return status_.has_value(); }));
+  CUELIGHT_TRY(limit.wait(changed_, lock, awaited, [this] { return status_.has_value(); }));
   return *status_;
 }
 

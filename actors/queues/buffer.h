@@ -10,9 +10,9 @@
 namespace cuelight {
 
 // WaitOptions, counted from now.
-class Patience {
+class WaitLimit {
  public:
-  explicit Patience(const WaitOptions& wait);
+  explicit WaitLimit(const WaitOptions& wait);
 
   // `awaited` ends the sentence of the error. A stop goes first, so that it ends a loop which never waits.
   Status wait(std::condition_variable_any& changed, std::unique_lock<std::mutex>& lock,
@@ -23,16 +23,16 @@ class Patience {
   std::stop_token cancel_;
 };
 
-// The items of a queue that are in this process. A push takes a place, and a pop frees it. Across a link, the
-// free places of the popping end's buffer move to the pushing end's, so that the two hold one capacity.
+// The items of a queue that are in this process. A push takes a slot, and a pop frees it. Across a link, the
+// free slots of the popping end's buffer move to the pushing end's, so that the two hold one capacity.
 class QueueBuffer {
  public:
-  explicit QueueBuffer(size_t room) : room_(room) {}
+  explicit QueueBuffer(size_t capacity) : free_slots_(capacity) {}
 
-  // Takes no place.
-  Status await_room(const Patience& patience);
-  Status push(Result<Tensor> item, const Patience& patience);
-  Result<QueueItem> pop(const Patience& patience);
+  // Takes no slot.
+  Status await_free_slot(const WaitLimit& limit);
+  Status push(Result<Tensor> item, const WaitLimit& limit);
+  Result<QueueItem> pop(const WaitLimit& limit);
   Result<std::optional<QueueItem>> try_pop();
 
   // With a success it is closed, and with an error broken. The first end stands, and is returned.
@@ -41,29 +41,29 @@ class QueueBuffer {
   Status health() const;
 
   // For the pushing end of a link.
-  struct Shipment {
+  struct Batch {
     std::deque<Result<Tensor>> items;
     std::optional<Status> end;
   };
-  Shipment take_all();
-  void add_room(size_t places);
+  Batch take_all();
+  void add_credit(size_t slots);
   // For the popping end.
-  size_t take_room();
-  void put_in_lent_place(Result<Tensor> item);
+  size_t take_credit();
+  void push_with_credit(Result<Tensor> item);
 
   // `changed` is called under the lock, after each push, pop and end, until unwatch().
   void watch(const void* watcher, std::function<void()> changed);
   void unwatch(const void* watcher);
 
  private:
-  Status await_room(std::unique_lock<std::mutex>& lock, const Patience& patience);
+  Status await_free_slot(std::unique_lock<std::mutex>& lock, const WaitLimit& limit);
   Result<QueueItem> take_next();
-  void announce();
+  void notify_changed();
 
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<Result<Tensor>> items_;
-  size_t room_;
+  size_t free_slots_;
   std::optional<Status> end_;
   std::map<const void*, std::function<void()>> watchers_;
 };
@@ -73,7 +73,7 @@ class Outcome {
  public:
   // All but the first call do nothing.
   void set(Status status);
-  Status await(const Patience& patience, std::string_view awaited);
+  Status await(const WaitLimit& limit, std::string_view awaited);
 
  private:
   std::mutex mutex_;
@@ -82,6 +82,6 @@ class Outcome {
 };
 
 // So that nobody takes it for the end of their own wait, and tries again for ever.
-Failure as_breakage(Error error);
+Failure as_queue_error(Error error);
 
 }  // namespace cuelight

@@ -26,26 +26,26 @@ class PoppingEnd final : public LinkedActor {
     if (message.isQueueChanged()) return;  // after_message() follows each message.
     if (!message.isQuit()) throw UnexpectedMessage();
     after_message();
-    strangers_.clear();
+    pending_peers_.clear();
     retire();
   }
 
   Status handle_link_message(const LinkMessage& incoming) override {
     if (incoming.link == producer_.link.actor()) return take_from_producer(incoming);
     if (incoming.message.isLinkUp()) {
-      strangers_.push_back({Link(incoming.link), from_wire(incoming.message.getLinkUp())});
+      pending_peers_.push_back({Link(incoming.link), from_wire(incoming.message.getLinkUp())});
       return {};
     }
-    const auto stranger =
-        std::ranges::find(strangers_, incoming.link, [](const Peer& peer) { return peer.link.actor(); });
-    if (stranger == strangers_.end()) return {};  // Its link has been closed.
+    const auto peer =
+        std::ranges::find(pending_peers_, incoming.link, [](const Peer& peer) { return peer.link.actor(); });
+    if (peer == pending_peers_.end()) return {};  // Its link has been closed.
     if (!incoming.message.isOpenQueue()) return incoming.unexpected();
     if (producer_.address.empty()) {
-      producer_ = std::move(*stranger);
+      producer_ = std::move(*peer);
     } else {
-      send_queue_end(stranger->link, invalid("it takes one producer, and {} came first", producer_.address));
+      send_queue_end(peer->link, invalid("it takes one producer, and {} came first", producer_.address));
     }
-    strangers_.erase(stranger);
+    pending_peers_.erase(peer);
     return {};
   }
 
@@ -56,17 +56,17 @@ class PoppingEnd final : public LinkedActor {
       return {};
     }
     if (!incoming.message.isQueueItem()) return incoming.unexpected();
-    if (lent_places_ == 0) return invalid("it sent more items than the queue had room for");
+    if (credit_ == 0) return invalid("it sent more items than the queue had room for");
     const Status made = read_status(incoming.message.getQueueItem());
     const std::span<const Tensor> payload = incoming.payload();
     if (payload.size() != (made ? 1 : 0)) return invalid("it sent an item of {} tensors", payload.size());
-    --lent_places_;
-    buffer_->put_in_lent_place(made ? Result<Tensor>(payload.front()) : Failure(made.error()));
+    --credit_;
+    buffer_->push_with_credit(made ? Result<Tensor>(payload.front()) : Failure(made.error()));
     return {};
   }
 
   void handle_link_loss(const ActorRef& link, const Error& why) override {
-    std::erase_if(strangers_, [&](const Peer& peer) { return peer.link.actor() == link; });
+    std::erase_if(pending_peers_, [&](const Peer& peer) { return peer.link.actor() == link; });
     if (link != producer_.link.actor()) return;
     producer_.link = {};
     std::ignore = buffer_->end(within("the producer at " + producer_.address, why));
@@ -76,24 +76,24 @@ class PoppingEnd final : public LinkedActor {
     if (!producer_.link) return;
     if (const Status health = buffer_->health(); !health)
       return send_queue_end(std::exchange(producer_.link, {}), health);
-    const size_t places = buffer_->take_room();
-    lent_places_ += places;
-    if (places > 0) producer_.link.send([&](auto out) { out.setQueueRoom(places); });
+    const size_t slots = buffer_->take_credit();
+    credit_ += slots;
+    if (slots > 0) producer_.link.send([&](auto out) { out.setQueueRoom(slots); });
   }
 
   std::shared_ptr<QueueBuffer> buffer_;
-  std::list<Peer> strangers_;  // That have not said yet what they want.
-  Peer producer_;              // Its address outlasts its link.
-  size_t lent_places_ = 0;
+  std::list<Peer> pending_peers_;  // That have not said yet what they want.
+  Peer producer_;                  // Its address outlasts its link.
+  size_t credit_ = 0;
 };
 
 class PushingEnd final : public LinkedActor {
  public:
-  PushingEnd(std::shared_ptr<QueueBuffer> buffer, std::shared_ptr<PushingNews> news, std::string address,
+  PushingEnd(std::shared_ptr<QueueBuffer> buffer, std::shared_ptr<PushProgress> progress, std::string address,
              Network& network, const Services& services)
       : LinkedActor("producer", services),
         buffer_(std::move(buffer)),
-        news_(std::move(news)),
+        progress_(std::move(progress)),
         address_(std::move(address)),
         network_(network) {}
 
@@ -113,15 +113,15 @@ class PushingEnd final : public LinkedActor {
   Status handle_link_message(const LinkMessage& incoming) override {
     if (!link_ || incoming.message.isLinkUp()) return {};
     if (incoming.message.isQueueRoom()) {
-      buffer_->add_room(incoming.message.getQueueRoom());
-      news_->opened.set({});
+      buffer_->add_credit(incoming.message.getQueueRoom());
+      progress_->opened.set({});
       return {};
     }
     if (!incoming.message.isQueueEnded()) return incoming.unexpected();
     CUELIGHT_TRY(read_status(incoming.message.getQueueEnded()));
     if (!has_sent_end_) return incoming.unexpected();
     link_ = {};
-    news_->received.set({});
+    progress_->received.set({});
     return {};
   }
 
@@ -130,24 +130,24 @@ class PushingEnd final : public LinkedActor {
     link_ = {};
     const Failure lost = within("the queue at " + address_, why);
     std::ignore = buffer_->end(lost);
-    news_->opened.set(lost);
-    news_->received.set(lost);
+    progress_->opened.set(lost);
+    progress_->received.set(lost);
   }
 
   void after_message() override {
     if (!link_ || has_sent_end_) return;
-    const QueueBuffer::Shipment shipment = buffer_->take_all();
-    for (const Result<Tensor>& item : shipment.items) {
+    const QueueBuffer::Batch batch = buffer_->take_all();
+    for (const Result<Tensor>& item : batch.items) {
       link_.send(
           [&](auto out) { write_status(out.initQueueItem(), item ? Status() : Failure(item.error())); },
           item ? std::vector{*item} : std::vector<Tensor>());
     }
-    has_sent_end_ = shipment.end.has_value();
-    if (shipment.end) send_queue_end(link_, *shipment.end);
+    has_sent_end_ = batch.end.has_value();
+    if (batch.end) send_queue_end(link_, *batch.end);
   }
 
   std::shared_ptr<QueueBuffer> buffer_;
-  std::shared_ptr<PushingNews> news_;
+  std::shared_ptr<PushProgress> progress_;
   std::string address_;
   Network& network_;
   Link link_;
@@ -162,9 +162,9 @@ std::unique_ptr<Actor> make_popping_end(std::shared_ptr<QueueBuffer> buffer, con
 }
 
 std::unique_ptr<Actor> make_pushing_end(std::shared_ptr<QueueBuffer> buffer,
-                                        std::shared_ptr<PushingNews> news, std::string address,
+                                        std::shared_ptr<PushProgress> progress, std::string address,
                                         Network& network, const Services& services) {
-  return std::make_unique<PushingEnd>(std::move(buffer), std::move(news), std::move(address), network,
+  return std::make_unique<PushingEnd>(std::move(buffer), std::move(progress), std::move(address), network,
                                       services);
 }
 

@@ -9,17 +9,18 @@
 
 namespace cuelight {
 
-// For a listener. It lends the buffer's free places to the first peer that asks, and refuses all others.
+// For a listener. It gives the buffer's free slots as credit to the first peer that asks, and refuses all
+// others.
 std::unique_ptr<Actor> make_popping_end(std::shared_ptr<QueueBuffer> buffer, const Services& services);
 
-struct PushingNews {
+struct PushProgress {
   Outcome opened;
   Outcome received;  // All the items, and the close.
 };
 
 // It dials at its first message, and sends on whatever the buffer gets.
 std::unique_ptr<Actor> make_pushing_end(std::shared_ptr<QueueBuffer> buffer,
-                                        std::shared_ptr<PushingNews> news, std::string address,
+                                        std::shared_ptr<PushProgress> progress, std::string address,
                                         Network& network, const Services& services);
 
 }  // namespace cuelight

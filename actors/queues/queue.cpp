@@ -30,11 +30,11 @@ Status Queue::push(const Tensor& tensor, const WaitOptions& wait) const {
   return guarded([&]() -> Status {
     CUELIGHT_TRY(state_->check_pushable());
     CUELIGHT_TRY(check_tensor(tensor));
-    const Patience patience(wait);
-    if (tensor.has_owner()) return state_->buffer->push(tensor, patience);
-    CUELIGHT_TRY(state_->buffer->await_room(patience));  // A push that gives up should not have copied.
+    const WaitLimit limit(wait);
+    if (tensor.has_owner()) return state_->buffer->push(tensor, limit);
+    CUELIGHT_TRY(state_->buffer->await_free_slot(limit));  // A push that gives up should not have copied.
     CUELIGHT_ASSIGN(Tensor copy, Tensor::copy_of(tensor.type(), tensor.bytes()));
-    return state_->buffer->push(std::move(copy), patience);
+    return state_->buffer->push(std::move(copy), limit);
   });
 }
 
@@ -47,7 +47,7 @@ Result<bool> Queue::try_push(const Tensor& tensor) const {
 Result<QueueItem> Queue::pop(const WaitOptions& wait) const {
   return guarded([&]() -> Result<QueueItem> {
     CUELIGHT_TRY(state_->check_poppable());
-    return state_->buffer->pop(Patience(wait));
+    return state_->buffer->pop(WaitLimit(wait));
   });
 }
 
@@ -62,7 +62,7 @@ Status Queue::close(const WaitOptions& wait) const {
   return guarded([&]() -> Status {
     CUELIGHT_TRY(state_->check_pushable());
     CUELIGHT_TRY(state_->buffer->end({}));
-    return state_->bridge ? state_->bridge->await_receipt(Patience(wait)) : Status();
+    return state_->bridge ? state_->bridge->await_delivery(WaitLimit(wait)) : Status();
   });
 }
 

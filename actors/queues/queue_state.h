@@ -10,11 +10,11 @@ struct Queue::State {
    public:
     virtual ~Bridge() = default;
     // Until the other process has all that was pushed, and the end.
-    virtual Status await_receipt(const Patience& patience) = 0;
+    virtual Status await_delivery(const WaitLimit& limit) = 0;
   };
   enum class Side : uint8_t { kBoth, kPushing, kPopping };
 
-  explicit State(size_t room) : buffer(std::make_shared<QueueBuffer>(room)) {}
+  explicit State(size_t capacity) : buffer(std::make_shared<QueueBuffer>(capacity)) {}
 
   Status check_pushable() const;
   Status check_poppable() const;

@@ -21,10 +21,10 @@ namespace {
 class Coordinator final : public caf::scheduler::abstract_coordinator {
  public:
   Coordinator(caf::actor_system& system, std::optional<uint64_t> seed) : abstract_coordinator(system) {
-    const Scheduler::Resume turn = [this](caf::resumable* actor, size_t messages) {
+    const Scheduler::Resume resume_actor = [this](caf::resumable* actor, size_t messages) {
       return resume(actor, messages);
     };
-    scheduler_ = seed ? make_seeded_scheduler(turn, *seed) : make_lending_scheduler(turn);
+    scheduler_ = seed ? make_seeded_scheduler(resume_actor, *seed) : make_lending_scheduler(resume_actor);
   }
 
   Scheduler& scheduler() { return *scheduler_; }

@@ -53,7 +53,7 @@ class Actor {
 
  protected:
   ActorRef self() const;
-  // Of the frame in hand.
+  // Of the frame that is being handled.
   ActorRef sender() const;
   void send(const ActorRef& to, Frame frame) const;
   void remind(std::chrono::steady_clock::time_point when, Frame frame) const;

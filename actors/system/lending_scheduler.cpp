@@ -8,12 +8,12 @@
 namespace cuelight {
 namespace {
 
-constexpr size_t kMessagesPerTurn = 32;  // So that a busy actor cannot keep a lent thread.
+constexpr size_t kMessagesPerResume = 32;  // So that a busy actor cannot keep a lent thread.
 // Several times what one launch takes. Past it the thread is only serving other callers' messages.
-constexpr size_t kMostTurnsInARow = 256;
+constexpr size_t kMostResumesInARow = 256;
 
 // One lent thread.
-struct Loan {
+struct LentThread {
   const Scheduler* scheduler;
   // A caller takes only the work of its own run. One of a device's threads has none, and takes any launch.
   std::optional<RunId> run;
@@ -25,25 +25,25 @@ struct Loan {
   bool is_free() const { return !compiling && !launch; }
 };
 
-thread_local Loan* current_loan = nullptr;
+thread_local LentThread* this_lent_thread = nullptr;
 
 class LendingScheduler final : public Scheduler {
  public:
   explicit LendingScheduler(Resume resume) : resume_(std::move(resume)) {}
 
   void enqueue(caf::resumable* actor) override {
-    if (Loan* lent = loan()) return lent->actors.push_back(actor);
+    if (LentThread* lent = lent_thread()) return lent->actors.push_back(actor);
     resume_in_background(actor);
   }
 
   void compile(RunId run, std::function<void()> work) override {
-    Loan* lent = loan();
+    LentThread* lent = lent_thread();
     if (!lent || !lent->is_free() || lent->run != run) return compiler_.push(std::move(work));
     lent->compiling = std::move(work);
   }
 
   void compute(GrantedLaunch launch, Device& device) override {
-    Loan* lent = loan();
+    LentThread* lent = lent_thread();
     if (lent && lent->is_free() && lent->run.value_or(launch.run()) == launch.run()) {
       lent->launch = std::move(launch);
       return;
@@ -61,40 +61,42 @@ class LendingScheduler final : public Scheduler {
   }
 
  private:
-  Loan* loan() const { return current_loan && current_loan->scheduler == this ? current_loan : nullptr; }
+  LentThread* lent_thread() const {
+    return this_lent_thread && this_lent_thread->scheduler == this ? this_lent_thread : nullptr;
+  }
 
-  void serve(Loan loan, const std::function<void()>& send) {
+  void serve(LentThread thread, const std::function<void()>& send) {
     struct Restore {
-      Loan* outer;
-      ~Restore() { current_loan = outer; }
-    } const restore{std::exchange(current_loan, &loan)};
+      LentThread* outer;
+      ~Restore() { this_lent_thread = outer; }
+    } const restore{std::exchange(this_lent_thread, &thread)};
 
     send();
-    for (resume_actors(loan); !loan.is_free(); resume_actors(loan)) {
-      if (loan.compiling) {
-        std::exchange(loan.compiling, nullptr)();
+    for (resume_actors(thread); !thread.is_free(); resume_actors(thread)) {
+      if (thread.compiling) {
+        std::exchange(thread.compiling, nullptr)();
       } else {
-        const GrantedLaunch launch = *std::exchange(loan.launch, std::nullopt);
+        const GrantedLaunch launch = *std::exchange(thread.launch, std::nullopt);
         launch.end(launch.execute(0, launch.step_count()));
       }
     }
   }
 
-  void resume_actors(Loan& loan) {
-    for (size_t turn = 0; turn < loan.actors.size(); ++turn) {
-      caf::resumable* actor = loan.actors[turn];
-      if (turn >= kMostTurnsInARow) {
+  void resume_actors(LentThread& thread) {
+    for (size_t index = 0; index < thread.actors.size(); ++index) {
+      caf::resumable* actor = thread.actors[index];
+      if (index >= kMostResumesInARow) {
         resume_in_background(actor);
-      } else if (resume_(actor, kMessagesPerTurn)) {
-        loan.actors.push_back(actor);
+      } else if (resume_(actor, kMessagesPerResume)) {
+        thread.actors.push_back(actor);
       }
     }
-    loan.actors.clear();
+    thread.actors.clear();
   }
 
   void resume_in_background(caf::resumable* actor) {
     background_.push([this, actor] {
-      if (resume_(actor, kMessagesPerTurn)) resume_in_background(actor);
+      if (resume_(actor, kMessagesPerResume)) resume_in_background(actor);
     });
   }
 

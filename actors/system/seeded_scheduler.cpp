@@ -16,12 +16,12 @@ class SeededScheduler final : public Scheduler {
   SeededScheduler(Resume resume, uint64_t seed) : resume_(std::move(resume)), random_(seed) {}
 
   void enqueue(caf::resumable* actor) override {
-    add({.take = [this, actor] {
+    add({.work = [this, actor] {
       if (resume_(actor, 1)) enqueue(actor);
     }});
   }
 
-  void compile(RunId, std::function<void()> work) override { add({.take = std::move(work)}); }
+  void compile(RunId, std::function<void()> work) override { add({.work = std::move(work)}); }
   void compute(GrantedLaunch launch, Device&) override { add_step(launch, 0); }
 
   void lend(RunId, const std::function<void()>& send) override {
@@ -29,16 +29,16 @@ class SeededScheduler final : public Scheduler {
     const std::lock_guard driving(driving_);
     driver_ = std::this_thread::get_id();
     send();
-    while (const std::function<void()> turn = draw()) turn();
+    while (const std::function<void()> item = draw()) item();
     driver_ = std::thread::id();
   }
 
   void stop() override { background_.stop(); }
 
  private:
-  struct Turn {
+  struct WorkItem {
     std::function<bool()> is_ready = [] { return true; };
-    std::function<void()> take;
+    std::function<void()> work;
   };
 
   bool is_driving() const { return driver_ == std::this_thread::get_id(); }
@@ -52,10 +52,10 @@ class SeededScheduler final : public Scheduler {
          }});
   }
 
-  void add(Turn turn) {
+  void add(WorkItem item) {
     {
       const std::lock_guard lock(mutex_);
-      turns_.push_back(std::move(turn));
+      items_.push_back(std::move(item));
     }
     if (!is_driving()) background_.push([this] { lend({}, [] {}); });
   }
@@ -63,19 +63,19 @@ class SeededScheduler final : public Scheduler {
   // Empty if nothing is ready.
   std::function<void()> draw() {
     const std::lock_guard lock(mutex_);
-    const auto ready =
-        std::stable_partition(turns_.begin(), turns_.end(), [](const Turn& turn) { return turn.is_ready(); });
-    if (ready == turns_.begin()) return nullptr;
-    const auto drawn = turns_.begin() + static_cast<ptrdiff_t>(random_() % (ready - turns_.begin()));
-    std::function<void()> take = std::move(drawn->take);
-    turns_.erase(drawn);
-    return take;
+    const auto ready = std::stable_partition(items_.begin(), items_.end(),
+                                             [](const WorkItem& item) { return item.is_ready(); });
+    if (ready == items_.begin()) return nullptr;
+    const auto drawn = items_.begin() + static_cast<ptrdiff_t>(random_() % (ready - items_.begin()));
+    std::function<void()> work = std::move(drawn->work);
+    items_.erase(drawn);
+    return work;
   }
 
   Resume resume_;
   std::mt19937_64 random_;
   std::mutex mutex_;
-  std::vector<Turn> turns_;
+  std::vector<WorkItem> items_;
   std::mutex driving_;
   std::atomic<std::thread::id> driver_;
   WorkQueue background_{"cuelight.actors"};

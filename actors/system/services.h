@@ -61,7 +61,7 @@ class ProtocolActor : public Actor {
 // With a question to a device. An actor that owns links takes each sender for a link, so neither the question
 // nor the answer has one.
 struct ReturnAddress final : Attachment {
-  explicit ReturnAddress(ActorRef asker) : actor(std::move(asker)) {}
+  explicit ReturnAddress(ActorRef sender) : actor(std::move(sender)) {}
   ActorRef actor;
 };
 

@@ -60,47 +60,47 @@ TEST(Async, RunsOnAStreamGoInOrderAcrossModelsAndReadEachOthersBuffers) {
   const Stream stream = must(runtime.make_stream());
   std::array buffers = {std::vector<float>{3}, std::vector<float>{0}};
   float expected = 3;
-  for (size_t turn = 0; turn < 101; ++turn) {
-    const size_t model = turn % 3 == 0;
-    models[model].submit(as_x(Tensor({DType::kFloat32, {1}}, buffers[turn % 2].data())),
-                         {.stream = stream, .outputs = {y_into(buffers[1 - turn % 2])}});
+  for (size_t round = 0; round < 101; ++round) {
+    const size_t model = round % 3 == 0;
+    models[model].submit(as_x(Tensor({DType::kFloat32, {1}}, buffers[round % 2].data())),
+                         {.stream = stream, .outputs = {y_into(buffers[1 - round % 2])}});
     expected = expected * (model ? -0.5F : 2) + 1;
   }
   must(stream.synchronize());
   EXPECT_EQ(buffers[1][0], expected);
 }
 
-TEST(Async, ARunThatWaitsForItsTurnKeepsItsDeadlineAndCanBeCancelled) {
+TEST(Async, ARunThatWaitsForEarlierOnesKeepsItsDeadlineAndCanBeCancelled) {
   const Runtime runtime = runtime_with(2);
   const Model model = load(runtime, slow_plan());
   const Stream stream = must(runtime.make_stream());
   const Tensor quick = random_floats({1, 256}, 1);
   const PendingRun endless = model.submit(as_x(random_floats({kEndlessRows, 256}, 1)), {.stream = stream});
   const PendingRun cancelled = model.submit(as_x(quick), {.stream = stream});
-  const PendingRun patient = model.submit(as_x(quick), {.stream = stream});
+  const PendingRun waiting = model.submit(as_x(quick), {.stream = stream});
   EXPECT_THAT(error_of(run(model, quick, {.timeout = 20ms, .stream = stream})),
               HasSubstr("deadline of 0.02 s; it waited for earlier runs on its stream"));
   cancelled.cancel();
   EXPECT_EQ(cancelled.get().error().kind, ErrorKind::kCancelled);
-  EXPECT_FALSE(patient.wait_for(0s));
+  EXPECT_FALSE(waiting.wait_for(0s));
   endless.cancel();
-  must(patient.get());
+  must(waiting.get());
 }
 
 TEST(OutputBuffers, AreWrittenInPlaceHereAndOnWorkersOrRefusedWithTheCause) {
   SmallCluster cluster(1);
   for (const Model& model :
        {load(runtime_with(1), times_plus_one(2)), must(cluster.place(times_plus_one(2)))}) {
-    std::vector<float> roomy(3, -1);
+    std::vector<float> oversized(3, -1);
     const Tensor x = floats({2}, {1, 2});
-    const Outputs outputs = must(model.run(as_x(x), {.outputs = {y_into(roomy)}}));
-    EXPECT_EQ(outputs.at(0).values<float>().data(), roomy.data());
-    EXPECT_THAT(roomy, ElementsAre(3, 5, -1));
+    const Outputs outputs = must(model.run(as_x(x), {.outputs = {y_into(oversized)}}));
+    EXPECT_EQ(outputs.at(0).values<float>().data(), oversized.data());
+    EXPECT_THAT(oversized, ElementsAre(3, 5, -1));
 
     const auto error_with = [&](std::vector<OutputBuffer> buffers, const Tensor& input) {
       return error_of(model.run(as_x(input), {.outputs = std::move(buffers)}));
     };
-    const std::span<std::byte> bytes = y_into(roomy).bytes;
+    const std::span<std::byte> bytes = y_into(oversized).bytes;
     EXPECT_THAT(error_with({{"y", bytes.first(7)}}, x), HasSubstr("has 7 bytes, and its float32[2] needs 8"));
     EXPECT_THAT(error_with({{"y", {}}}, x), HasSubstr("has 0 bytes"));
     EXPECT_THAT(error_with({{"y", bytes.subspan(1)}}, x), HasSubstr("not aligned"));
@@ -147,7 +147,7 @@ TEST(Unload, SixteenThreadsThatLoadRunCancelAndUnloadGetRightAnswersOrCleanError
   std::vector<Model> shared(3, must(runtime.load(folder / "model.plan")));
   std::atomic<int> right = 0;
   std::atomic<int> refused = 0;
-  const auto judge = [&](const Result<Outputs>& result, size_t size, float value) {
+  const auto check = [&](const Result<Outputs>& result, size_t size, float value) {
     if (result) {
       EXPECT_EQ(values_of<float>(result->at(0)), std::vector<float>(size, 3 * value + 1));
     } else {
@@ -175,11 +175,11 @@ TEST(Unload, SixteenThreadsThatLoadRunCancelAndUnloadGetRightAnswersOrCleanError
         } else if (action == 4) {
           seed % 4 == 0 ? must(runtime.recover()) : runtime.trim();
         } else if (action < 20) {
-          judge(model.run(inputs, options), size, value);
+          check(model.run(inputs, options), size, value);
         } else {
           const PendingRun pending = model.submit(inputs, options);
           if (action < 28) pending.cancel();
-          judge(pending.get(), size, value);
+          check(pending.get(), size, value);
         }
       }
     });

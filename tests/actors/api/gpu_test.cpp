@@ -75,8 +75,8 @@ TEST_F(OnAGpu, ASplitModelIsRightInAnyOrderOfItsStreamsAndAsAGraph) {
     const Runtime runtime = gpu_runtime(seed < 12 ? std::optional(seed) : std::nullopt);
     const Model model =
         load(runtime, split_plan(), {.schedule = {.streams = 1 + static_cast<int>(seed % 3)}});
-    for (unsigned turn = 0; turn < 4; ++turn) {
-      const Tensor x = random_floats({4, 64}, turn);
+    for (unsigned round = 0; round < 4; ++round) {
+      const Tensor x = random_floats({4, 64}, round);
       expect_close(must(run(model, x)), must(run(on_cpu, x)));
     }
   }
@@ -87,10 +87,10 @@ TEST_F(OnAGpu, RunsAtOnceKeepApart) {
   const Model model = load(gpu_runtime(), split_plan(), {.schedule = {.streams = 2}});
   std::deque<std::vector<NamedTensor>> inputs;
   std::deque<PendingRun> pending;
-  for (unsigned turn = 0; turn < 40; ++turn)
-    pending.push_back(model.submit(inputs.emplace_back(1, NamedTensor{"x", random_floats({4, 64}, turn)})));
-  for (size_t turn = 0; turn < pending.size(); ++turn)
-    expect_close(must(pending[turn].get()), must(on_cpu.run(inputs[turn])));
+  for (unsigned round = 0; round < 40; ++round)
+    pending.push_back(model.submit(inputs.emplace_back(1, NamedTensor{"x", random_floats({4, 64}, round)})));
+  for (size_t round = 0; round < pending.size(); ++round)
+    expect_close(must(pending[round].get()), must(on_cpu.run(inputs[round])));
 }
 
 TEST_F(OnAGpu, ASuperKernelIsCapturedOnceAndOnlyInputsAndOutputsCross) {
@@ -100,7 +100,7 @@ TEST_F(OnAGpu, ASuperKernelIsCapturedOnceAndOnlyInputsAndOutputsCross) {
   const Model model = load(gpu_runtime(), builder.plan({builder.node("Softmax", {product})}));
   must(run(model, random_floats({1, 64}, 0)));
   gpu.bytes_up = gpu.bytes_down = gpu.captures = gpu.replays = 0;
-  for (unsigned turn = 0; turn < 10; ++turn) must(run(model, random_floats({2, 64}, turn)));
+  for (unsigned round = 0; round < 10; ++round) must(run(model, random_floats({2, 64}, round)));
   EXPECT_EQ(gpu.bytes_up, 10 * 2 * 64 * 4);
   EXPECT_EQ(gpu.bytes_down, 10 * 2 * 8 * 4);
   EXPECT_EQ(gpu.captures, 1);
@@ -132,8 +132,8 @@ TEST_F(OnAGpu, AStateTensorStaysThereUntilItIsRead) {
   const StateTensor cache = must(runtime.make_state("cache", floats({0, 1}, {})));
   const Model model = load(runtime, counting_plan(), {.states = {{"past", "present", cache}}});
   gpu.bytes_up = gpu.bytes_down = 0;
-  for (int turn = 1; turn <= 20; ++turn)
-    EXPECT_EQ(must(run(model, floats({1, 1}, {1}))).at(0).as_double(0), turn * (turn + 1) / 2);
+  for (int round = 1; round <= 20; ++round)
+    EXPECT_EQ(must(run(model, floats({1, 1}, {1}))).at(0).as_double(0), round * (round + 1) / 2);
   EXPECT_EQ(gpu.bytes_up, 20 * 4);
   EXPECT_EQ(gpu.bytes_down, 20 * 4);
   EXPECT_EQ(must(cache.read()).as_double(3), 17);
@@ -170,7 +170,7 @@ TEST_F(OnAGpu, AFaultInAnyKernelFailsItsRunAndTheNextIsRight) {
     gpu.kernels_until_fault = kernel;
     EXPECT_EQ(kind_of(run(model, x)), ErrorKind::kUnavailable) << kernel;
     gpu.queues_made = 0;
-    for (int turn = 0; turn < 3; ++turn) expect_close(must(run(model, x)), expected);
+    for (int round = 0; round < 3; ++round) expect_close(must(run(model, x)), expected);
     EXPECT_GT(gpu.queues_made, 0) << "the failed run's queues were used again";
   }
 }
@@ -188,7 +188,7 @@ TEST_F(OnAGpu, AStateTensorOutlivesAFaultAndABrokenGpuSaysSo) {
   gpu.faults_stick = true;
   gpu.kernels_until_fault = 0;
   EXPECT_FALSE(count());
-  for (int turn = 0; turn < 3; ++turn) EXPECT_THAT(error_of(count()), HasSubstr("an earlier kernel did"));
+  for (int round = 0; round < 3; ++round) EXPECT_THAT(error_of(count()), HasSubstr("an earlier kernel did"));
   EXPECT_THAT(error_of(cache.read()), HasSubstr("state 'cache': the simulated GPU failed"));
   EXPECT_THAT(error_of(runtime.recover()), HasSubstr("could not be restarted"));
 }

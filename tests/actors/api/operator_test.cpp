@@ -152,15 +152,15 @@ TEST(SingleOperators, EachGetASubscriberUntilThatIsUndone) {
   const Runtime runtime = runtime_with(1);
   const Operands x = {floats({1}, {-3})};
   first_output(runtime, {"Neg"}, x);
-  std::vector<std::shared_ptr<RecordingSubscriber>> witnesses;
+  std::vector<std::shared_ptr<RecordingSubscriber>> subscribers;
   must(runtime.observe_operators(
-      [&] { return witnesses.emplace_back(std::make_shared<RecordingSubscriber>()); }));
+      [&] { return subscribers.emplace_back(std::make_shared<RecordingSubscriber>()); }));
   for (const char* op : {"Neg", "Abs", "Neg"}) first_output(runtime, {op}, x);
   must(runtime.observe_operators({}));
   first_output(runtime, {"Neg"}, x);
-  ASSERT_EQ(witnesses.size(), 2);
-  EXPECT_THAT(witnesses[0]->names(), ElementsAre("Neg", "Neg"));
-  EXPECT_THAT(witnesses[1]->names(), ElementsAre("Abs"));
+  ASSERT_EQ(subscribers.size(), 2);
+  EXPECT_THAT(subscribers[0]->names(), ElementsAre("Neg", "Neg"));
+  EXPECT_THAT(subscribers[1]->names(), ElementsAre("Abs"));
 
   runtime.trim();
   auto failing = std::make_shared<RecordingSubscriber>();

@@ -8,16 +8,16 @@ namespace {
 using testing::HasSubstr;
 
 // A CPU that can be made to fail in a launch, and that refuses all it made before its restart.
-class FrailDevice final : public Device {
+class FaultyDevice final : public Device {
  public:
-  explicit FrailDevice(std::unique_ptr<Device> cpu) : cpu_(std::move(cpu)) {}
+  explicit FaultyDevice(std::unique_ptr<Device> cpu) : cpu_(std::move(cpu)) {}
 
-  std::string name() const override { return "frail"; }
+  std::string name() const override { return "faulty"; }
   std::string instruction_set() const override { return cpu_->instruction_set(); }
   const Target& target() const override { return cpu_->target(); }
   Result<Arena> allocate(size_t bytes) override { return cpu_->allocate(bytes); }
   std::unique_ptr<Binder> make_binder(std::shared_ptr<WeightSpace> space) override {
-    return std::make_unique<FrailBinder>(*this, cpu_->make_binder(std::move(space)));
+    return std::make_unique<FaultyBinder>(*this, cpu_->make_binder(std::move(space)));
   }
   void start(std::function<void()> work) override { cpu_->start(std::move(work)); }
   bool has_failed() const override { return is_failed_; }
@@ -27,8 +27,8 @@ class FrailDevice final : public Device {
   std::atomic<int> stale_uses = 0;
 
  private:
-  struct FrailRun final : DeviceRun {
-    FrailRun(FrailDevice& owner, std::unique_ptr<DeviceRun> real) : device(owner), run(std::move(real)) {}
+  struct FaultyRun final : DeviceRun {
+    FaultyRun(FaultyDevice& owner, std::unique_ptr<DeviceRun> real) : device(owner), run(std::move(real)) {}
     Status execute(LaunchId launch, size_t begin, size_t end) override {
       if (device.launches_until_failure-- == 0) device.is_failed_ = true;
       return device.is_failed_ ? unavailable("the device has fallen off its bus")
@@ -36,47 +36,49 @@ class FrailDevice final : public Device {
     }
     void stop() override { run->stop(); }
 
-    FrailDevice& device;
+    FaultyDevice& device;
     std::unique_ptr<DeviceRun> run;
   };
 
-  struct FrailSchedule final : BoundSchedule {
-    FrailSchedule(FrailDevice& owner, uint64_t made_in, std::shared_ptr<BoundSchedule> real)
-        : BoundSchedule(real->schedule()), device(owner), life(made_in), bound(std::move(real)) {}
+  struct FaultySchedule final : BoundSchedule {
+    FaultySchedule(FaultyDevice& owner, uint64_t made_in, std::shared_ptr<BoundSchedule> real)
+        : BoundSchedule(real->schedule()), device(owner), generation_made(made_in), bound(std::move(real)) {}
     std::string device_of(StepId /*step*/) const override { return device.name(); }
     std::unique_ptr<DeviceRun> begin_run(RunOperands operands) const override {
-      device.stale_uses +=
-          life != device.generation() || (operands.arena.memory && operands.arena.generation != life);
-      return std::make_unique<FrailRun>(device, bound->begin_run(std::move(operands)));
+      device.stale_uses += generation_made != device.generation() ||
+                           (operands.arena.memory && operands.arena.generation != generation_made);
+      return std::make_unique<FaultyRun>(device, bound->begin_run(std::move(operands)));
     }
 
-    FrailDevice& device;
-    uint64_t life;
+    FaultyDevice& device;
+    uint64_t generation_made;
     std::shared_ptr<BoundSchedule> bound;
   };
 
-  struct FrailProgram final : BoundProgram {
-    FrailProgram(FrailDevice& owner, uint64_t made_in, std::unique_ptr<BoundProgram> real)
-        : device(owner), life(made_in), program(std::move(real)) {}
+  struct FaultyProgram final : BoundProgram {
+    FaultyProgram(FaultyDevice& owner, uint64_t made_in, std::unique_ptr<BoundProgram> real)
+        : device(owner), generation_made(made_in), program(std::move(real)) {}
     Table<StepId, int64_t> widths() const override { return program->widths(); }
     std::shared_ptr<BoundSchedule> place(Schedule schedule) && override {
-      return std::make_shared<FrailSchedule>(device, life, std::move(*program).place(std::move(schedule)));
+      return std::make_shared<FaultySchedule>(device, generation_made,
+                                              std::move(*program).place(std::move(schedule)));
     }
 
-    FrailDevice& device;
-    uint64_t life;
+    FaultyDevice& device;
+    uint64_t generation_made;
     std::unique_ptr<BoundProgram> program;
   };
 
-  struct FrailBinder final : Binder {
-    FrailBinder(FrailDevice& owner, std::unique_ptr<Binder> real) : device(owner), binder(std::move(real)) {}
+  struct FaultyBinder final : Binder {
+    FaultyBinder(FaultyDevice& owner, std::unique_ptr<Binder> real)
+        : device(owner), binder(std::move(real)) {}
     Result<std::unique_ptr<BoundProgram>> bind(const Program& program) override {
       CUELIGHT_ASSIGN(auto bound, binder->bind(program));
-      return std::make_unique<FrailProgram>(device, life, std::move(bound));
+      return std::make_unique<FaultyProgram>(device, generation_made, std::move(bound));
     }
 
-    FrailDevice& device;
-    uint64_t life = device.generation();
+    FaultyDevice& device;
+    uint64_t generation_made = device.generation();
     std::unique_ptr<Binder> binder;
   };
 
@@ -90,18 +92,18 @@ class FrailDevice final : public Device {
   std::atomic<bool> is_failed_ = false;
 };
 
-struct FrailRuntime {
-  explicit FrailRuntime(std::optional<uint64_t> seed) {
+struct FaultyRuntime {
+  explicit FaultyRuntime(std::optional<uint64_t> seed) {
     TestSeams seams{.seed = seed};
     seams.wrap_device = [this](std::unique_ptr<Device> cpu) {
-      auto frail = std::make_unique<FrailDevice>(std::move(cpu));
-      device = frail.get();
-      return frail;
+      auto faulty = std::make_unique<FaultyDevice>(std::move(cpu));
+      device = faulty.get();
+      return faulty;
     };
     state = must(Runtime::State::create({.threads = 2, .log_level = LogLevel::kOff}, std::move(seams)));
   }
 
-  FrailDevice* device = nullptr;
+  FaultyDevice* device = nullptr;
   std::shared_ptr<Runtime::State> state;
 };
 
@@ -119,15 +121,15 @@ TEST(Recovery, AFailureAtAnyStepEndsOnlyTheRunsOnTheDeviceAndAllHandlesGoOn) {
   const Tensor expected = must(load(runtime_with(1), two_products()).run(inputs)).at(0);
   for (int seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE(seed);
-    const FrailRuntime frail(seed < 50 ? std::optional<uint64_t>(seed) : std::nullopt);
-    const Runtime runtime(frail.state);
+    const FaultyRuntime faulty(seed < 50 ? std::optional<uint64_t>(seed) : std::nullopt);
+    const Runtime runtime(faulty.state);
     const Stream stream = must(runtime.make_stream());
     const ModelOptions options{.schedule = {.streams = 2}, .pool = must(runtime.make_pool({.streams = 4}))};
     const std::array models = {load(runtime, two_products(), options),
                                load(runtime, two_products(), options)};
-    frail.device->launches_until_failure = seed % 10;
+    faulty.device->launches_until_failure = seed % 10;
     std::vector<PendingRun> pending;
-    frail.state->services.scheduler.lend({}, [&] {
+    faulty.state->services.scheduler.lend({}, [&] {
       for (size_t call = 0; call < 8; ++call)
         pending.push_back(models[call % 2].submit(
             inputs, {.stream = call % 4 == 0 ? std::optional(stream) : std::nullopt}));
@@ -143,21 +145,21 @@ TEST(Recovery, AFailureAtAnyStepEndsOnlyTheRunsOnTheDeviceAndAllHandlesGoOn) {
     ASSERT_THAT(failures, testing::AllOf(testing::Ge(1), testing::Le(2)));  // The pool holds two runs.
     for (const Model& model : models)
       ASSERT_TRUE(same_bits(must(model.run(inputs, {.stream = stream})).at(0), expected));
-    ASSERT_EQ(frail.device->generation(), 1);
-    ASSERT_EQ(frail.device->stale_uses, 0);
+    ASSERT_EQ(faulty.device->generation(), 1);
+    ASSERT_EQ(faulty.device->stale_uses, 0);
   }
 }
 
 TEST(Recovery, ARestartThatFailsIsReportedAndTriedAgain) {
-  const FrailRuntime frail(1);
-  const Runtime runtime(frail.state);
+  const FaultyRuntime faulty(1);
+  const Runtime runtime(faulty.state);
   const Model model = load(runtime, two_products());
-  frail.device->failing_restarts = 2;
+  faulty.device->failing_restarts = 2;
   EXPECT_THAT(error_of(runtime.recover()),
-              HasSubstr("device frail could not be restarted: it does not answer"));
+              HasSubstr("device faulty could not be restarted: it does not answer"));
   EXPECT_THAT(error_of(run(model, random_floats({2, 16}, 3))), HasSubstr("could not be restarted"));
   must(run(model, random_floats({2, 16}, 3)));
-  EXPECT_EQ(frail.device->stale_uses, 0);
+  EXPECT_EQ(faulty.device->stale_uses, 0);
 }
 
 }  // namespace

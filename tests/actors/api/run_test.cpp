@@ -29,8 +29,8 @@ TEST(Run, AModelOutlivesItsRuntimesHandleAndItsFile) {
 
 TEST(Run, ServesMoreShapesThanItCachesAndEmptyOnes) {
   const Model model = load(runtime_with(2), doubling_plan());
-  for (int turn = 0; turn < 300; ++turn) {
-    const int64_t size = turn * 7 % 150;
+  for (int round = 0; round < 300; ++round) {
+    const int64_t size = round * 7 % 150;
     const Tensor output = must(run(model, floats({size}, std::vector<float>(size, 3))))[0];
     ASSERT_THAT(output.shape(), ElementsAre(size));
     ASSERT_THAT(values_of<float>(output), Each(6));
@@ -59,8 +59,8 @@ TEST(Run, ManyThreadsShareModelsAndRuntimes) {
   std::vector<std::jthread> callers;
   for (size_t caller = 0; caller < 12; ++caller) {
     callers.emplace_back([&, caller] {
-      for (size_t turn = 0; turn < 12; ++turn) {
-        const size_t index = (caller / 6 + turn) % models.size();
+      for (size_t round = 0; round < 12; ++round) {
+        const size_t index = (caller / 6 + round) % models.size();
         const RandomGraph& graph = graphs[index % 2];
         EXPECT_TRUE(is_close(must(run(models[index], graph.input)).back(), graph.outputs.back()));
       }
@@ -83,23 +83,23 @@ TEST(Run, RunsThatWaitKeepTheirOwnDeadlinesAndCanBeCancelled) {
   const Tensor endless = random_floats({kEndlessRows, 256}, 1);
   must(model.describe(std::vector<NamedTensor>{{"x", endless}}));
   std::stop_source cancel;
-  std::vector<std::future<ErrorKind>> hogs;
+  std::vector<std::future<ErrorKind>> blockers;
   // Adds a run that never ends, until a short one is seen to wait as `message` says.
-  const auto hog_until = [&](const std::string& message) {
+  const auto block_until = [&](const std::string& message) {
     for (int attempt = 0; attempt < 50; ++attempt) {
       const auto waiter = run(model, endless, {.timeout = 30ms});
       EXPECT_EQ(kind_of(waiter), ErrorKind::kTimedOut);
       if (error_of(waiter).find(message) != std::string::npos) return true;
-      hogs.push_back(std::async(
+      blockers.push_back(std::async(
           std::launch::async, [&] { return kind_of(run(model, endless, {.cancel = cancel.get_token()})); }));
-      hogs.back().wait_for(30ms);
+      blockers.back().wait_for(30ms);
     }
     return false;
   };
-  EXPECT_TRUE(hog_until("waited for 2 cores"));
-  EXPECT_TRUE(hog_until("queued behind 4 other runs"));
+  EXPECT_TRUE(block_until("waited for 2 cores"));
+  EXPECT_TRUE(block_until("queued behind 4 other runs"));
   cancel.request_stop();
-  for (auto& hog : hogs) EXPECT_EQ(hog.get(), ErrorKind::kCancelled);
+  for (auto& blocker : blockers) EXPECT_EQ(blocker.get(), ErrorKind::kCancelled);
   EXPECT_EQ(kind_of(run(model, endless, {.cancel = cancel.get_token()})), ErrorKind::kCancelled);
   EXPECT_TRUE(run(model, random_floats({1, 256}, 1)));
 }

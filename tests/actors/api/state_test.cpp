@@ -113,7 +113,8 @@ TEST_P(States, AreAmongTheRecordedInputs) {
   EXPECT_EQ(replayed.finding, ReplayedRun::Finding::kSame) << replayed.detail;
 }
 
-INSTANTIATE_TEST_SUITE_P(Homes, States, testing::Values(std::nullopt, Spread::kSplit, Spread::kReplicate));
+INSTANTIATE_TEST_SUITE_P(Placements, States,
+                         testing::Values(std::nullopt, Spread::kSplit, Spread::kReplicate));
 
 TEST(StateBindings, AreCheckedAtLoad) {
   const auto runtime = must(Runtime::State::create({.threads = 1}));

@@ -11,6 +11,7 @@
 #include <future>
 
 #include "actors/support/loading.h"
+#include "cuelight/actors/observe/report_channel.h"
 
 // A type of the host's own, with the first id that is free to programs.
 struct HostNote {
@@ -76,7 +77,7 @@ struct HostConfig : caf::actor_system_config {
 
 class Handle : public testing::Test {
  protected:
-  struct Pulse {
+  struct SchedulerSample {
     std::thread::id thread;
     std::chrono::nanoseconds cpu_time;
   };
@@ -105,14 +106,14 @@ class Handle : public testing::Test {
   }
 
   // Taken on the scheduler's thread.
-  Pulse pulse() {
-    Pulse pulse{};
+  SchedulerSample sample_scheduler() {
+    SchedulerSample sample{};
     const caf::actor taker = spawn([&](auto*) -> caf::behavior {
-      return {[&](HostNote) { pulse = {std::this_thread::get_id(), cpu_time(CLOCK_THREAD_CPUTIME_ID)}; }};
+      return {[&](HostNote) { sample = {std::this_thread::get_id(), cpu_time(CLOCK_THREAD_CPUTIME_ID)}; }};
     });
     asker_->request(taker, kHang, HostNote{})
         .receive([] {}, [](const caf::error&) { FAIL() << "it is stuck"; });
-    return pulse;
+    return sample;
   }
 
   caf::actor spawn(HostActor::Make make) { return system_.spawn<HostActor>(std::move(make)); }
@@ -197,16 +198,17 @@ TEST_F(Handle, TheSchedulerStaysFreeWhileItLoadsComputesAndLetsGo) {
   });
   std::stop_source stop;
   inbox_->send(model, endless_run({.cancel = stop.get_token()}));
-  const Pulse before = pulse();
+  const SchedulerSample before = sample_scheduler();
   const auto process_before = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
   may_load.set_value();
   must(ask<ModelInfo>(model, InfoRequest{}));
   const auto loaded = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
   while (cpu_time(CLOCK_PROCESS_CPUTIME_ID) - loaded < 500ms) {
     std::this_thread::sleep_for(50ms);
-    pulse();
+    sample_scheduler();
   }
-  EXPECT_LT((pulse().cpu_time - before.cpu_time) * 10, cpu_time(CLOCK_PROCESS_CPUTIME_ID) - process_before);
+  EXPECT_LT((sample_scheduler().cpu_time - before.cpu_time) * 10,
+            cpu_time(CLOCK_PROCESS_CPUTIME_ID) - process_before);
   stop.request_stop();
   EXPECT_THAT(next(), HasSubstr("cancelled"));
 
@@ -226,7 +228,7 @@ TEST_F(Handle, AFailedLoadAnswersItsRequestsAndIsTheReason) {
   });
   inbox_->monitor(model);
   inbox_->send(model, InfoRequest{});
-  pulse();
+  sample_scheduler();
   may_load.set_value();
   EXPECT_THAT(next(), testing::ContainsRegex("^error: .*nowhere.onnx"));
   EXPECT_THAT(next(), testing::ContainsRegex("^down: .*nowhere.onnx"));
@@ -309,7 +311,7 @@ TEST_F(Handle, ARefusedSubscriberMayTryAgain) {
 }
 
 TEST_F(Handle, ASilentSubscriberHoldsRunsBackUntilItDiesOrTheHandleExits) {
-  const Tensor large = random_floats({Channel::kCreditBytes / sizeof(float)}, 1);
+  const Tensor large = random_floats({ReportChannel::kCreditBytes / sizeof(float)}, 1);
   for (const bool subscriber_dies : {true, false}) {
     const ModelHandle model = serve(negation());
     std::promise<void> has_report;
@@ -319,7 +321,7 @@ TEST_F(Handle, ASilentSubscriberHoldsRunsBackUntilItDiesOrTheHandleExits) {
     inbox_->send(model, run_of(large));
     has_report.get_future().wait();
     inbox_->receive([](const Outputs&) { FAIL() << "the run went on"; }, caf::after(200ms) >> [] {});
-    pulse();
+    sample_scheduler();
 
     if (subscriber_dies) {
       inbox_->send_exit(subscriber, caf::exit_reason::user_shutdown);

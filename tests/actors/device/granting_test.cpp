@@ -42,7 +42,7 @@ TEST(CoreQueue, OfTheLaunchesThatFitTheHighestStartsFirst) {
   EXPECT_THAT(started(queue), ElementsAre(4));
 }
 
-TEST(CoreQueue, ARunPassesOnlyYoungerOnesWithMoreToDo) {
+TEST(CoreQueue, ARunOvertakesOnlyYoungerOnesWithMoreToDo) {
   CoreQueue queue(4);
   for (const auto& [run, left] : {std::pair(2, 1.0), {3, 9.0}, {4, 9.0}, {1, 5.0}})
     queue.arrive({.run = static_cast<RunId>(run), .streams = {ActorRef()}, .nanoseconds_left = left});
@@ -57,12 +57,12 @@ TEST(CoreQueue, ALaunchOnTwoStreamsWaitsForBoth) {
   EXPECT_THAT(started(queue), ElementsAre(1));
 }
 
-TEST(CoreQueue, AWideLaunchIsNotPassedForEverButHoldsBackNoRunThatHasCores) {
+TEST(CoreQueue, AWideLaunchIsNotOvertakenForEverButHoldsBackNoRunThatHasCores) {
   CoreQueue queue(2);
   ask(queue, 1, 1);
   started(queue);
   ask(queue, 2, 2);
-  for (int time = 0; time < CoreQueue::kMostTimesPassed; ++time) {
+  for (int time = 0; time < CoreQueue::kMostTimesOvertaken; ++time) {
     ask(queue, 3, 1);
     ASSERT_THAT(started(queue), ElementsAre(3));
     queue.end(RunId{3}, {});
@@ -80,63 +80,64 @@ class Leases : public testing::Test {
   static constexpr uint64_t kOwnStream = 4;
 
   Leases() {
-    desk_.open_pool(StreamAllocator::kDevicePool, 4, 10);
-    desk_.open_pool(kOwnStream, 1, 0);
+    allocator_.open_pool(StreamAllocator::kDevicePool, 4, 10);
+    allocator_.open_pool(kOwnStream, 1, 0);
   }
 
   // "run: stream ids"
   std::vector<std::string> granted() {
     std::vector<std::string> grants;
-    while (const StreamAllocator::Grant* grant = desk_.grant_next()) {
-      std::string& text = grants.emplace_back(std::to_string(static_cast<uint64_t>(grant->wish.run)) + ":");
+    while (const StreamAllocator::Grant* grant = allocator_.grant_next()) {
+      std::string& text =
+          grants.emplace_back(std::to_string(static_cast<uint64_t>(grant->request.run)) + ":");
       for (const uint64_t id : grant->stream_ids) text += " " + std::to_string(id);
     }
     return grants;
   }
 
-  StreamAllocator desk_{4, [](uint64_t) { return ActorRef(); }};
+  StreamAllocator allocator_{4, [](uint64_t) { return ActorRef(); }};
 };
 
-TEST_F(Leases, ARunGetsAllOrNothingAndIsNotPassed) {
-  desk_.request({.run = RunId{1}, .streams = 2});
-  desk_.request({.run = RunId{2}, .streams = 3});
-  desk_.request({.run = RunId{3}, .streams = 1});
+TEST_F(Leases, ARunGetsAllOrNothingAndIsNotOvertaken) {
+  allocator_.add({.run = RunId{1}, .streams = 2});
+  allocator_.add({.run = RunId{2}, .streams = 3});
+  allocator_.add({.run = RunId{3}, .streams = 1});
   EXPECT_THAT(granted(), ElementsAre("1: 0 1"));
-  desk_.request({.run = RunId{4}, .streams = 1, .priority = 1});
+  allocator_.add({.run = RunId{4}, .streams = 1, .priority = 1});
   EXPECT_THAT(granted(), ElementsAre("4: 2"));
-  desk_.release(RunId{1});
+  allocator_.release(RunId{1});
   EXPECT_THAT(granted(), ElementsAre("2: 0 1 3"));
-  EXPECT_THAT(desk_.withdraw(RunId{3}).value().waited_for, HasSubstr("pool had 0"));
+  EXPECT_THAT(allocator_.withdraw(RunId{3}).value().waited_for, HasSubstr("pool had 0"));
 }
 
 TEST_F(Leases, EventsAreLimitedAndComeBackClear) {
-  desk_.request({.run = RunId{1}, .events = 10});
-  desk_.request({.run = RunId{2}, .events = 10});
-  for (EventFlag* flag : desk_.grant_next()->lease->events) *flag = true;
+  allocator_.add({.run = RunId{1}, .events = 10});
+  allocator_.add({.run = RunId{2}, .events = 10});
+  for (EventFlag* flag : allocator_.grant_next()->lease->events) *flag = true;
   EXPECT_THAT(granted(), IsEmpty());
-  desk_.release(RunId{1});
-  EXPECT_EQ(std::ranges::count(desk_.grant_next()->lease->events, false,
+  allocator_.release(RunId{1});
+  EXPECT_EQ(std::ranges::count(allocator_.grant_next()->lease->events, false,
                                [](EventFlag* flag) { return flag->load(); }),
             10);
 }
 
 TEST_F(Leases, TheCallersStreamIsStreamZeroAndKeepsItsRunsInOrder) {
-  desk_.request({.run = RunId{1}, .own_stream = kOwnStream, .streams = 2});
-  desk_.request({.run = RunId{2}, .own_stream = kOwnStream});
-  desk_.request({.run = RunId{3}, .own_stream = kOwnStream, .priority = 9});
-  desk_.request({.run = RunId{4}});
+  allocator_.add({.run = RunId{1}, .own_stream = kOwnStream, .streams = 2});
+  allocator_.add({.run = RunId{2}, .own_stream = kOwnStream});
+  allocator_.add({.run = RunId{3}, .own_stream = kOwnStream, .priority = 9});
+  allocator_.add({.run = RunId{4}});
   EXPECT_THAT(granted(), ElementsAre("1: 4 0", "4: 1"));
-  desk_.release(RunId{1});
+  allocator_.release(RunId{1});
   EXPECT_THAT(granted(), ElementsAre("2: 4"));
 }
 
 TEST_F(Leases, RunsThatWaitInMemoryShareOutTheCores) {
-  desk_.request({.run = RunId{1}, .reserved_cores = 3});
-  desk_.request({.run = RunId{2}, .reserved_cores = 2});
-  desk_.request({.run = RunId{3}, .reserved_cores = 1});
-  desk_.request({.run = RunId{4}});
+  allocator_.add({.run = RunId{1}, .reserved_cores = 3});
+  allocator_.add({.run = RunId{2}, .reserved_cores = 2});
+  allocator_.add({.run = RunId{3}, .reserved_cores = 1});
+  allocator_.add({.run = RunId{4}});
   EXPECT_THAT(granted(), ElementsAre("1: 0", "4: 1"));
-  desk_.release(RunId{1});
+  allocator_.release(RunId{1});
   EXPECT_THAT(granted(), ElementsAre("2: 0", "3: 2"));
 }
 

@@ -100,7 +100,7 @@ TEST(Streams, SeveralRunsAndModelsAtOnceGiveTheSameBits) {
       const Model model = load(runtime, graph.plan, random_options(random));
       for (int caller = 0; caller < 3; ++caller) {
         callers.emplace_back([=] {
-          for (int turn = 0; turn < 8; ++turn) {
+          for (int round = 0; round < 8; ++round) {
             EXPECT_TRUE(
                 std::ranges::equal(must(run(model, graph.input, {.timeout = 60s})), serial, same_bits));
           }
@@ -215,8 +215,8 @@ TEST(Streams, RunsThatAreStoppedAtAnyMomentLeaveTheDeviceWhole) {
   callers.reserve(6);
   for (int caller = 0; caller < 6; ++caller) {
     callers.emplace_back([&, model = load(runtime, graph.plan, random_options(random))] {
-      for (int turn = 0; turn < 100; ++turn) {
-        const auto result = run(model, graph.input, {.timeout = 1us + turn * 40us});
+      for (int round = 0; round < 100; ++round) {
+        const auto result = run(model, graph.input, {.timeout = 1us + round * 40us});
         EXPECT_TRUE(result ? is_close(result->back(), graph.outputs.back())
                            : result.error().kind == ErrorKind::kTimedOut);
       }
@@ -295,17 +295,17 @@ TEST(Pools, ARunOnABusyStreamSaysSoAtItsDeadline) {
   const Model slow = load(runtime, slow_plan());
   const Model quick = load(runtime, fork_plan());
   std::stop_source cancel;
-  auto hog = std::async(std::launch::async, [&] {
+  auto blocker = std::async(std::launch::async, [&] {
     return run(slow, random_floats({kEndlessRows, 256}, 1), {.cancel = cancel.get_token(), .stream = own});
   });
   std::string error;
   for (int attempt = 0; attempt < 3000 && error.find("earlier runs") == std::string::npos; ++attempt) {
-    hog.wait_for(10ms);
+    blocker.wait_for(10ms);
     error = error_of(run(quick, random_floats({4}, 1), {.timeout = 20ms, .stream = own}));
   }
   cancel.request_stop();
   EXPECT_THAT(error, HasSubstr("it waited for earlier runs on its stream"));
-  EXPECT_EQ(kind_of(hog.get()), ErrorKind::kCancelled);  // It has its turn before it has a schedule.
+  EXPECT_EQ(kind_of(blocker.get()), ErrorKind::kCancelled);  // It holds the stream before it has a schedule.
   EXPECT_TRUE(run(quick, random_floats({4}, 1), {.stream = own}));
 }
 

@@ -38,17 +38,17 @@ std::string bytes_of(size_t bytes) { return fmt::format(" {} bytes (", bytes); }
 // It hands out dirty memory.
 struct CountingAllocator final : Allocator {
   void* allocate(size_t bytes) override {
-    if (lent + bytes > limit) return nullptr;
-    lent += bytes;
+    if (allocated + bytes > limit) return nullptr;
+    allocated += bytes;
     ++calls;
     return std::memset(::operator new (bytes, std::align_val_t{kTensorAlignment}), 0xFF, bytes);
   }
   void free(void* memory, size_t bytes) override {
-    lent -= bytes;
+    allocated -= bytes;
     ::operator delete (memory, std::align_val_t{kTensorAlignment});
   }
 
-  std::atomic<size_t> lent = 0;
+  std::atomic<size_t> allocated = 0;
   std::atomic<size_t> calls = 0;
   size_t limit = SIZE_MAX;
 };
@@ -60,7 +60,7 @@ class ModelsMemory : public testing::Test {
   void expect_right(const Model& model, int64_t rows) const {
     EXPECT_TRUE(same_bits(must(run(model, some_ids(rows))).at(0), must(run(plain_, some_ids(rows))).at(0)));
   }
-  Runtime lending_runtime() const {
+  Runtime runtime_with_allocator() const {
     return must(Runtime::create({.threads = 2, .log_level = LogLevel::kOff, .allocator = allocator_}));
   }
 
@@ -72,14 +72,14 @@ class ModelsMemory : public testing::Test {
 
 TEST_F(ModelsMemory, AnAllocatorGivesAllOfItAndGetsAllBack) {
   {
-    const Runtime runtime = lending_runtime();
+    const Runtime runtime = runtime_with_allocator();
     const ModelSizes sizes = must(runtime.measure(path_, {.input_shape = "ids:100"}));
     EXPECT_EQ(allocator_->calls, 0);
     const Model model = must(runtime.load(path_, {.input_shape = "ids:100"}));
-    EXPECT_EQ(BlockAllocator::block_for(allocator_->lent), sizes.weight_bytes);
-    const size_t weights = allocator_->lent;
+    EXPECT_EQ(BlockAllocator::block_for(allocator_->allocated), sizes.weight_bytes);
+    const size_t weights = allocator_->allocated;
     expect_right(model, 100);
-    const size_t all = allocator_->lent;
+    const size_t all = allocator_->allocated;
     EXPECT_EQ(BlockAllocator::block_for(all - weights), sizes.work_bytes);
     EXPECT_EQ(runtime.memory_use().bytes, all);
     EXPECT_EQ(model.memory_use().bytes, weights);
@@ -89,15 +89,15 @@ TEST_F(ModelsMemory, AnAllocatorGivesAllOfItAndGetsAllBack) {
     EXPECT_EQ(runtime.memory_use().peak_bytes, all);
     expect_right(model, 100);
   }
-  EXPECT_EQ(allocator_->lent, 0);
+  EXPECT_EQ(allocator_->allocated, 0);
 
   allocator_->limit = 10000;
-  const Model model = must(lending_runtime().load(path_));
+  const Model model = must(runtime_with_allocator().load(path_));
   EXPECT_THAT(error_of(run(model, some_ids(1))), AllOf(HasSubstr("the allocator has no"), HasSubstr("need")));
 }
 
 TEST_F(ModelsMemory, BlocksOfTheMeasuredSizesDoAtAnyAlignmentAndNoSmallerOnes) {
-  const Runtime runtime = lending_runtime();
+  const Runtime runtime = runtime_with_allocator();
   for (ModelOptions options :
        {ModelOptions{.input_shape = "ids:300"}, ModelOptions{.dynamic_batch_size = "1,300,20"}}) {
     const ModelSizes sizes = must(runtime.measure(path_, options));
@@ -147,19 +147,19 @@ TEST_F(ModelsMemory, WithOpenShapesTheRunSaysWhatTheBlocksLack) {
   EXPECT_THAT(error_of(run(model, some_ids(900))), HasSubstr("needs" + bytes_of(larger.work_bytes)));
   model.unload();
 
-  const Model cramped = must(runtime.load(path_, {.weight_memory = std::span(weights).first(100)}));
-  EXPECT_THAT(error_of(run(cramped, some_ids(1))), HasSubstr("need" + bytes_of(weights.size())));
+  const Model undersized = must(runtime.load(path_, {.weight_memory = std::span(weights).first(100)}));
+  EXPECT_THAT(error_of(run(undersized, some_ids(1))), HasSubstr("need" + bytes_of(weights.size())));
   const SmallCluster cluster(1);
   EXPECT_THAT(error_of(Runtime(cluster.state).load(path_, {.work_memory = work})), HasSubstr("on workers"));
 }
 
 TEST_F(ModelsMemory, TheCapCountsWhatIsPackedAndATableOnce) {
   const ModelOptions fixed{.input_shape = "ids:10"};
-  expect_right(must(lending_runtime().load(path_, fixed)), 10);
-  const Model free = must(lending_runtime().load(path_, fixed));
-  const size_t packed = allocator_->lent;
+  expect_right(must(runtime_with_allocator().load(path_, fixed)), 10);
+  const Model free = must(runtime_with_allocator().load(path_, fixed));
+  const size_t packed = allocator_->allocated;
   expect_right(free, 10);
-  const size_t need = kTableBytes + allocator_->lent;
+  const size_t need = kTableBytes + allocator_->allocated;
   ASSERT_GT(kTableBytes + packed, free.info().weight_bytes);
 
   const auto under = [&](size_t cap) {
@@ -174,7 +174,7 @@ TEST_F(ModelsMemory, TheCapCountsWhatIsPackedAndATableOnce) {
 
 TEST(BlockAllocator, PiecesNeverOverlapAndFreedOnesJoin) {
   std::vector<std::byte> block(BlockAllocator::block_for(64 << 10));
-  const std::shared_ptr<BlockAllocator> heap = BlockAllocator::in_block(block);
+  const std::shared_ptr<BlockAllocator> allocator = BlockAllocator::in_block(block);
   std::vector<std::pair<std::shared_ptr<std::byte>, size_t>> pieces(40);
   std::mt19937 random(1);
   for (int step = 0; step < 5000; ++step) {
@@ -183,12 +183,12 @@ TEST(BlockAllocator, PiecesNeverOverlapAndFreedOnesJoin) {
     if (piece) {
       ASSERT_EQ(std::count(piece.get(), piece.get() + bytes, static_cast<std::byte>(slot)), bytes);
     }
-    piece = heap->take(bytes = 1 + random() % 4000);
+    piece = allocator->take(bytes = 1 + random() % 4000);
     if (piece) std::fill_n(piece.get(), bytes, static_cast<std::byte>(slot));
   }
   pieces.clear();
-  EXPECT_EQ(heap->take((64 << 10) + 1), nullptr);
-  EXPECT_NE(heap->take(64 << 10), nullptr);
+  EXPECT_EQ(allocator->take((64 << 10) + 1), nullptr);
+  EXPECT_NE(allocator->take(64 << 10), nullptr);
 }
 
 size_t heap_in_use() {

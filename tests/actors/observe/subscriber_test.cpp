@@ -39,23 +39,23 @@ TEST(Subscribers, SeeEveryNodeOnceAfterItsInputsAndChangeNoBit) {
         runtime_with(3, {.seed = seed % 2 ? std::optional<uint64_t>(seed) : std::nullopt});
     const Model model = load(runtime, graph.plan, {.schedule = {.streams = 1 + seed % 4}});
     const std::vector<Tensor> unobserved = must(run(model, graph.input));
-    const auto witness =
+    const auto subscriber =
         std::make_shared<RecordingSubscriber>(Interest{.scan = Interest::Scan::kNodes, .timeline = true});
-    const Subscription subscription = must(model.attach(witness));
+    const Subscription subscription = must(model.attach(subscriber));
     EXPECT_TRUE(std::ranges::equal(must(run(model, graph.input)), unobserved, same_bits));
     must(subscription.flush());
 
-    std::map<ValueId, Tensor> seen = {{witness->graph->inputs[0].value, graph.input}};
-    for (const NodeReport& report : witness->nodes) {
+    std::map<ValueId, Tensor> seen = {{subscriber->graph->inputs[0].value, graph.input}};
+    for (const NodeReport& report : subscriber->nodes) {
       for (const Operand& input : report.inputs)
         EXPECT_TRUE(input.is_constant || same_bits(input.tensor, seen.at(input.value)));
       EXPECT_TRUE(seen.emplace(report.outputs.at(0).value, report.outputs[0].tensor).second);
     }
-    EXPECT_EQ(witness->nodes.size(), 30U);
+    EXPECT_EQ(subscriber->nodes.size(), 30U);
     for (size_t index = 0; index < graph.outputs.size(); ++index) {
-      EXPECT_TRUE(same_bits(seen.at(witness->graph->outputs[index].value), unobserved[index]));
+      EXPECT_TRUE(same_bits(seen.at(subscriber->graph->outputs[index].value), unobserved[index]));
     }
-    EXPECT_EQ(witness->runs.at(0).parts.at(0).timeline.size(),
+    EXPECT_EQ(subscriber->runs.at(0).parts.at(0).timeline.size(),
               must(model.describe(std::vector<NamedTensor>{{"", graph.input}})).steps.size());
   }
 }
@@ -68,14 +68,14 @@ TEST(Subscribers, SeeFusedAwayViewedAndFoldedTensorsInOnnxLayout) {
   const ValueId relu = builder.node("Relu", {conv}, {}, "relu");
   const ValueId flat = builder.node("Flatten", {relu}, {}, "flat");
   const Model model = load(runtime_with(1), builder.plan({flat, builder.node("Shape", {relu}, {}, "shape")}));
-  const auto witness = std::make_shared<RecordingSubscriber>();
-  const Subscription subscription = must(model.attach(witness));
+  const auto subscriber = std::make_shared<RecordingSubscriber>();
+  const Subscription subscription = must(model.attach(subscriber));
   must(run(model, floats({1, 2, 1, 2}, {1, 2, 3, -4})));
   must(subscription.detach());
-  ASSERT_THAT(witness->names(), ElementsAre("shape", "conv", "relu", "flat"));
-  EXPECT_THAT(witness->nodes[0].inputs, IsEmpty());
-  EXPECT_THAT(values_of<float>(witness->nodes[1].outputs[0].tensor), ElementsAre(1, 2, -3, 4));
-  EXPECT_TRUE(same_bits(witness->nodes[3].outputs[0].tensor, floats({1, 4}, {1, 2, 0, 4})));
+  ASSERT_THAT(subscriber->names(), ElementsAre("shape", "conv", "relu", "flat"));
+  EXPECT_THAT(subscriber->nodes[0].inputs, IsEmpty());
+  EXPECT_THAT(values_of<float>(subscriber->nodes[1].outputs[0].tensor), ElementsAre(1, 2, -3, 4));
+  EXPECT_TRUE(same_bits(subscriber->nodes[3].outputs[0].tensor, floats({1, 4}, {1, 2, 0, 4})));
 }
 
 TEST(Subscribers, ComeAndGoBetweenRunsAndCountTheirOwn) {
@@ -110,14 +110,14 @@ TEST(Subscribers, AWatchedTensorIsReadOnlyWhileItIsLive) {
       load(runtime_with(1), builder.plan({builder.node("Neg", {builder.node("Neg", {sum})})}));
   Interest interest;
   for (const NodeId node : IdRange<NodeId>{5}) interest.nodes[node].watched = {kept};
-  const auto witness = std::make_shared<RecordingSubscriber>(interest, false);
-  const Subscription subscription = must(model.attach(witness));
+  const auto subscriber = std::make_shared<RecordingSubscriber>(interest, false);
+  const Subscription subscription = must(model.attach(subscriber));
   must(run(model, floats({2}, {1, 2})));
   must(subscription.flush());
   std::vector<size_t> counts;
-  for (const NodeReport& report : witness->nodes) counts.push_back(report.watched.size());
+  for (const NodeReport& report : subscriber->nodes) counts.push_back(report.watched.size());
   ASSERT_THAT(counts, ElementsAre(0, 1, 1, 0, 0));
-  EXPECT_THAT(values_of<float>(witness->nodes[2].watched[0].tensor), ElementsAre(-1, -2));
+  EXPECT_THAT(values_of<float>(subscriber->nodes[2].watched[0].tensor), ElementsAre(-1, -2));
 }
 
 TEST(Subscribers, OneThatFailsOrThrowsIsReportedAndTheRunFinishes) {
@@ -148,17 +148,17 @@ TEST(Subscribers, ASlowOneLosesNothingAndCostsLittleMemory) {
   must(run(model, x));
   Interest interest;
   for (const NodeId node : IdRange<NodeId>{1 << 9}) interest.nodes[node].outputs = {true};
-  const auto witness = std::make_shared<RecordingSubscriber>(interest, false);
+  const auto subscriber = std::make_shared<RecordingSubscriber>(interest, false);
   const int64_t before = anonymous_kilobytes();
   int64_t most = 0;
   size_t bytes = 0;
-  witness->on_node = [&](const NodeReport& report) {
+  subscriber->on_node = [&](const NodeReport& report) {
     std::this_thread::sleep_for(5ms);
     bytes += report.outputs[0].tensor.bytes().size();
     most = std::max(most, anonymous_kilobytes());
     return Status();
   };
-  const Subscription subscription = must(model.attach(witness));
+  const Subscription subscription = must(model.attach(subscriber));
   must(run(model, x));
   must(subscription.detach());
   EXPECT_EQ(bytes, size_t{2} << 30);
@@ -167,9 +167,9 @@ TEST(Subscribers, ASlowOneLosesNothingAndCostsLittleMemory) {
 }
 
 // Holds a run up, by taking more than the credit and then no report until it is released.
-struct Blockade {
-  Blockade() {
-    witness->on_node = [this, released = release.get_future().share()](const NodeReport& report) {
+struct BlockedRun {
+  BlockedRun() {
+    subscriber->on_node = [this, released = release.get_future().share()](const NodeReport& report) {
       if (report.node == NodeId{}) reached.set_value();
       released.wait();
       return Status();
@@ -178,35 +178,34 @@ struct Blockade {
 
   std::promise<void> reached;
   std::promise<void> release;
-  std::shared_ptr<RecordingSubscriber> witness = std::make_shared<RecordingSubscriber>();
+  std::shared_ptr<RecordingSubscriber> subscriber = std::make_shared<RecordingSubscriber>();
   Model model = load(runtime_with(1), negations(5 << 20, 3));
   Tensor input = random_floats({5 << 20}, 1);
 };
 
 TEST(Subscribers, TheTimeOnThemDoesNotCountTowardsTheDeadline) {
-  Blockade blockade;
-  const Subscription subscription = must(blockade.model.attach(blockade.witness));
+  BlockedRun blocked;
+  const Subscription subscription = must(blocked.model.attach(blocked.subscriber));
   auto result =
-      std::async(std::launch::async, [&] { return run(blockade.model, blockade.input, {.timeout = 3s}); });
-  blockade.reached.get_future().wait();
+      std::async(std::launch::async, [&] { return run(blocked.model, blocked.input, {.timeout = 3s}); });
+  blocked.reached.get_future().wait();
   EXPECT_EQ(result.wait_for(3200ms), std::future_status::timeout);
-  blockade.release.set_value();
+  blocked.release.set_value();
   EXPECT_EQ(error_of(result.get()), "(no error)");
 }
 
 TEST(Subscribers, ACancelFreesARunThatWaitsForOne) {
-  Blockade blockade;
-  const Subscription subscription = must(blockade.model.attach(blockade.witness));
+  BlockedRun blocked;
+  const Subscription subscription = must(blocked.model.attach(blocked.subscriber));
   std::stop_source cancel;
-  auto result = std::async(std::launch::async, [&] {
-    return run(blockade.model, blockade.input, {.cancel = cancel.get_token()});
-  });
-  blockade.reached.get_future().wait();
+  auto result = std::async(std::launch::async,
+                           [&] { return run(blocked.model, blocked.input, {.cancel = cancel.get_token()}); });
+  blocked.reached.get_future().wait();
   cancel.request_stop();
   EXPECT_EQ(result.wait_for(60s), std::future_status::ready);
-  blockade.release.set_value();
+  blocked.release.set_value();
   must(subscription.detach());
-  EXPECT_EQ(blockade.witness->runs.size(), 1U);
+  EXPECT_EQ(blocked.subscriber->runs.size(), 1U);
 }
 
 TEST(Replay, StartsLaunchesInTheRecordedOrderWhateverTheScheduler) {
@@ -215,7 +214,7 @@ TEST(Replay, StartsLaunchesInTheRecordedOrderWhateverTheScheduler) {
   {
     const Model model = load(runtime_with(3, {.seed = 1}), graph.plan, {.schedule = {4, false}});
     const Subscription recorder = must(model.attach(make_recorder(folder / "trace")));
-    for (int turn = 0; turn < 4; ++turn) must(run(model, graph.input));
+    for (int round = 0; round < 4; ++round) must(run(model, graph.input));
   }
   const Trace trace = must(Trace::open(folder / "trace"));
   ASSERT_EQ(trace.run_count(), 4U);
@@ -224,14 +223,14 @@ TEST(Replay, StartsLaunchesInTheRecordedOrderWhateverTheScheduler) {
 
   for (const auto seed : {std::optional<uint64_t>(), std::optional<uint64_t>(2)}) {
     const Model model = must(runtime_with(trace.models()[0].cores, {.seed = seed}).load(trace, 0));
-    const auto witness =
+    const auto subscriber =
         std::make_shared<RecordingSubscriber>(Interest{.record = Interest::Record::kAlways}, false);
-    const Subscription subscription = must(model.attach(witness));
+    const Subscription subscription = must(model.attach(subscriber));
     for (size_t index = 0; index < trace.run_count(); ++index) {
       TracedRun recorded = must(trace.run(index));
       EXPECT_EQ(model.replay(recorded, {.timeout = 60s}).finding, ReplayedRun::Finding::kSame);
       must(subscription.flush());
-      EXPECT_EQ(witness->runs.back().launch_order, recorded.launch_order);
+      EXPECT_EQ(subscriber->runs.back().launch_order, recorded.launch_order);
       recorded.output_hashes.back() ^= 1;
       EXPECT_THAT(model.replay(recorded).detail, HasSubstr("differ from the recorded hash"));
       recorded.outcome = failure(ErrorKind::kTimedOut, "late");

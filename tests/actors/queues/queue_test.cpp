@@ -247,10 +247,10 @@ TEST(QueueBindings, EndAtAFailureThatNoQueueCanTake) {
 TEST(QueueBindings, CutLongRunsShortAtAStopOrTheirDeadline) {
   const Model model = load(runtime_with(2), slow_plan());
   const Tensor endless = random_floats({kEndlessRows, 256}, 1);
-  const Queue hurried = queue_of(1);
-  const auto timed = must(
-      QueueBinding::start(model, {{"x", closed_queue_of({endless})}}, {{"", hurried}}, {.timeout = 20ms}));
-  EXPECT_EQ(kind_of(must(hurried.pop(kUnlessHung)).tensor), ErrorKind::kTimedOut);
+  const Queue timed_output = queue_of(1);
+  const auto timed = must(QueueBinding::start(model, {{"x", closed_queue_of({endless})}},
+                                              {{"", timed_output}}, {.timeout = 20ms}));
+  EXPECT_EQ(kind_of(must(timed_output.pop(kUnlessHung)).tensor), ErrorKind::kTimedOut);
 
   const Queue first = queue_of(1);
   const Queue last = queue_of(1);

@@ -12,9 +12,9 @@ namespace cuelight {
 namespace {
 
 // Passes one frame on, or calls `arrive` if it is the last, and quits.
-class ReportMerger final : public Actor {
+class Forwarder final : public Actor {
  public:
-  ReportMerger(ActorRef next, std::function<void()> arrive)
+  Forwarder(ActorRef next, std::function<void()> arrive)
       : next_(std::move(next)), arrive_(std::move(arrive)) {}
 
   void receive(const Frame& frame) override {
@@ -29,7 +29,7 @@ class ReportMerger final : public Actor {
 
 ActorRef five_hops(ActorSystem& system, const std::function<void()>& arrive) {
   ActorRef first;
-  for (int hop = 0; hop < 5; ++hop) first = system.spawn(std::make_unique<ReportMerger>(first, arrive));
+  for (int hop = 0; hop < 5; ++hop) first = system.spawn(std::make_unique<Forwarder>(first, arrive));
   return first;
 }
 
