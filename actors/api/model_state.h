@@ -14,7 +14,7 @@ struct Model::State {
   enum class Use : uint8_t {
     kRunHere,
     kRunOnWorkers,
-    kCompile,  // It claims no memory, and a worker judges its deadlock loops if the runtime has any.
+    kCompile,  // It claims no memory, and a worker checks its deadlock loops if the runtime has any.
   };
   // Errors name `path`.
   static Result<std::shared_ptr<State>> create(const std::shared_ptr<Runtime::State>& runtime, Plan plan,

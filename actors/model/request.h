@@ -17,14 +17,14 @@ using StopCallback = std::optional<std::stop_callback<std::function<void()>>>;
 void cancel_on_stop(StopCallback& callback, const std::stop_token& token, ActorRef actor, RunId run);
 
 struct Answer {
-  SharedSchedule schedule;  // Null from a model on workers,
+  SharedSchedule schedule;  // Null from a model on workers.
   std::vector<Tensor> outputs;
-  std::shared_ptr<const ScheduleInfo> outline;  // which gives this to a request for the schedule only.
+  std::shared_ptr<const ScheduleInfo> outline;  // From workers, to a request for the schedule only.
   std::chrono::nanoseconds time_on_subscribers{};
-  std::vector<std::shared_ptr<RemoteValue>>
-      remote_states;  // Beside the request's, and null where the output has come.
-  std::vector<bool>
-      known;  // Beside the outputs of a model that has stages, which has no one schedule to tell that.
+  // Beside the request's, and null where the output has come.
+  std::vector<std::shared_ptr<RemoteValue>> remote_states;
+  // Beside the outputs of a model that has stages, which has no one schedule to tell that.
+  std::vector<bool> known;
 };
 
 struct Request final : Reply<Answer> {
@@ -36,8 +36,8 @@ struct Request final : Reply<Answer> {
   Observation* observation = nullptr;    // The caller's, until it is answered.
   std::vector<LaunchId> launch_order;    // For a replay: these start first, and in this order.
   std::vector<std::span<std::byte>> buffers;  // Beside the outputs, or empty. The caller's, unless null.
-  std::vector<bool>
-      keep_on_device;  // Beside the outputs, or empty: whether one may stay in the device's own memory.
+  // Beside the outputs, or empty: whether one may stay in the device's own memory.
+  std::vector<bool> keep_on_device;
   // Beside the plan's states, if their new values may stay on workers: each present one that has stayed
   // there.
   std::vector<std::shared_ptr<RemoteValue>> remote_states;
