@@ -1,6 +1,7 @@
 #include "cuelight/actors/memory/device_memory.h"
 
 #include "cuelight/actors/system/guarded.h"
+#include "cuelight/actors/system/scheduler.h"
 #include "cuelight/runtime/support/size_text.h"
 
 namespace cuelight {
@@ -21,9 +22,13 @@ std::shared_ptr<std::byte> counted(std::shared_ptr<std::byte> memory, size_t byt
           }};
 }
 
+// This thread may be making a schedule, and go on to wait for memory that only those runs can free.
 void WaitingRuns::wake_all() {
-  for (const auto& [model, run] : std::exchange(runs_, {}))
-    model.send(make_frame(run, [](auto out) { out.setMemoryFreed(); }));
+  if (runs_.empty()) return;
+  without_lending([this] {
+    for (const auto& [model, run] : std::exchange(runs_, {}))
+      model.send(make_frame(run, [](auto out) { out.setMemoryFreed(); }));
+  });
 }
 
 struct DeviceMemory::UserAllocator {

@@ -27,6 +27,17 @@ struct LentThread {
 
 thread_local LentThread* this_lent_thread = nullptr;
 
+class LendingScope {
+ public:
+  explicit LendingScope(LentThread* thread) : outer_(std::exchange(this_lent_thread, thread)) {}
+  LendingScope(const LendingScope&) = delete;
+  LendingScope& operator=(const LendingScope&) = delete;
+  ~LendingScope() { this_lent_thread = outer_; }
+
+ private:
+  LentThread* outer_;
+};
+
 class LendingScheduler final : public Scheduler {
  public:
   explicit LendingScheduler(Resume resume) : resume_(std::move(resume)) {}
@@ -66,11 +77,7 @@ class LendingScheduler final : public Scheduler {
   }
 
   void serve(LentThread thread, const std::function<void()>& send) {
-    struct Restore {
-      LentThread* outer;
-      ~Restore() { this_lent_thread = outer; }
-    } const restore{std::exchange(this_lent_thread, &thread)};
-
+    const LendingScope scope(&thread);
     send();
     for (resume_actors(thread); !thread.is_free(); resume_actors(thread)) {
       if (thread.compiling) {
@@ -106,6 +113,11 @@ class LendingScheduler final : public Scheduler {
 };
 
 }  // namespace
+
+void without_lending(const std::function<void()>& send) {
+  const LendingScope scope(nullptr);
+  send();
+}
 
 std::unique_ptr<Scheduler> make_lending_scheduler(Scheduler::Resume resume) {
   return std::make_unique<LendingScheduler>(std::move(resume));

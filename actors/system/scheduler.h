@@ -38,6 +38,10 @@ class Scheduler {
 // to wait anyway resumes the actors that it woke, and then computes. Background threads take the rest.
 std::unique_ptr<Scheduler> make_lending_scheduler(Scheduler::Resume resume);
 
+// Calls `send`, whose actors go to a background thread even if this one is lent. A lent thread resumes the
+// actors that it wakes only after its present work, so work that may go on to wait for them sends this way.
+void without_lending(const std::function<void()>& send);
+
 // For tests. One thing happens at a time, be it a message or a step, and the seed picks which. Only what
 // comes from outside, such as a deadline, is not repeatable.
 std::unique_ptr<Scheduler> make_seeded_scheduler(Scheduler::Resume resume, uint64_t seed);

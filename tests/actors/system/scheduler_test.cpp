@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "cuelight/actors/memory/device_memory.h"
 #include "cuelight/actors/system/actor.h"
 #include "cuelight/messages/protocol.h"
 
@@ -46,6 +47,20 @@ TEST(Scheduler, TheBackgroundThreadTakesOtherMessages) {
   ActorSystem system;
   five_hops(system, [&] { arrived_on.set_value(std::this_thread::get_id()); }).send({});
   EXPECT_NE(arrived_on.get_future().get(), std::this_thread::get_id());
+}
+
+TEST(Scheduler, WorkOnALentThreadMayWaitForTheModelsThatItTellsOfFreedMemory) {
+  std::promise<void> arrived;
+  ActorSystem system;
+  WaitingRuns waiting;
+  waiting.add(five_hops(system, [&] { arrived.set_value(); }), RunId{2});
+  std::optional<std::future_status> waited;
+  const auto work = [&] {
+    waiting.wake_all();
+    waited = arrived.get_future().wait_for(std::chrono::seconds(60));
+  };
+  system.scheduler().lend(RunId{1}, [&] { system.scheduler().compile(RunId{1}, work); });
+  EXPECT_EQ(waited, std::future_status::ready);
 }
 
 TEST(Scheduler, ACallerDoesOnlyTheWorkOfItsOwnRunAndOnlyAfterItsActors) {
