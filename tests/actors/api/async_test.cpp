@@ -56,7 +56,8 @@ TEST(Async, ARuntimeMayEndOnAnotherThreadThanMadeIt) {
 TEST(Async, RunsOnAStreamGoInOrderAcrossModelsAndReadEachOthersBuffers) {
   const Runtime runtime = runtime_with(2);
   const std::array models = {load(runtime, times_plus_one(2)), load(runtime, times_plus_one(-0.5))};
-  const Subscription watched = must(models[1].attach(std::make_shared<RecordingSubscriber>()));
+  const auto subscriber = std::make_shared<RecordingSubscriber>();
+  const Subscription watched = must(models[1].attach(subscriber));
   const Stream stream = must(runtime.make_stream());
   std::array buffers = {std::vector<float>{3}, std::vector<float>{0}};
   float expected = 3;
@@ -68,6 +69,8 @@ TEST(Async, RunsOnAStreamGoInOrderAcrossModelsAndReadEachOthersBuffers) {
   }
   must(stream.synchronize());
   EXPECT_EQ(buffers[1][0], expected);
+  must(watched.flush());
+  EXPECT_EQ(subscriber->runs.size(), 34U);
 }
 
 TEST(Async, ARunThatWaitsForEarlierOnesKeepsItsDeadlineAndCanBeCancelled) {

@@ -86,6 +86,12 @@ TEST_P(States, AreSharedByModelsInTheOrderOfTheCallsAndOutliveThem) {
 TEST_P(States, ChangeOnlyInRunsThatNoCancelReached) {
   const Model model = model_with(cache_);
   const std::vector<NamedTensor> inputs = {{"x", int64s({1}, {0})}};
+  {  // One cancel that is sure to be in time.
+    const auto hold = must(Runtime(cluster_.state).hold({&cache_, 1}));
+    const PendingRun held_back = model.submit(inputs);
+    ASSERT_TRUE(held_back.cancel());
+    ASSERT_EQ(kind_of(held_back.get()), ErrorKind::kCancelled);
+  }
   int64_t completed = 0;
   // Ever later, so that cancels come before, in and after their runs.
   for (auto delay = std::chrono::nanoseconds(100); completed < 30; delay += delay / 20) {

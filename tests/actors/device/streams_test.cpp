@@ -211,6 +211,7 @@ TEST(Streams, RunsThatAreStoppedAtAnyMomentLeaveTheDeviceWhole) {
   std::mt19937 random(1);
   const Runtime runtime = must(Runtime::create({.threads = 3, .pool = {.streams = 8}}));
   const RandomGraph graph = random_graph(5, 32, 300, 24);
+  std::atomic<int> stopped = 0;
   std::vector<std::jthread> callers;
   callers.reserve(6);
   for (int caller = 0; caller < 6; ++caller) {
@@ -219,10 +220,13 @@ TEST(Streams, RunsThatAreStoppedAtAnyMomentLeaveTheDeviceWhole) {
         const auto result = run(model, graph.input, {.timeout = 1us + round * 40us});
         EXPECT_TRUE(result ? is_close(result->back(), graph.outputs.back())
                            : result.error().kind == ErrorKind::kTimedOut);
+        stopped += !result;
       }
       EXPECT_TRUE(is_close(must(run(model, graph.input, {.timeout = 60s})).back(), graph.outputs.back()));
     });
   }
+  callers.clear();
+  EXPECT_GT(stopped, 0);
 }
 
 TEST(Priority, TheHigherModelFinishesFirstThoughItCameLast) {

@@ -67,6 +67,7 @@ TEST(LoadDeadline, ARunDoesNotWaitForItsScheduleAndALaterOneFindsIt) {
   // Runs that are far too short to make it go on to their launch.
   EXPECT_TRUE(comes_true([&] {
     const auto ran = run(model, input, {.timeout = 2ms});
+    EXPECT_TRUE(ran || ran.error().kind == ErrorKind::kTimedOut) << error_of(ran);
     return ran || ran.error().message.find("being made") == std::string::npos;
   }));
 }

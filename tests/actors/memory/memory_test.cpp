@@ -177,6 +177,7 @@ TEST(BlockAllocator, PiecesNeverOverlapAndFreedOnesJoin) {
   const std::shared_ptr<BlockAllocator> allocator = BlockAllocator::in_block(block);
   std::vector<std::pair<std::shared_ptr<std::byte>, size_t>> pieces(40);
   std::mt19937 random(1);
+  int given = 0;
   for (int step = 0; step < 5000; ++step) {
     const size_t slot = random() % pieces.size();
     auto& [piece, bytes] = pieces[slot];
@@ -184,8 +185,10 @@ TEST(BlockAllocator, PiecesNeverOverlapAndFreedOnesJoin) {
       ASSERT_EQ(std::count(piece.get(), piece.get() + bytes, static_cast<std::byte>(slot)), bytes);
     }
     piece = allocator->take(bytes = 1 + random() % 4000);
+    given += piece != nullptr;
     if (piece) std::fill_n(piece.get(), bytes, static_cast<std::byte>(slot));
   }
+  EXPECT_GT(given, 2500);
   pieces.clear();
   EXPECT_EQ(allocator->take((64 << 10) + 1), nullptr);
   EXPECT_NE(allocator->take(64 << 10), nullptr);

@@ -47,6 +47,7 @@ TEST(Subscribers, SeeEveryNodeOnceAfterItsInputsAndChangeNoBit) {
 
     std::map<ValueId, Tensor> seen = {{subscriber->graph->inputs[0].value, graph.input}};
     for (const NodeReport& report : subscriber->nodes) {
+      EXPECT_FALSE(report.inputs.empty());
       for (const Operand& input : report.inputs)
         EXPECT_TRUE(input.is_constant || same_bits(input.tensor, seen.at(input.value)));
       EXPECT_TRUE(seen.emplace(report.outputs.at(0).value, report.outputs[0].tensor).second);
@@ -201,6 +202,7 @@ TEST(Subscribers, ACancelFreesARunThatWaitsForOne) {
   auto result = std::async(std::launch::async,
                            [&] { return run(blocked.model, blocked.input, {.cancel = cancel.get_token()}); });
   blocked.reached.get_future().wait();
+  EXPECT_EQ(result.wait_for(200ms), std::future_status::timeout);
   cancel.request_stop();
   EXPECT_EQ(result.wait_for(60s), std::future_status::ready);
   blocked.release.set_value();
