@@ -126,9 +126,9 @@ Status ScheduleBuilder::draft(Job& job) {
     kernels = binder->bind(job.program);
   }
   CUELIGHT_ASSIGN(job.kernels, std::move(kernels));
-  const ScheduleLimits limits{job.kernels->widths(), limits_.streams, limits_.events};
-  CUELIGHT_ASSIGN(
-      job.draft, choose_placement(job.stage_plan.plan, job.stage_plan.resolved, job.program, target, limits));
+  const ScheduleLimits resources{job.kernels->widths(), limits_.streams, limits_.events};
+  CUELIGHT_ASSIGN(job.draft, choose_placement(job.stage_plan.plan, job.stage_plan.resolved, job.program,
+                                              target, resources));
   CUELIGHT_TRY(check_stop());
   job.loop = begin_deadlock_loop(job.draft.placement);
   return check_stop();

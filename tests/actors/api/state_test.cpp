@@ -87,7 +87,7 @@ TEST_P(States, ChangeOnlyInRunsThatNoCancelReached) {
   const Model model = model_with(cache_);
   const std::vector<NamedTensor> inputs = {{"x", int64s({1}, {0})}};
   {  // One cancel that is sure to be in time.
-    const auto hold = must(Runtime(cluster_.state).hold({&cache_, 1}));
+    const auto hold = must(Runtime(cluster_.state).hold({&cache_, 1}, {}));
     const PendingRun held_back = model.submit(inputs);
     ASSERT_TRUE(held_back.cancel());
     ASSERT_EQ(kind_of(held_back.get()), ErrorKind::kCancelled);
