@@ -37,7 +37,7 @@ class PoppingEnd final : public LinkedActor {
       return {};
     }
     const auto peer =
-        std::ranges::find(pending_peers_, incoming.link, [](const Peer& peer) { return peer.link.actor(); });
+        std::ranges::find(pending_peers_, incoming.link, [](const Peer& one) { return one.link.actor(); });
     if (peer == pending_peers_.end()) return {};  // Its link has been closed.
     if (!incoming.message.isOpenQueue()) return incoming.unexpected();
     if (producer_.address.empty()) {
