@@ -79,6 +79,13 @@ def test_summary_counts_what_is_not_finite(subtract, tmp_path):
     assert output["mean"] == pytest.approx(3)
 
 
+def test_the_mean_keeps_a_small_value_where_large_ones_cancel(tmp_path):
+    model = save_model(tmp_path / "model.onnx", "(double[3] x) => (double[3] y) { y = Neg(x) }")
+    x = save_tensor(tmp_path / "x.npy", np.array([1e308, -1e308, -3e-30]))
+    (output,) = report("run", model, "-i", x)["outputs"]
+    assert output["mean"] == 3e-30 / 3
+
+
 @pytest.mark.parametrize("values", [floats(np.nan), floats()], ids=["nan", "empty"])
 def test_json_is_valid_for_any_name_and_value(tmp_path, values):
     model = parse_model("(float[n] x) => (float[n] NAME_HERE) { NAME_HERE = Neg(x) }")

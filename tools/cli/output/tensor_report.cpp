@@ -12,6 +12,23 @@ namespace {
 
 constexpr int64_t kValuesShown = 8;  // They fit one line.
 
+// Of the finite values. TensorStatistics::mean scales them by the largest, which can make the smallest
+// underflow. They are all that is left where the large ones cancel.
+double finite_mean(const Tensor& tensor) {
+  const auto count = static_cast<double>(tensor.size());
+  double share = 0;  // The sum divided by `count`.
+  int64_t finite = 0;
+  DoubleBlocks blocks(tensor);
+  for (auto block = blocks.next(); !block.empty(); block = blocks.next()) {
+    for (const double value : block) {
+      if (!std::isfinite(value)) continue;
+      share += value / count;
+      ++finite;
+    }
+  }
+  return finite > 0 ? share * (count / static_cast<double>(finite)) : std::nan("");
+}
+
 // Where each row of a batch of class scores is largest, NaN aside. Empty for a tensor of another look, or
 // one that is shown whole.
 std::vector<int64_t> top_classes(const Tensor& tensor) {
@@ -66,7 +83,7 @@ std::string summary_text(const NamedTensor& tensor) {
   if (count == 0) return text;
   const TensorStatistics statistics = measure_tensor(tensor.tensor);
   text += fmt::format("  min {:g}, max {:g}, mean {:g}, {} NaN, {} infinite\n ", statistics.min,
-                      statistics.max, statistics.mean, statistics.nans,
+                      statistics.max, finite_mean(tensor.tensor), statistics.nans,
                       statistics.negative_infinities + statistics.positive_infinities);
   for (int64_t index = 0; index < std::min(count, kValuesShown); ++index) {
     text += " " + element_text(tensor.tensor, index);
@@ -88,7 +105,7 @@ Json summary_json(const NamedTensor& tensor) {
                        {"shape", tensor.tensor.shape()},
                        {"min", statistics.min},
                        {"max", statistics.max},
-                       {"mean", statistics.mean},
+                       {"mean", finite_mean(tensor.tensor)},
                        {"nan_count", statistics.nans},
                        {"inf_count", statistics.negative_infinities + statistics.positive_infinities},
                        {"argmax", top_classes(tensor.tensor)}});
