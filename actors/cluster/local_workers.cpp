@@ -114,8 +114,6 @@ Result<pid_t> spawn_on(int control_socket, int listener, std::vector<std::string
 class WorkerProcess {
  public:
   WorkerProcess(int control_socket, pid_t id) : control_socket_(control_socket), id_(id) {}
-  WorkerProcess(const WorkerProcess&) = delete;
-  WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess() {
     kill();
     while (id_ != 0 && waitpid(id_, nullptr, 0) < 0 && errno == EINTR) {

@@ -21,8 +21,6 @@ using FetchStateMessage =
 class RemoteValue {
  public:
   RemoteValue(ActorRef model, uint64_t id) : model_(std::move(model)), id_(id) {}
-  RemoteValue(const RemoteValue&) = delete;
-  RemoteValue& operator=(const RemoteValue&) = delete;
   ~RemoteValue();
 
   uint64_t id() const { return id_; }

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <stop_token>
 
-#include "cuelight/actors/link/timings.h"
+#include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/link/tls_socket.h"
 
 namespace cuelight {

@@ -92,9 +92,4 @@ Result<std::unique_ptr<Network>> make_tls_network(ActorSystem& actors, const std
   return std::make_unique<TlsNetwork>(actors, std::move(loaded), log, timings, std::move(handshake_thread));
 }
 
-Result<std::unique_ptr<Network>> make_tls_network(ActorSystem& actors, const std::filesystem::path& keys,
-                                                  const Log& log) {
-  return make_tls_network(actors, keys, log, {});
-}
-
 }  // namespace cuelight

@@ -27,14 +27,12 @@ class HostedPart {
   uint64_t token() const { return token_; }
   const Link& client() const { return client_; }
   // Null unless it is loaded.
-  const Model::State* model() const { return runs_ ? &runs_->model() : nullptr; }
   const PartRuns* runs() const { return runs_ ? &*runs_ : nullptr; }
   PartRuns* runs() { return runs_ ? &*runs_ : nullptr; }
   // Only to tell it from others by. Null unless it is loaded.
   const DeviceMemory::Share* share() const { return share_; }
   // Empty until its client has said what it is.
   std::optional<HostedModel> summary() const;
-  bool is_gone() const { return phase_ == Phase::kGone; }
 
   Status handle(const LinkMessage& incoming);
   Status handle_notify(const LinkMessage& incoming);

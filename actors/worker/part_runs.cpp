@@ -57,10 +57,6 @@ void PartRuns::handle_cancel(uint64_t attempt) {
   if (const auto found = active_.find(attempt); found != active_.end()) found->second.cancel.request_stop();
   if (attempt > last_submitted_) cancelled_early_.insert(attempt);
   while (cancelled_early_.erase(last_submitted_ + 1) > 0) ++last_submitted_;
-  withdraw(attempt);
-}
-
-void PartRuns::withdraw(uint64_t attempt) const {
   client_.withdraw(attempt);
   for (const Routes::Route& route : routes_.to_parts) route.link.withdraw(attempt);
 }

@@ -87,7 +87,6 @@ class PartRuns {
 
   Status handle_submit(uint64_t attempt, const LinkMessage& incoming);
   void handle_cancel(uint64_t attempt);
-  void withdraw(uint64_t attempt) const;
   Status add_inputs(uint64_t attempt, const LinkMessage& incoming);
   Status check_inputs(const WaitingRun& run) const;
   std::vector<bool> outputs_that_stay(const ActiveRun& run) const;  // Beside the part's outputs.

@@ -8,21 +8,8 @@ Result<std::shared_ptr<Worker::State>> Worker::State::create(std::shared_ptr<Run
                                                              const WorkerOptions& options) {
   auto state = std::make_shared<State>();
   state->runtime = std::move(runtime);
-  const auto reach = [&](bool Progress::*flag) {
-    return [flag, progress = state->progress] {
-      const std::lock_guard lock(progress->mutex);
-      (*progress).*flag = true;
-      progress->changed.notify_all();
-    };
-  };
-  const auto note_break = [progress = state->progress](const Error& why) {
-    const std::lock_guard lock(progress->mutex);
-    progress->health = Failure(why);
-    progress->changed.notify_all();
-  };
-  state->actor = state->runtime->actors->spawn(
-      make_worker_actor(state->runtime, options.cache_bytes,
-                        {note_break, reach(&Progress::has_drained), reach(&Progress::has_ended)}));
+  state->actor =
+      state->runtime->actors->spawn(make_worker_actor(state->runtime, options.cache_bytes, state->progress));
   state->runtime->tell(state->runtime->device_actor,
                        WatchDeviceMessage::make({}, std::make_shared<ReturnAddress>(state->actor)));
   // Under the smallest cap, a part's graph and a batch of its weights must still arrive.
@@ -60,7 +47,7 @@ Result<Worker> Worker::start(const WorkerOptions& options) {
 const std::string& Worker::address() const { return state_->address; }
 
 Status Worker::wait(const std::stop_token& stop) const {
-  State::Progress& progress = *state_->progress;
+  WorkerProgress& progress = *state_->progress;
   std::unique_lock lock(progress.mutex);
   progress.changed.wait(lock, stop, [&] { return !progress.health; });
   return progress.health;
@@ -69,7 +56,7 @@ Status Worker::wait(const std::stop_token& stop) const {
 void Worker::drain(const std::stop_token& give_up) const {
   state_->stop_listening();
   state_->runtime->tell(state_->actor, make_frame({}, [](auto out) { out.setDraining(); }));
-  State::Progress& progress = *state_->progress;
+  WorkerProgress& progress = *state_->progress;
   std::unique_lock lock(progress.mutex);
   progress.changed.wait(lock, give_up, [&] { return progress.has_drained; });
 }

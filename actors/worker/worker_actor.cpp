@@ -19,11 +19,11 @@ constexpr std::chrono::milliseconds kDeadlineNoteInterval{100};
 
 class WorkerActor final : public LinkedActor {
  public:
-  WorkerActor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes, WorkerCallbacks callbacks)
+  WorkerActor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
+              const std::shared_ptr<WorkerProgress>& progress)
       : LinkedActor("worker", runtime->services),
-        on_end_(nullptr, [ended = std::move(callbacks.ended)](void*) { ended(); }),
-        broken_(std::move(callbacks.broken)),
-        drained_(std::move(callbacks.drained)),
+        on_end_(nullptr, [progress](void*) { progress->set(&WorkerProgress::has_ended, true); }),
+        progress_(progress),
         context_(*this, runtime, cache_bytes) {}
 
  private:
@@ -76,10 +76,10 @@ class WorkerActor final : public LinkedActor {
   }
 
   void give_up(const Error& why) {
-    if (!broken_) return;
+    if (!progress_->health) return;
     for (auto& [part_id, part] : parts_) part.give_up(why);
     drain();
-    std::exchange(broken_, nullptr)(why);
+    progress_->set(&WorkerProgress::health, Status(Failure(why)));
   }
 
   HostedPart* part_with_route(const ActorRef& link) {
@@ -247,7 +247,8 @@ class WorkerActor final : public LinkedActor {
     const bool has_drained = is_draining_ && parts_.empty();
     for (auto& [key, session] : watch_sessions_) session.advance(has_drained);
     // Watchers leave once they have all their reports.
-    if (has_drained && watch_sessions_.empty() && drained_) std::exchange(drained_, nullptr)();
+    if (has_drained && watch_sessions_.empty() && !progress_->has_drained)
+      progress_->set(&WorkerProgress::has_drained, true);
   }
 
   void begin_runs(uint64_t part_id, HostedPart& part) {
@@ -292,7 +293,7 @@ class WorkerActor final : public LinkedActor {
     bool had_model = false;
     const size_t removed = std::erase_if(parts_, [&](const auto& entry) {
       const uint64_t part_id = entry.first;
-      if (!entry.second.is_gone()) return false;
+      if (entry.second.phase() != Phase::kGone) return false;
       had_model |= entry.second.summary().has_value();
       std::erase_if(peers_, [&](const auto& peer) { return peer.second.part_id == part_id; });
       for (auto& [key, session] : watch_sessions_) session.remove_part(part_id);
@@ -305,8 +306,7 @@ class WorkerActor final : public LinkedActor {
   }
 
   std::shared_ptr<void> on_end_;  // First, so that its deleter runs when all the rest has gone.
-  std::function<void(const Error&)> broken_;
-  std::function<void()> drained_;
+  std::shared_ptr<WorkerProgress> progress_;
   WorkerContext context_;
   const uint64_t epoch_ = random_token();
   uint64_t last_part_id_ = 0;
@@ -321,8 +321,8 @@ class WorkerActor final : public LinkedActor {
 }  // namespace
 
 std::unique_ptr<Actor> make_worker_actor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
-                                         WorkerCallbacks callbacks) {
-  return std::make_unique<WorkerActor>(runtime, cache_bytes, std::move(callbacks));
+                                         const std::shared_ptr<WorkerProgress>& progress) {
+  return std::make_unique<WorkerActor>(runtime, cache_bytes, progress);
 }
 
 }  // namespace cuelight

@@ -4,15 +4,25 @@
 
 namespace cuelight {
 
-// Each is called once, in a handler.
-struct WorkerCallbacks {
-  std::function<void(const Error&)> broken;  // Its device is, and it has begun to drain.
-  std::function<void()> drained;
-  std::function<void()> ended;  // It holds the runtime no more.
+// What a worker's actor tells the threads that wait for it. Only the actor writes, so it reads without a
+// lock.
+struct WorkerProgress {
+  template <class T>
+  void set(T WorkerProgress::*field, T value) {
+    const std::lock_guard lock(mutex);
+    this->*field = std::move(value);
+    changed.notify_all();
+  }
+
+  std::mutex mutex;
+  std::condition_variable_any changed;
+  Status health;  // An error once its device is broken, and it has begun to drain.
+  bool has_drained = false;
+  bool has_ended = false;  // It holds the runtime no more.
 };
 
 // Owns a worker's links and parts. It takes `draining`, `restarted` and `quit` from its own process.
 std::unique_ptr<Actor> make_worker_actor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
-                                         WorkerCallbacks callbacks);
+                                         const std::shared_ptr<WorkerProgress>& progress);
 
 }  // namespace cuelight

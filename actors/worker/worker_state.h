@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/api/runtime_state.h"
+#include "cuelight/actors/worker/worker_actor.h"
 #include "cuelight/actors/workers.h"
 
 namespace cuelight {
@@ -11,19 +11,10 @@ struct Worker::State {
                                                const WorkerOptions& options);
   ~State();
 
-  // Shared with the actor.
-  struct Progress {
-    std::mutex mutex;
-    std::condition_variable_any changed;
-    Status health;
-    bool has_drained = false;
-    bool has_ended = false;
-  };
-
   void stop_listening();
 
   std::shared_ptr<Runtime::State> runtime;
-  std::shared_ptr<Progress> progress = std::make_shared<Progress>();
+  std::shared_ptr<WorkerProgress> progress = std::make_shared<WorkerProgress>();
   ActorRef actor;
   std::string address;
   std::mutex listener_mutex;

@@ -13,7 +13,7 @@
 
 #include "cuelight/actors/link/address.h"
 #include "cuelight/actors/link/openssl.h"
-#include "cuelight/actors/link/timings.h"
+#include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/workers.h"
 #include "cuelight/messages/protocol.h"
