@@ -22,42 +22,27 @@ constexpr int kMaxInFlight = 1024;   // Each is a thread.
 // Runs the command that the command line named.
 using Action = std::function<Result<Exit>()>;
 
-// Unlike CLI::Range, this refuses NaN.
-CLI::Validator positive(double limit) {
-  return {[limit](const std::string& text) {
-            const double value = std::strtod(text.c_str(), nullptr);
-            if (value > 0 && value <= limit) return std::string();
-            return fmt::format("'{}' is not a number above 0 and at most {:.0f}", text, limit);
-          },
-          ""};
-}
-
 template <class Number>
 CLI::Option* add_number(CLI::App& command, const char* name, Number& value, double limit, const char* help) {
-  return command.add_option(name, value, help)->check(positive(limit))->type_name("N");
-}
-
-void add_schedule_option(CLI::App& command, const ScheduleOption& option, ScheduleOptions& schedule) {
-  const auto take_all = [&](const std::vector<std::string>& values) {
-    for (const std::string& value : values) {
-      if (const Status taken = option.take(value, schedule); !taken)
-        throw CLI::ValidationError(option.name, taken.error().message);
-    }
-    return true;
+  // Unlike CLI::Range, this refuses NaN.
+  const auto range_error = [limit](const std::string& text) {
+    const double number = std::strtod(text.c_str(), nullptr);
+    if (number > 0 && number <= limit) return std::string();
+    return fmt::format("'{}' is not a number above 0 and at most {:.0f}", text, limit);
   };
-  command.add_option(option.name, CLI::callback_t(take_all), option.help)
-      ->type_name(option.form)
-      ->multi_option_policy(option.is_repeatable ? CLI::MultiOptionPolicy::TakeAll
-                                                 : CLI::MultiOptionPolicy::Throw);
+  return command.add_option(name, value, help)->check(CLI::Validator(range_error, ""))->type_name("N");
 }
 
 // `take` returns a Status, whose error is wrong usage.
 template <class Take>
 CLI::Option* add_parsed(CLI::App& command, const char* name, const char* form, Take take, const char* help) {
-  const auto take_or_throw = [=](const std::string& text) {
-    if (const Status taken = take(text); !taken) throw CLI::ValidationError(name, taken.error().message);
+  const auto take_all = [=](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      if (const Status taken = take(text); !taken) throw CLI::ValidationError(name, taken.error().message);
+    }
+    return true;
   };
-  return command.add_option_function<std::string>(name, take_or_throw, help)->type_name(form);
+  return command.add_option(name, CLI::callback_t(take_all), help)->type_name(form);
 }
 
 // A `take` that stores what `parse` makes of the text.
@@ -148,8 +133,11 @@ void add_runtime_options(CLI::App& command, RuntimeOptions& runtime, ModelOption
       "--no-fuse", [&model] { model.fuse = false; }, "Give each node a step of its own");
   command.add_flag("--round-each-node", model.round_each_node,
                    "Round float16 and bfloat16 after each node, as a device of that precision does");
-  for (const ScheduleOption& option : schedule_options())
-    add_schedule_option(command, option, model.schedule);
+  for (const ScheduleOption& option : schedule_options()) {
+    const auto take = [&](const std::string& text) { return option.take(text, model.schedule); };
+    CLI::Option* added = add_parsed(command, option.name, option.form, take, option.help);
+    if (option.is_repeatable) added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  }
   add_cluster_options(command, runtime, model.placement);
 }
 

@@ -121,7 +121,6 @@ Result<Exit> bench(const BenchArguments& arguments) {
   }
 
   const Measurement& measured = *outcome;
-  const double first_seconds = measured.first_run_seconds;
   const int64_t runs = measured.durations.count();
   const double median = measured.durations.quantile(0.5);
   const double p99 = measured.durations.quantile(0.99);
@@ -132,7 +131,7 @@ Result<Exit> bench(const BenchArguments& arguments) {
                               {"max_ms", measured.durations.quantile(1) * 1e3},
                               {"runs_per_s", runs_per_second},
                               {"load_ms", load_seconds * 1e3},
-                              {"first_run_ms", first_seconds * 1e3},
+                              {"first_run_ms", measured.first_run_seconds * 1e3},
                               {"runs", runs},
                               {"threads", runtime.threads()},
                               {"in_flight", arguments.in_flight},
@@ -141,7 +140,7 @@ Result<Exit> bench(const BenchArguments& arguments) {
     return seen.conclude({});
   }
   if (!inputs.assumed.empty()) print_line("Assumed {}", inputs.assumed_text());
-  print_line("Load {}, first run {}", time_text(load_seconds), time_text(first_seconds));
+  print_line("Load {}, first run {}", time_text(load_seconds), time_text(measured.first_run_seconds));
   const ClusterOptions& cluster = arguments.model.runtime.cluster;
   const std::string computers = cluster.is_used()
                                     ? count_text(cluster.workers.size() + cluster.local_workers, "worker")

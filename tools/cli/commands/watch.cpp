@@ -1,3 +1,6 @@
+#include <condition_variable>
+#include <mutex>
+
 #include "commands.h"
 #include "output/terminal.h"
 #include "output/worker_report.h"
@@ -35,7 +38,7 @@ class ObservingWatcher final : public Watcher {
     wanted.profile = numbered_path(wanted.profile, models_.size());
     wanted.trace = numbered_path(wanted.trace, models_.size());
     models_.push_back(model);
-    CUELIGHT_TRY(observers_[model.id].attach(model, attach, wanted));
+    CUELIGHT_TRY(observers_[model.id].attach(attach, hosted_text(model), wanted));
     print_note(fmt::format("Attached to {}", hosted_text(model)));
     return {};
   }
@@ -51,7 +54,10 @@ class ObservingWatcher final : public Watcher {
     print_note(fmt::format("Watching {}", arguments_.address));
     if (arguments_.seconds == 0) return;
     timer_ = std::jthread([this](const std::stop_token& done) {
-      wait_for_stop(done, arguments_.seconds);
+      std::mutex mutex;
+      std::unique_lock lock(mutex);
+      std::condition_variable_any().wait_for(lock, done, from_seconds(arguments_.seconds),
+                                             [] { return false; });
       stop_.request_stop();
     });
   }

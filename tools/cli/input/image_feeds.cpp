@@ -1,6 +1,5 @@
 #include "input/image_feeds.h"
 
-#include <cstring>
 #include <fstream>
 
 namespace cuelight::cli {

@@ -4,8 +4,8 @@
 
 #include <cstring>
 #include <fstream>
+#include <memory>
 
-#include "input/exif.h"
 #include "input/photo_format.h"
 
 namespace cuelight::cli {
@@ -74,13 +74,6 @@ void write_rgb(const UprightPixels& source, int64_t width, int64_t height, bool 
       std::memcpy(next + (has_x && x_is_first), source.at(x, y), 3);
     }
   }
-}
-
-// Newer versions of stb make up the rest of such a JPEG.
-bool is_cut_short(std::string_view file) {
-  if (!file.starts_with(kJpegMagic)) return false;
-  const std::vector<JpegSegment> segments = jpeg_segments(file);
-  return segments.empty() || segments.back().marker != JpegSegment::kEndOfImage;
 }
 
 Failure undecodable(const std::filesystem::path& path) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "cuelight/actors/images.h"
 
 namespace cuelight::cli {

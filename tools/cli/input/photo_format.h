@@ -1,31 +1,17 @@
 #pragma once
 
-#include <cstdint>
-#include <string_view>
-#include <vector>
+// What stb does not tell of a PNG or JPEG file.
 
-// The parts that PNG and JPEG files are made of. Each list ends with the image, or where the file is cut
-// short.
+#include <string_view>
 
 namespace cuelight::cli {
 
 constexpr std::string_view kPngMagic = "\x89PNG";
 constexpr std::string_view kJpegMagic = "\xFF\xD8\xFF";
 
-struct JpegSegment {
-  static constexpr uint8_t kEndOfImage = 0xD9;
-  static constexpr uint8_t kApp1 = 0xE1;
-
-  uint8_t marker = 0;
-  std::string_view data;
-};
-// Without the coded pixels between them, and without the segments of thumbnails and of appended images.
-std::vector<JpegSegment> jpeg_segments(std::string_view file);
-
-struct PngChunk {
-  std::string_view type;
-  std::string_view data;
-};
-std::vector<PngChunk> png_chunks(std::string_view file);
+// Newer versions of stb make up the rest of such a JPEG.
+bool is_cut_short(std::string_view file);
+// From 1, which is upright, to 8, by the first EXIF block that has one.
+int exif_orientation(std::string_view file);
 
 }  // namespace cuelight::cli

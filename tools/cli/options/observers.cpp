@@ -2,8 +2,6 @@
 
 #include <cstdio>
 
-#include "output/worker_report.h"
-
 namespace cuelight::cli {
 
 Result<FilesInUse> with_observers_files(FilesInUse files, const ObserverArguments& arguments) {
@@ -28,37 +26,27 @@ Status check_before_watching(const ObserverArguments& arguments) {
 }
 
 Status Observers::attach(const Model& model, const ObserverArguments& arguments) {
-  arguments_ = arguments;
   if (arguments.is_any()) interrupts_.emplace();
-  const Watcher::Attach attach = std::bind_front(&Model::attach, &model);
-  // The one that may refuse the model comes first, so that the others have written nothing by then.
-  CUELIGHT_TRY(subscribe_configured(attach, fmt::format("the model '{}'", model.info().name)));
-  return subscribe_others(attach);
+  return attach(std::bind_front(&Model::attach, &model), fmt::format("the model '{}'", model.info().name),
+                arguments);
 }
 
-Status Observers::attach(const HostedModel& model, const Watcher::Attach& attach,
+Status Observers::attach(const Watcher::Attach& attach, const std::string& model_text,
                          const ObserverArguments& arguments) {
   arguments_ = arguments;
-  CUELIGHT_TRY(subscribe_configured(attach, hosted_text(model)));
-  return subscribe_others(attach);
-}
-
-Status Observers::subscribe_configured(const Watcher::Attach& attach, const std::string& model_text) {
-  if (arguments_.dump_configuration.empty()) return {};
-  CUELIGHT_ASSIGN(const std::shared_ptr<Dump> dump, make_dump(arguments_.dump_configuration));
-  CUELIGHT_TRY(subscribe(attach, dump));
-  dumps_.push_back(dump);
-  flush();
-  if (dump->summary().selects_nothing) {
-    print_error(
-        fmt::format("warning: no entry of the dump_list in '{}' is for {}; a model_name is the graph's name "
-                    "or the file's stem",
-                    arguments_.dump_configuration, model_text));
+  // The one that may refuse the model comes first, so that the others have written nothing by then.
+  if (!arguments_.dump_configuration.empty()) {
+    CUELIGHT_ASSIGN(const std::shared_ptr<Dump> dump, make_dump(arguments_.dump_configuration));
+    CUELIGHT_TRY(subscribe(attach, dump));
+    dumps_.push_back(dump);
+    flush();
+    if (dump->summary().selects_nothing) {
+      print_error(fmt::format(
+          "warning: no entry of the dump_list in '{}' is for {}; a model_name is the graph's name "
+          "or the file's stem",
+          arguments_.dump_configuration, model_text));
+    }
   }
-  return {};
-}
-
-Status Observers::subscribe_others(const Watcher::Attach& attach) {
   if (!arguments_.dump_folder.empty())
     CUELIGHT_TRY(subscribe(attach, dumps_.emplace_back(make_dump_of_outputs(arguments_.dump_folder))));
   if (!arguments_.overflow_check.empty()) {

@@ -39,7 +39,8 @@ class Observers {
  public:
   Status attach(const Model& model, const ObserverArguments& arguments);
   // On a worker's model. This leaves signals to the caller.
-  Status attach(const HostedModel& model, const Watcher::Attach& attach, const ObserverArguments& arguments);
+  Status attach(const Watcher::Attach& attach, const std::string& model_text,
+                const ObserverArguments& arguments);
   // For RunOptions::cancel.
   std::stop_token cancel() const { return interrupts_ ? interrupts_->token() : std::stop_token(); }
   // Waits until they have caught up. Their errors are left to detach().
@@ -48,8 +49,6 @@ class Observers {
   void detach(Observations& seen);
 
  private:
-  Status subscribe_configured(const Watcher::Attach& attach, const std::string& model_text);
-  Status subscribe_others(const Watcher::Attach& attach);
   Status subscribe(const Watcher::Attach& attach, std::shared_ptr<Subscriber> subscriber);
   // Whether it had no error. One that was not asked for counts as failed.
   bool unsubscribe(const Subscriber* subscriber, Observations& seen);

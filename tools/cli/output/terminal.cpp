@@ -6,9 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <condition_variable>
 #include <cstdio>
-#include <mutex>
 
 namespace cuelight::cli {
 namespace {
@@ -64,14 +62,6 @@ std::string count_text(size_t count, std::string_view noun) {
 void print_error(std::string_view message) { to_stderr(text_line("cuelight: {}", message)); }
 
 void print_note(std::string_view line) { to_stderr(text_line("{}", line)); }
-
-void wait_for_stop(const std::stop_token& stop, std::optional<double> seconds) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any stopped;
-  const auto never = [] { return false; };
-  seconds ? stopped.wait_for(lock, stop, from_seconds(*seconds), never) : stopped.wait(lock, stop, never);
-}
 
 Progress::Progress(std::string_view label) : label_(label), on_terminal_(isatty(STDERR_FILENO) != 0) {}
 

@@ -5,7 +5,6 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
-#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -54,9 +53,6 @@ void print_error(std::string_view message);
 // A line on standard error.
 void print_note(std::string_view line);
 
-// Blocks until `stop`, or for at most `seconds`.
-void wait_for_stop(const std::stop_token& stop, std::optional<double> seconds);
-
 // A bar on standard error, if that is a terminal and the work lasts long enough to need one.
 class Progress {
  public:
@@ -100,8 +96,6 @@ class HeldInterrupts {
 class CancellingInterrupts {
  public:
   explicit CancellingInterrupts(AfterInterrupt after = AfterInterrupt::kEndProcess);
-  CancellingInterrupts(const CancellingInterrupts&) = delete;
-  CancellingInterrupts& operator=(const CancellingInterrupts&) = delete;
   ~CancellingInterrupts();
 
   std::stop_token token() const { return stop_.get_token(); }
