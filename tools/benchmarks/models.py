@@ -79,6 +79,10 @@ def paddle_ocr(kind: str) -> Path:
     return cached(f"ocr-{kind}.onnx", fetch)
 
 
+def noise(*shape: int) -> NDArray[np.generic]:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
 def minilm_inputs(batch: int, length: int) -> Inputs:
     """Random tokens. Each sentence after the first is shorter, and padded."""
     random = np.random.default_rng(0)
@@ -109,7 +113,7 @@ def resnet50() -> Path:
 
 
 def resnet50_inputs(batch: int) -> Inputs:
-    return {"pixel_values": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)}
+    return {"pixel_values": noise(batch, 3, 224, 224)}
 
 
 def one_node() -> Path:
@@ -191,4 +195,4 @@ def wide_input() -> Path:
 
 
 def random_input(*shape: int) -> Inputs:
-    return {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+    return {"x": noise(*shape)}

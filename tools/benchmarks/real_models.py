@@ -23,7 +23,7 @@ import cuelight
 from benchmarks.accuracy import TOLERANCE, relative_error, rms_error
 from benchmarks.generation import PAD, Prompt, carrying_the_cache, generate, states_for
 from benchmarks.huge_model import save_huge_model
-from benchmarks.models import HubUnreachableError, minilm, minilm_inputs
+from benchmarks.models import HubUnreachableError, minilm, minilm_inputs, noise
 from benchmarks.real_files import CONVERSIONS, NotExportedError, converted_minilm, exported
 from benchmarks.tensor_files import Inputs
 
@@ -55,10 +55,6 @@ def ort_session(model: Path | bytes) -> Any:
 
 def answers(session: Any, feeds: Sequence[Inputs]) -> Arrays:
     return [output for feed in feeds for output in session.run(None, feed)]
-
-
-def noise(*shape: int) -> NDArray[np.generic]:
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
 def sentences(batch: int, length: int) -> Inputs:

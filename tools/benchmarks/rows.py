@@ -25,8 +25,8 @@ class Row:
     amplifies_rounding: bool = False  # So right engines differ, and other checks cover the model.
 
 
-def _image(name: str, batch: int = 1) -> Inputs:
-    return {name: np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)}
+def _image(name: str) -> Inputs:
+    return {name: models.noise(1, 3, 224, 224)}
 
 
 def _middle_token() -> Inputs:

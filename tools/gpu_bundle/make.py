@@ -88,11 +88,8 @@ def export_graph(case: Case) -> onnx.ModelProto:
             name=port.name, data_type=onnx.TensorProto.FLOAT, dims=weight.shape
         )
         tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in {
-            "location": WEIGHTS_FILE,
-            "offset": offsets[port.name],
-            "length": weight.nbytes,
-        }.items():
+        place = {"location": WEIGHTS_FILE, "offset": offsets[port.name], "length": weight.nbytes}
+        for key, value in place.items():
             tensor.external_data.add(key=key, value=str(value))
     del model.graph.input[len(case.inputs) :]
     return model

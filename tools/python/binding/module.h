@@ -11,20 +11,6 @@
 
 namespace cuelight::python {
 
-// What RunOptions.terminate sets.
-class StopFlag {
- public:
-  bool is_set() const { return source_->stop_requested(); }
-  void set(bool value);
-  std::stop_token token();
-
- private:
-  void leave_parent();
-
-  std::unique_ptr<std::stop_source> source_ = std::make_unique<std::stop_source>();
-  unsigned forks_ = fork_count();
-};
-
 // In seconds; none is the library's default.
 std::chrono::nanoseconds timeout_of(std::optional<double> seconds);
 

@@ -1,7 +1,6 @@
 #include "process.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -77,10 +76,6 @@ void raise_error(const Error& error) {
   const nb::object exception = exception_for(error);
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
   throw nb::python_error();
-}
-
-void sleep_until_exit() {
-  while (true) pause();
 }
 
 Activity::Activity() { ++process.activities; }

@@ -5,6 +5,7 @@
 
 #include <cxxabi.h>
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <memory>
 #include <stop_token>
@@ -36,8 +37,6 @@ T unwrap(Result<T> result) {
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }
 
-[[noreturn]] void sleep_until_exit();
-
 // For a call of Python's C API that may take the GIL. At exit Python ends a daemon thread there by unwinding
 // it, which would abort the process in our frames.
 template <class Call>
@@ -45,7 +44,7 @@ auto parking_at_exit(Call call) {
   try {
     return call();
   } catch (const abi::__forced_unwind&) {
-    sleep_until_exit();
+    while (true) pause();
   }
 }
 

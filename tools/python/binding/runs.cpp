@@ -67,6 +67,33 @@ class RunArguments {
   std::vector<size_t> picks_;
 };
 
+// What RunOptions.terminate sets.
+class StopFlag {
+ public:
+  bool is_set() const { return source_->stop_requested(); }
+  void set(bool value) {
+    leave_parent();
+    if (value) source_->request_stop();
+    if (!value && is_set()) *source_ = {};
+  }
+  std::stop_token token() {
+    leave_parent();
+    return source_->get_token();
+  }
+
+ private:
+  // A stop in a forked child must not reach the runs that it inherited.
+  void leave_parent() {
+    if (std::exchange(forks_, fork_count()) == fork_count()) return;
+    const bool was_set = source_.release()->stop_requested();
+    source_ = std::make_unique<std::stop_source>();
+    if (was_set) source_->request_stop();
+  }
+
+  std::unique_ptr<std::stop_source> source_ = std::make_unique<std::stop_source>();
+  unsigned forks_ = fork_count();
+};
+
 std::stop_token token_of(StopFlag* flag) { return flag ? flag->token() : std::stop_token(); }
 
 template <class Run>
@@ -196,25 +223,6 @@ nb::list run_one_operator(const ForkAware<Runtime>& wrapper, const std::string& 
 }
 
 }  // namespace
-
-void StopFlag::set(bool value) {
-  leave_parent();
-  if (value) source_->request_stop();
-  if (!value && is_set()) *source_ = {};
-}
-
-std::stop_token StopFlag::token() {
-  leave_parent();
-  return source_->get_token();
-}
-
-// A stop in a forked child must not reach the runs that it inherited.
-void StopFlag::leave_parent() {
-  if (std::exchange(forks_, fork_count()) == fork_count()) return;
-  const bool was_set = source_.release()->stop_requested();
-  source_ = std::make_unique<std::stop_source>();
-  if (was_set) source_->request_stop();
-}
 
 std::chrono::nanoseconds timeout_of(std::optional<double> seconds) {
   constexpr double kLongestSeconds = 2e9;  // 63 years stand for infinity, and fit in nanoseconds.

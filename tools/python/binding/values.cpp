@@ -139,8 +139,4 @@ std::optional<std::string> bytes_of(nb::handle text) noexcept {
   return {};
 }
 
-nb::handle text_of(std::string_view bytes) noexcept {
-  return PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape");
-}
-
 }  // namespace cuelight::python

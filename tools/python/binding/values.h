@@ -33,7 +33,6 @@ nb::dict read_only_arrays(const std::vector<NamedTensor>& tensors);
 // Bytes that are not UTF-8 go to and fro as surrogates, as they do in os.listdir(). Empty if `text` is
 // neither str nor bytes.
 std::optional<std::string> bytes_of(nb::handle text) noexcept;
-nb::handle text_of(std::string_view bytes) noexcept;
 
 template <class Items, class Convert>
 nb::list list_of(Items&& items, Convert convert) {
@@ -55,6 +54,6 @@ struct nanobind::detail::type_caster<std::string> {
     return bytes.has_value();
   }
   static handle from_cpp(const std::string& bytes, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
-    return cuelight::python::text_of(bytes);
+    return PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape");
   }
 };

@@ -102,10 +102,6 @@ def read_overflows(rows: Any) -> list[Overflow]:
     ]
 
 
-def read_costs(rows: Any) -> list[StepCost]:
-    return list(map(StepCost._make, rows))
-
-
 def read_summary(row: Any) -> DumpSummary:
     folder, tensors, overflows, traces = row
     return DumpSummary(

@@ -70,11 +70,6 @@ def source_of(model: ModelSource) -> bytes | Array:
     return np.frombuffer(model, np.uint8) if isinstance(model, Bytes) else path_bytes(model)
 
 
-def check_option_names(options: Mapping[str, object], known: frozenset[str]) -> None:
-    if unknown := sorted(options.keys() - known):
-        raise TypeError(f"there is no option {unknown[0]!r}; there are {', '.join(sorted(known))}")
-
-
 def shared_runtime(options: Mapping[str, Any], severity: int = -1) -> _core.Runtime:
     """The one with these RuntimeOptions, for as long as anything uses it."""
     workers = options.get("workers") or ()
@@ -110,7 +105,9 @@ def _gear_text(gears: str | Sequence[Any]) -> str:
 
 def model_settings(options: Mapping[str, Any]) -> dict[str, object]:
     """Of ModelOptions. None stands for an option's default."""
-    check_option_names(options, ModelOptions.__optional_keys__)
+    known = ModelOptions.__optional_keys__
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"there is no option {unknown[0]!r}; there are {', '.join(sorted(known))}")
     settings = {name: value for name, value in options.items() if value is not None}
     for name in settings.keys() & {"dynamic_batch_size", "dynamic_image_size", "dynamic_dims"}:
         settings[name] = _gear_text(settings[name])

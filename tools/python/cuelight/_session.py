@@ -20,15 +20,7 @@ from cuelight._compatible import (
     node_arg,
 )
 from cuelight._errors import Error
-from cuelight._observers import (
-    DumpSummary,
-    Observer,
-    Overflow,
-    StepCost,
-    read_costs,
-    read_overflows,
-    read_summary,
-)
+from cuelight._observers import DumpSummary, Observer, Overflow, StepCost, read_overflows, read_summary
 from cuelight._providers import CUDA_PROVIDER, ProviderOptions, Providers, choose_device, providers_of
 from cuelight._runtimes import (
     Feed,
@@ -253,7 +245,7 @@ class InferenceSession:
 
     def profile(self, path: PathName) -> Observer[list[StepCost]]:
         """Writes Chrome trace JSON. Its result has the costliest step first."""
-        return Observer(self._model.profile(path_bytes(path)), read_costs)
+        return Observer(self._model.profile(path_bytes(path)), lambda rows: list(map(StepCost._make, rows)))
 
     def record(self, path: PathName, *, only_failures: bool = False) -> Observer[None]:
         """Appends the model and its runs to a trace."""
