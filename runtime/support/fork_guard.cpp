@@ -32,6 +32,12 @@ void after_fork_in_child() {
   fork_guards = 0;
 }
 
+// Whether it was among them.
+bool forget_unshared(int descriptor) {
+  const std::lock_guard lock(unshared_mutex);
+  return unshared_descriptors && unshared_descriptors->erase(descriptor) > 0;
+}
+
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 
@@ -56,11 +62,14 @@ void close_in_forked_children(int descriptor) {
 
 void close_descriptor(int descriptor) {
   {
+    // One guard covers both, as a child that is forked in between would keep it open.
     const ForkGuard guard;
-    const std::lock_guard lock(unshared_mutex);
-    if (unshared_descriptors) unshared_descriptors->erase(descriptor);
+    if (forget_unshared(descriptor)) {
+      ::close(descriptor);
+      return;
+    }
   }
-  ::close(descriptor);
+  ::close(descriptor);  // Outside the guard, as closing a large file may take long.
 }
 
 }  // namespace cuelight
