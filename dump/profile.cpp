@@ -54,9 +54,8 @@ class ChromeProfile final : public Profile {
   }
 
   Status or_give_up(const Status& status) {
-    if (status) return {};
-    file_.reset();
-    return file_failure("write the profile", path_, status.error());
+    if (!status) file_.reset();
+    return naming_file("write the profile", path_, status);
   }
 
   std::filesystem::path path_;

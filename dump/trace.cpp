@@ -184,12 +184,10 @@ struct Trace::State {
 
 Result<Trace> Trace::open(const std::filesystem::path& path) {
   CUELIGHT_ASSIGN(std::shared_ptr<const InputFile> file, InputFile::open(path));
-  const Result<TraceIndex> index = index_trace(*file);
-  if (!index) return file_failure("read", path, index.error());
-  auto state = std::make_shared<State>(State{path, std::move(file), index->early_end, index->is_damaged});
-  for (const TraceIndex::Record& record : index->records) {
-    if (const Status added = state->add(record); !added) return file_failure("read", path, added.error());
-  }
+  CUELIGHT_ASSIGN(const TraceIndex index, naming_file("read", path, index_trace(*file)));
+  auto state = std::make_shared<State>(State{path, std::move(file), index.early_end, index.is_damaged});
+  for (const TraceIndex::Record& record : index.records)
+    CUELIGHT_TRY(naming_file("read", path, state->add(record)));
   return Trace(std::move(state));
 }
 
@@ -199,15 +197,11 @@ const std::string& Trace::early_end() const { return state_->early_end; }
 bool Trace::is_damaged() const { return state_->is_damaged; }
 
 Result<TracedRun> Trace::run(size_t index) const {
-  Result<TracedRun> run = state_->read_run(index);
-  if (!run) return file_failure(fmt::format("read run {} of", index), state_->path, run.error());
-  return run;
+  return naming_file(fmt::format("read run {} of", index), state_->path, state_->read_run(index));
 }
 
 Result<std::shared_ptr<const Plan>> Trace::plan(size_t model) const {
-  auto plan = state_->read_model(model);
-  if (!plan) return file_failure(fmt::format("read model {} of", model), state_->path, plan.error());
-  return plan;
+  return naming_file(fmt::format("read model {} of", model), state_->path, state_->read_model(model));
 }
 
 }  // namespace cuelight

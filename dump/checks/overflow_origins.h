@@ -23,13 +23,8 @@ class OverflowOrigins {
   std::vector<Overflow> origins() const;
 
  private:
-  struct Place {
-    bool is_node = false;
-    size_t index = 0;  // Among the model's inputs or nodes.
-
-    // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 that an ordering is compared with for a pointer.
-    auto operator<=>(const Place&) const = default;
-  };
+  // Whether it is a node, and its index among the model's nodes or else its inputs.
+  using Place = std::pair<bool, size_t>;
 
   // Null if an earlier run had it too.
   Overflow* note_origin(Place place, uint64_t run, const Operand& operand, int64_t index);

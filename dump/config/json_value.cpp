@@ -2,12 +2,12 @@
 
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "cuelight/messages/escape.h"
+#include "cuelight/runtime/support/parse_integer.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -121,11 +121,7 @@ class JsonBuilder final : public nlohmann::json_sax<LibraryJson> {
 
 template <class Integer>
 std::optional<Integer> json_integer(const Json& value) {
-  Integer number = 0;
-  const char* const end = value.text.data() + value.text.size();
-  const std::from_chars_result read = std::from_chars(value.text.data(), end, number);
-  if (value.kind != Json::Kind::kNumber || read.ec != std::errc() || read.ptr != end) return std::nullopt;
-  return number;
+  return value.kind == Json::Kind::kNumber ? parse_integer<Integer>(value.text) : std::nullopt;
 }
 
 LibraryJson to_library_json(const Json& value) {

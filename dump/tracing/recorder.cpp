@@ -7,7 +7,6 @@
 #include "cuelight/messages/trace.capnp.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/schedule_wire.h"
-#include "cuelight/runtime/support/file.h"
 
 namespace cuelight {
 namespace {

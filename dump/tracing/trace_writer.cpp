@@ -23,8 +23,7 @@ Result<std::unique_ptr<TraceWriter>> TraceWriter::open(const std::filesystem::pa
 
   close_in_forked_children(descriptor);
   auto writer = std::make_unique<TraceWriter>(path, descriptor, is_new);
-  if (const Status taken = writer->lock_and_repair(); !taken)
-    return file_failure("record to", path, taken.error());
+  CUELIGHT_TRY(naming_file("record to", path, writer->lock_and_repair()));
   return writer;
 }
 

@@ -78,14 +78,12 @@ Result<Tensor> ExternalData::file_at(std::string_view location) {
   }
   const std::filesystem::path path = model_.parent_path() / relative;
   if (const auto found = files_.find(path); found != files_.end()) return found->second;
-  if (auto status = check_links(path, model_); !status) return file_failure("read", path, status.error());
+  CUELIGHT_TRY(naming_file("read", path, check_links(path, model_)));
   CUELIGHT_ASSIGN(const auto file, InputFile::open(path));
-  const Result<Snapshot> copy = file->snapshot();
-  if (!copy) return file_failure("read", path, copy.error());
-  if (auto status = expect_content(copy->bytes.bytes()); !status)
-    return file_failure("read", path, status.error());
-  if (copy->mapping) mapped_.push_back(copy->mapping);
-  return files_[path] = copy->bytes;
+  CUELIGHT_ASSIGN(const Snapshot copy, naming_file("read", path, file->snapshot()));
+  CUELIGHT_TRY(naming_file("read", path, expect_content(copy.bytes.bytes())));
+  if (copy.mapping) mapped_.push_back(copy.mapping);
+  return files_[path] = copy.bytes;
 }
 
 std::vector<std::string> ExternalData::paths() const {

@@ -31,4 +31,10 @@ Result<Tensor> stored_form(const Tensor& tensor);
 // What stands before those in a `.pb` file.
 Result<std::string> tensor_proto_header(const NamedTensor& tensor);
 
+// An OptionalProto if `is_optional`, and else a SequenceProto.
+Result<NamedTensor> parse_value_proto(std::span<const std::byte> file, const std::filesystem::path& path,
+                                      bool is_optional);
+// A SequenceProto, or for nothing an OptionalProto.
+Result<std::string> value_proto_bytes(const NamedTensor& value);
+
 }  // namespace cuelight

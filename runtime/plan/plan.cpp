@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cuelight/runtime/support/file.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {
@@ -25,6 +26,22 @@ uint64_t digest_of(const Program& program) {
 }
 
 }  // namespace
+
+Status check_gear(const Graph& graph, const Gear& gear) {
+  if (gear.size() != graph.inputs.size())
+    return invalid("it has {} shapes for {} inputs", gear.size(), graph.inputs.size());
+  for (size_t input = 0; input < gear.size(); ++input) {
+    if (!gear[input]) continue;
+    const Port& port = graph.inputs[input].port;
+    if (port.has_default || !port.is_tensor() || !port.dtype || !port.dims ||
+        !takes_shape(port, *gear[input])) {
+      return invalid("{} is outside what input '{}' takes, {}", to_string(*gear[input]), printable(port.name),
+                     type_text(port));
+    }
+    CUELIGHT_TRY(check_limits({*port.dtype, *gear[input]}));
+  }
+  return {};
+}
 
 void Plan::release_weight_pages() const {
   for (const auto& file : weight_files) file->release_pages();

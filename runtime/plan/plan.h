@@ -14,6 +14,11 @@ class MappedFile;
 // The shape of each of the graph's inputs; none where the default stands, or where any shape will do.
 using Gear = std::vector<std::optional<Shape>>;
 
+constexpr size_t kMostGears = 100;  // As in CANN. Each costs a schedule at every load.
+
+// Whether the graph's inputs take the gear's shapes.
+Status check_gear(const Graph& graph, const Gear& gear);
+
 // An output of the graph that feeds an input in the next run.
 struct StatePorts {
   uint32_t input = 0;

@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "cuelight/runtime/ops/check.h"
-#include "cuelight/runtime/plan/gear_check.h"
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/plan/schedule_wire.h"
@@ -16,100 +15,91 @@ namespace {
 // The weight that a stored tensor's offset stands for. Its type is within the limits.
 using FindWeight = std::function<Result<Tensor>(TensorType type, uint64_t offset)>;
 
-class GraphReader {
- public:
-  explicit GraphReader(const FindWeight& find_weight) : find_weight_(find_weight) {}
+Result<Tensor> read_weight(stored::Tensor::Reader in, const FindWeight& find_weight) {
+  const std::optional<DType> dtype = dtype_from_stored(in.getDtype());
+  if (!dtype || !is_element_type(*dtype))
+    return invalid("a weight has the unknown element type {}", in.getDtype());
+  TensorType type{*dtype, read_numbers<int64_t>(in.getShape())};
+  CUELIGHT_TRY(check_limits(type));
+  return find_weight(std::move(type), in.getOffset());
+}
 
-  Result<Graph> read(stored::Graph::Reader in) const {
-    Graph graph{.name = from_wire(in.getName())};
-    for (const auto stored : in.getValues()) {
-      Value& value = graph.values.emplace_back(Value{from_wire(stored.getName())});
-      value.decides_shape = stored.getDecidesShape();
-      if (stored.hasConstant()) {
-        CUELIGHT_ASSIGN(value.constant, read_tensor(stored.getConstant()));
-      }
+Result<AttributeValue> read_attribute(stored::Attribute::Reader in, const FindWeight& find_weight) {
+  switch (in.which()) {
+    case stored::Attribute::INTEGER:
+      return in.getInteger();
+    case stored::Attribute::REAL:
+      return in.getReal();
+    case stored::Attribute::TEXT:
+      return from_wire(in.getText());
+    case stored::Attribute::INTEGERS:
+      return read_numbers<int64_t>(in.getIntegers());
+    case stored::Attribute::REALS:
+      return read_numbers<float>(in.getReals());
+    case stored::Attribute::TENSOR:
+      return read_weight(in.getTensor(), find_weight);
+    case stored::Attribute::TEXTS:
+      return read_texts(in.getTexts());
+  }
+  return invalid("attribute '{}' is of an unknown kind", from_wire(in.getName()));
+}
+
+Result<std::vector<GraphPort>> read_ports(capnp::List<stored::Port>::Reader list, const Graph& graph) {
+  std::vector<GraphPort> ports;
+  for (const auto in : list) {
+    const auto value = static_cast<ValueId>(in.getValue());
+    if (!graph.values.has(value)) return invalid("an input or output names no tensor");
+    Port port{.name = graph.values[value].name,
+              .dtype = dtype_from_onnx(in.getDtype()),
+              .has_default = in.getHasDefault(),
+              .is_sequence = in.getIsSequence(),
+              .is_optional = in.getIsOptional()};
+    if (in.hasDims()) {
+      port.dims.emplace();
+      for (const auto dim : in.getDims())
+        port.dims->push_back({dim.getMin(), dim.getMax(), from_wire(dim.getSymbol())});
     }
-    for (const auto stored : in.getNodes()) {
-      Node& node = graph.nodes.emplace_back(Node{from_wire(stored.getName()), from_wire(stored.getOp()),
-                                                 stored.getOpset(), read_numbers<ValueId>(stored.getInputs()),
-                                                 read_numbers<ValueId>(stored.getOutputs())});
-      node.within = BodyId{stored.getWithin()};
-      node.stage = stored.getStage();
-      for (const auto body : stored.getBodies()) {
-        CUELIGHT_ASSIGN(node.bodies.emplace_back(), read_body(body, graph));
-      }
-      for (const auto attribute : stored.getAttributes()) {
-        CUELIGHT_ASSIGN(AttributeValue value, read_attribute(attribute));
-        node.attributes.all.push_back({from_wire(attribute.getName()), std::move(value)});
-      }
+    ports.push_back({value, std::move(port), in.getIsInternal()});
+  }
+  return ports;
+}
+
+Result<Body> read_body(stored::Node::Body::Reader in, const Graph& graph) {
+  Body body{BodyId{in.getId()}, from_wire(in.getName()), read_numbers<ValueId>(in.getInputs())};
+  CUELIGHT_ASSIGN(const std::vector<GraphPort> outputs, read_ports(in.getOutputs(), graph));
+  std::ranges::transform(outputs, std::back_inserter(body.outputs), &GraphPort::port);
+  return body;
+}
+
+Result<Graph> read_stored_graph(stored::Graph::Reader in, const FindWeight& find_weight) {
+  Graph graph{.name = from_wire(in.getName())};
+  for (const auto stored : in.getValues()) {
+    Value& value = graph.values.emplace_back(Value{from_wire(stored.getName())});
+    value.decides_shape = stored.getDecidesShape();
+    if (stored.hasConstant()) {
+      CUELIGHT_ASSIGN(value.constant, read_weight(stored.getConstant(), find_weight));
     }
-    CUELIGHT_ASSIGN(graph.inputs, read_ports(in.getInputs(), graph));
-    CUELIGHT_ASSIGN(graph.outputs, read_ports(in.getOutputs(), graph));
-    for (const auto entry : in.getMetadata())
-      graph.metadata[from_wire(entry.getKey())] = from_wire(entry.getValue());
-    return graph;
   }
-
- private:
-  Result<Tensor> read_tensor(stored::Tensor::Reader in) const {
-    const std::optional<DType> dtype = dtype_from_stored(in.getDtype());
-    if (!dtype || !is_element_type(*dtype))
-      return invalid("a weight has the unknown element type {}", in.getDtype());
-    TensorType type{*dtype, read_numbers<int64_t>(in.getShape())};
-    CUELIGHT_TRY(check_limits(type));
-    return find_weight_(std::move(type), in.getOffset());
-  }
-
-  Result<AttributeValue> read_attribute(stored::Attribute::Reader in) const {
-    switch (in.which()) {
-      case stored::Attribute::INTEGER:
-        return in.getInteger();
-      case stored::Attribute::REAL:
-        return in.getReal();
-      case stored::Attribute::TEXT:
-        return from_wire(in.getText());
-      case stored::Attribute::INTEGERS:
-        return read_numbers<int64_t>(in.getIntegers());
-      case stored::Attribute::REALS:
-        return read_numbers<float>(in.getReals());
-      case stored::Attribute::TENSOR:
-        return read_tensor(in.getTensor());
-      case stored::Attribute::TEXTS:
-        return read_texts(in.getTexts());
+  for (const auto stored : in.getNodes()) {
+    Node& node = graph.nodes.emplace_back(Node{from_wire(stored.getName()), from_wire(stored.getOp()),
+                                               stored.getOpset(), read_numbers<ValueId>(stored.getInputs()),
+                                               read_numbers<ValueId>(stored.getOutputs())});
+    node.within = BodyId{stored.getWithin()};
+    node.stage = stored.getStage();
+    for (const auto body : stored.getBodies()) {
+      CUELIGHT_ASSIGN(node.bodies.emplace_back(), read_body(body, graph));
     }
-    return invalid("attribute '{}' is of an unknown kind", from_wire(in.getName()));
-  }
-
-  static Result<Body> read_body(stored::Node::Body::Reader in, const Graph& graph) {
-    Body body{BodyId{in.getId()}, from_wire(in.getName()), read_numbers<ValueId>(in.getInputs())};
-    CUELIGHT_ASSIGN(const std::vector<GraphPort> outputs, read_ports(in.getOutputs(), graph));
-    std::ranges::transform(outputs, std::back_inserter(body.outputs), &GraphPort::port);
-    return body;
-  }
-
-  static Result<std::vector<GraphPort>> read_ports(capnp::List<stored::Port>::Reader list,
-                                                   const Graph& graph) {
-    std::vector<GraphPort> ports;
-    for (const auto in : list) {
-      const auto value = static_cast<ValueId>(in.getValue());
-      if (!graph.values.has(value)) return invalid("an input or output names no tensor");
-      Port port{.name = graph.values[value].name,
-                .dtype = dtype_from_onnx(in.getDtype()),
-                .has_default = in.getHasDefault(),
-                .is_sequence = in.getIsSequence(),
-                .is_optional = in.getIsOptional()};
-      if (in.hasDims()) {
-        port.dims.emplace();
-        for (const auto dim : in.getDims())
-          port.dims->push_back({dim.getMin(), dim.getMax(), from_wire(dim.getSymbol())});
-      }
-      ports.push_back({value, std::move(port), in.getIsInternal()});
+    for (const auto attribute : stored.getAttributes()) {
+      CUELIGHT_ASSIGN(AttributeValue value, read_attribute(attribute, find_weight));
+      node.attributes.all.push_back({from_wire(attribute.getName()), std::move(value)});
     }
-    return ports;
   }
-
-  const FindWeight& find_weight_;
-};
+  CUELIGHT_ASSIGN(graph.inputs, read_ports(in.getInputs(), graph));
+  CUELIGHT_ASSIGN(graph.outputs, read_ports(in.getOutputs(), graph));
+  for (const auto entry : in.getMetadata())
+    graph.metadata[from_wire(entry.getKey())] = from_wire(entry.getValue());
+  return graph;
+}
 
 ScheduleOptions read_scheduling(stored::Scheduling::Reader in) {
   using Action = ScheduleOptions::StrictCheck::Action;
@@ -165,7 +155,7 @@ Result<Plan> read_plan_message(std::span<const std::byte> bytes, const FindWeigh
     capnp::FlatArrayMessageReader message({reinterpret_cast<const capnp::word*>(bytes.data()), words},
                                           {.traversalLimitInWords = 2 * words});
     const auto root = message.getRoot<stored::Plan>();
-    CUELIGHT_ASSIGN(Graph graph, GraphReader(find_weight).read(root.getGraph()));
+    CUELIGHT_ASSIGN(Graph graph, read_stored_graph(root.getGraph(), find_weight));
     Plan plan{.graph = std::make_shared<Graph>(std::move(graph)),
               .options = {root.getFuse(), root.getRoundEachNode(), read_scheduling(root.getScheduling())}};
     CUELIGHT_ASSIGN(plan.options.gears, read_gears(root.getGears(), *plan.graph));
@@ -176,8 +166,9 @@ Result<Plan> read_plan_message(std::span<const std::byte> bytes, const FindWeigh
   }
 }
 
-Result<Plan> read_contents(const std::shared_ptr<const void>& owner, std::span<const std::byte> rest,
-                           uint64_t message_bytes) {
+Result<Plan> read_contents(const Tensor& file, uint64_t message_bytes) {
+  const auto owner = std::make_shared<Tensor>(file);
+  const std::span<const std::byte> rest = file.bytes().subspan(sizeof(PlanHeader));
   const uint64_t padding = -message_bytes % kTensorAlignment;
   if (message_bytes > rest.size() || padding > rest.size() - message_bytes)
     return invalid("its message overruns the file");
@@ -208,19 +199,17 @@ Result<Plan> read_skeleton_contents(const PlanSkeleton& skeleton) {
   });
 }
 
-Result<Plan> read_plan_in(const std::shared_ptr<const void>& owner, std::span<const std::byte> bytes,
-                          InputTypes input_types) {
-  CUELIGHT_ASSIGN(const PlanHeader header, read_header(bytes));
-  Result<Plan> plan = read_contents(owner, bytes.subspan(sizeof header), header.message_bytes);
+Result<Plan> checked_plan(Result<Plan> plan, InputTypes input_types) {
   if (!plan) return within("the plan is corrupt", plan.error());
   CUELIGHT_TRY(check_graph(*plan->graph, input_types));
   return plan;
 }
 
 Result<Plan> read_snapshot(const Snapshot& file, InputTypes input_types) {
-  Result<Plan> plan = read_plan_in(std::make_shared<Tensor>(file.bytes), file.bytes.bytes(), input_types);
+  CUELIGHT_ASSIGN(const PlanHeader header, read_header(file.bytes.bytes()));
+  Result<Plan> plan = read_contents(file.bytes, header.message_bytes);
   if (plan && file.mapping) plan->weight_files = {file.mapping};
-  return plan;
+  return checked_plan(std::move(plan), input_types);
 }
 
 }  // namespace
@@ -258,10 +247,7 @@ Result<Plan> read_plan_in_memory(Tensor bytes) {
 }
 
 Result<Plan> read_skeleton(const PlanSkeleton& skeleton) {
-  Result<Plan> plan = read_skeleton_contents(skeleton);
-  if (!plan) return within("the plan is corrupt", plan.error());
-  CUELIGHT_TRY(check_graph(*plan->graph, InputTypes::kMayBeOpen));
-  return plan;
+  return checked_plan(read_skeleton_contents(skeleton), InputTypes::kMayBeOpen);
 }
 
 }  // namespace cuelight

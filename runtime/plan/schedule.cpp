@@ -1,5 +1,6 @@
 #include "cuelight/runtime/plan/schedule.h"
 
+#include <numeric>
 #include <unordered_map>
 
 namespace cuelight {
@@ -29,9 +30,7 @@ int most_cores_held(const Placement& placement, const Wiring& wiring) {
   Table<StreamId, int> widest(placement.stream_count);
   for (const Launch& launch : wiring.launches)
     widest[launch.streams[0]] = std::max(widest[launch.streams[0]], launch.cores);
-  int sum = 0;
-  for (const int cores : widest) sum += cores;
-  return std::min(sum, placement.device_cores);
+  return std::min(std::reduce(widest.begin(), widest.end()), placement.device_cores);
 }
 
 }  // namespace

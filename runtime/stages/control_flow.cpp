@@ -12,8 +12,8 @@ namespace {
 // What each iteration gave for the last outputs of a body, those that are not carried on.
 class Collected {
  public:
-  Collected(const Body& body, size_t first, const InferBody& infer_body)
-      : body_(body), first_(first), infer_body_(infer_body), rows_(body.outputs.size() - first) {}
+  Collected(const Body& body, size_t first, const BodyCallbacks& calls)
+      : body_(body), first_(first), calls_(calls), rows_(body.outputs.size() - first) {}
 
   size_t count() const { return rows_.size(); }
   std::vector<Tensor>& rows(size_t output) { return rows_[output]; }
@@ -32,8 +32,8 @@ class Collected {
     return fits ? fits : within(fmt::format("the rows of {} iterations", rows_[0].size()), fits.error());
   }
 
-  Result<StageValue> stacked(size_t output, int64_t axis, const GoOn& go_on) {
-    Result<Tensor> whole = stack(output, axis, go_on);
+  Result<StageValue> stacked(size_t output, int64_t axis) {
+    Result<Tensor> whole = stack(output, axis);
     if (!whole) return naming(output, whole.error());
     StageValue result(std::move(*whole));
     result.is_fresh = true;
@@ -41,13 +41,13 @@ class Collected {
   }
 
  private:
-  Result<Tensor> stack(size_t output, int64_t axis, const GoOn& go_on) {
+  Result<Tensor> stack(size_t output, int64_t axis) {
     const std::vector<Tensor> rows = std::move(rows_[output]);
-    if (!rows.empty()) return stack_rows(rows, axis, "iteration", go_on);
+    if (!rows.empty()) return stack_rows(rows, axis, "iteration", calls_.go_on);
     const Port& declared = body_.outputs[first_ + output];
     const bool is_fixed =
         declared.dtype && declared.dims && std::ranges::all_of(*declared.dims, &Dim::is_fixed);
-    if (!is_fixed && inferred_.empty()) inferred_ = infer_body_();
+    if (!is_fixed && inferred_.empty()) inferred_ = calls_.infer();
     TensorType type;
     if (!is_fixed && inferred_[first_ + output]) {
       type = inferred_[first_ + output]->type;
@@ -70,20 +70,19 @@ class Collected {
 
   const Body& body_;
   size_t first_;
-  const InferBody& infer_body_;
+  const BodyCallbacks& calls_;
   MaybeFacts inferred_;
   std::vector<std::vector<Tensor>> rows_;
   MemoryCharge charge_;  // For the lists, which may name one tensor many times.
 };
 
-Result<StageValues> run_if(const Node& node, const StageValues& inputs, const RunBody& run_body) {
+Result<StageValues> run_if(const Node& node, const StageValues& inputs, const BodyCallbacks& calls) {
   CUELIGHT_ASSIGN(const int64_t condition, inputs[0].integer("the condition"));
   const std::string_view taken = condition ? "then_branch" : "else_branch";
-  return run_body(*std::ranges::find(node.bodies, taken, &Body::name), std::nullopt, {});
+  return calls.run(*std::ranges::find(node.bodies, taken, &Body::name), std::nullopt, {});
 }
 
-Result<StageValues> run_loop(const Node& node, StageValues inputs, const RunBody& run_body,
-                             const InferBody& infer_body, const GoOn& go_on) {
+Result<StageValues> run_loop(const Node& node, StageValues inputs, const BodyCallbacks& calls) {
   const Body& body = node.bodies[0];
   CUELIGHT_ASSIGN(const int64_t trips,
                   node.inputs[0] == kNoValue ? INT64_MAX : inputs[0].integer("the trip count"));
@@ -94,19 +93,19 @@ Result<StageValues> run_loop(const Node& node, StageValues inputs, const RunBody
     carried[0] = StageValue(Tensor({DType::kBool, {}}, &kTrue));
   }
   const int64_t* condition_rank = node.attributes.find<int64_t>(kConditionRank);
-  Collected collected(body, carried.size(), infer_body);
+  Collected collected(body, carried.size(), calls);
   for (int64_t iteration = 0; iteration < trips; ++iteration) {
     // Also where the node has no first condition: that is how exporters write a `for` with a `break`.
     CUELIGHT_ASSIGN(const int64_t goes_on, carried[0].integer("the condition"));
     if (!goes_on) break;
     if (condition_rank && carried[0].rank() != *condition_rank)
       carried[0] = StageValue(carried[0].tensor({})->reshaped(Shape(*condition_rank > 0 ? 1 : 0, 1)));
-    CUELIGHT_ASSIGN(carried, run_body(body, iteration, std::move(carried)));
+    CUELIGHT_ASSIGN(carried, calls.run(body, iteration, std::move(carried)));
     CUELIGHT_TRY(collected.take_from(carried));
   }
   carried.erase(carried.begin());
   for (size_t output = 0; output < collected.count(); ++output) {
-    CUELIGHT_ASSIGN(carried.emplace_back(), collected.stacked(output, 0, go_on));
+    CUELIGHT_ASSIGN(carried.emplace_back(), collected.stacked(output, 0));
   }
   return carried;
 }
@@ -119,11 +118,11 @@ Result<std::vector<int64_t>> one_for_each(const Node& node, std::string_view att
 }
 
 // `inputs` are the states and then what is scanned. Iterations are numbered from `first_iteration`.
-Result<StageValues> scan_once(const Node& node, StageValues inputs, const RunBody& run_body,
-                              const InferBody& infer_body, const GoOn& go_on, int64_t first_iteration) {
+Result<StageValues> scan_once(const Node& node, StageValues inputs, const BodyCallbacks& calls,
+                              int64_t first_iteration) {
   const auto count = static_cast<size_t>(node.attributes.integer("num_scan_inputs", 1));
   const size_t states = inputs.size() - count;
-  Collected collected(node.bodies[0], states, infer_body);
+  Collected collected(node.bodies[0], states, calls);
   CUELIGHT_ASSIGN(std::vector<int64_t> axes, one_for_each(node, "scan_input_axes", count));
   CUELIGHT_ASSIGN(const auto reads_backwards,
                   one_for_each(node, is_batched_scan(node) ? "directions" : "scan_input_directions", count));
@@ -145,15 +144,15 @@ Result<StageValues> scan_once(const Node& node, StageValues inputs, const RunBod
   for (int64_t step = 0; step < length; ++step) {
     for (size_t index = 0; index < count; ++index) {
       CUELIGHT_ASSIGN(Tensor row, row_of(scanned[index], axes[index],
-                                         reads_backwards[index] ? length - 1 - step : step, go_on));
+                                         reads_backwards[index] ? length - 1 - step : step, calls.go_on));
       inputs.emplace_back(std::move(row));
     }
-    CUELIGHT_ASSIGN(inputs, run_body(node.bodies[0], first_iteration + step, std::move(inputs)));
+    CUELIGHT_ASSIGN(inputs, calls.run(node.bodies[0], first_iteration + step, std::move(inputs)));
     CUELIGHT_TRY(collected.take_from(inputs));
   }
   for (size_t output = 0; output < collected.count(); ++output) {
     if (writes_backwards[output]) std::ranges::reverse(collected.rows(output));
-    CUELIGHT_ASSIGN(inputs.emplace_back(), collected.stacked(output, output_axes[output], go_on));
+    CUELIGHT_ASSIGN(inputs.emplace_back(), collected.stacked(output, output_axes[output]));
   }
   return inputs;
 }
@@ -168,8 +167,8 @@ Result<Tensor> padded_with_zeros(const Tensor& tensor, int64_t length) {
 }
 
 // Each row of the batch is scanned by itself, up to its own length.
-Result<StageValues> run_batched_scan(const Node& node, const StageValues& inputs, const RunBody& run_body,
-                                     const InferBody& infer_body, const GoOn& go_on) {
+Result<StageValues> run_batched_scan(const Node& node, const StageValues& inputs,
+                                     const BodyCallbacks& calls) {
   const size_t states = inputs.size() - 1 - node.attributes.integer("num_scan_inputs", 1);
   CUELIGHT_ASSIGN(const Tensor last, inputs.back().tensor("a scanned input"));
   if (last.type().rank() < 2 || last.shape()[0] == 0)
@@ -181,10 +180,10 @@ Result<StageValues> run_batched_scan(const Node& node, const StageValues& inputs
     if (whole.type().rank() < axes || !std::equal(front.begin(), front.begin() + axes, whole.shape().begin()))
       return invalid("input {} is {}, but the last is {}", slot, to_string(whole.type()),
                      to_string(last.type()));
-    return row_of(whole, 0, row, go_on);
+    return row_of(whole, 0, row, calls.go_on);
   };
 
-  Collected rows(node.bodies[0], 0, infer_body);
+  Collected rows(node.bodies[0], 0, calls);
   for (int64_t row = 0; row < front[0]; ++row) {
     int64_t length = front[1];
     if (node.inputs[0] != kNoValue) {
@@ -196,10 +195,10 @@ Result<StageValues> run_batched_scan(const Node& node, const StageValues& inputs
     StageValues own;
     for (size_t slot = 1; slot < inputs.size(); ++slot) {
       CUELIGHT_ASSIGN(const Tensor tensor, row_of_input(slot, row));
-      CUELIGHT_ASSIGN(Tensor used, slot > states ? slice_of(tensor, 0, 0, length, go_on) : tensor);
+      CUELIGHT_ASSIGN(Tensor used, slot > states ? slice_of(tensor, 0, 0, length, calls.go_on) : tensor);
       own.emplace_back(std::move(used));
     }
-    CUELIGHT_ASSIGN(own, scan_once(node, std::move(own), run_body, infer_body, go_on, row * front[1]));
+    CUELIGHT_ASSIGN(own, scan_once(node, std::move(own), calls, row * front[1]));
     for (size_t output = states; output < own.size(); ++output) {
       CUELIGHT_ASSIGN(Tensor padded, padded_with_zeros(*own[output].tensor({}), front[1]));
       own[output] = StageValue(std::move(padded));
@@ -208,16 +207,16 @@ Result<StageValues> run_batched_scan(const Node& node, const StageValues& inputs
   }
   StageValues outputs(rows.count());
   for (size_t output = 0; output < outputs.size(); ++output) {
-    CUELIGHT_ASSIGN(outputs[output], rows.stacked(output, 0, go_on));
+    CUELIGHT_ASSIGN(outputs[output], rows.stacked(output, 0));
   }
   return outputs;
 }
 
-Result<StageValues> run_sequence_map(const Node& node, const StageValues& inputs, const RunBody& run_body,
-                                     const InferBody& infer_body) {
+Result<StageValues> run_sequence_map(const Node& node, const StageValues& inputs,
+                                     const BodyCallbacks& calls) {
   CUELIGHT_ASSIGN(const auto first, inputs[0].elements("its first input"));
   const size_t length = first.size();
-  Collected collected(node.bodies[0], 0, infer_body);
+  Collected collected(node.bodies[0], 0, calls);
   for (const StageValue& input : inputs) {
     if (input.is_sequence() && input.elements({})->size() != length)
       return invalid("a sequence has {} tensors, but the first has {}", input.elements({})->size(), length);
@@ -227,7 +226,7 @@ Result<StageValues> run_sequence_map(const Node& node, const StageValues& inputs
     for (StageValue& input : own) {
       if (input.is_sequence()) input = StageValue((*input.elements({}))[index]);
     }
-    CUELIGHT_ASSIGN(own, run_body(node.bodies[0], static_cast<int64_t>(index), std::move(own)));
+    CUELIGHT_ASSIGN(own, calls.run(node.bodies[0], static_cast<int64_t>(index), std::move(own)));
     CUELIGHT_TRY(collected.take_from(own));
   }
   StageValues outputs(collected.count());
@@ -238,13 +237,12 @@ Result<StageValues> run_sequence_map(const Node& node, const StageValues& inputs
 
 }  // namespace
 
-Result<StageValues> run_control_flow(const Node& node, StageValues inputs, const RunBody& run_body,
-                                     const InferBody& infer_body, const GoOn& go_on) {
-  if (node.op == "If") return run_if(node, inputs, run_body);
-  if (node.op == "Loop") return run_loop(node, std::move(inputs), run_body, infer_body, go_on);
-  if (node.op == "SequenceMap") return run_sequence_map(node, inputs, run_body, infer_body);
-  return is_batched_scan(node) ? run_batched_scan(node, inputs, run_body, infer_body, go_on)
-                               : scan_once(node, std::move(inputs), run_body, infer_body, go_on, 0);
+Result<StageValues> run_control_flow(const Node& node, StageValues inputs, const BodyCallbacks& calls) {
+  if (node.op == "If") return run_if(node, inputs, calls);
+  if (node.op == "Loop") return run_loop(node, std::move(inputs), calls);
+  if (node.op == "SequenceMap") return run_sequence_map(node, inputs, calls);
+  return is_batched_scan(node) ? run_batched_scan(node, inputs, calls)
+                               : scan_once(node, std::move(inputs), calls, 0);
 }
 
 }  // namespace cuelight

@@ -145,7 +145,7 @@ class StageInterpreter {
     Result<StageValues> outputs =
         node.bodies.empty()
             ? compute_here(node, inputs)
-            : run_control_flow(node, inputs, run, infer, [this] { return callbacks_.go_on(); });
+            : run_control_flow(node, inputs, {run, infer, [this] { return callbacks_.go_on(); }});
     if (failed_inside) return Failure(outputs.error());
     for (size_t index = 0; outputs && index < outputs->size(); ++index) {
       if (const Status fits = (*outputs)[index].count_list(); !fits) outputs = Failure(fits.error());

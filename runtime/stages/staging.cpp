@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "cuelight/runtime/compiler/prepare/resolved_options.h"
+#include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/ops/control/bodies.h"
 
 namespace cuelight {
@@ -15,15 +16,12 @@ StagePlace place_of(const Node& node) { return {node.within, node.stage}; }
 
 // Whether anything but the stage that writes it reads it.
 Table<ValueId, bool> find_stage_outputs(const Graph& graph) {
-  Table<ValueId, const Node*> writers(graph.values.size());
+  const Table<ValueId, NodeId> producers = find_producers(graph);
   Table<ValueId, bool> is_stage_output(graph.values.size());
   for (const Node& node : graph.nodes) {
     for (const ValueId input : node.inputs) {
-      if (input != kNoValue && writers[input] && place_of(*writers[input]) != place_of(node))
-        is_stage_output[input] = true;
-    }
-    for (const ValueId output : node.outputs) {
-      if (output != kNoValue) writers[output] = &node;
+      if (input == kNoValue || producers[input] == kNoNode) continue;
+      if (place_of(graph.nodes[producers[input]]) != place_of(node)) is_stage_output[input] = true;
     }
   }
   for (const GraphPort& output : graph.outputs) is_stage_output[output.value] = true;

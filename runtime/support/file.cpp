@@ -202,18 +202,15 @@ void MappedFile::release_pages(std::span<const std::byte> part) const {
 }
 
 Status write_file(const fs::path& path, Pieces pieces) {
-  if (auto status = write_to(path, pieces); !status) return file_failure("write", path, status.error());
-  return {};
+  return naming_file("write", path, write_to(path, pieces));
 }
 
 Status create_file(const fs::path& path, Pieces pieces) {
-  const Status status = put_in_place(path, pieces, WriteMode::kCreate, nullptr);
-  return status ? status : file_failure("write", path, status.error());
+  return naming_file("write", path, put_in_place(path, pieces, WriteMode::kCreate, nullptr));
 }
 
 Status append_whole(const fs::path& path, std::span<const std::byte> bytes) {
-  const Status status = append_or_undo(path, bytes);
-  return status ? status : file_failure("write", path, status.error());
+  return naming_file("write", path, append_or_undo(path, bytes));
 }
 
 }  // namespace cuelight

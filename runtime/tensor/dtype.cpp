@@ -1,5 +1,6 @@
 #include "cuelight/runtime/tensor/dtype.h"
 
+#include <array>
 #include <cmath>
 
 #include "cuelight/runtime/tensor/float_bits.h"
@@ -13,53 +14,35 @@ struct Traits {
   bool floating = false;
 };
 
-constexpr Traits traits(DType dtype) {
-  switch (dtype) {
-    case DType::kFloat16:
-      return {"float16", 16, true};
-    case DType::kBfloat16:
-      return {"bfloat16", 16, true};
-    case DType::kUnroundedFloat16:
-      return {"float16", 32, true};
-    case DType::kUnroundedBfloat16:
-      return {"bfloat16", 32, true};
-    case DType::kFloat32:
-      return {"float32", 32, true};
-    case DType::kFloat64:
-      return {"float64", 64, true};
-    case DType::kBool:
-      return {"bool", 8};
-    case DType::kInt2:
-      return {"int2", 2};
-    case DType::kInt4:
-      return {"int4", 4};
-    case DType::kInt8:
-      return {"int8", 8};
-    case DType::kInt16:
-      return {"int16", 16};
-    case DType::kInt32:
-      return {"int32", 32};
-    case DType::kInt64:
-      return {"int64", 64};
-    case DType::kUint2:
-      return {"uint2", 2};
-    case DType::kUint4:
-      return {"uint4", 4};
-    case DType::kUint8:
-      return {"uint8", 8};
-    case DType::kUint16:
-      return {"uint16", 16};
-    case DType::kUint32:
-      return {"uint32", 32};
-    case DType::kUint64:
-      return {"uint64", 64};
-    case DType::kSequence:
-      return {"sequence", 8};
-    case DType::kNothing:
-      return {"nothing", 8};
-  }
-  return {};
-}
+// By number. One that stands for no type has no bits.
+constexpr auto kTraits = [] {
+  std::array<Traits, UINT8_MAX + 1> table{};
+  const auto at = [&](DType dtype) -> Traits& { return table[static_cast<uint8_t>(dtype)]; };
+  at(DType::kFloat16) = {"float16", 16, true};
+  at(DType::kBfloat16) = {"bfloat16", 16, true};
+  at(DType::kUnroundedFloat16) = {"float16", 32, true};
+  at(DType::kUnroundedBfloat16) = {"bfloat16", 32, true};
+  at(DType::kFloat32) = {"float32", 32, true};
+  at(DType::kFloat64) = {"float64", 64, true};
+  at(DType::kBool) = {"bool", 8};
+  at(DType::kInt2) = {"int2", 2};
+  at(DType::kInt4) = {"int4", 4};
+  at(DType::kInt8) = {"int8", 8};
+  at(DType::kInt16) = {"int16", 16};
+  at(DType::kInt32) = {"int32", 32};
+  at(DType::kInt64) = {"int64", 64};
+  at(DType::kUint2) = {"uint2", 2};
+  at(DType::kUint4) = {"uint4", 4};
+  at(DType::kUint8) = {"uint8", 8};
+  at(DType::kUint16) = {"uint16", 16};
+  at(DType::kUint32) = {"uint32", 32};
+  at(DType::kUint64) = {"uint64", 64};
+  at(DType::kSequence) = {"sequence", 8};
+  at(DType::kNothing) = {"nothing", 8};
+  return table;
+}();
+
+const Traits& traits(DType dtype) { return kTraits[static_cast<uint8_t>(dtype)]; }
 
 }  // namespace
 

@@ -24,9 +24,7 @@ Result<std::shared_ptr<const InputFile>> open_regular(const std::filesystem::pat
 }  // namespace
 
 Result<std::shared_ptr<const InputFile>> InputFile::open(const std::filesystem::path& path) {
-  auto file = open_regular(path);
-  if (!file) return file_failure("read", path, file.error());
-  return file;
+  return naming_file("read", path, open_regular(path));
 }
 
 Status InputFile::expect_unchanged() const {
@@ -76,9 +74,7 @@ Result<Snapshot> InputFile::snapshot() const {
 
 Result<Tensor> read_file(const std::filesystem::path& path, uint64_t most) {
   CUELIGHT_ASSIGN(const auto file, InputFile::open(path));
-  Result<Tensor> bytes = file->read(0, std::min(file->size(), most));
-  if (!bytes) return file_failure("read", path, bytes.error());
-  return bytes;
+  return naming_file("read", path, file->read(0, std::min(file->size(), most)));
 }
 
 Result<Tensor> tensor_from_bytes(TensorType type, std::span<const std::byte> bytes) {

@@ -207,8 +207,7 @@ Result<Tensor> parse_npy(std::span<const std::byte> file) {
 }
 
 Result<std::string> npy_header(const TensorType& type) {
-  const auto known = std::find_if(kTypeCodes.begin(), kTypeCodes.end(),
-                                  [&](const TypeCode& code) { return code.dtype == type.dtype; });
+  const auto known = std::ranges::find(kTypeCodes, type.dtype, &TypeCode::dtype);
   if (known == kTypeCodes.end())
     return unsupported("the .npy format has no {}; use .pb", name_of(type.dtype));
 

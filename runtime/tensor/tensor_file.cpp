@@ -3,7 +3,6 @@
 #include <array>
 
 #include "cuelight/runtime/onnx/tensor_proto.h"
-#include "cuelight/runtime/onnx/value_proto.h"
 #include "cuelight/runtime/support/file.h"
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/tensor/input_file.h"
@@ -47,10 +46,9 @@ Status write_by(decltype(&write_file) write, const std::filesystem::path& path, 
     if (!bytes) return file_failure("write", path, bytes.error());
     return write(path, std::array{std::as_bytes(std::span(*bytes))});
   }
-  const Result<std::string> header = header_for(path, tensor);
-  if (!header) return file_failure("write", path, header.error());
+  CUELIGHT_ASSIGN(const std::string header, naming_file("write", path, header_for(path, tensor)));
   CUELIGHT_ASSIGN(const Tensor stored, stored_form(tensor.tensor));
-  return write(path, std::array{std::as_bytes(std::span(*header)), stored.bytes()});
+  return write(path, std::array{std::as_bytes(std::span(header)), stored.bytes()});
 }
 
 }  // namespace

@@ -79,8 +79,9 @@ std::optional<float> Dataflow::scalar(ValueId value) const {
   return data->values<float>()[0];
 }
 
-Result<ValueId> Dataflow::add_constant(const std::vector<float>& values) {
-  CUELIGHT_ASSIGN(const Tensor tensor, Tensor::of({std::ssize(values)}, values));
+Result<ValueId> Dataflow::add_constant(const std::vector<double>& values) {
+  CUELIGHT_ASSIGN(const Tensor tensor,
+                  Tensor::of<float>({std::ssize(values)}, {values.begin(), values.end()}));
   return add_value({tensor.type(), tensor});
 }
 

@@ -46,7 +46,8 @@ class Dataflow {
 
   ValueId add_value(Fact fact);
   void replace(OperationId id, Operation operation);
-  Result<ValueId> add_constant(const std::vector<float>& values);
+  // As float32.
+  Result<ValueId> add_constant(const std::vector<double>& values);
   // Replaces `members` by `fused`, unless something else reads a tensor that this would remove.
   // Fills in fused.nodes.
   bool fuse(std::vector<OperationId> members, Operation fused);

@@ -196,10 +196,6 @@ class Chain {
   ValueId result_;
 };
 
-Result<ValueId> add_floats(Dataflow& flow, const std::vector<double>& values) {
-  return flow.add_constant(std::vector<float>(values.begin(), values.end()));
-}
-
 // Ends the chain with a residual and an activation. `inputs` are those that come before the residual.
 void finish_product(Chain& chain, std::vector<ValueId> inputs) {
   inputs.push_back(chain.take_residual());
@@ -218,8 +214,8 @@ Status fuse_after_convolution(Dataflow& flow, OperationId id) {
       std::ranges::copy(flow.fact(inputs[ConvInput::kBias]).data->values<float>(), affine.shift.begin());
     if (chain.take_affines(affine) &&
         weights_take_scales(flow.fact(inputs[ConvInput::kWeights]).data->values<float>(), affine.scale)) {
-      CUELIGHT_ASSIGN(inputs[ConvInput::kBias], add_floats(flow, affine.shift));
-      CUELIGHT_ASSIGN(inputs[ConvInput::kScale], add_floats(flow, affine.scale));
+      CUELIGHT_ASSIGN(inputs[ConvInput::kBias], flow.add_constant(affine.shift));
+      CUELIGHT_ASSIGN(inputs[ConvInput::kScale], flow.add_constant(affine.scale));
     } else {
       chain.drop_all_but_head();
     }
@@ -235,8 +231,8 @@ Status fuse_after_batch_norm(Dataflow& flow, OperationId id) {
   if (!follow_with_batch_norm(flow, id, affine) || !affine.fits_float()) return {};
   Chain chain(flow, id);
   chain.take_affines(affine);
-  CUELIGHT_ASSIGN(const ValueId scale, add_floats(flow, affine.scale));
-  CUELIGHT_ASSIGN(const ValueId shift, add_floats(flow, affine.shift));
+  CUELIGHT_ASSIGN(const ValueId scale, flow.add_constant(affine.scale));
+  CUELIGHT_ASSIGN(const ValueId shift, flow.add_constant(affine.shift));
   const Activation activation = chain.take_activation();
   chain.fuse(ChannelAffineForm{activation}, {x, scale, shift});
   return {};

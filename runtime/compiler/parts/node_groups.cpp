@@ -8,13 +8,6 @@ namespace {
 
 constexpr uint32_t kUnnumbered = UINT32_MAX;
 
-void keep_together_fusions(CutConstraints& constraints) {
-  keep_together_epilogues(constraints, keep_together_activations(constraints));
-  keep_together_layer_norms(constraints);
-  keep_together_attentions(constraints);
-  keep_together_channel_shuffles(constraints);
-}
-
 void keep_together_shape_readers(CutConstraints& constraints) {
   for (const NodeId id : constraints.graph().nodes.ids()) {
     const Node& node = constraints.graph().nodes[id];
@@ -151,7 +144,12 @@ class ComponentSearch {
 
 Grouping find_atomic_groups(const Graph& graph, const PlanOptions& options, const ResolvedOptions& resolved) {
   CutConstraints constraints(graph);
-  if (options.fuse) keep_together_fusions(constraints);
+  if (options.fuse) {
+    keep_together_epilogues(constraints, keep_together_activations(constraints));
+    keep_together_layer_norms(constraints);
+    keep_together_attentions(constraints);
+    keep_together_channel_shuffles(constraints);
+  }
   keep_together_states(constraints, options.states);
   keep_together_shape_readers(constraints);
   keep_together_bodies(constraints);

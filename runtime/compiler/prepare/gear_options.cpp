@@ -8,7 +8,6 @@
 #include "cuelight/runtime/compiler/prepare/gears.h"
 #include "cuelight/runtime/compiler/prepare/interface.h"
 #include "cuelight/runtime/compiler/prepare/option_text.h"
-#include "cuelight/runtime/plan/gear_check.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {

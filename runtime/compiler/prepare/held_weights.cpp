@@ -3,11 +3,6 @@
 #include <cstring>
 
 namespace cuelight {
-namespace {
-
-constexpr size_t kLeastSharedBytes = 4096;  // A smaller copy costs about as much as its node.
-
-}  // namespace
 
 // Weights that differ mostly do so in their first bytes, so this is cheaper than hashing them.
 bool HeldWeights::ByElements::operator()(const Tensor& a, const Tensor& b) const {
@@ -29,6 +24,7 @@ void HeldWeights::remove(const Tensor& weight) {
 }
 
 Tensor HeldWeights::shared(const Tensor& weight) {
+  constexpr size_t kLeastSharedBytes = 4096;  // A smaller copy costs about as much as its node.
   if (weight.bytes().size() < kLeastSharedBytes) return weight;
   const auto [known, is_new] = known_.insert(weight);
   if (is_new) held_.at({weight.data(), weight.bytes().size()}).known.push_back(known);

@@ -1,6 +1,5 @@
 #include "cuelight/runtime/plan/deadlock/footprint.h"
 
-#include <algorithm>
 
 namespace cuelight::deadlock {
 
