@@ -221,7 +221,7 @@ void start_run(SmallCluster& cluster, const Tensor& input, const RunSettings& se
   request->inputs = {input};
   request->answer = [&](Result<Answer> answer) { answers.push_back(std::move(answer)); };
   cluster.state->services.scheduler.lend({}, [&] {
-    cluster.last_model.lock()->start(cluster.state->services.new_run(), request, settings, {});
+    cluster.last_model.lock()->executor->start(cluster.state->services.new_run(), request, settings, {});
   });
 }
 
