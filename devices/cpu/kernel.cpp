@@ -11,20 +11,7 @@ namespace {
 const Kernels& all_kernels() {
   static const Kernels kKernels = [] {
     Kernels kernels;
-    add_convolution_family(kernels);
-    add_elementwise_family(kernels);
-    add_image_family(kernels);
-    add_indexing_family(kernels);
-    add_matrix_family(kernels);
-    add_movement_family(kernels);
-    add_normalization_family(kernels);
-    add_pooling_family(kernels);
-    add_quantized_family(kernels);
-    add_random_family(kernels);
-    add_recurrent_family(kernels);
-    add_reduction_family(kernels);
-    add_signal_family(kernels);
-    add_transformer_family(kernels);
+    for (AddKernels* add : kKernelFiles) add(kernels);
     return kernels;
   }();
   return kKernels;

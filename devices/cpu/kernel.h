@@ -57,6 +57,8 @@ struct Kernel {
   int64_t slices = 1;
   size_t scratch_bytes = 0;
   std::function<void(const Slice&)> run;
+
+  Kernel with_scratch(size_t bytes) && { return {slices, bytes, std::move(run)}; }
 };
 
 // Below about this many elements of simple work, sharing a step costs more than it saves.
@@ -70,6 +72,14 @@ Kernel over_range(int64_t count, int64_t grain, Body body) {
   return {.slices = ceil_div(count, grain), .run = [=](const Slice& slice) {
             body(slice, slice.index * grain, std::min(count, (slice.index + 1) * grain));
           }};
+}
+
+// Likewise, calls body(slice, index) for each index.
+template <class Body>
+Kernel over_indices(int64_t count, int64_t grain, Body body) {
+  return over_range(count, grain, [body = std::move(body)](const Slice& slice, int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) body(slice, index);
+  });
 }
 
 // The slices of both, which do not depend on each other.

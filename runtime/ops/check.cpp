@@ -171,16 +171,14 @@ std::string_view kind_text(AttributeKind kind) {
 
 Failure unknown_attribute(std::string_view name, const std::vector<AttributeRule>& rules) {
   std::vector<std::string_view> known(rules.size());
-  std::transform(rules.begin(), rules.end(), known.begin(),
-                 [](const AttributeRule& rule) { return rule.name; });
+  std::ranges::transform(rules, known.begin(), &AttributeRule::name);
   return invalid("unknown attribute '{}'{}", printable(name), did_you_mean(name, known));
 }
 
 Status check_attributes(const Attributes& attributes, const std::vector<AttributeRule>& rules) {
   std::vector<bool> is_set(rules.size());
   for (const Attribute& attribute : attributes.all) {
-    size_t index = 0;
-    while (index < rules.size() && rules[index].name != attribute.name) ++index;
+    const size_t index = std::ranges::find(rules, attribute.name, &AttributeRule::name) - rules.begin();
     if (index == rules.size()) return unknown_attribute(attribute.name, rules);
     if (is_set[index]) return invalid("attribute '{}' is set twice", attribute.name);
     is_set[index] = true;

@@ -30,6 +30,14 @@ Status expect_indices(const NodeFacts& node) {
   return invalid("the indices must be int64 or int32, not {}", name_of(dtype));
 }
 
+Status expect_one_element(const NodeFacts& node, std::initializer_list<size_t> inputs) {
+  for (const size_t input : inputs) {
+    if (node.has_input(input) && node.input(input).size() != 1)
+      return invalid("input {} must have one element", input);
+  }
+  return {};
+}
+
 Result<int64_t> single_integer(const NodeFacts& node, size_t input, std::string_view name) {
   if (node.input(input).size() != 1) return invalid("{} must have one element", name);
   CUELIGHT_ASSIGN(const Shape values, constant_integers(node, input));
@@ -131,7 +139,7 @@ Status expect_feature_map(const NodeFacts& node) {
   if (node.input(0).rank() < 2) {
     return invalid("the input is {}, and needs a batch and a channel axis", to_string(node.input(0).shape));
   }
-  return expect_inputs(node, {DType::kFloat32, DType::kFloat64});
+  return expect_reals(node);
 }
 
 }  // namespace cuelight

@@ -15,6 +15,8 @@ Status expect_feature_map(const NodeFacts& node);
 // The second input is int32 or int64.
 Status expect_indices(const NodeFacts& node);
 
+// Each of these inputs that is present has one element.
+Status expect_one_element(const NodeFacts& node, std::initializer_list<size_t> inputs);
 // The number in one of the rule's shape_inputs, which errors call `name`.
 Result<int64_t> single_integer(const NodeFacts& node, size_t input, std::string_view name);
 // An attribute that holds the number of one of ONNX's element types.

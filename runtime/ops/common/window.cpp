@@ -36,9 +36,9 @@ Result<Shape> read_setting(const NodeFacts& node, std::string_view name, size_t 
   return values;
 }
 
-void pad_to_same_size(WindowAxis& axis, AutoPad mode) {
-  axis.output = ceil_div(axis.input, axis.stride);
-  const int64_t total = std::max<int64_t>((axis.output - 1) * axis.stride + axis.extent() - axis.input, 0);
+// The odd element goes to the end for SAME_UPPER, and else to the beginning.
+void share_padding(WindowAxis& axis, int64_t needed, AutoPad mode) {
+  const int64_t total = std::max<int64_t>(needed, 0);
   axis.pad_begin = mode == AutoPad::kSameUpper ? total / 2 : total - total / 2;
   axis.pad_end = total - axis.pad_begin;
 }
@@ -63,10 +63,8 @@ Status count_outputs(WindowAxis& axis, bool ceil_mode, bool may_overhang) {
 // Gives the transposed output `size`, where it has `whole` elements without padding. Any more come at its
 // end.
 void crop_to_size(WindowAxis& axis, int64_t whole, int64_t size, AutoPad mode) {
-  const int64_t total = std::max<int64_t>(whole - size, 0);
   axis.input = size;
-  axis.pad_begin = mode == AutoPad::kSameUpper ? total / 2 : total - total / 2;
-  axis.pad_end = total - axis.pad_begin;
+  share_padding(axis, whole - size, mode);
 }
 
 // A window as the attributes state it, before its outputs are counted.
@@ -104,7 +102,8 @@ Result<Window> sliding_window(const NodeFacts& node, const Shape& input, std::sp
     const WindowAxis stated = axis;
     if (mode != AutoPad::kNotSet) axis.pad_begin = axis.pad_end = 0;
     if (mode == AutoPad::kSameUpper || mode == AutoPad::kSameLower) {
-      pad_to_same_size(axis, mode);
+      axis.output = ceil_div(axis.input, axis.stride);
+      share_padding(axis, (axis.output - 1) * axis.stride + axis.extent() - axis.input, mode);
     } else {
       CUELIGHT_TRY(count_outputs(axis, ceil_mode, pools));
     }

@@ -6,7 +6,6 @@
 namespace cuelight {
 
 void add_control_rules(Rules& rules) {
-  using enum AttributeKind;
   const auto add = [&](OpRule rule) {
     rule.is_interpreted = true;
     rules.push_back(std::move(rule));

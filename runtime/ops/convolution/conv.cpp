@@ -59,8 +59,8 @@ bool sums_exactly(std::span<const float> filter) {
 }
 
 std::vector<AttributeRule> convolution_attributes(std::vector<AttributeRule> others) {
-  others.push_back({"group", AttributeKind::kInt});
-  others.push_back({"kernel_shape", AttributeKind::kInts});
+  others.push_back({"group", kInt});
+  others.push_back({"kernel_shape", kInts});
   return window_attributes(std::move(others));
 }
 

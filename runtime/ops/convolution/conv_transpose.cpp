@@ -64,7 +64,6 @@ Result<Window> col2im_window(const NodeFacts& node) {
 }
 
 void add_conv_transpose_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "ConvTranspose",
                    .inputs = {2, 3},
                    .attributes = convolution_attributes({{"output_padding", kInts}, {"output_shape", kInts}}),

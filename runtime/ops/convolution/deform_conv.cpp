@@ -26,7 +26,6 @@ Result<Types> infer_deform_conv(const NodeFacts& node) {
 }  // namespace
 
 void add_deform_conv_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "DeformConv",
                    .since = 19,
                    .inputs = {3, 5},

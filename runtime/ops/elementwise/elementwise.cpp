@@ -1,4 +1,5 @@
 #include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/elementwise/activation.h"
 #include "cuelight/runtime/ops/families.h"
 
 namespace cuelight {
@@ -61,6 +62,46 @@ Status check_pow(const NodeFacts& node) {
   return expect_number(node.input(1).dtype);
 }
 
+Status check_erf(const NodeFacts& node) {
+  constexpr int kOnlyReals = 13;  // The opset that dropped the integers.
+  return node.opset() < kOnlyReals ? expect_numbers(node) : expect_reals(node);
+}
+
+Status check_relu(const NodeFacts& node) {
+  using enum DType;
+  return expect_inputs(node, {kFloat32, kFloat64, kInt8, kInt16, kInt32, kInt64});
+}
+
+Status check_gelu(const NodeFacts& node) {
+  const std::string approximate = node.attributes().text("approximate", "none");
+  if (approximate != "none" && approximate != "tanh") {
+    return invalid("'approximate' must be 'none' or 'tanh', not '{}'", approximate);
+  }
+  return expect_reals(node);
+}
+
+Result<Types> infer_clip(const NodeFacts& node) {
+  if (node.opset() < kClipBoundsAreInputs) {
+    if (node.has_input(1) || node.has_input(2)) {
+      return invalid("before opset {}, the bounds are attributes, not inputs", kClipBoundsAreInputs);
+    }
+    CUELIGHT_TRY(expect_reals(node));
+    return Types{node.input(0)};
+  }
+  if (!node.attributes().all.empty()) {
+    return invalid("from opset {} on, the bounds are inputs, not attributes", kClipBoundsAreInputs);
+  }
+  using enum DType;
+  CUELIGHT_TRY(expect_inputs(
+      node, {kFloat32, kFloat64, kInt8, kInt16, kInt32, kInt64, kUint8, kUint16, kUint32, kUint64}));
+  for (const size_t bound : {1, 2}) {
+    if (node.has_input(bound) && node.input(bound).size() != 1) {
+      return invalid("a bound must be one number, but input {} is {}", bound, to_string(node.input(bound)));
+    }
+  }
+  return Types{node.input(0)};
+}
+
 Result<Types> infer_bit_cast(const NodeFacts& node) {
   const DType from = node.input(0).dtype;
   CUELIGHT_ASSIGN(const DType to, element_type_attribute(node, "to", from));
@@ -90,7 +131,6 @@ Result<Types> infer_cast_like(const NodeFacts& node) {
 }  // namespace
 
 void add_elementwise_rules(Rules& rules) {
-  using enum AttributeKind;
   const auto add = [&](std::initializer_list<std::string_view> names, int since, Arity inputs,
                        Result<Types> (*infer)(const NodeFacts&),
                        std::initializer_list<AttributeRule> attributes = {}) {
@@ -129,12 +169,26 @@ void add_elementwise_rules(Rules& rules) {
 
   add({"Neg", "Abs"}, 6, kOne, same_dtype<expect_numbers>);
   add({"Sign"}, 9, kOne, same_dtype<expect_numbers>);
-  add({"Sqrt", "Reciprocal", "Floor", "Ceil", "Log"}, 6, kOne, same_dtype<expect_reals>);
+  add({"Sqrt", "Reciprocal", "Floor", "Ceil", "Log", "Exp"}, 6, kOne, same_dtype<expect_reals>);
   add({"Round"}, 11, kOne, same_dtype<expect_reals>);
   add({"Sin", "Cos", "Tan", "Asin", "Acos", "Atan"}, 7, kOne, same_dtype<expect_reals>);
   add({"Sinh", "Cosh", "Asinh", "Acosh", "Atanh"}, 9, kOne, same_dtype<expect_reals>);
-  add({"Softplus"}, 1, kOne, same_dtype<expect_reals>);
-  add({"Elu"}, 6, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});
+  add({"Erf"}, 9, kOne, same_dtype<check_erf>);
+
+  add({"Relu"}, 6, kOne, same_dtype<check_relu>);
+  add({"Clip"}, 6, {1, 3}, infer_clip, {{"min", kFloat}, {"max", kFloat}});
+  add({"Sigmoid", "Tanh"}, 6, kOne, same_dtype<expect_reals>);
+  add({"Softplus", "Softsign"}, 1, kOne, same_dtype<expect_reals>);
+  add({"Elu", "LeakyRelu"}, 6, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});
+  add({"Celu"}, 12, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});
+  add({"Selu"}, 6, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}, {"gamma", kFloat}});
+  add({"ThresholdedRelu"}, 10, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});
+  add({"HardSigmoid"}, 6, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}, {"beta", kFloat}});
+  add({"HardSwish"}, 14, kOne, same_dtype<expect_reals>);
+  add({"Swish"}, 24, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});
+  add({"Mish"}, 18, kOne, same_dtype<expect_reals>);
+  add({"Gelu"}, 20, kOne, same_dtype<check_gelu>, {{"approximate", kString}});
+  add({"Shrink"}, 9, kOne, same_dtype<expect_numbers>, {{"bias", kFloat}, {"lambd", kFloat}});
 
   // `saturate` and `round_mode` concern 8-bit floats alone, which have no DType.
   add({"Cast"}, 6, kOne, infer_cast, {{"to", kInt, true}, {"saturate", kInt}, {"round_mode", kString}});

@@ -51,7 +51,6 @@ Result<GridSampling> grid_sampling(const NodeFacts& node) {
 }
 
 void add_grid_sample_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "GridSample",
                    .since = 16,
                    .inputs = {2, 2},

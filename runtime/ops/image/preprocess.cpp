@@ -119,7 +119,6 @@ ImageTarget target_of(const ImageInput& input) {
 }
 
 void add_preprocess_rules(Rules& rules) {
-  using enum AttributeKind;
   OpRule rule{.name = kPreprocessOp,
               .inputs = {1, 2},
               .attributes = {{"to", kInt, true},

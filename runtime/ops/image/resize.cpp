@@ -152,7 +152,6 @@ Result<ResizePlan> resize_plan(const NodeFacts& node) {
 }
 
 void add_resize_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "Resize",
                    .since = 10,
                    .inputs = {1, 4},

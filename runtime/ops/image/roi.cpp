@@ -56,7 +56,6 @@ Result<RoiAlignment> roi_alignment(const NodeFacts& node) {
 }
 
 void add_roi_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "RoiAlign",
                    .since = 10,
                    .inputs = {3, 3},

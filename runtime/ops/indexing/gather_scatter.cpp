@@ -116,7 +116,6 @@ Result<ScatterReduction> scatter_reduction(const NodeFacts& node) {
 }
 
 void add_gather_scatter_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back(
       {.name = "Gather", .inputs = {2, 2}, .attributes = {{"axis", kInt}}, .infer = infer_gather});
   rules.push_back({.name = "GatherElements",

@@ -56,10 +56,7 @@ Result<Suppression> read_suppression(const NodeFacts& node) {
         "the boxes are {} and the scores {}, but must be real, and [batch,boxes,4] and [batch,classes,boxes]",
         to_string(boxes), to_string(scores));
   }
-  for (const size_t input : {2, 3, 4}) {
-    if (node.has_input(input) && node.input(input).size() != 1)
-      return invalid("input {} must have one element", input);
-  }
+  CUELIGHT_TRY(expect_one_element(node, {2, 3, 4}));
   const int64_t format = node.attributes().integer("center_point_box", 0);
   if (format != 0 && format != 1) return invalid("center_point_box must be 0 or 1, not {}", format);
   Suppression suppression{.is_centered = format == 1};
@@ -122,7 +119,6 @@ Result<std::vector<Tensor>> suppress_non_maxima(const NodeFacts& node, const GoO
 }  // namespace
 
 void add_non_max_suppression_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "NonMaxSuppression",
                    .since = 10,
                    .inputs = {2, 5},

@@ -101,7 +101,6 @@ Result<Tensor> InputAlongAxis::take(std::span<const int64_t> places, WorkMeter& 
 }
 
 void add_non_zero_compress_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "NonZero", .since = 9, .on_host = find_non_zero});
   rules.push_back({.name = "Compress",
                    .since = 9,

@@ -28,7 +28,6 @@ Result<Types> infer_eye_like(const NodeFacts& node) {
 }  // namespace
 
 void add_one_hot_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "OneHot",
                    .since = 9,
                    .inputs = {3, 3},

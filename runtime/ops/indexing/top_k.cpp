@@ -1,5 +1,3 @@
-#include "cuelight/runtime/ops/indexing/top_k.h"
-
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 
@@ -21,21 +19,15 @@ Result<Types> infer_top_k(const NodeFacts& node) {
 }
 
 Result<Types> infer_hardmax(const NodeFacts& node) {
-  CUELIGHT_TRY(hardmax_axes(node));
+  // The axes are those of a Softmax, except that a scalar has none.
+  CUELIGHT_TRY(axis_attribute(node, node.opset() < 13 ? 1 : -1));
   CUELIGHT_TRY(expect_reals(node));
   return Types{node.input(0)};
 }
 
 }  // namespace
 
-Result<std::pair<int64_t, int64_t>> hardmax_axes(const NodeFacts& node) {
-  const bool flattens = node.opset() < 13;
-  CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(node, flattens ? 1 : -1));
-  return std::pair(axis, flattens ? node.input(0).rank() : axis + 1);
-}
-
 void add_top_k_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "TopK",
                    .inputs = {1, 2},
                    .outputs = {2, 2},

@@ -113,7 +113,6 @@ Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const GoOn& go_on
 }  // namespace
 
 void add_unique_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "Unique",
                    .since = 11,
                    .outputs = {1, 4},

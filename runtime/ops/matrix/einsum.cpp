@@ -1,6 +1,5 @@
 #include "cuelight/runtime/ops/matrix/einsum.h"
 
-#include <cmath>
 #include <numeric>
 
 #include "cuelight/runtime/ops/common/operands.h"
@@ -138,7 +137,7 @@ void add_einsum_rules(Rules& rules) {
   rules.push_back({.name = "Einsum",
                    .since = 12,
                    .inputs = {1, kVariadic},
-                   .attributes = {{"equation", AttributeKind::kString, true}},
+                   .attributes = {{"equation", kString, true}},
                    .infer = infer_einsum,
                    .multiply_adds = einsum_multiply_adds});
 }

@@ -110,7 +110,6 @@ Result<Product> product_of(const NodeFacts& node) {
 }
 
 void add_matmul_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back(
       {.name = "MatMul", .inputs = {2, 2}, .infer = infer_product, .multiply_adds = multiply_adds});
   rules.push_back({.name = "Gemm",

@@ -98,7 +98,6 @@ Result<Types> infer_unsqueeze(const NodeFacts& node) {
 }  // namespace
 
 void add_reshape_rules(Rules& rules) {
-  using enum AttributeKind;
   const auto add = [&](OpRule rule) {
     rule.is_view = true;
     rules.push_back(std::move(rule));

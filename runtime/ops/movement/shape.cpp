@@ -52,9 +52,7 @@ double range_length(const Tensor& start, const Tensor& limit, const Tensor& delt
 Result<Types> infer_range(const NodeFacts& node) {
   using enum DType;
   CUELIGHT_TRY(expect_inputs(node, {kFloat32, kFloat64, kFloat16, kBfloat16, kInt16, kInt32, kInt64}));
-  for (size_t index = 0; index < 3; ++index) {
-    if (node.input(index).size() != 1) return invalid("input {} must have one element", index);
-  }
+  CUELIGHT_TRY(expect_one_element(node, {0, 1, 2}));
   if (node.constant(2)->as_double(0) == 0) return invalid("delta is 0");
   const double length = range_length(*node.constant(0), *node.constant(1), *node.constant(2));
   if (std::isnan(length) || length > kMaxTensorBytes) {
@@ -83,7 +81,6 @@ Result<Types> infer_tile(const NodeFacts& node) {
 }  // namespace
 
 void add_shape_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "Shape",
                    .attributes = {{"start", kInt}, {"end", kInt}},
                    .infer = infer_shape,

@@ -204,7 +204,6 @@ Result<PadPlan> pad_plan(const NodeFacts& node) {
 }
 
 void add_slice_concat_pad_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "Slice",
                    .inputs = {1, 5},
                    .attributes = {{"starts", kInts}, {"ends", kInts}, {"axes", kInts}},

@@ -64,7 +64,6 @@ Result<BlockShuffle> block_shuffle(const NodeFacts& node) {
 }
 
 void add_transpose_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "DepthToSpace",
                    .attributes = {{"blocksize", kInt, true}, {"mode", kString}},
                    .infer = infer_block_shuffle});

@@ -16,7 +16,6 @@ Result<Types> infer_trilu(const NodeFacts& node) {
 }  // namespace
 
 void add_trilu_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "Trilu",
                    .since = 14,
                    .inputs = {1, 2},

@@ -91,7 +91,6 @@ Result<std::vector<int64_t>> mean_variance_axes(const NodeFacts& node) {
 }
 
 void add_batch_group_norm_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back(
       {.name = "BatchNormalization",
        .since = 7,

@@ -19,7 +19,6 @@ Result<Types> infer_lrn(const NodeFacts& node) {
 }  // namespace
 
 void add_lrn_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back(
       {.name = "LRN",
        .attributes = {{"alpha", kFloat}, {"beta", kFloat}, {"bias", kFloat}, {"size", kInt, true}},

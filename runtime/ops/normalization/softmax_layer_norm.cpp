@@ -43,13 +43,11 @@ Result<SoftmaxAxes> softmax_axes(const NodeFacts& node) {
 }
 
 Result<LayerNormForm> layer_norm_attributes(const NodeFacts& node) {
-  CUELIGHT_ASSIGN(const int64_t axis,
-                  normalize_axis(node.attributes().integer("axis", -1), node.input(0).rank()));
+  CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(node, -1));
   return LayerNormForm{axis, node.attributes().real("epsilon", 1e-5f)};
 }
 
 void add_softmax_layer_norm_rules(Rules& rules) {
-  using enum AttributeKind;
   for (const char* name : {"Softmax", "LogSoftmax"}) {
     rules.push_back({.name = name, .attributes = {{"axis", kInt}}, .infer = infer_softmax});
   }

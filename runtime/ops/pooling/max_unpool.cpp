@@ -5,19 +5,15 @@
 namespace cuelight {
 namespace {
 
-Result<Shape> shape_by_window(const NodeFacts& node) {
+Result<Shape> unpooled_shape(const NodeFacts& node) {
   const Shape& input = node.input(0).shape;
   CUELIGHT_ASSIGN(const Window window, transposed_window(node, node.attributes().integers("kernel_shape")));
-  return window.input_shape(input[0], input[1], input.size() - 2);
-}
-
-Result<Shape> unpooled_shape(const NodeFacts& node) {
-  CUELIGHT_ASSIGN(Shape implied, shape_by_window(node));
+  Shape implied = window.input_shape(input[0], input[1], input.size() - 2);
   if (!node.has_input(2)) return implied;
   CUELIGHT_ASSIGN(Shape given, constant_integers(node, 2));
   if (given.size() != implied.size() || given[0] != implied[0] || given[1] != implied[1]) {
     return invalid("output_shape is {}, and must have the axes, the batch and the channels of the input {}",
-                   to_string(given), to_string(node.input(0).shape));
+                   to_string(given), to_string(input));
   }
   return given;
 }
@@ -35,7 +31,6 @@ Result<Types> infer_max_unpool(const NodeFacts& node) {
 }  // namespace
 
 void add_max_unpool_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "MaxUnpool",
                    .since = 9,
                    .inputs = {2, 3},

@@ -22,7 +22,7 @@ Result<Types> infer_max_pool(const NodeFacts& node) {
 }
 
 Result<Types> infer_average_pool(const NodeFacts& node) {
-  CUELIGHT_TRY(expect_inputs(node, {DType::kFloat32, DType::kFloat64}));
+  CUELIGHT_TRY(expect_reals(node));
   CUELIGHT_ASSIGN(const TensorType type, pooled_type(node));
   return Types{type};
 }
@@ -44,7 +44,6 @@ Result<Types> with_exponent(const NodeFacts& node) {
 }  // namespace
 
 void add_pooling_rules(Rules& rules) {
-  using enum AttributeKind;
   const auto pool_attributes = [](std::string_view flag) {
     return window_attributes({{"kernel_shape", kInts, true}, {"ceil_mode", kInt}, {flag, kInt}});
   };

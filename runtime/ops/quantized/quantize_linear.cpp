@@ -98,7 +98,6 @@ Result<DType> division_type(const NodeFacts& node) {
 }
 
 void add_quantize_linear_rules(Rules& rules) {
-  using enum AttributeKind;
   // `saturate` concerns 8-bit floats alone.
   rules.push_back({.name = "QuantizeLinear",
                    .since = 10,

@@ -103,7 +103,6 @@ Result<ValueId> run_seed(Graph& graph) {
 }  // namespace
 
 void add_random_rules(Rules& rules) {
-  using enum AttributeKind;
   const auto add = [&](OpRule rule) {
     rule.inputs.max = kVariadic;
     rule.attributes.insert(rule.attributes.end(), {{"dtype", kInt}, {"seed", kFloat}});

@@ -131,7 +131,6 @@ Result<RecurrentLayer> recurrent_layer(const NodeFacts& node) {
 }
 
 void add_recurrent_rules(Rules& rules) {
-  using enum AttributeKind;
   const auto add = [&](std::string_view name, int inputs, int outputs,
                        std::vector<AttributeRule> attributes) {
     attributes.insert(attributes.end(), {{"activation_alpha", kFloats},

@@ -20,7 +20,6 @@ Result<int64_t> cumulative_axis(const NodeFacts& node) {
 }
 
 void add_cumulative_rules(Rules& rules) {
-  using enum AttributeKind;
   for (const std::string_view name : {"CumSum", "CumProd"}) {
     rules.push_back({.name = name,
                      .since = name == "CumSum" ? 11 : 26,

@@ -31,7 +31,6 @@ Result<Types> infer_loss(const NodeFacts& node) {
 }  // namespace
 
 void add_loss_rules(Rules& rules) {
-  using enum AttributeKind;
   for (const std::string_view name : {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}) {
     rules.push_back({.name = name,
                      .since = 12,

@@ -61,7 +61,6 @@ Result<AxisSet> reduced_axes(const NodeFacts& node) {
 }
 
 void add_reduce_rules(Rules& rules) {
-  using enum AttributeKind;
   for (const std::string_view name :
        {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2",
         "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"}) {

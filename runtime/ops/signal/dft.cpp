@@ -98,7 +98,6 @@ Result<StftFrames> stft_frames(const NodeFacts& node) {
 }
 
 void add_dft_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "DFT",
                    .since = 17,
                    .inputs = {1, 3},

@@ -18,16 +18,13 @@ Result<Types> infer_mel_weights(const NodeFacts& node) {
   CUELIGHT_ASSIGN(const int64_t bands, single_integer(node, 0, "num_mel_bins"));
   CUELIGHT_ASSIGN(const int64_t length, single_integer(node, 1, "dft_length"));
   if (length < 0) return invalid("dft_length is {}, but may not be negative", length);
-  for (const size_t input : {2, 3, 4}) {
-    if (node.input(input).size() != 1) return invalid("input {} must have one element", input);
-  }
+  CUELIGHT_TRY(expect_one_element(node, {2, 3, 4}));
   return generated_output(node, {length / 2 + 1, bands});
 }
 
 }  // namespace
 
 void add_windows_rules(Rules& rules) {
-  using enum AttributeKind;
   for (const std::string_view name : {"HannWindow", "HammingWindow", "BlackmanWindow"}) {
     rules.push_back({.name = name,
                      .since = 17,

@@ -110,7 +110,6 @@ Result<AttentionNode> attention_node(const NodeFacts& node) {
 }
 
 void add_attention_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "Attention",
                    .since = 23,
                    .inputs = {3, 7},

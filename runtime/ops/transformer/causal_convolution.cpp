@@ -32,7 +32,7 @@ void add_causal_convolution_rules(Rules& rules) {
                    .since = 27,
                    .inputs = {2, 4},
                    .outputs = {1, 2},
-                   .attributes = {{"activation", AttributeKind::kString}},
+                   .attributes = {{"activation", kString}},
                    .infer = infer_causal_convolution,
                    .multiply_adds = causal_convolution_multiply_adds});
 }

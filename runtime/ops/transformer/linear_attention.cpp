@@ -84,7 +84,6 @@ Result<LinearAttentionNode> linear_attention_node(const NodeFacts& node) {
 }
 
 void add_linear_attention_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "LinearAttention",
                    .since = 27,
                    .inputs = {3, 6},

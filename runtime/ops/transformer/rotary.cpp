@@ -42,7 +42,6 @@ Result<Rotary> rotary_node(const NodeFacts& node) {
 }
 
 void add_rotary_rules(Rules& rules) {
-  using enum AttributeKind;
   rules.push_back({.name = "RotaryEmbedding",
                    .since = 23,
                    .inputs = {3, 4},

@@ -13,15 +13,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 
+namespace hn = hwy::HWY_NAMESPACE;
+
 // Covers [0, count) with calls of body<vectors>(tag, offset), of `Widest` vectors while they last. The last
 // vector may overlap the one before it, so that none passes the end: `body` must not read what it writes.
 template <int Widest, class Body>
 HWY_INLINE void over_channels(int64_t count, const Body& body) {
-  const hwy::HWY_NAMESPACE::ScalableTag<float> tag;
+  const hn::ScalableTag<float> tag;
   const auto lanes = static_cast<int64_t>(Lanes(tag));
   int64_t at = 0;
   if (count < lanes) {
-    for (; at < count; ++at) body.template operator()<1>(hwy::HWY_NAMESPACE::CappedTag<float, 1>(), at);
+    for (; at < count; ++at) body.template operator()<1>(hn::CappedTag<float, 1>(), at);
     return;
   }
   if constexpr (Widest > 1) {

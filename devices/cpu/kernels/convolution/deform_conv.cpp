@@ -41,9 +41,8 @@ class DeformedConvolution {
     constexpr int64_t kMostPixels = 48;  // Enough to hide the fetching of the weights.
     const int64_t most_work = int64_t{1} << (packed_ ? 26 : 21);
     const int64_t pixels = std::clamp<int64_t>(most_work / binding.input(kWeights).size(), 1, kMostPixels);
-    Kernel kernel = over_range(binding.output(0).shape[0] * window_.output_pixels(), pixels, *this);
-    kernel.scratch_bytes = (pixels * groups_ * depth_ + channels_) * sizeof(T);
-    return kernel;
+    return over_range(binding.output(0).shape[0] * window_.output_pixels(), pixels, *this)
+        .with_scratch((pixels * groups_ * depth_ + channels_) * sizeof(T));
   }
 
   void operator()(const Slice& slice, int64_t begin, int64_t end) const {

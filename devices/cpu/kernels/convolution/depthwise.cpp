@@ -1,7 +1,6 @@
 #include "cuelight/devices/cpu/kernels/common/patch.h"
 #include "cuelight/devices/cpu/kernels/convolution/conv.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/convolution/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
@@ -10,8 +9,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 // `Pixels` outputs that repeat `patch`, and share each load of a weight. The weights are [taps, channels].
 template <int Pixels, int Vectors>
@@ -108,9 +105,8 @@ Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolut
   };
   // A few tiles; or enough to repay packing in each slice.
   const int64_t least_pixels = packed ? 16 : 64;
-  Kernel kernel = over_range(conv.pixels(), std::max(kMultiplyAddsPerSlice / type.size(), least_pixels), run);
-  kernel.scratch_bytes = packed ? 0 : type.byte_size();
-  return kernel;
+  return over_range(conv.pixels(), std::max(kMultiplyAddsPerSlice / type.size(), least_pixels), run)
+      .with_scratch(packed ? 0 : type.byte_size());
 }
 
 }  // namespace cuelight::cpu

@@ -5,7 +5,6 @@
 
 #include "cuelight/devices/cpu/kernels/convolution/conv.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/convolution/depthwise_3x3.cpp"
 #include <hwy/foreach_target.h>
 
@@ -108,14 +107,12 @@ HWY_EXPORT(convolve_rows);
 
 Kernel depthwise_3x3_kernel(const Convolution& conv, PackedWeights weights) {
   const int64_t width = conv.window.axes[2].output;
-  Kernel kernel =
-      over_range(conv.pixels() / width, kElementsPerSlice / 2 / (width * conv.groups),
-                 [conv, weights = std::move(weights)](const Slice& slice, int64_t begin, int64_t end) {
-                   HWY_DYNAMIC_DISPATCH(convolve_rows)
-                   (conv, slice, reinterpret_cast<const float*>(weights.get()), begin, end);
-                 });
-  kernel.scratch_bytes = 2 * conv.groups * sizeof(float);
-  return kernel;
+  const auto body = [conv, weights = std::move(weights)](const Slice& slice, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(convolve_rows)
+    (conv, slice, reinterpret_cast<const float*>(weights.get()), begin, end);
+  };
+  return over_range(conv.pixels() / width, kElementsPerSlice / 2 / (width * conv.groups), body)
+      .with_scratch(2 * conv.groups * sizeof(float));
 }
 
 }  // namespace cuelight::cpu

@@ -1,5 +1,4 @@
 #include <bit>
-#include <cmath>
 
 #include "cuelight/devices/cpu/kernels/convolution/conv.h"
 #include "cuelight/devices/cpu/kernels/convolution/winograd_tiles.h"

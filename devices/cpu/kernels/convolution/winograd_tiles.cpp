@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/convolution/winograd_tiles.cpp"
 #include <hwy/foreach_target.h>
 

@@ -118,15 +118,11 @@ struct Shift {
   }
 };
 
-struct Equal {
-  static bool of(auto a, auto b) { return a == b; }
+template <class Relation>
+struct Compare {
+  static bool of(auto a, auto b) { return Relation()(a, b); }
 };
-struct Less {
-  static bool of(auto a, auto b) { return a < b; }
-};
-struct LessOrEqual {
-  static bool of(auto a, auto b) { return a <= b; }
-};
+
 // Of two bools.
 template <class Connective>
 struct Logical {
@@ -175,7 +171,7 @@ RowFunction shift_row(const Binding& binding) {
 
 RowFunction equal_row(const Binding& binding) {
   return binding.input(0).dtype == DType::kBool ? logical_row<std::equal_to<>>(binding)
-                                                : row_for<Equal>(binding);
+                                                : row_for<Compare<std::equal_to<>>>(binding);
 }
 
 RowFunction mod_row(const Binding& binding) {
@@ -271,10 +267,10 @@ void add_binary_kernels(Kernels& kernels) {
   kernels["Max"] = make_fold<row_for<Larger>>;
   kernels["Min"] = make_fold<row_for<Smaller>>;
   kernels["Equal"] = make_fold<equal_row>;
-  kernels["Less"] = make_fold<row_for<Less>>;
-  kernels["LessOrEqual"] = make_fold<row_for<LessOrEqual>>;
-  kernels["Greater"] = make_swapped<row_for<Less>>;
-  kernels["GreaterOrEqual"] = make_swapped<row_for<LessOrEqual>>;
+  kernels["Less"] = make_fold<row_for<Compare<std::less<>>>>;
+  kernels["LessOrEqual"] = make_fold<row_for<Compare<std::less_equal<>>>>;
+  kernels["Greater"] = make_swapped<row_for<Compare<std::less<>>>>;
+  kernels["GreaterOrEqual"] = make_swapped<row_for<Compare<std::less_equal<>>>>;
   kernels["And"] = make_fold<logical_row<std::bit_and<>>>;
   kernels["Or"] = make_fold<logical_row<std::bit_or<>>>;
   kernels["Xor"] = make_fold<logical_row<std::not_equal_to<>>>;

@@ -1,6 +1,5 @@
 #include "cuelight/devices/cpu/kernels/elementwise/float_binary.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/elementwise/float_binary.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>

@@ -2,7 +2,6 @@
 
 #include "cuelight/runtime/tensor/float_bits.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/elementwise/halves.cpp"
 #include <hwy/foreach_target.h>
 
@@ -13,8 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int32_t kFloatInfinity = kFloat32Infinity;
 constexpr int32_t kHalfSign = 0x8000;
@@ -118,11 +115,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace cuelight::cpu {
-namespace {
 
 HWY_EXPORT(choose_converter);
-
-}  // namespace
 
 ConvertRun half_converter(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(choose_converter)(from, to); }
 

@@ -8,60 +8,32 @@ namespace {
 
 using Parameters = std::array<float, 2>;
 
-// An operation has of(x), or of(x, parameters).
+// An operation takes x, or x and the parameters.
+constexpr auto kNegate = [](auto x) { return wrapping_negate(x); };
+constexpr auto kAbs = [](auto x) { return wrapping_abs(x); };
+constexpr auto kSignOf = []<class T>(T x) -> T {
+  if (x == 0 || is_nan(x)) return x;
+  return static_cast<T>(x > 0 ? 1 : -1);
+};
+constexpr auto kSqrt = [](auto x) { return std::sqrt(x); };
+constexpr auto kReciprocal = [](auto x) { return 1 / x; };
+constexpr auto kFloor = [](auto x) { return std::floor(x); };
+constexpr auto kCeil = [](auto x) { return std::ceil(x); };
+constexpr auto kRound = [](auto x) { return std::rint(x); };  // Ties go to even, under ComputeScope.
+constexpr auto kSin = [](auto x) { return std::sin(x); };
+constexpr auto kCos = [](auto x) { return std::cos(x); };
+constexpr auto kIsNan = [](auto x) { return std::isnan(x); };
+constexpr auto kIsInf = [](auto x, Parameters detects) { return std::isinf(x) && detects[x > 0] != 0; };
+constexpr auto kNot = [](uint8_t x) { return x == 0; };
 
-struct Negate {
-  static auto of(auto x) { return wrapping_negate(x); }
-};
-struct Abs {
-  static auto of(auto x) { return wrapping_abs(x); }
-};
-struct Sign {
-  template <class T>
-  static T of(T x) {
-    if (x == 0 || is_nan(x)) return x;
-    return static_cast<T>(x > 0 ? 1 : -1);
-  }
-};
-struct Sqrt {
-  static auto of(auto x) { return std::sqrt(x); }
-};
-struct Reciprocal {
-  static auto of(auto x) { return 1 / x; }
-};
-struct Floor {
-  static auto of(auto x) { return std::floor(x); }
-};
-struct Ceil {
-  static auto of(auto x) { return std::ceil(x); }
-};
-struct Round {
-  static auto of(auto x) { return std::rint(x); }  // Ties go to even, under ComputeScope.
-};
-struct Sin {
-  static auto of(auto x) { return std::sin(x); }
-};
-struct Cos {
-  static auto of(auto x) { return std::cos(x); }
-};
-struct IsNan {
-  static bool of(auto x) { return std::isnan(x); }
-};
-struct IsInf {
-  static bool of(auto x, Parameters detects) { return std::isinf(x) && detects[x > 0] != 0; }
-};
-struct Not {
-  static bool of(uint8_t x) { return x == 0; }
-};
-
-template <class Operation, class T>
+template <const auto& kOperation, class T>
 const char* unary_row(const StridedRow& row) {
   const Parameters parameters = row.parameters;
   const auto compute = [&](T x) {
-    if constexpr (requires { Operation::of(x); }) {
-      return Operation::of(x);
+    if constexpr (requires { kOperation(x); }) {
+      return kOperation(x);
     } else {
-      return Operation::of(x, parameters);
+      return kOperation(x, parameters);
     }
   };
   const T* __restrict in = reinterpret_cast<const T*>(row.in[0]);
@@ -77,31 +49,31 @@ const char* unary_row(const StridedRow& row) {
   return pass_kernel(binding, std::move(pass));
 }
 
-template <class Operation>
+template <const auto& kOperation>
 RowFunction real_row(const Binding& binding) {
-  return binding.input(0).dtype == DType::kFloat32 ? unary_row<Operation, float>
-                                                   : unary_row<Operation, double>;
+  return binding.input(0).dtype == DType::kFloat32 ? unary_row<kOperation, float>
+                                                   : unary_row<kOperation, double>;
 }
 
-template <class Operation>
+template <const auto& kOperation>
 Result<Kernel> on_reals(const Binding& binding) {
-  return unary_kernel(binding, real_row<Operation>(binding));
+  return unary_kernel(binding, real_row<kOperation>(binding));
 }
 
-template <class Operation>
+template <const auto& kOperation>
 Result<Kernel> on_numbers(const Binding& binding) {
   return unary_kernel(binding, visit_number(binding.input(0).dtype, []<class T>(T) -> RowFunction {
-                        return unary_row<Operation, T>;
+                        return unary_row<kOperation, T>;
                       }));
 }
 
-Result<Kernel> make_not(const Binding& binding) { return unary_kernel(binding, unary_row<Not, uint8_t>); }
+Result<Kernel> make_not(const Binding& binding) { return unary_kernel(binding, unary_row<kNot, uint8_t>); }
 
 Result<Kernel> make_is_inf(const Binding& binding) {
   const auto flag = [&](std::string_view name) {
     return binding.attributes().integer(name, 1) ? 1.0F : 0.0F;
   };
-  return unary_kernel(binding, real_row<IsInf>(binding), {flag("detect_negative"), flag("detect_positive")});
+  return unary_kernel(binding, real_row<kIsInf>(binding), {flag("detect_negative"), flag("detect_positive")});
 }
 
 Result<Kernel> make_cast(const Binding& binding) {
@@ -155,17 +127,17 @@ Result<Kernel> make_bit_cast(const Binding& binding) {
 }  // namespace
 
 void add_unary_kernels(Kernels& kernels) {
-  kernels["Neg"] = on_numbers<Negate>;
-  kernels["Abs"] = on_numbers<Abs>;
-  kernels["Sign"] = on_numbers<Sign>;
-  kernels["Sqrt"] = on_reals<Sqrt>;
-  kernels["Reciprocal"] = on_reals<Reciprocal>;
-  kernels["Floor"] = on_reals<Floor>;
-  kernels["Ceil"] = on_reals<Ceil>;
-  kernels["Round"] = on_reals<Round>;
-  kernels["Sin"] = on_reals<Sin>;
-  kernels["Cos"] = on_reals<Cos>;
-  kernels["IsNaN"] = on_reals<IsNan>;
+  kernels["Neg"] = on_numbers<kNegate>;
+  kernels["Abs"] = on_numbers<kAbs>;
+  kernels["Sign"] = on_numbers<kSignOf>;
+  kernels["Sqrt"] = on_reals<kSqrt>;
+  kernels["Reciprocal"] = on_reals<kReciprocal>;
+  kernels["Floor"] = on_reals<kFloor>;
+  kernels["Ceil"] = on_reals<kCeil>;
+  kernels["Round"] = on_reals<kRound>;
+  kernels["Sin"] = on_reals<kSin>;
+  kernels["Cos"] = on_reals<kCos>;
+  kernels["IsNaN"] = on_reals<kIsNan>;
   kernels["IsInf"] = make_is_inf;
   kernels["Not"] = make_not;
   kernels["BitwiseNot"] = make_bitwise_not;

@@ -80,9 +80,8 @@ Kernel affine_grid_kernel(const Binding& binding) {
   const Shape shape = binding.output(0).shape;
   const int64_t axes = shape.back();
   const int64_t inset = binding.attributes().integer("align_corners", 0) != 0 ? 1 : 0;
-  return over_range(binding.output(0).size() / axes, kElementsPerSlice / 8,
-                    [=](const Slice& slice, int64_t begin, int64_t end) {
-                      for (int64_t point = begin; point < end; ++point) {
+  return over_indices(binding.output(0).size() / axes, kElementsPerSlice / 8,
+                      [=](const Slice& slice, int64_t point) {
                         std::array<double, 4> place = {1, 1, 1, 1};  // x, y, perhaps z, and 1.
                         int64_t rest = point;
                         for (int64_t axis = 0; axis < axes; ++axis) {
@@ -97,8 +96,7 @@ Kernel affine_grid_kernel(const Binding& binding) {
                           for (int64_t column = 0; column <= axes; ++column) sum += *theta++ * place[column];
                           slice.out<T>(0)[point * axes + row] = static_cast<T>(sum);
                         }
-                      }
-                    });
+                      });
 }
 
 Result<Kernel> make_affine_grid(const Binding& binding) {

@@ -1,8 +1,8 @@
-#include "cuelight/runtime/ops/indexing/top_k.h"
 #include "cuelight/devices/cpu/kernels/common/axes.h"
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/runtime/ops/indexing/order.h"
+#include "cuelight/runtime/ops/normalization/softmax_layer_norm.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -86,11 +86,9 @@ Result<Kernel> make_top_k(const Binding& binding) {
   const TopLines lines{in, out, std::min(in.length, 2 * out.length + kSpareCandidates),
                        binding.attributes().integer("largest", 1) != 0};
   const auto top = visit_number(binding.input(0).dtype, []<class T>(T) { return &top_of_line<T>; });
-  Kernel kernel = over_range(in.count, in.per_slice(), [=](const Slice& slice, int64_t begin, int64_t end) {
-    for (int64_t line = begin; line < end; ++line) top(slice, lines, line);
-  });
-  kernel.scratch_bytes = lines.capacity * sizeof(Ranked);
-  return kernel;
+  return over_indices(in.count, in.per_slice(),
+                      [=](const Slice& slice, int64_t line) { top(slice, lines, line); })
+      .with_scratch(lines.capacity * sizeof(Ranked));
 }
 
 template <class T>
@@ -111,8 +109,8 @@ Kernel hardmax_kernel(AxisLines lines) {
 }
 
 Result<Kernel> make_hardmax(const Binding& binding) {
-  CUELIGHT_ASSIGN(const auto axes, hardmax_axes(binding));
-  const AxisLines lines(binding.input(0).shape, axes.first, axes.second);
+  CUELIGHT_ASSIGN(const SoftmaxAxes axes, softmax_axes(binding));
+  const AxisLines lines(binding.input(0).shape, axes.first, axes.end);
   return binding.input(0).dtype == DType::kFloat32 ? hardmax_kernel<float>(lines)
                                                    : hardmax_kernel<double>(lines);
 }

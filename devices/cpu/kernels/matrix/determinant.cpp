@@ -39,22 +39,20 @@ double determinant(double* matrix, int64_t size) {
 Result<Kernel> make_det(const Binding& binding) {
   const DType dtype = binding.input(0).dtype;
   const int64_t size = binding.input(0).shape.back();
-  Kernel kernel =
-      over_range(binding.output(0).size(), kElementsPerSlice / (size * size * size + 1),
-                 [size, width = size_of(dtype), widen = widener(dtype), narrow = narrower<double>(dtype)](
-                     const Slice& slice, int64_t begin, int64_t end) {
-                   auto* matrix = reinterpret_cast<double*>(slice.scratch);
-                   for (int64_t index = begin; index < end; ++index) {
-                     const std::byte* given = slice.in<std::byte>(0) + index * size * size * width;
-                     for_each_chunk(size * size, [&](int64_t first, int64_t stop) {
-                       widen(given + first * width, matrix + first, stop - first);
-                     });
-                     const double result = determinant(matrix, size);
-                     narrow(&result, slice.out<std::byte>(0) + index * width, 1);
-                   }
-                 });
-  kernel.scratch_bytes = size * size * sizeof(double);
-  return kernel;
+  const auto body = [size, width = size_of(dtype), widen = widener(dtype), narrow = narrower<double>(dtype)](
+                        const Slice& slice, int64_t begin, int64_t end) {
+    auto* matrix = reinterpret_cast<double*>(slice.scratch);
+    for (int64_t index = begin; index < end; ++index) {
+      const std::byte* given = slice.in<std::byte>(0) + index * size * size * width;
+      for_each_chunk(size * size, [&](int64_t first, int64_t stop) {
+        widen(given + first * width, matrix + first, stop - first);
+      });
+      const double result = determinant(matrix, size);
+      narrow(&result, slice.out<std::byte>(0) + index * width, 1);
+    }
+  };
+  return over_range(binding.output(0).size(), kElementsPerSlice / (size * size * size + 1), body)
+      .with_scratch(size * size * sizeof(double));
 }
 
 }  // namespace

@@ -38,15 +38,14 @@ class EinsumSteps {
     const int64_t chains = element_count(shared_);
     const double chains_per_slice = kElementsPerSlice / (multiply_adds / static_cast<double>(chains) + 1);
     const bool is_chain = steps_.size() > 1;
-    Kernel kernel =
-        over_range(is_chain ? chains : contractions_[0].parts,
-                   is_chain ? static_cast<int64_t>(chains_per_slice) : contractions_[0].parts_per_slice,
-                   [*this, is_chain](const Slice& slice, int64_t begin, int64_t end) {
-                     if (!is_chain) return contractions_[0].run(operands(slice, 0, 0), begin, end);
-                     for (int64_t chain = begin; chain < end; ++chain) run_chain(slice, chain);
-                   });
-    kernel.scratch_bytes = working_at_ + working_bytes_;
-    return kernel;
+    const auto body = [*this, is_chain](const Slice& slice, int64_t begin, int64_t end) {
+      if (!is_chain) return contractions_[0].run(operands(slice, 0, 0), begin, end);
+      for (int64_t chain = begin; chain < end; ++chain) run_chain(slice, chain);
+    };
+    return over_range(is_chain ? chains : contractions_[0].parts,
+                      is_chain ? static_cast<int64_t>(chains_per_slice) : contractions_[0].parts_per_slice,
+                      body)
+        .with_scratch(working_at_ + working_bytes_);
   }
 
  private:

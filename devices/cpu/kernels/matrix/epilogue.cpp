@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/matrix/epilogue.cpp"
 #include <hwy/foreach_target.h>
 

@@ -8,7 +8,6 @@
 #include "cuelight/devices/cpu/stop.h"
 #include "cuelight/runtime/support/round_up.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/matrix/gemm.cpp"
 #include <hwy/foreach_target.h>
 

@@ -118,12 +118,9 @@ class FloatProduct {
 Result<Kernel> float_kernel(const Binding& binding, Product product) {
   FloatProduct work(binding, std::move(product));
   CUELIGHT_TRY(work.pack_constant(binding));
-  Kernel kernel = over_range(work.blocks(), work.blocks_per_slice(),
-                             [work](const Slice& slice, int64_t begin, int64_t end) {
-                               for (int64_t block = begin; block < end; ++block) work.run_block(slice, block);
-                             });
-  kernel.scratch_bytes = work.scratch_bytes();
-  return kernel;
+  return over_indices(work.blocks(), work.blocks_per_slice(),
+                      [work](const Slice& slice, int64_t block) { work.run_block(slice, block); })
+      .with_scratch(work.scratch_bytes());
 }
 
 // Signed integers are computed as unsigned ones, which wrap around to the same bits.

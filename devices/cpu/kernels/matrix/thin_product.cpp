@@ -4,7 +4,6 @@
 
 #include "cuelight/devices/cpu/stop.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/matrix/thin_product.cpp"
 #include <hwy/foreach_target.h>
 

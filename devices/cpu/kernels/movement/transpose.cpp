@@ -72,21 +72,19 @@ Kernel copy_tiles(std::vector<Axis> axes, int64_t width, int64_t bytes) {
   const int64_t tiles_down = ceil_div(down.size, rows);
   const int64_t tiles_across = ceil_div(across.size, columns);
   const int64_t tiles = bytes / (width * down.size * across.size) * tiles_down * tiles_across;
-  return over_range(
-      tiles, kBytesPerSlice / (rows * columns * width), [=](const Slice& slice, int64_t begin, int64_t end) {
-        for (int64_t tile = begin; tile < end; ++tile) {
-          const int64_t column = tile % tiles_across * columns;
-          const int64_t row = tile / tiles_across % tiles_down * rows;
-          const Offsets matrix = offsets_at(axes, tile / tiles_across / tiles_down);
-          transpose_tile(
-              {.from = slice.in<std::byte>(0) + matrix.from + column * across.from_stride + row * width,
-               .to = slice.out<std::byte>(0) + matrix.to + row * down.to_stride + column * width,
-               .from_stride = across.from_stride,
-               .to_stride = down.to_stride,
-               .rows = std::min(rows, down.size - row),
-               .columns = std::min(columns, across.size - column),
-               .width = width});
-        }
+  return over_indices(
+      tiles, kBytesPerSlice / (rows * columns * width), [=](const Slice& slice, int64_t tile) {
+        const int64_t column = tile % tiles_across * columns;
+        const int64_t row = tile / tiles_across % tiles_down * rows;
+        const Offsets matrix = offsets_at(axes, tile / tiles_across / tiles_down);
+        transpose_tile(
+            {.from = slice.in<std::byte>(0) + matrix.from + column * across.from_stride + row * width,
+             .to = slice.out<std::byte>(0) + matrix.to + row * down.to_stride + column * width,
+             .from_stride = across.from_stride,
+             .to_stride = down.to_stride,
+             .rows = std::min(rows, down.size - row),
+             .columns = std::min(columns, across.size - column),
+             .width = width});
       });
 }
 

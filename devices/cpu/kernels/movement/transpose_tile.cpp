@@ -3,7 +3,6 @@
 #include <cstring>
 #include <utility>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/movement/transpose_tile.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>

@@ -4,7 +4,6 @@
 #include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 #include "cuelight/devices/cpu/kernels/normalization/channel_affine.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/normalization/channel_affine.cpp"
 #include <hwy/foreach_target.h>
 
@@ -13,8 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 void scale_pixels(const float* x, float* y, int64_t pixels, int64_t channels, const float* scale,
                   const float* shift) {
@@ -116,17 +113,15 @@ Result<Kernel> make_batch_normalization(const Binding& binding) {
   const TensorType& type = binding.input(0);
   if (binding.layout() == Layout::kPlain) return over_planes(type, {}, affine_of);
 
-  Kernel kernel =
-      over_pixels(type, [=](const Slice& slice, int64_t at, int64_t pixels, int64_t first, int64_t channels) {
-        auto* scales = reinterpret_cast<float*>(slice.scratch);
-        for (int64_t channel = 0; channel < channels; ++channel)
-          scales[channel] = affine_of(slice, first + channel).scale;
-        HWY_DYNAMIC_DISPATCH(normalize_pixels)
-        (slice.in<float>(0) + at, slice.out<float>(0) + at, pixels, channels, slice.in<float>(3) + first,
-         scales, slice.in<float>(2) + first);
-      });
-  kernel.scratch_bytes = std::min(channels_of(type), kElementsPerSlice) * sizeof(float);
-  return kernel;
+  const auto body = [=](const Slice& slice, int64_t at, int64_t pixels, int64_t first, int64_t channels) {
+    auto* scales = reinterpret_cast<float*>(slice.scratch);
+    for (int64_t channel = 0; channel < channels; ++channel)
+      scales[channel] = affine_of(slice, first + channel).scale;
+    HWY_DYNAMIC_DISPATCH(normalize_pixels)
+    (slice.in<float>(0) + at, slice.out<float>(0) + at, pixels, channels, slice.in<float>(3) + first, scales,
+     slice.in<float>(2) + first);
+  };
+  return over_pixels(type, body).with_scratch(std::min(channels_of(type), kElementsPerSlice) * sizeof(float));
 }
 
 namespace {

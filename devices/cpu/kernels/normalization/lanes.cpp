@@ -70,13 +70,11 @@ class LaneWalk {
 
 Kernel lanes_kernel(const Binding& binding, const Lanes& lanes, LaneFunction function) {
   const LaneWalk walk(binding, lanes);
-  Kernel kernel =
-      over_range(walk.count(), kElementsPerSlice / 4 / (walk.length() + 1),
-                 [walk, function = std::move(function)](const Slice& slice, int64_t begin, int64_t end) {
-                   for (int64_t lane = begin; lane < end; ++lane) walk.run(slice, lane, function);
-                 });
-  kernel.scratch_bytes = walk.length() * sizeof(double);
-  return kernel;
+  const auto body = [walk, function = std::move(function)](const Slice& slice, int64_t lane) {
+    walk.run(slice, lane, function);
+  };
+  return over_indices(walk.count(), kElementsPerSlice / 4 / (walk.length() + 1), body)
+      .with_scratch(walk.length() * sizeof(double));
 }
 
 Statistic::Statistic(const Binding& binding, size_t output) : output_(output) {

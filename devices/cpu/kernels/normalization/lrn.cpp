@@ -2,7 +2,6 @@
 
 #include "cuelight/devices/cpu/kernels/families.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/normalization/lrn.cpp"
 #include <hwy/foreach_target.h>
 
@@ -11,8 +10,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 void square_channels(const float* x, int64_t channels, float* squares) {
   over_channels<1>(channels, [&]<int>(auto tag, int64_t at) HWY_ATTR {
@@ -98,9 +95,8 @@ Result<Kernel> make_lrn(const Binding& binding) {
     }
   };
   const int64_t pixel_work = channels * (1 + (before + after) / 16);
-  Kernel kernel = over_range(binding.input(0).size() / channels, kElementsPerSlice / pixel_work, run);
-  kernel.scratch_bytes = (before + channels + after) * sizeof(float);
-  return kernel;
+  return over_range(binding.input(0).size() / channels, kElementsPerSlice / pixel_work, run)
+      .with_scratch((before + channels + after) * sizeof(float));
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 
 #include "cuelight/devices/cpu/stop.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/normalization/normalize_rows.cpp"
 #include <hwy/foreach_target.h>
 

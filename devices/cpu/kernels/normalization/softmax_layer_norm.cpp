@@ -15,13 +15,6 @@ int64_t rows_per_slice(int64_t row_size) {
   return ceil_div(kElementsPerSlice / 2, std::max<int64_t>(row_size, 1));
 }
 
-// For the types that the fast kernel does not take. Along the middle of three axes.
-Kernel softmax_in_double(const Binding& binding, const Shape& shape, bool logarithm) {
-  return lanes_kernel(binding, {shape, {1}}, [=](const Slice&, int64_t, std::span<double> values) {
-    softmax_of(values, logarithm);
-  });
-}
-
 Result<Kernel> make_softmax(const Binding& binding) {
   CUELIGHT_ASSIGN(const SoftmaxAxes axes, softmax_axes(binding));
   const std::span<const int64_t> shape = binding.input(0).shape;
@@ -29,8 +22,11 @@ Result<Kernel> make_softmax(const Binding& binding) {
   const int64_t length = element_count(shape.subspan(axes.first, axes.end - axes.first));
   const int64_t inner = element_count(shape.subspan(axes.end));
   const bool logarithm = binding.node().op == "LogSoftmax";
-  if (binding.input(0).dtype != DType::kFloat32)
-    return softmax_in_double(binding, {outer, length, inner}, logarithm);
+  if (binding.input(0).dtype != DType::kFloat32) {
+    return lanes_kernel(
+        binding, {{outer, length, inner}, {1}},
+        [=](const Slice&, int64_t, std::span<double> values) { softmax_of(values, logarithm); });
+  }
   if (inner == 1) {
     return over_range(outer, rows_per_slice(length), [=](const Slice& slice, int64_t begin, int64_t end) {
       softmax_rows({.logarithm = logarithm}, {slice.in<float>(0) + begin * length, length},
@@ -104,9 +100,8 @@ Kernel layer_norm_kernel(const Binding& binding, LayerNormForm form, bool is_fus
       if (wants_deviation) slice.out<float>(2)[row] = statistics.inverse_deviation;
     }
   };
-  Kernel kernel = over_range(element_count(shape.first(form.axis)), rows_per_slice(size), body);
-  kernel.scratch_bytes = 2 * staging_floats * sizeof(float);
-  return kernel;
+  return over_range(element_count(shape.first(form.axis)), rows_per_slice(size), body)
+      .with_scratch(2 * staging_floats * sizeof(float));
 }
 
 // For the types that the fast kernel does not take.

@@ -5,7 +5,6 @@
 #include "cuelight/devices/cpu/kernels/common/patch.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/pooling/pooling.cpp"
 #include <hwy/foreach_target.h>
 
@@ -14,8 +13,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int kVectors = 4;           // Independent chains, to hide the latency of each.
 constexpr int64_t kTapsPerSum = 256;  // Large windows are summed in parts, or rounding errors pile up.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/quantized/byte_runs.cpp"
 #include <hwy/foreach_target.h>
 

@@ -227,12 +227,9 @@ Result<Kernel> integer_product_kernel(const Binding& binding, IntegerProduct pro
                                       IntegerProduct::ReadRows read_rows) {
   IntegerBlocks blocks(std::move(product), std::move(read_rows));
   CUELIGHT_TRY(blocks.pack_constant(binding));
-  Kernel kernel = over_range(blocks.count(), blocks.per_slice(),
-                             [blocks](const Slice& slice, int64_t begin, int64_t end) {
-                               for (int64_t index = begin; index < end; ++index) blocks.run(slice, index);
-                             });
-  kernel.scratch_bytes = blocks.scratch_bytes();
-  return kernel;
+  return over_indices(blocks.count(), blocks.per_slice(),
+                      [blocks](const Slice& slice, int64_t index) { blocks.run(slice, index); })
+      .with_scratch(blocks.scratch_bytes());
 }
 
 }  // namespace cuelight::cpu

@@ -101,9 +101,8 @@ Kernel depthwise_kernel(const Binding& binding, const Window& window) {
   };
   constexpr int64_t kLeastPixels =
       128;  // Each slice arranges the weights, which takes as long as some pixels.
-  Kernel kernel = over_range(p.rows, std::max(kLeastPixels, kElementsPerSlice / channels / p.taps), body);
-  kernel.scratch_bytes = channels * (2 * sizeof(int32_t) + sizeof(float) + p.taps * sizeof(int16_t));
-  return kernel;
+  return over_range(p.rows, std::max(kLeastPixels, kElementsPerSlice / channels / p.taps), body)
+      .with_scratch(channels * (2 * sizeof(int32_t) + sizeof(float) + p.taps * sizeof(int16_t)));
 }
 
 Result<Kernel> make_integer_conv(const Binding& binding) {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numbers>
 
+#include "cuelight/devices/cpu/kernels/common/number_reader.h"
 #include "cuelight/devices/cpu/kernels/elementwise/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/runtime/ops/random/random.h"
@@ -51,16 +52,6 @@ Kernel drawing(const Binding& node, size_t own_inputs, Draw draw) {
                     });
 }
 
-// Gives an element of the first input, of any float type.
-auto real_reader(const Binding& node) {
-  return [widen = widener(node.input(0).dtype), width = size_of(node.input(0).dtype)](const Slice& slice,
-                                                                                      int64_t index) {
-    double value = 0;
-    widen(slice.in<std::byte>(0) + index * width, &value, 1);
-    return value;
-  };
-}
-
 size_t like_inputs(const Binding& node) { return node.node().op.ends_with("Like") ? 1 : 0; }
 
 Result<Kernel> random_normal(const Binding& node) {
@@ -86,10 +77,11 @@ Result<Kernel> random_uniform(const Binding& node) {
 }
 
 Result<Kernel> bernoulli(const Binding& node) {
-  return drawing(node, 1,
-                 [chance = real_reader(node)](const Slice& slice, const Draws& draws, int64_t index) {
-                   return draws.uniform(index) < chance(slice, index) ? 1.0 : 0.0;
-                 });
+  return drawing(
+      node, 1,
+      [chance = NumberReader(node.input(0).dtype)](const Slice& slice, const Draws& draws, int64_t index) {
+        return draws.uniform(index) < chance(slice.in<std::byte>(0), index) ? 1.0 : 0.0;
+      });
 }
 
 Result<Kernel> multinomial(const Binding& node) {
@@ -99,12 +91,12 @@ Result<Kernel> multinomial(const Binding& node) {
   return Kernel{
       .slices = node.input(0).shape[0],
       .scratch_bytes = classes * sizeof(double),
-      .run = [=, inputs = node.input_count(), score = real_reader(node),
+      .run = [=, inputs = node.input_count(), score = NumberReader(node.input(0).dtype),
               narrow = narrower<int64_t>(node.output(0).dtype)](const Slice& slice) {
         const std::span sums(reinterpret_cast<double*>(slice.scratch), classes);
         double highest = -HUGE_VAL;
         for_each_index(classes, [&](int64_t index) {
-          sums[index] = score(slice, slice.index * classes + index);
+          sums[index] = score(slice.in<std::byte>(0), slice.index * classes + index);
           highest = std::max(highest, sums[index]);
         });
         double total = 0;

@@ -40,18 +40,12 @@ double gate_value(const GateFunction& function, double x) {
 }
 
 std::optional<Activation::Kind> on_vectors(GateFunction::Kind kind) {
-  switch (kind) {
-    case GateFunction::Kind::kRelu:
-      return Activation::Kind::kRelu;
-    case GateFunction::Kind::kTanh:
-      return Activation::Kind::kTanh;
-    case GateFunction::Kind::kSigmoid:
-      return Activation::Kind::kSigmoid;
-    case GateFunction::Kind::kHardSigmoid:
-      return Activation::Kind::kHardSigmoid;
-    default:
-      return std::nullopt;
-  }
+  using enum GateFunction::Kind;
+  if (kind == kRelu) return Activation::Kind::kRelu;
+  if (kind == kTanh) return Activation::Kind::kTanh;
+  if (kind == kSigmoid) return Activation::Kind::kSigmoid;
+  if (kind == kHardSigmoid) return Activation::Kind::kHardSigmoid;
+  return std::nullopt;
 }
 
 }  // namespace

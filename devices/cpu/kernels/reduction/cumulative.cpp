@@ -37,11 +37,9 @@ Result<Kernel> make_cumulative(const Binding& binding) {
   const auto run = visit_number(binding.input(0).dtype, [&]<class T>(T) {
     return binding.node().op == "CumProd" ? &run_along<T, true> : &run_along<T, false>;
   });
-  return over_range(lines.count, lines.per_slice(), [=](const Slice& slice, int64_t begin, int64_t end) {
-    for (int64_t line = begin; line < end; ++line) {
-      const int64_t first = lines.start(line) + (is_reverse ? (lines.length - 1) * lines.step : 0);
-      run(slice, {first, is_reverse ? -lines.step : lines.step, lines.length, is_exclusive});
-    }
+  return over_indices(lines.count, lines.per_slice(), [=](const Slice& slice, int64_t line) {
+    const int64_t first = lines.start(line) + (is_reverse ? (lines.length - 1) * lines.step : 0);
+    run(slice, {first, is_reverse ? -lines.step : lines.step, lines.length, is_exclusive});
   });
 }
 

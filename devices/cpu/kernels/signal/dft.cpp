@@ -27,14 +27,13 @@ Kernel transforms_kernel(int64_t count, int64_t length, One one) {
   // Transforms share their slice's preparing, as long as that leaves several slices.
   constexpr int64_t kFewestSlices = 8, kMostSharing = 16;
   if (transform->needs_preparing()) grain = std::min(ceil_div(count, kFewestSlices), kMostSharing);
-  Kernel kernel = over_range(count, grain, [=](const Slice& slice, int64_t begin, int64_t end) {
+  const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
     auto* scratch = reinterpret_cast<Complex*>(slice.scratch);
     transform->prepare(scratch);
     for_each_index(end - begin, length,
                    [&](int64_t index) { one(slice, *transform, scratch, begin + index); });
-  });
-  kernel.scratch_bytes = transform->scratch_bytes();
-  return kernel;
+  };
+  return over_range(count, grain, body).with_scratch(transform->scratch_bytes());
 }
 
 AxisLines lines_of_numbers(const Shape& shape, int64_t axis) {

@@ -21,11 +21,9 @@ Kernel cosine_window(const Binding& binding, double constant, double first, doub
   const int64_t size = binding.output(0).size();
   const auto period = static_cast<double>(binding.attributes().integer("periodic", 1) != 0 ? size : size - 1);
   const auto write = weight_writer(binding);
-  return over_range(size, kElementsPerSlice, [=](const Slice& slice, int64_t begin, int64_t end) {
-    for (int64_t at = begin; at < end; ++at) {
-      const double angle = 2 * std::numbers::pi * static_cast<double>(at) / period;
-      write(slice, at, constant - first * std::cos(angle) + second * std::cos(2 * angle));
-    }
+  return over_indices(size, kElementsPerSlice, [=](const Slice& slice, int64_t at) {
+    const double angle = 2 * std::numbers::pi * static_cast<double>(at) / period;
+    write(slice, at, constant - first * std::cos(angle) + second * std::cos(2 * angle));
   });
 }
 

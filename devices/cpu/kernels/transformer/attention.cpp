@@ -32,11 +32,9 @@ class AttentionOperator {
 
   Kernel kernel() const {
     const int64_t together = sizes_.queries <= kFewQueries ? group_ : 1;
-    Kernel kernel =
-        over_range(blocks_.count(), round_up(blocks_.per_slice(), together),
-                   [*this](const Slice& slice, int64_t begin, int64_t end) { run(slice, begin, end); });
-    kernel.scratch_bytes = AttentionHead<T>::scratch_bytes(sizes_);
-    return kernel;
+    return over_range(blocks_.count(), round_up(blocks_.per_slice(), together),
+                      [*this](const Slice& slice, int64_t begin, int64_t end) { run(slice, begin, end); })
+        .with_scratch(AttentionHead<T>::scratch_bytes(sizes_));
   }
 
  private:

@@ -84,12 +84,9 @@ class FusedAttention {
 Result<Kernel> make_attention(const Binding& binding) {
   const FusedAttention attention(binding);
   const AttentionBlocks blocks(attention.sizes());
-  Kernel kernel =
-      over_range(blocks.count(), blocks.per_slice(), [=](const Slice& slice, int64_t begin, int64_t end) {
-        for (int64_t index = begin; index < end; ++index) attention.run(slice, blocks[index]);
-      });
-  kernel.scratch_bytes = AttentionHead<float>::scratch_bytes(attention.sizes());
-  return kernel;
+  return over_indices(blocks.count(), blocks.per_slice(),
+                      [=](const Slice& slice, int64_t index) { attention.run(slice, blocks[index]); })
+      .with_scratch(AttentionHead<float>::scratch_bytes(attention.sizes()));
 }
 
 }  // namespace

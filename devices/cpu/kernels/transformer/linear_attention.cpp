@@ -3,7 +3,7 @@
 #include <array>
 
 #include "cuelight/devices/cpu/kernels/families.h"
-#include "cuelight/devices/cpu/kernels/matrix/strided_matrix.h"
+#include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -118,12 +118,9 @@ Result<Kernel> make_linear_attention(const Binding& binding) {
   CUELIGHT_ASSIGN(const LinearAttentionNode node, linear_attention_node(binding));
   const StateStrips strips(binding, node);
   const int64_t work = (node.keys.length + 1) * (node.keys.size + 1) * kStripColumns;
-  Kernel kernel = over_range(strips.count(), kElementsPerSlice / work,
-                             [strips](const Slice& slice, int64_t begin, int64_t end) {
-                               for (int64_t strip = begin; strip < end; ++strip) strips.run(slice, strip);
-                             });
-  kernel.scratch_bytes = strips.scratch_bytes();
-  return kernel;
+  return over_indices(strips.count(), kElementsPerSlice / work,
+                      [strips](const Slice& slice, int64_t strip) { strips.run(slice, strip); })
+      .with_scratch(strips.scratch_bytes());
 }
 
 }  // namespace
