@@ -11,6 +11,7 @@
 
 #include "cuelight/actors/link/connection.h"
 #include "cuelight/actors/system/scheduler.h"
+#include "cuelight/actors/system/tsan_visible.h"
 #include "cuelight/messages/protocol.h"
 
 // A link writes a frame's words itself, so CAF never serialises one.
@@ -76,11 +77,11 @@ class SocketHandler final : public caf::io::network::event_handler {
   std::function<void(operation)> ready_;
 };
 
-class LinkBroker final : public caf::io::broker {
+class LinkBroker final : public TsanVisible<caf::io::broker> {
  public:
   LinkBroker(caf::actor_config& config, Brokers::Settings settings, Scheduler& scheduler,
              std::chrono::milliseconds tick, std::shared_ptr<Brokers::Registry> registry)
-      : broker(config),
+      : TsanVisible(config),
         settings_(std::move(settings)),
         scheduler_(scheduler),
         tick_(tick),
@@ -88,7 +89,7 @@ class LinkBroker final : public caf::io::broker {
 
   caf::behavior make_behavior() override {
     set_error_handler([](caf::error&) {});
-    return {[this](const Frame& frame) { receive(frame); }};
+    return {[this](const Frame& frame) { in_order([&] { receive(frame); }); }};
   }
 
   // Here and not in the destructor, which the next tick puts off.

@@ -10,6 +10,7 @@
 #include <caf/send.hpp>
 
 #include "cuelight/actors/system/scheduler.h"
+#include "cuelight/actors/system/tsan_visible.h"
 
 // Frames stay inside the process, so CAF needs no way to serialise them.
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::Frame)
@@ -69,10 +70,10 @@ caf::actor handle_of(caf::actor_control_block* actor) { return caf::actor_cast<c
 
 }  // namespace
 
-class Actor::Host final : public caf::event_based_actor {
+class Actor::Host final : public TsanVisible<caf::event_based_actor> {
  public:
   Host(caf::actor_config& config, std::unique_ptr<Actor> actor)
-      : event_based_actor(config), actor_(std::move(actor)) {
+      : TsanVisible(config), actor_(std::move(actor)) {
     actor_->host_ = this;
   }
 
@@ -88,7 +89,7 @@ class Actor::Host final : public caf::event_based_actor {
     // A handler throws only if a small allocation fails. CAF would then end the actor in silence, and leave
     // its callers waiting for ever; noexcept ends the process instead.
     return {[this](const Frame& frame) {
-      deliver(frame);
+      in_order([&] { deliver(frame); });
       return caf::delegated<void>();  // Or CAF would prepare a response to each.
     }};
   }
