@@ -41,5 +41,6 @@ function(cuelight_use_precompiled_headers target)
     target_precompile_headers(${target} PRIVATE ${CUELIGHT_COMMON_HEADERS})
   else()
     target_precompile_headers(${target} REUSE_FROM cuelight_messages)
+    target_compile_options(${target} PRIVATE -fPIC)  # As they were, and not a program's -fPIE.
   endif()
 endfunction()
