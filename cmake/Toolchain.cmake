@@ -33,6 +33,8 @@ if("${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}} ${inherited}" MATCHES "-
 endif()
 # A multiply and an add fuse only where a kernel says so, so that no result depends on the optimiser.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+# GCC then collects its garbage less often, which saves a tenth of its time and changes no code.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=786432>)
 # Designated initialisers leave out the fields that keep their defaults.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CUELIGHT_WERROR)
