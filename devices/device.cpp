@@ -2,11 +2,10 @@
 
 #include <unistd.h>
 
-#include <charconv>
-
 #include "cuelight/devices/cpu/cgroups.h"
 #include "cuelight/devices/cpu/cpu_device.h"
 #include "cuelight/devices/cuda/cuda_device.h"
+#include "cuelight/runtime/support/parse_integer.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -37,12 +36,11 @@ Result<std::unique_ptr<Device>> open_device(std::string_view name, int cores) {
   if (name == "cpu") return cpu::open(cores);
   const std::string_view kind = name.substr(0, name.find(':'));
   const std::string_view digits = kind == name ? "0" : name.substr(kind.size() + 1);
-  int number = -1;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  const int number = parse_integer<int>(digits).value_or(-1);
   // The kind becomes part of a file's name.
   const bool is_word =
       !kind.empty() && std::ranges::all_of(kind, [](char c) { return c >= 'a' && c <= 'z'; });
-  if (!is_word || kind == "cpu" || number < 0 || end != digits.end())
+  if (!is_word || kind == "cpu" || number < 0)
     return unsupported("there is no device '{}'; there are 'cpu' and 'cuda:N'", printable(name));
   return cuda::open(kind, number, cores);
 }

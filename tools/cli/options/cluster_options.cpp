@@ -6,6 +6,8 @@
 #include <cmath>
 #include <optional>
 
+#include "cuelight/runtime/support/parse_integer.h"
+
 namespace cuelight::cli {
 namespace {
 
@@ -35,12 +37,9 @@ Result<size_t> parse_size(std::string_view text) {
 }
 
 Result<std::string> parse_address(std::string_view text) {
-  if (const size_t colon = text.rfind(':'); colon != std::string_view::npos && colon > 0) {
-    uint16_t port = 0;
-    const char* end = text.data() + text.size();
-    const auto [rest, error] = std::from_chars(text.data() + colon + 1, end, port);
-    if (error == std::errc() && rest == end) return std::string(text);
-  }
+  const size_t colon = text.rfind(':');
+  if (colon != std::string_view::npos && colon > 0 && parse_integer<uint16_t>(text.substr(colon + 1)))
+    return std::string(text);
   return invalid("'{}' is not HOST:PORT, such as 127.0.0.1:7000", text);
 }
 

@@ -1,7 +1,8 @@
 #include "options/schedule_options.h"
 
 #include <array>
-#include <charconv>
+
+#include "cuelight/runtime/support/parse_integer.h"
 
 namespace cuelight::cli {
 namespace {
@@ -9,10 +10,8 @@ namespace {
 constexpr size_t kNowhere = std::string_view::npos;
 
 std::optional<int> count_up_to(int limit, std::string_view text) {
-  int count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc() || end != text.end() || count < 1 || count > limit) return std::nullopt;
-  return count;
+  const std::optional<int> count = parse_integer<int>(text);
+  return count >= 1 && count <= limit ? count : std::nullopt;
 }
 
 Status take_streams(std::string_view value, ScheduleOptions& options) {

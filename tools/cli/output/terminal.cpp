@@ -1,6 +1,5 @@
 #include "output/terminal.h"
 
-#include <fmt/core.h>
 #include <semaphore.h>
 #include <unistd.h>
 

@@ -1,7 +1,5 @@
 #include "cuelight/devices/cpu/kernels/transformer/fused_attention.h"
 
-#include <cmath>
-
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/runtime/ops/common/checks.h"
 
