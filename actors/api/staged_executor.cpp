@@ -17,7 +17,7 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
   // Each attempt has an account of its own.
   Result<Results> run(const Request& request, std::shared_ptr<MemoryAccount> account) {
     account_ = std::move(account);
-    const LimitScope limits({[this] { return go_on(); }, account_});
+    const LimitScope limits({[this] { return stop_check(); }, account_});
     MemoryCharge inputs;
     if (const Status fits = inputs.cover(request.input_bytes); !fits)
       return within("its inputs", fits.error());
@@ -28,7 +28,7 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
 
   Result<Results> compute(uint32_t stage, Feeds inputs, std::vector<bool> known,
                           Iteration iteration) override {
-    CUELIGHT_TRY(go_on());
+    CUELIGHT_TRY(stop_check());
     const LimitScope lent({});
     const auto request = std::make_shared<Request>();
     request->stage = stage;
@@ -56,7 +56,7 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
     return results;
   }
 
-  Status go_on() override {
+  Status stop_check() override {
     if (settings_.cancel.stop_requested()) return failure(ErrorKind::kCancelled, "the run was cancelled");
     std::chrono::nanoseconds used = std::chrono::steady_clock::now() - begin_;
     if (observation_) used -= observation_->time_on_subscribers();

@@ -83,12 +83,12 @@ class LinkedActor : public ProtocolActor {
   // Likewise, for the Result of `work`, which is too long for a handler. It is stopped once `owner` has gone.
   template <class Work, class Take>
   void background_task(std::weak_ptr<const void> owner, Work work, Take take) {
-    const auto go_on = [owner] {
+    const auto stop_check = [owner] {
       return owner.expired() ? failure(ErrorKind::kCancelled, "nobody waits for it any more") : Status();
     };
-    run_in_background([work, go_on, done = make_callback<decltype(work())>(std::move(owner), take)] {
+    run_in_background([work, stop_check, done = make_callback<decltype(work())>(std::move(owner), take)] {
       done(guarded([&] {
-        const LimitScope limits({go_on});
+        const LimitScope limits({stop_check});
         return work();
       }));
     });

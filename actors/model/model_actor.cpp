@@ -205,8 +205,9 @@ class ModelActor final : public ProtocolActor {
   void start_job(RunId id, Job job) {
     using Clock = RunQueue::Clock;
     ScheduleBuilder::Spec spec = job.spec;
-    spec.go_on = [stop = job.stop.get_token(),
-                  end = job.is_detached ? std::optional(Clock::now() + kLongestDetachedJob) : std::nullopt] {
+    spec.stop_check = [stop = job.stop.get_token(),
+                       end = job.is_detached ? std::optional(Clock::now() + kLongestDetachedJob)
+                                             : std::nullopt] {
       const bool is_over = stop.stop_requested() || (end && Clock::now() > *end);
       return is_over ? failure(ErrorKind::kCancelled, "its schedule was being made") : Status();
     };

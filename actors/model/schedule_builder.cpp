@@ -107,12 +107,12 @@ void ScheduleBuilder::take_binder(Job& job) {
 Result<Program> ScheduleBuilder::program_for(const Job& job, const Target& target) const {
   const Spec& spec = job.spec;
   const MemoryAccount::Owner own = spec.account ? MemoryAccount::Owner() : services_.memory.open_account();
-  const LimitScope limits({spec.go_on, spec.account ? spec.account : own.get(), services_.memory.cap()});
+  const LimitScope limits({spec.stop_check, spec.account ? spec.account : own.get(), services_.memory.cap()});
   return make_program(job.stage_plan.plan, spec.signature, target);
 }
 
 Status ScheduleBuilder::draft(Job& job) {
-  const LimitScope limits({job.spec.go_on});
+  const LimitScope limits({job.spec.stop_check});
   const Target& target = services_.device.target();
   CUELIGHT_ASSIGN(job.program, program_for(job, target));
   CUELIGHT_TRY(memory_->await_free_memory(job.spec.account.get()));

@@ -69,9 +69,9 @@ Result<Kernel> make_kernel(const Binding& binding) {
 }
 
 Result<std::vector<Tensor>> run_alone(const Binding& binding, std::span<const Tensor* const> inputs,
-                                      const GoOn& go_on) try {
+                                      const StopCheck& stop_check) try {
   const ComputeScope scope;
-  const StopScope stop_scope(go_on);
+  const StopScope stop_scope(stop_check);
   CUELIGHT_ASSIGN(const Kernel kernel, make_kernel(binding));
   std::vector<Address> addresses;
   addresses.reserve(inputs.size() + binding.output_count());

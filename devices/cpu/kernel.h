@@ -136,9 +136,9 @@ using Kernels = std::unordered_map<std::string_view, KernelMaker>;
 Result<Kernel> make_kernel(const Binding& binding);
 
 // Makes a step's kernel and runs it on this thread. `inputs` has the data of each input that is present.
-// The results are in the binding's layout, with an empty tensor for an omitted output. It asks `go_on`, if
-// there is one, between slices and at their stop points, and fails as that does.
+// The results are in the binding's layout, with an empty tensor for an omitted output. It asks `stop_check`,
+// if there is one, between slices and at their stop points, and fails as that does.
 Result<std::vector<Tensor>> run_alone(const Binding& binding, std::span<const Tensor* const> inputs,
-                                      const GoOn& go_on = {});
+                                      const StopCheck& stop_check = {});
 
 }  // namespace cuelight::cpu

@@ -12,8 +12,8 @@ thread_local StopScope* current_stop_scope = nullptr;
 StopScope::StopScope(const std::atomic<bool>& is_stopped)
     : outer_(std::exchange(current_stop_scope, this)), is_stopped_(&is_stopped) {}
 
-StopScope::StopScope(const std::function<Status()>& go_on)
-    : outer_(std::exchange(current_stop_scope, this)), go_on_(&go_on) {}
+StopScope::StopScope(const std::function<Status()>& stop_check)
+    : outer_(std::exchange(current_stop_scope, this)), stop_check_(&stop_check) {}
 
 StopScope::~StopScope() { current_stop_scope = outer_; }
 
@@ -21,9 +21,9 @@ void stop_point(int64_t work) {
   StopScope* scope = current_stop_scope;
   if (!scope || (scope->work_ += work) < kWorkPerStopCheck) return;
   scope->work_ = 0;
-  if (scope->go_on_) {
-    if (!*scope->go_on_) return;
-    if (const Status goes_on = (*scope->go_on_)(); !goes_on) throw Stopped{goes_on.error()};
+  if (scope->stop_check_) {
+    if (!*scope->stop_check_) return;
+    if (const Status status = (*scope->stop_check_)(); !status) throw Stopped{status.error()};
   } else if (scope->is_stopped_->load(std::memory_order_relaxed)) {
     throw Stopped{{ErrorKind::kCancelled, "the run was stopped"}};
   }

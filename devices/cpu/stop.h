@@ -74,7 +74,7 @@ struct Stopped {
 class StopScope {
  public:
   explicit StopScope(const std::atomic<bool>& is_stopped);
-  explicit StopScope(const std::function<Status()>& go_on);  // An empty one never stops.
+  explicit StopScope(const std::function<Status()>& stop_check);  // An empty one never stops.
   StopScope(const StopScope&) = delete;
   StopScope& operator=(const StopScope&) = delete;
   ~StopScope();
@@ -84,7 +84,7 @@ class StopScope {
 
   StopScope* outer_;
   const std::atomic<bool>* is_stopped_ = nullptr;
-  const std::function<Status()>* go_on_ = nullptr;
+  const std::function<Status()>* stop_check_ = nullptr;
   int64_t work_ = 0;  // Since the last check.
 };
 

@@ -31,8 +31,8 @@ Result<PackedWeights> WeightCache::find_or_pack(const std::string& key, size_t b
   if (PackedWeights found = entry.lock()) return found;
   const Fill zero_and_fill = [&](std::byte* block) {
     if (!fill_with_zeros({block, bytes})) return;
-    const std::function<Status()> go_on = check_stop;
-    const StopScope stop_scope(go_on);
+    const std::function<Status()> stop_check = check_stop;
+    const StopScope stop_scope(stop_check);
     try {
       fill(block);
     } catch (const Stopped&) {  // The check below fails too.

@@ -64,7 +64,7 @@ struct Arity {
 };
 
 // Fails once the run is cancelled or past its deadline. Long work calls it every millisecond or so.
-using GoOn = std::function<Status()>;
+using StopCheck = std::function<Status()>;
 
 // All that the compiler knows of an operator.
 struct OpRule {
@@ -89,7 +89,7 @@ struct OpRule {
 
   // In place of `infer` and a kernel, where the size of an output is known only once it is computed, as for
   // NonZero. It runs between two stages, has the data of all inputs, and gives a tensor for each output.
-  Result<std::vector<Tensor>> (*on_host)(const NodeFacts&, const GoOn&) = nullptr;
+  Result<std::vector<Tensor>> (*on_host)(const NodeFacts&, const StopCheck&) = nullptr;
   // Control flow, sequences and optionals, which runtime/stages/ carries out itself.
   bool is_interpreted = false;
   std::vector<std::string_view> bodies;  // The attributes that hold its subgraphs, all required.

@@ -43,7 +43,7 @@ class Collected {
  private:
   Result<Tensor> stack(size_t output, int64_t axis) {
     const std::vector<Tensor> rows = std::move(rows_[output]);
-    if (!rows.empty()) return stack_rows(rows, axis, "iteration", calls_.go_on);
+    if (!rows.empty()) return stack_rows(rows, axis, "iteration", calls_.stop_check);
     const Port& declared = body_.outputs[first_ + output];
     const bool is_fixed =
         declared.dtype && declared.dims && std::ranges::all_of(*declared.dims, &Dim::is_fixed);
@@ -143,8 +143,9 @@ Result<StageValues> scan_once(const Node& node, StageValues inputs, const BodyCa
   inputs.resize(states);
   for (int64_t step = 0; step < length; ++step) {
     for (size_t index = 0; index < count; ++index) {
-      CUELIGHT_ASSIGN(Tensor row, row_of(scanned[index], axes[index],
-                                         reads_backwards[index] ? length - 1 - step : step, calls.go_on));
+      CUELIGHT_ASSIGN(Tensor row,
+                      row_of(scanned[index], axes[index], reads_backwards[index] ? length - 1 - step : step,
+                             calls.stop_check));
       inputs.emplace_back(std::move(row));
     }
     CUELIGHT_ASSIGN(inputs, calls.run(node.bodies[0], first_iteration + step, std::move(inputs)));
@@ -180,7 +181,7 @@ Result<StageValues> run_batched_scan(const Node& node, const StageValues& inputs
     if (whole.type().rank() < axes || !std::equal(front.begin(), front.begin() + axes, whole.shape().begin()))
       return invalid("input {} is {}, but the last is {}", slot, to_string(whole.type()),
                      to_string(last.type()));
-    return row_of(whole, 0, row, calls.go_on);
+    return row_of(whole, 0, row, calls.stop_check);
   };
 
   Collected rows(node.bodies[0], 0, calls);
@@ -195,7 +196,7 @@ Result<StageValues> run_batched_scan(const Node& node, const StageValues& inputs
     StageValues own;
     for (size_t slot = 1; slot < inputs.size(); ++slot) {
       CUELIGHT_ASSIGN(const Tensor tensor, row_of_input(slot, row));
-      CUELIGHT_ASSIGN(Tensor used, slot > states ? slice_of(tensor, 0, 0, length, calls.go_on) : tensor);
+      CUELIGHT_ASSIGN(Tensor used, slot > states ? slice_of(tensor, 0, 0, length, calls.stop_check) : tensor);
       own.emplace_back(std::move(used));
     }
     CUELIGHT_ASSIGN(own, scan_once(node, std::move(own), calls, row * front[1]));

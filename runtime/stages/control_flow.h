@@ -13,7 +13,7 @@ struct BodyCallbacks {
       run;
   // What can be told without running it of the outputs of the node's one body, in its first iteration.
   std::function<MaybeFacts()> infer;
-  GoOn go_on;
+  StopCheck stop_check;
 };
 
 // An If, Loop, Scan or SequenceMap, from its own inputs. An omitted one is nothing.

@@ -96,7 +96,7 @@ class StageInterpreter {
   }
 
   Status take_actions(BodyId body) {
-    CUELIGHT_TRY(callbacks_.go_on());
+    CUELIGHT_TRY(callbacks_.stop_check());
     for (const Action& action : staging_.actions_of(body)) {
       CUELIGHT_TRY(action.node == kNoNode ? run_stage(action.stage) : run_node(action.node));
       for (const ValueId value : action.last_reads) live_.erase(value);
@@ -145,7 +145,7 @@ class StageInterpreter {
     Result<StageValues> outputs =
         node.bodies.empty()
             ? compute_here(node, inputs)
-            : run_control_flow(node, inputs, {run, infer, [this] { return callbacks_.go_on(); }});
+            : run_control_flow(node, inputs, {run, infer, [this] { return callbacks_.stop_check(); }});
     if (failed_inside) return Failure(outputs.error());
     for (size_t index = 0; outputs && index < outputs->size(); ++index) {
       if (const Status fits = (*outputs)[index].count_list(); !fits) outputs = Failure(fits.error());
@@ -158,20 +158,20 @@ class StageInterpreter {
   }
 
   Result<StageValues> compute_here(const Node& node, const StageValues& inputs) const {
-    const GoOn go_on = [this] { return callbacks_.go_on(); };
-    CUELIGHT_TRY(go_on());
+    const StopCheck stop_check = [this] { return callbacks_.stop_check(); };
+    CUELIGHT_TRY(stop_check());
     const OpRule& rule = *find_rule(node.op);
-    if (rule.on_host) return compute_on_host(rule, node, inputs, go_on);
+    if (rule.on_host) return compute_on_host(rule, node, inputs, stop_check);
     const bool makes_elements =
         node.op == "SequenceConstruct" || node.op == "SequenceInsert" || node.op == "SplitToSequence";
     CUELIGHT_ASSIGN(const StageValues operands, makes_elements ? as_elements(inputs) : inputs);
-    return run_sequence_op(node, operands, go_on).map([](const StageValue& output) {
+    return run_sequence_op(node, operands, stop_check).map([](const StageValue& output) {
       return StageValues{output};
     });
   }
 
   static Result<StageValues> compute_on_host(const OpRule& rule, const Node& node, const StageValues& inputs,
-                                             const GoOn& go_on) {
+                                             const StopCheck& stop_check) {
     DType float_type = DType::kFloat32;
     std::vector<Fact> facts(inputs.size());
     std::vector<const Fact*> present(inputs.size());
@@ -184,7 +184,7 @@ class StageInterpreter {
       }
       present[slot] = &(facts[slot] = {tensor.type(), tensor});
     }
-    CUELIGHT_ASSIGN(std::vector<Tensor> tensors, rule.on_host({node, present}, go_on));
+    CUELIGHT_ASSIGN(std::vector<Tensor> tensors, rule.on_host({node, present}, stop_check));
     if (tensors.size() < node.outputs.size())
       return invalid("it has {} outputs, and gives {}", node.outputs.size(), tensors.size());
     for (Tensor& tensor : tensors) {

@@ -22,8 +22,8 @@ class StageCallbacks {
   // `known` is beside the inputs, or empty.
   virtual Result<Results> compute(uint32_t stage, Feeds inputs, std::vector<bool> known,
                                   Iteration iteration) = 0;
-  // As GoOn.
-  virtual Status go_on() = 0;
+  // As StopCheck.
+  virtual Status stop_check() = 0;
   // For a node between stages. It has its own inputs, of which an omitted one is nothing.
   virtual void node_ran(NodeId node, Iteration iteration, const StageValues& inputs,
                         const Result<StageValues>& outputs) = 0;

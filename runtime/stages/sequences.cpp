@@ -12,7 +12,7 @@ namespace {
 struct SequenceCall {
   const Node& node;
   const StageValues& inputs;
-  const GoOn& go_on;
+  const StopCheck& stop_check;
 
   bool has_input(size_t slot) const { return slot < inputs.size() && node.inputs[slot] != kNoValue; }
   Result<std::span<const Tensor>> elements() const { return inputs[0].elements("its first input"); }
@@ -110,9 +110,10 @@ Result<StageValue> split_to_sequence(const SequenceCall& call) {
   elements.reserve(lengths.size());
   int64_t first = 0;
   for (const int64_t length : lengths) {
-    CUELIGHT_TRY(call.go_on());
-    CUELIGHT_ASSIGN(elements.emplace_back(), keeps_axis ? slice_of(whole, axis, first, length, call.go_on)
-                                                        : row_of(whole, axis, first, call.go_on));
+    CUELIGHT_TRY(call.stop_check());
+    CUELIGHT_ASSIGN(elements.emplace_back(), keeps_axis
+                                                 ? slice_of(whole, axis, first, length, call.stop_check)
+                                                 : row_of(whole, axis, first, call.stop_check));
     first += length;
   }
   return StageValue::sequence_of(std::move(elements));
@@ -123,7 +124,8 @@ Result<StageValue> concat_from_sequence(const SequenceCall& call) {
   if (elements.empty()) return invalid("the sequence is empty, so the result has no shape");
   const bool stacks = call.node.attributes.integer("new_axis", 0) != 0;
   const int64_t axis = call.node.attributes.integer("axis", 0);
-  CUELIGHT_ASSIGN(Tensor joined, (stacks ? stack_rows : concatenate)(elements, axis, "element", call.go_on));
+  CUELIGHT_ASSIGN(Tensor joined,
+                  (stacks ? stack_rows : concatenate)(elements, axis, "element", call.stop_check));
   StageValue result(std::move(joined));
   result.is_fresh = true;
   return result;
@@ -146,7 +148,7 @@ Result<StageValue> get_element(const SequenceCall& call) {
 
 }  // namespace
 
-Result<StageValue> run_sequence_op(const Node& node, const StageValues& inputs, const GoOn& go_on) {
+Result<StageValue> run_sequence_op(const Node& node, const StageValues& inputs, const StopCheck& stop_check) {
   static const std::map<std::string_view, Result<StageValue> (*)(const SequenceCall&)> kOperators = {
       {"ConcatFromSequence", concat_from_sequence},
       {"Identity", pass_through},
@@ -162,7 +164,7 @@ Result<StageValue> run_sequence_op(const Node& node, const StageValues& inputs, 
       {"SplitToSequence", split_to_sequence}};
   const auto found = kOperators.find(node.op);
   if (found == kOperators.end()) return invalid("it cannot run between two stages");
-  return found->second({node, inputs, go_on});
+  return found->second({node, inputs, stop_check});
 }
 
 }  // namespace cuelight

@@ -9,13 +9,13 @@ namespace {
 
 // Each slice gives an equal share of its bytes to each index of the axes before `axis`.
 Result<Tensor> interleave(std::span<const Tensor> slices, const TensorType& type, int64_t axis,
-                          const GoOn& go_on) {
+                          const StopCheck& stop_check) {
   CUELIGHT_ASSIGN(Tensor joined, Tensor::allocate(type));
   if (joined.size() == 0) return joined;
   const int64_t runs = size_between(type.shape, 0, axis);
   const int64_t stride = std::ssize(joined.bytes()) / runs;
   std::byte* start = joined.mutable_data();
-  WorkMeter meter(go_on);
+  WorkMeter meter(stop_check);
   for (const Tensor& slice : slices) {
     const int64_t bytes = std::ssize(slice.bytes()) / runs;
     for (int64_t run = 0; run < runs && bytes > 0; ++run)
@@ -27,7 +27,8 @@ Result<Tensor> interleave(std::span<const Tensor> slices, const TensorType& type
 
 }  // namespace
 
-Result<Tensor> slice_of(const Tensor& tensor, int64_t axis, int64_t first, int64_t count, const GoOn& go_on) {
+Result<Tensor> slice_of(const Tensor& tensor, int64_t axis, int64_t first, int64_t count,
+                        const StopCheck& stop_check) {
   TensorType type = tensor.type();
   const int64_t runs = size_between(type.shape, 0, axis);
   const int64_t unit =
@@ -36,29 +37,29 @@ Result<Tensor> slice_of(const Tensor& tensor, int64_t axis, int64_t first, int64
   if (type.size() == 0) return Tensor::allocate(type);
   const std::byte* start = tensor.data() + first * unit;
   CUELIGHT_ASSIGN(Tensor slice, Tensor::allocate(type));
-  WorkMeter meter(go_on);
+  WorkMeter meter(stop_check);
   for (int64_t run = 0; run < runs; ++run)
     CUELIGHT_TRY(meter.copy(start + run * stride, count * unit, slice.mutable_data() + run * count * unit));
   return slice;
 }
 
-Result<Tensor> row_of(const Tensor& tensor, int64_t axis, int64_t index, const GoOn& go_on) {
-  CUELIGHT_ASSIGN(const Tensor slice, slice_of(tensor, axis, index, 1, go_on));
+Result<Tensor> row_of(const Tensor& tensor, int64_t axis, int64_t index, const StopCheck& stop_check) {
+  CUELIGHT_ASSIGN(const Tensor slice, slice_of(tensor, axis, index, 1, stop_check));
   Shape shape = slice.shape();
   shape.erase(shape.begin() + axis);
   return slice.reshaped(std::move(shape));
 }
 
 Result<Tensor> concatenate(std::span<const Tensor> slices, int64_t axis, std::string_view role,
-                           const GoOn& go_on) {
+                           const StopCheck& stop_check) {
   std::vector<const TensorType*> types(slices.size());
   std::ranges::transform(slices, types.begin(), [](const Tensor& slice) { return &slice.type(); });
   CUELIGHT_ASSIGN(const TensorType type, joined_type(types, axis, role));
-  return interleave(slices, type, *normalize_axis(axis, type.rank()), go_on);
+  return interleave(slices, type, *normalize_axis(axis, type.rank()), stop_check);
 }
 
 Result<Tensor> stack_rows(std::span<const Tensor> rows, int64_t axis, std::string_view role,
-                          const GoOn& go_on) {
+                          const StopCheck& stop_check) {
   TensorType type = rows[0].type();
   CUELIGHT_ASSIGN(axis, normalize_axis(axis, type.rank() + 1));
   for (const Tensor& row : rows) {
@@ -67,7 +68,7 @@ Result<Tensor> stack_rows(std::span<const Tensor> rows, int64_t axis, std::strin
                    to_string(type));
   }
   type.shape.insert(type.shape.begin() + axis, std::ssize(rows));
-  return interleave(rows, type, axis, go_on);
+  return interleave(rows, type, axis, stop_check);
 }
 
 }  // namespace cuelight

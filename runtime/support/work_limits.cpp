@@ -19,7 +19,9 @@ const WorkLimits& work_limits() {
   return current_limits ? *current_limits : kNone;
 }
 
-Status check_stop() { return current_limits && current_limits->go_on ? current_limits->go_on() : Status(); }
+Status check_stop() {
+  return current_limits && current_limits->stop_check ? current_limits->stop_check() : Status();
+}
 
 Status fill_with_zeros(std::span<std::byte> bytes) {
   for (size_t done = 0; done < bytes.size(); done += kBytesPerStopCheck) {

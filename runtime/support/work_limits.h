@@ -22,7 +22,7 @@ class MemoryBudget {
 };
 
 struct WorkLimits {
-  std::function<Status()> go_on;         // Once it has failed, it always does.
+  std::function<Status()> stop_check;    // Once it has failed, it always does.
   std::shared_ptr<MemoryBudget> budget;  // Tensor::allocate() draws on it.
   size_t free_bytes = SIZE_MAX;          // What the memory cap leaves a model. Folding keeps a share at most.
 };

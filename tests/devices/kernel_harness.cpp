@@ -80,7 +80,7 @@ Result<std::vector<Tensor>> run_all(const Call& call) {
   for (const TensorType& type : types) outputs.push_back(&type);
 
   const cpu::Binding binding(node, {inputs, outputs}, call.form, layout, nullptr);
-  CUELIGHT_ASSIGN(std::vector<Tensor> results, cpu::run_alone(binding, data, call.go_on));
+  CUELIGHT_ASSIGN(std::vector<Tensor> results, cpu::run_alone(binding, data, call.stop_check));
   if (channels_last) {
     for (Tensor& result : results) result = relaid(result, result.type().rank(), Layout::kPlain);
   }

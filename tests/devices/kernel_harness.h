@@ -21,7 +21,7 @@ struct Call {
   Form form;
   Layout layout = Layout::kPlain;         // Of the step, where the operator or form takes either.
   std::optional<TensorType> output_type;  // For a fused step, which has no rule.
-  GoOn go_on;
+  StopCheck stop_check;
 };
 
 Result<std::vector<Tensor>> run_all(const Call& call);

@@ -21,12 +21,12 @@ Tensor zeroed(DType dtype, Shape shape) {
 void expect_stoppable(Call call) {
   SCOPED_TRACE(call.op + " of " + to_string(call.inputs[0]->type()));
   int questions = 0;
-  call.go_on = [&] { return ++questions, Status(); };
+  call.stop_check = [&] { return ++questions, Status(); };
   must(run_all(call));
   ASSERT_GE(questions, 8);
 
   const int last = std::exchange(questions, 0) / 2;
-  call.go_on = [&] { return ++questions < last ? Status() : failure(ErrorKind::kTimedOut, "too late"); };
+  call.stop_check = [&] { return ++questions < last ? Status() : failure(ErrorKind::kTimedOut, "too late"); };
   EXPECT_EQ(error_of(run_all(call)), "too late");
   EXPECT_EQ(questions, last);
 }

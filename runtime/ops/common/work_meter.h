@@ -6,16 +6,16 @@
 
 namespace cuelight {
 
-// Asks whether to go on, once enough work has been done since it last did.
+// Checks for a stop, once enough work has been done since it last did.
 class WorkMeter {
  public:
-  explicit WorkMeter(const GoOn& go_on) : go_on_(go_on) {}
+  explicit WorkMeter(const StopCheck& stop_check) : stop_check_(stop_check) {}
 
   Status spend(int64_t elements) {
     spent_ += elements;
     if (spent_ < kElementsPerQuestion) return {};
     spent_ = 0;
-    return go_on_();
+    return stop_check_();
   }
 
   // Calls body(begin, end) for runs of [0, count), and spends each.
@@ -37,7 +37,7 @@ class WorkMeter {
  private:
   static constexpr int64_t kElementsPerQuestion = 65536;  // Under a millisecond.
 
-  const GoOn& go_on_;
+  const StopCheck& stop_check_;
   int64_t spent_ = 0;
 };
 

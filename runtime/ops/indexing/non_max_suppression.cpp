@@ -69,9 +69,9 @@ Result<Suppression> read_suppression(const NodeFacts& node) {
   return suppression;
 }
 
-Result<std::vector<Tensor>> suppress_non_maxima(const NodeFacts& node, const GoOn& go_on) {
+Result<std::vector<Tensor>> suppress_non_maxima(const NodeFacts& node, const StopCheck& stop_check) {
   CUELIGHT_ASSIGN(const Suppression suppression, read_suppression(node));
-  WorkMeter meter(go_on);
+  WorkMeter meter(stop_check);
   const Tensor& scores = *node.constant(1);
   const int64_t classes = scores.shape()[1];
   const int64_t boxes = scores.shape()[2];

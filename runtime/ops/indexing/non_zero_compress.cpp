@@ -42,8 +42,8 @@ Result<Tensor> non_zero_places(const Tensor& tensor, WorkMeter& meter) {
   return places;
 }
 
-Result<std::vector<Tensor>> find_non_zero(const NodeFacts& node, const GoOn& go_on) {
-  WorkMeter meter(go_on);
+Result<std::vector<Tensor>> find_non_zero(const NodeFacts& node, const StopCheck& stop_check) {
+  WorkMeter meter(stop_check);
   const TensorType& input = node.input(0);
   CUELIGHT_ASSIGN(const Tensor places, non_zero_places(*node.constant(0), meter));
   const int64_t count = places.size();
@@ -60,11 +60,11 @@ Result<std::vector<Tensor>> find_non_zero(const NodeFacts& node, const GoOn& go_
   return std::vector{std::move(result)};
 }
 
-Result<std::vector<Tensor>> compress_by_condition(const NodeFacts& node, const GoOn& go_on) {
+Result<std::vector<Tensor>> compress_by_condition(const NodeFacts& node, const StopCheck& stop_check) {
   const TensorType& condition = node.input(1);
   if (condition.dtype != DType::kBool)
     return invalid("the condition is {}, but must be bool", to_string(condition));
-  WorkMeter meter(go_on);
+  WorkMeter meter(stop_check);
   CUELIGHT_ASSIGN(const InputAlongAxis input, InputAlongAxis::of(node));
   CUELIGHT_ASSIGN(const Tensor found, non_zero_places(*node.constant(1), meter));
   std::span<const int64_t> places = found.values<int64_t>();

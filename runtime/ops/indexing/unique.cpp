@@ -88,8 +88,8 @@ Status number_by_first_item(Grouping& grouping, WorkMeter& meter) {
   return {};
 }
 
-Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const GoOn& go_on) {
-  WorkMeter meter(go_on);
+Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const StopCheck& stop_check) {
+  WorkMeter meter(stop_check);
   CUELIGHT_ASSIGN(const InputAlongAxis input, InputAlongAxis::of(node));
   CUELIGHT_ASSIGN(const Tensor keys, item_keys(input, meter));
   CUELIGHT_ASSIGN(Grouping grouping, group_items(keys, meter));
