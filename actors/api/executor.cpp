@@ -1,11 +1,91 @@
 #include "cuelight/actors/api/executor.h"
 
-#include "cuelight/actors/api/background_run.h"
-#include "cuelight/actors/api/describe_by_running.h"
+#include <set>
+
+#include "cuelight/actors/api/model_state.h"
+#include "cuelight/actors/api/run_order.h"
+#include "cuelight/actors/api/subscription_state.h"
 #include "cuelight/actors/observe/observation.h"
+#include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
+namespace {
+
+// Each blocks a thread. The limit is for each model, so that one's long runs hold up no other's.
+constexpr size_t kMostBackgroundRuns = 64;
+
+// A run that has no caller, but is observed or has stages. It takes one of the runtime's run threads. While
+// the model's share of those is busy it waits in the run order, which enforces its deadline.
+struct BackgroundRun {
+  void run() {
+    request->time_used += std::chrono::steady_clock::now() - asked;
+    end(guarded([&] { return model.executor->run(id, request, settings, std::exchange(subscribers, {})); }));
+  }
+
+  // The runtime may end with the answer, so all that uses it ends first.
+  void end(Result<Answer> result) {
+    end_run(std::exchange(subscribers, {}));
+    ticket.reset();
+    request.reset();
+    std::exchange(answer, nullptr)(std::move(result));
+  }
+
+  const Model::State& model;
+  RunId id;
+  std::shared_ptr<Request> request;
+  RunSettings settings;
+  RunSubscribers subscribers;
+  std::function<void(Result<Answer>)> answer;
+  std::unique_ptr<OrderTicket> ticket;
+  Instant asked = std::chrono::steady_clock::now();
+};
+
+class ScheduleJoiner final : public Subscriber {
+ public:
+  Result<Interest> attach(const ObservedModel& /*model*/) override { return Interest{.timeline = true}; }
+
+  Status run_ended(const RunReport& report) override {
+    std::vector<std::string_view> workers;
+    std::set<std::pair<std::string_view, std::optional<uint32_t>>> seen;
+    ScheduleInfo of_part;
+    for (const PartReport& part : report.parts) {
+      if (!part.schedule || !seen.emplace(part.worker, part.stage).second) continue;
+      if (workers.empty() || workers.back() != part.worker) {
+        append_schedule(joined, std::exchange(of_part, {}), true);
+        workers.push_back(part.worker);
+      }
+      ScheduleInfo schedule = *part.schedule;
+      for (StepInfo& step : schedule.steps) {
+        step.part = workers.size() - 1;
+        step.stage = seen.size() - 1;
+      }
+      append_schedule(of_part, std::move(schedule), false);
+    }
+    append_schedule(joined, std::move(of_part), true);
+    return {};
+  }
+
+  ScheduleInfo joined;
+};
+
+// For a model that has stages, here or on workers: the first schedule of each stage that a run comes to.
+Result<ScheduleInfo> describe_by_running(const Model::State& model, RunId id,
+                                         const std::shared_ptr<Request>& request,
+                                         const RunSettings& settings) {
+  const auto joiner = std::make_shared<ScheduleJoiner>();
+  CUELIGHT_ASSIGN(const auto subscription,
+                  Subscription::State::create(model.runtime, {model.plan->graph}, joiner));
+  CUELIGHT_ASSIGN(const Answer answer,
+                  model.executor->run(id, request, settings,
+                                      {{subscription->channel, subscription->channel->begin_run()}}));
+  CUELIGHT_TRY(subscription->detach());
+  ScheduleInfo joined = std::move(joiner->joined);
+  std::ranges::transform(answer.outputs, std::back_inserter(joined.output_types), &Tensor::type);
+  return joined;
+}
+
+}  // namespace
 
 Result<Answer> Executor::run(RunId id, const std::shared_ptr<Request>& request, const RunSettings& settings,
                              RunSubscribers subscribers, const LaunchOrder& order) const {
@@ -33,7 +113,17 @@ Result<Answer> Executor::run(RunId id, const std::shared_ptr<Request>& request, 
 void Executor::start(RunId id, const std::shared_ptr<Request>& request, const RunSettings& settings,
                      RunSubscribers subscribers) const {
   if (subscribers.empty() && is_one_request()) return submit(id, request, settings);
-  run_in_background(model_, id, request, settings, std::move(subscribers));
+  const auto run = std::make_shared<BackgroundRun>(
+      BackgroundRun{model_, id, request, settings, std::move(subscribers),
+                    std::exchange(request->answer, nullptr), std::make_unique<OrderTicket>(*model_.runtime)});
+  const auto granted = [run](Status status) {
+    // The system may refuse another thread.
+    if (status)
+      status = guarded([&] { return run->model.runtime->run_threads.push([run] { run->run(); }), Status(); });
+    if (!status) run->end(Failure(status.error()));
+  };
+  run->ticket->request_access({model_.run_threads_resource}, settings, granted, kMostBackgroundRuns,
+                              request->time_used);
 }
 
 Result<ScheduleInfo> Executor::describe(RunId id, const std::shared_ptr<Request>& request,

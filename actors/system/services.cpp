@@ -19,7 +19,11 @@ void ProtocolActor::receive(const Frame& frame) {
   try {
     handle(run, message, frame);
   } catch (const UnexpectedMessage& why) {
-    report_unexpected(services_.log, name_, frame, why);
+    const Error error{ErrorKind::kInternal,
+                      fmt::format("{} got an unexpected message '{}': {}", name_,
+                                  variant_name(FrameReader(frame).message()), why.what())};
+    services_.log.write(LogLevel::kWarning, "{}", error.message);
+    if (frame.attachment()) frame.attachment()->fail(error);  // For the caller who waits on it.
   }
 }
 

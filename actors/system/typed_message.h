@@ -7,17 +7,10 @@
 
 namespace cuelight {
 
-class Log;
-
 // Thrown in a handler, before it has changed anything. ProtocolActor::receive() reports it.
 struct UnexpectedMessage : std::logic_error {
   explicit UnexpectedMessage(const char* why = "it takes no such message") : logic_error(why) {}
 };
-
-// Logs an internal error that names the actor and the frame's variant, and gives it to the caller who waits
-// on the frame's attachment.
-void report_unexpected(const Log& log, std::string_view actor, const Frame& frame,
-                       const UnexpectedMessage& why = UnexpectedMessage());
 
 // Pairs a variant of wire::Message with the type that is attached to it. `kSelect` is the builder's method
 // for that variant:
