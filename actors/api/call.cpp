@@ -130,12 +130,12 @@ void Call::gather_states(size_t first, const std::function<void(Status)>& done) 
 void Call::fetch_state(size_t index, const std::function<void(Status)>& done) {
   StateTensor::State& state = model_.states[index].state();
   const Instant used_since = std::chrono::steady_clock::now() - request_->time_used;
-  const auto go_on = [this, index, done, used_since](const Status& fetched) {
+  const auto resume = [this, index, done, used_since](const Status& fetched) {
     request_->time_used = std::chrono::steady_clock::now() - used_since;
     fetched ? gather_states(index, done) : done(fetched);
   };
   state.fetch(id_, settings_, used_since + read_duration(settings_.timeout.count()), request_->on_cancel,
-              go_on);
+              resume);
 }
 
 Result<Outputs> Call::finish(Result<Answer> answer) {

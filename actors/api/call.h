@@ -10,8 +10,6 @@ namespace cuelight {
 class Call {
  public:
   explicit Call(const Model::State& model) : model_(model), ticket_(*model.runtime) {}
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
   ~Call();
 
   // First. A stop of `also` cancels it too.

@@ -10,7 +10,6 @@
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/system/log.h"
 #include "cuelight/actors/system/scheduler.h"
-#include "cuelight/actors/system/services.h"
 #include "cuelight/runtime/plan/task_graph_wire.h"
 #include "cuelight/runtime/support/printable.h"
 
@@ -73,7 +72,7 @@ class DeviceActor final : public ProtocolActor {
 
   void quit_if_asked() {
     if (!is_quitting_ || health_ == Health::kRestarting) return;
-    quit_streams(leases_.close_all());
+    quit_streams(leases_.take_streams());
     quit();
   }
 
@@ -81,13 +80,13 @@ class DeviceActor final : public ProtocolActor {
     if (health_ == Health::kDraining || health_ == Health::kRestarting) return;
     health_ = Health::kDraining;
     services_.log.write(LogLevel::kWarning, "{} is being restarted", name());
-    for (const StreamAllocator::LeaseRequest* holder : leases_.holders())
-      send(holder->model, make_frame(holder->run, [](auto out) { out.setDeviceFailed(); }));
+    for (const auto& [run, grant] : leases_.grants())
+      send(grant.request.model, make_frame(run, [](auto out) { out.setDeviceFailed(); }));
     restart_once_idle();
   }
 
   void restart_once_idle() {
-    if (health_ != Health::kDraining || !leases_.holders().empty()) return;
+    if (health_ != Health::kDraining || !leases_.grants().empty()) return;
     health_ = Health::kRestarting;
     quit_streams(leases_.take_streams());
     services_.scheduler.compile(services_.new_run(), [&device = services_.device, actor = self()] {

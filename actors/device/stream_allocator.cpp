@@ -25,12 +25,6 @@ std::vector<ActorRef> StreamAllocator::close_pool(uint64_t id) {
   return {actors.begin(), actors.end()};
 }
 
-std::vector<ActorRef> StreamAllocator::close_all() {
-  std::vector<ActorRef> actors;
-  while (!pools_.empty()) std::ranges::move(close_pool(pools_.begin()->first), std::back_inserter(actors));
-  return actors;
-}
-
 void StreamAllocator::add(LeaseRequest request) {
   // A stream keeps its runs in order, whatever their priorities.
   const auto stays_ahead = [&](const LeaseRequest& other) {
@@ -77,14 +71,14 @@ uint64_t StreamAllocator::pool_of(const LeaseRequest& request, size_t logical_st
 }
 
 const StreamAllocator::Grant& StreamAllocator::grant(LeaseRequest request) {
-  Held& held = held_[request.run];
-  const auto lease = held.grant.lease = std::make_shared<Lease>();
+  Grant& held = grants_[request.run];
+  const auto lease = held.lease = std::make_shared<Lease>();
   for (uint32_t logical = 0; logical < request.streams; ++logical) {
     const uint64_t pool = pool_of(request, logical);
     FreeList<ActorRef>& streams = pools_.at(pool).streams;
     const uint32_t index = streams.take();
     if (!streams.items[index]) streams.items[index] = spawn_stream_(pool + index);
-    held.grant.stream_ids.push_back(pool + index);
+    held.stream_ids.push_back(pool + index);
     lease->streams.add(streams.items[index]);
   }
   FreeList<EventFlag>& events = pools_.at(request.pool).events;
@@ -94,19 +88,19 @@ const StreamAllocator::Grant& StreamAllocator::grant(LeaseRequest request) {
     lease->events.add(&flag);
   }
   unreserved_cores_ -= request.reserved_cores;
-  held.grant.request = std::move(request);
-  return held.grant;
+  held.request = std::move(request);
+  return held;
 }
 
 void StreamAllocator::release(RunId run) {
-  const auto released = held_.extract(run);
-  const auto& [grant, events] = released.mapped();
+  const auto released = grants_.extract(run);
+  const Grant& grant = released.mapped();
   // Last first, so that the next run of the model gets the same bindings.
   for (size_t logical = grant.stream_ids.size(); logical-- > 0;) {
     const uint64_t pool = pool_of(grant.request, logical);
     pools_.at(pool).streams.free.push_back(grant.stream_ids[logical] - pool);
   }
-  std::ranges::copy(events, std::back_inserter(pools_.at(grant.request.pool).events.free));
+  std::ranges::copy(grant.events, std::back_inserter(pools_.at(grant.request.pool).events.free));
   unreserved_cores_ += grant.request.reserved_cores;
 }
 
@@ -130,13 +124,6 @@ std::optional<StreamAllocator::Withdrawn> StreamAllocator::withdraw(RunId run) {
   return withdrawn;
 }
 
-std::vector<const StreamAllocator::LeaseRequest*> StreamAllocator::holders() const {
-  std::vector<const LeaseRequest*> requests;
-  requests.reserve(held_.size());
-  for (const auto& [run, held] : held_) requests.push_back(&held.grant.request);
-  return requests;
-}
-
 std::vector<ActorRef> StreamAllocator::take_streams() {
   std::vector<ActorRef> actors;
   for (auto& [id, pool] : pools_) {
@@ -154,7 +141,7 @@ size_t StreamAllocator::streams_made() const {
 
 size_t StreamAllocator::streams_leased() const {
   size_t count = 0;
-  for (const auto& [run, held] : held_) count += held.grant.stream_ids.size();
+  for (const auto& [run, held] : grants_) count += held.stream_ids.size();
   return count;
 }
 

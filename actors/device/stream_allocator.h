@@ -28,6 +28,7 @@ class StreamAllocator {
   struct Grant {
     LeaseRequest request;
     std::vector<uint64_t> stream_ids;
+    std::vector<uint32_t> events;  // Their places in the pool.
     std::shared_ptr<Lease> lease;
   };
 
@@ -37,12 +38,11 @@ class StreamAllocator {
   void open_pool(uint64_t id, uint32_t streams, uint32_t events);
   // No run may be using it. Returns its streams' actors.
   std::vector<ActorRef> close_pool(uint64_t id);
-  std::vector<ActorRef> close_all();
 
   void add(LeaseRequest request);
   // Grants the first request that can be, and that does not overtake an earlier one short of the same thing.
   const Grant* grant_next();
-  bool is_held_by(RunId run) const { return held_.contains(run); }
+  bool is_held_by(RunId run) const { return grants_.contains(run); }
   void release(RunId run);
 
   struct Withdrawn {
@@ -53,7 +53,7 @@ class StreamAllocator {
   std::optional<Withdrawn> withdraw(RunId run);
 
   std::vector<LeaseRequest> withdraw_all() { return std::exchange(waiting_, {}); }
-  std::vector<const LeaseRequest*> holders() const;
+  const std::map<RunId, Grant>& grants() const { return grants_; }
   // While none is leased. The pools make new ones on demand.
   std::vector<ActorRef> take_streams();
 
@@ -76,10 +76,6 @@ class StreamAllocator {
     FreeList<ActorRef> streams;
     FreeList<EventFlag> events;
   };
-  struct Held {
-    Grant grant;
-    std::vector<uint32_t> events;
-  };
   enum class Shortage : uint8_t { kNone, kOwnStream, kPool, kCores };
 
   Shortage shortage_of(const LeaseRequest& request) const;
@@ -90,7 +86,7 @@ class StreamAllocator {
   std::function<ActorRef(uint64_t)> spawn_stream_;
   std::map<uint64_t, Pool> pools_;
   std::vector<LeaseRequest> waiting_;  // By priority, then arrival.
-  std::map<RunId, Held> held_;
+  std::map<RunId, Grant> grants_;
 };
 
 }  // namespace cuelight

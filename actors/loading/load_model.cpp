@@ -61,27 +61,21 @@ Result<Plan> open_within_limits(Runtime::State& runtime, const ModelSource& sour
 }
 
 // A schedule that was stopped may still be reading the caller's bytes, so this waits for that.
-class UnloadGuard {
- public:
-  explicit UnloadGuard(Model::State& model) : model_(&model) {}
-  UnloadGuard(const UnloadGuard&) = delete;
-  UnloadGuard& operator=(const UnloadGuard&) = delete;
-  ~UnloadGuard() {
-    if (model_ && model_->executor->reads_callers_memory()) model_->unload(Model::Runs::kCancel);
+struct Unload {
+  void operator()(Model::State* model) const {
+    if (model->executor->reads_callers_memory()) model->unload(Model::Runs::kCancel);
   }
-  void keep_loaded() { model_ = nullptr; }
-
- private:
-  Model::State* model_;
 };
+using UnloadGuard = std::unique_ptr<Model::State, Unload>;
 
-Status check_blocks(const ModelOptions& options, const Device& device, bool has_workers) {
+Status check_blocks(const ModelOptions& options, const Runtime::State& runtime) {
   const std::span<std::byte> weights = options.weight_memory;
   const std::span<std::byte> work = options.work_memory;
-  if (has_workers && !(weights.empty() && work.empty()))
+  if (runtime.cluster && !(weights.empty() && work.empty()))
     return invalid("weight and work memory are this process's, but the runtime's models run on workers");
-  if (device.has_own_memory() && !(weights.empty() && work.empty()))
-    return invalid("weight and work memory are the host's, but {} has memory of its own", device.name());
+  if (runtime.device->has_own_memory() && !(weights.empty() && work.empty()))
+    return invalid("weight and work memory are the host's, but {} has memory of its own",
+                   runtime.device->name());
   return overlap(weights, work) ? invalid("the weight memory and the work memory overlap") : Status();
 }
 
@@ -90,7 +84,7 @@ Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const 
                           const fs::path& path, const ModelOptions& options, const LoadDeadline& deadline) {
   if (options.weight_memory.empty() || plan.options.gears.empty()) return {};
   CUELIGHT_ASSIGN(const auto model, Model::State::create(runtime, plan, path, options, Use::kCompile));
-  const UnloadGuard unload_guard(*model);
+  const UnloadGuard unload_guard(model.get());
   CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline)));
   const size_t needed = BlockAllocator::block_for(model->memory->packed_bytes());
   if (needed <= options.weight_memory.size()) return {};
@@ -105,14 +99,14 @@ Result<Model> load_to_run(const std::shared_ptr<Runtime::State>& runtime, Plan p
   CUELIGHT_ASSIGN(auto model, Model::State::create(runtime, std::move(plan), path, options,
                                                    runtime->cluster ? Use::kRunOnWorkers : Use::kRunHere));
   if (parents) model->memory->inherit(*parents->memory);
-  UnloadGuard unload_guard(*model);
+  UnloadGuard unload_guard(model.get());
   CUELIGHT_ASSIGN(const ModelLocation location, naming(path, model->executor->locate(&deadline)));
   model->info.device = location.device;
   const size_t copies =
       options.placement == Spread::kReplicate ? std::max<size_t>(location.parts.size(), 1) : 1;
   CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline, copies)));
   CUELIGHT_TRY(naming(path, model->memory->reserve_arena(ahead.arena_bytes)));
-  unload_guard.keep_loaded();
+  std::ignore = unload_guard.release();
   return Model(std::move(model));
 }
 
@@ -144,18 +138,14 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
                                                            const ModelOptions& options, Use use) {
   if (options.pool && options.pool->state().runtime != runtime)
     return invalid("the pool belongs to another runtime");
-  Result<ResolvedOptions> resolved = resolve_options(*plan.graph, plan.options.schedule);
-  if (!resolved) return within(path.string(), resolved.error());
-
-  Result<std::vector<StatePorts>> states = find_state_ports(*plan.graph, options.states, *runtime);
-  if (!states) return within(path.string(), states.error());
-  plan.options.states = std::move(*states);
-  Result<std::shared_ptr<ModelMemory>> memory =
-      ModelMemory::create(runtime->memory, *runtime->device, plan, options, use == Use::kRunHere);
-  if (!memory) return within(path.string(), memory.error());
+  CUELIGHT_ASSIGN(ResolvedOptions resolved,
+                  naming(path, resolve_options(*plan.graph, plan.options.schedule)));
+  CUELIGHT_ASSIGN(plan.options.states, naming(path, find_state_ports(*plan.graph, options.states, *runtime)));
+  CUELIGHT_ASSIGN(auto memory, naming(path, ModelMemory::create(runtime->memory, *runtime->device, plan,
+                                                                options, use == Use::kRunHere)));
 
   const auto model = std::make_shared<State>();
-  model->memory = std::move(*memory);
+  model->memory = std::move(memory);
   std::ranges::transform(options.states, std::back_inserter(model->states), &StateBinding::tensor);
   model->runtime = runtime;
   model->pool = options.pool;
@@ -173,7 +163,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   const ActorRef& deadlock_checker =
       use == Use::kCompile ? runtime->deadlock_checker() : runtime->device_actor;
   CUELIGHT_ASSIGN(model->executor,
-                  make_local_executor(*model, std::move(plan), std::move(*resolved), deadlock_checker));
+                  make_local_executor(*model, std::move(plan), std::move(resolved), deadlock_checker));
   const std::lock_guard lock(runtime->models_mutex);
   runtime->models.emplace(model.get(), model->executor->actor());
   return model;
@@ -182,12 +172,9 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
 Result<Model> Runtime::load(const ModelSource& source, const ModelOptions& options) const {
   const fs::path& path = source.path;
   return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<Model> {
-    const bool has_workers = state_->cluster != nullptr;
-    CUELIGHT_TRY(naming(path, check_blocks(options, *state_->device, has_workers)));
-    CUELIGHT_ASSIGN(
-        Plan plan,
-        open_within_limits(*state_, source, options,
-                           has_workers ? PlanLifetime::kForLinks : PlanLifetime::kUntilUnload, deadline));
+    CUELIGHT_TRY(naming(path, check_blocks(options, *state_)));
+    const PlanLifetime lifetime = state_->cluster ? PlanLifetime::kForLinks : PlanLifetime::kUntilUnload;
+    CUELIGHT_ASSIGN(Plan plan, open_within_limits(*state_, source, options, lifetime, deadline));
     CUELIGHT_TRY(check_weight_block(state_, plan, path, options, deadline));
     return load_to_run(state_, std::move(plan), path, options, deadline);
   });
@@ -212,7 +199,7 @@ Result<Model> Runtime::inherit(const Model& parents, const ModelOptions& options
   if (!old.plan) return invalid("the model was unloaded before the fork");
   const fs::path path = old.file_stem + ".plan";
   return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<Model> {
-    CUELIGHT_TRY(naming(path, check_blocks(options, *state_->device, state_->cluster != nullptr)));
+    CUELIGHT_TRY(naming(path, check_blocks(options, *state_)));
     return load_to_run(state_, *old.plan, path, options, deadline, &old);
   });
 }
@@ -223,7 +210,7 @@ Result<ModelSizes> Runtime::measure(const ModelSource& source, const ModelOption
                     open_within_limits(*state_, source, options, PlanLifetime::kForTheCall, deadline));
     CUELIGHT_ASSIGN(const auto model,
                     Model::State::create(state_, std::move(plan), source.path, options, Use::kCompile));
-    const UnloadGuard unload_guard(*model);
+    const UnloadGuard unload_guard(model.get());
     return naming(source.path, sizes_of(*model, deadline));
   });
 }
@@ -237,7 +224,7 @@ Status Runtime::compile(const ModelSource& source, const fs::path& plan_path,
                     open_within_limits(*state_, source, options, PlanLifetime::kForTheCall, deadline));
     CUELIGHT_TRY(check_not_an_input(plan_path, source, *plan.graph));
     CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options, Use::kCompile));
-    const UnloadGuard unload_guard(*model);
+    const UnloadGuard unload_guard(model.get());
     CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline)));
     if (ahead.schedules.empty()) CUELIGHT_TRY(naming(path, try_strict_checks(*model, deadline)));
     plan.schedules.clear();

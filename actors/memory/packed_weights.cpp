@@ -24,11 +24,11 @@ Result<std::shared_ptr<const std::byte>> PackedWeightSpace::place(size_t bytes, 
     std::shared_ptr<std::byte> memory;
     ~Placed() {
       memory.reset();
-      if (space) space->forget_packed(bytes);
+      if (space) std::ignore = space->count(-static_cast<ptrdiff_t>(bytes), 0);  // A claim can always shrink.
     }
   };
   const auto placed = std::make_shared<Placed>();
-  CUELIGHT_TRY(count_packed(bytes));
+  CUELIGHT_TRY(count(bytes, 0));
   placed->space = shared_from_this();
   placed->bytes = bytes;
   if (!backing_) return std::shared_ptr<const std::byte>(placed, reinterpret_cast<std::byte*>(placed.get()));
@@ -65,7 +65,10 @@ Result<std::shared_ptr<std::byte>> PackedWeightSpace::take_from_chunks(size_t by
   return chunk->take(bytes);
 }
 
-Status PackedWeightSpace::update_claim(size_t packed, size_t plain) {
+Status PackedWeightSpace::count(ptrdiff_t more_packed, ptrdiff_t more_plain) {
+  const std::lock_guard lock(counting_mutex_);
+  const size_t packed = packed_bytes_ + more_packed;
+  const size_t plain = plain_bytes_ + more_plain;
   if (backing_) {
     const size_t bytes = std::max(backing_->least_claim, plain + (block_ ? 0 : packed));
     CUELIGHT_TRY(backing_->shared.resize_claim(*backing_->claim, bytes));
@@ -75,24 +78,9 @@ Status PackedWeightSpace::update_claim(size_t packed, size_t plain) {
   return {};
 }
 
-Status PackedWeightSpace::count_packed(size_t bytes) {
-  const std::lock_guard lock(counting_mutex_);
-  return update_claim(packed_bytes_ + bytes, plain_bytes_);
-}
-
-Status PackedWeightSpace::count_plain(size_t bytes) {
-  const std::lock_guard lock(counting_mutex_);
-  return update_claim(packed_bytes_, plain_bytes_ + bytes);
-}
-
 // Only from within a fill, so `backing_` is there and stays.
 void PackedWeightSpace::release_plain(std::span<const std::byte> plain) {
   for (const auto& file : backing_->files) file->release_pages(plain);
-}
-
-void PackedWeightSpace::forget_packed(size_t bytes) {
-  const std::lock_guard lock(counting_mutex_);
-  std::ignore = update_claim(packed_bytes_ - bytes, plain_bytes_);  // A claim can always shrink.
 }
 
 void PackedWeightSpace::close() {

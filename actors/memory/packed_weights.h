@@ -22,7 +22,7 @@ class PackedWeightSpace final : public WeightSpace, public std::enable_shared_fr
   explicit PackedWeightSpace(std::optional<Backing> backing = {});
 
   Result<std::shared_ptr<const std::byte>> place(size_t bytes, const Fill& fill) override;
-  Status count_plain(size_t bytes) override;
+  Status count_plain(size_t bytes) override { return count(0, bytes); }
   void release_plain(std::span<const std::byte> plain) override;
   // Waits for a weight that is being packed. From then on it only measures.
   void close();
@@ -31,9 +31,8 @@ class PackedWeightSpace final : public WeightSpace, public std::enable_shared_fr
   size_t plain_bytes() const { return plain_bytes_; }
 
  private:
-  Status update_claim(size_t packed, size_t plain);
-  Status count_packed(size_t bytes);
-  void forget_packed(size_t bytes);
+  // Changes the two counts, and the claim with them.
+  Status count(ptrdiff_t more_packed, ptrdiff_t more_plain);
   Result<std::shared_ptr<std::byte>> take(size_t bytes);
   Result<std::shared_ptr<std::byte>> take_from_chunks(size_t bytes);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <set>
 
@@ -18,7 +19,8 @@ class FallbackWarnings {
   std::vector<std::string> take_new();
 
  private:
-  void log_once(const std::string& warning, const Log& log);
+  using Counts = std::map<std::string_view, size_t>;
+  void log_once(const std::string& what, const Counts& counts, const Log& log);
 
   std::mutex mutex_;
   std::set<std::string> logged_;

@@ -33,11 +33,10 @@ struct ScheduleBuilder::Job {
   Done done;
   StagePlan& stage_plan;
   Spec spec;
-  std::shared_ptr<Binder> binder;
   uint64_t generation = 0;
   Program program;
   std::unique_ptr<BoundProgram> kernels;
-  VerifiedPlacement draft;
+  VerifiedPlacement verified;
   Result<DeadlockLoop> loop = Failure(Error());
 };
 
@@ -76,8 +75,7 @@ Result<ScheduleBuilder::Spec> ScheduleBuilder::spec_for(const Request& request) 
 }
 
 void ScheduleBuilder::make(RunId run, Spec spec, Done done) {
-  StagePlan& stage_plan = stage_plans_[spec.stage];
-  const auto job = std::make_shared<Job>(Job{std::move(done), stage_plan, std::move(spec)});
+  const auto job = std::make_shared<Job>(Job{std::move(done), stage_plans_[spec.stage], std::move(spec)});
   const auto self = shared_from_this();
   const auto after_loop = [self, job, run](Result<DeadlockLoop> loop) {
     job->loop = std::move(loop);
@@ -85,14 +83,14 @@ void ScheduleBuilder::make(RunId run, Spec spec, Done done) {
         run, [self, job] { job->done(guarded([&] { return self->finish(*job); })); });
   };
   services_.scheduler.compile(run, [self, job, run, after_loop] {
-    const Status drafted = guarded([&] { return self->draft(*job); });
-    if (!drafted) return job->done(Failure(drafted.error()));
+    const Status prepared = guarded([&] { return self->prepare(*job); });
+    if (!prepared) return job->done(Failure(prepared.error()));
     run_deadlock_loop(run, std::move(*job->loop), self->device_, self->services_, after_loop);
   });
 }
 
 // A device that has restarted has lost what the old binder packed.
-void ScheduleBuilder::take_binder(Job& job) {
+std::shared_ptr<Binder> ScheduleBuilder::take_binder(Job& job) {
   const std::lock_guard lock(binder_mutex_);
   job.generation = services_.device.generation();
   if (!binder_ || generation_ != job.generation) {
@@ -100,7 +98,7 @@ void ScheduleBuilder::take_binder(Job& job) {
     binder_ = memory_->make_binder();
     generation_ = job.generation;
   }
-  job.binder = binder_;
+  return binder_;
 }
 
 // Only what it folds draws on an account. Packed weights count as the model's.
@@ -111,13 +109,12 @@ Result<Program> ScheduleBuilder::program_for(const Job& job, const Target& targe
   return make_program(job.stage_plan.plan, spec.signature, target);
 }
 
-Status ScheduleBuilder::draft(Job& job) {
+Status ScheduleBuilder::prepare(Job& job) {
   const LimitScope limits({job.spec.stop_check});
   const Target& target = services_.device.target();
   CUELIGHT_ASSIGN(job.program, program_for(job, target));
   CUELIGHT_TRY(memory_->await_free_memory(job.spec.account.get()));
-  take_binder(job);
-  const std::shared_ptr<Binder> binder = std::move(job.binder);
+  const std::shared_ptr<Binder> binder = take_binder(job);
   Result<std::unique_ptr<BoundProgram>> kernels = binder->bind(job.program);
   if (!kernels && kernels.error().kind == ErrorKind::kUnsupported && target.takes_halves) {
     Target without_halves = target;
@@ -127,17 +124,17 @@ Status ScheduleBuilder::draft(Job& job) {
   }
   CUELIGHT_ASSIGN(job.kernels, std::move(kernels));
   const ScheduleLimits resources{job.kernels->widths(), limits_.streams, limits_.events};
-  CUELIGHT_ASSIGN(job.draft, choose_placement(job.stage_plan.plan, job.stage_plan.resolved, job.program,
-                                              target, resources));
+  CUELIGHT_ASSIGN(job.verified, choose_placement(job.stage_plan.plan, job.stage_plan.resolved, job.program,
+                                                 target, resources));
   CUELIGHT_TRY(check_stop());
-  job.loop = begin_deadlock_loop(job.draft.placement);
+  job.loop = begin_deadlock_loop(job.verified.placement);
   return check_stop();
 }
 
 Result<SharedSchedule> ScheduleBuilder::finish(Job& job) {
   if (!job.loop) return within("the deadlock check failed", job.loop.error());
   CUELIGHT_ASSIGN(Schedule schedule,
-                  finish_schedule(std::move(job.program), std::move(job.draft), *job.loop));
+                  finish_schedule(std::move(job.program), std::move(job.verified), *job.loop));
   warn_of_unformed_scopes(job.stage_plan.resolved, schedule, services_.log);
   std::call_once(job.stage_plan.first_finished, [&] { job.stage_plan.plan.release_weight_pages(); });
   std::shared_ptr<BoundSchedule> bound = std::move(*job.kernels).place(std::move(schedule));

@@ -46,9 +46,10 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
   };
   struct Job;
   std::vector<bool> known_inputs(const Request& request) const;
-  void take_binder(Job& job);
+  std::shared_ptr<Binder> take_binder(Job& job);
   Result<Program> program_for(const Job& job, const Target& target) const;
-  Status draft(Job& job);
+  // Before and after the deadlock loop.
+  Status prepare(Job& job);
   Result<SharedSchedule> finish(Job& job);
 
   std::deque<StagePlan> stage_plans_;  // By stage.

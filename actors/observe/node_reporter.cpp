@@ -176,9 +176,7 @@ void NodeReporter::send(const Recipient& recipient, NodeReport report) const {
 
 bool NodeReporter::report_start(bool has_bad_input) {
   const bool is_hit = has_bad_input || (scans_ && folds_to_non_finite(program_));
-  if (!has_reports(kNoStep, is_hit)) return is_hit;
-  StepContext context = context_of(kNoStep, nullptr);
-  report_nodes(context, is_hit);
+  if (has_reports(kNoStep, is_hit)) report_step(kNoStep, nullptr, is_hit);
   return is_hit;
 }
 
@@ -201,20 +199,15 @@ bool NodeReporter::has_reports(StepId step, bool is_hit) const {
   });
 }
 
-void NodeReporter::report_step(StepId step, const StepMemory& memory, bool is_hit) {
-  StepContext context = context_of(step, &memory);
-  report_nodes(context, is_hit);
-}
-
-void NodeReporter::report_nodes(StepContext& context, bool is_hit) {
-  for (const NodeId node :
-       context.step == kNoStep ? nodes_by_step_->before_steps : nodes_by_step_->after[context.step]) {
+void NodeReporter::report_step(StepId step, const StepMemory* memory, bool is_hit) {
+  StepContext context = context_of(step, memory);
+  for (const NodeId node : step == kNoStep ? nodes_by_step_->before_steps : nodes_by_step_->after[step]) {
     for (const Recipient& recipient : recipients_) {
       if (recipient.channel.has_failed() || cancel_.stop_requested()) continue;
       if (recipient.wants_nodes && recipient.channel.interest().nodes.contains(pass_.whole(node)))
         recipient.channel.prepare_report(
             recipient.run, [&] { note_failure(recipient.channel, report_wanted(context, recipient, node)); });
-      if (looks_inside(recipient, context.step, is_hit))
+      if (looks_inside(recipient, step, is_hit))
         recipient.channel.prepare_report(recipient.run, [&] {
           note_failure(recipient.channel, report_if_not_finite(context, recipient, node));
         });

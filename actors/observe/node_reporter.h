@@ -38,7 +38,8 @@ class NodeReporter {
   // Whether a step that has ended wrote what a scan looks for.
   bool is_hit(StepId step, const StepMemory& memory) const;
   bool has_reports(StepId step, bool is_hit) const;
-  void report_step(StepId step, const StepMemory& memory, bool is_hit);
+  // kNoStep, with no memory, stands for the start of the run.
+  void report_step(StepId step, const StepMemory* memory, bool is_hit);
   void report_failure(StepId step, const StepMemory& memory, const Error& error);
 
  private:
@@ -50,7 +51,6 @@ class NodeReporter {
   struct StepContext;
 
   StepContext context_of(StepId step, const StepMemory* memory);
-  void report_nodes(StepContext& context, bool is_hit);
   Status report_wanted(StepContext& context, const Recipient& recipient, NodeId node);
   Status report_if_not_finite(StepContext& context, const Recipient& recipient, NodeId node);
   Result<Tensor> tensor_at(StepContext& context, ValueId value) const;

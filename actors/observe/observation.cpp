@@ -167,7 +167,8 @@ void Observation::step_ended(StepId step, const StepMemory& memory, const Status
   if (status && !nodes_->has_reports(step, is_hit)) return;
   const Pause pause(*this);
   report([&] {
-    status ? nodes_->report_step(step, memory, is_hit) : nodes_->report_failure(step, memory, status.error());
+    status ? nodes_->report_step(step, &memory, is_hit)
+           : nodes_->report_failure(step, memory, status.error());
     return Status();
   });
 }

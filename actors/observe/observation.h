@@ -13,8 +13,6 @@ class Observation final : public StepObserver {
  public:
   Observation(RunId run, RunSubscribers subscribers, const Graph& graph, const Request& request,
               std::stop_token cancel, const Services& services);
-  Observation(const Observation&) = delete;
-  Observation& operator=(const Observation&) = delete;
   ~Observation() override;
 
   // Before the run is submitted. `schedule` is null for a run that has stages, or is on workers.

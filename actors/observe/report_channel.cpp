@@ -89,10 +89,7 @@ bool ReportChannel::need_not_wait(size_t credit) const {
 void ReportChannel::take_credit_and_transmit(RunId run, Report report) {
   if (has_failed_) return;
   const size_t credit = credit_for(report);
-  auto delivery = std::make_shared<Delivery>();
-  delivery->report = std::move(report);
-  delivery->credit = credit;
-  transmit(run, std::move(delivery));
+  transmit(run, std::make_shared<Delivery>(std::move(report), credit));
   credit_taken_ += credit;
   ++sent_;
 }
@@ -122,10 +119,7 @@ void ReportChannel::forward(Report report, std::function<void()> taken) {
     lock.unlock();
     return taken();
   }
-  auto delivery = std::make_shared<Delivery>();
-  delivery->report = std::move(report);
-  delivery->taken = std::move(taken);
-  transmit({}, std::move(delivery));
+  transmit({}, std::make_shared<Delivery>(std::move(report), 0, std::move(taken)));
   ++sent_;
 }
 

@@ -42,8 +42,10 @@ class ReportChannel {
 
  protected:
   struct Delivery final : Attachment {
+    Delivery(Report report, size_t credit, std::function<void()> taken = nullptr)
+        : report(std::move(report)), credit(credit), taken(std::move(taken)) {}
     Report report;
-    size_t credit = 0;
+    size_t credit;
     std::function<void()> taken;
   };
   // The message that stands for the report.

@@ -83,8 +83,6 @@ struct QueueBinding::State {
     for (const QueueWiring::Output& output : wiring_.outputs)
       buffers_.push_back(output.queue.state().buffer.get());
   }
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
 
   ~State() {
     if (!deliverer_.joinable()) return;

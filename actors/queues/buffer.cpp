@@ -7,6 +7,14 @@ namespace {
 
 constexpr std::chrono::nanoseconds kLongestWait = std::chrono::years(50);  // No clock overflows on it.
 
+// So that nobody takes it for the end of their own wait, and tries again for ever.
+Status as_queue_status(Status status) {
+  if (!status &&
+      (status.error().kind == ErrorKind::kTimedOut || status.error().kind == ErrorKind::kCancelled))
+    status.error().kind = ErrorKind::kUnavailable;
+  return status;
+}
+
 }  // namespace
 
 WaitLimit::WaitLimit(const WaitOptions& wait)
@@ -19,12 +27,6 @@ Status WaitLimit::wait(std::condition_variable_any& changed, std::unique_lock<st
   if (cancel_.stop_requested())
     return failure(ErrorKind::kCancelled, "cancelled while waiting for {}", awaited);
   return failure(ErrorKind::kTimedOut, "timed out waiting for {}", awaited);
-}
-
-Failure as_queue_error(Error error) {
-  if (error.kind == ErrorKind::kTimedOut || error.kind == ErrorKind::kCancelled)
-    error.kind = ErrorKind::kUnavailable;
-  return Failure(std::move(error));
 }
 
 Status QueueBuffer::await_free_slot(std::unique_lock<std::mutex>& lock, const WaitLimit& limit) {
@@ -75,7 +77,7 @@ Result<std::optional<QueueItem>> QueueBuffer::try_pop() {
 Status QueueBuffer::end(Status how) {
   const std::lock_guard lock(mutex_);
   if (!end_) {
-    end_ = how ? how : as_queue_error(std::move(how.error()));
+    end_ = as_queue_status(std::move(how));
     notify_changed();
   }
   return *end_;
@@ -127,7 +129,7 @@ void QueueBuffer::notify_changed() {
 void Outcome::set(Status status) {
   const std::lock_guard lock(mutex_);
   if (status_) return;
-  status_ = status ? status : as_queue_error(std::move(status.error()));
+  status_ = as_queue_status(std::move(status));
   changed_.notify_all();
 }
 

@@ -81,7 +81,4 @@ class Outcome {
   std::optional<Status> status_;
 };
 
-// So that nobody takes it for the end of their own wait, and tries again for ever.
-Failure as_queue_error(Error error);
-
 }  // namespace cuelight
