@@ -6,7 +6,9 @@ function(cuelight_library name)
   list(REMOVE_ITEM sources "" ${ARGN})
   add_library(cuelight_${name} STATIC ${sources})
   cuelight_group_by_folder(cuelight_${name} ${sources})
-  cuelight_use_precompiled_headers(cuelight_${name})
+  if(NOT name STREQUAL messages)
+    cuelight_use_precompiled_headers(cuelight_${name})
+  endif()
   set(root ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${root}/cuelight)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/cuelight/${name} SYMBOLIC)
@@ -29,18 +31,25 @@ function(cuelight_group_by_folder target)
   endforeach()
 endfunction()
 
-# Nearly every unit includes these, and parsing them takes about 2 s each time. None is ours, so no edit remakes them.
+# Nearly every unit includes these, and parsing them takes about 3 s each time.
 set(CUELIGHT_COMMON_HEADERS
   <algorithm> <array> <atomic> <chrono> <cmath> <condition_variable> <deque> <filesystem> <functional> <list> <map>
   <memory> <mutex> <numeric> <optional> <set> <span> <stop_token> <string> <thread> <unordered_map> <unordered_set>
-  <variant> <vector> <capnp/message.h> <capnp/serialize.h> <fmt/format.h> <tl/expected.hpp>)
+  <variant> <vector> <capnp/message.h> <capnp/serialize.h> <fmt/format.h>
+  <cuelight/runtime/ops/forms.h> <cuelight/runtime/ops/rule.h> <cuelight/runtime/plan/plan.h>)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  list(APPEND CUELIGHT_COMMON_HEADERS <immintrin.h>)
+endif()
 
-# They are compiled once, for the library that has the fewest definitions, as a user of them must repeat all of those.
+# They are compiled once, with the runtime.
 function(cuelight_use_precompiled_headers target)
-  if(target STREQUAL cuelight_messages)
+  if(target STREQUAL cuelight_runtime)
     target_precompile_headers(${target} PRIVATE ${CUELIGHT_COMMON_HEADERS})
   else()
-    target_precompile_headers(${target} REUSE_FROM cuelight_messages)
-    target_compile_options(${target} PRIVATE -fPIC)  # As they were, and not a program's -fPIE.
+    target_precompile_headers(${target} REUSE_FROM cuelight_runtime)
+    # GCC takes them only with the options that they were compiled with.
+    target_compile_definitions(${target} PRIVATE
+      $<TARGET_PROPERTY:cuelight_external::onnx_proto,INTERFACE_COMPILE_DEFINITIONS>)
+    target_compile_options(${target} PRIVATE -fPIC)
   endif()
 endfunction()

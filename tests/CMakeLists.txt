@@ -38,10 +38,8 @@ function(cuelight_test_program name)
   # Optimising GoogleTest's macros takes longer than the tests run.
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   target_link_libraries(${name} PRIVATE ${program_LIBRARIES} GTest::gmock GTest::gtest_main rapidcheck)
-  if(name STREQUAL messages_tests)
-    target_precompile_headers(${name} PRIVATE ${CUELIGHT_COMMON_HEADERS} <gmock/gmock.h>)
-  else()
-    target_precompile_headers(${name} REUSE_FROM messages_tests)
+  if(NOT name STREQUAL messages_tests)
+    cuelight_use_precompiled_headers(${name})
   endif()
 endfunction()
 

@@ -14,8 +14,10 @@ target_link_libraries(cuelight PRIVATE PkgConfig::CUELIGHT_PHOTOS)
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O1>)
 set_target_properties(cuelight PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# What the command loads on demand, where that can be built.
+add_custom_target(cuelight_modules)
 if(TARGET cuelight_cuda)
-  add_dependencies(cuelight cuelight_cuda)
+  add_dependencies(cuelight_modules cuelight_cuda)
 endif()
 
 if(NOT PROJECT_IS_TOP_LEVEL)

@@ -23,8 +23,8 @@ add_custom_command(OUTPUT launch.o
 
 # All but the kernels and CUDA's runtime. The tests link the same objects to a mock of those.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_library(cuelight_cuda_calls OBJECT ${sources} ${PROJECT_SOURCE_DIR}/messages/result.cpp
-  ${PROJECT_SOURCE_DIR}/messages/escape.cpp)
+list(APPEND sources ${PROJECT_SOURCE_DIR}/messages/result.cpp ${PROJECT_SOURCE_DIR}/messages/escape.cpp)
+add_library(cuelight_cuda_calls OBJECT ${sources})
 cuelight_group_by_folder(cuelight_cuda_calls ${sources})
 set_target_properties(cuelight_cuda_calls PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(cuelight_cuda_calls PUBLIC ${rooms})
