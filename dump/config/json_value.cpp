@@ -18,7 +18,8 @@ using LibraryJson = nlohmann::ordered_json;
 constexpr size_t kDeepestJson = 100;           // A tree is copied, printed and destroyed by recursion.
 constexpr size_t kLongestJsonCause = 300;      // The parser quotes a token, which may be the whole file.
 constexpr size_t kMostJsonValues = 1'000'000;  // Each takes about 100 bytes, for as few as 2 of text.
-constexpr size_t kMostStrictJsonKeys = 256;    // Of one object. Each is compared with all before it.
+constexpr size_t kMostStrictJsonValues = 4'000'000;  // More than task graphs of the longest file have.
+constexpr size_t kMostStrictJsonKeys = 256;          // Of one object. Each is compared with all before it.
 constexpr size_t kLongestBriefJson = 80;
 
 class JsonBuilder final : public nlohmann::json_sax<LibraryJson> {
@@ -78,8 +79,8 @@ class JsonBuilder final : public nlohmann::json_sax<LibraryJson> {
   bool add(Json value) {
     value.key = std::exchange(key_, {});
     open_.back().children.push_back(std::move(value));
-    return is_strict_ || ++count_ <= kMostJsonValues ||
-           fail(fmt::format("it holds more than {} values", kMostJsonValues));
+    const size_t most = is_strict_ ? kMostStrictJsonValues : kMostJsonValues;
+    return ++count_ <= most || fail(fmt::format("it holds more than {} values", most));
   }
 
   bool enter(Json::Kind kind) {

@@ -108,6 +108,7 @@ def test_a_tolerance_from_windows(tmp_path):
     [
         ("verify", lambda: b"[" + b" " * 2**25 + b"]", "past the limit of 32 MiB"),
         ("verify", lambda: json.dumps([dict.fromkeys(range(10**5))]).encode(), "more than 256 keys"),
+        ("verify", lambda: b"[" + b"0," * 4_000_000 + b"0]", "more than 4000000 values"),
         ("--dump", lambda: b"[" + b" " * 2**25 + b"]", "past the limit of 32 MiB"),
         ("--dump", lambda: b"[" + b"0," * 10**6 + b"0]", "more than 1000000 values"),
         ("--dump", lambda: b'{"dump":' * 10**5, "nested more than 100 deep"),
