@@ -6,6 +6,7 @@ option(CUELIGHT_TOOLS "Build the cuelight command, which local workers need" ${P
 option(CUELIGHT_INSTALL "Install the command, the libraries, their headers and the manual" ${PROJECT_IS_TOP_LEVEL})
 option(CUELIGHT_CUDA "Build the CUDA module, if the toolkit and cuDNN are there" ${PROJECT_IS_TOP_LEVEL})
 option(CUELIGHT_WERROR "Treat warnings as errors" OFF)
+option(CUELIGHT_LARGE_UNITS "Compile each target as one unit, which suits linters and sanitizers" OFF)
 set(CUELIGHT_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 include(cmake/Toolchain.cmake)

@@ -5,7 +5,7 @@
 #include "cuelight/dump/subscriber.h"
 #include "cuelight/messages/report.capnp.h"
 
-// What a subscriber wants and is told, as it crosses a link. Tensors go beside the message, as its cargo.
+// What a subscriber wants and is told, as it crosses a link. Tensors go beside the message, as its payload.
 // Readers trust nothing: they check every id and index, and Cap'n Proto throws if a message is malformed.
 
 namespace cuelight {
@@ -29,7 +29,7 @@ Result<ScheduleInfo> read_schedule_info(wire::Outline::Reader in);
 // clock.
 class ReportWriter {
  public:
-  // Returns the cargo.
+  // Returns the payload.
   std::vector<Tensor> write(wire::Report::Builder out, const Report& report);
 
  private:
@@ -38,7 +38,7 @@ class ReportWriter {
 
 class ReportReader {
  public:
-  Result<Report> read(wire::Report::Reader in, std::span<const Tensor> cargo, const Graph& graph);
+  Result<Report> read(wire::Report::Reader in, std::span<const Tensor> payload, const Graph& graph);
 
  private:
   std::shared_ptr<const ScheduleInfo> last_schedule_;

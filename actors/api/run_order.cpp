@@ -59,12 +59,11 @@ class RunOrder final : public ProtocolActor {
     for (const RunId id : ids) {
       Ticket& ticket = tickets_.at(id);
       ticket.is_answered = true;
-      queue_.finish(
-          id,
-          ticket.capacity == 1
-              ? failure(ErrorKind::kCancelled, "it waited for earlier runs on its stream or state tensors")
-              : failure(ErrorKind::kCancelled, "it waited for one of the model's {} guiding threads",
-                        ticket.capacity));
+      queue_.finish(id, ticket.capacity == 1
+                            ? failure(ErrorKind::kCancelled,
+                                      "it waited for earlier runs on its stream or state tensors")
+                            : failure(ErrorKind::kCancelled,
+                                      "it waited for one of the model's {} run threads", ticket.capacity));
     }
   }
 

@@ -61,7 +61,7 @@ struct Runtime::State {
   std::unique_ptr<Network> network;
   std::unique_ptr<Cluster> cluster;  // Null without workers.
   // For runs that are observed or have stages, and have no caller. Each model bounds its own share.
-  WorkQueue run_threads{"cuelight.guide", SIZE_MAX, 0};
+  WorkQueue run_threads{"cuelight.runs", SIZE_MAX, 0};
   WorkQueue callbacks{"cuelight.done", 1, 0};
   // Ids of streams, and of the other resources of the run order.
   std::atomic<uint64_t> next_resource = 0;

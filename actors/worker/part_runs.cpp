@@ -70,7 +70,7 @@ Status PartRuns::handle_submit(uint64_t attempt, const LinkMessage& incoming) {
   for (const auto listener : incoming.message.getRemote().getListeners()) {
     const auto found = subscriptions_.channels().find(listener.getSubscription());
     if (found == subscriptions_.channels().end()) return incoming.unexpected();
-    run.listeners.emplace_back(found->second, listener.getRun());
+    run.subscribers.emplace_back(found->second, listener.getRun());
   }
   for (const auto keep : incoming.message.getRemote().getKeeps())
     run.keeps.emplace(keep.getPort(), keep.getId());
@@ -175,7 +175,7 @@ void PartRuns::stop_waiting_for_subscribers() const {
     if (channel->has_runs()) channel->fail(why);
   }
   for (const auto& [attempt, run] : waiting_) {
-    for (const auto& [channel, number] : run.listeners) channel->fail(why);
+    for (const auto& [channel, number] : run.subscribers) channel->fail(why);
   }
 }
 
@@ -224,27 +224,27 @@ void PartRuns::begin(uint64_t attempt, WaitingRun run) {
     settings.own_stream = active.stream->id;
   }
 
-  RunSubscribers listeners;
+  RunSubscribers subscribers;
   if (!settings.schedule_only) {
-    listeners = model_->subscriber_list->begin_run();
-    for (auto& [channel, number] : run.listeners) {
+    subscribers = model_->subscriber_list->begin_run();
+    for (auto& [channel, number] : run.subscribers) {
       channel->begin_run();
       channel->tag_run(number, attempt);
-      listeners.push_back({std::move(channel), number});
+      subscribers.push_back({std::move(channel), number});
     }
   }
   const auto records = [](const auto& listener) {
     return listener.channel->interest().record != Interest::Record::kNever;
   };
-  if (std::ranges::any_of(listeners, records)) {
+  if (std::ranges::any_of(subscribers, records)) {
     services.messages.open(id);
     for (const Frame& frame : run.received) services.messages.note(id, "worker", frame);
   }
-  active.is_observed = !settings.schedule_only && !run.listeners.empty();
+  active.is_observed = !settings.schedule_only && !run.subscribers.empty();
   if (active.is_observed) send_transfers(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
   run.request->answer = context_.actor.make_callback<Result<Answer>>(
       model_, [this, attempt](Result<Answer> answer) { end(attempt, std::move(answer)); });
-  model_->executor->start(id, run.request, settings, std::move(listeners));
+  model_->executor->start(id, run.request, settings, std::move(subscribers));
 }
 
 void PartRuns::end(uint64_t attempt, Result<Answer> answer) {

@@ -69,7 +69,7 @@ class PartRuns {
     std::optional<RunSettings> settings;  // Once it is submitted.
     uint32_t notifies = 0;
     std::optional<Instant> ready_since;  // Once it has all its tensors.
-    std::vector<std::pair<std::shared_ptr<LinkChannel>, uint64_t>> listeners;
+    std::vector<std::pair<std::shared_ptr<LinkChannel>, uint64_t>> subscribers;
     std::vector<Frame> received;
     std::map<uint32_t, uint64_t> keeps;  // The id for each of the model's outputs that stays here.
     std::vector<uint64_t> reuses;        // The ids of the remote values that it reads.

@@ -21,19 +21,19 @@ Status read_time_span(In in, Timed& timed) {
   return {};
 }
 
-Status check_cargo_count(std::span<const Tensor> cargo, size_t count) {
-  if (cargo.size() == count) return {};
-  return invalid("it speaks of {} tensors, but came with {}", count, cargo.size());
+Status check_payload_count(std::span<const Tensor> payload, size_t count) {
+  if (payload.size() == count) return {};
+  return invalid("it speaks of {} tensors, but came with {}", count, payload.size());
 }
 
 Operand read_report_operand(wire::Report::Operand::Reader in, const Tensor& tensor) {
   return {in.getSlot(), ValueId{in.getValue()}, tensor, in.getIsConstant()};
 }
 
-Result<InputReport> read_input_report(wire::Report::Operand::Reader in, std::span<const Tensor> cargo,
+Result<InputReport> read_input_report(wire::Report::Operand::Reader in, std::span<const Tensor> payload,
                                       const Graph& graph) {
-  CUELIGHT_TRY(check_cargo_count(cargo, 1));
-  Operand input = read_report_operand(in, cargo[0]);
+  CUELIGHT_TRY(check_payload_count(payload, 1));
+  Operand input = read_report_operand(in, payload[0]);
   CUELIGHT_TRY(check_index("input", input.slot, graph.inputs.size()));
   if (graph.inputs[input.slot].value != input.value)
     return invalid("input {} is not value {}", input.slot, in.getValue());
@@ -63,7 +63,7 @@ bool can_be_elementwise(const NodeReport& report, const Node& node) {
          });
 }
 
-Result<NodeReport> read_node_report(wire::Report::Node::Reader in, std::span<const Tensor> cargo,
+Result<NodeReport> read_node_report(wire::Report::Node::Reader in, std::span<const Tensor> payload,
                                     const Graph& graph) {
   NodeReport report{.node = NodeId{in.getNode()},
                     .iteration = read_numbers<int64_t>(in.getIteration()),
@@ -80,8 +80,8 @@ Result<NodeReport> read_node_report(wire::Report::Node::Reader in, std::span<con
                          std::pair(in.getWatched(), &report.watched)};
   size_t count = 0;
   for (const auto& [list, operands] : lists) count += list.size();
-  CUELIGHT_TRY(check_cargo_count(cargo, count));
-  auto tensor = cargo.begin();
+  CUELIGHT_TRY(check_payload_count(payload, count));
+  auto tensor = payload.begin();
   for (const auto& [list, operands] : lists) {
     for (const auto operand : list) {
       CUELIGHT_TRY(check_index("value", operand.getValue(), graph.values.size()));
@@ -149,12 +149,12 @@ Result<Frame> read_delivered_frame(capnp::Data::Reader bytes) {
   return Frame(std::move(words), count);
 }
 
-Status read_run_record(wire::Report::Run::Reader in, std::span<const Tensor> cargo, RunReport& report) {
+Status read_run_record(wire::Report::Run::Reader in, std::span<const Tensor> payload, RunReport& report) {
   report.is_recorded = in.getIsRecorded();
   const auto names = in.getInputs();
-  CUELIGHT_TRY(check_cargo_count(cargo, names.size()));
+  CUELIGHT_TRY(check_payload_count(payload, names.size()));
   for (unsigned index = 0; index < names.size(); ++index)
-    report.inputs.push_back({from_wire(names[index]), cargo[index]});
+    report.inputs.push_back({from_wire(names[index]), payload[index]});
   report.known_inputs = read_numbers<bool>(in.getKnownInputs());
   if (!report.known_inputs.empty() && report.known_inputs.size() != names.size())
     return invalid("it has {} inputs, but says of {} whether they were known", names.size(),
@@ -168,7 +168,7 @@ Status read_run_record(wire::Report::Run::Reader in, std::span<const Tensor> car
   return {};
 }
 
-Result<RunReport> read_run_report(wire::Report::Run::Reader in, std::span<const Tensor> cargo,
+Result<RunReport> read_run_report(wire::Report::Run::Reader in, std::span<const Tensor> payload,
                                   const Graph& graph, std::shared_ptr<const ScheduleInfo>& last_schedule) {
   RunReport report{.outcome = read_status(in)};
   CUELIGHT_TRY(read_time_span(in, report));
@@ -176,13 +176,13 @@ Result<RunReport> read_run_report(wire::Report::Run::Reader in, std::span<const 
     CUELIGHT_ASSIGN(PartReport part, read_part_report(from, report.parts, graph, last_schedule));
     report.parts.push_back(std::move(part));
   }
-  CUELIGHT_TRY(read_run_record(in, cargo, report));
+  CUELIGHT_TRY(read_run_record(in, payload, report));
   return report;
 }
 
 }  // namespace
 
-Result<Report> ReportReader::read(wire::Report::Reader in, std::span<const Tensor> cargo,
+Result<Report> ReportReader::read(wire::Report::Reader in, std::span<const Tensor> payload,
                                   const Graph& graph) {
   // A report that is refused may have held a new schedule, so the old one is kept only after a good one.
   std::shared_ptr<const ScheduleInfo> schedule = std::exchange(last_schedule_, nullptr);
@@ -190,9 +190,9 @@ Result<Report> ReportReader::read(wire::Report::Reader in, std::span<const Tenso
   // tl::expected 1.0 leaks a default value when it converts from another expected.
   const auto as_report = [](auto kind) { return Report(std::move(kind)); };
   if (in.isInputIsNotFinite())
-    report = read_input_report(in.getInputIsNotFinite(), cargo, graph).map(as_report);
-  if (in.isNodeRan()) report = read_node_report(in.getNodeRan(), cargo, graph).map(as_report);
-  if (in.isRunEnded()) report = read_run_report(in.getRunEnded(), cargo, graph, schedule).map(as_report);
+    report = read_input_report(in.getInputIsNotFinite(), payload, graph).map(as_report);
+  if (in.isNodeRan()) report = read_node_report(in.getNodeRan(), payload, graph).map(as_report);
+  if (in.isRunEnded()) report = read_run_report(in.getRunEnded(), payload, graph, schedule).map(as_report);
   if (!report) return within(fmt::format("a report of run {} is wrong", in.getRun()), report.error());
   std::visit([&](auto& any) { any.run = in.getRun(); }, *report);
   last_schedule_ = std::move(schedule);

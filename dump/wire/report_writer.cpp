@@ -7,15 +7,15 @@ namespace {
 int64_t instant_to_wire(Instant time) { return std::chrono::nanoseconds(time.time_since_epoch()).count(); }
 
 void write_report_operand(wire::Report::Operand::Builder out, const Operand& operand,
-                          std::vector<Tensor>& cargo) {
+                          std::vector<Tensor>& payload) {
   out.setSlot(operand.slot);
   out.setValue(index_of(operand.value));
   out.setIsConstant(operand.is_constant);
-  cargo.push_back(operand.tensor);
+  payload.push_back(operand.tensor);
 }
 
 void write_node_report(wire::Report::Node::Builder out, const NodeReport& report,
-                       std::vector<Tensor>& cargo) {
+                       std::vector<Tensor>& payload) {
   out.setCause(static_cast<wire::Report::Node::Cause>(report.cause));
   out.setNode(index_of(report.node));
   if (!report.iteration.empty()) out.setIteration({report.iteration.data(), report.iteration.size()});
@@ -24,7 +24,7 @@ void write_node_report(wire::Report::Node::Builder out, const NodeReport& report
     out.setStream(report.place->stream);
     out.setTask(report.place->task);
   }
-  const auto write = [&](auto to, const Operand& operand) { write_report_operand(to, operand, cargo); };
+  const auto write = [&](auto to, const Operand& operand) { write_report_operand(to, operand, payload); };
   write_each(out.initInputs(report.inputs.size()), report.inputs, write);
   write_each(out.initOutputs(report.outputs.size()), report.outputs, write);
   write_each(out.initWatched(report.watched.size()), report.watched, write);
@@ -67,12 +67,12 @@ void write_part_report(wire::Report::Part::Builder out, const PartReport& part,
   });
 }
 
-void write_run_record(wire::Report::Run::Builder out, const RunReport& report, std::vector<Tensor>& cargo) {
+void write_run_record(wire::Report::Run::Builder out, const RunReport& report, std::vector<Tensor>& payload) {
   out.setIsRecorded(report.is_recorded);
   auto names = out.initInputs(report.inputs.size());
   for (unsigned index = 0; index < names.size(); ++index) {
     names.set(index, to_wire(report.inputs[index].name));
-    cargo.push_back(report.inputs[index].tensor);
+    payload.push_back(report.inputs[index].tensor);
   }
   write_numbers(out.initKnownInputs(report.known_inputs.size()), report.known_inputs);
   out.setOutputHashes({report.output_hashes.data(), report.output_hashes.size()});
@@ -84,12 +84,12 @@ void write_run_record(wire::Report::Run::Builder out, const RunReport& report, s
 }  // namespace
 
 std::vector<Tensor> ReportWriter::write(wire::Report::Builder out, const Report& report) {
-  std::vector<Tensor> cargo;
+  std::vector<Tensor> payload;
   out.setRun(std::visit([](const auto& any) { return any.run; }, report));
   if (const auto* input = std::get_if<InputReport>(&report)) {
-    write_report_operand(out.initInputIsNotFinite(), input->input, cargo);
+    write_report_operand(out.initInputIsNotFinite(), input->input, payload);
   } else if (const auto* node = std::get_if<NodeReport>(&report)) {
-    write_node_report(out.initNodeRan(), *node, cargo);
+    write_node_report(out.initNodeRan(), *node, payload);
   } else {
     const auto& run = std::get<RunReport>(report);
     auto ended = out.initRunEnded();
@@ -103,9 +103,9 @@ std::vector<Tensor> ReportWriter::write(wire::Report::Builder out, const Report&
       write_part_report(parts[index], run.parts[index], is_new ? std::nullopt : std::optional(first->second),
                         last_schedule_);
     }
-    write_run_record(ended, run, cargo);
+    write_run_record(ended, run, payload);
   }
-  return cargo;
+  return payload;
 }
 
 }  // namespace cuelight

@@ -113,7 +113,7 @@ def test_kernels_that_cut_a_pixel_with_many_channels_join_the_parts():
 
 @pytest.fixture
 def busy():
-    """A model whose guiding threads all have an endless run, and those runs."""
+    """A model whose run threads all have an endless run, and those runs."""
     session = cuelight.InferenceSession(parse(COUNTS).SerializeToString())
     futures = [session.submit(None, ENDLESS) for _ in range(GUIDING_THREADS)]
     yield session, futures
@@ -121,11 +121,11 @@ def busy():
         future.cancel()
 
 
-def test_a_run_that_waits_for_a_guiding_thread_ends_by_its_deadline_or_a_cancel(busy):
+def test_a_run_that_waits_for_a_run_thread_ends_by_its_deadline_or_a_cancel(busy):
     session, futures = busy
     error = session.submit(None, THRICE, with_timeout(0.1)).exception(WAIT_LIMIT_SECONDS)
     assert isinstance(error, cuelight.TimedOutError)
-    assert "0.1 s; it waited for one of the model's 64 guiding threads" in str(error)
+    assert "0.1 s; it waited for one of the model's 64 run threads" in str(error)
 
     options = cuelight.RunOptions()
     cancelled = session.submit(None, THRICE, options)
