@@ -16,8 +16,9 @@ function(cuelight_library name)
   target_compile_features(cuelight_${name} PUBLIC cxx_std_20)
 endfunction()
 
-# Each folder's files are compiled as one, as parsing the headers is most of a file's cost. So names in unnamed
-# namespaces must differ within a folder. A file that Highway includes again for each instruction set stays alone.
+# Each folder's files are compiled as one, as parsing the headers is most of a file's cost. The builds that only
+# check compile the whole target as one, so names in unnamed namespaces must differ within a target. A file that
+# Highway includes again for each instruction set stays alone.
 function(cuelight_group_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS ARGN)

@@ -1,7 +1,6 @@
 #include "cuelight/actors/link/broker.h"
 
 #include <caf/actor_system.hpp>
-#include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/io/broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/io/network/default_multiplexer.hpp>
@@ -10,12 +9,9 @@
 #include <unordered_map>
 
 #include "cuelight/actors/link/connection.h"
+#include "cuelight/actors/system/caf_support.h"
 #include "cuelight/actors/system/scheduler.h"
-#include "cuelight/actors/system/tsan_visible.h"
 #include "cuelight/messages/protocol.h"
-
-// A link writes a frame's words itself, so CAF never serialises one.
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::Frame)
 
 namespace cuelight {
 

@@ -2,18 +2,14 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
-#include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/detail/thread_safe_actor_clock.hpp>
 #include <caf/event_based_actor.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/scheduler/abstract_coordinator.hpp>
 #include <caf/send.hpp>
 
+#include "cuelight/actors/system/caf_support.h"
 #include "cuelight/actors/system/scheduler.h"
-#include "cuelight/actors/system/tsan_visible.h"
-
-// Frames stay inside the process, so CAF needs no way to serialise them.
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::Frame)
 
 namespace cuelight {
 namespace {

@@ -8,7 +8,7 @@
 namespace cuelight {
 namespace {
 
-using Action = ScheduleOptions::StrictCheck::Action;
+using StrictAction = ScheduleOptions::StrictCheck::Action;
 
 // A super kernel keeps other runs, also those of higher priority, from its cores. A cut costs a few µs.
 constexpr double kLongestAutomaticNanoseconds = 5e6;
@@ -96,14 +96,14 @@ class LaunchFormer {
       const StepId obstacle = gaps_[step].obstacle;
       if (labels_[step] == kNoScope || obstacle == kNoStep) continue;
       const ResolvedOptions::Scope& scope = resolved_.scopes[labels_[step]];
-      if (scope.on_obstacle == Action::kAbort) {
+      if (scope.on_obstacle == StrictAction::kAbort) {
         return invalid(
             "scope '{}' cannot be one super kernel: {} is not in it, and stands between its {} and {}",
             printable(scope.name), program_.describe(obstacle), program_.describe(gaps_[step].member),
             program_.describe(step));
       }
       StepId& bypassed_for = labelled_[labels_[step]].bypassed_for;
-      if (scope.on_obstacle == Action::kBypass && bypassed_for == kNoStep) bypassed_for = obstacle;
+      if (scope.on_obstacle == StrictAction::kBypass && bypassed_for == kNoStep) bypassed_for = obstacle;
     }
     return {};
   }

@@ -45,9 +45,9 @@ Result<Types> infer_integer_matmul(const NodeFacts& node) {
   CUELIGHT_ASSIGN(const DType dtype, integer_output_type(node, at));
   CUELIGHT_ASSIGN(const Product product, integer_product_of(node));
   for (const size_t input : {at.a_scale, at.a_zero})
-    CUELIGHT_TRY(parameter_strides(node, input, product, Factor::kLeft));
+    CUELIGHT_TRY(parameter_strides(node, input, product, ProductSide::kLeft));
   for (const size_t input : {at.b_scale, at.b_zero})
-    CUELIGHT_TRY(parameter_strides(node, input, product, Factor::kRight));
+    CUELIGHT_TRY(parameter_strides(node, input, product, ProductSide::kRight));
   return one_output(dtype, product.output);
 }
 
@@ -82,9 +82,10 @@ Result<Product> integer_product_of(const NodeFacts& node) {
   return product_of({node.node(), factors});
 }
 
-Result<Shape> parameter_strides(const NodeFacts& node, size_t input, const Product& product, Factor factor) {
+Result<Shape> parameter_strides(const NodeFacts& node, size_t input, const Product& product,
+                                ProductSide factor) {
   if (!node.has_input(input) || node.input(input).size() == 1) return Shape(product.batch.size() + 1, 0);
-  const bool is_left = factor == Factor::kLeft;
+  const bool is_left = factor == ProductSide::kLeft;
   Shape own = node.input(input).shape;
   if (is_left && own.size() == 1) own.push_back(1);
   Shape whole = product.batch;

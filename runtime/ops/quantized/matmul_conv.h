@@ -19,9 +19,10 @@ IntegerInputs integer_inputs(const NodeFacts& node);
 // Of MatMulInteger or QLinearMatMul.
 Result<Product> integer_product_of(const NodeFacts& node);
 
-enum class Factor : uint8_t { kLeft, kRight };
+enum class ProductSide : uint8_t { kLeft, kRight };
 // The strides of a scale or zero point over the product's batch axes, and then over the rows of the left
 // factor or the columns of the right one.
-Result<Shape> parameter_strides(const NodeFacts& node, size_t input, const Product& product, Factor factor);
+Result<Shape> parameter_strides(const NodeFacts& node, size_t input, const Product& product,
+                                ProductSide factor);
 
 }  // namespace cuelight

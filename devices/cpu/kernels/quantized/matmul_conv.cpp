@@ -30,12 +30,12 @@ Result<Kernel> make_integer_matmul(const Binding& binding) {
   bool is_one = never_moves(shapes.b_batch_strides);
   for (ProductParameter* left : {&product.a_scale, &product.a_zero}) {
     CUELIGHT_ASSIGN(left->strides, parameter_strides(binding, left->input.value_or(IntegerInputs::kNone),
-                                                     shapes, Factor::kLeft));
+                                                     shapes, ProductSide::kLeft));
     is_one = is_one && never_moves(left->strides);
   }
   for (ProductParameter* right : {&product.b_scale, &product.b_zero}) {
     CUELIGHT_ASSIGN(right->strides, parameter_strides(binding, right->input.value_or(IntegerInputs::kNone),
-                                                      shapes, Factor::kRight));
+                                                      shapes, ProductSide::kRight));
     is_one = is_one && never_moves({right->strides.begin(), right->strides.end() - 1});
   }
   if (is_one) {
