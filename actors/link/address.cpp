@@ -6,10 +6,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstring>
 
 #include "cuelight/actors/link/tls_network.h"
+#include "cuelight/runtime/support/parse_integer.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -64,11 +64,10 @@ Result<HostAndPort> parse_address(const std::string& address) {
   const size_t colon = address.rfind(':');
   if (colon == std::string::npos) return refusal();
 
-  HostAndPort parsed{address.substr(0, colon)};
-  const char* end = address.data() + address.size();
-  const auto [stop, error] = std::from_chars(address.data() + colon + 1, end, parsed.port);
-  if (error != std::errc() || stop != end) return refusal();
+  const auto port = parse_integer<uint16_t>(address.substr(colon + 1));
+  if (!port) return refusal();
 
+  HostAndPort parsed{address.substr(0, colon), *port};
   std::string& host = parsed.host;
   const bool has_brackets = host.starts_with('[') && host.ends_with(']');
   if (has_brackets) host = host.substr(1, host.size() - 2);
@@ -143,8 +142,7 @@ Result<ListeningSockets> listen_on(const std::string& address) {
     if (!listening) return naming(listening.error());
     return listening;
   }
-  int number = -1;
-  std::from_chars(address.data() + kDescriptorPrefix.size(), address.data() + address.size(), number);
+  const int number = parse_integer<int>(address.substr(kDescriptorPrefix.size())).value_or(-1);
   Endpoint endpoint;
   if (::getsockname(number, endpoint.get(), &endpoint.size) != 0 || ::fcntl(number, F_SETFD, FD_CLOEXEC) != 0)
     return naming(system_failure().value());

@@ -33,7 +33,7 @@ Status expect_indices(const NodeFacts& node) {
 Status expect_one_element(const NodeFacts& node, std::initializer_list<size_t> inputs) {
   for (const size_t input : inputs) {
     if (node.has_input(input) && node.input(input).size() != 1)
-      return invalid("input {} must have one element", input);
+      return invalid("input {} is {}, and must be a scalar", input, to_string(node.input(input).shape));
   }
   return {};
 }
@@ -128,11 +128,6 @@ Result<Types> sampled_output(const NodeFacts& node, Shape shape) {
     return invalid("the input is {}, and has no pixel to sample", to_string(input.shape));
   }
   return one_output(input.dtype, std::move(shape));
-}
-
-Status expect_shape(const NodeFacts& node, size_t input, std::string_view role, const Shape& shape) {
-  if (!node.has_input(input) || node.input(input).shape == shape) return {};
-  return invalid("'{}' is {}, and must be {}", role, to_string(node.input(input).shape), to_string(shape));
 }
 
 Status expect_feature_map(const NodeFacts& node) {

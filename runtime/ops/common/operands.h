@@ -57,7 +57,4 @@ Result<DType> precision_attribute(const NodeFacts& node, std::string_view name);
 // One output of the first input's type, for an operator that reads between its pixels.
 Result<Types> sampled_output(const NodeFacts& node, Shape shape);
 
-// An omitted input passes. Errors quote `role`, the input's name in ONNX.
-Status expect_shape(const NodeFacts& node, size_t input, std::string_view role, const Shape& shape);
-
 }  // namespace cuelight

@@ -17,9 +17,9 @@ Result<Types> infer_deform_conv(const NodeFacts& node) {
   CUELIGHT_TRY(check_limits({DType::kUint8, {channels, element_count(kernel)}}));
   Shape wanted = shape;
   wanted[1] = groups * element_count(kernel);
-  CUELIGHT_TRY(expect_shape(node, 4, "mask", wanted));
+  CUELIGHT_TRY(expect_input_shape(node, 4, "mask", wanted));
   wanted[1] *= std::ssize(kernel);
-  CUELIGHT_TRY(expect_shape(node, 2, "offset", wanted));
+  CUELIGHT_TRY(expect_input_shape(node, 2, "offset", wanted));
   return sampled_output(node, shape);
 }
 

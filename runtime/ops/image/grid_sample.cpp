@@ -30,7 +30,7 @@ Result<Types> infer_affine_grid(const NodeFacts& node) {
   CUELIGHT_ASSIGN(Shape shape, constant_integers(node, 1));
   const int64_t axes = std::ssize(shape) - 2;
   if (axes != 2 && axes != 3) return invalid("size has {} elements, and must have 4 or 5", shape.size());
-  CUELIGHT_TRY(expect_shape(node, 0, "theta", {shape[0], axes, axes + 1}));
+  CUELIGHT_TRY(expect_input_shape(node, 0, "theta", {shape[0], axes, axes + 1}));
   shape.erase(shape.begin() + 1);
   shape.push_back(axes);
   return one_output(node.input(0).dtype, std::move(shape));

@@ -7,15 +7,6 @@
 namespace cuelight {
 namespace {
 
-Status expect_single(const NodeFacts& node, std::initializer_list<size_t> inputs) {
-  for (const size_t input : inputs) {
-    if (node.has_input(input) && node.input(input).size() != 1) {
-      return invalid("input {} is {}, and must be a scalar", input, to_string(node.input(input).shape));
-    }
-  }
-  return {};
-}
-
 // Checks what the four operators have in common, and gives the output's element type.
 Result<DType> integer_output_type(const NodeFacts& node, const IntegerInputs& at) {
   for (const size_t input : {size_t{0}, at.b, at.y_zero}) {
@@ -36,7 +27,7 @@ Result<DType> integer_output_type(const NodeFacts& node, const IntegerInputs& at
   if (node.has_input(at.bias) && node.input(at.bias).dtype != DType::kInt32) {
     return invalid("the bias is {}, and must be int32", name_of(node.input(at.bias).dtype));
   }
-  CUELIGHT_TRY(expect_single(node, {at.y_scale, at.y_zero}));
+  CUELIGHT_TRY(expect_one_element(node, {at.y_scale, at.y_zero}));
   return node.input(at.y_zero).dtype;
 }
 
@@ -55,7 +46,7 @@ Result<Types> infer_integer_conv(const NodeFacts& node) {
   const IntegerInputs at = integer_inputs(node);
   CUELIGHT_ASSIGN(const DType dtype, integer_output_type(node, at));
   CUELIGHT_ASSIGN(const Shape shape, convolution_output(node, at.b, at.bias));
-  CUELIGHT_TRY(expect_single(node, {at.a_scale, at.a_zero}));
+  CUELIGHT_TRY(expect_one_element(node, {at.a_scale, at.a_zero}));
   for (const size_t input : {at.b_scale, at.b_zero}) {
     if (node.has_input(input) && node.input(input).size() != 1 &&
         node.input(input).shape != Shape{shape[1]}) {
