@@ -56,18 +56,4 @@ Result<std::vector<int64_t>> constant_integers(const NodeFacts& node, size_t inp
   return invalid("input {} must hold int64, not {}", input, name_of(tensor.dtype()));
 }
 
-Status expect_inputs(const NodeFacts& node, std::initializer_list<DType> allowed) {
-  const DType dtype = node.input(0).dtype;
-  for (size_t index = 1; index < node.input_count(); ++index) {
-    if (node.has_input(index) && node.input(index).dtype != dtype) {
-      return invalid("input {} is {}, but input 0 is {}", index, name_of(node.input(index).dtype),
-                     name_of(dtype));
-    }
-  }
-  if (std::find(allowed.begin(), allowed.end(), dtype) == allowed.end()) {
-    return unsupported("{} inputs are not supported", name_of(dtype));
-  }
-  return {};
-}
-
 }  // namespace cuelight

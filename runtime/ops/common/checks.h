@@ -1,7 +1,5 @@
 #pragma once
 
-#include <initializer_list>
-
 #include "cuelight/runtime/ops/rule.h"
 
 namespace cuelight {
@@ -21,7 +19,5 @@ Shape permuted(const Shape& items, std::span<const int64_t> permutation);
 
 // The elements of one of the rule's shape_inputs, which must be int32 or int64.
 Result<std::vector<int64_t>> constant_integers(const NodeFacts& node, size_t input);
-// Every input that is present has one element type, and it is among `allowed`.
-Status expect_inputs(const NodeFacts& node, std::initializer_list<DType> allowed);
 
 }  // namespace cuelight

@@ -2,7 +2,31 @@
 
 #include <numeric>
 
+#include "cuelight/runtime/support/printable.h"
+
 namespace cuelight {
+namespace {
+
+// As in "a, b or c".
+template <class Item, class Text>
+std::string alternatives(std::initializer_list<Item> items, Text text) {
+  std::string list(text(*items.begin()));
+  for (const Item* item = items.begin() + 1; item != items.end(); ++item)
+    list += fmt::format("{}{}", item + 1 == items.end() ? " or " : ", ", text(*item));
+  return list;
+}
+
+Status expect_supported(DType dtype, std::initializer_list<DType> allowed) {
+  if (std::ranges::count(allowed, dtype) > 0) return {};
+  return unsupported("{} inputs are not supported", name_of(dtype));
+}
+
+}  // namespace
+
+Status expect_inputs(const NodeFacts& node, std::initializer_list<DType> allowed) {
+  for (size_t input = 1; input < node.input_count(); ++input) CUELIGHT_TRY(expect_same_dtype(node, input, 0));
+  return expect_supported(node.input(0).dtype, allowed);
+}
 
 Status expect_reals(const NodeFacts& node) { return expect_inputs(node, {DType::kFloat32, DType::kFloat64}); }
 
@@ -19,15 +43,13 @@ Status expect_number(DType dtype) {
 }
 
 Status expect_same_dtype(const NodeFacts& node, size_t input, size_t other) {
-  if (node.input(input).dtype == node.input(other).dtype) return {};
+  if (!node.has_input(input) || node.input(input).dtype == node.input(other).dtype) return {};
   return invalid("input {} is {}, but input {} is {}", input, name_of(node.input(input).dtype), other,
                  name_of(node.input(other).dtype));
 }
 
 Status expect_indices(const NodeFacts& node) {
-  const DType dtype = node.input(1).dtype;
-  if (dtype == DType::kInt64 || dtype == DType::kInt32) return {};
-  return invalid("the indices must be int64 or int32, not {}", name_of(dtype));
+  return expect_input_dtype(node, 1, "the indices", {DType::kInt64, DType::kInt32});
 }
 
 Status expect_one_element(const NodeFacts& node, std::initializer_list<size_t> inputs) {
@@ -38,7 +60,9 @@ Status expect_one_element(const NodeFacts& node, std::initializer_list<size_t> i
   return {};
 }
 
-Result<int64_t> single_integer(const NodeFacts& node, size_t input, std::string_view name) {
+Result<int64_t> single_integer(const NodeFacts& node, size_t input, std::string_view name,
+                               int64_t otherwise) {
+  if (!node.has_input(input)) return otherwise;
   if (node.input(input).size() != 1) return invalid("{} must have one element", name);
   CUELIGHT_ASSIGN(const Shape values, constant_integers(node, input));
   return values[0];
@@ -49,6 +73,23 @@ Result<DType> element_type_attribute(const NodeFacts& node, std::string_view nam
   if (!number) return otherwise;
   if (const std::optional<DType> dtype = dtype_from_onnx(*number)) return *dtype;
   return unsupported("'{}' names ONNX's element type {}, which is not supported", name, *number);
+}
+
+Result<int64_t> integer_attribute(const NodeFacts& node, std::string_view name, int64_t otherwise,
+                                  int64_t least, int64_t most) {
+  const int64_t value = node.attributes().integer(name, otherwise);
+  if (value >= least && value <= most) return value;
+  if (most == INT64_MAX) return invalid("{} is {}, and must be {} or more", name, value, least);
+  return invalid("{} is {}, and must be from {} to {}", name, value, least, most);
+}
+
+Result<size_t> exact_choice(const NodeFacts& node, std::string_view attribute,
+                            std::initializer_list<std::string_view> names) {
+  const auto* given = node.attributes().find<std::string>(attribute);
+  const auto* found = given ? std::ranges::find(names, *given) : names.begin();
+  if (found != names.end()) return found - names.begin();
+  const auto in_quotes = [](std::string_view name) { return fmt::format("'{}'", printable(name)); };
+  return invalid("'{}' must be {}, not {}", attribute, alternatives(names, in_quotes), in_quotes(*given));
 }
 
 Result<std::vector<int64_t>> listed_integers(const NodeFacts& node, std::string_view attribute,
@@ -92,6 +133,20 @@ Status expect_input_shape(const NodeFacts& node, size_t input, std::string_view 
                  to_string(shape));
 }
 
+Status expect_input_dtype(const NodeFacts& node, size_t input, std::string_view name,
+                          std::initializer_list<DType> allowed) {
+  if (!node.has_input(input) || std::ranges::count(allowed, node.input(input).dtype) > 0) return {};
+  const auto text = [](DType dtype) { return name_of(dtype); };
+  return invalid("{} must be {}, not {}", name, alternatives(allowed, text),
+                 name_of(node.input(input).dtype));
+}
+
+Status expect_input_type(const NodeFacts& node, size_t input, std::string_view subject,
+                         const TensorType& type) {
+  if (!node.has_input(input) || node.input(input) == type) return {};
+  return invalid("{} {}, but must be {}", subject, to_string(node.input(input)), to_string(type));
+}
+
 Status expect_input_rank(const NodeFacts& node, size_t input, std::string_view name, int64_t rank) {
   if (node.input(input).rank() == rank) return {};
   return invalid("{} has shape {}, and must have {} axes", name, to_string(node.input(input).shape), rank);
@@ -99,19 +154,15 @@ Status expect_input_rank(const NodeFacts& node, size_t input, std::string_view n
 
 Status expect_each_real(const NodeFacts& node, std::initializer_list<size_t> inputs) {
   for (const size_t input : inputs) {
-    if (!node.has_input(input)) continue;
-    const DType dtype = node.input(input).dtype;
-    if (dtype != DType::kFloat32 && dtype != DType::kFloat64)
-      return unsupported("{} inputs are not supported", name_of(dtype));
+    if (node.has_input(input))
+      CUELIGHT_TRY(expect_supported(node.input(input).dtype, {DType::kFloat32, DType::kFloat64}));
   }
   return {};
 }
 
 Status expect_reals_like_first(const NodeFacts& node, std::initializer_list<size_t> inputs) {
   CUELIGHT_TRY(expect_each_real(node, {0}));
-  for (const size_t input : inputs) {
-    if (node.has_input(input)) CUELIGHT_TRY(expect_same_dtype(node, input, 0));
-  }
+  for (const size_t input : inputs) CUELIGHT_TRY(expect_same_dtype(node, input, 0));
   return {};
 }
 

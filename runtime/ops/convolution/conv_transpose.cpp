@@ -33,7 +33,7 @@ double conv_transpose_multiply_adds(const NodeFacts& node, const TensorType&) {
 Result<Types> infer_col2im(const NodeFacts& node) {
   const TensorType& input = node.input(0);
   if (input.dtype != DType::kBool) CUELIGHT_TRY(expect_number(input.dtype));
-  if (input.rank() != 3) return invalid("the input is {}, and must have 3 axes", to_string(input.shape));
+  CUELIGHT_TRY(expect_input_rank(node, 0, "the input", 3));
   CUELIGHT_ASSIGN(const Window window, col2im_window(node));
   const auto& [depth, height, width] = window.axes;
   if (!check_limits({DType::kUint8, {depth.output, height.output, width.output}}) ||

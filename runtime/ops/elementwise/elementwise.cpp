@@ -37,8 +37,7 @@ Status expect_integers(const NodeFacts& node) {
 
 Status check_bit_shift(const NodeFacts& node) {
   using enum DType;
-  const std::string direction = node.attributes().text("direction", "");
-  if (direction != "LEFT" && direction != "RIGHT") return invalid("'direction' must be 'LEFT' or 'RIGHT'");
+  CUELIGHT_TRY(exact_choice(node, "direction", {"LEFT", "RIGHT"}));
   CUELIGHT_TRY(expect_integers(node));
   return expect_inputs(node, {kUint8, kUint16, kUint32, kUint64});
 }
@@ -73,10 +72,7 @@ Status check_relu(const NodeFacts& node) {
 }
 
 Status check_gelu(const NodeFacts& node) {
-  const std::string approximate = node.attributes().text("approximate", "none");
-  if (approximate != "none" && approximate != "tanh") {
-    return invalid("'approximate' must be 'none' or 'tanh', not '{}'", approximate);
-  }
+  CUELIGHT_TRY(exact_choice(node, "approximate", {"none", "tanh"}));
   return expect_reals(node);
 }
 
@@ -110,18 +106,14 @@ Result<Types> infer_bit_cast(const NodeFacts& node) {
 }
 
 Result<Types> infer_where(const NodeFacts& node) {
-  if (node.input(0).dtype != DType::kBool) {
-    return invalid("the condition must be bool, not {}", name_of(node.input(0).dtype));
-  }
+  CUELIGHT_TRY(expect_input_dtype(node, 0, "the condition", {DType::kBool}));
   CUELIGHT_TRY(expect_same_dtype(node, 2, 1));
   return broadcast_output(node, node.input(1).dtype);
 }
 
 Result<Types> infer_cast(const NodeFacts& node) {
-  const int64_t number = node.attributes().integer("to", 0);
-  const std::optional<DType> dtype = dtype_from_onnx(number);
-  if (!dtype) return unsupported("casting to ONNX's element type {} is not supported", number);
-  return one_output(*dtype, node.input(0).shape);
+  CUELIGHT_ASSIGN(const DType to, element_type_attribute(node, "to", node.input(0).dtype));
+  return one_output(to, node.input(0).shape);
 }
 
 Result<Types> infer_cast_like(const NodeFacts& node) {

@@ -1,6 +1,5 @@
 #include "cuelight/runtime/ops/image/grid_sample.h"
 
-#include "cuelight/runtime/ops/common/choice.h"
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 

@@ -1,5 +1,6 @@
 #include "cuelight/runtime/ops/image/preprocess.h"
 
+#include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 
 namespace cuelight {
@@ -48,8 +49,7 @@ Result<Types> infer_preprocess(const NodeFacts& node) {
   CUELIGHT_ASSIGN(const ImageInput input, read_preprocess_attributes(node.attributes()));
   const ImageTarget target = target_of(input);
   const TensorType& pixels = node.input(0);
-  if (pixels.dtype != DType::kUint8)
-    return invalid("the pixels must be uint8, not {}", name_of(pixels.dtype));
+  CUELIGHT_TRY(expect_input_dtype(node, 0, "the pixels", {DType::kUint8}));
   int64_t height = target.height.min;
   int64_t width = target.width.min;
   if (node.has_input(1)) {

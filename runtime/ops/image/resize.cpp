@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "cuelight/runtime/ops/common/choice.h"
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 

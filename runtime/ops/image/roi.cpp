@@ -1,6 +1,5 @@
 #include "cuelight/runtime/ops/image/roi.h"
 
-#include "cuelight/runtime/ops/common/choice.h"
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 
@@ -11,9 +10,8 @@ namespace {
 Result<Types> region_output(const NodeFacts& node, int64_t columns, const Shape& bins) {
   const Shape& input = node.input(0).shape;
   const Shape& regions = node.input(1).shape;
-  CUELIGHT_TRY(expect_same_dtype(node, 1, 0));
-  CUELIGHT_TRY(expect_each_real(node, {0}));
-  if (input.size() != 4) return invalid("the input is {}, and must have 4 axes", to_string(input));
+  CUELIGHT_TRY(expect_reals_like_first(node, {1}));
+  CUELIGHT_TRY(expect_input_rank(node, 0, "the input", 4));
   if (regions.size() != 2 || regions[1] != columns) {
     return invalid("the regions are {}, and must be rows of {} numbers", to_string(regions), columns);
   }
@@ -29,9 +27,7 @@ Result<Types> infer_roi_align(const NodeFacts& node) {
   CUELIGHT_ASSIGN(Types types, region_output(node, 4,
                                              {attributes.integer("output_height", 1),
                                               attributes.integer("output_width", 1)}));
-  const TensorType indices{DType::kInt64, {node.input(1).shape[0]}};
-  if (node.input(2) != indices)
-    return invalid("batch_indices is {}, and must be {}", to_string(node.input(2)), to_string(indices));
+  CUELIGHT_TRY(expect_input_type(node, 2, "batch_indices is", {DType::kInt64, {node.input(1).shape[0]}}));
   return types;
 }
 

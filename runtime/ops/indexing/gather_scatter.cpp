@@ -64,13 +64,6 @@ Result<Types> infer_scatter(const NodeFacts& node) {
   return Types{node.input(0)};
 }
 
-// The input has an int64 for each of the batch's members.
-Status expect_one_each(const NodeFacts& node, size_t input, std::string_view name, int64_t batch) {
-  const TensorType wanted{DType::kInt64, {batch}};
-  if (node.input(input) == wanted) return {};
-  return invalid("{} is {}, but must be {}", name, to_string(node.input(input)), to_string(wanted));
-}
-
 Result<Types> infer_reverse_sequence(const NodeFacts& node) {
   const TensorType& input = node.input(0);
   const int64_t batch_axis = node.attributes().integer("batch_axis", 1);
@@ -78,7 +71,7 @@ Result<Types> infer_reverse_sequence(const NodeFacts& node) {
   if (input.rank() < 2 || std::min(batch_axis, time_axis) != 0 || std::max(batch_axis, time_axis) != 1) {
     return invalid("batch_axis and time_axis must be the first two axes of the input, in either order");
   }
-  CUELIGHT_TRY(expect_one_each(node, 1, "sequence_lens", input.shape[batch_axis]));
+  CUELIGHT_TRY(expect_input_type(node, 1, "sequence_lens is", {DType::kInt64, {input.shape[batch_axis]}}));
   return Types{input};
 }
 
@@ -92,9 +85,8 @@ Result<Types> infer_tensor_scatter(const NodeFacts& node) {
     return invalid("an update of {} does not fit a cache of {} along axis {}", to_string(node.input(1)),
                    to_string(cache), axis);
   }
-  const std::string mode = node.attributes().text("mode", "linear");
-  if (mode != "linear" && mode != "circular") return invalid("'mode' must be 'linear' or 'circular'");
-  if (node.has_input(2)) CUELIGHT_TRY(expect_one_each(node, 2, "write_indices", cache.shape[0]));
+  CUELIGHT_TRY(exact_choice(node, "mode", {"linear", "circular"}));
+  CUELIGHT_TRY(expect_input_type(node, 2, "write_indices is", {DType::kInt64, {cache.shape[0]}}));
   return Types{cache};
 }
 
@@ -106,54 +98,26 @@ std::string index_out_of_range(int64_t index, int64_t position, int64_t axis, in
 }
 
 Result<ScatterReduction> scatter_reduction(const NodeFacts& node) {
-  const std::string reduction = node.attributes().text("reduction", "none");
-  if (reduction == "none") return ScatterReduction::kNone;
-  if (reduction == "add") return ScatterReduction::kAdd;
-  if (reduction == "mul") return ScatterReduction::kMultiply;
-  if (reduction == "max") return ScatterReduction::kMax;
-  if (reduction == "min") return ScatterReduction::kMin;
-  return invalid("'reduction' must be 'none', 'add', 'mul', 'max' or 'min'");
+  CUELIGHT_ASSIGN(const size_t reduction,
+                  exact_choice(node, "reduction", {"none", "add", "mul", "max", "min"}));
+  return static_cast<ScatterReduction>(reduction);
 }
 
 void add_gather_scatter_rules(Rules& rules) {
-  rules.push_back(
-      {.name = "Gather", .inputs = {2, 2}, .attributes = {{"axis", kInt}}, .infer = infer_gather});
-  rules.push_back({.name = "GatherElements",
-                   .since = 11,
-                   .inputs = {2, 2},
-                   .attributes = {{"axis", kInt}},
-                   .infer = infer_gather_elements});
-  rules.push_back({.name = "GatherND",
-                   .since = 11,
-                   .inputs = {2, 2},
-                   .attributes = {{"batch_dims", kInt}},
-                   .infer = infer_gather_nd});
-  rules.push_back({.name = "Scatter",
-                   .since = 9,
-                   .inputs = {3, 3},
-                   .attributes = {{"axis", kInt}},
-                   .infer = infer_scatter<infer_gather_elements>});
-  rules.push_back({.name = "ScatterElements",
-                   .since = 11,
-                   .inputs = {3, 3},
-                   .attributes = {{"axis", kInt}, {"reduction", kString}},
-                   .infer = infer_scatter<infer_gather_elements>});
-  rules.push_back({.name = "ScatterND",
-                   .since = 11,
-                   .inputs = {3, 3},
-                   .attributes = {{"reduction", kString}},
-                   .infer = infer_scatter<infer_gather_nd>});
-  rules.push_back({.name = "TensorScatter",
-                   .since = 24,
-                   .inputs = {2, 3},
-                   .attributes = {{"axis", kInt}, {"mode", kString}},
-                   .infer = infer_tensor_scatter});
-
-  rules.push_back({.name = "ReverseSequence",
-                   .since = 10,
-                   .inputs = {2, 2},
-                   .attributes = {{"batch_axis", kInt}, {"time_axis", kInt}},
-                   .infer = infer_reverse_sequence});
+  const auto add = [&](std::string_view name, int since, Arity inputs, decltype(OpRule::infer) infer,
+                       std::initializer_list<AttributeRule> attributes) {
+    rules.push_back(
+        {.name = name, .since = since, .inputs = inputs, .attributes = attributes, .infer = infer});
+  };
+  add("Gather", 1, {2, 2}, infer_gather, {{"axis", kInt}});
+  add("GatherElements", 11, {2, 2}, infer_gather_elements, {{"axis", kInt}});
+  add("GatherND", 11, {2, 2}, infer_gather_nd, {{"batch_dims", kInt}});
+  add("Scatter", 9, {3, 3}, infer_scatter<infer_gather_elements>, {{"axis", kInt}});
+  add("ScatterElements", 11, {3, 3}, infer_scatter<infer_gather_elements>,
+      {{"axis", kInt}, {"reduction", kString}});
+  add("ScatterND", 11, {3, 3}, infer_scatter<infer_gather_nd>, {{"reduction", kString}});
+  add("TensorScatter", 24, {2, 3}, infer_tensor_scatter, {{"axis", kInt}, {"mode", kString}});
+  add("ReverseSequence", 10, {2, 2}, infer_reverse_sequence, {{"batch_axis", kInt}, {"time_axis", kInt}});
 }
 
 }  // namespace cuelight

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/indexing/on_host.h"
 #include "cuelight/runtime/ops/indexing/order.h"
@@ -57,8 +58,7 @@ Result<Suppression> read_suppression(const NodeFacts& node) {
         to_string(boxes), to_string(scores));
   }
   CUELIGHT_TRY(expect_one_element(node, {2, 3, 4}));
-  const int64_t format = node.attributes().integer("center_point_box", 0);
-  if (format != 0 && format != 1) return invalid("center_point_box must be 0 or 1, not {}", format);
+  CUELIGHT_ASSIGN(const int64_t format, integer_attribute(node, "center_point_box", 0, 0, 1));
   Suppression suppression{.is_centered = format == 1};
   if (node.has_input(2)) suppression.most_per_class = node.constant(2)->as_double(0);
   if (node.has_input(3)) suppression.overlap_threshold = float_at(*node.constant(3), 0);

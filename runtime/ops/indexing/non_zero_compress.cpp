@@ -61,9 +61,7 @@ Result<std::vector<Tensor>> find_non_zero(const NodeFacts& node, const StopCheck
 }
 
 Result<std::vector<Tensor>> compress_by_condition(const NodeFacts& node, const StopCheck& stop_check) {
-  const TensorType& condition = node.input(1);
-  if (condition.dtype != DType::kBool)
-    return invalid("the condition is {}, but must be bool", to_string(condition));
+  CUELIGHT_TRY(expect_input_dtype(node, 1, "the condition", {DType::kBool}));
   WorkMeter meter(stop_check);
   CUELIGHT_ASSIGN(const InputAlongAxis input, InputAlongAxis::of(node));
   CUELIGHT_ASSIGN(const Tensor found, non_zero_places(*node.constant(1), meter));

@@ -9,7 +9,7 @@ Result<Types> infer_top_k(const NodeFacts& node) {
   if (node.has_input(1) == (attribute != nullptr)) {
     return invalid("k must be given once: as an attribute before opset 10, and as an input from then on");
   }
-  CUELIGHT_ASSIGN(const int64_t k, attribute ? Result<int64_t>(*attribute) : single_integer(node, 1, "k"));
+  CUELIGHT_ASSIGN(const int64_t k, single_integer(node, 1, "k", attribute ? *attribute : 0));
   CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(node, -1));
   Shape shape = node.input(0).shape;
   if (k < 0 || k > shape[axis]) return invalid("k is {}, but axis {} has {} elements", k, axis, shape[axis]);

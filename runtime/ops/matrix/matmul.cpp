@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 
 namespace cuelight {
@@ -91,13 +91,13 @@ Result<Types> infer_product(const NodeFacts& node) {
   return Types{{dtype, std::move(product.output)}};
 }
 
-double multiply_adds(const NodeFacts& node, const TensorType& output) {
+}  // namespace
+
+double product_multiply_adds(const NodeFacts& node, const TensorType& output) {
   const Shape& a = node.input(0).shape;
   const int64_t depth = node.attributes().integer("transA", 0) != 0 ? a.front() : a.back();
   return static_cast<double>(output.size()) * static_cast<double>(depth);
 }
-
-}  // namespace
 
 void Product::stack_rows() {
   if (std::ranges::any_of(b_batch_strides, [](int64_t stride) { return stride != 0; })) return;
@@ -111,13 +111,13 @@ Result<Product> product_of(const NodeFacts& node) {
 
 void add_matmul_rules(Rules& rules) {
   rules.push_back(
-      {.name = "MatMul", .inputs = {2, 2}, .infer = infer_product, .multiply_adds = multiply_adds});
+      {.name = "MatMul", .inputs = {2, 2}, .infer = infer_product, .multiply_adds = product_multiply_adds});
   rules.push_back({.name = "Gemm",
                    .since = 7,
                    .inputs = {2, 3},
                    .attributes = {{"alpha", kFloat}, {"beta", kFloat}, {"transA", kInt}, {"transB", kInt}},
                    .infer = infer_product,
-                   .multiply_adds = multiply_adds});
+                   .multiply_adds = product_multiply_adds});
 }
 
 }  // namespace cuelight

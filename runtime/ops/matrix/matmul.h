@@ -23,5 +23,6 @@ struct Product {
 };
 
 Result<Product> product_of(const NodeFacts& node);
+double product_multiply_adds(const NodeFacts& node, const TensorType& output);
 
 }  // namespace cuelight

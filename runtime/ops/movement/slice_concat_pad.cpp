@@ -69,15 +69,6 @@ Result<Types> infer_split(const NodeFacts& node) {
   return types;
 }
 
-Result<PadMode> pad_mode(const NodeFacts& node) {
-  const std::string mode = node.attributes().text("mode", "constant");
-  if (mode == "constant") return PadMode::kConstant;
-  if (mode == "reflect") return PadMode::kReflect;
-  if (mode == "edge") return PadMode::kEdge;
-  if (mode == "wrap") return PadMode::kWrap;
-  return invalid("mode '{}' is none of constant, reflect, edge and wrap", mode);
-}
-
 Result<PaddedAxis> pad_axis(int64_t size, int64_t before, int64_t after, PadMode mode) {
   if (magnitude(before) > kMaxTensorBytes || magnitude(after) > kMaxTensorBytes ||
       size + before + after < 0) {
@@ -118,10 +109,8 @@ Result<PadPlan> centered_plan(const NodeFacts& node) {
 }
 
 Result<Types> infer_pad(const NodeFacts& node) {
-  if (node.has_input(2)) {
-    CUELIGHT_TRY(expect_same_dtype(node, 2, 0));
-    if (node.input(2).size() != 1) return invalid("constant_value must have one element");
-  }
+  CUELIGHT_TRY(expect_same_dtype(node, 2, 0));
+  CUELIGHT_TRY(expect_one_element(node, {2}));
   CUELIGHT_ASSIGN(const PadPlan plan, pad_plan(node));
   Shape shape(plan.axes.size());
   for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = plan.axes[axis].size;
@@ -187,7 +176,7 @@ Result<std::vector<SlicedAxis>> sliced_axes(const NodeFacts& node) {
 Result<PadPlan> pad_plan(const NodeFacts& node) {
   if (node.node().op == "CenterCropPad") return centered_plan(node);
   const TensorType& input = node.input(0);
-  CUELIGHT_ASSIGN(const PadMode mode, pad_mode(node));
+  CUELIGHT_ASSIGN(const size_t mode, exact_choice(node, "mode", {"constant", "reflect", "edge", "wrap"}));
   CUELIGHT_ASSIGN(const Shape pads, listed_integers(node, "pads", 1));
   CUELIGHT_ASSIGN(Shape axes, listed_integers(node, "axes", 3));
   CUELIGHT_ASSIGN(axes, axes_or_first(std::move(axes), pads.empty() && node.has_input(3) ? 0 : input.rank(),
@@ -195,10 +184,10 @@ Result<PadPlan> pad_plan(const NodeFacts& node) {
   if (pads.size() != 2 * axes.size()) {
     return invalid("pads has {} elements, but {} axes need {}", pads.size(), axes.size(), 2 * axes.size());
   }
-  PadPlan plan = without_padding(input.shape, mode);
+  PadPlan plan = without_padding(input.shape, static_cast<PadMode>(mode));
   for (size_t index = 0; index < axes.size(); ++index) {
     CUELIGHT_ASSIGN(plan.axes[axes[index]],
-                    pad_axis(input.shape[axes[index]], pads[index], pads[axes.size() + index], mode));
+                    pad_axis(input.shape[axes[index]], pads[index], pads[axes.size() + index], plan.mode));
   }
   return plan;
 }

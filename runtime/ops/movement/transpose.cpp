@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 
 namespace cuelight {
@@ -55,12 +55,9 @@ Result<BlockShuffle> block_shuffle(const NodeFacts& node) {
   if (channels % (block * block) != 0) return misfit();
   const int64_t depth = channels / (block * block);
   const Shape output = {images, depth, height * block, width * block};
-  const std::string mode = node.attributes().text("mode", "DCR");
-  if (mode == "DCR")
-    return BlockShuffle{{images, block, block, depth, height, width}, {0, 3, 4, 1, 5, 2}, output};
-  if (mode == "CRD")
-    return BlockShuffle{{images, depth, block, block, height, width}, {0, 1, 4, 2, 5, 3}, output};
-  return invalid("'mode' must be 'DCR' or 'CRD'");
+  CUELIGHT_ASSIGN(const bool is_crd, exact_choice(node, "mode", {"DCR", "CRD"}));
+  if (is_crd) return BlockShuffle{{images, depth, block, block, height, width}, {0, 1, 4, 2, 5, 3}, output};
+  return BlockShuffle{{images, block, block, depth, height, width}, {0, 3, 4, 1, 5, 2}, output};
 }
 
 void add_transpose_rules(Rules& rules) {

@@ -40,11 +40,9 @@ Result<Types> infer_batch_norm(const NodeFacts& node) {
 }
 
 Result<Types> infer_group_norm(const NodeFacts& node) {
-  CUELIGHT_TRY(expect_reals(node));
+  CUELIGHT_TRY(expect_feature_map(node));
   CUELIGHT_TRY(precision_attribute(node, "stash_type"));
   const TensorType& x = node.input(0);
-  if (x.rank() < 2)
-    return invalid("the input is {}, and needs a batch and a channel axis", to_string(x.shape));
   int64_t parameters = x.shape[1];
   if (const int64_t* groups = node.attributes().find<int64_t>("num_groups")) {
     if (*groups < 1 || x.shape[1] % *groups != 0)
@@ -59,8 +57,7 @@ Result<Types> infer_group_norm(const NodeFacts& node) {
 Result<Types> infer_lp_norm(const NodeFacts& node) {
   CUELIGHT_TRY(expect_reals(node));
   CUELIGHT_TRY(axis_attribute(node, -1));
-  const int64_t order = node.attributes().integer("p", 2);
-  if (order != 1 && order != 2) return invalid("p is {}, and must be 1 or 2", order);
+  CUELIGHT_TRY(integer_attribute(node, "p", 2, 1, 2));
   return Types{node.input(0)};
 }
 

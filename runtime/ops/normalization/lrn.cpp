@@ -6,8 +6,7 @@ namespace {
 
 Result<Types> infer_lrn(const NodeFacts& node) {
   CUELIGHT_TRY(expect_feature_map(node));
-  const int64_t size = node.attributes().integer("size", 0);
-  if (size < 1) return invalid("size is {}, and must be 1 or more", size);
+  CUELIGHT_ASSIGN(const int64_t size, integer_attribute(node, "size", 0, 1));
   // Models use 5. A pixel is not split, so this bounds a slice's time.
   constexpr int64_t kWidestWindow = 1024;
   if (std::min(size, node.input(0).shape[1]) > kWidestWindow) {

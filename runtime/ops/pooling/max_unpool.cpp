@@ -21,9 +21,7 @@ Result<Shape> unpooled_shape(const NodeFacts& node) {
 Result<Types> infer_max_unpool(const NodeFacts& node) {
   const TensorType& input = node.input(0);
   if (!is_floating(input.dtype)) return unsupported("{} inputs are not supported", name_of(input.dtype));
-  const TensorType indices{DType::kInt64, input.shape};
-  if (node.input(1) != indices)
-    return invalid("the indices are {}, and must be {}", to_string(node.input(1)), to_string(indices));
+  CUELIGHT_TRY(expect_input_type(node, 1, "the indices are", {DType::kInt64, input.shape}));
   CUELIGHT_ASSIGN(const Shape shape, unpooled_shape(node));
   return one_output(input.dtype, shape);
 }

@@ -13,8 +13,7 @@ Result<TensorType> pooled_type(const NodeFacts& node) {
 
 Result<Types> infer_max_pool(const NodeFacts& node) {
   CUELIGHT_TRY(expect_inputs(node, {DType::kFloat32, DType::kFloat64, DType::kInt8, DType::kUint8}));
-  const int64_t order = node.attributes().integer("storage_order", 0);
-  if (order != 0 && order != 1) return invalid("storage_order is {}, and must be 0 or 1", order);
+  CUELIGHT_TRY(integer_attribute(node, "storage_order", 0, 0, 1));
   CUELIGHT_ASSIGN(const TensorType type, pooled_type(node));
   Types types = {type};
   types.resize(node.node().outputs.size(), {DType::kInt64, type.shape});
@@ -36,8 +35,7 @@ Result<Types> infer_global_pool(const NodeFacts& node) {
 
 template <Result<Types> (*infer)(const NodeFacts&)>
 Result<Types> with_exponent(const NodeFacts& node) {
-  const int64_t p = node.attributes().integer("p", 2);
-  if (p < 1) return invalid("p is {}, and must be 1 or more", p);
+  CUELIGHT_TRY(integer_attribute(node, "p", 2, 1));
   return infer(node);
 }
 
@@ -47,28 +45,27 @@ void add_pooling_rules(Rules& rules) {
   const auto pool_attributes = [](std::string_view flag) {
     return window_attributes({{"kernel_shape", kInts, true}, {"ceil_mode", kInt}, {flag, kInt}});
   };
-  constexpr LayoutUse kLast = LayoutUse::kChannelsLast;
-  rules.push_back({.name = "MaxPool",
-                   .outputs = {1, 2},
-                   .attributes = pool_attributes("storage_order"),
-                   .infer = infer_max_pool,
-                   .layout = kLast});
-  rules.push_back({.name = "AveragePool",
-                   .attributes = pool_attributes("count_include_pad"),
-                   .infer = infer_average_pool,
-                   .layout = kLast});
-  rules.push_back({.name = "LpPool",
-                   .since = 2,
-                   .attributes = pool_attributes("p"),
-                   .infer = with_exponent<infer_average_pool>,
-                   .layout = kLast});
-  rules.push_back({.name = "GlobalLpPool",
-                   .since = 2,
-                   .attributes = {{"p", kInt}},
-                   .infer = with_exponent<infer_global_pool>,
-                   .layout = kLast});
-  rules.push_back({.name = "GlobalAveragePool", .infer = infer_global_pool, .layout = kLast});
-  rules.push_back({.name = "GlobalMaxPool", .infer = infer_global_pool, .layout = kLast});
+  const auto add = [&](OpRule rule) {
+    rule.layout = LayoutUse::kChannelsLast;
+    rules.push_back(std::move(rule));
+  };
+  add({.name = "MaxPool",
+       .outputs = {1, 2},
+       .attributes = pool_attributes("storage_order"),
+       .infer = infer_max_pool});
+  add({.name = "AveragePool",
+       .attributes = pool_attributes("count_include_pad"),
+       .infer = infer_average_pool});
+  add({.name = "LpPool",
+       .since = 2,
+       .attributes = pool_attributes("p"),
+       .infer = with_exponent<infer_average_pool>});
+  add({.name = "GlobalLpPool",
+       .since = 2,
+       .attributes = {{"p", kInt}},
+       .infer = with_exponent<infer_global_pool>});
+  add({.name = "GlobalAveragePool", .infer = infer_global_pool});
+  add({.name = "GlobalMaxPool", .infer = infer_global_pool});
 }
 
 }  // namespace cuelight

@@ -9,24 +9,18 @@ namespace {
 
 // Checks what the four operators have in common, and gives the output's element type.
 Result<DType> integer_output_type(const NodeFacts& node, const IntegerInputs& at) {
-  for (const size_t input : {size_t{0}, at.b, at.y_zero}) {
-    if (!node.has_input(input)) continue;
-    const DType dtype = node.input(input).dtype;
-    if (dtype != DType::kInt8 && dtype != DType::kUint8) {
-      return invalid("input {} is {}, and must be int8 or uint8", input, name_of(dtype));
-    }
-  }
-  if (node.has_input(at.a_zero)) CUELIGHT_TRY(expect_same_dtype(node, at.a_zero, 0));
-  if (node.has_input(at.b_zero)) CUELIGHT_TRY(expect_same_dtype(node, at.b_zero, at.b));
+  CUELIGHT_TRY(expect_input_dtype(node, 0, "the first factor", {DType::kInt8, DType::kUint8}));
+  CUELIGHT_TRY(expect_input_dtype(node, at.b, "the second factor", {DType::kInt8, DType::kUint8}));
+  CUELIGHT_TRY(expect_input_dtype(node, at.y_zero, "the output's zero point", {DType::kInt8, DType::kUint8}));
+  CUELIGHT_TRY(expect_same_dtype(node, at.a_zero, 0));
+  CUELIGHT_TRY(expect_same_dtype(node, at.b_zero, at.b));
   if (!at.requantizes()) return DType::kInt32;
 
   for (const size_t input : {at.a_scale, at.b_scale, at.y_scale}) {
     const DType dtype = node.input(input).dtype;
     if (dtype != DType::kFloat32) return unsupported("{} scales are not supported", name_of(dtype));
   }
-  if (node.has_input(at.bias) && node.input(at.bias).dtype != DType::kInt32) {
-    return invalid("the bias is {}, and must be int32", name_of(node.input(at.bias).dtype));
-  }
+  CUELIGHT_TRY(expect_input_dtype(node, at.bias, "the bias", {DType::kInt32}));
   CUELIGHT_TRY(expect_one_element(node, {at.y_scale, at.y_zero}));
   return node.input(at.y_zero).dtype;
 }
@@ -55,10 +49,6 @@ Result<Types> infer_integer_conv(const NodeFacts& node) {
     }
   }
   return one_output(dtype, shape);
-}
-
-double integer_multiply_adds(const NodeFacts& node, const TensorType& output) {
-  return static_cast<double>(output.size()) * static_cast<double>(node.input(0).shape.back());
 }
 
 }  // namespace
@@ -97,7 +87,7 @@ void add_matmul_conv_rules(Rules& rules) {
                      .since = 10,
                      .inputs = inputs,
                      .infer = infer_integer_matmul,
-                     .multiply_adds = integer_multiply_adds});
+                     .multiply_adds = product_multiply_adds});
   };
   const auto add_conv = [&](std::string_view name, Arity inputs,
                             decltype(OpRule::multiply_adds) multiply_adds) {

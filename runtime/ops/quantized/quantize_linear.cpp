@@ -42,7 +42,7 @@ Result<Types> infer_dequantize(const NodeFacts& node) {
   if (!is_quantized(input) && input != DType::kInt32) {
     return invalid("the input is {}, and must be int32 or an integer of 2 to 16 bits", name_of(input));
   }
-  if (node.has_input(2)) CUELIGHT_TRY(expect_same_dtype(node, 2, 0));
+  CUELIGHT_TRY(expect_same_dtype(node, 2, 0));
   const DType scale = node.input(1).dtype;
   CUELIGHT_ASSIGN(const DType dtype, type_attribute(node, "output_dtype", scale));
   if (!is_single_or_half(scale) || !is_single_or_half(dtype)) {
@@ -69,8 +69,7 @@ Result<Granularity> granularity_of(const NodeFacts& node) {
     return invalid("the zero point is {}, but the scale is {}", to_string(node.input(2).shape),
                    to_string(scale.shape));
   }
-  const int64_t block = node.attributes().integer("block_size", 0);
-  if (block < 0) return invalid("block_size is {}, and may not be negative", block);
+  CUELIGHT_ASSIGN(const int64_t block, integer_attribute(node, "block_size", 0, 0));
   if (is_single) return Granularity{};
 
   CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(node, 1));

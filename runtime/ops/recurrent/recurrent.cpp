@@ -64,15 +64,13 @@ Result<std::vector<GateFunction>> gate_functions(const Attributes& attributes, c
   return functions;
 }
 
-Status read_attributes(const Attributes& attributes, RecurrentLayer& layer) {
+Status read_attributes(const NodeFacts& node, RecurrentLayer& layer) {
+  const Attributes& attributes = node.attributes();
+  CUELIGHT_TRY(exact_choice(node, "direction", {"forward", "reverse", "bidirectional"}));
   const std::string direction = attributes.text("direction", "forward");
-  if (direction != "forward" && direction != "reverse" && direction != "bidirectional")
-    return invalid("direction must be forward, reverse or bidirectional, not '{}'", printable(direction));
   layer.directions = direction == "bidirectional" ? 2 : 1;
   layer.last_runs_backward = direction != "forward";
-  const int64_t layout = attributes.integer("layout", 0);
-  if (layout != 0 && layout != 1) return invalid("layout is {}, and must be 0 or 1", layout);
-  layer.is_batch_first = layout == 1;
+  CUELIGHT_ASSIGN(layer.is_batch_first, integer_attribute(node, "layout", 0, 0, 1));
   if (const float* clip = attributes.find<float>("clip")) {
     if (!(*clip >= 0)) return invalid("clip is {}, and must be 0 or more", *clip);
     layer.clip = *clip;
@@ -86,8 +84,7 @@ Status read_attributes(const Attributes& attributes, RecurrentLayer& layer) {
 Result<Types> infer_recurrent(const NodeFacts& node) {
   CUELIGHT_TRY(
       expect_reals_like_first(node, {kWeights, kRecurrence, kBias, kFirstHidden, kFirstCell, kPeepholes}));
-  if (node.has_input(kLengths) && node.input(kLengths).dtype != DType::kInt32)
-    return invalid("sequence_lens must hold int32, not {}", name_of(node.input(kLengths).dtype));
+  CUELIGHT_TRY(expect_input_dtype(node, kLengths, "sequence_lens", {DType::kInt32}));
   CUELIGHT_ASSIGN(const RecurrentLayer layer, recurrent_layer(node));
   const int64_t width = layer.gates * layer.hidden;
   Shape state{layer.directions, layer.batch, layer.hidden};
@@ -117,7 +114,7 @@ Result<RecurrentLayer> recurrent_layer(const NodeFacts& node) {
   RecurrentLayer layer;
   if (node.node().op == "GRU") layer = {.cell = Cell::kGru, .gates = 3};
   if (node.node().op == "LSTM") layer = {.cell = Cell::kLstm, .gates = 4};
-  CUELIGHT_TRY(read_attributes(node.attributes(), layer));
+  CUELIGHT_TRY(read_attributes(node, layer));
   CUELIGHT_TRY(expect_input_rank(node, kX, "X", 3));
   CUELIGHT_TRY(expect_input_rank(node, kRecurrence, "R", 3));
   const Shape& x = node.input(kX).shape;

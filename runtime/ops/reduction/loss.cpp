@@ -16,16 +16,11 @@ Result<Types> infer_loss(const NodeFacts& node) {
     return invalid("the labels have shape {}, but must have {}", to_string(node.input(1).shape),
                    to_string(samples));
   }
-  const TensorType weights{scores.dtype, {scores.shape[1]}};
-  if (node.has_input(2) && node.input(2) != weights) {
-    return invalid("the weights are {}, but must be {}", to_string(node.input(2)), to_string(weights));
-  }
-  const std::string reduction = node.attributes().text("reduction", "mean");
-  if (reduction != "none" && reduction != "sum" && reduction != "mean") {
-    return invalid("'reduction' must be 'none', 'sum' or 'mean'");
-  }
+  CUELIGHT_TRY(expect_input_type(node, 2, "the weights are", {scores.dtype, {scores.shape[1]}}));
+  CUELIGHT_TRY(exact_choice(node, "reduction", {"mean", "sum", "none"}));
   CUELIGHT_TRY(expect_number(scores.dtype));
-  return Types{{scores.dtype, reduction == "none" ? samples : Shape()}, scores};
+  return Types{{scores.dtype, node.attributes().text("reduction", "mean") == "none" ? samples : Shape()},
+               scores};
 }
 
 }  // namespace

@@ -55,9 +55,7 @@ Result<DftPlan> dft_plan(const NodeFacts& node) {
   DftPlan plan{.axis = node.attributes().integer("axis", node.opset() < kAxisIsInput ? 1 : -2),
                .is_inverse = node.attributes().integer("inverse", 0) != 0,
                .is_onesided = node.attributes().integer("onesided", 0) != 0};
-  if (node.has_input(2)) {
-    CUELIGHT_ASSIGN(plan.axis, single_integer(node, 2, "the axis"));
-  }
+  CUELIGHT_ASSIGN(plan.axis, single_integer(node, 2, "the axis", plan.axis));
   CUELIGHT_ASSIGN(plan.axis, normalize_axis(plan.axis, input.rank()));
   if (plan.axis == input.rank() - 1)
     return invalid("the last axis holds the parts of numbers, and is no signal's");
@@ -65,9 +63,7 @@ Result<DftPlan> dft_plan(const NodeFacts& node) {
     return invalid("the inverse of a one-sided transform needs a complex input");
   const int64_t size = input.shape[plan.axis];
   plan.length = plan.is_onesided && plan.is_inverse ? 2 * (size - 1) : size;
-  if (node.has_input(1)) {
-    CUELIGHT_ASSIGN(plan.length, single_integer(node, 1, "dft_length"));
-  }
+  CUELIGHT_ASSIGN(plan.length, single_integer(node, 1, "dft_length", plan.length));
   // An empty signal has an empty spectrum.
   if (size == 0 && !node.has_input(1) && !plan.is_onesided) return plan;
   CUELIGHT_TRY(check_transform_length(plan.length));
@@ -84,13 +80,8 @@ Result<StftFrames> stft_frames(const NodeFacts& node) {
   StftFrames frames{.length = node.has_input(2) ? node.input(2).size() : signal[1]};
   CUELIGHT_ASSIGN(frames.step, single_integer(node, 1, "frame_step"));
   if (frames.step < 1) return invalid("frame_step is {}, but must be positive", frames.step);
-  if (node.has_input(3)) {
-    CUELIGHT_ASSIGN(frames.length, single_integer(node, 3, "frame_length"));
-  }
-  const TensorType window{node.input(0).dtype, {frames.length}};
-  if (node.has_input(2) && node.input(2) != window) {
-    return invalid("the window is {}, but must be {}", to_string(node.input(2)), to_string(window));
-  }
+  CUELIGHT_ASSIGN(frames.length, single_integer(node, 3, "frame_length", frames.length));
+  CUELIGHT_TRY(expect_input_type(node, 2, "the window is", {node.input(0).dtype, {frames.length}}));
   if (frames.length > signal[1])
     return invalid("a frame has {} samples, but the signal only {}", frames.length, signal[1]);
   CUELIGHT_TRY(check_transform_length(frames.length));

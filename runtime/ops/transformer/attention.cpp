@@ -48,13 +48,12 @@ Status check_attention_types(const NodeFacts& node) {
   using enum AttentionNode::Input;
   CUELIGHT_TRY(expect_each_real(node, {kQueries, kValues}));
   CUELIGHT_TRY(expect_reals_like_first(node, {kKeys, kPastKeys}));
-  if (node.has_input(kPastValues)) CUELIGHT_TRY(expect_same_dtype(node, kPastValues, kValues));
+  CUELIGHT_TRY(expect_same_dtype(node, kPastValues, kValues));
   if (node.input(kValues).dtype != node.input(kQueries).dtype)
     return unsupported("queries and values must both be float64, or neither");
   if (node.has_input(kMask) && node.input(kMask).dtype != DType::kBool)
     CUELIGHT_TRY(expect_number(node.input(kMask).dtype));
-  if (node.has_input(kKeyCounts) && node.input(kKeyCounts).dtype != DType::kInt64)
-    return invalid("nonpad_kv_seqlen must hold int64, not {}", name_of(node.input(kKeyCounts).dtype));
+  CUELIGHT_TRY(expect_input_dtype(node, kKeyCounts, "nonpad_kv_seqlen", {DType::kInt64}));
   CUELIGHT_TRY(precision_attribute(node, "softmax_precision"));
   return {};
 }
@@ -99,8 +98,7 @@ Result<AttentionNode> attention_node(const NodeFacts& node) {
   CUELIGHT_TRY(expect_input_shape(node, kKeyCounts, "nonpad_kv_seqlen", {attention.queries.batch}));
 
   const Attributes& attributes = node.attributes();
-  const int64_t mode = attributes.integer("qk_matmul_output_mode", 0);
-  if (mode < 0 || mode > 3) return invalid("qk_matmul_output_mode is {}, and must be 0, 1, 2 or 3", mode);
+  CUELIGHT_ASSIGN(const int64_t mode, integer_attribute(node, "qk_matmul_output_mode", 0, 0, 3));
   attention.scores_stage = static_cast<AttentionNode::Stage>(mode);
   const float* scale = attributes.find<float>("scale");
   attention.scale = scale ? *scale : 1 / std::sqrt(std::max<int64_t>(attention.queries.size, 1));

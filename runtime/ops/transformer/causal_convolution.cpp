@@ -1,15 +1,13 @@
 #include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/convolution/conv.h"
 #include "cuelight/runtime/ops/families.h"
-#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {
 
 Result<Types> infer_causal_convolution(const NodeFacts& node) {
   CUELIGHT_TRY(expect_inputs(node, {DType::kFloat32}));
-  const std::string activation = node.attributes().text("activation", "none");
-  if (activation != "none" && activation != "silu" && activation != "swish")
-    return invalid("activation must be none, silu or swish, not '{}'", printable(activation));
+  CUELIGHT_TRY(exact_choice(node, "activation", {"none", "silu", "swish"}));
   CUELIGHT_TRY(expect_input_rank(node, 0, "the input", 3));
   CUELIGHT_TRY(expect_input_rank(node, 1, "the weight", 3));
   const Shape& x = node.input(0).shape;
@@ -21,10 +19,6 @@ Result<Types> infer_causal_convolution(const NodeFacts& node) {
   return Types{node.input(0), {DType::kFloat32, state}};
 }
 
-double causal_convolution_multiply_adds(const NodeFacts& node, const TensorType& output) {
-  return static_cast<double>(output.size()) * static_cast<double>(node.input(1).shape[2]);
-}
-
 }  // namespace
 
 void add_causal_convolution_rules(Rules& rules) {
@@ -34,7 +28,7 @@ void add_causal_convolution_rules(Rules& rules) {
                    .outputs = {1, 2},
                    .attributes = {{"activation", kString}},
                    .infer = infer_causal_convolution,
-                   .multiply_adds = causal_convolution_multiply_adds});
+                   .multiply_adds = convolution_multiply_adds<1>});
 }
 
 }  // namespace cuelight

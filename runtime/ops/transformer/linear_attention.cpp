@@ -4,17 +4,15 @@
 
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
-#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {
 
 Status check_update_rule(const NodeFacts& node) {
+  CUELIGHT_TRY(exact_choice(node, "update_rule", {"gated_delta", "gated", "delta", "linear"}));
   const std::string rule = node.attributes().text("update_rule", "gated_delta");
   const bool decays = rule == "gated" || rule == "gated_delta";
   const bool corrects = rule == "delta" || rule == "gated_delta";
-  if (!decays && !corrects && rule != "linear")
-    return invalid("update_rule must be linear, gated, delta or gated_delta, not '{}'", printable(rule));
   if (decays != node.has_input(LinearAttentionNode::kDecay))
     return invalid("update_rule '{}' {} decay", rule, decays ? "needs a" : "takes no");
   if (corrects != node.has_input(LinearAttentionNode::kBeta))

@@ -9,8 +9,7 @@ namespace {
 Result<Types> infer_rotary(const NodeFacts& node) {
   CUELIGHT_TRY(expect_reals_like_first(node, {Rotary::kCosines, Rotary::kSines}));
   if (node.input(0).dtype == DType::kFloat64) return invalid("ONNX does not define it for float64");
-  if (node.has_input(Rotary::kPositions) && node.input(Rotary::kPositions).dtype != DType::kInt64)
-    return invalid("position_ids must hold int64, not {}", name_of(node.input(Rotary::kPositions).dtype));
+  CUELIGHT_TRY(expect_input_dtype(node, Rotary::kPositions, "position_ids", {DType::kInt64}));
   CUELIGHT_TRY(rotary_node(node));
   return Types{node.input(0)};
 }

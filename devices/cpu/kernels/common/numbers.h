@@ -104,4 +104,13 @@ Integer saturated(double value) {
   return std::isnan(value) ? 0 : static_cast<Integer>(value);
 }
 
+template <class From, class To>
+To to_number(From value) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    return saturated<To>(value);
+  } else {
+    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here.
+  }
+}
+
 }  // namespace cuelight::cpu

@@ -1,5 +1,5 @@
 #include "cuelight/devices/cpu/kernels/convolution/conv_transpose.h"
-#include "cuelight/devices/cpu/kernels/matrix/gemm.h"
+#include "cuelight/devices/cpu/kernels/matrix/factor.h"
 
 // A few filters leave a vector mostly empty, as in the last layer of a decoder. So here the product's columns
 // are all taps of all filters, and its results are added to the output. A slice owns a box of the output, and
@@ -126,16 +126,7 @@ bool suits_scatter(const TransposedConvolution& conv) {
 
 Result<Kernel> make_transposed_scatter(const Binding& binding, const TransposedConvolution& conv) {
   const int64_t columns = conv.filters * conv.window.taps();
-  const int64_t floats = packed_size(conv.channels, columns);
-  const auto fill = [&](std::byte* packed) {
-    for (int64_t group = 0; group < conv.groups; ++group) {
-      pack_panels(binding.constant(1)->values<float>().data() + group * conv.channels * columns, columns, 1,
-                  conv.channels, columns, nullptr, reinterpret_cast<float*>(packed) + group * floats);
-    }
-  };
-  const std::string recipe = fmt::format("conv.scattered/{}/{}", conv.groups, panel_columns());
-  CUELIGHT_ASSIGN(PackedWeights packed,
-                  binding.pack(recipe, {1}, conv.groups * floats * sizeof(float), fill));
+  CUELIGHT_ASSIGN(PackedWeights packed, pack_matrices(binding, 1, conv.channels, columns, columns, 1));
   const TransposedScatter scatter(conv, std::move(packed));
   return Kernel{.slices = scatter.slices(), .scratch_bytes = scatter.scratch_bytes(), .run = scatter};
 }

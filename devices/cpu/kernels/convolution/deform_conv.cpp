@@ -2,7 +2,7 @@
 
 #include "cuelight/devices/cpu/kernels/common/stencil.h"
 #include "cuelight/devices/cpu/kernels/families.h"
-#include "cuelight/devices/cpu/kernels/matrix/gemm.h"
+#include "cuelight/devices/cpu/kernels/matrix/factor.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -25,18 +25,8 @@ class DeformedConvolution {
         has_mask_(binding.has_input(kMask)) {}
 
   Result<Kernel> kernel(const Binding& binding) {
-    const Tensor* weights = binding.constant(kWeights);
-    if (weights && std::is_same_v<T, float>) {
-      const auto fill = [&](std::byte* packed) {
-        for (int64_t group = 0; group < groups_; ++group) {
-          pack_panels(weights->values<float>().data() + group * filters_ * depth_, 1, depth_, depth_,
-                      filters_, nullptr,
-                      reinterpret_cast<float*>(packed) + group * packed_size(depth_, filters_));
-        }
-      };
-      const std::string recipe = fmt::format("conv.deformed/{}/{}", groups_, panel_columns());
-      CUELIGHT_ASSIGN(packed_, binding.pack(recipe, {kWeights},
-                                            groups_ * packed_size(depth_, filters_) * sizeof(float), fill));
+    if (binding.constant(kWeights) && std::is_same_v<T, float>) {
+      CUELIGHT_ASSIGN(packed_, pack_matrices(binding, kWeights, depth_, filters_, 1, depth_));
     }
     constexpr int64_t kMostPixels = 48;  // Enough to hide the fetching of the weights.
     const int64_t most_work = int64_t{1} << (packed_ ? 26 : 21);

@@ -27,15 +27,6 @@ uint16_t to_16_bits(Wide value) {
   return round_to_16_bits<kFractionBits>(without_second_rounding(value));
 }
 
-template <class From, class To>
-To to_number(From value) {
-  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
-    return saturated<To>(value);
-  } else {
-    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here.
-  }
-}
-
 template <class To>
 To by_way_of_int32(double value) {
   return static_cast<To>(saturated<int32_t>(value));

@@ -39,6 +39,25 @@ ConvertRun direct_converter(DType from, DType to);
 // From any type. Rounds integers past 2^53.
 void read_doubles(DType dtype, const void* from, double* to, int64_t count);
 
+// Reads single elements of any type, for operands whose types a rare operator leaves open.
+class NumberReader {
+ public:
+  explicit NumberReader(DType dtype) : dtype_(dtype), width_(size_of(dtype)), widen_(widener(dtype)) {}
+
+  // Rounds integers past 2^53.
+  double operator()(const std::byte* elements, int64_t index = 0) const {
+    return visit_wide(dtype_, [&]<class Wide>(Wide wide) {
+      widen_(elements + index * width_, &wide, 1);
+      return static_cast<double>(wide);
+    });
+  }
+
+ private:
+  DType dtype_;
+  size_t width_;
+  ConvertRun widen_;
+};
+
 // Room for one element of any type.
 struct alignas(uint64_t) ElementBytes {
   std::array<std::byte, sizeof(uint64_t)> bytes{};

@@ -62,20 +62,11 @@ constexpr FunctionRow kFunctions[] = {
 };
 
 template <class T>
-T from_double(double value) {
-  if constexpr (std::is_integral_v<T>) {
-    return saturated<T>(value);
-  } else {
-    return static_cast<T>(value);
-  }
-}
-
-template <class T>
 void map_function(const Slice& slice, int64_t begin, int64_t end, RealFunction function, Settings settings) {
   const T* in = slice.in<T>(0);
   T* out = slice.out<T>(0);
   for (int64_t at = begin; at < end; ++at)
-    out[at] = from_double<T>(function(static_cast<double>(in[at]), settings));
+    out[at] = to_number<double, T>(function(static_cast<double>(in[at]), settings));
 }
 
 template <class T>
@@ -87,7 +78,7 @@ T shrunk(T x, double bias, double bound) {
     // A double does not hold every 64-bit integer.
     if (shift == std::trunc(shift)) return wrapping_add(x, static_cast<T>(saturated<int64_t>(shift)));
   }
-  return from_double<T>(real + shift);
+  return to_number<double, T>(real + shift);
 }
 
 template <class T>

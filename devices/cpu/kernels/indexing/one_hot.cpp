@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "cuelight/devices/cpu/kernels/common/axes.h"
-#include "cuelight/devices/cpu/kernels/common/number_reader.h"
+#include "cuelight/devices/cpu/kernels/elementwise/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
 

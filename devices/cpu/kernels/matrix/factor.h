@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "cuelight/devices/cpu/kernel.h"
 #include "cuelight/devices/cpu/kernels/matrix/gemm.h"
 #include "cuelight/devices/cpu/kernels/matrix/strided_matrix.h"
-#include "cuelight/devices/cpu/stop.h"
-#include "cuelight/runtime/support/round_up.h"
-#include "cuelight/runtime/tensor/tensor.h"
 
 // Products for kernels that are written once for float32 and float64. The former runs on gemm.h.
 
@@ -20,6 +18,23 @@ constexpr int64_t whole_lines(int64_t elements) {
 
 // Rows that are a power of two apart compete for the same cache sets.
 constexpr int64_t in_odd_lines(int64_t floats) { return whole_lines(floats) | whole_lines(1); }
+
+// Packs each [depth, columns] matrix of a constant float32 input, which is not empty. They are packed_size()
+// apart.
+inline Result<PackedWeights> pack_matrices(const Binding& binding, size_t input, int64_t depth,
+                                           int64_t columns, int64_t row_stride, int64_t column_stride) {
+  const std::span<const float> b = binding.constant(input)->values<float>();
+  const int64_t matrices = std::ssize(b) / (depth * columns);
+  const int64_t size = packed_size(depth, columns);
+  const std::string recipe =
+      fmt::format("panels {} of {}x{} by {},{}", panel_columns(), depth, columns, row_stride, column_stride);
+  return binding.pack(recipe, {input}, matrices * size * sizeof(float), [&](std::byte* packed) {
+    for (int64_t matrix = 0; matrix < matrices; ++matrix) {
+      pack_panels(b.data() + matrix * depth * columns, row_stride, column_stride, depth, columns, nullptr,
+                  reinterpret_cast<float*>(packed) + matrix * size);
+    }
+  });
+}
 
 // The B of products A B, packed.
 template <class T>

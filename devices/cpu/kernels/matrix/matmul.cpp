@@ -1,7 +1,7 @@
 #include "cuelight/runtime/ops/matrix/matmul.h"
 
 #include "cuelight/devices/cpu/kernels/families.h"
-#include "cuelight/devices/cpu/kernels/matrix/gemm.h"
+#include "cuelight/devices/cpu/kernels/matrix/factor.h"
 #include "cuelight/devices/cpu/kernels/matrix/product_pieces.h"
 
 namespace cuelight::cpu {
@@ -43,19 +43,8 @@ class FloatProduct {
   // Where it can, packs all of B's matrices ahead of the runs.
   Status pack_constant(const Binding& binding) {
     const Product& p = product_;
-    const Tensor* b = binding.constant(1);
-    if (!b || p.depth == 0 || p.a.column != 1) return {};
-    const int64_t matrices = b->size() / (p.depth * p.columns);
-    const int64_t size = packed_size(p.depth, p.columns);
-    const auto fill = [&](std::byte* packed) {
-      for (int64_t matrix = 0; matrix < matrices; ++matrix) {
-        pack_panels(b->values<float>().data() + matrix * p.depth * p.columns, p.b.row, p.b.column, p.depth,
-                    p.columns, nullptr, reinterpret_cast<float*>(packed) + matrix * size);
-      }
-    };
-    const std::string recipe =
-        fmt::format("panels {} of {}x{} by {},{}", panel_columns(), p.depth, p.columns, p.b.row, p.b.column);
-    CUELIGHT_ASSIGN(packed_, binding.pack(recipe, {1}, matrices * size * sizeof(float), fill));
+    if (!binding.constant(1) || p.depth == 0 || p.a.column != 1) return {};
+    CUELIGHT_ASSIGN(packed_, pack_matrices(binding, 1, p.depth, p.columns, p.b.row, p.b.column));
     return {};
   }
 

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <numbers>
 
-#include "cuelight/devices/cpu/kernels/common/number_reader.h"
 #include "cuelight/devices/cpu/kernels/elementwise/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/runtime/ops/random/random.h"

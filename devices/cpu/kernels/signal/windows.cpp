@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "cuelight/devices/cpu/kernels/common/number_reader.h"
+#include "cuelight/devices/cpu/kernels/elementwise/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 
 namespace cuelight::cpu {
