@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "cuelight/devices/cpu/cgroups.h"
 #include "cuelight/devices/cpu/cpu_device.h"
+#include "cuelight/devices/cpu/process_limits.h"
 #include "cuelight/devices/cuda/cuda_device.h"
 #include "cuelight/runtime/support/parse_integer.h"
 #include "cuelight/runtime/support/printable.h"

@@ -8,10 +8,13 @@ namespace cuelight::cpu {
 // arithmetic whatever rounding or flushing the host program chose.
 class ComputeScope {
  public:
-  ComputeScope();
+  ComputeScope() {
+    std::fegetenv(&floating_point_);
+    std::fesetenv(FE_DFL_ENV);
+  }
   ComputeScope(const ComputeScope&) = delete;
   ComputeScope& operator=(const ComputeScope&) = delete;
-  ~ComputeScope();
+  ~ComputeScope() { std::fesetenv(&floating_point_); }
 
  private:
   std::fenv_t floating_point_{};

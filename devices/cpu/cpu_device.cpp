@@ -3,10 +3,10 @@
 #include <hwy/targets.h>
 
 #include "cuelight/devices/cpu/bind.h"
-#include "cuelight/devices/cpu/core_count.h"
 #include "cuelight/devices/cpu/cores.h"
 #include "cuelight/devices/cpu/evaluate.h"
 #include "cuelight/devices/cpu/pages.h"
+#include "cuelight/devices/cpu/process_limits.h"
 #include "cuelight/devices/cpu/weight_cache.h"
 
 namespace cuelight::cpu {

@@ -1,7 +1,7 @@
 #include "cuelight/devices/cuda/cuda_device.h"
 
-#include "cuelight/devices/cpu/core_count.h"
 #include "cuelight/devices/cpu/evaluate.h"
+#include "cuelight/devices/cpu/process_limits.h"
 #include "cuelight/devices/cuda/gpu_binder.h"
 #include "cuelight/devices/cuda/load_module.h"
 #include "cuelight/devices/cuda/steps/float16.h"

@@ -4,8 +4,7 @@
 
 #include <latch>
 
-#include "cuelight/devices/cpu/cgroups.h"
-#include "cuelight/devices/cpu/core_count.h"
+#include "cuelight/devices/cpu/process_limits.h"
 #include "support/scratch_folder.h"
 #include "support/tensors.h"
 

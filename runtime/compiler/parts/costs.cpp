@@ -1,6 +1,5 @@
 #include "cuelight/runtime/compiler/parts/costs.h"
 
-
 #include "cuelight/runtime/compiler/compile.h"
 #include "cuelight/runtime/compiler/prepare/gears.h"
 #include "cuelight/runtime/stages/staging.h"

@@ -1,6 +1,5 @@
 #include "cuelight/runtime/plan/deadlock/footprint.h"
 
-
 namespace cuelight::deadlock {
 
 Needs Needs::of(const TaskNode& node) {

@@ -19,12 +19,11 @@ constexpr int64_t whole_lines(int64_t elements) {
 // Rows that are a power of two apart compete for the same cache sets.
 constexpr int64_t in_odd_lines(int64_t floats) { return whole_lines(floats) | whole_lines(1); }
 
-// Packs each [depth, columns] matrix of a constant float32 input, which is not empty. They are packed_size()
-// apart.
+// Packs each [depth, columns] matrix of a constant float32 input. They are packed_size() apart.
 inline Result<PackedWeights> pack_matrices(const Binding& binding, size_t input, int64_t depth,
                                            int64_t columns, int64_t row_stride, int64_t column_stride) {
   const std::span<const float> b = binding.constant(input)->values<float>();
-  const int64_t matrices = std::ssize(b) / (depth * columns);
+  const int64_t matrices = b.empty() ? 0 : std::ssize(b) / (depth * columns);
   const int64_t size = packed_size(depth, columns);
   const std::string recipe =
       fmt::format("panels {} of {}x{} by {},{}", panel_columns(), depth, columns, row_stride, column_stride);

@@ -1,6 +1,9 @@
-#include "cuelight/devices/cpu/cgroups.h"
+#include "cuelight/devices/cpu/process_limits.h"
+
+#include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <sstream>
 #include <string>
@@ -96,6 +99,13 @@ std::optional<size_t> cgroup_memory_limit(const fs::path& root) {
     }
   }
   return tightest;
+}
+
+int usable_cores() {
+  std::array<cpu_set_t, 8> mask{};  // Linux has at most 8,192 CPUs.
+  const bool known = sched_getaffinity(0, sizeof mask, mask.data()) == 0;
+  const int allowed = known ? CPU_COUNT_S(sizeof mask, mask.data()) : 1;
+  return std::min(allowed, cgroup_cpu_limit("/").value_or(allowed));
 }
 
 }  // namespace cuelight::cpu
