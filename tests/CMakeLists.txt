@@ -47,8 +47,12 @@ endfunction()
 function(cuelight_library_tests library)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${library}/*.cpp)
   cuelight_test_program(${library}_tests SOURCES ${sources} LIBRARIES cuelight_${library} ${ARGN})
-  add_test(NAME ${library} COMMAND ${library}_tests --gtest_brief=1)
-  set_tests_properties(${library} PROPERTIES TIMEOUT 600 ENVIRONMENT "RC_PARAMS=seed=1")
+  # In two halves, so that the longest program does not leave a core idle.
+  foreach(shard 0 1)
+    add_test(NAME ${library}_${shard} COMMAND ${library}_tests --gtest_brief=1)
+    set_tests_properties(${library}_${shard} PROPERTIES
+      TIMEOUT 600 ENVIRONMENT "RC_PARAMS=seed=1;GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+  endforeach()
 endfunction()
 
 cuelight_library_tests(messages)
