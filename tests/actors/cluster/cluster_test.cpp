@@ -195,9 +195,10 @@ TEST(Cluster, ADeadlineOrACancelNamesTheWorkerAndStopsTheRunThere) {
   SmallCluster cluster(std::nullopt);
   const Model model = must(cluster.place(slow_plan()));
   const Tensor endless = random_floats({kEndlessRows, 256}, 1);
-  const auto late = run(model, endless, {.timeout = 50ms});
+  // Long enough for the input to be copied and the run to reach the worker, also under a sanitizer.
+  const auto late = run(model, endless, {.timeout = 2s});
   EXPECT_EQ(kind_of(late), ErrorKind::kTimedOut);
-  EXPECT_THAT(error_of(late), AllOf(HasSubstr("deadline of 0.05 s"), HasSubstr("worker a:1")));
+  EXPECT_THAT(error_of(late), AllOf(HasSubstr("deadline of 2 s"), HasSubstr("worker a:1")));
   EXPECT_TRUE(comes_true([&] { return cluster.status("a:1").models.at(0).runs_in_hand == 0; }));
 
   std::stop_source stop;
