@@ -147,7 +147,7 @@ Json::Json(double value) : Json(Kind::kNumber, fmt::format("{:.16e}", value)) {}
 
 Json Json::object(Members members) {
   Json object(Kind::kObject, "");
-  for (auto& [name, member] : members) object.children.emplace_back(std::move(member)).key = name;
+  for (auto& member : members) object.children.emplace_back(std::move(member.second)).key = member.first;
   return object;
 }
 

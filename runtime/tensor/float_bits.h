@@ -58,6 +58,7 @@ CUELIGHT_HOST_DEVICE uint16_t round_to_16_bits(Real value) {
   constexpr int kRebias = (kIsDouble ? 1023 : 127) - ((1 << (14 - kFractionBits)) - 1);
   constexpr Bits kInfinity = Bits{0x7fff} >> kFractionBits << kFractionBits;
   const Bits sign = same_bits_as<Bits>(value) >> kSignBit << 15;
+  // NOLINTNEXTLINE(misc-redundant-expression): this test for NaN is the same on a GPU.
   if (value != value) return static_cast<uint16_t>(sign | kInfinity | Bits{1} << (kFractionBits - 1));
 
   const Bits bits = same_bits_as<Bits>(value) << 1 >> 1;
