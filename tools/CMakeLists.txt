@@ -24,20 +24,12 @@ if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
 
-add_executable(classify_digits demo/classify_digits.cpp)
-target_link_libraries(classify_digits PRIVATE cuelight::cuelight)
-
-add_executable(trace_ranges examples/trace_ranges.cpp)
-target_link_libraries(trace_ranges PRIVATE cuelight::cuelight)
-
-add_executable(answer_requests examples/answer_requests.cpp)
-target_link_libraries(answer_requests PRIVATE cuelight::cuelight Threads::Threads)
-
-add_executable(chain_queues examples/chain_queues.cpp)
-target_link_libraries(chain_queues PRIVATE cuelight::cuelight Threads::Threads)
-
-add_executable(time_operator benchmarks/time_operator.cpp)
-target_link_libraries(time_operator PRIVATE cuelight::cuelight)
+foreach(source demo/classify_digits examples/answer_requests examples/chain_queues examples/trace_ranges
+               benchmarks/time_operator)
+  cmake_path(GET source FILENAME program)
+  add_executable(${program} ${source}.cpp)
+  target_link_libraries(${program} PRIVATE cuelight::cuelight Threads::Threads)
+endforeach()
 
 add_executable(measure_peaks benchmarks/measure_peaks.cpp)
 target_include_directories(measure_peaks PRIVATE benchmarks)
