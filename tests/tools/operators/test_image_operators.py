@@ -251,7 +251,7 @@ def test_bad_image_operators_are_refused(tmp_path, normal):
             one_node("GridSample", x, normal(1, 2, 2, 3), expected="2 coordinates"),
             one_node("GridSample", x[:, :, :0], w[:1], expected="no pixel to sample"),
             one_node("GridSample", x, w[:1], mode="area", expected="'area' is not supported"),
-            one_node("AffineGrid", w[0], np.int64([2, 1, 3, 3]), constants=[1], expected="must be [2,2,3]"),
+            one_node("AffineGrid", w[0], np.int64([2, 1, 3, 3]), constants=[1], expected="must have [2,2,3]"),
             one_node("RoiAlign", x, box, first + 1, expected="region 0 is in image 1"),
             one_node("RoiAlign", x, box * 1e20, first, expected="larger than the image"),
             one_node("RoiAlign", x, box, first, sampling_ratio=2**40, expected="the limit is 256"),
@@ -260,7 +260,7 @@ def test_bad_image_operators_are_refused(tmp_path, normal):
             one_node(
                 "MaxRoiPool", x, np.float32([[-1, 0, 0, 1, 1]]), pooled_shape=[1, 1], expected="image -1"
             ),
-            one_node("DeformConv", x, w, normal(1, 4, 2, 2), expected="must be [1,8,2,2]"),
+            one_node("DeformConv", x, w, normal(1, 4, 2, 2), expected="must have [1,8,2,2]"),
             one_node("DeformConv", x, w, normal(1, 8, 2, 2), offset_group=3, expected="offset_group is 3"),
         ],
     )
