@@ -45,7 +45,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   list(APPEND CUELIGHT_COMMON_HEADERS <immintrin.h>)
 endif()
 
-# They are compiled once, with the runtime.
+# They are compiled with the runtime, and the other targets share that copy.
 function(cuelight_use_precompiled_headers target)
   if(target STREQUAL cuelight_runtime)
     target_precompile_headers(${target} PRIVATE ${CUELIGHT_COMMON_HEADERS})

@@ -19,7 +19,8 @@ target_compile_definitions(cuelight_devices PUBLIC
 # A target of their own, because a file with options of its own would leave its folder's unit.
 add_library(cuelight_kernels OBJECT ${kernel_sources})
 cuelight_group_by_folder(cuelight_kernels ${kernel_sources})
-cuelight_use_precompiled_headers(cuelight_kernels)
+# Not the runtime's copy: after Highway's target pragmas, GCC optimises at the level of the precompiled headers.
+target_precompile_headers(cuelight_kernels PRIVATE ${CUELIGHT_COMMON_HEADERS})
 target_compile_options(cuelight_kernels PRIVATE $<${CUELIGHT_IS_RELEASE}:-O3>)
 target_compile_definitions(cuelight_kernels PRIVATE $<TARGET_PROPERTY:cuelight_devices,INTERFACE_COMPILE_DEFINITIONS>)
 target_include_directories(cuelight_kernels PRIVATE ${PROJECT_BINARY_DIR}/include/devices)
