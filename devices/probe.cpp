@@ -19,7 +19,7 @@ NodesByStep::NodesByStep(const Program& program)
     const Node& node = graph.nodes[id];
     std::vector<NodeId>* list = node_lists[id];
     if (!list && std::ranges::all_of(node.outputs, is_known)) list = &before_steps;
-    if (!list && find_rule(node.op)->is_view && node.outputs.size() == 1) list = value_lists[node.inputs[0]];
+    if (!list && rule_of(node).is_view && node.outputs.size() == 1) list = value_lists[node.inputs[0]];
     if (!list) continue;
     list->push_back(id);
     for (const ValueId output : node.outputs) {

@@ -1,5 +1,5 @@
 #include "cuelight/actors/cuelight.h"
-#include "cuelight/runtime/ops/image/preprocess.h"
+#include "cuelight/runtime/ops/rule.h"
 
 namespace cuelight {
 
@@ -8,7 +8,7 @@ std::string_view version() { return CUELIGHT_VERSION; }
 std::vector<OperatorInfo> supported_operators() {
   std::vector<OperatorInfo> operators;
   for (const OpRule& rule : all_rules()) {
-    if (rule.name != kPreprocessOp) operators.push_back({std::string(rule.name), rule.since});
+    if (!rule.name.starts_with(kInternalDomain)) operators.push_back({std::string(rule.name), rule.since});
   }
   return operators;
 }

@@ -21,7 +21,7 @@ bool folds_to_non_finite(const Program& program) {
     return std::ranges::any_of(node.outputs, [&](ValueId output) {
       if (output == kNoValue) return false;
       const std::optional<Tensor>& data = program.facts[output].data;
-      return data && is_floating(data->dtype()) && !find_rule(node.op)->is_view &&
+      return data && is_floating(data->dtype()) && !rule_of(node).is_view &&
              has_non_finite(*data, data->dtype());
     });
   });
@@ -279,7 +279,7 @@ Status NodeReporter::report_if_not_finite(StepContext& context, const Recipient&
       return input.tensor.size() > 0 && broadcasts_to(input.tensor.shape(), tensor.shape());
     };
     report.is_elementwise = report.outputs.size() == 1 &&
-                            find_rule(program_.graph->nodes[id].op)->layout == LayoutUse::kAny &&
+                            rule_of(program_.graph->nodes[id]).layout == LayoutUse::kAny &&
                             std::ranges::all_of(report.inputs, reaches_each_element);
     send(recipient, std::move(report));
     break;

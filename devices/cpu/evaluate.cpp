@@ -29,7 +29,7 @@ Result<std::vector<Tensor>> evaluate(const NodeFacts& node, const Types& types) 
     const Form form;
     return run_alone(Binding(node.node(), {inputs, outputs}, form, layout, nullptr), data, check_stop);
   };
-  if (find_rule(node.node().op)->layout != LayoutUse::kChannelsLast) return run_in(Layout::kPlain);
+  if (rule_of(node.node()).layout != LayoutUse::kChannelsLast) return run_in(Layout::kPlain);
 
   CUELIGHT_ASSIGN(const Tensor feature_map, relaid_into(Layout::kChannelsLast, *data[0]));
   const Fact without_plain_data{feature_map.type()};

@@ -33,7 +33,7 @@ Result<std::vector<Tensor>> evaluate_unnamed(const Node& node, std::span<const s
     facts[input] = {inputs[input]->type(), inputs[input]};
     present[input] = &facts[input];
   }
-  const OpRule& rule = *find_rule(node.op);
+  const OpRule& rule = rule_of(node);
   const NodeFacts node_facts(node, present);
   CUELIGHT_ASSIGN(const Typing typing, infer_types(rule, node_facts, rounding, evaluate));
   return evaluate_typed(rule, node_facts, typing, evaluate);

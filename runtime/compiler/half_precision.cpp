@@ -20,7 +20,7 @@ class HalfRetyping {
     const NodeFacts node(flow_.node(id), facts);
     if (!has_half_input(node) || is_taken_as_it_is(node)) return {};
     CUELIGHT_ASSIGN(const Typing typing,
-                    infer_types(*find_rule(node.node().op), node, rounding_, target_.evaluate));
+                    infer_types(rule_of(node.node()), node, rounding_, target_.evaluate));
     Operation operation = flow_[id];
     for (size_t slot = 0; slot < operation.inputs.size(); ++slot) {
       if (operation.inputs[slot] == kNoValue) continue;
@@ -147,7 +147,7 @@ Result<size_t> widen_weights(Graph& graph, const Target& target, Rounding roundi
   }
   converted.clear();
   for (const Node& node : graph.nodes) {
-    const bool multiplies = find_rule(node.op)->multiply_adds != nullptr;
+    const bool multiplies = rule_of(node).multiply_adds != nullptr;
     for (const ValueId input : node.inputs) {
       if (input == kNoValue) continue;
       Value& value = graph.values[input];

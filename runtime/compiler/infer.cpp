@@ -36,7 +36,7 @@ bool is_folded(const OpRule& rule, const NodeFacts& node, const Types& types, si
 
 Status infer_outputs(const Graph& graph, const Node& node, Facts& facts, size_t fold_bytes, Rounding rounding,
                      const Evaluate& evaluate) {
-  const OpRule& rule = *find_rule(node.op);
+  const OpRule& rule = rule_of(node);
   const std::vector<const Fact*> inputs = facts_of(node.inputs, facts);
   const NodeFacts node_facts(node, inputs);
   if (!rule.infer) return invalid("it can run only between two stages");
@@ -107,7 +107,7 @@ Result<Facts> infer_graph(const Graph& graph, const Signature& signature, Roundi
   std::vector<ValueId> large;
   for (const Node& node : graph.nodes) {
     CUELIGHT_TRY(check_stop());
-    for (const size_t slot : large.empty() ? std::span<const size_t>() : find_rule(node.op)->shape_inputs) {
+    for (const size_t slot : large.empty() ? std::span<const size_t>() : rule_of(node).shape_inputs) {
       if (slot < node.inputs.size())
         std::erase(large, node.inputs[slot]);  // Its kernel is made from the data.
     }
@@ -123,7 +123,7 @@ Result<Facts> infer_graph(const Graph& graph, const Signature& signature, Roundi
     for (const ValueId output : node.outputs) {
       if (output == kNoValue || !facts[output].data) continue;
       if (const size_t bytes = facts[output].type.byte_size(); bytes <= kFoldBytesPerShape) {
-        if (!find_rule(node.op)->is_view) small_bytes_left -= std::min(small_bytes_left, bytes);
+        if (!rule_of(node).is_view) small_bytes_left -= std::min(small_bytes_left, bytes);
         continue;
       }
       if (!is_for_a_shape && !std::ranges::count(large, node.inputs[0])) continue;  // A view of a weight.

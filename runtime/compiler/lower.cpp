@@ -27,7 +27,7 @@ class Lowering {
 
   void add(Operation operation) {
     const Node& node = program_.graph->nodes[operation.main];
-    const OpRule* rule = std::holds_alternative<NodeForm>(operation.form) ? find_rule(node.op) : nullptr;
+    const OpRule* rule = std::holds_alternative<NodeForm>(operation.form) ? &rule_of(node) : nullptr;
     const LayoutUse use = rule ? rule->layout : layout_use(operation.form);
     const int64_t rank = first_output(operation).rank();
     const Layout layout = choose_layout(operation, use, rank);

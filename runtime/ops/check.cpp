@@ -212,8 +212,7 @@ Status check_graph(const Graph& graph, InputTypes input_types) {
   CUELIGHT_TRY(check_types(graph, input_types));
   CUELIGHT_TRY(check_supported(graph.nodes));
   for (const Node& node : graph.nodes) {
-    if (auto status = check_node(node, *find_rule(node.op)); !status)
-      return within(describe(node), status.error());
+    if (auto status = check_node(node, rule_of(node)); !status) return within(describe(node), status.error());
   }
   return check_nesting(graph);
 }

@@ -25,6 +25,11 @@ AddRules add_recurrent_rules;
 AddRules add_cumulative_rules, add_loss_rules, add_reduce_rules;
 AddRules add_dft_rules, add_windows_rules;
 AddRules add_attention_rules, add_causal_convolution_rules, add_linear_attention_rules, add_rotary_rules;
+AddRules add_attention_layers_rules, add_embed_skip_norm_rules, add_fused_layers_rules, add_qlinear_rules,
+    add_dynamic_quantized_rules, add_block_quantized_rules;
+AddRules add_tree_ensemble_rules, add_linear_svm_rules, add_feature_scaling_rules, add_encoders_rules;
+AddRules add_string_functions_rules, add_text_features_rules;
+AddRules add_experimental_rules;
 
 // clang-format off
 inline constexpr AddRules* kRuleFiles[] = {
@@ -44,6 +49,11 @@ inline constexpr AddRules* kRuleFiles[] = {
     add_cumulative_rules, add_loss_rules, add_reduce_rules,
     add_dft_rules, add_windows_rules,
     add_attention_rules, add_causal_convolution_rules, add_linear_attention_rules, add_rotary_rules,
+    add_attention_layers_rules, add_embed_skip_norm_rules, add_fused_layers_rules,
+        add_qlinear_rules, add_dynamic_quantized_rules, add_block_quantized_rules,
+    add_tree_ensemble_rules, add_linear_svm_rules, add_feature_scaling_rules, add_encoders_rules,
+    add_string_functions_rules, add_text_features_rules,
+    add_experimental_rules,
 };
 // clang-format on
 

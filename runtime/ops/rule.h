@@ -66,6 +66,8 @@ struct Arity {
 // Fails once the run is cancelled or past its deadline. Long work calls it every millisecond or so.
 using StopCheck = std::function<Status()>;
 
+class Expansion;
+
 // All that the compiler knows of an operator.
 struct OpRule {
   std::string_view name;
@@ -86,6 +88,8 @@ struct OpRule {
   LayoutUse layout = LayoutUse::kPlain;
   // Multiply-adds, where they far outnumber the elements read and written.
   double (*multiply_adds)(const NodeFacts&, const TensorType& output) = nullptr;
+  // In place of a kernel: spells out a node that `infer` has passed in other operators. See expansion.h.
+  Status (*expand)(const NodeFacts&, Expansion&) = nullptr;
 
   // In place of `infer` and a kernel, where the size of an output is known only once it is computed, as for
   // NonZero. It runs between two stages, has the data of all inputs, and gives a tensor for each output.
@@ -101,8 +105,13 @@ struct OpRule {
 
 using Rules = std::vector<OpRule>;
 
+// The domain of operators that only cuelight itself puts in a graph or an expansion.
+constexpr std::string_view kInternalDomain = "cuelight.";
+
 // Null for an operator that is not supported.
 const OpRule* find_rule(std::string_view op);
+// Of a node that has passed check_graph.
+inline const OpRule& rule_of(const Node& node) { return *find_rule(node.op); }
 // Sorted by name.
 std::span<const OpRule> all_rules();
 

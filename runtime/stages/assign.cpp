@@ -62,7 +62,7 @@ class StageNumbering {
 
   void number(NodeId id) {
     Node& node = graph_.nodes[id];
-    const OpRule& rule = *find_rule(node.op);
+    const OpRule& rule = rule_of(node);
     const bool is_interpreted =
         rule.is_interpreted || (node.op == "Identity" && origins_[node.inputs[0]].may_be_no_tensor);
     const bool on_device = !is_interpreted && !rule.on_host;
@@ -104,7 +104,7 @@ class StageNumbering {
 
   // After those of all later nodes.
   void mark_what_decides_shapes(const Node& node) {
-    const OpRule& rule = *find_rule(node.op);
+    const OpRule& rule = rule_of(node);
     const bool is_folded = !rule.from_types && std::ranges::any_of(node.outputs, [&](ValueId output) {
       return output != kNoValue && origins_[output].is_ahead && graph_.values[output].decides_shape;
     });

@@ -160,7 +160,7 @@ class StageInterpreter {
   Result<StageValues> compute_here(const Node& node, const StageValues& inputs) const {
     const StopCheck stop_check = [this] { return callbacks_.stop_check(); };
     CUELIGHT_TRY(stop_check());
-    const OpRule& rule = *find_rule(node.op);
+    const OpRule& rule = rule_of(node);
     if (rule.on_host) return compute_on_host(rule, node, inputs, stop_check);
     const bool makes_elements =
         node.op == "SequenceConstruct" || node.op == "SequenceInsert" || node.op == "SplitToSequence";

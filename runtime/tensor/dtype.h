@@ -7,7 +7,7 @@
 
 namespace cuelight {
 
-// Numbered as in ONNX's TensorProto, but for the last four.
+// Numbered as in ONNX's TensorProto, but for those above 250.
 enum class DType : uint8_t {
   kFloat32 = 1,
   kUint8 = 2,
@@ -16,12 +16,20 @@ enum class DType : uint8_t {
   kInt16 = 5,
   kInt32 = 6,
   kInt64 = 7,
+  kString = 8,  // See strings.h.
   kBool = 9,
   kFloat16 = 10,
   kFloat64 = 11,
   kUint32 = 12,
   kUint64 = 13,
   kBfloat16 = 16,
+  // In memory each of these takes a byte, which holds its bits.
+  kFloat8E4M3Fn = 17,
+  kFloat8E4M3Fnuz = 18,
+  kFloat8E5M2 = 19,
+  kFloat8E5M2Fnuz = 20,
+  kFloat4E2M1 = 23,
+  kFloat8E8M0 = 24,
   // In memory each of these takes a byte, and reads as the uint8_t or int8_t of its value.
   kUint4 = 21,
   kInt4 = 22,
@@ -31,14 +39,15 @@ enum class DType : uint8_t {
   // model pass these to each other.
   kUnroundedFloat16 = 252,
   kUnroundedBfloat16 = 253,
-  // Values that are no tensors: see sequence.h.
+  // Values that are no tensors: see sequence.h and maps.h.
   kSequence = 254,
   kNothing = 255,
+  kMaps = 251,
 };
 
 // Empty for the ONNX types that have no DType.
 std::optional<DType> dtype_from_onnx(int64_t number);
-// For a number that cuelight wrote, which may also stand for one of the last four.
+// For a number that cuelight wrote, which may also stand for a type that ONNX has no number for.
 std::optional<DType> dtype_from_stored(int64_t number);
 // NumPy's name: "float32".
 std::string_view name_of(DType dtype);
@@ -46,7 +55,7 @@ size_t size_of(DType dtype);
 // In ONNX's files, which pack the narrowest integers.
 int bits_of(DType dtype);
 bool is_floating(DType dtype);
-inline bool is_element_type(DType dtype) { return dtype < DType::kSequence; }
+inline bool is_element_type(DType dtype) { return dtype < DType::kSequence && dtype != DType::kMaps; }
 
 inline bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBfloat16; }
 inline bool is_unrounded(DType dtype) {

@@ -25,6 +25,9 @@ AddKernels add_cumulative_kernels, add_loss_kernels, add_reduce_kernels;
 AddKernels add_dft_kernels, add_windows_kernels;
 AddKernels add_attention_kernels, add_causal_convolution_kernels, add_fused_attention_kernels,
     add_linear_attention_kernels, add_rotary_kernels;
+AddKernels add_attention_layers_kernels, add_embed_skip_norm_kernels, add_qlinear_kernels,
+    add_block_quantized_kernels;
+AddKernels add_tree_ensemble_kernels, add_linear_svm_kernels, add_feature_scaling_kernels;
 
 // clang-format off
 inline constexpr AddKernels* kKernelFiles[] = {
@@ -43,6 +46,8 @@ inline constexpr AddKernels* kKernelFiles[] = {
     add_dft_kernels, add_windows_kernels,
     add_attention_kernels, add_causal_convolution_kernels, add_fused_attention_kernels,
         add_linear_attention_kernels, add_rotary_kernels,
+    add_attention_layers_kernels, add_embed_skip_norm_kernels, add_qlinear_kernels, add_block_quantized_kernels,
+    add_tree_ensemble_kernels, add_linear_svm_kernels, add_feature_scaling_kernels,
 };
 // clang-format on
 

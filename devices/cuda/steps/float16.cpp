@@ -37,7 +37,7 @@ bool takes_float16(const NodeFacts& node) {
   if (!node.has_input(0) || node.input(0).dtype != DType::kFloat16 || node.node().outputs.size() != 1 ||
       !has_a_float16_kernel(node))
     return false;
-  const std::vector<size_t>& lists = find_rule(node.node().op)->shape_inputs;
+  const std::vector<size_t>& lists = rule_of(node.node()).shape_inputs;
   for (size_t input = 0; input < node.input_count(); ++input) {
     if (!node.has_input(input) || std::ranges::count(lists, input) > 0) continue;
     const TensorType& type = node.input(input);

@@ -31,6 +31,6 @@ void CutConstraints::join(NodeId one, NodeId other) {
   partners_[other].push_back(one);
 }
 
-bool reads_data(const Node& node) { return !find_rule(node.op)->from_types; }
+bool reads_data(const Node& node) { return !rule_of(node).from_types; }
 
 }  // namespace cuelight

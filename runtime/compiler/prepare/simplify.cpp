@@ -94,7 +94,7 @@ class ConstantFolder {
 
   // What does not fit is left to the runs.
   Status fold(const Node& node) {
-    if (!are_constant(node.inputs) || find_rule(node.op)->runs_between_stages()) return {};
+    if (!are_constant(node.inputs) || rule_of(node).runs_between_stages()) return {};
     // A result may replace an input, or be a weight that is there already.
     size_t most_result_bytes = growth_;
     for (const ValueId input : present(node.inputs)) most_result_bytes += facts_[input].type.byte_size();

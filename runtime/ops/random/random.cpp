@@ -154,7 +154,7 @@ Status add_random_keys(Graph& graph) {
   const BodyOwners owners = owners_of_bodies(graph);
   for (const NodeId id : graph.nodes.ids()) {
     Node& node = graph.nodes[id];
-    if (!find_rule(node.op)->is_random) continue;
+    if (!rule_of(node).is_random) continue;
     if (node.op == "Dropout") {
       if (!may_train(graph, node)) continue;
       node.outputs.resize(2, kNoValue);  // With one, it would be taken for a view of its input.
