@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -16,10 +17,18 @@ struct Fact {
   std::optional<Tensor> data;  // For weights, and for what follows from weights and shapes.
 };
 
+// The base of what a rule's `prepare` makes of a node's attributes. Runs read it at the same time. It does
+// not outlive the node, so it may hold views of the attributes.
+struct Prepared {
+  virtual ~Prepared() = default;
+};
+using PreparedPtr = std::unique_ptr<const Prepared>;
+
 // A node with the facts of its inputs. Rules and kernels read attributes through the same functions of it.
 class NodeFacts {
  public:
-  NodeFacts(const Node& node, std::span<const Fact* const> inputs) : node_(node), inputs_(inputs) {}
+  NodeFacts(const Node& node, std::span<const Fact* const> inputs, const Prepared* prepared = nullptr)
+      : node_(node), inputs_(inputs), prepared_(prepared) {}
 
   const Node& node() const { return node_; }
   int opset() const { return node_.opset; }
@@ -36,10 +45,16 @@ class NodeFacts {
   bool has_output(size_t index) const {
     return index < node_.outputs.size() && node_.outputs[index] != kNoValue;
   }
+  // In `on_host`: what the rule's `prepare` returned, which is a T.
+  template <class T>
+  const T& prepared() const {
+    return static_cast<const T&>(*prepared_);
+  }
 
  private:
   const Node& node_;
   std::span<const Fact* const> inputs_;
+  const Prepared* prepared_;
 };
 
 using Types = std::vector<TensorType>;
@@ -94,6 +109,10 @@ struct OpRule {
   // In place of `infer` and a kernel, where the size of an output is known only once it is computed, as for
   // NonZero. It runs between two stages, has the data of all inputs, and gives a tensor for each output.
   Result<std::vector<Tensor>> (*on_host)(const NodeFacts&, const StopCheck&) = nullptr;
+  // For `on_host`: checks the attributes and builds tables from them, once when the model is loaded.
+  Result<PreparedPtr> (*prepare)(const Node&) = nullptr;
+  // For `on_host`: whether an output holds strings, or maps of any type. Its readers then run between stages.
+  bool (*gives_strings)(const Node&, size_t output) = nullptr;
   // Control flow, sequences and optionals, which runtime/stages/ carries out itself.
   bool is_interpreted = false;
   std::vector<std::string_view> bodies;  // The attributes that hold its subgraphs, all required.
