@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -35,6 +36,8 @@ struct Body {
   std::vector<Port> outputs;  // As declared. They give the types of what a loop stacks in no iteration.
 };
 
+struct OpRule;
+
 struct Node {
   std::string name;              // Never empty: import names the nodes that have no name.
   std::string op;                // "Conv"; outside ONNX's default domain, "com.microsoft.Attention".
@@ -46,6 +49,8 @@ struct Node {
   std::vector<Body> bodies;
   BodyId within = kMainGraph;
   uint32_t stage = 1;  // Within that graph: see assign_stages().
+  // Of a custom operator, from the registry of the runtime that read the node. It is in no plan file.
+  std::shared_ptr<const OpRule> custom_rule;
 
   // Without its bodies' outputs.
   std::span<const ValueId> own_inputs() const;

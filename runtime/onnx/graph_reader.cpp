@@ -263,7 +263,7 @@ class OnnxReader {
     CUELIGHT_ASSIGN(Node node, OperatorSets::outline(proto, scope.caller.opsets));
     node.name.insert(0, scope.caller.prefix);
     node.within = scope.body;
-    const OpRule* rule = find_rule(node.op);
+    const OpRule* rule = find_rule(node);
     CUELIGHT_ASSIGN(node.inputs, find_all(scope, proto.input(),
                                           operand_count(proto.input(), rule ? rule->inputs : Arity())));
     CUELIGHT_ASSIGN(node.outputs, find_all(scope, proto.output(),

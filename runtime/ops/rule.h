@@ -83,6 +83,8 @@ using StopCheck = std::function<Status()>;
 
 class Expansion;
 
+struct CustomOperator;
+
 // All that the compiler knows of an operator.
 struct OpRule {
   std::string_view name;
@@ -90,6 +92,8 @@ struct OpRule {
   Arity inputs;
   Arity outputs;
   std::vector<AttributeRule> attributes;  // Of all opsets. Any other attribute is an error.
+  // What a user registered, which then lists the attributes. Such a node is never folded: it may have state.
+  const CustomOperator* custom = nullptr;
 
   // Checks the inputs' types and shapes, so that no kernel has to, and gives a type for each output of the
   // node. The caller names the node in errors, and applies check_limits to the types.
@@ -127,11 +131,15 @@ using Rules = std::vector<OpRule>;
 // The domain of operators that only cuelight itself puts in a graph or an expansion.
 constexpr std::string_view kInternalDomain = "cuelight.";
 
-// Null for an operator that is not supported.
+// Of a built-in operator, or null.
 const OpRule* find_rule(std::string_view op);
+// Null for a node whose operator is not supported.
+inline const OpRule* find_rule(const Node& node) {
+  return node.custom_rule ? node.custom_rule.get() : find_rule(node.op);
+}
 // Of a node that has passed check_graph.
-inline const OpRule& rule_of(const Node& node) { return *find_rule(node.op); }
-// Sorted by name.
+inline const OpRule& rule_of(const Node& node) { return *find_rule(node); }
+// The built-in ones, sorted by name.
 std::span<const OpRule> all_rules();
 
 }  // namespace cuelight
