@@ -71,7 +71,8 @@ Result<Tensor> Probe::read_as_inferred(SlotId slot) const {
 Result<std::optional<Tensor>> Probe::fetch(ValueId value) const {
   if (program_.facts[value].data) return program_.facts[value].data;
   if (memory_) {
-    for (const auto* slots : {&program_.steps[step_].outputs, &program_.steps[step_].inputs}) {
+    const Step& step = program_.steps[step_];
+    for (const auto* slots : {&step.outputs, &step.inputs, &step.node_outputs, &step.node_inputs}) {
       for (const SlotId slot : *slots) {
         if (slot != kNoSlot && program_.slots[slot].tensor() == value) return read_as_inferred(slot);
       }

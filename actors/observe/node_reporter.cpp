@@ -182,9 +182,9 @@ bool NodeReporter::report_start(bool has_bad_input) {
 
 bool NodeReporter::is_hit(StepId step, const StepMemory& memory) const {
   const Step& ended = program_.steps[step];
-  return scans_ && !ended.nodes.empty() && std::ranges::any_of(ended.outputs, [&](SlotId slot) {
-           return slot != kNoSlot && memory.has_non_finite(slot);
-         });
+  return scans_ && !ended.nodes.empty() &&
+         std::ranges::any_of(ended.inner ? ended.node_outputs : ended.outputs,
+                             [&](SlotId slot) { return slot != kNoSlot && memory.has_non_finite(slot); });
 }
 
 bool NodeReporter::looks_inside(const Recipient& recipient, StepId step, bool is_hit) const {
@@ -265,6 +265,8 @@ Result<NodeReport> NodeReporter::full_report(StepContext& context, const Recipie
   NodeReport report{
       .cause = cause, .run = recipient.run, .node = id, .place = context.place, .device = context.device};
   CUELIGHT_ASSIGN(report.inputs, operands(context, node.inputs, nullptr));
+  // An expansion that fails has no memory for its outputs yet.
+  if (cause == NodeReport::Cause::kFailed && program_.steps[context.step].inner) return report;
   CUELIGHT_ASSIGN(report.outputs, operands(context, node.outputs, nullptr));
   return report;
 }

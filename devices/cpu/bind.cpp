@@ -90,9 +90,8 @@ StepBinding::StepBinding(const Program& program, const Step& step, WeightCache& 
   outputs_.reserve(step.outputs.size());
   for (const SlotId slot : step.outputs)
     outputs_.push_back(slot == kNoSlot ? nullptr : &program.type_of(slot));
-  static const Node kNoMainNode;
-  const Node& node = step.main == kNoNode ? kNoMainNode : program.graph->nodes[step.main];
-  binding_.emplace(node, Binding::Operands{inputs_, outputs_, weight_ids_}, step.form, step.layout, &weights);
+  binding_.emplace(program.node_of(step), Binding::Operands{inputs_, outputs_, weight_ids_}, step.form,
+                   step.layout, &weights);
 }
 
 Result<Kernel> kernel_for(const Program& program, const Step& step, WeightCache& weights) {

@@ -102,8 +102,8 @@ std::optional<BoundStep::Item> chain_of(std::span<const BoundStep* const> steps)
 
 ChainFinder::ChainFinder(const Program& program, const Table<StepId, BoundStep>& steps)
     : program_(program), steps_(steps), reads_(program.buffers.size()) {
-  for (const Step& step : program.steps)
-    program.for_each_buffer(step.inputs, [&](BufferId buffer) { ++reads_[buffer]; });
+  for (const StepId step : program.steps.ids())
+    program.for_each_read(step, [&](BufferId buffer) { ++reads_[buffer]; });
 }
 
 // Whether no one else needs what any step but the last writes.
@@ -112,8 +112,7 @@ bool ChainFinder::keeps_its_results(std::span<const StepId> ids) const {
     const BufferId result = program_.buffer_of(program_.steps[writer].outputs[0]);
     size_t reads = 0;
     for (const StepId id : ids)
-      program_.for_each_buffer(program_.steps[id].inputs,
-                               [&](BufferId buffer) { reads += buffer == result; });
+      program_.for_each_read(id, [&](BufferId buffer) { reads += buffer == result; });
     return program_.buffers[result].home == Buffer::Home::kArena && reads == reads_[result];
   });
 }

@@ -1,6 +1,6 @@
 #include "cuelight/runtime/compiler/compile.h"
 
-#include "cuelight/runtime/compiler/fusion/fusions.h"
+#include "cuelight/runtime/compiler/choose_forms.h"
 #include "cuelight/runtime/compiler/lower.h"
 #include "cuelight/runtime/compiler/scheduling/arena_layout.h"
 #include "cuelight/runtime/compiler/scheduling/launch_graph.h"
@@ -11,22 +11,6 @@
 
 namespace cuelight {
 namespace {
-
-Status fuse(Dataflow& flow) {
-  // Whole patterns go first, so that an epilogue does not take their first node.
-  for (const OperationId id : flow.operations().ids()) {
-    CUELIGHT_TRY(check_stop());
-    fuse_activation(flow, id);
-    fuse_layer_norm(flow, id);
-    fuse_attention(flow, id);
-    fuse_channel_shuffle(flow, id);
-  }
-  for (const OperationId id : flow.operations().ids()) {
-    CUELIGHT_TRY(check_stop());
-    CUELIGHT_TRY(fuse_epilogue(flow, id));
-  }
-  return {};
-}
 
 // A step that only moves data has the tightest limit of the steps on either side of it.
 Table<StepId, int> core_limits(const ResolvedOptions& resolved, const Program& program) {
@@ -80,12 +64,8 @@ Result<Program> make_program(const Plan& plan, const Signature& signature, const
   const Rounding rounding = rounding_of(plan.options, target);
   CUELIGHT_ASSIGN(Facts facts, infer_graph(*plan.graph, signature, rounding, target.evaluate));
   Dataflow flow(*plan.graph, std::move(facts));
-  CUELIGHT_ASSIGN(const RetypedValues retyped, retype_halves(*plan.graph, flow, rounding, target));
-  if (plan.options.fuse) {
-    CUELIGHT_TRY(fuse(flow));
-  } else {
-    for (Operation& operation : flow.operations()) operation.form = NodeForm{.is_literal = true};
-  }
+  CUELIGHT_ASSIGN(RetypedValues retyped, retype_halves(*plan.graph, flow, rounding, target));
+  CUELIGHT_TRY(choose_forms(flow, plan.options.fuse, target, retyped));
   CUELIGHT_TRY(check_stop());
   return lower(plan.graph, std::move(flow), retyped, target);
 }

@@ -1,9 +1,41 @@
 #include "cuelight/runtime/compiler/evaluate.h"
 
+#include "cuelight/runtime/ops/expansion.h"
 #include "cuelight/runtime/tensor/sequence.h"
 
 namespace cuelight {
 namespace {
+
+Result<std::vector<Tensor>> evaluate_unnamed(const Node& node, std::span<const std::optional<Tensor>> inputs,
+                                             Rounding rounding, const Evaluate& evaluate);
+
+Result<std::vector<Tensor>> evaluate_expansion(const NodeFacts& node, const Evaluate& evaluate) {
+  CUELIGHT_ASSIGN(Graph graph, expansion_of(node));
+  auto port = graph.inputs.begin();
+  for (const Fact* input : node.inputs()) {
+    if (input) graph.values[port++->value].constant = input->data;
+  }
+  for (const Node& inner : graph.nodes) {
+    std::vector<std::optional<Tensor>> inputs(inner.inputs.size());
+    for (size_t slot = 0; slot < inputs.size(); ++slot) {
+      if (inner.inputs[slot] != kNoValue) inputs[slot] = graph.values[inner.inputs[slot]].constant;
+    }
+    CUELIGHT_ASSIGN(std::vector<Tensor> results,
+                    evaluate_unnamed(inner, inputs, Rounding::kEachNode, evaluate));
+    for (size_t slot = 0; slot < inner.outputs.size(); ++slot)
+      graph.values[inner.outputs[slot]].constant = std::move(results[slot]);
+  }
+  std::vector<Tensor> outputs(node.node().outputs.size());
+  port = graph.outputs.begin();
+  for (size_t slot = 0; slot < outputs.size(); ++slot) {
+    if (node.has_output(slot)) outputs[slot] = *graph.values[port++->value].constant;
+  }
+  return outputs;
+}
+
+Result<std::vector<Tensor>> run_kernels(const NodeFacts& node, const Types& types, const Evaluate& evaluate) {
+  return rule_of(node.node()).expand ? evaluate_expansion(node, evaluate) : evaluate(node, types);
+}
 
 Result<std::vector<Tensor>> evaluate_retyped(const NodeFacts& node, const Typing& typing,
                                              const Evaluate& evaluate) {
@@ -11,7 +43,7 @@ Result<std::vector<Tensor>> evaluate_retyped(const NodeFacts& node, const Typing
                                                   node, typing.reads, [](size_t) { return true; }, evaluate));
   Types written = typing.outputs;
   for (size_t index = 0; index < written.size(); ++index) written[index].dtype = typing.writes[index];
-  CUELIGHT_ASSIGN(std::vector<Tensor> outputs, evaluate(inputs.node(), written));
+  CUELIGHT_ASSIGN(std::vector<Tensor> outputs, run_kernels(inputs.node(), written, evaluate));
   for (size_t index = 0; index < outputs.size(); ++index) {
     if (!node.has_output(index)) continue;
     CUELIGHT_ASSIGN(outputs[index], cast_tensor(outputs[index], typing.outputs[index].dtype, evaluate));
@@ -62,7 +94,7 @@ Result<std::vector<Tensor>> evaluate_typed(const OpRule& rule, const NodeFacts& 
     return outputs;
   }
   if (rule.is_view && types.size() == 1) return std::vector{node.constant(0)->reshaped(types[0].shape)};
-  return typing.reads.empty() ? evaluate(node, types) : evaluate_retyped(node, typing, evaluate);
+  return typing.reads.empty() ? run_kernels(node, types, evaluate) : evaluate_retyped(node, typing, evaluate);
 }
 
 Result<std::vector<Tensor>> evaluate_node(const Node& node, std::span<const std::optional<Tensor>> inputs,

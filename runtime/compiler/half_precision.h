@@ -10,7 +10,7 @@
 namespace cuelight {
 
 struct RetypedValues {
-  std::unordered_map<ValueId, ValueId> originals;  // The graph's tensor, for each retyped value.
+  std::unordered_map<ValueId, ValueId> originals;  // The graph's tensor, for each retyped or reshaped one.
   // For a value that no operation writes and that has no data, the one that it is converted from.
   std::unordered_map<ValueId, ValueId> sources;
   std::vector<ValueId> inputs;  // What holds each of the graph's inputs.

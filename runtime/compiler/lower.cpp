@@ -26,37 +26,10 @@ class Lowering {
   }
 
   void add(Operation operation) {
-    const Node& node = program_.graph->nodes[operation.main];
-    const OpRule* rule = std::holds_alternative<NodeForm>(operation.form) ? &rule_of(node) : nullptr;
-    const LayoutUse use = rule ? rule->layout : layout_use(operation.form);
-    const int64_t rank = first_output(operation).rank();
-    const Layout layout = choose_layout(operation, use, rank);
-
-    if (rule && rule->is_view && operation.outputs.size() == 1) {
-      add_slot(operation.outputs[0], layout, program_.buffer_of(slot_in(operation.inputs[0], layout)));
-      return;
-    }
-    Step step{.form = std::move(operation.form),
-              .main = operation.main,
-              .nodes = std::move(operation.nodes),
-              .layout = layout};
-    for (size_t index = 0; index < operation.inputs.size(); ++index) {
-      constexpr size_t kConvResidual = 4;
-      const ValueId input = operation.inputs[index];
-      const bool follows =
-          use == LayoutUse::kAny || index == 0 || (node.op == "Conv" && index == kConvResidual);
-      const bool last = layout == Layout::kChannelsLast && follows && input != kNoValue &&
-                        layout_matters(shape(input), rank);
-      step.inputs.push_back(input == kNoValue ? kNoSlot : slot_in(input, last ? layout : Layout::kPlain));
-    }
-    for (const ValueId output : operation.outputs)
-      step.outputs.push_back(output == kNoValue ? kNoSlot : add_slot(output, layout, add_buffer(output)));
-    step.nanoseconds = multiply_adds(operation, step, rule) / target_.multiply_adds_per_nanosecond;
-    const std::vector<SlotId> results = step.outputs;
-    add_step(std::move(step));
-    for (const SlotId result : results) {
-      const ValueId tensor = result == kNoSlot ? kNoValue : program_.slots[result].original;
-      if (tensor != kNoValue && is_half(program_.facts[tensor].type.dtype)) convert(result, tensor);
+    if (operation.expansion.empty()) {
+      add_kernel(std::move(operation));
+    } else {
+      add_expansion(std::move(operation));
     }
   }
 
@@ -87,6 +60,61 @@ class Lowering {
     bool is_empty() const { return plain == kNoSlot && channels_last == kNoSlot; }
     SlotId& in(Layout layout) { return layout == Layout::kPlain ? plain : channels_last; }
   };
+
+  void add_expansion(Operation operation) {
+    std::vector<SlotId> inputs;
+    for (const ValueId input : operation.inputs) {
+      if (input != kNoValue && !program_.facts[input].data) inputs.push_back(present_slot(input));
+    }
+    const size_t first = program_.steps.size();
+    for (Operation& inner : operation.expansion) add_kernel(std::move(inner));
+    // Also those that only move data, as one of them may write an output.
+    for (Step& step : std::span(program_.steps).subspan(first)) {
+      step.main = operation.main;
+      step.nodes = operation.nodes;
+      step.node_inputs = inputs;
+      if (!step.inner) step.inner = std::make_shared<const Node>();
+    }
+    for (const ValueId output : operation.outputs) {
+      if (output != kNoValue) program_.steps.back().node_outputs.push_back(present_slot(output));
+    }
+  }
+
+  void add_kernel(Operation operation) {
+    const Node& node = operation.inner ? *operation.inner : program_.graph->nodes[operation.main];
+    const OpRule* rule = std::holds_alternative<NodeForm>(operation.form) ? &rule_of(node) : nullptr;
+    const LayoutUse use = rule ? rule->layout : layout_use(operation.form);
+    const int64_t rank = first_output(operation).rank();
+    const Layout layout = choose_layout(operation, use, rank);
+
+    if (rule && rule->is_view && operation.outputs.size() == 1) {
+      add_slot(operation.outputs[0], layout, program_.buffer_of(slot_in(operation.inputs[0], layout)));
+      return;
+    }
+    Step step{.form = std::move(operation.form),
+              .main = operation.main,
+              .nodes = std::move(operation.nodes),
+              .layout = layout,
+              .inner = operation.inner};
+    for (size_t index = 0; index < operation.inputs.size(); ++index) {
+      constexpr size_t kConvResidual = 4;
+      const ValueId input = operation.inputs[index];
+      const bool follows =
+          use == LayoutUse::kAny || index == 0 || (node.op == "Conv" && index == kConvResidual);
+      const bool last = layout == Layout::kChannelsLast && follows && input != kNoValue &&
+                        layout_matters(shape(input), rank);
+      step.inputs.push_back(input == kNoValue ? kNoSlot : slot_in(input, last ? layout : Layout::kPlain));
+    }
+    for (const ValueId output : operation.outputs)
+      step.outputs.push_back(output == kNoValue ? kNoSlot : add_slot(output, layout, add_buffer(output)));
+    step.nanoseconds = multiply_adds(operation, step, rule) / target_.multiply_adds_per_nanosecond;
+    const std::vector<SlotId> results = step.outputs;
+    add_step(std::move(step));
+    for (const SlotId result : results) {
+      const ValueId tensor = result == kNoSlot ? kNoValue : program_.slots[result].original;
+      if (tensor != kNoValue && is_half(program_.facts[tensor].type.dtype)) convert(result, tensor);
+    }
+  }
 
   static LayoutUse layout_use(const Form& form) {
     const bool takes_either = std::holds_alternative<ActivationForm>(form) ||
@@ -154,6 +182,11 @@ class Lowering {
     return slots.in(layout);
   }
 
+  // In a layout that it has already.
+  SlotId present_slot(ValueId value) {
+    return slot_in(value, has_channels_last(value) ? Layout::kChannelsLast : Layout::kPlain);
+  }
+
   // For a value that no step has written.
   void add_first_slot(ValueId value, Layout wanted) {
     const ValueId source = lookup(retyped_.sources, value);
@@ -186,7 +219,7 @@ class Lowering {
     }
     if (!rule || !rule->multiply_adds) return 0;
     const std::vector<const Fact*> inputs = facts_of(operation.inputs, program_.facts);
-    return rule->multiply_adds({program_.graph->nodes[operation.main], inputs}, first_output(operation));
+    return rule->multiply_adds({program_.node_of(step), inputs}, first_output(operation));
   }
 
   void add_step(Step step) {

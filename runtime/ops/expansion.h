@@ -45,4 +45,7 @@ class Expansion {
   Status status_;
 };
 
+// Of a node whose rule has `expand`.
+Result<Graph> expansion_of(const NodeFacts& node);
+
 }  // namespace cuelight

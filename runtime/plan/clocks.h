@@ -70,7 +70,7 @@ inline Table<BufferId, std::vector<StepId>> last_uses(const Program& program, co
                     [&](StepId use) { return placement.tasks[use].stream == placement.tasks[step].stream; });
       uses[buffer].push_back(step);
     };
-    program.for_each_buffer(program.steps[step].inputs, note);
+    program.for_each_read(step, note);
     program.for_each_buffer(program.steps[step].outputs, note);
   }
   return uses;

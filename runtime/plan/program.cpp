@@ -2,9 +2,14 @@
 
 namespace cuelight {
 
+const Node& Program::node_of(const Step& step) const {
+  static const Node kNoMainNode;
+  if (step.inner) return *step.inner;
+  return step.main == kNoNode ? kNoMainNode : graph->nodes[step.main];
+}
+
 std::string_view Program::kernel_name(StepId step) const {
-  const NodeId main = steps[step].main;
-  return form_name(steps[step].form, main == kNoNode ? std::string_view() : graph->nodes[main].op);
+  return form_name(steps[step].form, node_of(steps[step]).op);
 }
 
 std::string_view Program::tensor_name(SlotId slot) const {
@@ -21,7 +26,7 @@ std::string Program::describe(StepId step) const {
 
 std::vector<StepId> Program::predecessors(StepId step) const {
   std::vector<StepId> writers;
-  for_each_buffer(steps[step].inputs, [&](BufferId buffer) {
+  for_each_read(step, [&](BufferId buffer) {
     if (buffers[buffer].writer != kNoStep) writers.push_back(buffers[buffer].writer);
   });
   std::ranges::sort(writers, std::greater());

@@ -32,7 +32,8 @@ struct Slot {
   ValueId value = kNoValue;
   Layout layout = Layout::kPlain;
   BufferId buffer{};
-  // For a retyped value, the 16-bit float tensor that it holds in another element type.
+  // For a retyped value, the 16-bit float tensor that it holds in another element type. For a weight that an
+  // expansion reshaped, that weight.
   ValueId original = kNoValue;
 
   ValueId tensor() const { return original == kNoValue ? value : original; }
@@ -46,6 +47,13 @@ struct Step {
   std::vector<SlotId> outputs;
   Layout layout = Layout::kPlain;
   double nanoseconds = 0;  // An estimate, for one core.
+
+  // For a step of an expansion, whose attributes the kernel reads in place of those of `main`.
+  std::shared_ptr<const Node> inner;
+  // Such a step counts as reading its node's inputs, and the last one its outputs too, so that observers find
+  // them.
+  std::vector<SlotId> node_inputs;
+  std::vector<SlotId> node_outputs;
 };
 
 enum class DeviceKind : uint8_t { kCpu, kGpu };
@@ -62,6 +70,8 @@ struct Program {
 
   const TensorType& type_of(SlotId slot) const { return facts[slots[slot].value].type; }
   BufferId buffer_of(SlotId slot) const { return slots[slot].buffer; }
+  // What its kernel reads attributes from.
+  const Node& node_of(const Step& step) const;
   std::string_view kernel_name(StepId step) const;
   // Empty for a derived constant.
   std::string_view tensor_name(SlotId slot) const;
@@ -75,6 +85,15 @@ struct Program {
     for (const SlotId slot : operands) {
       if (slot != kNoSlot) visit(buffer_of(slot));
     }
+  }
+  // Likewise for all that must be intact while the step runs, but for its own outputs.
+  template <class Visit>
+  void for_each_read(StepId step, Visit visit) const {
+    for_each_buffer(steps[step].inputs, visit);
+    for_each_buffer(steps[step].node_inputs, visit);
+    for_each_buffer(steps[step].node_outputs, [&](BufferId buffer) {
+      if (buffers[buffer].writer != step) visit(buffer);
+    });
   }
 };
 

@@ -34,6 +34,9 @@ StepInfo step_info(const Schedule& schedule, StepId id) {
   for (const SlotId slot : step.outputs) {
     if (slot != kNoSlot) info.outputs.emplace_back(program.tensor_name(slot));
   }
+  // The tensors inside an expansion have no names.
+  std::erase(info.inputs, "");
+  std::erase(info.outputs, "");
   return info;
 }
 

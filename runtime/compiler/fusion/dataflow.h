@@ -12,7 +12,9 @@ struct Operation {
   std::vector<NodeId> nodes;  // Empty once it has been fused into another.
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  bool may_fuse = true;  // Not if its result is rounded to 16 bits.
+  bool may_fuse = true;               // Not if its result is rounded to 16 bits.
+  std::vector<Operation> expansion;   // What computes it in place of a kernel, if anything.
+  std::shared_ptr<const Node> inner;  // For one of those, in place of `main`.
 };
 
 enum class OperationId : uint32_t {};

@@ -12,7 +12,7 @@ Table<StepId, size_t> arena_in_use(const Program& program) {
   Table<BufferId, StepId> last_uses(program.buffers.size(), kNoStep);
   for (const StepId step : program.steps.ids()) {
     const auto use = [&](BufferId buffer) { last_uses[buffer] = step; };
-    program.for_each_buffer(program.steps[step].inputs, use);
+    program.for_each_read(step, use);
     program.for_each_buffer(program.steps[step].outputs, use);
   }
   Table<StepId, size_t> taken(program.steps.size());

@@ -188,7 +188,7 @@ Clocks add_events(const Program& program, Placement& placement) {
       task.waits.push_back(earlier);
       clocks.wait_for(earlier);
     }
-    program.for_each_buffer(program.steps[step].inputs, [&](BufferId id) {
+    program.for_each_read(step, [&](BufferId id) {
       const Buffer& buffer = program.buffers[id];
       if (buffer.home != Buffer::Home::kArena || placement.tasks[buffer.writer].stream == task.stream) return;
       backlogs[placement.tasks[buffer.writer].stream].add(step, buffer.bytes);
