@@ -5,6 +5,7 @@
 #include "cuelight/devices/cpu/first_fault.h"
 #include "cuelight/devices/step_run.h"
 #include "cuelight/runtime/ops/indexing/gather_scatter.h"
+#include "cuelight/runtime/tensor/narrow_floats.h"
 #include "cuelight/runtime/tensor/scan.h"
 
 namespace cuelight::cuda {
@@ -70,6 +71,10 @@ class GpuRun final : public StepRun {
       if (const std::optional<Tensor> near = run_.on_host(slot))
         return cuelight::has_non_finite(*near, own_type);
       if (!is_floating(type.dtype)) return false;
+      if (is_narrow_float(type.dtype)) {  // The GPU only moves these, and has no scan for them.
+        const Result<Tensor> copy = read(slot);
+        return !copy || cuelight::has_non_finite(*copy, own_type);
+      }
       findings.has_non_finite = 0;
       const FindNonFinite scan{static_cast<int>(size_of(type.dtype)), type.size(),
                                least_non_finite_bits(type.dtype, own_type)};

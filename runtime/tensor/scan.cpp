@@ -1,9 +1,12 @@
 #include "cuelight/runtime/tensor/scan.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
 #include "cuelight/runtime/tensor/float_bits.h"
+#include "cuelight/runtime/tensor/narrow_floats.h"
 
 namespace cuelight {
 namespace {
@@ -37,6 +40,11 @@ uint64_t least_non_finite_bits(DType stored, DType own_type) {
 
 bool has_non_finite(const Tensor& tensor, DType own_type) {
   if (!is_floating(tensor.dtype())) return false;
+  if (is_narrow_float(tensor.dtype())) {
+    const std::span values = narrow_float_values(tensor.dtype());
+    return std::ranges::any_of(tensor.values<uint8_t>(),
+                               [&](uint8_t bits) { return !std::isfinite(values[bits]); });
+  }
   const uint64_t least = least_non_finite_bits(tensor.dtype(), own_type);
   if (size_of(tensor.dtype()) == 2) return reaches(tensor, static_cast<int16_t>(least));
   return size_of(tensor.dtype()) == 4 ? reaches(tensor, static_cast<int32_t>(least))

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/tensor/narrow_floats.h"
 
 namespace cuelight {
 namespace {
@@ -36,7 +37,7 @@ Status expect_numbers(const NodeFacts& node) {
 }
 
 Status expect_number(DType dtype) {
-  if (dtype == DType::kBool || dtype == DType::kFloat16 || dtype == DType::kBfloat16 || bits_of(dtype) < 8) {
+  if (dtype == DType::kBool || is_half(dtype) || is_narrow_float(dtype) || bits_of(dtype) < 8) {
     return unsupported("{} inputs are not supported", name_of(dtype));
   }
   return {};
@@ -170,6 +171,7 @@ Result<DType> precision_attribute(const NodeFacts& node, std::string_view name) 
   const int64_t number = node.attributes().integer(name, 1);
   const std::optional<DType> dtype = dtype_from_onnx(number);
   if (!dtype || !is_floating(*dtype)) return invalid("{} {} is no floating type", name, number);
+  if (is_narrow_float(*dtype)) return unsupported("{} {} is not supported", name, name_of(*dtype));
   return *dtype;
 }
 

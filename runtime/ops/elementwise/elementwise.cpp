@@ -1,5 +1,6 @@
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/elementwise/activation.h"
+#include "cuelight/runtime/ops/elementwise/cast.h"
 #include "cuelight/runtime/ops/families.h"
 
 namespace cuelight {
@@ -51,6 +52,10 @@ Status check_mod(const NodeFacts& node) {
     return invalid("{} inputs need fmod=1", name_of(node.input(0).dtype));
   }
   return expect_numbers(node);
+}
+
+Status check_float_class(const NodeFacts& node) {
+  return is_narrow_float(node.input(0).dtype) ? Status() : expect_reals(node);
 }
 
 Status check_pow(const NodeFacts& node) {
@@ -112,11 +117,13 @@ Result<Types> infer_where(const NodeFacts& node) {
 }
 
 Result<Types> infer_cast(const NodeFacts& node) {
+  CUELIGHT_TRY(narrow_rounding_of(node));
   CUELIGHT_ASSIGN(const DType to, element_type_attribute(node, "to", node.input(0).dtype));
   return one_output(to, node.input(0).shape);
 }
 
 Result<Types> infer_cast_like(const NodeFacts& node) {
+  CUELIGHT_TRY(narrow_rounding_of(node));
   return one_output(node.input(1).dtype, node.input(0).shape);
 }
 
@@ -155,8 +162,8 @@ void add_elementwise_rules(Rules& rules) {
   add({"LessOrEqual", "GreaterOrEqual"}, 12, kTwo, truth<expect_numbers>);
   add({"And", "Or", "Xor"}, 7, kTwo, truth<expect_bools>);
   add({"Not"}, 1, kOne, truth<expect_bools>);
-  add({"IsNaN"}, 9, kOne, truth<expect_reals>);
-  add({"IsInf"}, 10, kOne, truth<expect_reals>, {{"detect_negative", kInt}, {"detect_positive", kInt}});
+  add({"IsNaN"}, 9, kOne, truth<check_float_class>);
+  add({"IsInf"}, 10, kOne, truth<check_float_class>, {{"detect_negative", kInt}, {"detect_positive", kInt}});
   add({"Where"}, 9, {3, 3}, infer_where);
 
   add({"Neg", "Abs"}, 6, kOne, same_dtype<expect_numbers>);
@@ -182,7 +189,6 @@ void add_elementwise_rules(Rules& rules) {
   add({"Gelu"}, 20, kOne, same_dtype<check_gelu>, {{"approximate", kString}});
   add({"Shrink"}, 9, kOne, same_dtype<expect_numbers>, {{"bias", kFloat}, {"lambd", kFloat}});
 
-  // `saturate` and `round_mode` concern 8-bit floats alone, which have no DType.
   add({"Cast"}, 6, kOne, infer_cast, {{"to", kInt, true}, {"saturate", kInt}, {"round_mode", kString}});
   add({"CastLike"}, 15, kTwo, infer_cast_like, {{"saturate", kInt}, {"round_mode", kString}});
   // Its second input may have more axes than the output, and so has no place in the output's layout.

@@ -3,6 +3,7 @@
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/indexing/on_host.h"
+#include "cuelight/runtime/tensor/narrow_floats.h"
 
 namespace cuelight {
 namespace {
@@ -45,6 +46,7 @@ Result<Tensor> non_zero_places(const Tensor& tensor, WorkMeter& meter) {
 Result<std::vector<Tensor>> find_non_zero(const NodeFacts& node, const StopCheck& stop_check) {
   WorkMeter meter(stop_check);
   const TensorType& input = node.input(0);
+  if (is_narrow_float(input.dtype)) return unsupported("{} inputs are not supported", name_of(input.dtype));
   CUELIGHT_ASSIGN(const Tensor places, non_zero_places(*node.constant(0), meter));
   const int64_t count = places.size();
   CUELIGHT_ASSIGN(Tensor result, Tensor::allocate({DType::kInt64, {input.rank(), count}}));

@@ -3,14 +3,16 @@
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/support/round_up.h"
+#include "cuelight/runtime/tensor/narrow_floats.h"
 
 namespace cuelight {
 namespace {
 
 bool is_quantized(DType dtype) {
-  return !is_floating(dtype) && dtype != DType::kBool && bits_of(dtype) <= 16;
+  if (is_floating(dtype)) return is_narrow_float(dtype) && dtype != DType::kFloat8E8M0;
+  return dtype != DType::kBool && bits_of(dtype) <= 16;
 }
-bool is_single_or_half(DType dtype) { return is_floating(dtype) && dtype != DType::kFloat64; }
+bool is_single_or_half(DType dtype) { return dtype == DType::kFloat32 || is_half(rounded(dtype)); }
 
 // Here 0 is the same as no attribute.
 Result<DType> type_attribute(const NodeFacts& node, std::string_view name, DType otherwise) {
@@ -21,6 +23,7 @@ Result<DType> type_attribute(const NodeFacts& node, std::string_view name, DType
 Result<Types> infer_quantize(const NodeFacts& node) {
   for (const size_t input : {0, 1}) {
     const DType dtype = node.input(input).dtype;
+    if (input == 1 && dtype == DType::kFloat8E8M0) continue;
     if (!is_single_or_half(dtype) && dtype != DType::kInt32) {
       return invalid("input {} is {}, and must be float32, a 16-bit float or int32", input, name_of(dtype));
     }
@@ -31,7 +34,8 @@ Result<Types> infer_quantize(const NodeFacts& node) {
     return invalid("output_dtype is {}, but the zero point is {}", name_of(dtype), name_of(implied));
   }
   if (!is_quantized(dtype))
-    return invalid("the output cannot be {}: it is an integer of 2 to 16 bits", name_of(dtype));
+    return invalid("the output cannot be {}: it is an integer of 2 to 16 bits, or a signed float of 8 or 4",
+                   name_of(dtype));
   CUELIGHT_TRY(division_type(node));
   CUELIGHT_TRY(granularity_of(node));
   return one_output(dtype, node.input(0).shape);
@@ -40,14 +44,18 @@ Result<Types> infer_quantize(const NodeFacts& node) {
 Result<Types> infer_dequantize(const NodeFacts& node) {
   const DType input = node.input(0).dtype;
   if (!is_quantized(input) && input != DType::kInt32) {
-    return invalid("the input is {}, and must be int32 or an integer of 2 to 16 bits", name_of(input));
+    return invalid(
+        "the input is {}, and must be int32 or an integer of 2 to 16 bits, or a signed float of 8 or 4",
+        name_of(input));
   }
   CUELIGHT_TRY(expect_same_dtype(node, 2, 0));
   const DType scale = node.input(1).dtype;
   CUELIGHT_ASSIGN(const DType dtype, type_attribute(node, "output_dtype", scale));
-  if (!is_single_or_half(scale) || !is_single_or_half(dtype)) {
-    return invalid("the scale is {} and the output {}, but each must be float32 or a 16-bit float",
-                   name_of(scale), name_of(dtype));
+  if ((!is_single_or_half(scale) && scale != DType::kFloat8E8M0) || !is_single_or_half(dtype)) {
+    return invalid(
+        "the scale is {} and the output {}, but each must be float32 or a 16-bit float; a float8e8m0 scale "
+        "needs output_dtype",
+        name_of(scale), name_of(dtype));
   }
   CUELIGHT_TRY(granularity_of(node));
   return one_output(dtype, node.input(0).shape);
@@ -89,7 +97,9 @@ Result<Granularity> granularity_of(const NodeFacts& node) {
 
 Result<DType> division_type(const NodeFacts& node) {
   const DType scale = node.input(1).dtype;
-  CUELIGHT_ASSIGN(const DType dtype, type_attribute(node, "precision", scale));
+  CUELIGHT_ASSIGN(const DType dtype,
+                  type_attribute(node, "precision", scale == DType::kFloat8E8M0 ? DType::kFloat32 : scale));
+  if (is_narrow_float(dtype)) return unsupported("precision {} is not supported", name_of(dtype));
   // The quotient of two integers is rounded to the nearest too, and so has to keep its fraction.
   if (dtype == DType::kInt32) return DType::kFloat64;
   if (!is_floating(dtype)) return invalid("precision is {}, and must be a floating type", name_of(dtype));
@@ -97,7 +107,6 @@ Result<DType> division_type(const NodeFacts& node) {
 }
 
 void add_quantize_linear_rules(Rules& rules) {
-  // `saturate` concerns 8-bit floats alone.
   rules.push_back({.name = "QuantizeLinear",
                    .since = 10,
                    .inputs = {2, 3},

@@ -5,6 +5,7 @@
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/elementwise/halves.h"
 #include "cuelight/runtime/tensor/float_bits.h"
+#include "cuelight/runtime/tensor/narrow_floats.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -53,9 +54,35 @@ void convert_run(const void* from, void* to, int64_t count) {
   for (int64_t index = 0; index < count; ++index) target[index] = convert(source[index]);
 }
 
+template <DType kType>
+void widen_narrow_floats(const void* from, void* to, int64_t count) {
+  const auto* bits = static_cast<const uint8_t*>(from);
+  std::transform(bits, bits + count, static_cast<double*>(to),
+                 [values = narrow_float_values(kType)](uint8_t code) { return values[code]; });
+}
+
+template <DType kType, class Wide>
+uint8_t to_saturated_narrow_float(Wide value) {
+  return to_narrow_float(kType, static_cast<double>(value));
+}
+
+// Calls visit.template operator()<dtype>().
+template <class Visit>
+ConvertRun visit_narrow_float(DType dtype, Visit visit) {
+  using enum DType;
+  if (dtype == kFloat8E4M3Fn) return visit.template operator()<kFloat8E4M3Fn>();
+  if (dtype == kFloat8E4M3Fnuz) return visit.template operator()<kFloat8E4M3Fnuz>();
+  if (dtype == kFloat8E5M2) return visit.template operator()<kFloat8E5M2>();
+  if (dtype == kFloat8E5M2Fnuz) return visit.template operator()<kFloat8E5M2Fnuz>();
+  if (dtype == kFloat8E8M0) return visit.template operator()<kFloat8E8M0>();
+  return visit.template operator()<kFloat4E2M1>();
+}
+
 }  // namespace
 
 ConvertRun widener(DType dtype) {
+  if (is_narrow_float(dtype))
+    return visit_narrow_float(dtype, []<DType kType>() -> ConvertRun { return widen_narrow_floats<kType>; });
   if (dtype == DType::kFloat16) return convert_run<uint16_t, double, float16_to_float>;
   if (dtype == DType::kBfloat16) return convert_run<uint16_t, double, bfloat16_to_float>;
   if (dtype == DType::kBool) return convert_run<uint8_t, int64_t, to_truth<uint8_t, int64_t>>;
@@ -69,6 +96,11 @@ ConvertRun widener(DType dtype) {
 
 template <class Wide>
 ConvertRun narrower(DType dtype) {
+  if (is_narrow_float(dtype)) {
+    return visit_narrow_float(dtype, []<DType kType>() -> ConvertRun {
+      return convert_run<Wide, uint8_t, to_saturated_narrow_float<kType, Wide>>;
+    });
+  }
   if (dtype == DType::kFloat16) return convert_run<Wide, uint16_t, to_16_bits<kFloat16FractionBits, Wide>>;
   if (dtype == DType::kBfloat16) return convert_run<Wide, uint16_t, to_16_bits<kBfloat16FractionBits, Wide>>;
   if (dtype == DType::kBool) return convert_run<Wide, uint8_t, to_truth<Wide, uint8_t>>;

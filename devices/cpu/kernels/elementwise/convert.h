@@ -27,6 +27,7 @@ using ConvertRun = void (*)(const void* from, void* to, int64_t count);
 ConvertRun widener(DType dtype);
 // From a wide type to `dtype`: floats round to nearest even, integers wrap, and a float
 // becomes an integer as in saturated(); but one of under 8 bits by rounding to nearest even, and wrapping.
+// Floats of 8 and 4 bits round as Cast does by default.
 template <class Wide>
 ConvertRun narrower(DType dtype);
 // As Cast does, from the wide type of `from`. It differs in that a float wraps to 8 or 16 bits, as in PyTorch

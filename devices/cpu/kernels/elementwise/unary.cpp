@@ -2,6 +2,7 @@
 #include "cuelight/devices/cpu/kernels/elementwise/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
+#include "cuelight/runtime/ops/elementwise/cast.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -69,17 +70,52 @@ Result<Kernel> on_numbers(const Binding& binding) {
 
 Result<Kernel> make_not(const Binding& binding) { return unary_kernel(binding, unary_row<kNot, uint8_t>); }
 
+template <class Change>
+Kernel bytewise_kernel(const Binding& binding, Change change) {
+  return over_range(static_cast<int64_t>(binding.output(0).byte_size()), kBytesPerSlice,
+                    [=](const Slice& slice, int64_t begin, int64_t end) {
+                      const uint8_t* in = slice.in<uint8_t>(0);
+                      std::transform(in + begin, in + end, slice.out<uint8_t>(0) + begin, change);
+                    });
+}
+
+Result<Kernel> make_is_nan(const Binding& binding) {
+  const DType dtype = binding.input(0).dtype;
+  if (!is_narrow_float(dtype)) return on_reals<kIsNan>(binding);
+  return bytewise_kernel(
+      binding, [values = narrow_float_values(dtype)](uint8_t bits) { return kIsNan(values[bits]); });
+}
+
 Result<Kernel> make_is_inf(const Binding& binding) {
   const auto flag = [&](std::string_view name) {
     return binding.attributes().integer(name, 1) ? 1.0F : 0.0F;
   };
-  return unary_kernel(binding, real_row<kIsInf>(binding), {flag("detect_negative"), flag("detect_positive")});
+  const Parameters detects = {flag("detect_negative"), flag("detect_positive")};
+  const DType dtype = binding.input(0).dtype;
+  if (!is_narrow_float(dtype)) return unary_kernel(binding, real_row<kIsInf>(binding), detects);
+  return bytewise_kernel(binding, [detects, values = narrow_float_values(dtype)](uint8_t bits) {
+    return kIsInf(values[bits], detects);
+  });
+}
+
+Result<Kernel> cast_to_narrow_floats(const Binding& binding, DType from, DType to) {
+  CUELIGHT_ASSIGN(const NarrowRounding rounding, narrow_rounding_of(binding));
+  return over_range(
+      binding.output(0).size(), kElementsPerSlice, [=](const Slice& slice, int64_t begin, int64_t end) {
+        WideChunk<double> wide;
+        for (int64_t at = begin; at < end; at += kWideChunk) {
+          const int64_t count = std::min(kWideChunk, end - at);
+          read_doubles(from, slice.in<std::byte>(0) + at * size_of(from), wide.data(), count);
+          to_narrow_floats(to, std::span(wide).first(count), rounding, slice.out<uint8_t>(0) + at);
+        }
+      });
 }
 
 Result<Kernel> make_cast(const Binding& binding) {
   const DType from = binding.input(0).dtype;
   const DType to = binding.output(0).dtype;
   if (from == to) return unary_kernel(binding, copy_row(to));
+  if (is_narrow_float(to)) return cast_to_narrow_floats(binding, from, to);
   if (const ConvertRun convert = direct_converter(from, to)) {
     return over_range(binding.output(0).size(), kElementsPerSlice,
                       [convert, from_width = size_of(from), to_width = size_of(to)](
@@ -102,22 +138,13 @@ Result<Kernel> make_cast(const Binding& binding) {
                     });
 }
 
-template <class Change>
-Kernel bytewise_kernel(const Binding& binding, Change change) {
-  return over_range(static_cast<int64_t>(binding.output(0).byte_size()), kBytesPerSlice,
-                    [=](const Slice& slice, int64_t begin, int64_t end) {
-                      const uint8_t* in = slice.in<uint8_t>(0);
-                      std::transform(in + begin, in + end, slice.out<uint8_t>(0) + begin, change);
-                    });
-}
-
 Result<Kernel> make_bitwise_not(const Binding& binding) {
   return bytewise_kernel(binding, std::bit_not<uint8_t>());
 }
 
 Result<Kernel> make_bit_cast(const Binding& binding) {
   const DType dtype = binding.output(0).dtype;
-  // An integer of under 8 bits fills the rest of its byte with its sign, or with zeros.
+  // A number of under 8 bits fills the rest of its byte with its sign, or with zeros.
   const int mask = (1 << std::min(bits_of(dtype), 8)) - 1;
   const int sign = dtype == DType::kInt4 || dtype == DType::kInt2 ? (mask + 1) / 2 : 0;
   return bytewise_kernel(binding,
@@ -137,7 +164,7 @@ void add_unary_kernels(Kernels& kernels) {
   kernels["Round"] = on_reals<kRound>;
   kernels["Sin"] = on_reals<kSin>;
   kernels["Cos"] = on_reals<kCos>;
-  kernels["IsNaN"] = on_reals<kIsNan>;
+  kernels["IsNaN"] = make_is_nan;
   kernels["IsInf"] = make_is_inf;
   kernels["Not"] = make_not;
   kernels["BitwiseNot"] = make_bitwise_not;

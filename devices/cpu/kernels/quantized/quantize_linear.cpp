@@ -5,6 +5,7 @@
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/quantized/byte_runs.h"
 #include "cuelight/runtime/ops/common/operands.h"
+#include "cuelight/runtime/ops/elementwise/cast.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -112,6 +113,13 @@ class DoubleArithmetic {
     return values;
   }
 
+  Chunk quotients(const Slice& slice, const ScaledRun& run) const {
+    Chunk values = rounded(read(slice, 0, run), run);
+    const Chunk scales = rounded(read(slice, kScales, run), run);
+    for (int64_t n = 0; n < run.count; ++n) values[n] /= scales[n];
+    return rounded(values, run);
+  }
+
   void write(const Slice& slice, const Chunk& values, const ScaledRun& run) const {
     narrower<double>(output_)(values.data(), slice.out<std::byte>(0) + run.at * size_of(output_), run.count);
   }
@@ -121,9 +129,28 @@ class DoubleArithmetic {
   DType precision_, output_;
 };
 
+// ONNX's reference and ONNX Runtime give the floats of 8 bits no zero point but 0.
+bool is_eight_bit_float(DType dtype) { return is_floating(dtype) && bits_of(dtype) == 8; }
+
+Result<Kernel> quantize_to_floats(const Binding& binding, DType precision) {
+  const DType output = binding.output(0).dtype;
+  CUELIGHT_ASSIGN(const NarrowRounding rounding, narrow_rounding_of(binding));
+  const bool adds_zeros = binding.has_input(kZeroPoints) && !is_eight_bit_float(output);
+  const DoubleArithmetic wide(binding, precision);
+  return over_scaled_runs(binding, kWideChunk, [=](const Slice& slice, const ScaledRun& run) {
+    auto values = wide.quotients(slice, run);
+    if (adds_zeros) {
+      const auto zeros = wide.read(slice, kZeroPoints, run);
+      for (int64_t n = 0; n < run.count; ++n) values[n] += zeros[n];
+    }
+    to_narrow_floats(output, std::span(values).first(run.count), rounding, slice.out<uint8_t>(0) + run.at);
+  });
+}
+
 Result<Kernel> make_quantize(const Binding& binding) {
   const DType output = binding.output(0).dtype;
   CUELIGHT_ASSIGN(const DType precision, division_type(binding));
+  if (is_narrow_float(output)) return quantize_to_floats(binding, precision);
   if (size_of(output) == 1 && precision == DType::kFloat32 && binding.input(0).dtype == precision &&
       binding.input(kScales).dtype == precision) {
     return byte_kernel(binding, output, quantize_bytes);
@@ -131,11 +158,8 @@ Result<Kernel> make_quantize(const Binding& binding) {
   const DoubleArithmetic wide(binding, precision);
   return over_scaled_runs(
       binding, kWideChunk, [wide, range = range_of(output)](const Slice& slice, const ScaledRun& run) {
-        auto values = wide.rounded(wide.read(slice, 0, run), run);
-        const auto scales = wide.rounded(wide.read(slice, kScales, run), run);
+        auto values = wide.quotients(slice, run);
         const auto zeros = wide.read(slice, kZeroPoints, run);
-        for (int64_t n = 0; n < run.count; ++n) values[n] /= scales[n];
-        values = wide.rounded(values, run);
         for (int64_t n = 0; n < run.count; ++n) {
           values[n] = std::clamp<double>((std::isnan(values[n]) ? 0 : std::rint(values[n])) + zeros[n],
                                          range.low, range.high);
@@ -146,16 +170,18 @@ Result<Kernel> make_quantize(const Binding& binding) {
 
 Result<Kernel> make_dequantize(const Binding& binding) {
   const DType input = binding.input(0).dtype;
-  if (size_of(input) == 1 && binding.input(kScales).dtype == DType::kFloat32 &&
+  if (size_of(input) == 1 && !is_floating(input) && binding.input(kScales).dtype == DType::kFloat32 &&
       binding.output(0).dtype == DType::kFloat32) {
     return byte_kernel(binding, input, dequantize_bytes);
   }
   // Also for a 16-bit output, in which the difference of two 16-bit integers may be infinite.
   const DoubleArithmetic wide(binding, DType::kFloat32);
-  return over_scaled_runs(binding, kWideChunk, [wide](const Slice& slice, const ScaledRun& run) {
+  return over_scaled_runs(binding, kWideChunk, [wide, input](const Slice& slice, const ScaledRun& run) {
     auto values = wide.read(slice, 0, run);
     const auto scales = wide.read(slice, kScales, run);
     const auto zeros = wide.read(slice, kZeroPoints, run);
+    if (is_eight_bit_float(input) && std::count(zeros.begin(), zeros.begin() + run.count, 0.0) != run.count)
+      return slice.fail(fmt::format("the zero point of {} must be 0", name_of(input)));
     for (int64_t n = 0; n < run.count; ++n)
       values[n] = static_cast<float>(values[n] - zeros[n]) * static_cast<float>(scales[n]);
     wide.write(slice, values, run);
