@@ -8,6 +8,7 @@
 
 #include "cuelight/messages/result.h"
 #include "cuelight/runtime/graph/attributes.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 
@@ -19,13 +20,13 @@ inline Result<PostTransform> post_transform_of(const Attributes& attributes) {
   constexpr std::string_view kNames[] = {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"};
   if (const auto* number = attributes.find<int64_t>("post_transform")) {
     if (*number >= 0 && *number < std::ssize(kNames)) return static_cast<PostTransform>(*number);
-    return invalid("post_transform is " + std::to_string(*number) + ", but must be 0 to 4");
+    return invalid("post_transform is {}, but must be 0 to 4", *number);
   }
   const std::string name = attributes.text("post_transform", "NONE");
   const auto* found = std::ranges::find(kNames, name);
   if (found != std::end(kNames)) return static_cast<PostTransform>(found - std::begin(kNames));
-  return invalid("post_transform is '" + name +
-                 "', but must be NONE, SOFTMAX, LOGISTIC, SOFTMAX_ZERO or PROBIT");
+  return invalid("post_transform is '{}', but must be NONE, SOFTMAX, LOGISTIC, SOFTMAX_ZERO or PROBIT",
+                 printable(name));
 }
 
 template <std::floating_point T>
