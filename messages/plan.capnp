@@ -72,7 +72,7 @@ struct Graph {
 struct Tensor {
   dtype @0 :UInt8;  # As in ONNX's TensorProto; 252 and 253 are an unrounded float16 and bfloat16, stored as float32.
   shape @1 :List(Int64);
-  offset @2 :UInt64;  # From the start of the weights; a multiple of 64.
+  offset @2 :UInt64;  # From the start of the weights; a multiple of 64. Strings are laid out as in docs/links.md.
 }
 
 struct Value {
@@ -121,6 +121,7 @@ struct Port {
   isSequence @4 :Bool;  # Of such tensors.
   isOptional @5 :Bool;
   isInternal @6 :Bool;  # An output that a later part of a model reads, unrounded.
+  mapKeys @7 :UInt8;  # Their element type, for a map or a sequence of maps, and else 0. `dtype` is then the values'.
 
   struct Dim {
     min @0 :Int64;

@@ -4,7 +4,9 @@
 
 #include "cuelight/runtime/graph/name_finder.h"
 #include "cuelight/runtime/support/nearest_name.h"
+#include "cuelight/runtime/tensor/maps.h"
 #include "cuelight/runtime/tensor/sequence.h"
+#include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight {
 namespace {
@@ -16,6 +18,16 @@ Status check_sequence(const Port& port, const Tensor& sequence) {
   if (elements->empty() || elements->front().dtype() == port.dtype) return {};
   return invalid("input '{}' is a sequence of {}, but the model takes {}", port.name,
                  name_of(elements->front().dtype()), type_text(port));
+}
+
+Status check_map_feed(const Port& port, const Tensor& packed) {
+  const Result<Maps> maps = unpack_maps(packed);
+  if (!maps) return within(fmt::format("input '{}'", port.name), maps.error());
+  const Port given{
+      .dtype = maps->values.dtype(), .is_sequence = maps->is_sequence(), .map_keys = maps->keys.dtype()};
+  if (given.dtype == port.dtype && given.is_sequence == port.is_sequence && given.map_keys == port.map_keys)
+    return {};
+  return invalid("input '{}' is {}, but the model takes {}", port.name, type_text(given), type_text(port));
 }
 
 Failure unknown_input(const Graph& graph, std::string_view name) {
@@ -41,7 +53,7 @@ Status check_feed(const Port& port, const Tensor& tensor) {
     return within(fmt::format("input '{}'", port.name), limits.error());
   }
   if (port.is_optional && tensor.type() == nothing().type()) return {};
-  if (port.dtype && tensor.dtype() != (port.is_sequence ? DType::kSequence : port.dtype)) {
+  if (port.dtype && tensor.dtype() != port.held_dtype()) {
     return invalid("input '{}' is {}, but the model takes {}", port.name, name_of(tensor.dtype()),
                    type_text(port));
   }
@@ -50,7 +62,12 @@ Status check_feed(const Port& port, const Tensor& tensor) {
     return invalid("the data of input '{}' is null, or not aligned for {}", port.name,
                    name_of(tensor.dtype()));
   }
+  if (port.map_keys) return check_map_feed(port, tensor);
   if (port.is_sequence) return check_sequence(port, tensor);
+  if (tensor.dtype() == DType::kString) {
+    if (const Status sound = check_strings(tensor); !sound)
+      return within(fmt::format("input '{}'", port.name), sound.error());
+  }
   if (takes_shape(port, tensor.shape())) return {};
   return invalid("input '{}' has shape {}, but the model takes {}", port.name, to_string(tensor.shape()),
                  type_text(port));

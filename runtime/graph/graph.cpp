@@ -13,6 +13,7 @@ std::string dim_text(const Dim& dim) {
 
 std::string tensor_type_text(const Port& port) {
   std::string text(port.dtype ? name_of(*port.dtype) : "?");
+  if (port.map_keys) return fmt::format("map({},{})", name_of(*port.map_keys), text);
   if (!port.dims) return text + "[...]";
   text += '[';
   for (const Dim& dim : *port.dims) text += (&dim == port.dims->data() ? "" : ",") + dim_text(dim);

@@ -30,8 +30,13 @@ struct Port {
   bool has_default = false;              // An input that a run may leave out.
   bool is_sequence = false;              // Of tensors, which `dtype` and `dims` then describe.
   bool is_optional = false;              // It may be nothing, as such an input is when a run leaves it out.
+  std::optional<DType> map_keys;         // Of a map, or a sequence of maps. `dtype` is then the values'.
 
-  bool is_tensor() const { return !is_sequence && !is_optional; }
+  bool is_tensor() const { return !is_sequence && !is_optional && !map_keys; }
+  // Of the Tensor that holds its value.
+  std::optional<DType> held_dtype() const {
+    return map_keys ? DType::kMaps : is_sequence ? DType::kSequence : dtype;
+  }
   bool is_required() const { return !has_default && !is_optional; }
 };
 
@@ -39,7 +44,8 @@ struct Port {
 // The name of an axis is only a label, so axes that share one may differ.
 bool takes_shape(const Port& input, std::span<const int64_t> shape);
 
-// "int64[batch,1~512]", with "?" for what is open and has no name; "optional(sequence(float32[2]))".
+// "int64[batch,1~512]", with "?" for what is open and has no name; "optional(sequence(float32[2]))";
+// "sequence(map(int64,float32))".
 std::string type_text(const Port& port);
 
 }  // namespace cuelight

@@ -3,6 +3,7 @@
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/support/work_limits.h"
+#include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight {
 namespace {
@@ -13,6 +14,17 @@ Dim read_dim(const onnx::TensorShapeProto::Dimension& dim) {
   return {.symbol = dim.dim_param() == "?" ? "" : dim.dim_param()};
 }
 
+Result<Port> with_map_type(Port port, const onnx::TypeProto::Map& map) {
+  if (port.is_optional) return unsupported("an optional can hold only a tensor or a sequence of tensors");
+  CUELIGHT_ASSIGN(const DType keys, element_type(map.key_type()));
+  if (keys != DType::kInt64 && keys != DType::kString)
+    return unsupported("a map's keys can be only int64 or strings, and these are {}", name_of(keys));
+  if (!map.value_type().has_tensor_type()) return unsupported("a map can hold only numbers or strings");
+  port.map_keys = keys;
+  CUELIGHT_ASSIGN(port.dtype, element_type(map.value_type().tensor_type().elem_type()));
+  return port;
+}
+
 }  // namespace
 
 Result<Port> read_port(const onnx::ValueInfoProto& info) {
@@ -20,10 +32,11 @@ Result<Port> read_port(const onnx::ValueInfoProto& info) {
   const onnx::TypeProto* type = &info.type();
   if ((port.is_optional = type->has_optional_type())) type = &type->optional_type().elem_type();
   if ((port.is_sequence = type->has_sequence_type())) type = &type->sequence_type().elem_type();
-  if (type->has_map_type()) return unsupported("maps are not supported");
+  if (type->has_map_type()) return with_map_type(std::move(port), type->map_type());
   if (type->has_sparse_tensor_type()) return unsupported("sparse inputs and outputs are not supported");
   if (type->has_sequence_type() || type->has_optional_type())
-    return unsupported("a sequence can hold only tensors, and an optional only a tensor or a sequence");
+    return unsupported(
+        "a sequence can hold only tensors or maps, and an optional only a tensor or a sequence");
   if (type->has_opaque_type() || !type->unknown_fields().empty())
     return unsupported("its type is not a tensor");
 
@@ -71,16 +84,18 @@ Result<Tensor> constant_of(const Attributes& attributes) {
     return Tensor::of({std::ssize(*list)}, *list);
   if (const auto* list = attributes.find<std::vector<int64_t>>("value_ints"))
     return Tensor::of({std::ssize(*list)}, *list);
-  const std::string& name = attributes.all[0].name;
-  if (name == "value_string" || name == "value_strings")
-    return unsupported("the element type string is not supported");
-  return invalid("attribute '{}' is unknown or has the wrong type", printable(name));
+  if (const auto* text = attributes.find<std::string>("value_string"))
+    return string_tensor({}, std::span(text, 1));
+  if (const auto* list = attributes.find<std::vector<std::string>>("value_strings"))
+    return string_tensor({std::ssize(*list)}, *list);
+  return invalid("attribute '{}' is unknown or has the wrong type", printable(attributes.all[0].name));
 }
 
 Result<Tensor> dense_tensor(const TensorType& type, const Tensor& values, const Tensor& indices) {
   const bool is_flat = indices.shape() == Shape{values.size()};
   if (indices.dtype() != DType::kInt64 || (!is_flat && indices.shape() != Shape{values.size(), type.rank()}))
     return invalid("its indices are {}, for {} values", to_string(indices.type()), values.size());
+  if (type.dtype == DType::kString) return unsupported("sparse tensors of strings are not supported");
   CUELIGHT_ASSIGN(Tensor dense, Tensor::allocate(type));
   CUELIGHT_TRY(fill_with_zeros({dense.mutable_data(), type.byte_size()}));
   const Shape bounds = is_flat ? Shape{type.size()} : type.shape;

@@ -12,6 +12,7 @@
 #include "cuelight/runtime/support/work_limits.h"
 #include "cuelight/runtime/tensor/input_file.h"
 #include "cuelight/runtime/tensor/sequence.h"
+#include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight {
 namespace {
@@ -20,15 +21,9 @@ using google::protobuf::RepeatedField;
 
 constexpr size_t kSmallestMoved = 4096;  // Less is cheap to copy, and gains alignment by it.
 
-// Most of these are newer than the generated classes.
 std::string name_of_missing_type(int64_t number) {
-  constexpr int kFirst = onnx::TensorProto::COMPLEX64;
-  constexpr std::array<std::string_view, 13> kNames = {
-      "complex64",  "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz",
-      "float8e5m2", "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",
-      "float8e8m0", "uint2",          "int2"};
-  if (number == onnx::TensorProto::STRING) return "string";
-  if (number >= kFirst && number - kFirst < std::ssize(kNames)) return std::string(kNames[number - kFirst]);
+  if (number == onnx::TensorProto::COMPLEX64) return "complex64";
+  if (number == onnx::TensorProto::COMPLEX128) return "complex128";
   return fmt::format("number {}", number);
 }
 
@@ -77,7 +72,7 @@ ExternalPlace place_of(const onnx::TensorProto& proto) {
   return place;
 }
 
-// Integers of under 8 bits share bytes, the first in the lowest bits.
+// Numbers of under 8 bits share bytes, the first in the lowest bits.
 TensorType stored_type(const TensorType& type) {
   if (bits_of(type.dtype) >= 8) return type;
   return {DType::kUint8, {(type.size() * bits_of(type.dtype) + 7) / 8}};
@@ -97,7 +92,19 @@ Result<Tensor> unpack(const TensorType& type, const Tensor& stored) {
   return tensor;
 }
 
+Result<Tensor> from_string_data(const TensorType& type, const onnx::TensorProto& proto) {
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL || !proto.raw_data().empty())
+    return invalid("strings must be stored in string_data, and not as raw or external data");
+  if (proto.string_data_size() != type.size()) {
+    return invalid("{} has {} elements, but {} are stored", to_string(type), type.size(),
+                   proto.string_data_size());
+  }
+  return string_tensor(type.shape,
+                       std::vector<std::string_view>(proto.string_data().begin(), proto.string_data().end()));
+}
+
 Result<Tensor> take_stored(TensorType type, onnx::TensorProto& taken, ExternalData& external) {
+  if (type.dtype == DType::kString) return from_string_data(type, taken);
   if (taken.data_location() == onnx::TensorProto::EXTERNAL)
     return external.read(std::move(type), place_of(taken));
   if (!taken.raw_data().empty()) return from_raw_data(std::move(type), *taken.mutable_raw_data());

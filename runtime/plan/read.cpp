@@ -53,7 +53,8 @@ Result<std::vector<GraphPort>> read_ports(capnp::List<stored::Port>::Reader list
               .dtype = dtype_from_onnx(in.getDtype()),
               .has_default = in.getHasDefault(),
               .is_sequence = in.getIsSequence(),
-              .is_optional = in.getIsOptional()};
+              .is_optional = in.getIsOptional(),
+              .map_keys = dtype_from_onnx(in.getMapKeys())};
     if (in.hasDims()) {
       port.dims.emplace();
       for (const auto dim : in.getDims())
@@ -178,7 +179,7 @@ Result<Plan> read_contents(const Tensor& file, uint64_t message_bytes) {
                              if (offset % kTensorAlignment || offset > weights.size() ||
                                  type.byte_size() > weights.size() - offset)
                                return invalid("a weight is misaligned or lies outside the file");
-                             return Tensor(std::move(type), weights.data() + offset, owner);
+                             return Tensor::at_start_of(std::move(type), weights.subspan(offset), owner);
                            });
 }
 
@@ -192,10 +193,10 @@ Result<Plan> read_skeleton_contents(const PlanSkeleton& skeleton) {
     if (place >= skeleton.weights.size())
       return invalid("it names weight {}, and has {}", place, skeleton.weights.size());
     const Tensor& weight = skeleton.weights[place];
-    if (weight.bytes().size() != type.byte_size())
+    if (type.dtype != DType::kString && weight.bytes().size() != type.byte_size())
       return invalid("weight {} has {} bytes, but is {}", place, weight.bytes().size(), to_string(type));
     if (!is_aligned_to(weight, size_of(type.dtype))) return invalid("weight {} is misaligned", place);
-    return Tensor(std::move(type), weight.data(), std::make_shared<Tensor>(weight));
+    return Tensor::view_of(std::move(type), weight.bytes(), std::make_shared<Tensor>(weight));
   });
 }
 

@@ -45,6 +45,7 @@ void write_port(stored::Port::Builder out, const GraphPort& port) {
   out.setHasDefault(port.port.has_default);
   out.setIsSequence(port.port.is_sequence);
   out.setIsOptional(port.port.is_optional);
+  out.setMapKeys(port.port.map_keys ? static_cast<uint8_t>(*port.port.map_keys) : 0);
   out.setIsInternal(port.is_internal);
   if (!port.port.dims) return;
   write_each(out.initDims(port.port.dims->size()), *port.port.dims, [](auto stored, const Dim& dim) {

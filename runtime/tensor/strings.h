@@ -17,5 +17,10 @@ Result<Tensor> string_tensor(Shape shape, std::span<const std::string> texts);
 // One element, in the tensor's own bytes.
 std::string_view string_at(const Tensor& strings, int64_t index);
 std::vector<std::string_view> strings_of(const Tensor& strings);
+// Of all its texts together.
+size_t text_bytes(const Tensor& strings);
+
+// For bytes that string_tensor() may not have made.
+Status check_strings(const Tensor& strings, size_t most_text_bytes = kMaxTensorBytes);
 
 }  // namespace cuelight

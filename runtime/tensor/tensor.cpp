@@ -1,8 +1,10 @@
 #include "cuelight/runtime/tensor/tensor.h"
 
+#include <cmath>
 #include <cstdlib>
 
 #include "cuelight/runtime/support/work_limits.h"
+#include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight {
 
@@ -40,8 +42,17 @@ Status check_limits(const TensorType& type) {
 
 Result<Tensor> Tensor::allocate(TensorType type) {
   CUELIGHT_TRY(check_limits(type));
+  const size_t bytes = type.byte_size();
+  CUELIGHT_ASSIGN(Tensor tensor, allocate(std::move(type), bytes));
+  if (tensor.dtype() == DType::kString) CUELIGHT_TRY(fill_with_zeros({tensor.mutable_data(), bytes}));
+  return tensor;
+}
+
+Result<Tensor> Tensor::allocate(TensorType type, size_t bytes) {
+  if (bytes > kMaxTensorBytes)
+    return invalid("{} is past the limit of 1 TiB for one tensor", to_string(type));
   // Aligning by hand keeps small tensors on malloc's fast path, which aligned_alloc leaves.
-  size_t space = type.byte_size() + kTensorAlignment;
+  size_t space = bytes + kTensorAlignment;
   struct Block {
     MemoryCharge charge;
     std::unique_ptr<void, void (*)(void*)> memory{nullptr, std::free};
@@ -52,16 +63,36 @@ Result<Tensor> Tensor::allocate(TensorType type) {
   owner->memory.reset(std::malloc(space));
   void* block = owner->memory.get();
   if (!block) return unavailable("out of memory for a tensor of type {}", to_string(type));
-  const void* data = std::align(kTensorAlignment, type.byte_size(), block, space);
+  const void* data = std::align(kTensorAlignment, bytes, block, space);
   return Tensor(std::move(type), data, std::move(owner));
 }
 
-Result<Tensor> Tensor::copy_of(TensorType type, std::span<const std::byte> bytes) {
+Result<Tensor> Tensor::at_start_of(TensorType type, std::span<const std::byte> bytes,
+                                   std::shared_ptr<const void> owner) {
   CUELIGHT_TRY(check_limits(type));
-  if (bytes.size() != type.byte_size()) {
-    return invalid("{} takes {} bytes, but {} were given", to_string(type), type.byte_size(), bytes.size());
-  }
-  CUELIGHT_ASSIGN(Tensor tensor, allocate(std::move(type)));
+  const size_t least = type.byte_size();
+  if (bytes.size() < least)
+    return invalid("{} takes {} bytes, but {} were given", to_string(type), least, bytes.size());
+  Tensor tensor(std::move(type), bytes.data(), std::move(owner));
+  if (tensor.dtype() == DType::kString) CUELIGHT_TRY(check_strings(tensor, bytes.size() - least));
+  return tensor;
+}
+
+Result<Tensor> Tensor::view_of(TensorType type, std::span<const std::byte> bytes,
+                               std::shared_ptr<const void> owner) {
+  CUELIGHT_ASSIGN(Tensor tensor, at_start_of(std::move(type), bytes, std::move(owner)));
+  if (tensor.bytes().size() == bytes.size()) return tensor;
+  return invalid("{} takes {} bytes, but {} were given", to_string(tensor.type()), tensor.bytes().size(),
+                 bytes.size());
+}
+
+std::span<const std::byte> Tensor::bytes() const {
+  return {data_, type_.byte_size() + (dtype() == DType::kString ? text_bytes(*this) : 0)};
+}
+
+Result<Tensor> Tensor::copy_of(TensorType type, std::span<const std::byte> bytes) {
+  CUELIGHT_ASSIGN(Tensor view, view_of(std::move(type), bytes, nullptr));
+  CUELIGHT_ASSIGN(Tensor tensor, allocate(std::move(view.type_), bytes.size()));
   for (size_t done = 0; done < bytes.size(); done += kBytesPerStopCheck) {
     if (done > 0) CUELIGHT_TRY(check_stop());
     std::copy_n(bytes.data() + done, std::min(kBytesPerStopCheck, bytes.size() - done),
@@ -83,6 +114,8 @@ double Tensor::as_double(int64_t index) const {
       return float16_to_float(at(uint16_t{}));
     case DType::kBfloat16:
       return bfloat16_to_float(at(uint16_t{}));
+    case DType::kString:
+      return NAN;
     case DType::kBool:
       return at(uint8_t{}) != 0;
     case DType::kInt2:
@@ -99,6 +132,7 @@ double Tensor::as_double(int64_t index) const {
     case DType::kUint4:
     case DType::kUint8:
     case DType::kSequence:
+    case DType::kMaps:
     case DType::kNothing:
       return at(uint8_t{});
     case DType::kUint16:

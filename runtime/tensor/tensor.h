@@ -29,6 +29,7 @@ struct TensorType {
 
   int64_t rank() const { return std::ssize(shape); }
   int64_t size() const { return element_count(shape); }
+  // Of strings, without their text.
   size_t byte_size() const { return static_cast<size_t>(size()) * size_of(dtype); }
   bool operator==(const TensorType&) const = default;
 };
@@ -52,9 +53,17 @@ class Tensor {
         owner_(std::move(owner)),
         home_(home) {}
 
-  // Aligned and uninitialised.
+  // Aligned and uninitialised, but strings are empty.
   static Result<Tensor> allocate(TensorType type);
-  // Refuses `bytes` unless it has the type's size.
+  // Wholly uninitialised, and of that many bytes, which for strings include their text.
+  static Result<Tensor> allocate(TensorType type, size_t bytes);
+  // Views the first of `bytes`, which may come from a file or a link. Refuses too few, and malformed strings.
+  static Result<Tensor> at_start_of(TensorType type, std::span<const std::byte> bytes,
+                                    std::shared_ptr<const void> owner);
+  // Likewise, but refuses any that are left over.
+  static Result<Tensor> view_of(TensorType type, std::span<const std::byte> bytes,
+                                std::shared_ptr<const void> owner);
+  // Refuses what view_of() does.
   static Result<Tensor> copy_of(TensorType type, std::span<const std::byte> bytes);
   template <class T>
   static Result<Tensor> of(Shape shape, const std::vector<T>& values) {
@@ -70,7 +79,7 @@ class Tensor {
   bool is_on_host() const { return home_ == Home::kHost; }
   bool has_owner() const { return owner_ != nullptr; }
   const std::byte* data() const { return data_; }
-  std::span<const std::byte> bytes() const { return {data_, type_.byte_size()}; }
+  std::span<const std::byte> bytes() const;
   // T must be the element type.
   template <class T>
   std::span<const T> values() const {
@@ -83,7 +92,7 @@ class Tensor {
     return {reinterpret_cast<T*>(mutable_data()), static_cast<size_t>(size())};
   }
 
-  // One element of any type. Rounds integers past 2^53.
+  // One element of any type. Rounds integers past 2^53. A string is NaN.
   double as_double(int64_t index) const;
   // The same bytes; `shape` must have as many elements.
   Tensor reshaped(Shape shape) const { return {{type_.dtype, std::move(shape)}, data_, owner_, home_}; }
