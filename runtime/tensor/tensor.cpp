@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "cuelight/runtime/support/work_limits.h"
+#include "cuelight/runtime/tensor/narrow_floats.h"
 #include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight {
@@ -114,6 +115,13 @@ double Tensor::as_double(int64_t index) const {
       return float16_to_float(at(uint16_t{}));
     case DType::kBfloat16:
       return bfloat16_to_float(at(uint16_t{}));
+    case DType::kFloat8E4M3Fn:
+    case DType::kFloat8E4M3Fnuz:
+    case DType::kFloat8E5M2:
+    case DType::kFloat8E5M2Fnuz:
+    case DType::kFloat8E8M0:
+    case DType::kFloat4E2M1:
+      return from_narrow_float(dtype(), at(uint8_t{}));
     case DType::kString:
       return NAN;
     case DType::kBool:
