@@ -1,6 +1,7 @@
 #include "cuelight/runtime/compiler/typing.h"
 
 #include "cuelight/runtime/compiler/evaluate.h"
+#include "cuelight/runtime/ops/normalization/softmax_layer_norm.h"
 
 namespace cuelight {
 namespace {
@@ -17,9 +18,12 @@ bool needs_own_type(const OpRule& rule, size_t input) {
 // that of the first real input, whatever those of an exponent or of statistics.
 DType declared_type(const NodeFacts& node, size_t output) {
   const std::string& op = node.node().op;
-  if (op == "LayerNormalization" && output > 0) return DType::kFloat32;
-  size_t source = 0;
-  if (op == "RMSNormalization") source = 1;
+  // Their statistics. The fourth output of those that add a skip is that sum.
+  if (op.ends_with("LayerNormalization") && op != "com.microsoft.EmbedLayerNormalization" &&
+      (output == 1 || output == 2)) {
+    return DType::kFloat32;
+  }
+  size_t source = has_type_of_scale(node.node()) ? 1 : 0;
   if (op == "Attention" && output == 2) source = 2;
   if ((op == "BatchNormalization" || op == "LinearAttention") && output > 0 && node.has_input(3)) source = 3;
   for (; source < node.input_count(); ++source) {

@@ -13,8 +13,8 @@ Result<Types> infer_softmax(const NodeFacts& node) {
 }
 
 Result<Types> infer_layer_norm(const NodeFacts& node) {
-  // Only RMSNormalization's scale may have another type than the input, and then the result has it too.
-  CUELIGHT_TRY(node.node().op == "RMSNormalization" ? expect_each_real(node, {0, 1}) : expect_reals(node));
+  if (has_type_of_scale(node.node())) CUELIGHT_TRY(expect_each_real(node, {0, 1, 2}));
+  if (is_centred(node.node())) CUELIGHT_TRY(expect_reals(node));
   CUELIGHT_ASSIGN(const LayerNormForm form, layer_norm_attributes(node));
   CUELIGHT_ASSIGN(const DType stash, precision_attribute(node, "stash_type"));
   const TensorType& x = node.input(0);
@@ -47,14 +47,27 @@ Result<LayerNormForm> layer_norm_attributes(const NodeFacts& node) {
   return LayerNormForm{axis, node.attributes().real("epsilon", 1e-5f)};
 }
 
+bool is_centred(const Node& layer_norm) { return layer_norm.op == "LayerNormalization"; }
+
+bool has_type_of_scale(const Node& node) {
+  return node.op == "RMSNormalization" || node.op == "SimplifiedLayerNormalization" ||
+         (node.op == "LayerNormalization" && node.opset < 17);
+}
+
 void add_softmax_layer_norm_rules(Rules& rules) {
   for (const char* name : {"Softmax", "LogSoftmax"}) {
     rules.push_back({.name = name, .attributes = {{"axis", kInt}}, .infer = infer_softmax});
   }
+  // ONNX has it from opset 17, and ONNX Runtime's optimiser writes it into older models too.
   rules.push_back({.name = "LayerNormalization",
-                   .since = 17,
                    .inputs = {2, 3},
                    .outputs = {1, 3},
+                   .attributes = {{"axis", kInt}, {"epsilon", kFloat}, {"stash_type", kInt}},
+                   .infer = infer_layer_norm});
+  // ONNX Runtime's name for RMSNormalization. Its second output is the inverse deviation.
+  rules.push_back({.name = "SimplifiedLayerNormalization",
+                   .inputs = {2, 2},
+                   .outputs = {1, 2},
                    .attributes = {{"axis", kInt}, {"epsilon", kFloat}, {"stash_type", kInt}},
                    .infer = infer_layer_norm});
   rules.push_back({.name = "RMSNormalization",

@@ -26,6 +26,12 @@ Result<Heads> heads_of(const NodeFacts& node, size_t input, std::string_view att
   return heads_in(shape, heads);
 }
 
+Heads heads_in_columns(const Shape& shape, int64_t first, int64_t width, int64_t heads) {
+  const int64_t size = width / heads;
+  if (element_count(shape) == 0) return {shape[0], heads, shape[1], size};
+  return {shape[0], heads, shape[1], size, shape[1] * shape[2], size, shape[2], first};
+}
+
 Status expect_groups(const Heads& queries, const Heads& keys, const Heads& values) {
   const auto text = [](const Heads& of) { return to_string(Shape{of.batch, of.heads, of.length, of.size}); };
   if (keys.batch != queries.batch || keys.size != queries.size || values.batch != keys.batch ||

@@ -8,10 +8,10 @@ namespace cuelight {
 struct Heads {
   int64_t batch = 0, heads = 0, length = 0, size = 0;
   // In elements. All are 0 in an empty tensor, which has nothing to point at.
-  int64_t batch_stride = 0, head_stride = 0, row_stride = 0;
+  int64_t batch_stride = 0, head_stride = 0, row_stride = 0, start = 0;
 
   int64_t offset(int64_t sample, int64_t head, int64_t row = 0) const {
-    return sample * batch_stride + head * head_stride + row * row_stride;
+    return start + sample * batch_stride + head * head_stride + row * row_stride;
   }
 };
 
@@ -19,6 +19,8 @@ struct Heads {
 Heads heads_in(const Shape& shape, int64_t heads);
 // For an input, whose heads the attribute counts if it has three axes.
 Result<Heads> heads_of(const NodeFacts& node, size_t input, std::string_view attribute);
+// For `width` of the columns of a tensor with three axes, from `first` on.
+Heads heads_in_columns(const Shape& shape, int64_t first, int64_t width, int64_t heads);
 // Each head of keys serves the same number of heads of queries.
 Status expect_groups(const Heads& queries, const Heads& keys, const Heads& values);
 

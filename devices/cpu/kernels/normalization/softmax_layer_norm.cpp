@@ -86,9 +86,10 @@ Kernel layer_norm_kernel(const Binding& binding, LayerNormForm form, bool is_fus
   const Parameter scale(binding, 1, form.axis, is_fused);
   const Parameter bias(binding, 2, form.axis, is_fused);
   const int64_t staging_floats = scale.is_spread() || bias.is_spread() ? size : 0;
-  const bool centres = is_fused || binding.node().op != "RMSNormalization";
-  const bool wants_mean = binding.has_output(1);
-  const bool wants_deviation = binding.has_output(2);
+  const bool centres = is_fused || is_centred(binding.node());
+  const size_t deviation_output = centres ? 2 : 1;
+  const bool wants_mean = centres && binding.has_output(1);
+  const bool wants_deviation = binding.has_output(deviation_output);
   const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
     auto* staging = reinterpret_cast<float*>(slice.scratch);
     for (int64_t row = begin; row < end; ++row) {
@@ -97,7 +98,7 @@ Kernel layer_norm_kernel(const Binding& binding, LayerNormForm form, bool is_fus
                          bias.for_row(slice, row, size, staging + staging_floats), form.epsilon,
                          slice.out<float>(0) + row * size, size, centres);
       if (wants_mean) slice.out<float>(1)[row] = statistics.mean;
-      if (wants_deviation) slice.out<float>(2)[row] = statistics.inverse_deviation;
+      if (wants_deviation) slice.out<float>(deviation_output)[row] = statistics.inverse_deviation;
     }
   };
   return over_range(element_count(shape.first(form.axis)), rows_per_slice(size), body)
@@ -109,14 +110,14 @@ Kernel layer_norm_in_double(const Binding& binding, LayerNormForm form) {
   Lanes lanes{binding.input(0).shape, Shape(binding.input(0).rank() - form.axis), binding.input(1).shape};
   std::iota(lanes.axes.begin(), lanes.axes.end(), form.axis);
   if (binding.has_input(2)) lanes.bias = binding.input(2).shape;
-  const bool centres = binding.node().op != "RMSNormalization";
+  const bool centres = is_centred(binding.node());
   const Statistic mean(binding, 1);
-  const Statistic inverse_deviation(binding, 2);
+  const Statistic inverse_deviation(binding, centres ? 2 : 1);
   return lanes_kernel(binding, lanes, [=](const Slice& slice, int64_t lane, std::span<double> values) {
     const Moments moments = centre(values, centres);
     const double deviation = std::sqrt(moments.variance + form.epsilon);
     divide_all(values, deviation);
-    mean.write(slice, lane, moments.mean);
+    if (centres) mean.write(slice, lane, moments.mean);
     inverse_deviation.write(slice, lane, 1 / deviation);
   });
 }
@@ -142,6 +143,7 @@ void add_softmax_layer_norm_kernels(Kernels& kernels) {
   kernels["LogSoftmax"] = make_softmax;
   kernels["LayerNormalization"] = make_layer_norm;
   kernels["RMSNormalization"] = make_layer_norm;
+  kernels["SimplifiedLayerNormalization"] = make_layer_norm;
   kernels[LayerNormForm::kName] = make_fused_layer_norm;
 }
 

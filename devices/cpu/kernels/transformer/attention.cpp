@@ -20,12 +20,14 @@ class AttentionOperator {
                .queries = node.queries.length,
                .depth = node.queries.size,
                .width = node.values.size,
-               .keys = {node.past_keys.length, node.keys.length}},
+               .keys = {node.past_keys.length, node.keys.length},
+               .has_sink = binding.has_input(kSinks)},
         blocks_(sizes_),
         scale_(std::is_same_v<T, float> ? ScoreScale::split(node.scale) : ScoreScale{1, node.scale}),
         group_(node.queries.heads / node.keys.heads),
         y_(heads_in(binding.output(0).shape, node.queries.heads)),
         has_counts_(binding.has_input(kKeyCounts)),
+        has_spans_(binding.has_input(kSpans)),
         shows_scores_(binding.has_output(AttentionNode::kScores)) {
     if (binding.has_input(kMask)) mask_type_ = binding.input(kMask).dtype;
   }
@@ -40,28 +42,35 @@ class AttentionOperator {
  private:
   void run(const Slice& slice, int64_t begin, int64_t end) const {
     AttentionHead<T> head(sizes_, slice.scratch);
-    std::pair<int64_t, int64_t> packed{-1, 0};  // Which head of keys, and how many of them.
+    std::array<int64_t, 3> packed{-1, 0, 0};  // Which head of keys, from which key, and how many.
     for (int64_t index = begin; index < end; ++index) {
       const AttentionBlocks::Block block = blocks_[index];
       const int64_t sample = block.head / node_.queries.heads;
       const int64_t own = block.head % node_.queries.heads;
-      const int64_t count = has_counts_ ? slice.in<int64_t>(kKeyCounts)[sample] : node_.all_keys();
-      if (count < 0 || count > node_.all_keys())
+      const KeySpan span = span_of(slice, sample);
+      if (span.keys < 0 || span.keys > node_.all_keys())
         return slice.fail(
-            fmt::format("nonpad_kv_seqlen holds {}, but there are {} keys", count, node_.all_keys()));
-      // In a cache that is kept outside the node, the queries' own keys are the last that count.
-      const int64_t earlier = has_counts_ ? count - sizes_.queries : node_.past_keys.length;
-      const AttentionWeights<T> weights{node_,
-                                        static_cast<T>(scale_.of_products),
-                                        std::min(count, node_.masked_keys),
-                                        earlier,
-                                        mask_type_,
-                                        mask_of(slice, sample, own),
-                                        shows_scores_ ? slice.out<T>(AttentionNode::kScores) +
-                                                            block.head * sizes_.queries * node_.all_keys()
-                                                      : nullptr};
-      if (const std::pair wanted(block.head / group_, weights.needed(block.end)); wanted != packed) {
-        pack(slice, head, sample, own / group_, wanted.second);
+            fmt::format("nonpad_kv_seqlen holds {}, but there are {} keys", span.keys, node_.all_keys()));
+      AttentionWeights<T> weights{.node = node_,
+                                  .scale = static_cast<T>(scale_.of_products),
+                                  .open_keys = std::min(span.keys, node_.masked_keys),
+                                  .earlier_keys = span.earlier,
+                                  .mask_type = mask_type_,
+                                  .scores_output = shows_scores_
+                                                       ? slice.out<T>(AttentionNode::kScores) +
+                                                             block.head * sizes_.queries * node_.all_keys()
+                                                       : nullptr,
+                                  .open_queries = span.queries,
+                                  .sink = sizes_.has_sink ? slice.in<T>(kSinks) + own : nullptr,
+                                  .shows_hidden_as_zero = has_spans_};
+      // The keys before all of the block's windows are left out, as if they were not there.
+      const int64_t skipped = shows_scores_ || node_.past_keys.length > 0 ? 0 : weights.passed(block.first);
+      weights.open_keys -= skipped;
+      weights.earlier_keys -= skipped;
+      weights.mask = mask_of(slice, sample, own, skipped);
+      if (const std::array wanted{block.head / group_, skipped, weights.needed(block.end)};
+          wanted != packed) {
+        pack(slice, head, sample, own / group_, skipped, wanted[2]);
         packed = wanted;
       }
       head.attend(
@@ -71,16 +80,31 @@ class AttentionOperator {
     }
   }
 
-  const std::byte* mask_of(const Slice& slice, int64_t sample, int64_t head) const {
+  KeySpan span_of(const Slice& slice, int64_t sample) const {
+    KeySpan span{.earlier = node_.past_keys.length, .keys = node_.all_keys(), .queries = sizes_.queries};
+    if (has_spans_) {
+      span = slice.in<KeySpan>(kSpans)[sample];
+      span.earlier = std::clamp(span.earlier, -sizes_.queries, node_.all_keys());
+    } else if (has_counts_) {
+      // In a cache that is kept outside the node, the queries' own keys are the last that count.
+      span.keys = slice.in<int64_t>(kKeyCounts)[sample];
+      span.earlier = std::max<int64_t>(span.keys, 0) - sizes_.queries;
+    }
+    return span;
+  }
+
+  const std::byte* mask_of(const Slice& slice, int64_t sample, int64_t head, int64_t key) const {
     if (!mask_type_) return nullptr;
-    const int64_t offset = sample * node_.mask_strides[0] + head * node_.mask_strides[1];
+    const int64_t offset =
+        sample * node_.mask_strides[0] + head * node_.mask_strides[1] + key * node_.mask_strides[3];
     return slice.in<std::byte>(kMask) + offset * size_of(*mask_type_);
   }
 
-  void pack(const Slice& slice, AttentionHead<T>& to, int64_t sample, int64_t head, int64_t keys) const {
+  void pack(const Slice& slice, AttentionHead<T>& to, int64_t sample, int64_t head, int64_t first,
+            int64_t keys) const {
     const auto part = [&](size_t index, size_t input, const Heads& k, const Heads& v, int64_t count) {
-      to.pack(index, {slice.in<T>(input) + k.offset(sample, head), 1, k.row_stride},
-              {slice.in<T>(input + 1) + v.offset(sample, head), v.row_stride}, count);
+      to.pack(index, {slice.in<T>(input) + k.offset(sample, head, first), 1, k.row_stride},
+              {slice.in<T>(input + 1) + v.offset(sample, head, first), v.row_stride}, count);
     };
     const int64_t early = std::min(keys, node_.past_keys.length);
     if (early > 0) part(0, kPastKeys, node_.past_keys, node_.past_values, early);
@@ -94,18 +118,24 @@ class AttentionOperator {
   int64_t group_;  // Heads of queries for each of keys.
   Heads y_;
   std::optional<DType> mask_type_;
-  bool has_counts_, shows_scores_;
+  bool has_counts_, has_spans_, shows_scores_;
 };
 
 bool writes_output(const Binding& binding, size_t output) {
   return binding.has_output(output) && binding.output(output).size() > 0;
 }
 
-// Appends input `cached`, the keys or the values, to its past. The output has the same number.
-Kernel present_kernel(const Binding& binding, size_t cached, const Heads& past, const Heads& added) {
-  if (!writes_output(binding, cached)) return {.slices = 0};
+// Appends input `cached`, the keys or the values, to its past. The output has the same number, unless both
+// are packed into that of the keys.
+Kernel present_kernel(const Binding& binding, const AttentionNode& node, size_t cached) {
+  const size_t output = node.is_packed ? size_t{AttentionNode::kPresentKeys} : cached;
+  if (!writes_output(binding, output)) return {.slices = 0};
+  const bool is_keys = cached == AttentionNode::kKeys;
+  const Heads past = is_keys ? node.past_keys : node.past_values;
+  const Heads added = is_keys ? node.keys : node.values;
+  const int64_t start = output == cached ? 0 : binding.output(output).size() / 2;
   const size_t past_input = cached + AttentionNode::kPastKeys - AttentionNode::kKeys;
-  const auto width = static_cast<int64_t>(size_of(binding.output(cached).dtype));
+  const auto width = static_cast<int64_t>(size_of(binding.output(output).dtype));
   const int64_t length = past.length + added.length;
   const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
     for (int64_t at = begin; at < end;) {
@@ -116,7 +146,7 @@ Kernel present_kernel(const Binding& binding, size_t cached, const Heads& past, 
       const int64_t rows = from.row_stride == from.size ? std::min(end - at, from.length - row) : 1;
       std::copy_n(slice.in<std::byte>(is_past ? past_input : cached) +
                       from.offset(head / from.heads, head % from.heads, row) * width,
-                  rows * from.size * width, slice.out<std::byte>(cached) + at * from.size * width);
+                  rows * from.size * width, slice.out<std::byte>(output) + (start + at * from.size) * width);
       at += rows;
     }
   };
@@ -125,8 +155,8 @@ Kernel present_kernel(const Binding& binding, size_t cached, const Heads& past, 
 
 Result<Kernel> make_attention_operator(const Binding& binding) {
   CUELIGHT_ASSIGN(const AttentionNode node, attention_node(binding));
-  Kernel cache = side_by_side(present_kernel(binding, AttentionNode::kKeys, node.past_keys, node.keys),
-                              present_kernel(binding, AttentionNode::kValues, node.past_values, node.values));
+  Kernel cache = side_by_side(present_kernel(binding, node, AttentionNode::kKeys),
+                              present_kernel(binding, node, AttentionNode::kValues));
   if (!writes_output(binding, AttentionNode::kResult) && !writes_output(binding, AttentionNode::kScores))
     return cache;
   return side_by_side(binding.input(0).dtype == DType::kFloat32
@@ -137,6 +167,9 @@ Result<Kernel> make_attention_operator(const Binding& binding) {
 
 }  // namespace
 
-void add_attention_kernels(Kernels& kernels) { kernels["Attention"] = make_attention_operator; }
+void add_attention_kernels(Kernels& kernels) {
+  kernels["Attention"] = make_attention_operator;
+  kernels[kLayerAttention] = make_attention_operator;
+}
 
 }  // namespace cuelight::cpu

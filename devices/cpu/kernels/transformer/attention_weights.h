@@ -19,10 +19,17 @@ struct AttentionWeights {
   std::optional<DType> mask_type;
   const std::byte* mask;  // The head's.
   T* scores_output;       // The head's, or null.
+  int64_t open_queries;   // Those after them see nothing.
+  const T* sink;          // The head's, or null.
+  bool shows_hidden_as_zero;
 
   // The keys that the queries before `end` may see, as far as their position tells.
   int64_t visible(int64_t end) const {
     return node.is_causal ? std::clamp<int64_t>(earlier_keys + end, 0, open_keys) : open_keys;
+  }
+  // The keys before a query's window.
+  int64_t passed(int64_t query) const {
+    return std::clamp<int64_t>(std::max<int64_t>(earlier_keys + query + 1, 0) - node.window, 0, open_keys);
   }
   // Those whose scores must be computed.
   int64_t needed(int64_t end) const { return scores_output ? node.all_keys() : visible(end); }
@@ -32,26 +39,35 @@ struct AttentionWeights {
     // In the common case the softmax scales and adds the mask, as it first reads each score.
     const bool adds_floats = mask_type == DType::kFloat32;
     const bool defers = std::is_same_v<T, float> && !scores_output && !(node.softcap > 0) && scale > 0 &&
-                        (!mask_type || mask_type == DType::kBool || adds_floats);
+                        !sink && (!mask_type || mask_type == DType::kBool || adds_floats);
     for (int64_t row = 0; row < rows; ++row) {
       T* const values = scores.from(row, 0).data;
       stop_point(keys);
-      const int64_t open = visible(first + row + 1);
+      const std::pair seen = seen_by(first + row);
       if (!defers) scale_and_cap(values, first + row, keys);
-      if (mask_type && !(defers && adds_floats)) apply_mask(values, first + row, open);
-      std::fill(values + open, values + keys, kHidden);
-      show(Stage::kMasked, values, first + row);
+      if (mask_type && !(defers && adds_floats)) apply_mask(values, first + row, seen.second);
+      const auto hide = [&](T score) {
+        std::fill(values, values + seen.first, score);
+        std::fill(values + seen.second, values + keys, score);
+      };
+      if (scores_output) {
+        hide(shows_hidden_as_zero ? 0 : kHidden);
+        show(Stage::kMasked, values, first + row);
+      }
+      hide(kHidden);
+      if (sink) values[keys] = *sink;
     }
+    const int64_t columns = keys + (sink ? 1 : 0);
     const float gain = std::is_same_v<T, float> && !scores_output ? kWeightGain : 1;
     if constexpr (std::is_same_v<T, float>) {
       Softmax softmax{.scale = defers ? scale : 1, .gain = gain};
       if (defers && adds_floats) softmax.mask = mask_matrix<float>().from(first, 0);
-      softmax_rows(softmax, {scores.data, scores.stride}, scores, rows, keys);
+      softmax_rows(softmax, {scores.data, scores.stride}, scores, rows, columns);
     }
     for (int64_t row = 0; row < rows; ++row) {
       T* const values = scores.from(row, 0).data;
       stop_point(keys);
-      if constexpr (std::is_same_v<T, double>) softmax_of({values, values + keys}, false);
+      if constexpr (std::is_same_v<T, double>) softmax_of({values, values + columns}, false);
       // Its weights are 0 / 0, and a NaN in a row of padding would reach all rows in the next layer.
       if (keys > 0 && std::isnan(values[0]) && sees_nothing(first + row)) std::fill_n(values, keys, T{0});
       show(Stage::kWeights, values, first + row);
@@ -61,6 +77,12 @@ struct AttentionWeights {
 
  private:
   static constexpr T kHidden = -std::numeric_limits<T>::infinity();
+
+  // The first and the end of the keys that a query may see, as far as its position tells.
+  std::pair<int64_t, int64_t> seen_by(int64_t query) const {
+    const int64_t end = query < open_queries ? visible(query + 1) : 0;
+    return {std::min(passed(query), end), end};
+  }
 
   template <class Element>
   Strided<const Element> mask_matrix() const {
@@ -108,16 +130,16 @@ struct AttentionWeights {
   }
 
   bool sees_nothing(int64_t query) const {
-    const int64_t open = visible(query + 1);
+    const std::pair seen = seen_by(query);
     const auto hides_all = [&]<class Element>(Element hidden) {
-      for (int64_t key = 0; key < open; ++key) {
+      for (int64_t key = seen.first; key < seen.second; ++key) {
         if (mask_matrix<Element>().at(query, key) != hidden) return false;
       }
       return true;
     };
     if (mask_type == DType::kBool) return hides_all(uint8_t{0});
     if (mask_type == DType::kFloat32) return hides_all(static_cast<float>(kHidden));
-    return mask_type == DType::kFloat64 ? hides_all(static_cast<double>(kHidden)) : open == 0;
+    return mask_type == DType::kFloat64 ? hides_all(static_cast<double>(kHidden)) : seen.first == seen.second;
   }
 };
 

@@ -17,8 +17,10 @@ namespace cuelight::cpu {
 struct AttentionSizes {
   int64_t heads, queries, depth, width;
   std::array<int64_t, 2> keys;
+  bool has_sink = false;  // Each row of scores has room for one more.
 
   int64_t all_keys() const { return keys[0] + keys[1]; }
+  int64_t score_stride() const { return whole_lines(all_keys() + (has_sink ? 1 : 0)); }
 };
 
 // The scale of the scores, as two factors. A power of two goes on the queries, where it changes no digit, so
@@ -60,8 +62,7 @@ template <class T>
 class AttentionHead {
  public:
   static size_t scratch_bytes(const AttentionSizes& sizes) {
-    int64_t elements =
-        score_rows(sizes) * (whole_lines(sizes.all_keys()) + std::max(sizes.depth, sizes.width));
+    int64_t elements = score_rows(sizes) * (sizes.score_stride() + std::max(sizes.depth, sizes.width));
     for (const int64_t keys : sizes.keys) elements += part_elements(sizes, keys);
     return elements * sizeof(T);
   }
@@ -70,7 +71,7 @@ class AttentionHead {
       : sizes_(sizes),
         parts_(reinterpret_cast<T*>(scratch)),
         scores_{parts_ + part_elements(sizes, sizes.keys[0]) + part_elements(sizes, sizes.keys[1]),
-                whole_lines(sizes.all_keys())},
+                sizes.score_stride()},
         staging_(scores_.data + score_rows(sizes) * scores_.stride) {}
 
   // The first `count` of a part's keys [depth, count] and values [count, width].

@@ -19,8 +19,8 @@ void rotate_pairs(const float* x, const float* cosines, const float* sines, floa
 
 Result<Kernel> make_rotary(const Binding& binding) {
   CUELIGHT_ASSIGN(const Rotary rotary, rotary_node(binding));
-  const bool has_positions = binding.has_input(Rotary::kPositions);
-  const int64_t positions = binding.input(Rotary::kCosines).shape[0];
+  const bool has_positions = binding.has_input(rotary.at.positions);
+  const int64_t positions = binding.input(rotary.at.cosines).shape[0];
   const bool has_long_tokens = rotary.x.heads * rotary.x.size > kWorkPerStopCheck;
   const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
     const Heads& heads = rotary.x;
@@ -30,16 +30,17 @@ Result<Kernel> make_rotary(const Binding& binding) {
       const int64_t row = token % heads.length;
       int64_t angles = sample * rotary.token_strides[0] + row * rotary.token_strides[1];
       if (has_positions) {
-        angles = slice.in<int64_t>(Rotary::kPositions)[angles];
-        if (angles < -positions || angles >= positions)
+        angles = slice.in<int64_t>(rotary.at.positions)[angles];
+        if (rotary.counts_from_one_position && angles >= 0 && angles < positions) angles += row;
+        if (angles < (rotary.takes_negative_positions ? -positions : 0) || angles >= positions)
           return slice.fail(fmt::format("position {} is out of range for caches of {}", angles, positions));
         if (angles < 0) angles += positions;
       }
-      const float* cosines = slice.in<float>(Rotary::kCosines) + angles * pairs;
-      const float* sines = slice.in<float>(Rotary::kSines) + angles * pairs;
+      const float* cosines = slice.in<float>(rotary.at.cosines) + angles * pairs;
+      const float* sines = slice.in<float>(rotary.at.sines) + angles * pairs;
       for (int64_t head = 0; head < heads.heads; ++head) {
         if (has_long_tokens) stop_point(heads.size);
-        const float* x = slice.in<float>(Rotary::kX) + heads.offset(sample, head, row);
+        const float* x = slice.in<float>(0) + heads.offset(sample, head, row);
         float* y = slice.out<float>(0) + heads.offset(sample, head, row);
         if (rotary.is_interleaved) {
           rotate_pairs<2>(x, cosines, sines, y, pairs, 1);
@@ -56,6 +57,9 @@ Result<Kernel> make_rotary(const Binding& binding) {
 
 }  // namespace
 
-void add_rotary_kernels(Kernels& kernels) { kernels["RotaryEmbedding"] = make_rotary; }
+void add_rotary_kernels(Kernels& kernels) {
+  kernels["RotaryEmbedding"] = make_rotary;
+  kernels["com.microsoft.RotaryEmbedding"] = make_rotary;
+}
 
 }  // namespace cuelight::cpu
