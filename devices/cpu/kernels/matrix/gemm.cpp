@@ -11,21 +11,17 @@
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/matrix/gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cuelight/devices/cpu/kernels/common/vectors-inl.h"
+#include "cuelight/devices/cpu/kernels/matrix/panels-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
 
 // A tile of C stays in registers, beside one row of a panel and one element of A.
-// Highway names more targets with each release, so this goes by the registers.
-constexpr bool kHas32Registers = kLanes == 16 || (HWY_ARCH_ARM_A64 && kLanes == 4);
 // Without a fused multiply-add, the products need registers too.
 constexpr int kTileRows = kHas32Registers ? 8 : HWY_NATIVE_FMA ? 6 : 4;
-constexpr int kTileVectors = kHas32Registers ? 3 : 2;
 // A tile of one vector needs more rows, to have enough sums to hide their latency.
 constexpr int kNarrowTileRows = HWY_NATIVE_FMA ? 12 : kTileRows;
-constexpr int64_t kPanel = kTileVectors * kLanes;
 
 // A pass covers this much of A, which stays in L2 while B streams by.
 constexpr int64_t kPassDepth = 512;
