@@ -20,7 +20,10 @@
 namespace cuelight {
 
 std::string_view version();
+// The built-in ones.
 std::vector<OperatorInfo> supported_operators();
+// Those that a runtime with these options has. It loads their libraries.
+Result<std::vector<OperatorInfo>> supported_operators(const RuntimeOptions& options);
 
 // A subscriber's place on a model. Copies share it; the last one detaches it.
 class Subscription {

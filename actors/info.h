@@ -17,6 +17,7 @@ namespace cuelight {
 struct OperatorInfo {
   std::string name;
   int since = 0;  // The oldest supported opset.
+  bool is_custom = false;
 };
 
 // Beside ModelInfo's inputs and outputs.

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "cuelight/runtime/custom/operator.h"
 #include "cuelight/runtime/graph/attributes.h"
 #include "cuelight/runtime/plan/options.h"
 #include "cuelight/runtime/tensor/tensor.h"
@@ -118,6 +119,10 @@ struct RuntimeOptions {
   size_t memory_cap = 0;
   std::shared_ptr<Allocator> allocator;
   ClusterOptions cluster;
+  std::vector<CustomOperator> operators;
+  // Shared libraries of further ones, whose code it runs. Local workers load these too, but get no
+  // `operators`.
+  std::vector<std::filesystem::path> operator_libraries;
 };
 
 // How a model is put on workers.
@@ -178,12 +183,12 @@ struct RunOptions {
   std::vector<OutputBuffer> outputs;  // The others are allocated.
 };
 
-// One of ONNX's own.
+// A built-in or custom one. Outside ONNX's default domain, its name begins with its domain.
 struct Operator {
   std::string op;
   std::vector<Attribute> attributes;
   size_t outputs = 1;
-  int opset = 0;  // 0 is the newest.
+  int opset = 0;  // Of its domain. 0 is the newest, or a custom operator's `since`.
 };
 
 }  // namespace cuelight

@@ -31,6 +31,7 @@ set(public_headers
   actors/workers.h
   dump/diff.h dump/dump.h dump/overflow.h dump/profile.h dump/report_wire.h dump/subscriber.h dump/trace.h
   messages/escape.h messages/frame.h messages/result.h
+  runtime/custom/operator.h
   runtime/graph/attributes.h runtime/graph/graph.h runtime/graph/ids.h runtime/graph/port.h
   runtime/images/settings.h
   runtime/plan/options.h runtime/plan/part_info.h runtime/plan/schedule_info.h runtime/plan/task_graph.h
@@ -44,7 +45,8 @@ install(DIRECTORY messages ${PROJECT_BINARY_DIR}/generated/cuelight/messages
 
 install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
-install(DIRECTORY tools/examples/cpp tools/examples/caf DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
+install(DIRECTORY tools/examples/cpp tools/examples/caf tools/examples/operators
+  DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 install(FILES tools/demo/digits.onnx tools/demo/digits.npy DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/cuelight)

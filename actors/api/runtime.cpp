@@ -30,6 +30,7 @@ Result<std::shared_ptr<Runtime::State>> Runtime::State::create(const RuntimeOpti
   const bool has_workers = options.cluster.is_used();
   if (has_workers && options.cluster.local_workers == 0 && options.device != "cpu")
     return invalid("the device is that of local workers, and there are none; each other worker has its own");
+  CUELIGHT_ASSIGN(auto custom, OperatorRegistry::create(options.operators, options.operator_libraries));
   const bool has_links = has_workers || links == Links::kAlways;
   const auto make_network = seams.make_network;
   // A client's own device only folds constants and compiles; the device that is asked for is its workers'.
@@ -42,6 +43,7 @@ Result<std::shared_ptr<Runtime::State>> Runtime::State::create(const RuntimeOpti
     const ForkGuard guard;  // CAF and spdlog make their static objects.
     return std::make_shared<State>(std::move(device), options, std::move(seams), has_links && !make_network);
   }();
+  state->custom_operators = std::move(custom);
   if (!has_links) return state;
 
   std::filesystem::path keys;

@@ -10,6 +10,7 @@
 #include "cuelight/actors/system/services.h"
 #include "cuelight/actors/system/work_queue.h"
 #include "cuelight/devices/signal.h"
+#include "cuelight/runtime/custom/registry.h"
 
 namespace cuelight {
 
@@ -49,6 +50,7 @@ struct Runtime::State {
     return std::move(slot->result);
   }
 
+  OperatorRegistry custom_operators;  // It does not change once the runtime is made.
   Log log;
   MessageLog messages;
   std::unique_ptr<Device> device;

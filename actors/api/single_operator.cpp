@@ -11,13 +11,19 @@
 #include "cuelight/runtime/ops/random/random.h"
 #include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/ops/supported.h"
+#include "cuelight/runtime/stages/assign.h"
 #include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 namespace {
 
-int opset_of(const Operator& op) { return op.opset == 0 ? kNewestOpset : op.opset; }
+// With only its name, operator, opset and custom rule.
+Node outline_of(const Operator& op, const OperatorRegistry& custom) {
+  Node node{.name = op.op, .op = op.op, .custom_rule = custom.find(op.op)};
+  node.opset = op.opset == 0 ? default_opset(node) : op.opset;
+  return node;
+}
 
 // All that decides an operator's model, as bytes: so 0.0 is not -0.0, and a NaN is itself. Each list has its
 // length before it, so that no two differ only in where one ends.
@@ -25,7 +31,7 @@ class OperatorKey {
  public:
   explicit OperatorKey(const Operator& op) {
     add(op.op);
-    add(opset_of(op));
+    add(op.opset == 0 && !is_in_open_domain(op.op) ? kNewestOpset : op.opset);
     add(op.outputs);
     add(op.attributes.size());
     for (const auto& [name, value] : op.attributes) {
@@ -79,17 +85,18 @@ Status check_tensor_attributes(const Operator& op) {
 }
 
 // What check_graph() would word for a model, or find only after making the outputs.
-Status check_operator(const Operator& op) {
-  const OpRule* rule = find_rule(op.op);
+Status check_operator(const Operator& op, const Node& node, const OperatorRegistry& custom) {
+  const OpRule* rule = find_rule(node);
   if (!rule) {
     std::vector<std::string_view> names;
     for (const OpRule& known : all_rules()) names.push_back(known.name);
+    for (const auto& [name, known] : custom.rules()) names.push_back(name);
     return unsupported("operator '{}' is not supported{}", printable(op.op), did_you_mean(op.op, names));
   }
   if (rule->is_interpreted)
     return unsupported("operator '{}' is for subgraphs, sequences or optionals, and runs only in a model",
                        op.op);
-  if (opset_of(op) < rule->since || opset_of(op) > kNewestOpset) {
+  if (!is_in_open_domain(op.op) && (node.opset < rule->since || node.opset > kNewestOpset)) {
     return unsupported("operator '{}' is supported at opsets {} to {}, and not at {}", op.op, rule->since,
                        kNewestOpset, op.opset);
   }
@@ -99,10 +106,12 @@ Status check_operator(const Operator& op) {
   return {};
 }
 
-Result<Graph> graph_of_operator(const Operator& op, std::span<const std::optional<DType>> types) {
-  CUELIGHT_TRY(check_operator(op));
+Result<Graph> graph_of_operator(const Operator& op, std::span<const std::optional<DType>> types,
+                                const OperatorRegistry& custom) {
+  Node node = outline_of(op, custom);
+  CUELIGHT_TRY(check_operator(op, node, custom));
   Graph graph{.name = op.op};
-  Node node{.name = op.op, .op = op.op, .opset = opset_of(op), .attributes = {op.attributes}};
+  node.attributes = {op.attributes};
   for (Attribute& attribute : node.attributes.all) {
     if (auto* tensor = std::get_if<Tensor>(&attribute.value)) {  // The caller may write it again.
       CUELIGHT_ASSIGN(*tensor, Tensor::copy_of(tensor->type(), tensor->bytes()));
@@ -130,7 +139,7 @@ Result<Graph> graph_of_operator(const Operator& op, std::span<const std::optiona
 Result<std::shared_ptr<Model::State>> make_operator_model(const std::shared_ptr<Runtime::State>& runtime,
                                                           const Operator& op,
                                                           std::span<const std::optional<DType>> types) {
-  CUELIGHT_ASSIGN(Graph graph, graph_of_operator(op, types));
+  CUELIGHT_ASSIGN(Graph graph, graph_of_operator(op, types, runtime->custom_operators));
   CUELIGHT_ASSIGN(Plan plan,
                   ready_weights({}, std::move(graph), false, runtime->device->target(), runtime->log));
   CUELIGHT_ASSIGN(auto model, Model::State::create(runtime, std::move(plan), op.op, {}));

@@ -70,6 +70,8 @@ std::vector<std::string> worker_command(const RuntimeOptions& options, int threa
       fmt::format("--keys={}", std::filesystem::absolute(keys).string()),
       fmt::format("--log-level={}", kLevelNames[static_cast<size_t>(options.log_level)])};
   if (options.memory_cap > 0) words.push_back(fmt::format("--memory-cap={}", options.memory_cap));
+  for (const std::filesystem::path& library : options.operator_libraries)
+    words.push_back("--operators=" + std::filesystem::absolute(library).string());
   return words;
 }
 

@@ -57,7 +57,8 @@ Result<Plan> open_within_limits(Runtime::State& runtime, const ModelSource& sour
   const MemoryAccount::Owner account = counts ? runtime.memory.open_account() : MemoryAccount::Owner();
   const LimitScope limits({[&] { return deadline.check(); }, account.get(),
                            counts ? runtime.memory.claimable_bytes({}) : runtime.memory.cap()});
-  return open_model(source, options, lifetime, runtime.device->target(), runtime.log);
+  return open_model(source, options, lifetime, runtime.custom_operators, runtime.device->target(),
+                    runtime.log);
 }
 
 // A schedule that was stopped may still be reading the caller's bytes, so this waits for that.
@@ -183,9 +184,12 @@ Result<Model> Runtime::load(const ModelSource& source, const ModelOptions& optio
 Result<Model> Runtime::load(const Trace& trace, size_t model) const {
   return guarded([&]() -> Result<Model> {
     CUELIGHT_ASSIGN(const auto recorded, trace.plan(model));
-    const auto prepare = [&] {
+    const auto prepare = [&]() -> Result<Plan> {
+      Plan resolved = *recorded;
+      CUELIGHT_ASSIGN(resolved.graph,
+                      naming(trace.models()[model].name, state_->custom_operators.resolve(recorded->graph)));
       const LimitScope limits({.free_bytes = state_->memory.claimable_bytes({})});
-      return prepare_plan(*recorded, {}, true, state_->device->target(), state_->log);
+      return prepare_plan(std::move(resolved), {}, true, state_->device->target(), state_->log);
     };
     CUELIGHT_ASSIGN(Plan plan, prepare());
     CUELIGHT_ASSIGN(auto state,

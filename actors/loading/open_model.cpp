@@ -25,19 +25,20 @@ Result<Tensor> hold_bytes(std::span<const std::byte> bytes, bool copies) {
 
 template <class Source>
 Result<Plan> import_model(const Source& source, const std::filesystem::path& path,
-                          const ModelOptions& options, PlanLifetime lifetime) {
+                          const ModelOptions& options, PlanLifetime lifetime,
+                          const OperatorRegistry& custom) {
   SuppliedFiles supplied;
   for (const auto& [name, data] : options.external_data) {
     CUELIGHT_ASSIGN(supplied[name], hold_bytes(data, lifetime == PlanLifetime::kForLinks));
   }
   MappedFiles mapped;
-  CUELIGHT_ASSIGN(Graph graph, import_onnx(source, path, supplied, &mapped));
+  CUELIGHT_ASSIGN(Graph graph, import_onnx(source, path, supplied, &mapped, custom));
   return Plan{.graph = std::make_shared<Graph>(std::move(graph)), .weight_files = std::move(mapped)};
 }
 
 Result<Plan> read_model_bytes(std::span<const std::byte> bytes, const ModelOptions& options,
-                              PlanLifetime lifetime) {
-  if (!looks_like_plan(bytes)) return import_model(bytes, {}, options, lifetime);
+                              PlanLifetime lifetime, const OperatorRegistry& custom) {
+  if (!looks_like_plan(bytes)) return import_model(bytes, {}, options, lifetime, custom);
   const bool outlives_call = lifetime != PlanLifetime::kForTheCall;
   if (outlives_call && bytes.size() >= kLeastSpilledBytes) {
     if (const auto file = MappedFile::spill({&bytes, 1}))
@@ -47,10 +48,11 @@ Result<Plan> read_model_bytes(std::span<const std::byte> bytes, const ModelOptio
 }
 
 Result<Plan> read_model_file(const InputFile& file, const std::filesystem::path& path,
-                             const ModelOptions& options, PlanLifetime lifetime) {
+                             const ModelOptions& options, PlanLifetime lifetime,
+                             const OperatorRegistry& custom) {
   CUELIGHT_ASSIGN(const Tensor start,
                   file.read(0, std::min<uint64_t>(file.size(), PlanHeader::kMagic.size())));
-  if (!looks_like_plan(start.bytes())) return import_model(file, path, options, lifetime);
+  if (!looks_like_plan(start.bytes())) return import_model(file, path, options, lifetime, custom);
   return file.snapshot().and_then(read_plan);
 }
 
@@ -115,16 +117,18 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
 }
 
 Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, PlanLifetime lifetime,
-                        const Target& target, const Log& log) {
+                        const OperatorRegistry& custom, const Target& target, const Log& log) {
   Result<Plan> plan;
   if (source.bytes) {
-    plan = read_model_bytes(*source.bytes, options, lifetime);
+    plan = read_model_bytes(*source.bytes, options, lifetime, custom);
   } else {
     CUELIGHT_ASSIGN(const auto file, InputFile::open(source.path));
-    plan = read_model_file(*file, source.path, options, lifetime);
+    plan = read_model_file(*file, source.path, options, lifetime, custom);
   }
-  if (plan)
-    plan = prepare_plan(std::move(*plan), options, lifetime != PlanLifetime::kForTheCall, target, log);
+  plan = std::move(plan).and_then([&](Plan read) -> Result<Plan> {
+    CUELIGHT_ASSIGN(read.graph, custom.resolve(std::move(read.graph)));
+    return prepare_plan(std::move(read), options, lifetime != PlanLifetime::kForTheCall, target, log);
+  });
   if (!plan) return within(source.path.string(), plan.error());
   return plan;
 }

@@ -2,6 +2,7 @@
 
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/runtime/compiler/target.h"
+#include "cuelight/runtime/custom/registry.h"
 #include "cuelight/runtime/plan/plan.h"
 
 namespace cuelight {
@@ -26,6 +27,6 @@ enum class PlanLifetime : uint8_t {
 
 // Reads an ONNX model or a plan, and prepares it. Errors name the file.
 Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, PlanLifetime lifetime,
-                        const Target& target, const Log& log);
+                        const OperatorRegistry& custom, const Target& target, const Log& log);
 
 }  // namespace cuelight

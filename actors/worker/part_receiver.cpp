@@ -61,8 +61,10 @@ void PartReceiver::assemble_if_whole() {
   for (const std::string& digest : digests_) skeleton.weights.push_back(*held.at(digest));
   context_.actor.background_task(
       alive_,
-      [skeleton, files, &services = context_.runtime->services]() -> Result<Plan> {
+      [skeleton, files, &services = context_.runtime->services,
+       &custom = context_.runtime->custom_operators]() -> Result<Plan> {
         CUELIGHT_ASSIGN(Plan plan, read_skeleton(skeleton));
+        CUELIGHT_ASSIGN(plan.graph, custom.resolve(std::move(plan.graph)));
         plan.weight_files = files;
         Graph graph = *plan.graph;
         return ready_weights(std::move(plan), std::move(graph), true, services.device.target(), services.log);

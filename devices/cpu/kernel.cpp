@@ -1,6 +1,7 @@
 #include "cuelight/devices/cpu/kernel.h"
 
 #include "cuelight/devices/cpu/compute_scope.h"
+#include "cuelight/devices/cpu/custom_kernel.h"
 #include "cuelight/devices/cpu/first_fault.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/weight_cache.h"
@@ -62,6 +63,8 @@ Result<PackedWeights> Binding::pack(std::string_view recipe, std::initializer_li
 }
 
 Result<Kernel> make_kernel(const Binding& binding) {
+  if (binding.node().custom_rule && binding.kernel_name() == binding.node().op)
+    return make_custom_kernel(binding);
   const auto maker = all_kernels().find(binding.kernel_name());
   if (maker == all_kernels().end()) return unsupported("the CPU has no kernel for {}", binding.kernel_name());
   if (!binding.writes_anything()) return Kernel{.slices = 0};

@@ -1,6 +1,7 @@
 #include "cuelight/runtime/compiler/infer.h"
 
 #include "cuelight/runtime/compiler/evaluate.h"
+#include "cuelight/runtime/custom/custom_rule.h"
 #include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/support/work_limits.h"
 
@@ -24,6 +25,7 @@ constexpr double kMostFoldedMultiplyAdds = 1e9;
 
 bool is_folded(const OpRule& rule, const NodeFacts& node, const Types& types, size_t fold_bytes) {
   if (needs_no_data(rule, types)) return true;
+  if (rule.custom) return false;
   for (size_t input = 0; input < node.input_count(); ++input) {
     if (node.has_input(input) && !node.constant(input)) return false;
   }
@@ -61,6 +63,7 @@ Status infer_outputs(const Graph& graph, const Node& node, Facts& facts, size_t 
   }
   for (size_t index = 0; index < types.size(); ++index) {
     if (!node_facts.has_output(index)) continue;
+    if (rule.custom) CUELIGHT_TRY(check_declared_output(graph, node, index, types[index].dtype));
     Fact& fact = facts[node.outputs[index]];
     fact.type = std::move(types[index]);
     if (!data.empty()) fact.data = std::move(data[index]);

@@ -8,7 +8,7 @@ namespace {
 
 // Where the type itself is part of the operator's meaning.
 bool needs_own_type(const OpRule& rule, size_t input) {
-  if (std::ranges::count(rule.shape_inputs, input) || rule.from_types) return true;
+  if (std::ranges::count(rule.shape_inputs, input) || rule.from_types || rule.custom) return true;
   if (input == 1)
     return rule.name == "CastLike" || rule.name == "QuantizeLinear" || rule.name == "DequantizeLinear";
   return rule.name == "BitCast" || rule.name == "RandomUniformLike";

@@ -260,7 +260,7 @@ class OnnxReader {
     CUELIGHT_TRY(check_stop());
     CUELIGHT_TRY(count_expansion(scope, proto.name().size()));
     if (LocalFunction* function = operators_.function_of(proto)) return expand(proto, *function, scope);
-    CUELIGHT_ASSIGN(Node node, OperatorSets::outline(proto, scope.caller.opsets));
+    CUELIGHT_ASSIGN(Node node, operators_.outline(proto, scope.caller.opsets));
     node.name.insert(0, scope.caller.prefix);
     node.within = scope.body;
     const OpRule* rule = find_rule(node);

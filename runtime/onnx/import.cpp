@@ -26,6 +26,12 @@ Status check_model_start(std::span<const std::byte> start, uint64_t size) {
   if (as_text(start).starts_with("PK\x03\x04")) {
     return invalid("not an ONNX model but a zip archive, such as a PyTorch checkpoint; unpack or export it");
   }
+  // A FlatBuffer begins with an offset, and then the identifier of its schema.
+  if (start.size() >= 8 && as_text(start).substr(4, 4) == "ORTM") {
+    return invalid(
+        "not an ONNX model but an .ort file, ONNX Runtime's own format; use the .onnx file that it was "
+        "converted from");
+  }
   if (size > kMaxProtobufBytes) {
     return invalid(
         "not an ONNX model: it is past protobuf's limit of 2 GiB; larger weights must be external data");
@@ -105,11 +111,12 @@ Status parse_model(const InputFile& file, onnx::ModelProto& model) {
 
 template <class Source>
 Result<Graph> import_from(const Source& source, const std::filesystem::path& path,
-                          const SuppliedFiles& supplied, MappedFiles* mapped) try {
+                          const SuppliedFiles& supplied, MappedFiles* mapped,
+                          const OperatorRegistry& custom) try {
   onnx::ModelProto model;
   CUELIGHT_TRY(parse_model(source, model));
   // Operators come first: the types and attributes that cannot be read mostly belong to unsupported ones.
-  CUELIGHT_ASSIGN(OperatorSets operators, OperatorSets::of(model));
+  CUELIGHT_ASSIGN(OperatorSets operators, OperatorSets::of(model, custom));
   ExternalData external(path, supplied);
   CUELIGHT_ASSIGN(Graph graph, read_graph(model, operators, external));
   graph.data_files = external.paths();
@@ -127,13 +134,15 @@ Result<Graph> import_from(const Source& source, const std::filesystem::path& pat
 }  // namespace
 
 Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesystem::path& path,
-                          const SuppliedFiles& supplied, MappedFiles* mapped) {
-  return import_from(bytes, path, supplied, mapped);
+                          const SuppliedFiles& supplied, MappedFiles* mapped,
+                          const OperatorRegistry& custom) {
+  return import_from(bytes, path, supplied, mapped, custom);
 }
 
 Result<Graph> import_onnx(const InputFile& file, const std::filesystem::path& path,
-                          const SuppliedFiles& supplied, MappedFiles* mapped) {
-  return import_from(file, path, supplied, mapped);
+                          const SuppliedFiles& supplied, MappedFiles* mapped,
+                          const OperatorRegistry& custom) {
+  return import_from(file, path, supplied, mapped, custom);
 }
 
 }  // namespace cuelight

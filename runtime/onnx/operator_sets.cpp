@@ -73,8 +73,9 @@ Failure nested_too_deeply() {
                      kMaxNesting);
 }
 
-Result<OperatorSets> OperatorSets::of(onnx::ModelProto& model) {
+Result<OperatorSets> OperatorSets::of(onnx::ModelProto& model, const OperatorRegistry& custom) {
   OperatorSets sets;
+  sets.custom_ = &custom;
   CUELIGHT_ASSIGN(sets.opsets_, read_opsets(model.opset_import()));
   for (onnx::FunctionProto& function : *model.mutable_functions()) {
     if (const Status added = sets.add_function(function); !added)
@@ -108,7 +109,7 @@ LocalFunction* OperatorSets::function_of(const onnx::NodeProto& node) {
   return found == functions_.end() ? nullptr : &found->second;
 }
 
-Result<Node> OperatorSets::outline(const onnx::NodeProto& proto, const Opsets& opsets) {
+Result<Node> OperatorSets::outline(const onnx::NodeProto& proto, const Opsets& opsets) const {
   Node node{.name = proto.name(), .op = proto.op_type()};
   if (node.op.empty()) return invalid("node '{}' has no operator", printable(node.name));
   const std::string domain = domain_key(proto.domain());
@@ -119,6 +120,8 @@ Result<Node> OperatorSets::outline(const onnx::NodeProto& proto, const Opsets& o
   // A function that the model lacks must not be taken for ONNX's operator of the same name.
   if (const std::string overload = overload_in(proto, kOverloadOfNode); !overload.empty())
     node.op += ":" + overload;
+  node.custom_rule = custom_->find(node.op);
+  if (node.opset == 0) node.opset = default_opset(node);
   return node;
 }
 

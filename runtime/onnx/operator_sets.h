@@ -6,6 +6,7 @@
 #include <map>
 #include <tuple>
 
+#include "cuelight/runtime/custom/registry.h"
 #include "cuelight/runtime/graph/graph.h"
 
 namespace cuelight {
@@ -26,13 +27,13 @@ struct LocalFunction {
 class OperatorSets {
  public:
   // Gives every node a name, and refuses the operators that are not supported, all in one error.
-  static Result<OperatorSets> of(onnx::ModelProto& model);
+  static Result<OperatorSets> of(onnx::ModelProto& model, const OperatorRegistry& custom);
 
   const Opsets& opsets() const { return opsets_; }
   // Null for an operator.
   LocalFunction* function_of(const onnx::NodeProto& node);
-  // With only its name, operator and opset.
-  static Result<Node> outline(const onnx::NodeProto& node, const Opsets& opsets);
+  // With only its name, operator, opset and custom rule.
+  Result<Node> outline(const onnx::NodeProto& node, const Opsets& opsets) const;
 
  private:
   using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
@@ -40,6 +41,7 @@ class OperatorSets {
   Status collect_nodes(Nodes& nodes, const std::string& prefix, const Opsets& opsets, int depth,
                        std::vector<Node>& found);
 
+  const OperatorRegistry* custom_ = nullptr;
   Opsets opsets_;
   std::map<std::tuple<std::string, std::string, std::string>, LocalFunction>
       functions_;  // Domain, name, overload.

@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include "cuelight/runtime/custom/operator.h"
 #include "cuelight/runtime/ops/control/bodies.h"
 #include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/ops/supported.h"
@@ -169,10 +170,14 @@ std::string_view kind_text(AttributeKind kind) {
   return kTexts[static_cast<size_t>(kind)];
 }
 
+Failure unknown_attribute(std::string_view name, const std::vector<std::string_view>& known) {
+  return invalid("unknown attribute '{}'{}", printable(name), did_you_mean(name, known));
+}
+
 Failure unknown_attribute(std::string_view name, const std::vector<AttributeRule>& rules) {
   std::vector<std::string_view> known(rules.size());
   std::ranges::transform(rules, known.begin(), &AttributeRule::name);
-  return invalid("unknown attribute '{}'{}", printable(name), did_you_mean(name, known));
+  return unknown_attribute(name, known);
 }
 
 Status check_attributes(const Attributes& attributes, const std::vector<AttributeRule>& rules) {
@@ -197,11 +202,24 @@ Status check_attributes(const Attributes& attributes, const std::vector<Attribut
   return {};
 }
 
+// Their kinds are checked when the operator reads them.
+Status check_custom_attributes(const Attributes& attributes, const CustomOperator& op) {
+  const std::vector<std::string_view> known(op.attributes.begin(), op.attributes.end());
+  std::set<std::string_view> names;
+  for (const auto& [name, value] : attributes.all) {
+    if (!op.takes_any_attribute && !std::ranges::count(known, name)) return unknown_attribute(name, known);
+    if (!names.insert(name).second) return invalid("attribute '{}' is set twice", printable(name));
+    if (const auto* tensor = std::get_if<Tensor>(&value)) CUELIGHT_TRY(check_type(tensor->type()));
+  }
+  return {};
+}
+
 Status check_node(const Node& node, const OpRule& rule) {
   CUELIGHT_TRY(check_bodies_of(node, rule));
   // Which of its operands a node with bodies may omit is for that check to say.
   CUELIGHT_TRY(check_arity("input", node.own_inputs(), rule.inputs, !node.bodies.empty()));
   CUELIGHT_TRY(check_arity("output", node.outputs, rule.outputs, !node.bodies.empty()));
+  if (rule.custom) return check_custom_attributes(node.attributes, *rule.custom);
   return check_attributes(node.attributes, rule.attributes);
 }
 

@@ -9,6 +9,8 @@
 
 namespace cuelight {
 
+// A graph that is read here runs only after OperatorRegistry::resolve().
+
 // Whether the bytes begin as a plan does, also if they end within its magic.
 bool looks_like_plan(std::span<const std::byte> bytes);
 // The graph has passed check_graph, and its constants point into `file`.

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <functional>
 
+#include "cuelight/runtime/custom/registry.h"
 #include "cuelight/runtime/ops/check.h"
 #include "cuelight/runtime/plan/header.h"
 #include "cuelight/runtime/plan/plan_file.h"
@@ -87,6 +88,7 @@ Result<Graph> read_stored_graph(stored::Graph::Reader in, const FindWeight& find
                                                read_numbers<ValueId>(stored.getOutputs())});
     node.within = BodyId{stored.getWithin()};
     node.stage = stored.getStage();
+    node.custom_rule = unresolved_rule(node.op);
     for (const auto body : stored.getBodies()) {
       CUELIGHT_ASSIGN(node.bodies.emplace_back(), read_body(body, graph));
     }

@@ -67,7 +67,7 @@ class StageNumbering {
         rule.is_interpreted || (node.op == "Identity" && origins_[node.inputs[0]].may_be_no_tensor);
     const bool on_device = !is_interpreted && !rule.on_host;
     // Products, feature maps and ranges may be too much for folding, which has one core.
-    bool is_ahead = on_device && !rule.is_random && !rule.multiply_adds &&
+    bool is_ahead = on_device && !rule.is_random && !rule.custom && !rule.multiply_adds &&
                     rule.layout != LayoutUse::kChannelsLast && node.op != "Range";
     bool is_unbounded = false;
     bool has_computed_bounds = false;

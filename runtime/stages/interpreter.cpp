@@ -4,6 +4,7 @@
 
 #include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/stages/control_flow.h"
+#include "cuelight/runtime/stages/custom_nodes.h"
 #include "cuelight/runtime/stages/sequences.h"
 #include "cuelight/runtime/support/printable.h"
 
@@ -161,6 +162,7 @@ class StageInterpreter {
     const StopCheck stop_check = [this] { return callbacks_.stop_check(); };
     CUELIGHT_TRY(stop_check());
     const OpRule& rule = rule_of(node);
+    if (rule.custom) return run_custom_node(graph_, node, inputs, evaluate_, stop_check);
     if (rule.on_host) return compute_on_host(rule, node, inputs, stop_check);
     const bool makes_elements =
         node.op == "SequenceConstruct" || node.op == "SequenceInsert" || node.op == "SplitToSequence";

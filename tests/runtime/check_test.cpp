@@ -109,7 +109,10 @@ TEST(CheckGraph, ListsAllUnsupportedOperatorsBeforeFaultsOfNodes) {
   graph.nodes[kClip].inputs.clear();
   graph.nodes.insert(graph.nodes.end(), {{"a", "Warp", 13}, {"b", "my.Fold", 99}, {"c", "Warp", 13}});
   const Status status = check_graph(graph);
-  ASSERT_EQ(error_of(status), "unsupported operators: Warp (2 nodes, such as 'a'); my.Fold (node 'b')");
+  ASSERT_EQ(error_of(status),
+            "unsupported operators: Warp (2 nodes, such as 'a'); my.Fold (node 'b')"
+            ". A custom operator must be registered wherever the model is loaded, such as with --operators "
+            "LIBRARY; see docs/custom-operators.md");
   EXPECT_EQ(status.error().kind, ErrorKind::kUnsupported);
 }
 

@@ -265,7 +265,9 @@ TEST(Import, ListsOperatorsBeforeAnythingThatBelongsToThem) {
   model.mutable_graph()->mutable_node(0)->mutable_unknown_fields()->AddLengthDelimited(8, "an overload");
   EXPECT_EQ(error_of(load(model)),
             "unsupported operators: Blur (node 'If_1/then_branch/Blur_0'); Relu:an overload (node 'call'); "
-            "my.Relu (node 'Relu_2')");
+            "my.Relu (node 'Relu_2')"
+            ". A custom operator must be registered wherever the model is loaded, such as with --operators "
+            "LIBRARY; see docs/custom-operators.md");
 }
 
 TEST(Import, SaysWhatAFileIsInstead) {

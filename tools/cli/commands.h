@@ -118,6 +118,7 @@ struct KeygenArguments {
 Result<Exit> keygen(const KeygenArguments& arguments);
 
 struct OperatorsArguments {
+  RuntimeOptions runtime;
   bool json = false;
 };
 Result<Exit> operators(const OperatorsArguments& arguments);
@@ -127,6 +128,7 @@ inline FilesInUse files_read(const ModelInfo& model, const ModelArguments& sourc
   FilesInUse files;
   files.add(source.path);
   files.add(source.options.aipp);
+  for (const std::filesystem::path& path : source.runtime.operator_libraries) files.add(path);
   for (const std::string& path : model.data_files) files.add(path);
   for (const std::string& path : input_paths(model, inputs)) files.add(path);
   return files;

@@ -78,10 +78,21 @@ void add_log_level(CLI::App& command, RuntimeOptions& runtime) {
       ->default_str("warning");
 }
 
+void add_operator_libraries(CLI::App& command, RuntimeOptions& runtime) {
+  const auto take = [&runtime](const std::string& text) -> Status {
+    if (text.empty()) return invalid("the path is empty");
+    runtime.operator_libraries.emplace_back(text);
+    return {};
+  };
+  add_parsed(command, "--operators", "LIB.so", take, "Load a library of custom operators; may be repeated")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
 void add_device_options(CLI::App& command, RuntimeOptions& runtime, const char* threads_help) {
   add_number(command, "--threads", runtime.threads, RuntimeOptions::kMaxThreads, threads_help);
   command.add_option("--device", runtime.device, "Where to compute: cpu, or cuda:N for a GPU")
       ->capture_default_str();
+  add_operator_libraries(command, runtime);
   add_log_level(command, runtime);
 }
 
@@ -320,7 +331,10 @@ void add_options(CLI::App& command, KeygenArguments& arguments) {
   add_path(command, "DIR", "DIR", arguments.folder, "The folder to write them in")->required();
 }
 
-void add_options(CLI::App& command, OperatorsArguments& arguments) { add_json(command, arguments.json); }
+void add_options(CLI::App& command, OperatorsArguments& arguments) {
+  add_operator_libraries(command, arguments.runtime);
+  add_json(command, arguments.json);
+}
 
 template <class Arguments>
 void add_command(CLI::App& app, Action& action, const char* name, Result<Exit> (*function)(const Arguments&),

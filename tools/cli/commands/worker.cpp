@@ -19,7 +19,16 @@ void survive_closed_streams() {
 }
 
 // Past stdio, where a line that nobody reads would be kept as an error.
-void announce(const std::string& line) { std::ignore = write(STDOUT_FILENO, line.data(), line.size()); }
+void announce(int output, const std::string& line) { std::ignore = write(output, line.data(), line.size()); }
+
+// A parent reads one line of a child's standard output, and no more. So what custom operators print goes to
+// standard error, and this returns the descriptor for that line.
+int reserve_output_for_parent() {
+  const int output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+  if (output < 0) return STDOUT_FILENO;
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  return output;
+}
 
 void end_with_parent() {
   std::signal(SIGTTOU, SIG_IGN);  // It logs from outside the terminal's foreground group.
@@ -36,16 +45,17 @@ void end_with_parent() {
 Result<Exit> worker(const WorkerArguments& arguments) {
   survive_closed_streams();
   if (arguments.is_child) end_with_parent();
+  const int output = arguments.is_child ? reserve_output_for_parent() : STDOUT_FILENO;
   const CancellingInterrupts interrupts(AfterInterrupt::kGoOn);
   WorkerOptions options = arguments.options;
   if (arguments.is_child) options.listen = "fd/3";  // The parent has bound it, and keeps it for a restart.
   const Result<Worker> started = Worker::start(options);
   if (!started) {
     if (!arguments.is_child) return Failure(started.error());
-    announce(text_line("cannot start: {}", started.error().message));  // The parent reports it.
+    announce(output, text_line("cannot start: {}", started.error().message));  // The parent reports it.
     return Exit::kFailed;
   }
-  announce(text_line("listening on {}", started->address()));
+  announce(output, text_line("listening on {}", started->address()));
   const Status served = started->wait(interrupts.token());
   started->drain();
   CUELIGHT_TRY(served);
