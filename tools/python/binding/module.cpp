@@ -35,6 +35,7 @@ ForkAware<Runtime> make_runtime(const nb::dict& given) {
   read_option(given, "local_workers", options.cluster.local_workers);
   read_option(given, "program", options.cluster.program);
   read_option(given, "keys", options.cluster.keys);
+  read_operators(given.get("operators", nb::list()), options);
   const auto create = [options] { return result_or_abandon([options] { return Runtime::create(options); }); };
   return ForkAware<Runtime>(unwrap(create()), options.cluster.is_used() ? Teardown::kSlow : Teardown::kQuick,
                             [create](const Runtime&) { return inherited(create()); });
@@ -139,18 +140,6 @@ nb::dict metadata_of(const ForkAware<Model>& model) {
   nb::dict metadata;
   for (const auto& [key, value] : model.peek().info().metadata) metadata[nb::cast(key)] = value;
   return metadata;
-}
-
-nb::object attribute_value(const AttributeValue& value) {
-  return std::visit(
-      []<class T>(const T& item) {
-        if constexpr (std::is_same_v<T, Tensor>) {
-          return array_of(unwrap(Tensor::copy_of(item.type(), item.bytes())));
-        } else {
-          return nb::cast(item);
-        }
-      },
-      value);
 }
 
 nb::tuple node_tuple(const ForkAware<Model>& wrapper, const std::string& name) {
@@ -275,9 +264,23 @@ void bind_module(nb::module_& module) {
       .def("make_state", make_state_tensor, nb::arg(), nb::arg().none());
   bind_runs(module, runtime, model);
   bind_observers(module, runtime, model);
+  bind_operators(module);
 }
 
 }  // namespace
+
+nb::object attribute_value(const AttributeValue& value) {
+  return std::visit(
+      []<class T>(const T& item) {
+        if constexpr (std::is_same_v<T, Tensor>) {
+          return array_of(unwrap(Tensor::copy_of(item.type(), item.bytes())));
+        } else {
+          return nb::cast(item);
+        }
+      },
+      value);
+}
+
 }  // namespace cuelight::python
 
 NB_MODULE(_core, module) { cuelight::python::bind_module(module); }

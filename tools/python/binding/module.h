@@ -27,6 +27,13 @@ auto interruptible_result(const std::stop_token& callers, Call call) {
   return unwrap(std::move(result));
 }
 
+// A tensor is copied.
+nb::object attribute_value(const AttributeValue& value);
+
+// Each item is a library's path, or a function's number, name and string outputs.
+void read_operators(nb::handle given, RuntimeOptions& options);
+
+void bind_operators(nb::module_& module);
 void bind_runs(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
                nb::class_<ForkAware<Model>>& model);
 void bind_observers(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,

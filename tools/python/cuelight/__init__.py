@@ -22,6 +22,7 @@ from cuelight._errors import (
     UnsupportedError,
 )
 from cuelight._observers import DumpSummary, InputRange, Observer, Overflow, StepCost, read_dump
+from cuelight._operators import CustomOperator
 from cuelight._providers import get_all_providers, get_available_providers, get_device
 from cuelight._runtimes import ModelOptions, set_default_logger_severity
 from cuelight._session import InferenceSession, MemoryUse, Node, Part
@@ -29,6 +30,7 @@ from cuelight._traces import Replay, Trace, TracedModel, TracedRun
 
 __all__ = [
     "CancelledError",
+    "CustomOperator",
     "DumpSummary",
     "Error",
     "ExecutionMode",

@@ -1,5 +1,6 @@
 """What needs no session."""
 
+import functools
 import numbers
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias, Unpack
@@ -12,9 +13,11 @@ from cuelight._errors import InvalidError
 from cuelight._runtimes import (
     ModelOptions,
     ModelSource,
+    Operators,
     PathName,
     States,
     bind_states,
+    held_operators,
     model_settings,
     path_bytes,
     shared_runtime,
@@ -66,6 +69,11 @@ def _kind_of(name: str, value: Attribute) -> int:
 _operators_runtimes: dict[int, _core.Runtime] = {}
 
 
+@functools.lru_cache(maxsize=4)  # A program may make its custom operators anew for each call.
+def _custom_runtime(threads: int, operators: Operators) -> _core.Runtime:
+    return shared_runtime({"threads": threads, "operators": operators})
+
+
 def run_operator(
     op: str,
     /,
@@ -73,10 +81,13 @@ def run_operator(
     outputs: int = 1,
     opset: int = 0,
     threads: int = 0,
+    operators: Operators = (),
     **attributes: Attribute,
 ) -> list[Array]:
-    """One of ONNX's operators: run_operator("Softmax", x, axis=0). None omits an input."""
+    """One operator: run_operator("Softmax", x, axis=0). None omits an input."""
     listed = [(name, _kind_of(name, value), value) for name, value in attributes.items()]
+    if held := held_operators(operators):
+        return _custom_runtime(threads, held).run_operator(op, inputs, listed, outputs, opset)
     if threads not in _operators_runtimes:
         _operators_runtimes[threads] = shared_runtime({"threads": threads})
     return _operators_runtimes[threads].run_operator(op, inputs, listed, outputs, opset)

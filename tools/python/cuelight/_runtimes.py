@@ -13,11 +13,13 @@ from cuelight import _core
 from cuelight._arrays import Array
 from cuelight._errors import InvalidError
 from cuelight._forks import fetch_before_forks
+from cuelight._operators import CustomOperator, serve_functions
 
 PathName: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
 Bytes: TypeAlias = bytes | bytearray | memoryview
 ModelSource: TypeAlias = PathName | Bytes
 Feed: TypeAlias = Mapping[str, ArrayLike]
+Operators: TypeAlias = Sequence[CustomOperator | PathName]  # A path names a library of operators.
 
 COMMAND = Path(_core.__file__).parent / "bin" / "cuelight"
 _WARNING = 2  # Of ONNX Runtime's severities, of which 0 to 3 are the library's log levels.
@@ -30,6 +32,7 @@ class RuntimeOptions(TypedDict, total=False):
     workers: Sequence[str]
     local_workers: int
     keys: PathName
+    operators: Operators
 
 
 class ModelOptions(RuntimeOptions, total=False):
@@ -70,10 +73,23 @@ def source_of(model: ModelSource) -> bytes | Array:
     return np.frombuffer(model, np.uint8) if isinstance(model, Bytes) else path_bytes(model)
 
 
+def held_operators(operators: Operators | None) -> tuple[CustomOperator | str, ...]:
+    """Whatever runs their functions must keep this, as no runtime does."""
+    if isinstance(operators, str | bytes | os.PathLike | CustomOperator):
+        raise TypeError("operators must be a list of CustomOperator objects and libraries' paths")
+    return tuple(
+        item if isinstance(item, CustomOperator) else os.fsdecode(os.path.abspath(path_bytes(item)))
+        for item in operators or ()
+    )
+
+
 def shared_runtime(options: Mapping[str, Any], severity: int = -1) -> _core.Runtime:
     """The one with these RuntimeOptions, for as long as anything uses it."""
     workers = options.get("workers") or ()
     keys = options.get("keys")
+    operators = held_operators(options.get("operators"))
+    if any(isinstance(item, CustomOperator) for item in operators):
+        serve_functions()
     settings = {
         "log_level": min(max(severity if severity >= 0 else _default_severity, 0), 3),
         "device": options.get("device") or "cpu",
@@ -82,6 +98,9 @@ def shared_runtime(options: Mapping[str, Any], severity: int = -1) -> _core.Runt
         "local_workers": options.get("local_workers") or 0,
         "keys": os.path.abspath(path_bytes(keys)) if keys else None,
         "program": path_bytes(COMMAND),
+        "operators": tuple(
+            item._row if isinstance(item, CustomOperator) else path_bytes(item) for item in operators
+        ),
     }
     threads = options.get("threads") or 0
     runtime = _runtimes.get((threads, *settings.values()))

@@ -26,9 +26,11 @@ from cuelight._runtimes import (
     Feed,
     ModelOptions,
     ModelSource,
+    Operators,
     PathName,
     States,
     bind_states,
+    held_operators,
     model_settings,
     path_bytes,
     shared_runtime,
@@ -88,6 +90,7 @@ class InferenceSession:
             warnings.warn("no optimized model is written; cuelight.compile() writes a plan", stacklevel=2)
         options.setdefault("threads", given.intra_op_num_threads)
         options.setdefault("fuse", given.graph_optimization_level > GraphOptimizationLevel.ORT_ENABLE_BASIC)
+        self._operators = options["operators"] = held_operators(options.get("operators"))
         tried = []  # Keeps the runtime of a GPU, which is slow to open.
         if not options.get("device"):
             options["device"] = choose_device(
@@ -115,8 +118,9 @@ class InferenceSession:
             self._profile, self._profile_start = (self.profile(path), path, os.getpid()), time.time_ns()
 
     @classmethod
-    def _of(cls, runtime: _core.Runtime, model: _core.Model) -> Self:
+    def _of(cls, runtime: _core.Runtime, model: _core.Model, operators: Operators) -> Self:
         session = cls.__new__(cls)
+        session._operators = held_operators(operators)
         session._adopt(runtime, model, SessionOptions())
         session.timeout, session.states = None, {}
         return session

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from cuelight import _core
 from cuelight._arrays import Array
 from cuelight._errors import Error
-from cuelight._runtimes import PathName, path_bytes, shared_runtime
+from cuelight._runtimes import Operators, PathName, held_operators, path_bytes, shared_runtime
 from cuelight._session import InferenceSession
 
 
@@ -37,7 +37,8 @@ class Replay(NamedTuple):
 class Trace:
     """A trace file, as a sequence of its runs. One that is cut off opens, and `early_end` says so."""
 
-    def __init__(self, path: PathName) -> None:
+    def __init__(self, path: PathName, *, operators: Operators = ()) -> None:
+        self._operators = held_operators(operators)
         self._trace = _core.Trace.open(path_bytes(path))
         self._sessions: dict[int, InferenceSession] = {}
         self.models = list(map(TracedModel._make, self._trace.models()))
@@ -56,9 +57,9 @@ class Trace:
         """The model as it was recorded, on as many threads. Its observers see the replays."""
         model = range(len(self.models))[model]
         if model not in self._sessions:
-            runtime = shared_runtime({"threads": self.models[model].threads})
+            runtime = shared_runtime({"threads": self.models[model].threads, "operators": self._operators})
             self._sessions.setdefault(
-                model, InferenceSession._of(runtime, runtime.load_traced(self._trace, model))
+                model, InferenceSession._of(runtime, runtime.load_traced(self._trace, model), self._operators)
             )
         return self._sessions[model]
 
