@@ -154,10 +154,8 @@ def angle_caches(rows, columns):
     return np.cos(angles), np.sin(angles)
 
 
-GROUP_INPUTS = (
-    "query key value past_key past_value last total cos sin positions bias sinks key_scale value_scale "
-    "query_norm key_norm counts"
-).split()
+GROUP_INPUTS = ["query", "key", "value", "past_key", "past_value", "last", "total", "cos", "sin", "positions"]
+GROUP_INPUTS += ["bias", "sinks", "key_scale", "value_scale", "query_norm", "key_norm", "counts"]
 
 
 def group_query(length, rows, last, total, given=(), packed=False, convert=None, **options):
