@@ -8,8 +8,8 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 
-# CAF, RE2 and xxHash ship no CMake config. ONNX's asks for packages that we do not use.
-foreach(library caf_core caf_io onnx_proto re2 xxhash)
+# CAF, MurmurHash, RE2 and xxHash ship no CMake config. ONNX's asks for packages that we do not use.
+foreach(library caf_core caf_io murmurhash onnx_proto re2 xxhash)
   find_library(CUELIGHT_${library}_PATH ${library} REQUIRED)
   add_library(cuelight_external::${library} UNKNOWN IMPORTED)
   set_target_properties(cuelight_external::${library}
