@@ -124,7 +124,8 @@ Result<std::unique_ptr<Executor>> make_local_executor(const Model::State& model,
     builder->add_stage(std::move(plan), std::move(options));
     return std::make_unique<LocalExecutor>(model, std::move(builder));
   }
-  auto staging = std::make_unique<const Staging>(plan);
+  auto staging = std::make_unique<Staging>(plan);
+  CUELIGHT_TRY(staging->prepare_nodes());
   for (const Stage& stage : staging->stages()) {
     CUELIGHT_ASSIGN(ResolvedOptions own, resolve_options(*stage.plan.graph, stage.plan.options.schedule));
     builder->add_stage(stage.plan, std::move(own));

@@ -86,6 +86,11 @@ bool has_half_input(const NodeFacts& node) {
 
 Result<Typing> infer_types(const OpRule& rule, const NodeFacts& node, Rounding rounding,
                            const Evaluate& evaluate) {
+  // Kernels have no strings. The operators that take them come here with ids in their place.
+  for (size_t input = 0; input < node.input_count(); ++input) {
+    if (node.has_input(input) && node.input(input).dtype == DType::kString)
+      return unsupported("input {} is strings, which the operator does not take", input);
+  }
   Typing typing;
   if (has_half_input(node)) {
     CUELIGHT_ASSIGN(typing, infer_with_halves(rule, node, rounding, evaluate));
@@ -96,7 +101,10 @@ Result<Typing> infer_types(const OpRule& rule, const NodeFacts& node, Rounding r
   if (typing.outputs.size() < count)
     return invalid("it has {} outputs, and gives {}", count, typing.outputs.size());
   typing.outputs.resize(count);
-  for (const TensorType& type : typing.outputs) CUELIGHT_TRY(check_limits(type));
+  for (const TensorType& type : typing.outputs) {
+    if (type.dtype == DType::kString) return unsupported("the operator cannot give strings");
+    CUELIGHT_TRY(check_limits(type));
+  }
   return typing;
 }
 

@@ -45,6 +45,7 @@ class NodeFacts {
   bool has_output(size_t index) const {
     return index < node_.outputs.size() && node_.outputs[index] != kNoValue;
   }
+  NodeFacts with_inputs(std::span<const Fact* const> inputs) const { return {node_, inputs, prepared_}; }
   // In `on_host`: what the rule's `prepare` returned, which is a T.
   template <class T>
   const T& prepared() const {

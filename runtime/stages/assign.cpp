@@ -3,6 +3,7 @@
 #include <set>
 
 #include "cuelight/runtime/ops/control/bodies.h"
+#include "cuelight/runtime/stages/string_values.h"
 
 namespace cuelight {
 namespace {
@@ -26,7 +27,7 @@ constexpr int64_t kMostElementsOfAWeightAhead = 256;
 
 // Whether, read as sizes, it describes a tensor of more elements than that.
 bool holds_large_sizes(const Tensor& weight) {
-  if (!is_element_type(weight.dtype())) return false;
+  if (!is_element_type(weight.dtype()) || weight.dtype() == DType::kString) return false;
   double elements = 1;
   for (int64_t index = 0; index < weight.size(); ++index) elements *= std::max(weight.as_double(index), 1.0);
   return elements > kMostElementsOfAWeightAhead;
@@ -45,6 +46,7 @@ class StageNumbering {
       : graph_(graph),
         owners_(owners_of_bodies(graph)),
         homes_(homes_of_values(graph)),
+        strings_(graph),
         origins_(graph.values.size()) {
     for (const ValueId value : graph.values.ids()) {
       const std::optional<Tensor>& weight = graph.values[value].constant;
@@ -65,7 +67,7 @@ class StageNumbering {
     const OpRule& rule = rule_of(node);
     const bool is_interpreted =
         rule.is_interpreted || (node.op == "Identity" && origins_[node.inputs[0]].may_be_no_tensor);
-    const bool on_device = !is_interpreted && !rule.on_host;
+    const bool on_device = !is_interpreted && !rule.on_host && !strings_.are_used_by(node);
     // Products, feature maps and ranges may be too much for folding, which has one core.
     bool is_ahead = on_device && !rule.is_random && !rule.custom && !rule.multiply_adds &&
                     rule.layout != LayoutUse::kChannelsLast && node.op != "Range";
@@ -80,7 +82,7 @@ class StageNumbering {
       if (inputs[slot] == kNoValue) continue;
       const Origin& origin = origins_[inputs[slot]];
       const bool gives_sizes = std::ranges::count(rule.shape_inputs, slot) > 0;
-      const bool needs_data = gives_sizes && !origin.is_ahead && !origin.is_weight;
+      const bool needs_data = on_device && gives_sizes && !origin.is_ahead && !origin.is_weight;
       has_computed_bounds |= needs_data;
       is_ahead &= origin.is_ahead && !(gives_sizes && origin.is_unbounded && is_sized_by_data(node, rule));
       is_unbounded |= rule.from_types ? !origin.is_ahead && !origin.is_weight : origin.is_unbounded;
@@ -104,6 +106,7 @@ class StageNumbering {
 
   // After those of all later nodes.
   void mark_what_decides_shapes(const Node& node) {
+    if (!is_on_device(node)) return;
     const OpRule& rule = rule_of(node);
     const bool is_folded = !rule.from_types && std::ranges::any_of(node.outputs, [&](ValueId output) {
       return output != kNoValue && origins_[output].is_ahead && graph_.values[output].decides_shape;
@@ -136,6 +139,7 @@ class StageNumbering {
   Graph& graph_;
   BodyOwners owners_;
   Table<ValueId, BodyId> homes_;
+  StringValues strings_;
   Table<ValueId, Origin> origins_;
   std::unordered_map<NodeId, uint32_t> captures_;
 };
@@ -151,6 +155,13 @@ void assign_stages(Graph& graph) {
 }
 
 bool has_stages(const Graph& graph) {
+  // Even where no node reads them, only the interpreter can pass them on.
+  const auto has_strings = [&](const GraphPort& port) {
+    const std::optional<Tensor>& constant = graph.values[port.value].constant;
+    return has_strings_or_maps(port.port) || (constant && constant->dtype() == DType::kString);
+  };
+  if (std::ranges::any_of(graph.inputs, has_strings) || std::ranges::any_of(graph.outputs, has_strings))
+    return true;
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
     return !is_on_device(node) || node.stage != graph.nodes.front().stage;
   });

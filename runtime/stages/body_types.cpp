@@ -13,7 +13,9 @@ namespace {
 constexpr size_t kFoldBytesInABody = 1024;
 
 std::optional<int64_t> known_integer(const std::optional<Fact>& fact) {
-  if (!fact || !fact->data || fact->type.size() != 1 || is_floating(fact->type.dtype)) return std::nullopt;
+  if (!fact || !fact->data || fact->type.size() != 1 || is_floating(fact->type.dtype) ||
+      fact->type.dtype == DType::kString)
+    return std::nullopt;
   return static_cast<int64_t>(std::min<double>(fact->data->as_double(0), kMaxTensorBytes));
 }
 

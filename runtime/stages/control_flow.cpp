@@ -2,6 +2,7 @@
 
 #include "cuelight/runtime/ops/common/checks.h"
 #include "cuelight/runtime/ops/control/bodies.h"
+#include "cuelight/runtime/ops/text/string_output.h"
 #include "cuelight/runtime/stages/slices.h"
 #include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/tensor/sequence.h"
@@ -158,9 +159,15 @@ Result<StageValues> scan_once(const Node& node, StageValues inputs, const BodyCa
   return inputs;
 }
 
-Result<Tensor> padded_with_zeros(const Tensor& tensor, int64_t length) {
+Result<Tensor> padded_with_zeros(const Tensor& tensor, int64_t length, const StopCheck& stop_check) {
   TensorType type = tensor.type();
   type.shape[0] = length;
+  if (type.dtype == DType::kString) {
+    WorkMeter meter(stop_check);
+    return collected_strings(type.shape, meter, [&, count = tensor.size()](int64_t index) {
+      return index < count ? string_at(tensor, index) : std::string_view();
+    });
+  }
   CUELIGHT_ASSIGN(Tensor padded, Tensor::allocate(type));
   std::byte* const end = padded.mutable_data() + type.byte_size();
   std::fill(std::ranges::copy(tensor.bytes(), padded.mutable_data()).out, end, std::byte{0});
@@ -201,7 +208,7 @@ Result<StageValues> run_batched_scan(const Node& node, const StageValues& inputs
     }
     CUELIGHT_ASSIGN(own, scan_once(node, std::move(own), calls, row * front[1]));
     for (size_t output = states; output < own.size(); ++output) {
-      CUELIGHT_ASSIGN(Tensor padded, padded_with_zeros(*own[output].tensor({}), front[1]));
+      CUELIGHT_ASSIGN(Tensor padded, padded_with_zeros(*own[output].tensor({}), front[1], calls.stop_check));
       own[output] = StageValue(std::move(padded));
     }
     CUELIGHT_TRY(rows.take_from(own));

@@ -6,6 +6,7 @@
 #include "cuelight/runtime/stages/control_flow.h"
 #include "cuelight/runtime/stages/custom_nodes.h"
 #include "cuelight/runtime/stages/sequences.h"
+#include "cuelight/runtime/stages/string_nodes.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -145,7 +146,7 @@ class StageInterpreter {
     };
     Result<StageValues> outputs =
         node.bodies.empty()
-            ? compute_here(node, inputs)
+            ? compute_here(id, inputs)
             : run_control_flow(node, inputs, {run, infer, [this] { return callbacks_.stop_check(); }});
     if (failed_inside) return Failure(outputs.error());
     for (size_t index = 0; outputs && index < outputs->size(); ++index) {
@@ -158,12 +159,14 @@ class StageInterpreter {
     return {};
   }
 
-  Result<StageValues> compute_here(const Node& node, const StageValues& inputs) const {
+  Result<StageValues> compute_here(NodeId id, const StageValues& inputs) const {
+    const Node& node = graph_.nodes[id];
     const StopCheck stop_check = [this] { return callbacks_.stop_check(); };
     CUELIGHT_TRY(stop_check());
     const OpRule& rule = rule_of(node);
     if (rule.custom) return run_custom_node(graph_, node, inputs, evaluate_, stop_check);
-    if (rule.on_host) return compute_on_host(rule, node, inputs, stop_check);
+    if (!rule.is_interpreted && node.op != "Identity")
+      return compute_on_tensors(id, inputs, stop_check);
     const bool makes_elements =
         node.op == "SequenceConstruct" || node.op == "SequenceInsert" || node.op == "SplitToSequence";
     CUELIGHT_ASSIGN(const StageValues operands, makes_elements ? as_elements(inputs) : inputs);
@@ -172,26 +175,19 @@ class StageInterpreter {
     });
   }
 
-  static Result<StageValues> compute_on_host(const OpRule& rule, const Node& node, const StageValues& inputs,
-                                             const StopCheck& stop_check) {
-    DType float_type = DType::kFloat32;
+  Result<StageValues> compute_on_tensors(NodeId id, const StageValues& inputs,
+                                         const StopCheck& stop_check) const {
+    const Node& node = graph_.nodes[id];
     std::vector<Fact> facts(inputs.size());
     std::vector<const Fact*> present(inputs.size());
     for (size_t slot = 0; slot < inputs.size(); ++slot) {
       if (node.inputs[slot] == kNoValue) continue;
-      CUELIGHT_ASSIGN(Tensor tensor, inputs[slot].tensor("an input"));
-      if (is_unrounded(tensor.dtype())) {
-        float_type = tensor.dtype();
-        tensor = tensor.reinterpreted(DType::kFloat32);
-      }
+      CUELIGHT_ASSIGN(const Tensor tensor, inputs[slot].tensor("an input"));
       present[slot] = &(facts[slot] = {tensor.type(), tensor});
     }
-    CUELIGHT_ASSIGN(std::vector<Tensor> tensors, rule.on_host({node, present}, stop_check));
-    if (tensors.size() < node.outputs.size())
-      return invalid("it has {} outputs, and gives {}", node.outputs.size(), tensors.size());
-    for (Tensor& tensor : tensors) {
-      if (tensor.dtype() == DType::kFloat32) tensor = tensor.reinterpreted(float_type);
-    }
+    CUELIGHT_ASSIGN(
+        const std::vector<Tensor> tensors,
+        compute_between_stages({node, present, staging_.prepared(id)}, rounding_, evaluate_, stop_check));
     return StageValues(tensors.begin(), tensors.end());
   }
 

@@ -3,19 +3,41 @@
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/common/work_meter.h"
 #include "cuelight/runtime/ops/movement/slice_concat_pad.h"
+#include "cuelight/runtime/ops/text/string_output.h"
 
 namespace cuelight {
 namespace {
 
+Result<Tensor> interleave_strings(std::span<const Tensor> slices, const Shape& shape, int64_t runs,
+                                  WorkMeter& meter) {
+  std::vector<std::pair<const Tensor*, int64_t>> shares;
+  for (const Tensor& slice : slices) {
+    if (slice.size() > 0) shares.emplace_back(&slice, slice.size() / runs);
+  }
+  size_t place = 0;
+  int64_t run = 0;
+  int64_t taken = 0;
+  return collected_strings(shape, meter, [&](int64_t) {
+    if (taken == shares[place].second) {
+      taken = 0;
+      place = (place + 1) % shares.size();
+      if (place == 0) ++run;
+    }
+    return string_at(*shares[place].first, run * shares[place].second + taken++);
+  });
+}
+
 // Each slice gives an equal share of its bytes to each index of the axes before `axis`.
 Result<Tensor> interleave(std::span<const Tensor> slices, const TensorType& type, int64_t axis,
                           const StopCheck& stop_check) {
-  CUELIGHT_ASSIGN(Tensor joined, Tensor::allocate(type));
-  if (joined.size() == 0) return joined;
+  CUELIGHT_TRY(check_limits(type));
+  if (type.size() == 0) return Tensor::allocate(type);
   const int64_t runs = size_between(type.shape, 0, axis);
+  WorkMeter meter(stop_check);
+  if (type.dtype == DType::kString) return interleave_strings(slices, type.shape, runs, meter);
+  CUELIGHT_ASSIGN(Tensor joined, Tensor::allocate(type));
   const int64_t stride = std::ssize(joined.bytes()) / runs;
   std::byte* start = joined.mutable_data();
-  WorkMeter meter(stop_check);
   for (const Tensor& slice : slices) {
     const int64_t bytes = std::ssize(slice.bytes()) / runs;
     for (int64_t run = 0; run < runs && bytes > 0; ++run)
@@ -31,13 +53,20 @@ Result<Tensor> slice_of(const Tensor& tensor, int64_t axis, int64_t first, int64
                         const StopCheck& stop_check) {
   TensorType type = tensor.type();
   const int64_t runs = size_between(type.shape, 0, axis);
-  const int64_t unit =
-      size_between(type.shape, axis + 1, type.rank()) * static_cast<int64_t>(size_of(type.dtype));
+  const bool is_strings =
+      type.dtype == DType::kString;  // Those are counted in elements, and the rest in bytes.
+  const int64_t unit = size_between(type.shape, axis + 1, type.rank()) *
+                       (is_strings ? 1 : static_cast<int64_t>(size_of(type.dtype)));
   const int64_t stride = std::exchange(type.shape[axis], count) * unit;
   if (type.size() == 0) return Tensor::allocate(type);
+  WorkMeter meter(stop_check);
+  if (is_strings) {
+    return collected_strings(type.shape, meter, [&, length = count * unit](int64_t index) {
+      return string_at(tensor, index / length * stride + first * unit + index % length);
+    });
+  }
   const std::byte* start = tensor.data() + first * unit;
   CUELIGHT_ASSIGN(Tensor slice, Tensor::allocate(type));
-  WorkMeter meter(stop_check);
   for (int64_t run = 0; run < runs; ++run)
     CUELIGHT_TRY(meter.copy(start + run * stride, count * unit, slice.mutable_data() + run * count * unit));
   return slice;

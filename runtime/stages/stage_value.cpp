@@ -38,7 +38,7 @@ Result<std::span<const Tensor>> StageValue::elements(std::string_view role) cons
 
 Result<int64_t> StageValue::integer(std::string_view role) const {
   CUELIGHT_ASSIGN(const Tensor one, tensor(role));
-  if (one.size() != 1 || is_floating(one.dtype()))
+  if (one.size() != 1 || is_floating(one.dtype()) || one.dtype() == DType::kString)
     return invalid("{} is {}, but must be one integer or boolean", role, to_string(one.type()));
   if (size_of(one.dtype()) == sizeof(int64_t)) return one.values<int64_t>()[0];
   return static_cast<int64_t>(one.as_double(0));

@@ -6,6 +6,7 @@
 #include "cuelight/runtime/compiler/prepare/resolved_options.h"
 #include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/ops/control/bodies.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -93,6 +94,24 @@ Staging::Staging(const Plan& plan) : graph_(plan.graph) {
   Plan& opening = stages_[*opening_].plan;
   opening.schedules = plan.schedules;
   for (const Gear& gear : plan.options.gears) opening.options.gears.push_back(for_opening(gear));
+}
+
+Status Staging::prepare_nodes() {
+  for (const NodeId id : graph_->nodes.ids()) {
+    const Node& node = graph_->nodes[id];
+    const OpRule& rule = rule_of(node);
+    if (!rule.prepare) continue;
+    CUELIGHT_TRY(check_stop());
+    Result<PreparedPtr> made = rule.prepare(node);
+    if (!made) return within(describe(node), made.error());
+    prepared_[id] = std::move(*made);
+  }
+  return {};
+}
+
+const Prepared* Staging::prepared(NodeId node) const {
+  const auto found = prepared_.find(node);
+  return found == prepared_.end() ? nullptr : found->second.get();
 }
 
 std::span<const Action> Staging::actions_of(BodyId body) const {

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/plan/plan.h"
 #include "cuelight/runtime/stages/assign.h"
 
@@ -27,6 +28,11 @@ class Staging {
  public:
   explicit Staging(const Plan& plan);
 
+  // Before any run: lets each rule that has `prepare` build its nodes' tables.
+  Status prepare_nodes();
+  // Null for any other node.
+  const Prepared* prepared(NodeId node) const;
+
   const Graph& graph() const { return *graph_; }
   const std::vector<Stage>& stages() const { return stages_; }
   // In order. Of the main graph too.
@@ -51,6 +57,7 @@ class Staging {
   void find_opening();
 
   std::shared_ptr<const Graph> graph_;
+  std::unordered_map<NodeId, PreparedPtr> prepared_;  // They may hold views of the graph.
   std::vector<Stage> stages_;
   std::unordered_map<BodyId, std::vector<Action>> actions_;
   std::optional<uint32_t> opening_;

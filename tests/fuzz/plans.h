@@ -24,10 +24,7 @@ inline Target folding_to_zeros() {
 
 // What relies on a reader's checks: the stages, the operators' rules, the compiler and the verifier.
 inline Status schedule_if_possible(const Plan& plan) {
-  if (has_stages(*plan.graph)) {
-    const Staging staging(plan);
-    return {};
-  }
+  if (has_stages(*plan.graph)) return Staging(plan).prepare_nodes();
   const std::vector<bool> shape_inputs = find_shape_inputs(*plan.graph);
   const std::optional<Feeds> feeds = fixed_feeds(*plan.graph, shape_inputs, 2);
   if (!feeds) return {};

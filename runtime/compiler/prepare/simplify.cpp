@@ -6,6 +6,7 @@
 #include "cuelight/runtime/compiler/infer.h"
 #include "cuelight/runtime/compiler/prepare/held_weights.h"
 #include "cuelight/runtime/stages/assign.h"
+#include "cuelight/runtime/stages/string_values.h"
 #include "cuelight/runtime/support/work_limits.h"
 #include "cuelight/runtime/tensor/scan.h"
 
@@ -83,6 +84,7 @@ class ConstantFolder {
         evaluate_(evaluate),
         rounding_(rounding),
         facts_(constant_facts(graph)),
+        strings_(graph),
         uses_(count_uses(graph)) {
     for (const GraphPort& input : graph.inputs) facts_[input.value] = {};  // A run may override a default.
     for (const Fact& fact : facts_) {
@@ -94,7 +96,8 @@ class ConstantFolder {
 
   // What does not fit is left to the runs.
   Status fold(const Node& node) {
-    if (!are_constant(node.inputs) || rule_of(node).runs_between_stages()) return {};
+    if (!are_constant(node.inputs) || strings_.are_used_by(node) || rule_of(node).runs_between_stages())
+      return {};
     // A result may replace an input, or be a weight that is there already.
     size_t most_result_bytes = growth_;
     for (const ValueId input : present(node.inputs)) most_result_bytes += facts_[input].type.byte_size();
@@ -163,6 +166,7 @@ class ConstantFolder {
   const Evaluate& evaluate_;
   Rounding rounding_;
   Facts facts_;
+  StringValues strings_;
   Table<ValueId, int> uses_;
   HeldWeights held_;
   size_t growth_ = 0;

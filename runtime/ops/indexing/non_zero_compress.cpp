@@ -46,6 +46,8 @@ Result<Tensor> non_zero_places(const Tensor& tensor, WorkMeter& meter) {
 Result<std::vector<Tensor>> find_non_zero(const NodeFacts& node, const StopCheck& stop_check) {
   WorkMeter meter(stop_check);
   const TensorType& input = node.input(0);
+  if (input.dtype == DType::kString)
+    return unsupported("the input is strings, which the operator does not take");
   if (is_narrow_float(input.dtype)) return unsupported("{} inputs are not supported", name_of(input.dtype));
   CUELIGHT_ASSIGN(const Tensor places, non_zero_places(*node.constant(0), meter));
   const int64_t count = places.size();

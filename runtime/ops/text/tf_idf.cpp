@@ -140,7 +140,8 @@ Status count_ngrams(const NgramPool& pool, std::span<const NgramTrie::State> tok
     for (int64_t first = 0; first < count; ++first) {
       int64_t length = 1;
       for (NgramTrie::State state = tokens[first]; state != NgramTrie::kNoState; ++length) {
-        if (const int64_t ngram = pool.trie.ngram(state); ngram != NgramTrie::kNoNgram && length >= shortest) {
+        if (const int64_t ngram = pool.trie.ngram(state);
+            ngram != NgramTrie::kNoNgram && length >= shortest) {
           float& cell = row[pool.columns[ngram]];
           const float weight = pool.weights.empty() ? 1 : pool.weights[ngram];
           cell = pool.counts_repeats ? cell + weight : weight;

@@ -146,8 +146,9 @@ Result<std::vector<Tensor>> tokenize_strings(const NodeFacts& node, const StopCh
   }
   // Where no text has a token, there are no marks either.
   const TokenRows no_rows(meter);
-  CUELIGHT_ASSIGN(Tensor tokens, (has_tokens ? rows : no_rows)
-                                     .padded(std::move(shape), node.attributes().text("pad_value", "")));
+  CUELIGHT_ASSIGN(
+      Tensor tokens,
+      (has_tokens ? rows : no_rows).padded(std::move(shape), node.attributes().text("pad_value", "")));
   return std::vector{std::move(tokens)};
 }
 

@@ -5,7 +5,9 @@ namespace {
 
 bool continues_code_point(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80; }
 
-size_t encoded_width(char32_t point) { return point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4; }
+size_t encoded_width(char32_t point) {
+  return point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
+}
 
 }  // namespace
 
@@ -21,7 +23,8 @@ bool is_well_formed_utf8(std::string_view text) {
         !std::ranges::all_of(text.substr(1, width - 1), continues_code_point))
       return false;
     const char32_t point = take_code_point(text);
-    if (encoded_width(point) != width || point > 0x10ffff || (point >= 0xd800 && point < 0xe000)) return false;
+    if (encoded_width(point) != width || point > 0x10ffff || (point >= 0xd800 && point < 0xe000))
+      return false;
   }
   return true;
 }
