@@ -98,14 +98,21 @@ void report_node_between_stages(RunId run, const RunSubscribers& subscribers, co
     subscriber.channel->send(run, std::move(report), cancel);
     return {};
   };
-  // These nodes make nothing that is not finite, but may bring it in from a weight.
-  const auto report_weights = [&](const RunSubscriber& subscriber) -> Status {
+  // A node may bring in what is not finite from a weight, or make it, as a cast from strings can.
+  const auto report_non_finite = [&](const RunSubscriber& subscriber) -> Status {
     const auto is_suspect = [&](ValueId value) {
       const Tensor* weight =
           value != kNoValue && graph.values[value].constant ? &*graph.values[value].constant : nullptr;
       return weight && has_non_finite(*weight, weight->dtype());
     };
-    if (!node.bodies.empty() || std::ranges::none_of(node.inputs, is_suspect)) return {};
+    const auto is_faulty = [](const StageValue& output) {
+      const Result<Tensor> tensor = output.tensor({});
+      return tensor && is_floating(tensor->dtype()) && has_non_finite(*tensor, tensor->dtype());
+    };
+    const bool computes = !rule_of(node).is_interpreted && node.op != "Identity";
+    if (!node.bodies.empty() || (std::ranges::none_of(node.inputs, is_suspect) &&
+                                 !(computes && std::ranges::any_of(*outputs, is_faulty))))
+      return {};
     NodeReport report{
         NodeReport::Cause::kNonFinite, subscriber.run, id, {iteration.begin(), iteration.end()}};
     report.device = "cpu";
@@ -123,7 +130,7 @@ void report_node_between_stages(RunId run, const RunSubscribers& subscribers, co
     if (subscriber.channel->has_failed()) continue;
     note_failure(*subscriber.channel, report_node(subscriber));
     if (outputs && subscriber.channel->interest().scan != Interest::Scan::kNone)
-      note_failure(*subscriber.channel, report_weights(subscriber));
+      note_failure(*subscriber.channel, report_non_finite(subscriber));
   }
 }
 
