@@ -165,8 +165,7 @@ class StageInterpreter {
     CUELIGHT_TRY(stop_check());
     const OpRule& rule = rule_of(node);
     if (rule.custom) return run_custom_node(graph_, node, inputs, evaluate_, stop_check);
-    if (!rule.is_interpreted && node.op != "Identity")
-      return compute_on_tensors(id, inputs, stop_check);
+    if (!rule.is_interpreted && node.op != "Identity") return compute_on_tensors(id, inputs, stop_check);
     const bool makes_elements =
         node.op == "SequenceConstruct" || node.op == "SequenceInsert" || node.op == "SplitToSequence";
     CUELIGHT_ASSIGN(const StageValues operands, makes_elements ? as_elements(inputs) : inputs);
