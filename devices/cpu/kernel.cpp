@@ -62,6 +62,15 @@ Result<PackedWeights> Binding::pack(std::string_view recipe, std::initializer_li
   });
 }
 
+Result<std::shared_ptr<const void>> Binding::share(std::string_view recipe, const MakeShared& make) const {
+  // A schedule keeps its nodes, so no other takes this address while a kernel holds the result.
+  const std::string key = fmt::format("{}@{}", recipe, fmt::ptr(&node()));
+  if (std::shared_ptr<const void> found = cache_ ? cache_->find(key) : nullptr) return found;
+  CUELIGHT_ASSIGN(std::shared_ptr<const void> made, make(key));
+  if (cache_) cache_->remember(key, made);
+  return made;
+}
+
 Result<Kernel> make_kernel(const Binding& binding) {
   if (binding.node().custom_rule && binding.kernel_name() == binding.node().op)
     return make_custom_kernel(binding);

@@ -116,9 +116,15 @@ class Binding : public NodeFacts {
 
   // `bytes` of aligned memory, zeroed and then filled from the constant `inputs`, of which absent ones are
   // passed over. All schedules of a model share one copy for equal inputs and an equal `recipe`, so the
-  // recipe must spell out everything else that `fill` depends on.
+  // recipe must spell out everything else that `fill` depends on. Only a run may read it, as a binder that
+  // measures has no memory to fill.
   Result<PackedWeights> pack(std::string_view recipe, std::initializer_list<size_t> inputs, size_t bytes,
                              const std::function<void(std::byte*)>& fill) const;
+  // What `make` builds from the node's attributes, once for all schedules of this node. The recipe tells
+  // apart whatever else it depends on, and its type. Its large tables belong in a pack() whose recipe is
+  // `key`.
+  using MakeShared = std::function<Result<std::shared_ptr<const void>>(const std::string& key)>;
+  Result<std::shared_ptr<const void>> share(std::string_view recipe, const MakeShared& make) const;
   bool has_packed(size_t input) const { return std::ranges::count(packed_inputs_, input) > 0; }
 
  private:

@@ -45,6 +45,17 @@ Result<PackedWeights> WeightCache::find_or_pack(const std::string& key, size_t b
   return block;
 }
 
+std::shared_ptr<const void> WeightCache::find(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = packed_.find(key);
+  return entry == packed_.end() ? nullptr : entry->second.lock();
+}
+
+void WeightCache::remember(const std::string& key, const std::shared_ptr<const void>& shared) {
+  const std::lock_guard lock(mutex_);
+  packed_[key] = std::static_pointer_cast<const std::byte>(shared);
+}
+
 void WeightCache::inherit(WeightCache& parents) {
   // It is locked for ever if the fork came while a weight was being packed.
   if (const std::unique_lock lock(parents.mutex_, std::try_to_lock); lock) packed_ = parents.packed_;

@@ -23,6 +23,9 @@ class WeightCache {
   static Result<PackedWeights> pack_unshared(size_t bytes, const Fill& fill);
 
   Result<PackedWeights> find_or_pack(const std::string& key, size_t bytes, const Fill& fill);
+  // For what is not packed, but shared in the same way. Null unless a kernel holds it.
+  std::shared_ptr<const void> find(const std::string& key);
+  void remember(const std::string& key, const std::shared_ptr<const void>& shared);
   // In a forked child, where the parent's kernels never end.
   void inherit(WeightCache& parents);
   void release_plain(const Tensor& packed) const;
