@@ -4,8 +4,10 @@ import os
 import pytest
 
 from benchmarks import models
+from benchmarks.environments import ROOT
 from benchmarks.processes import Worker
 from builders import floats, save_branches, save_chain, save_model, save_tensor
+from custom_models import build_library
 
 
 def _from_hub(get):
@@ -55,6 +57,12 @@ def minilm():
 @pytest.fixture(scope="session")
 def resnet50():
     return _from_hub(models.resnet50)
+
+
+@pytest.fixture(scope="session")
+def sample_operators(tmp_path_factory):
+    source = (ROOT / "tests/tools/support/sample_operators.cpp").read_text()
+    return build_library(tmp_path_factory.mktemp("operators"), source)
 
 
 @pytest.fixture

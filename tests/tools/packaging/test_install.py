@@ -3,9 +3,11 @@
 import re
 import subprocess
 
+import numpy as np
 import pytest
 
 from benchmarks.environments import ROOT
+from benchmarks.processes import Process
 from embedding import build_example, call, check_caf_example, check_command, check_cpp_example
 
 PLAIN_HEADERS = ["cuelight.h", "options.h", "info.h", "workers.h", "queue.h", "images.h"]
@@ -33,6 +35,16 @@ def test_the_command_runs(prefix, tmp_path):
 def test_the_installed_example_builds_and_runs(prefix, tmp_path, name, check):
     source = prefix / "share/doc/cuelight/examples" / name
     check(build_example(source, tmp_path / name, f"-DCMAKE_PREFIX_PATH={prefix}"))
+
+
+def test_the_example_of_a_custom_operator_runs_on_a_worker(prefix, tmp_path, start):
+    source, command = prefix / "share/doc/cuelight/examples/operators", prefix / "bin/cuelight"
+    build = build_example(source, tmp_path / "operators", f"-DCMAKE_PREFIX_PATH={prefix}")
+    loaded = f"--operators={build / 'libexample_operators.so'}"
+    worker = start(Process(command, "worker", "--listen=127.0.0.1:0", "--threads=1", loaded))
+    address = worker.line().removeprefix("listening on ").strip()
+    call(command, "run", "cube.onnx", "-i", "x.npy", "--workers", address, loaded, "-o", tmp_path, cwd=source)
+    assert np.load(tmp_path / "output_0.npy").tolist() == [-0.5, -4, -13.5]
 
 
 def test_only_the_facade_shows_the_libraries_behind_it(prefix):
