@@ -14,7 +14,9 @@
 #include "cuelight/messages/escape.h"
 #include "cuelight/messages/result.h"
 #include "cuelight/runtime/plan/task_graph.h"
+#include "cuelight/runtime/tensor/maps.h"
 #include "cuelight/runtime/tensor/sequence.h"
+#include "cuelight/runtime/tensor/strings.h"
 #include "cuelight/runtime/tensor/tensor_file.h"
 
 namespace cuelight {

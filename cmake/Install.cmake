@@ -35,7 +35,8 @@ set(public_headers
   runtime/graph/attributes.h runtime/graph/graph.h runtime/graph/ids.h runtime/graph/port.h
   runtime/images/settings.h
   runtime/plan/options.h runtime/plan/part_info.h runtime/plan/schedule_info.h runtime/plan/task_graph.h
-  runtime/tensor/dtype.h runtime/tensor/sequence.h runtime/tensor/tensor.h runtime/tensor/tensor_file.h)
+  runtime/tensor/dtype.h runtime/tensor/maps.h runtime/tensor/sequence.h runtime/tensor/strings.h
+  runtime/tensor/tensor.h runtime/tensor/tensor_file.h)
 foreach(header IN LISTS public_headers)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/cuelight/${folder})

@@ -5,6 +5,7 @@
 
 #include "cuelight/dump/files/tensor_listing.h"
 #include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/tensor/strings.h"
 #include "cuelight/runtime/tensor/tensor_file.h"
 
 namespace cuelight {
@@ -63,6 +64,19 @@ void compare_elements(const Tensor& first, const Tensor& second, TensorDifferenc
   }
 }
 
+void compare_texts(const Tensor& first, const Tensor& second, TensorDifference& difference) {
+  difference.cosine = 1;
+  for (int64_t index = 0, count = first.size(); index < count; ++index) {
+    if (string_at(first, index) == string_at(second, index)) continue;
+    difference.mismatch =
+        fmt::format("element {} is '{}' in the first and '{}' in the second", index,
+                    printable(string_at(first, index)), printable(string_at(second, index)));
+    difference.index = index;
+    difference.cosine = 0;
+    return;
+  }
+}
+
 Result<TensorDifference> compare_listed(const ListedTensor& first, const ListedTensor& second,
                                         double tolerance) {
   CUELIGHT_ASSIGN(const NamedTensor first_read, read_tensor(first.file));
@@ -71,7 +85,9 @@ Result<TensorDifference> compare_listed(const ListedTensor& first, const ListedT
   const Tensor& b = second_read.tensor;
   const bool are_floats = is_floating(a.dtype()) && is_floating(b.dtype());
   TensorDifference difference;
-  if (a.shape() == b.shape() && (are_floats || a.dtype() == b.dtype())) {
+  if (a.type() == b.type() && a.dtype() == DType::kString) {
+    compare_texts(a, b, difference);
+  } else if (a.shape() == b.shape() && (are_floats || a.dtype() == b.dtype())) {
     compare_elements(a, b, difference);
   } else {
     difference.mismatch =

@@ -8,7 +8,7 @@
 #include "cuelight/dump/files/dump_folder.h"
 #include "cuelight/dump/files/exception_files.h"
 #include "cuelight/runtime/graph/topology.h"
-#include "cuelight/runtime/tensor/sequence.h"
+#include "cuelight/runtime/tensor/tensor_list.h"
 
 namespace cuelight {
 namespace {
@@ -132,8 +132,7 @@ class ConfiguredDump final : public Dump {
         !runs_[dumped.run].written.emplace(dumped.node.id, dumped.slot, after, dumped.iteration).second)
       return {};
     if (is_element_type(dumped.tensor.dtype())) return write_tensor(dumped);
-    if (dumped.tensor.dtype() == DType::kNothing) return {};
-    CUELIGHT_ASSIGN(const std::vector<Tensor> elements, unpack_sequence(dumped.tensor));
+    CUELIGHT_ASSIGN(const std::vector<Tensor> elements, tensors_in(dumped.tensor));
     DumpedTensor one = dumped;
     for (one.element = 0; *one.element < elements.size(); ++*one.element) {
       one.tensor = elements[*one.element];

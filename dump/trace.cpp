@@ -68,11 +68,12 @@ Result<NamedTensor> read_traced_input(traced::Run::Input::Reader in, std::span<c
   const std::optional<DType> dtype = dtype_from_stored(in.getDtype());
   if (!dtype) return refuse("has an unknown element type");
   TensorType type{*dtype, read_numbers<int64_t>(in.getShape())};
-  if (!check_limits(type) || type.byte_size() > blobs.size()) return refuse("has a shape that does not fit");
+  Result<Tensor> found = Tensor::at_start_of(std::move(type), blobs, owner);
+  if (!found) return refuse("has a shape that does not fit");
 
-  const size_t size = type.byte_size();
+  Tensor tensor = std::move(*found);
+  const size_t size = tensor.bytes().size();
   const auto zeros = blobs.subspan(size, -size % kTensorAlignment);
-  Tensor tensor(std::move(type), blobs.data(), owner);
   if (hash_of(tensor) != in.getHash() || as_text(zeros).find_first_not_of('\0') != std::string_view::npos)
     return refuse("has changed since it was recorded");
   blobs = blobs.subspan(size + zeros.size());

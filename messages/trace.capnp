@@ -41,7 +41,7 @@ struct Model {
 }
 
 struct Run {
-  # Its blobs are the inputs' elements, row-major, in the order of `inputs`.
+  # Its blobs are the inputs' elements, row-major, in the order of `inputs`. Strings are as in docs/links.md.
   number @0 :UInt64;  # From 0, counting the model's runs since the recorder was attached.
   nanoseconds @1 :UInt64;
   fault @2 :Protocol.Fault;  # Null if it succeeded.
@@ -55,7 +55,7 @@ struct Run {
 
   struct Input {
     name @0 :Text;
-    dtype @1 :UInt8;  # As in ONNX's TensorProto, or one of the four further numbers in docs/links.md.
+    dtype @1 :UInt8;  # As in ONNX's TensorProto, or one of the five further numbers in docs/links.md.
     shape @2 :List(Int64);
     hash @3 :UInt64;  # XXH3-64 of the elements, seeded with XXH3-64 of the type as text: "float32[1,3]".
     isKnown @4 :Bool;  # An earlier part of a model had computed it ahead of the run, so a replay takes it as known.

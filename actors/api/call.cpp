@@ -146,8 +146,8 @@ Result<Outputs> Call::finish(Result<Answer> answer) {
   for (size_t port = 0; port < request_->buffers.size(); ++port) {
     const std::span<std::byte> buffer = request_->buffers[port];
     if (!buffer.data() || buffer.data() == outputs[port].data()) continue;
-    CUELIGHT_ASSIGN(Tensor placed,
-                    tensor_in_buffer(buffer, model_.plan->graph->outputs[port].port, outputs[port].type()));
+    CUELIGHT_ASSIGN(Tensor placed, tensor_in_buffer(buffer, model_.plan->graph->outputs[port].port,
+                                                    outputs[port].type(), outputs[port].bytes().size()));
     std::ranges::copy(outputs[port].bytes(), buffer.data());
     outputs[port] = std::move(placed);
   }

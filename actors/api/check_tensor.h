@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/tensor/tensor.h"
+#include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight {
 
@@ -10,7 +10,7 @@ inline Status check_tensor(const Tensor& tensor) {
   if (!dtype_from_stored(dtype)) return invalid("there is no element type number {}", dtype);
   CUELIGHT_TRY(check_limits(tensor.type()));
   if (!tensor.data() && tensor.size() > 0) return invalid("the tensor has elements but no memory");
-  return {};
+  return tensor.dtype() == DType::kString ? check_strings(tensor) : Status();
 }
 
 }  // namespace cuelight

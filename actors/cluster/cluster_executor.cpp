@@ -14,8 +14,8 @@ Status copy_for_links(Request& request, const RunSettings& settings) {
   for (size_t port = 0; port < request.inputs.size(); ++port) {
     std::optional<Tensor>& input = request.inputs[port];
     if (!input || (settings.schedule_only && !request.known[port])) continue;
-    CUELIGHT_ASSIGN(Tensor copy, Tensor::allocate(input->type()));
     const std::span<const std::byte> bytes = input->bytes();
+    CUELIGHT_ASSIGN(Tensor copy, Tensor::allocate(input->type(), bytes.size()));
     for (size_t done = 0; done < bytes.size(); done += kBytesPerStopCheck) {
       if (done > 0 && settings.cancel.stop_requested())
         return failure(ErrorKind::kCancelled, "the run was cancelled; its inputs were being copied");

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "cuelight/messages/protocol.h"
+#include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight {
 namespace {
@@ -130,6 +131,10 @@ void FrameEncoder::add_chunk() {
   if (offset_ == 0) {
     add_header(static_cast<uint64_t>(tensor.dtype()), tensor.shape().size());
     add(std::as_bytes(std::span(tensor.shape())));
+    if (tensor.dtype() == DType::kString) {
+      text_bytes_ = text_bytes(tensor);
+      add(std::as_bytes(std::span(&text_bytes_, 1)));
+    }
   } else {
     add_header(kNextChunkMark, 0);
   }
@@ -177,7 +182,7 @@ Status FrameDecoder::end_part(std::vector<Frame>& frames) {
       CUELIGHT_TRY(check_root(frame_));
       break;
     case Part::kElements:
-      if (bytes_to_come_ == 0) --tensors_to_come_;
+      if (bytes_to_come_ == 0) CUELIGHT_TRY(end_tensor());
       break;
   }
   if (tensors_to_come_ > 0) {
@@ -193,7 +198,7 @@ Status FrameDecoder::end_part(std::vector<Frame>& frames) {
 void FrameDecoder::expect_chunk() {
   std::byte* start = payload_->dropped_bytes > 0
                          ? dropped_.data()
-                         : payload_->tensors.back().mutable_data() + (type_.byte_size() - bytes_to_come_);
+                         : payload_->tensors.back().mutable_data() + (tensor_bytes_ - bytes_to_come_);
   expect(Part::kElements, std::span(start, std::min(bytes_to_come_, kChunkBytes)));
   bytes_to_come_ -= space_.size();
 }
@@ -235,19 +240,32 @@ Status FrameDecoder::expect_message(Part part, size_t words, std::shared_ptr<Pay
 }
 
 Status FrameDecoder::begin_elements() {
+  int64_t text = 0;
+  if (type_.dtype == DType::kString) {
+    text = type_.shape.back();
+    type_.shape.pop_back();
+  }
+  if (text < 0 || text > kMaxTensorBytes) return invalid("a tensor is said to have {} bytes of text", text);
   CUELIGHT_TRY(check_limits(type_));
-  bytes_to_come_ = type_.byte_size();
+  bytes_to_come_ = tensor_bytes_ = type_.byte_size() + text;
   payload_bytes_ += bytes_to_come_;
   if (payload_bytes_ > most_payload_bytes_) {
     payload_->tensors.clear();
     payload_->dropped_bytes = payload_bytes_;
     dropped_.resize(kChunkBytes);
   } else {
-    CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(type_));
+    CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(type_, tensor_bytes_));
     ask_for_huge_pages({tensor.mutable_data(), bytes_to_come_});
     payload_->tensors.push_back(std::move(tensor));
   }
   expect_chunk();
+  return {};
+}
+
+Status FrameDecoder::end_tensor() {
+  --tensors_to_come_;
+  if (type_.dtype == DType::kString && payload_->dropped_bytes == 0)
+    CUELIGHT_TRY(Tensor::view_of(type_, {payload_->tensors.back().data(), tensor_bytes_}, nullptr));
   return {};
 }
 
@@ -257,7 +275,7 @@ Status FrameDecoder::begin_tensor() {
   if (!dtype) return invalid("a tensor has the unknown element type {}", number);
   if (rank > kMaxRank) return invalid("a tensor has {} axes, and the limit is {}", rank, kMaxRank);
   type_.dtype = *dtype;
-  type_.shape.resize(rank);
+  type_.shape.resize(rank + (dtype == DType::kString));  // The size of their text follows the shape.
   expect(Part::kShape, std::as_writable_bytes(std::span(type_.shape)));
   return {};
 }

@@ -52,7 +52,8 @@ class FrameEncoder {
   std::vector<std::span<const std::byte>> pieces_;
   size_t next_piece_ = 0;
   uint64_t header_ = 0;
-  Frame held_;  // What the pieces point into.
+  uint64_t text_bytes_ = 0;  // Of a tensor of strings.
+  Frame held_;               // What the pieces point into.
 };
 
 // Has no use after an error. What a header announces is reserved, but no page is touched before its bytes
@@ -80,6 +81,7 @@ class FrameDecoder {
   Status begin_frame();
   Status begin_tensor();
   Status begin_elements();
+  Status end_tensor();
   Status read_mark();
   Status expect_message(Part part, size_t words, std::shared_ptr<Payload> payload, Frame& into);
   void expect_chunk();
@@ -94,7 +96,8 @@ class FrameDecoder {
   std::shared_ptr<Payload> payload_;
   size_t tensors_to_come_ = 0;
   TensorType type_;
-  size_t bytes_to_come_ = 0;  // Of the present tensor, after the present chunk.
+  size_t tensor_bytes_ = 0;
+  size_t bytes_to_come_ = 0;  // Of those, after the present chunk.
   size_t payload_bytes_ = 0;
   std::vector<std::byte> dropped_;
 };

@@ -16,7 +16,7 @@ Result<StatePorts> ports_of(const Graph& graph, const StateBinding& binding, con
   CUELIGHT_ASSIGN(const uint32_t output, outputs.find(binding.output));
   const Port& in = graph.inputs[input].port;
   const Port& out = graph.outputs[output].port;
-  if (out.dtype && out.dtype != in.dtype) {
+  if (out.dtype && (out.dtype != in.dtype || out.map_keys != in.map_keys)) {
     return invalid("output '{}' is {}, and cannot feed input '{}' of {}", printable(out.name), type_text(out),
                    printable(in.name), type_text(in));
   }

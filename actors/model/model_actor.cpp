@@ -308,7 +308,8 @@ class ModelActor final : public ProtocolActor {
   Result<Tensor> make_output(const Request& request, const Program& program, size_t port) const {
     const TensorType& type = program.type_of(program.outputs[port]);
     if (!request.buffers.empty() && request.buffers[port].data())
-      return tensor_in_buffer(request.buffers[port], program.graph->outputs[port].port, type);
+      return tensor_in_buffer(request.buffers[port], program.graph->outputs[port].port, type,
+                              type.byte_size());
     const bool stays = !request.keep_on_device.empty() && request.keep_on_device[port] && type.size() > 0;
     return stays ? services_.device.allocate_own(type) : output_pool_->allocate(type);
   }

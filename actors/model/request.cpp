@@ -43,10 +43,11 @@ void send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Reques
   cancel_on_stop(request->on_cancel, token, std::move(receiver), run);
 }
 
-Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type) {
-  if (buffer.size() < type.byte_size()) {
+Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type,
+                                size_t bytes) {
+  if (buffer.size() < bytes) {
     return invalid("the buffer for output '{}' has {} bytes, and its {} needs {}", printable(output.name),
-                   buffer.size(), to_string(type), type.byte_size());
+                   buffer.size(), to_string(type), bytes);
   }
   if (reinterpret_cast<uintptr_t>(buffer.data()) % size_of(type.dtype) != 0)
     return invalid("the buffer for output '{}' is not aligned for {}", printable(output.name),

@@ -68,8 +68,9 @@ RunSettings read_settings(wire::Message::Submit::Reader in);
 void send_request(const ActorRef& actor, RunId run, const std::shared_ptr<Request>& request,
                   const RunSettings& settings);
 Error past_deadline(std::chrono::nanoseconds timeout);
-// Views the caller's buffer as that output of the graph.
-Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type);
+// Views the caller's buffer as that output of the graph, which takes `bytes`.
+Result<Tensor> tensor_in_buffer(std::span<std::byte> buffer, const Port& output, const TensorType& type,
+                                size_t bytes);
 
 struct MadeSchedule final : Attachment {
   Result<SharedSchedule> schedule;

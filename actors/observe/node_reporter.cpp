@@ -3,8 +3,9 @@
 #include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/ops/common/checks.h"
 #include "cuelight/runtime/support/work_limits.h"
+#include "cuelight/runtime/tensor/maps.h"
 #include "cuelight/runtime/tensor/scan.h"
-#include "cuelight/runtime/tensor/sequence.h"
+#include "cuelight/runtime/tensor/tensor_list.h"
 
 namespace cuelight {
 namespace {
@@ -56,8 +57,7 @@ Result<std::vector<Operand>> operands_from(const Graph& graph, std::span<const V
 }  // namespace
 
 Result<std::optional<Tensor>> copy_if_not_finite(const Tensor& value, const Evaluate& evaluate) {
-  CUELIGHT_ASSIGN(const std::vector<Tensor> tensors,
-                  value.dtype() == DType::kSequence ? unpack_sequence(value) : std::vector{value});
+  CUELIGHT_ASSIGN(const std::vector<Tensor> tensors, tensors_in(value));
   for (const Tensor& tensor : tensors) {
     if (has_non_finite(tensor, tensor.dtype())) return copy_in_own_type(tensor, evaluate);
   }
@@ -118,7 +118,14 @@ void report_node_between_stages(RunId run, const RunSubscribers& subscribers, co
     report.device = "cpu";
     CUELIGHT_ASSIGN(report.inputs, operands_from(graph, node.inputs, inputs, nullptr, evaluate));
     CUELIGHT_ASSIGN(report.outputs, operands_from(graph, node.outputs, *outputs, nullptr, evaluate));
-    std::erase_if(report.inputs, [](const Operand& input) { return !is_element_type(input.tensor.dtype()); });
+    for (Operand& input : report.inputs) {
+      if (input.tensor.dtype() != DType::kMaps) continue;
+      CUELIGHT_ASSIGN(const Maps maps, unpack_maps(input.tensor));
+      input.tensor = maps.values;
+    }
+    std::erase_if(report.inputs, [](const Operand& input) {
+      return !is_element_type(input.tensor.dtype()) || input.tensor.dtype() == DType::kString;
+    });
     for (Operand& output : report.outputs) {
       CUELIGHT_ASSIGN(const std::optional<Tensor> element, copy_if_not_finite(output.tensor, evaluate));
       output.tensor = element.value_or(Tensor());

@@ -13,6 +13,7 @@
 #include "cuelight/runtime/support/file.h"
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/printable.h"
+#include "cuelight/runtime/tensor/npy.h"
 #include "cuelight/runtime/tensor/tensor_file.h"
 
 namespace cuelight {
@@ -54,8 +55,7 @@ std::string dumped_file_name(const DumpedTensor& dumped) {
   if (!dumped.iteration.empty()) name += ".iteration" + iteration_in_file_name(dumped.iteration);
   if (dumped.after) name += fmt::format(".after{:04}", index_of(dumped.after->id));
   if (dumped.failed) name += ".failed";
-  const DType dtype = dumped.tensor.dtype();
-  return name + (dtype == DType::kBfloat16 || bits_of(dtype) < 8 ? ".pb" : ".npy");
+  return name + (npy_can_hold(dumped.tensor) ? ".npy" : ".pb");
 }
 
 Failure dump_folder_failure(std::string_view action, const std::filesystem::path& path, int code) {

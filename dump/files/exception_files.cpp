@@ -6,6 +6,7 @@
 #include "cuelight/dump/files/index.h"
 #include "cuelight/dump/trace.h"
 #include "cuelight/runtime/support/file.h"
+#include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight {
 namespace {
@@ -30,10 +31,14 @@ struct AttributeAsJson {
   }
 
   std::string operator()(const Tensor& tensor) const {
-    std::vector<double> values(std::min(tensor.size(), kMostAttributeElements));
-    for (int64_t index = 0; index < std::ssize(values); ++index) values[index] = tensor.as_double(index);
-    return fmt::format(R"({{"dtype":"{}","shape":{},"values":{}}})", name_of(tensor.dtype()),
-                       to_string(tensor.shape()), (*this)(values));
+    std::string values;
+    for (int64_t index = 0; index < std::min(tensor.size(), kMostAttributeElements); ++index) {
+      if (index > 0) values += ',';
+      values += tensor.dtype() == DType::kString ? json_literal(string_at(tensor, index))
+                                                 : (*this)(tensor.as_double(index));
+    }
+    return fmt::format(R"({{"dtype":"{}","shape":{},"values":[{}]}})", name_of(tensor.dtype()),
+                       to_string(tensor.shape()), values);
   }
 };
 

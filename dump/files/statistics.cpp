@@ -59,6 +59,7 @@ double scale_for(double magnitude) {
 
 TensorStatistics measure_tensor(const Tensor& tensor) {
   TensorStatistics statistics;
+  if (tensor.dtype() == DType::kString) return statistics;
   double min = std::numeric_limits<double>::infinity();
   double max = -min;
   int64_t finite_count = 0;

@@ -16,7 +16,7 @@ constexpr std::array<std::string_view, 7> kStatisticNames = {"Max",          "Mi
                                                              "Negative Inf", "Positive Inf", "L2norm"};
 
 struct TensorStatistics {
-  // Of the finite elements; NaN if there are none.
+  // Of the finite elements; NaN if there are none, as for strings.
   double min = std::numeric_limits<double>::quiet_NaN();
   double max = min;
   double mean = min;

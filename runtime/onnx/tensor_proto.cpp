@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "cuelight/runtime/onnx/external_data.h"
+#include "cuelight/runtime/onnx/map_proto.h"
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/work_limits.h"
 #include "cuelight/runtime/tensor/input_file.h"
@@ -134,7 +135,9 @@ Status parse_whole(std::span<const std::byte> file, google::protobuf::Message& p
 }
 
 Result<Tensor> take_sequence(onnx::SequenceProto& proto, ExternalData& external) {
-  if (proto.elem_type() > onnx::SequenceProto::TENSOR) return unsupported("a sequence can hold only tensors");
+  if (proto.elem_type() == onnx::SequenceProto::MAP) return take_map_sequence(proto, external);
+  if (proto.elem_type() > onnx::SequenceProto::TENSOR)
+    return unsupported("a sequence can hold only tensors or maps");
   std::vector<Tensor> elements(proto.tensor_values_size());
   for (int index = 0; index < proto.tensor_values_size(); ++index) {
     CUELIGHT_ASSIGN(elements[index], take_tensor(*proto.mutable_tensor_values(index), external));
@@ -224,6 +227,23 @@ Result<std::string> tensor_proto_header(const NamedTensor& tensor) {
   return header;
 }
 
+Status fill_tensor_proto(onnx::TensorProto& proto, const Tensor& tensor) {
+  for (const int64_t size : tensor.shape()) proto.add_dims(size);
+  proto.set_data_type(static_cast<int>(tensor.dtype()));
+  if (tensor.dtype() == DType::kString) {
+    for (const std::string_view text : strings_of(tensor)) proto.add_string_data(std::string(text));
+    return {};
+  }
+  CUELIGHT_ASSIGN(const Tensor stored, stored_form(tensor));
+  proto.set_raw_data(std::string(as_text(stored.bytes())));
+  return {};
+}
+
+Result<std::string> serialized(const google::protobuf::MessageLite& proto) {
+  if (proto.ByteSizeLong() > kMaxProtobufBytes) return unsupported("it is past protobuf's limit of 2 GiB");
+  return proto.SerializeAsString();
+}
+
 Result<NamedTensor> parse_value_proto(std::span<const std::byte> file, const std::filesystem::path& path,
                                       bool is_optional) try {
   ExternalData external(path);
@@ -239,24 +259,38 @@ Result<NamedTensor> parse_value_proto(std::span<const std::byte> file, const std
   return unavailable("out of memory");
 }
 
+Result<NamedTensor> parse_map_proto(std::span<const std::byte> file, const std::filesystem::path& path) try {
+  ExternalData external(path);
+  onnx::MapProto proto;
+  CUELIGHT_TRY(parse_whole(file, proto));
+  if (!proto.has_key_type()) return invalid("the file is truncated, or not an ONNX MapProto");
+  CUELIGHT_ASSIGN(Tensor map, take_map(proto, external));
+  return NamedTensor{proto.name(), std::move(map)};
+} catch (const std::bad_alloc&) {
+  return unavailable("out of memory");
+}
+
 Result<std::string> value_proto_bytes(const NamedTensor& value) {
+  if (value.tensor.dtype() == DType::kMaps) return map_proto_bytes(value);
   if (value.tensor.dtype() == DType::kNothing) {
     onnx::OptionalProto proto;
     proto.set_name(value.name);
     return proto.SerializeAsString();
   }
   if (value.tensor.bytes().size() > kMaxProtobufBytes / 2)
-    return unsupported("the sequence is past the limit of 1 GiB for a .pb file");
+    return unsupported("it is past the limit of 1 GiB for a sequence or strings in a .pb file");
+  if (is_element_type(value.tensor.dtype())) {
+    onnx::TensorProto proto;
+    if (!value.name.empty()) proto.set_name(value.name);
+    CUELIGHT_TRY(fill_tensor_proto(proto, value.tensor));
+    return serialized(proto);
+  }
   CUELIGHT_ASSIGN(const std::vector<Tensor> elements, unpack_sequence(value.tensor));
   onnx::SequenceProto proto;
   proto.set_name(value.name);
   proto.set_elem_type(onnx::SequenceProto::TENSOR);
-  for (const Tensor& element : elements) {
-    CUELIGHT_ASSIGN(const std::string header, tensor_proto_header({"", element}));
-    CUELIGHT_ASSIGN(const Tensor stored, stored_form(element));
-    proto.add_tensor_values()->ParseFromString(header + std::string(as_text(stored.bytes())));
-  }
-  return proto.SerializeAsString();
+  for (const Tensor& element : elements) CUELIGHT_TRY(fill_tensor_proto(*proto.add_tensor_values(), element));
+  return serialized(proto);
 }
 
 }  // namespace cuelight

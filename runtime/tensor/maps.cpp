@@ -1,7 +1,10 @@
 #include "cuelight/runtime/tensor/maps.h"
 
 #include <array>
+#include <numeric>
 
+#include "cuelight/runtime/tensor/gather_elements.h"
+#include "cuelight/runtime/tensor/strings.h"
 #include "cuelight/runtime/tensor/tensor_list.h"
 
 namespace cuelight {
@@ -20,6 +23,16 @@ Status check_maps(const Maps& maps) {
                    to_string(values), keys.size());
   }
   return {};
+}
+
+template <class Keys>
+std::vector<int64_t> order_of_distinct_keys(const Keys& keys) {
+  const auto key_at = [&](int64_t index) { return keys[index]; };
+  std::vector<int64_t> order(keys.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::stable_sort(order, {}, key_at);
+  order.erase(std::ranges::unique(order, {}, key_at).begin(), order.end());
+  return order;
 }
 
 }  // namespace
@@ -41,6 +54,25 @@ Result<Maps> unpack_maps(const Tensor& packed) {
   }));
   if (count != 2) return malformed();
   CUELIGHT_TRY(check_maps(maps));
+  return maps;
+}
+
+Result<Maps> unpack_sorted_maps(const Tensor& packed) {
+  CUELIGHT_ASSIGN(Maps maps, unpack_maps(packed));
+  const std::vector<int64_t> order = maps.keys.dtype() == DType::kString
+                                         ? order_of_distinct_keys(strings_of(maps.keys))
+                                         : order_of_distinct_keys(maps.keys.values<int64_t>());
+  const int64_t keys = maps.keys.size();
+  if (std::ssize(order) == keys && std::ranges::is_sorted(order)) return maps;
+  std::vector<int64_t> places;
+  places.reserve(maps.count() * order.size());
+  for (int64_t row = 0; row < maps.count(); ++row) {
+    for (const int64_t key : order) places.push_back(row * keys + key);
+  }
+  Shape shape = maps.values.shape();
+  shape.back() = std::ssize(order);
+  CUELIGHT_ASSIGN(maps.keys, gather_elements(maps.keys, {shape.back()}, order));
+  CUELIGHT_ASSIGN(maps.values, gather_elements(maps.values, std::move(shape), places));
   return maps;
 }
 

@@ -8,8 +8,10 @@
 #include <optional>
 
 #include "cuelight/runtime/support/file_bytes.h"
+#include "cuelight/runtime/support/parse_integer.h"
 #include "cuelight/runtime/support/printable.h"
 #include "cuelight/runtime/tensor/input_file.h"
+#include "cuelight/runtime/tensor/npy_strings.h"
 
 namespace cuelight {
 namespace {
@@ -113,41 +115,43 @@ Result<Header> parse_header(std::string_view text) {
   return Header{*descr, *fortran_order, std::move(*shape)};
 }
 
-Result<DType> dtype_of(std::string_view descr) {
+// What one element is stored as: a number, or for a string the units that it is padded to.
+Result<TensorType> stored_element_of(std::string_view descr) {
   const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   for (const TypeCode& known : kTypeCodes) {
-    if (known.code == code) return known.dtype;
+    if (known.code == code) return TensorType{known.dtype};
+  }
+  if (code.starts_with('S') || code.starts_with('U')) {
+    if (const int64_t width = parse_integer<int64_t>(code.substr(1)).value_or(0); width > 0)
+      return TensorType{code[0] == 'S' ? DType::kUint8 : DType::kUint32, {width}};
   }
   const auto refuse = [&](std::string_view what,
-                          std::string_view advice = "save an array of real numbers or bools") {
+                          std::string_view advice = "save an array of real numbers, bools or strings") {
     return unsupported("it holds {} (dtype '{}'); {}", what, printable(descr), advice);
   };
   switch (code.empty() ? '\0' : code[0]) {
     case 'O':
-      return refuse("Python objects");
-    case 'S':
-    case 'U':
-      return refuse("strings");
+      return refuse("Python objects",
+                    "these are pickled, and are never read; for strings, save array.astype(str)");
     case 'c':
       return refuse("complex numbers");
     case 'V':
-      return refuse("bytes of no NumPy type", "for bfloat16, use a .pb file");
+      return refuse("bytes of no NumPy type",
+                    "for bfloat16, use a .pb file, as for the other types of ml_dtypes");
     default:
       return refuse("an unsupported type", "convert it with astype()");
   }
 }
 
-// Fortran order has the first axis fastest.
-Result<Tensor> to_row_major(const Tensor& stored) {
+// Fortran order has the first axis fastest. The units of a padded string stay together.
+Result<Tensor> to_row_major(const Tensor& stored, const Shape& shape, int64_t width) {
   CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(stored.type()));
-  const Shape& shape = stored.shape();
-  const auto width = static_cast<int64_t>(size_of(stored.dtype()));
   Shape strides(shape.size(), width);
   for (size_t axis = 1; axis < shape.size(); ++axis) strides[axis] = strides[axis - 1] * shape[axis - 1];
 
   Shape position(shape.size());
   int64_t offset = 0;
-  for (int64_t index = 0, count = tensor.size(); index < count; ++index) {
+  for (int64_t index = 0, count = element_count(shape); index < count; ++index) {
     std::memcpy(tensor.mutable_data() + index * width, stored.data() + offset, width);
     for (size_t axis = shape.size(); axis-- > 0;) {
       offset += strides[axis];
@@ -185,41 +189,58 @@ Result<std::string_view> find_header(std::string_view file) {
   return file.substr(start, length);
 }
 
-}  // namespace
-
-Result<Tensor> parse_npy(std::span<const std::byte> file) {
-  CUELIGHT_ASSIGN(const std::string_view text, find_header(as_text(file)));
-  CUELIGHT_ASSIGN(const Header header, parse_header(text));
-  CUELIGHT_ASSIGN(const DType dtype, dtype_of(header.descr));
-  const TensorType type{dtype, header.shape};
-  CUELIGHT_TRY(check_limits(type));
-
-  const std::span<const std::byte> data = file.subspan(text.data() + text.size() - as_text(file).data());
-  if (data.size() != type.byte_size()) {
-    return invalid("the file {}: {} takes {} bytes, but {} follow the header",
-                   data.size() < type.byte_size() ? "is truncated" : "holds more than one array",
-                   to_string(type), type.byte_size(), data.size());
-  }
-  CUELIGHT_ASSIGN(Tensor tensor, tensor_from_bytes(type, data));
-  if (header.descr.starts_with('>')) swap_byte_order(tensor);
-  if (header.fortran_order) return to_row_major(tensor);
-  return tensor;
-}
-
-Result<std::string> npy_header(const TensorType& type) {
-  const auto known = std::ranges::find(kTypeCodes, type.dtype, &TypeCode::dtype);
-  if (known == kTypeCodes.end())
-    return unsupported("the .npy format has no {}; use .pb", name_of(type.dtype));
-
-  const std::string sizes = fmt::format("{}{}", fmt::join(type.shape, ", "), type.rank() == 1 ? "," : "");
-  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                                 size_of(type.dtype) == 1 ? '|' : '<', known->code, sizes);
+std::string npy_header(std::string_view descr, const Shape& shape) {
+  const std::string sizes = fmt::format("{}{}", fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+  std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", descr, sizes);
   // Version 1 has 16 bits for the length, far more than kMaxRank sizes need.
   const size_t unpadded = kLengthOffset + 2 + text.size() + 1;
   text.append(kDataAlignment - unpadded % kDataAlignment, ' ').push_back('\n');
   std::string header(kNpyMagic);
   header += {1, 0, static_cast<char>(text.size() & 0xff), static_cast<char>(text.size() >> 8)};
   return header + text;
+}
+
+}  // namespace
+
+Result<Tensor> parse_npy(std::span<const std::byte> file) {
+  CUELIGHT_ASSIGN(const std::string_view text, find_header(as_text(file)));
+  CUELIGHT_ASSIGN(const Header header, parse_header(text));
+  CUELIGHT_ASSIGN(const TensorType element, stored_element_of(header.descr));
+  const bool has_strings = element.rank() > 0;
+  TensorType type{element.dtype, header.shape};
+  if (has_strings) type.shape.push_back(element.shape[0]);
+  CUELIGHT_TRY(check_limits(type));
+
+  const std::span<const std::byte> data = file.subspan(text.data() + text.size() - as_text(file).data());
+  if (data.size() != type.byte_size()) {
+    return invalid("the file {}: {} takes {} bytes, but {} follow the header",
+                   data.size() < type.byte_size() ? "is truncated" : "holds more than one array",
+                   to_string(TensorType{has_strings ? DType::kString : type.dtype, header.shape}),
+                   type.byte_size(), data.size());
+  }
+  CUELIGHT_ASSIGN(Tensor tensor, tensor_from_bytes(type, data));
+  if (header.descr.starts_with('>')) swap_byte_order(tensor);
+  if (header.fortran_order) {
+    CUELIGHT_ASSIGN(tensor, to_row_major(tensor, header.shape, static_cast<int64_t>(element.byte_size())));
+  }
+  return has_strings ? from_padded_strings(tensor) : tensor;
+}
+
+Result<NpyFile> encode_npy(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kString) {
+    CUELIGHT_ASSIGN(const Tensor padded, to_padded_strings(tensor));
+    return NpyFile{npy_header(fmt::format("<U{}", padded.shape().back()), tensor.shape()), padded};
+  }
+  const auto known = std::ranges::find(kTypeCodes, tensor.dtype(), &TypeCode::dtype);
+  if (known == kTypeCodes.end())
+    return unsupported("the .npy format has no {}; use .pb", name_of(tensor.dtype()));
+  const char order = size_of(tensor.dtype()) == 1 ? '|' : '<';
+  return NpyFile{npy_header(order + std::string(known->code), tensor.shape()), tensor};
+}
+
+bool npy_can_hold(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kString) return padded_width(tensor).has_value();
+  return std::ranges::count(kTypeCodes, tensor.dtype(), &TypeCode::dtype) > 0;
 }
 
 }  // namespace cuelight

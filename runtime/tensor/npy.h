@@ -12,7 +12,15 @@ constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 // A copy of the array in a `.npy` file, row-major and in this machine's byte order.
 Result<Tensor> parse_npy(std::span<const std::byte> file);
-// What stands before a tensor's bytes in a `.npy` file. The type must have passed check_limits.
-Result<std::string> npy_header(const TensorType& type);
+
+struct NpyFile {
+  std::string header;
+  Tensor data;  // Its bytes follow the header.
+};
+
+// The tensor must have passed check_limits.
+Result<NpyFile> encode_npy(const Tensor& tensor);
+// Whether encode_npy() takes it.
+bool npy_can_hold(const Tensor& tensor);
 
 }  // namespace cuelight

@@ -7,6 +7,7 @@
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/tensor/input_file.h"
 #include "cuelight/runtime/tensor/npy.h"
+#include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight {
 namespace {
@@ -30,25 +31,28 @@ Result<NamedTensor> parse(std::span<const std::byte> file, const std::filesystem
   return invalid("a tensor must be a NumPy .npy file or an ONNX TensorProto .pb file");
 }
 
-// Both formats end with the tensor's bytes. Only a .pb file takes a type that is stored packed.
-Result<std::string> header_for(const std::filesystem::path& path, const NamedTensor& tensor) {
-  CUELIGHT_TRY(check_limits(tensor.tensor.type()));
-  if (has_extension(path, ".npy")) return npy_header(tensor.tensor.type());
-  if (has_extension(path, ".pb")) return tensor_proto_header(tensor);
-  return invalid("the name must end in .npy or .pb");
-}
-
-Status write_by(decltype(&write_file) write, const std::filesystem::path& path, const NamedTensor& tensor) {
-  if (!is_element_type(tensor.tensor.dtype())) {
-    const Result<std::string> bytes =
-        has_extension(path, ".pb") ? value_proto_bytes(tensor)
-                                   : invalid("only a .pb file can hold a sequence or an empty optional");
-    if (!bytes) return file_failure("write", path, bytes.error());
-    return write(path, std::array{std::as_bytes(std::span(*bytes))});
+Status write_by(decltype(&write_file) write, const std::filesystem::path& path, const NamedTensor& named) {
+  const Tensor& tensor = named.tensor;
+  const auto in_file = [&](auto result) { return naming_file("write", path, std::move(result)); };
+  const auto write_parts = [&](const std::string& header, const Tensor& data) {
+    return write(path, std::array{std::as_bytes(std::span(header)), data.bytes()});
+  };
+  CUELIGHT_TRY(in_file(check_limits(tensor.type())));
+  if (tensor.dtype() == DType::kString) CUELIGHT_TRY(in_file(check_strings(tensor)));
+  if (!has_extension(path, ".pb")) {
+    if (!is_element_type(tensor.dtype()))
+      return in_file(Status(invalid("only a .pb file can hold a sequence, a map or an empty optional")));
+    if (!has_extension(path, ".npy")) return in_file(Status(invalid("the name must end in .npy or .pb")));
+    CUELIGHT_ASSIGN(const NpyFile file, in_file(encode_npy(tensor)));
+    return write_parts(file.header, file.data);
   }
-  CUELIGHT_ASSIGN(const std::string header, naming_file("write", path, header_for(path, tensor)));
-  CUELIGHT_ASSIGN(const Tensor stored, stored_form(tensor.tensor));
-  return write(path, std::array{std::as_bytes(std::span(header)), stored.bytes()});
+  if (!is_element_type(tensor.dtype()) || tensor.dtype() == DType::kString) {
+    CUELIGHT_ASSIGN(const std::string bytes, in_file(value_proto_bytes(named)));
+    return write_parts(bytes, Tensor());
+  }
+  CUELIGHT_ASSIGN(const std::string header, in_file(tensor_proto_header(named)));
+  CUELIGHT_ASSIGN(const Tensor stored, stored_form(tensor));
+  return write_parts(header, stored);
 }
 
 }  // namespace
@@ -64,13 +68,18 @@ Result<NamedTensor> read_value(const std::filesystem::path& path, bool is_sequen
   return tensor;
 }
 
+Result<NamedTensor> read_map(const std::filesystem::path& path) {
+  CUELIGHT_ASSIGN(const Tensor file, read_file(path));
+  return naming_file("read", path, parse_map_proto(file.bytes(), path));
+}
+
 Status check_tensor_destination(const std::filesystem::path& path) {
   if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return {};
   CUELIGHT_ASSIGN(const Tensor start, read_file(path, kNpyMagic.size()));
   if (kNpyMagic.starts_with(as_text(start.bytes()))) return {};
   // Protobuf has no magic, and a TensorFlow model ends in .pb too.
   if (has_extension(path, ".pb") &&
-      (read_tensor(path) || read_value(path, true, false) || read_value(path, false, true)))
+      (read_tensor(path) || read_value(path, true, false) || read_value(path, false, true) || read_map(path)))
     return {};
   return invalid("a tensor would replace '{}', which is not a tensor file; move it, or write elsewhere",
                  path.string());

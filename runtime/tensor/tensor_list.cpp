@@ -1,5 +1,8 @@
 #include "cuelight/runtime/tensor/tensor_list.h"
 
+#include "cuelight/runtime/tensor/maps.h"
+#include "cuelight/runtime/tensor/sequence.h"
+
 // Traces store this layout. Each tensor is int64 words for its element type, its rank and its sizes, and
 // then its bytes, with zeros up to a whole word.
 
@@ -63,6 +66,14 @@ Status unpack_tensor_list(const Tensor& list, const std::function<Status(Tensor)
     CUELIGHT_TRY(take(std::move(tensor)));
   }
   return {};
+}
+
+Result<std::vector<Tensor>> tensors_in(const Tensor& value) {
+  if (value.dtype() == DType::kNothing) return {};
+  if (value.dtype() == DType::kSequence) return unpack_sequence(value);
+  if (value.dtype() != DType::kMaps) return std::vector{value};
+  CUELIGHT_ASSIGN(const Maps maps, unpack_maps(value));
+  return std::vector{maps.keys, maps.values};
 }
 
 }  // namespace cuelight

@@ -13,4 +13,7 @@ Result<Tensor> pack_tensor_list(DType kind, std::span<const Tensor> tensors);
 // Gives each to `take`, in order. They share the list's bytes.
 Status unpack_tensor_list(const Tensor& list, const std::function<Status(Tensor)>& take);
 
+// A sequence's elements, a map's keys and values, none for an empty optional, and else the tensor itself.
+Result<std::vector<Tensor>> tensors_in(const Tensor& value);
+
 }  // namespace cuelight

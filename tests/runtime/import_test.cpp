@@ -245,13 +245,11 @@ TEST(Import, NamesWhatItDoesNotSupport) {
           {relu() + "input { name: 's' type { sparse_tensor_type {} } }", "input 's': sparse"},
           {relu() + "input { name: 's' type { sequence_type { elem_type { sequence_type {} } } } }",
            "input 's': a sequence can hold only tensors"},
-          {relu() + "output { name: 'y' type { map_type {} } }", "output 'y': maps"},
-          {relu() + "input { name: 's' type { tensor_type { elem_type: 17 } } }", "float8e4m3fn is not"},
-          {initializer("data_type: 8"), "string is not"},
-          {initializer("data_type: 23"), " float4e2m1 is not"},
+          {relu() + "output { name: 'y' type { map_type { key_type: 6 } } }", "output 'y': a map's keys"},
+          {relu() + "input { name: 's' type { tensor_type { elem_type: 14 } } }", "complex64 is not"},
+          {initializer("data_type: 15"), " complex128 is not"},
           {initializer("data_type: 99"), "number 99 is not"},
           {initializer("data_type: 1 segment {}"), "segments"},
-          {constant("name: 'value_string' type: STRING"), "string is not"},
           {constant("name: 'value' type: TENSORS"), "TENSORS are not"},
       });
 }

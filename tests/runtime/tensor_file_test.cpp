@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "cuelight/runtime/tensor/narrow_floats.h"
 #include "support/scratch_folder.h"
 #include "support/tensors.h"
 
@@ -77,7 +78,7 @@ TEST_F(TensorFile, SaysWhyAFileCannotBeRead) {
       {"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"},
       {npy_file(header("<f4", "()"), "1234", 4), "version 4"},
       {npy_file(header("|O", "(1,)"), "pickle"), "Python objects"},
-      {npy_file(header("<U3", "(0,)"), ""), "strings (dtype '<U3')"},
+      {npy_file(header("<U0", "(9,)"), ""), "unsupported type (dtype '<U0')"},
       {npy_file(header("<c8", "(0,)"), ""), "complex"},
       {npy_file(header("<V2", "(0,)"), ""), "for bfloat16, use a .pb"},
       {npy_file(header("", "(0,)"), ""), "unsupported type"},
@@ -125,7 +126,7 @@ TEST_F(TensorFile, WritesWhatNumPyAndOnnxWrite) {
 TEST_F(TensorFile, ReadsBackEveryTypeIntoAlignedMemory) {
   for (int number = 0; number < 32; ++number) {
     const std::optional<DType> dtype = dtype_from_onnx(number);
-    if (!dtype) continue;
+    if (!dtype || dtype == DType::kString) continue;
     const bool is_narrow = bits_of(*dtype) < 8;
     const size_t range = is_narrow || dtype == DType::kBool ? 2 : 251;
     for (const Shape& shape : {Shape{}, Shape{2, 0}, Shape{3, 2000}}) {
@@ -135,7 +136,7 @@ TEST_F(TensorFile, ReadsBackEveryTypeIntoAlignedMemory) {
       }
       for (const std::string name : {"t.NPY", "t.pb"}) {
         const Status written = write_tensor(folder / name, {"x", tensor});
-        if ((is_narrow || dtype == DType::kBfloat16) && name != "t.pb") {
+        if ((is_narrow || dtype == DType::kBfloat16 || is_narrow_float(*dtype)) && name != "t.pb") {
           EXPECT_THAT(error_of(written), HasSubstr(fmt::format("no {}; use .pb", name_of(*dtype))));
           continue;
         }

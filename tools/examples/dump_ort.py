@@ -30,8 +30,10 @@ def ort_tensors(path: Path, inputs: Tensors) -> Tensors:
 def save_plain_folder(folder: Path, tensors: Tensors) -> Path:
     folder.mkdir(mode=0o700, parents=True)
     for name, values in tensors.items():
+        if not isinstance(values, np.ndarray):  # A sequence, or maps.
+            continue
         with (folder / f"{name.replace('/', '_')}.npy").open("xb") as file:  # Two names may meet.
-            np.save(file, values)
+            np.save(file, values.astype(str) if values.dtype == object else values)
     return folder
 
 

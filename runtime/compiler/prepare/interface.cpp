@@ -75,6 +75,7 @@ Status restrict_input_shapes(Graph& graph, std::string_view text, bool for_gears
     }
     GraphPort& input = graph.inputs[*found];
     if (input.port.has_default) return invalid("input '{}' has a default, so its shape cannot be set", name);
+    if (input.port.map_keys) return invalid("input '{}' is a map, so its shape cannot be set", name);
     if (input.port.is_sequence) return invalid("input '{}' is a sequence, so its shape cannot be set", name);
     if (const Status done = restrict_port(input.port, entry.substr(colon + 1), for_gears); !done) {
       return within(fmt::format("the shape given for input '{}'", name), done.error());

@@ -11,9 +11,8 @@ from programs import cuelight, failure, report, run, run_ort
 
 RELU = "(float[2] x) => (float[2] y) { y = Relu(x) }"
 UNREADABLE = {
-    "string": helper.make_tensor("w", TensorProto.STRING, [1], [b"label"]),
+    "string_data": TensorProto(name="w", data_type=TensorProto.STRING, dims=[1], raw_data=b"label"),
     "complex": numpy_helper.from_array(np.complex64([1j]), "w"),
-    "float8": helper.make_tensor("w", TensorProto.FLOAT8E4M3FN, [1], [1.0]),
 }
 
 
@@ -134,7 +133,7 @@ def test_the_later_of_two_initializers_counts(tmp_path):
     assert_like_ort(path, {"x": floats(1, 2)})
 
 
-@pytest.mark.parametrize("value", ["note", 3, [1.5], UNREADABLE["string"], parse_model(RELU).graph])
+@pytest.mark.parametrize("value", ["note", 3, [1.5], UNREADABLE["complex"], parse_model(RELU).graph])
 def test_private_attributes_are_ignored(value, tmp_path):
     model = parse_model("(float[2] x) => (float[2] y) { c = Constant<value_float=2.0>() y = Mul(x, c) }")
     for node in model.graph.node:

@@ -176,10 +176,10 @@ def test_names_that_are_not_utf8(tmp_path):
         (lambda _: cuelight.InferenceSession("m", threads=-1), cuelight.InvalidError, "-1 threads"),
         (
             lambda _: cuelight.InferenceSession(
-                model_bytes("(string[1] x) => (string[1] y) { y = Identity(x) }")
+                model_bytes("(complex64[1] x) => (complex64[1] y) { y = Identity(x) }")
             ),
             cuelight.UnsupportedError,
-            "string",
+            "complex64",
         ),
     ],
 )

@@ -29,6 +29,7 @@ struct Tolerance {
 };
 
 bool matches(const Tensor& actual, const Tensor& expected, int64_t index, Tolerance tolerance) {
+  if (actual.dtype() == DType::kString) return string_at(actual, index) == string_at(expected, index);
   if (!is_floating(actual.dtype())) {
     const size_t size = size_of(actual.dtype());
     return std::memcmp(actual.data() + index * size, expected.data() + index * size, size) == 0;
@@ -61,6 +62,15 @@ std::optional<std::string> difference(const Tensor& actual, const Tensor& expect
         return fmt::format("element {}: {}", index, *how);
     }
     return std::nullopt;
+  }
+  if (actual.dtype() == DType::kMaps && expected.dtype() == DType::kMaps) {
+    const Maps got = maps_in(actual);
+    const Maps wanted = maps_in(expected);
+    if (got.count() != wanted.count())
+      return fmt::format("got {} maps, expected {}", got.count(), wanted.count());
+    if (got.count() == 0) return std::nullopt;  // A file with no maps has no keys either.
+    if (const auto how = difference(got.keys, wanted.keys, tolerance)) return "keys: " + *how;
+    return difference(got.values, wanted.values, tolerance);
   }
   if (actual.type() != expected.type()) {
     return fmt::format("got {}, expected {}", to_string(actual.type()), to_string(expected.type()));
@@ -122,9 +132,13 @@ Result<Finding> check_data_set(const Model& model, const fs::path& folder, Toler
   CUELIGHT_ASSIGN(const std::vector<Tensor> outputs, model.run(inputs));
   for (size_t index = 0; index < outputs.size(); ++index) {
     // An output need not declare its type.
-    const bool is_sequence = ports[index].is_sequence || outputs[index].dtype() == DType::kSequence;
+    const bool has_maps = outputs[index].dtype() == DType::kMaps;
+    const bool is_sequence = ports[index].is_sequence || outputs[index].dtype() == DType::kSequence ||
+                             (has_maps && maps_in(outputs[index]).is_sequence());
     CUELIGHT_ASSIGN(const NamedTensor expected,
-                    read_value(output_files[index], is_sequence, ports[index].is_optional));
+                    has_maps && !is_sequence
+                        ? read_map(output_files[index])
+                        : read_value(output_files[index], is_sequence, ports[index].is_optional));
     if (const auto how = difference(outputs[index], expected.tensor, tolerance)) {
       return Finding{kWrong,
                      fmt::format("{}: output '{}': {}", folder.filename().string(), ports[index].name, *how)};

@@ -5,7 +5,9 @@
 #include <map>
 #include <random>
 
+#include "cuelight/runtime/tensor/narrow_floats.h"
 #include "input/image_feeds.h"
+#include "input/map_file.h"
 
 namespace cuelight::cli {
 namespace {
@@ -123,11 +125,21 @@ void fill(Tensor& tensor, bool mask, std::mt19937_64& random) {
     case DType::kFloat64:
       return floats(uint64_t{0x3FF0000000000000}, 52);
     default:
-      const uint64_t value = mask ? 1 : 0;  // Its first bytes are the same number in any narrower integer.
+      uint64_t value = mask ? 1 : 0;  // Its first bytes are the same number in any narrower integer.
+      if (is_narrow_float(tensor.dtype())) value = to_narrow_float(tensor.dtype(), mask ? 1 : 0.5);
       const size_t size = size_of(tensor.dtype());
       const int64_t count = tensor.size();
       for (int64_t at = 0; at < count; ++at) std::memcpy(tensor.mutable_data() + at * size, &value, size);
   }
+}
+
+// Each string is "1", which is also a number and a word.
+Result<Tensor> make_up(const TensorType& type, bool mask, std::mt19937_64& random) {
+  CUELIGHT_ASSIGN(Tensor tensor, Tensor::allocate(type));
+  if (type.dtype == DType::kString)
+    return string_tensor(type.shape, std::vector<std::string_view>(type.size(), "1"));
+  fill(tensor, mask, random);
+  return tensor;
 }
 
 }  // namespace
@@ -140,7 +152,15 @@ Result<NamedTensor> read_input(const ModelInfo& model, const std::filesystem::pa
     const std::vector<const Port*> missing = assign_names(model, given);
     if (!missing.empty()) port = missing.front();
   }
-  CUELIGHT_ASSIGN(NamedTensor input, read_value(path, port && port->is_sequence, port && port->is_optional));
+  const bool is_map = port && port->map_keys;
+  if (is_map && path.extension() != ".pb") {
+    CUELIGHT_ASSIGN(Tensor map, read_json_map(path, *port));
+    return NamedTensor{"", std::move(map)};
+  }
+  CUELIGHT_ASSIGN(NamedTensor input,
+                  is_map && !port->is_sequence
+                      ? read_map(path)
+                      : read_value(path, port && port->is_sequence, port && port->is_optional));
   if (!find_input(model, input.name)) input.name.clear();
   return input;
 }
@@ -201,8 +221,10 @@ Result<CompletedInputs> complete_inputs(const ModelInfo& model, std::vector<Name
   std::mt19937_64 random(1);
   for (const Port* port : missing) {
     if (port->is_optional) continue;
-    if (port->is_sequence)
-      return invalid("input '{}' is a sequence, which cannot be made up; give it with -i", port->name);
+    if (!port->is_tensor()) {
+      return invalid("input '{}' is a {}, which cannot be made up; give it with -i", port->name,
+                     port->is_sequence ? "sequence" : "map");
+    }
     if (!port->dims || !port->dtype) {
       return invalid("the model declares no shape for input '{}'; give it with -i or --input-shape",
                      port->name);
@@ -211,9 +233,8 @@ Result<CompletedInputs> complete_inputs(const ModelInfo& model, std::vector<Name
     for (const Dim& dim : *port->dims)
       type.shape.push_back(sizes.choose(dim, type.shape.empty() ? 1 : inner_size));
     if (gear) type = gear->inputs[port - model.inputs.data()];
-    Result<Tensor> tensor = Tensor::allocate(type);
+    Result<Tensor> tensor = make_up(type, is_mask(*port), random);
     if (!tensor) return within(fmt::format("input '{}'", port->name), tensor.error());
-    fill(*tensor, is_mask(*port), random);
     inputs.tensors.push_back({port->name, *tensor});
     if (!std::ranges::all_of(*port->dims, &Dim::is_fixed)) inputs.assumed.push_back(inputs.tensors.back());
   }

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 // The new outputs are written in it, and it goes when all are in place. So a kill leaves it as a mark.
 constexpr std::string_view kStagingFolder = "cuelight-incomplete";
 
-// "output_3.npy", or "output_3.0.npy" for an element of a sequence.
+// "output_3.npy", or "output_3.0.npy" for an element of a sequence, or "output_3.keys.npy" for a map's keys.
 bool is_output_name(const fs::path& name, const std::string& format) {
   constexpr std::string_view kStart = "output_";
   const auto is_index = [](const std::string& text) {
@@ -28,8 +28,10 @@ bool is_output_name(const fs::path& name, const std::string& format) {
   const std::string stem = name.stem();
   if (name.extension() != "." + format || !stem.starts_with(kStart)) return false;
   const size_t dot = stem.find('.');
-  return is_index(stem.substr(0, dot).substr(kStart.size())) &&
-         (dot == std::string::npos || (format == "npy" && is_index(stem.substr(dot + 1))));
+  if (!is_index(stem.substr(0, dot).substr(kStart.size()))) return false;
+  if (dot == std::string::npos) return true;
+  const std::string part = stem.substr(dot + 1);
+  return format == "npy" && (is_index(part) || part == "keys" || part == "values");
 }
 
 Failure folder_failure(const fs::path& folder, const std::error_code& error) {
@@ -67,7 +69,13 @@ Status write_outputs(const fs::path& folder, std::span<const NamedTensor> output
       CUELIGHT_TRY(write_tensor(folder / fmt::format("output_{}.{}", index, format), outputs[index]));
       continue;
     }
-    // NumPy has no file for a sequence.
+    // NumPy has no file for maps, or for a sequence.
+    if (outputs[index].tensor.dtype() == DType::kMaps) {
+      CUELIGHT_ASSIGN(const Maps maps, unpack_sorted_maps(outputs[index].tensor));
+      CUELIGHT_TRY(write_tensor(folder / fmt::format("output_{}.keys.npy", index), {"", maps.keys}));
+      CUELIGHT_TRY(write_tensor(folder / fmt::format("output_{}.values.npy", index), {"", maps.values}));
+      continue;
+    }
     const std::vector<Tensor> elements = elements_of(outputs[index].tensor);
     for (size_t element = 0; element < elements.size(); ++element)
       CUELIGHT_TRY(

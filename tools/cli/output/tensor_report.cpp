@@ -5,12 +5,14 @@
 #include <cmath>
 
 #include "cuelight/dump/files/statistics.h"
+#include "cuelight/runtime/support/printable.h"
 #include "output/terminal.h"
 
 namespace cuelight::cli {
 namespace {
 
 constexpr int64_t kValuesShown = 8;  // They fit one line.
+constexpr size_t kLongestShownText = 60;
 
 // Of the finite values. TensorStatistics::mean scales them by the largest, which can make the smallest
 // underflow. They are all that is left where the large ones cancel.
@@ -56,13 +58,40 @@ std::vector<NamedTensor> named_elements(const NamedTensor& sequence) {
   return named;
 }
 
+// `item_text` of the first of `count` items.
+template <class ItemText>
+std::string first_items(int64_t count, std::string_view separator, ItemText item_text) {
+  std::vector<std::string> items(std::min(count, kValuesShown));
+  for (int64_t index = 0; index < std::ssize(items); ++index) items[index] = item_text(index);
+  if (count > kValuesShown) items.emplace_back("...");
+  return fmt::format("{}", fmt::join(items, separator));
+}
+
+std::string maps_text(const std::string& name, const Maps& maps) {
+  std::string text = maps.is_sequence()
+                         ? text_line("{}: a sequence of {}", name, count_text(maps.count(), "map"))
+                         : text_line("{}: a map", name);
+  const int64_t keys = maps.keys.size();
+  for (int64_t row = 0; row < std::min(maps.count(), kValuesShown); ++row) {
+    text +=
+        text_line("  {{{}}}", first_items(keys, ", ", [&](int64_t key) {
+                    return element_text(maps.keys, key) + ": " + element_text(maps.values, row * keys + key);
+                  }));
+  }
+  return maps.count() > kValuesShown ? text + "  ...\n" : text;
+}
+
 }  // namespace
 
 std::vector<Tensor> elements_of(const Tensor& sequence) {
   return unpack_sequence(sequence).value_or(std::vector<Tensor>());
 }
 
+Maps maps_in(const Tensor& packed) { return unpack_sorted_maps(packed).value_or(Maps()); }
+
 std::string element_text(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::kString)
+    return '"' + printable(string_at(tensor, index), kLongestShownText) + '"';
   if (tensor.dtype() == DType::kInt64) return std::to_string(tensor.values<int64_t>()[index]);
   if (tensor.dtype() == DType::kUint64) return std::to_string(tensor.values<uint64_t>()[index]);
   const double value = tensor.as_double(index);
@@ -79,21 +108,37 @@ std::string summary_text(const NamedTensor& tensor) {
       text += summary_text(elements[index]);
     return text;
   }
+  if (tensor.tensor.dtype() == DType::kMaps) return maps_text(tensor.name, maps_in(tensor.tensor));
   const int64_t count = tensor.tensor.size();
   if (count == 0) return text;
+  const std::string first =
+      first_items(count, " ", [&](int64_t index) { return element_text(tensor.tensor, index); });
+  if (tensor.tensor.dtype() == DType::kString) return text + text_line("  {}", first);
   const TensorStatistics statistics = measure_tensor(tensor.tensor);
-  text += fmt::format("  min {:g}, max {:g}, mean {:g}, {} NaN, {} infinite\n ", statistics.min,
+  text += fmt::format("  min {:g}, max {:g}, mean {:g}, {} NaN, {} infinite\n  {}\n", statistics.min,
                       statistics.max, finite_mean(tensor.tensor), statistics.nans,
-                      statistics.negative_infinities + statistics.positive_infinities);
-  for (int64_t index = 0; index < std::min(count, kValuesShown); ++index) {
-    text += " " + element_text(tensor.tensor, index);
-  }
-  text += count > kValuesShown ? " ...\n" : "\n";
+                      statistics.negative_infinities + statistics.positive_infinities, first);
   const std::vector<int64_t> classes = top_classes(tensor.tensor);
   return classes.empty() ? text : text + text_line("  argmax of each row: {}", fmt::join(classes, " "));
 }
 
 Json summary_json(const NamedTensor& tensor) {
+  if (tensor.tensor.dtype() == DType::kMaps) {
+    const Maps maps = maps_in(tensor.tensor);
+    return Json::object({{"name", tensor.name},
+                         {"dtype", name_of(DType::kMaps)},
+                         {"keys", summary_json({"keys", maps.keys})},
+                         {"values", summary_json({"values", maps.values})}});
+  }
+  if (tensor.tensor.dtype() == DType::kString) {
+    std::vector<std::string_view> first(std::min(tensor.tensor.size(), kValuesShown));
+    for (int64_t index = 0; index < std::ssize(first); ++index)
+      first[index] = string_at(tensor.tensor, index);
+    return Json::object({{"name", tensor.name},
+                         {"dtype", name_of(DType::kString)},
+                         {"shape", tensor.tensor.shape()},
+                         {"first", first}});
+  }
   if (!is_element_type(tensor.tensor.dtype())) {
     return Json::object({{"name", tensor.name},
                          {"dtype", name_of(tensor.tensor.dtype())},

@@ -10,8 +10,10 @@ namespace cuelight::cli {
 
 // Of a sequence that cuelight made. None for any other value.
 std::vector<Tensor> elements_of(const Tensor& sequence);
+// Likewise, with the keys in rising order.
+Maps maps_in(const Tensor& packed);
 
-// With all the digits that tell it from its neighbours.
+// With all the digits that tell it from its neighbours. A long string loses its middle.
 std::string element_text(const Tensor& tensor, int64_t index);
 
 // The name, type, statistics and first values, as lines of text.

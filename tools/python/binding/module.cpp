@@ -129,7 +129,8 @@ nb::object size_of_dim(const Dim& dim) {
 nb::tuple port_tuple(const Port& port) {
   return nb::make_tuple(port.name, std::string(port.dtype ? name_of(*port.dtype) : "undefined"),
                         list_of(port.dims.value_or(std::vector<Dim>()), size_of_dim), port.has_default,
-                        port.is_sequence, port.is_optional);
+                        port.is_sequence, port.is_optional,
+                        std::string(port.map_keys ? name_of(*port.map_keys) : ""));
 }
 
 nb::list gear_shapes(const GearInfo& gear) {

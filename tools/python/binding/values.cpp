@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "strings_and_maps.h"
+
 namespace cuelight::python {
 namespace {
 
@@ -37,11 +39,6 @@ constexpr std::array<NumpyType, 16> kNumpyTypes = {{
 
 nb::handle conversions;  // The module cuelight._arrays.
 
-nb::object checked(PyObject* made) {
-  if (!made) throw nb::python_error();
-  return nb::steal(made);
-}
-
 nb::object convert(const char* function, const nb::tuple& arguments) {
   const nb::object callable = conversions.attr(function);
   return checked(parking_at_exit([&] { return PyObject_CallObject(callable.ptr(), arguments.ptr()); }));
@@ -66,7 +63,26 @@ PyArray_Descr* descriptor_of(DType dtype) {
       convert("dtype_named", nb::make_tuple(std::string(name_of(dtype)))).release().ptr());
 }
 
+// An array of objects or of NumPy's own strings.
+bool may_hold_strings(nb::handle value) {
+  return PyArray_Check(value.ptr()) &&
+         std::string_view("OSUT").find(PyArray_DESCR(as_array(value))->kind) != std::string_view::npos;
+}
+
+// Only where the model takes strings may other objects stand for them.
+Tensor copy_of_strings(nb::handle value, std::string_view name, bool takes_any_object) {
+  const nb::object flat = convert("flat_texts", nb::make_tuple(value, std::string(name), takes_any_object));
+  Shape shape;
+  for (const nb::handle size : flat[0]) shape.push_back(nb::cast<int64_t>(size));
+  return strings_from(std::move(shape), nb::borrow<nb::list>(flat[1]), name);
+}
+
 }  // namespace
+
+nb::object checked(PyObject* made) {
+  if (!made) throw nb::python_error();
+  return nb::steal(made);
+}
 
 void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
@@ -74,12 +90,15 @@ void import_numpy() {
 }
 
 Tensor ArrayViews::view(nb::handle value, std::string_view name, std::optional<DType> wanted) {
+  if (may_hold_strings(value) || (wanted == DType::kString && !PyArray_Check(value.ptr())))
+    return copy_of_strings(value, name, wanted == DType::kString);
   nb::object array = nb::borrow(value);
   // This asks for C's order, alignment and the machine's byte order.
   if (!PyArray_Check(value.ptr()) || !PyArray_ISCARRAY_RO(as_array(value))) {
     array = convert("dense", nb::make_tuple(value, std::string(name),
                                             std::string(wanted ? name_of(*wanted) : std::string_view())));
   }
+  if (may_hold_strings(array)) return copy_of_strings(value, name, false);
   const DType dtype = dtype_of(array, name);
   PyArrayObject* dense = as_array(arrays_.emplace_back(std::move(array)));
   return {{dtype, Shape(PyArray_DIMS(dense), PyArray_DIMS(dense) + PyArray_NDIM(dense))},
@@ -88,6 +107,7 @@ Tensor ArrayViews::view(nb::handle value, std::string_view name, std::optional<D
 
 Tensor ArrayViews::view(nb::handle value, const Port& port) {
   if (port.is_optional && value.is_none()) return nothing();
+  if (port.map_keys) return copy_of_maps(value, port);
   if (!port.is_sequence) return view(value, port.name, port.dtype);
   if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr()))
     raise_error(invalid("input '{}' is a sequence, and takes a list of arrays", port.name).value());
@@ -96,6 +116,16 @@ Tensor ArrayViews::view(nb::handle value, const Port& port) {
   std::vector<Tensor> elements;
   for (const nb::handle item : items) elements.push_back(view(item, port.name, port.dtype));
   return unwrap(pack_sequence(elements));
+}
+
+Tensor ArrayViews::copy_of_maps(nb::handle value, const Port& port) {
+  const nb::object columns = convert(
+      "keys_and_values", nb::make_tuple(value, port.name, port.is_sequence, port.map_keys == DType::kString,
+                                        port.dtype == DType::kString));
+  Maps maps{view(columns[0], port.name, port.map_keys), view(columns[1], port.name, port.dtype)};
+  if (port.is_sequence && maps.values.shape() == Shape{0}) maps.values = maps.values.reshaped({0, 0});
+  Result<Tensor> packed = pack_maps(maps);
+  return unwrap(packed ? std::move(packed) : within(fmt::format("input '{}'", port.name), packed.error()));
 }
 
 Tensor ArrayViews::view_any(nb::handle value, const std::string& name) {
@@ -110,6 +140,11 @@ nb::object array_of(Tensor tensor, Access access) {
   if (tensor.dtype() == DType::kSequence)
     return list_of(unwrap(unpack_sequence(tensor)),
                    [&](const Tensor& element) { return array_of(element, access); });
+  if (tensor.dtype() == DType::kMaps) return dicts_of(tensor);
+  if (tensor.dtype() == DType::kString) {
+    const nb::list shape = list_of(tensor.shape(), [](int64_t size) { return size; });
+    return convert("object_array", nb::make_tuple(flat_list_of(tensor), shape, access == Access::kWritable));
+  }
   auto* kept = new Tensor(std::move(tensor));
   nb::capsule owner(kept, [](void* ended) noexcept { delete static_cast<Tensor*>(ended); });
   nb::object array = checked(PyArray_NewFromDescr(

@@ -10,8 +10,11 @@ namespace cuelight::python {
 
 // Once, on import.
 void import_numpy();
+// Takes over a new reference, or throws the error that left it null.
+nb::object checked(PyObject* made);
 
-// Views the arrays of one call, and keeps them alive. The tensors own nothing.
+// Views the arrays of one call, and keeps them alive. The tensors own nothing, but strings and maps are
+// copied.
 class ArrayViews {
  public:
   // `wanted` is the type for Python's numbers and lists, which have none of their own.
@@ -22,11 +25,14 @@ class ArrayViews {
   Tensor view_any(nb::handle value, const std::string& name);
 
  private:
+  Tensor copy_of_maps(nb::handle value, const Port& port);
+
   std::vector<nb::object> arrays_;
 };
 
 enum class Access : bool { kReadOnly, kWritable };
-// It shares the tensor's memory. For a sequence it is a list of arrays, and for nothing None.
+// It shares the tensor's memory. For a sequence it is a list of arrays, and for nothing None. Strings
+// are copied into an array of objects, and maps into dicts.
 nb::object array_of(Tensor tensor, Access access = Access::kWritable);
 nb::dict read_only_arrays(const std::vector<NamedTensor>& tensors);
 

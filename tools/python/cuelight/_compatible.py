@@ -107,10 +107,11 @@ class NodeArg:
     shape: list[int | str | None]
 
 
-def node_arg(port: tuple[str, str, list[int | str | None], bool, bool, bool]) -> NodeArg:
-    name, dtype, shape, _, is_sequence, is_optional = port
+def node_arg(port: tuple[str, str, list[int | str | None], bool, bool, bool, str]) -> NodeArg:
+    name, dtype, shape, _, is_sequence, is_optional, map_keys = port
     onnx_name = {"float32": "float", "float64": "double"}.get(dtype, dtype)
-    kind = f"seq(tensor({onnx_name}))" if is_sequence else f"tensor({onnx_name})"
+    element = f"map({map_keys},tensor({onnx_name}))" if map_keys else f"tensor({onnx_name})"
+    kind = f"seq({element})" if is_sequence else element
     return NodeArg(name, f"optional({kind})" if is_optional else kind, [] if is_sequence else shape)
 
 

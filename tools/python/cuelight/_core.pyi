@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 _Array: TypeAlias = NDArray[Any]
 _Row: TypeAlias = tuple[Any, ...]  # The fields of one of the package's named tuples.
 # Name, dtype, shape; whether it has a default, is a sequence, is optional.
-_Port: TypeAlias = tuple[str, str, list[int | str | None], bool, bool, bool]
+_Port: TypeAlias = tuple[str, str, list[int | str | None], bool, bool, bool, str]
 _Source: TypeAlias = bytes | _Array  # A path, or the model's bytes.
 
 version: str

@@ -18,8 +18,8 @@ from cuelight._operators import CustomOperator, serve_functions
 PathName: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
 Bytes: TypeAlias = bytes | bytearray | memoryview
 ModelSource: TypeAlias = PathName | Bytes
-Feed: TypeAlias = Mapping[str, ArrayLike]
 Operators: TypeAlias = Sequence[CustomOperator | PathName]  # A path names a library of operators.
+Feed: TypeAlias = Mapping[str, ArrayLike | Mapping[Any, Any]]
 
 COMMAND = Path(_core.__file__).parent / "bin" / "cuelight"
 _WARNING = 2  # Of ONNX Runtime's severities, of which 0 to 3 are the library's log levels.
