@@ -8,6 +8,7 @@
 #include "cuelight/actors/loading/open_model.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/ops/check.h"
+#include "cuelight/runtime/ops/ml/string_labels.h"
 #include "cuelight/runtime/ops/random/random.h"
 #include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/ops/supported.h"
@@ -131,6 +132,7 @@ Result<Graph> graph_of_operator(const Operator& op, std::span<const std::optiona
   graph.nodes.add(std::move(node));
   CUELIGHT_TRY(check_graph(graph));
   CUELIGHT_TRY(add_random_keys(graph));
+  split_string_labels(graph);
   assign_stages(graph);
   return graph;
 }

@@ -7,6 +7,7 @@
 #include "cuelight/runtime/onnx/graph_reader.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/ops/check.h"
+#include "cuelight/runtime/ops/ml/string_labels.h"
 #include "cuelight/runtime/ops/random/random.h"
 #include "cuelight/runtime/support/file_bytes.h"
 #include "cuelight/runtime/support/work_limits.h"
@@ -126,6 +127,7 @@ Result<Graph> import_from(const Source& source, const std::filesystem::path& pat
   CUELIGHT_TRY(check_stop());
   CUELIGHT_TRY(check_graph(graph));
   CUELIGHT_TRY(add_random_keys(graph));
+  split_string_labels(graph);
   return graph;
 } catch (const std::bad_alloc&) {
   return unavailable("out of memory while reading the model");

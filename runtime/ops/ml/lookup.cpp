@@ -1,0 +1,122 @@
+#include "cuelight/runtime/ops/ml/lookup.h"
+
+#include <fmt/format.h>
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "cuelight/runtime/ops/ml/features.h"
+#include "cuelight/runtime/ops/text/string_output.h"
+
+namespace cuelight {
+namespace {
+
+constexpr int64_t kKeyLookupCost = 16;  // For a WorkMeter.
+
+// Equal for equal numbers of one type, and for all NaNs.
+uint64_t number_key_at(const Tensor& numbers, int64_t index) {
+  if (size_of(numbers.dtype()) == sizeof(uint64_t) && !is_floating(numbers.dtype()))
+    return numbers.values<uint64_t>()[index];
+  const double value = numbers.as_double(index);
+  if (std::isnan(value)) return UINT64_MAX;
+  return value == 0 ? 0 : std::bit_cast<uint64_t>(value);
+}
+
+}  // namespace
+
+Result<Tensor> list_as_tensor(const Attributes& attributes, std::string_view name) {
+  if (const auto* texts = attributes.find<std::vector<std::string>>(name))
+    return string_tensor({std::ssize(*texts)}, *texts);
+  if (const auto* reals = attributes.find<std::vector<float>>(name))
+    return Tensor::of({std::ssize(*reals)}, *reals);
+  if (const auto* integers = attributes.find<std::vector<int64_t>>(name))
+    return Tensor::of({std::ssize(*integers)}, *integers);
+  const auto* tensor = attributes.find<Tensor>(name);
+  return tensor ? tensor->reshaped({tensor->size()}) : Tensor();
+}
+
+Result<Tensor> one_list_of(const Attributes& attributes, std::initializer_list<std::string_view> names) {
+  Tensor found;
+  int count = 0;
+  for (const std::string_view name : names) {
+    CUELIGHT_ASSIGN(Tensor list, list_as_tensor(attributes, name));
+    if (list.size() == 0) continue;
+    found = std::move(list);
+    ++count;
+  }
+  if (count != 1) return invalid("exactly one of {} must have elements", fmt::join(names, ", "));
+  return found;
+}
+
+Result<KeyIndex> KeyIndex::of(Tensor keys, Options options, WorkMeter& meter) {
+  KeyIndex index;
+  index.keys_ = std::move(keys);
+  const Tensor& list = index.keys_;
+  const int64_t count = list.size();
+  for (int64_t step = 0; step < count; ++step) {
+    const int64_t place = options.last_wins ? count - 1 - step : step;
+    if (list.dtype() == DType::kString) {
+      index.by_text_.emplace(string_at(list, place), place);
+    } else if (options.nan_matches || !std::isnan(list.as_double(place))) {
+      index.by_number_.emplace(number_key_at(list, place), place);
+    }
+    CUELIGHT_TRY(meter.spend(kKeyLookupCost));
+  }
+  return index;
+}
+
+Result<Tensor> KeyIndex::places_of(const Tensor& wanted, WorkMeter& meter) const {
+  CUELIGHT_ASSIGN(Tensor places, Tensor::allocate({DType::kInt64, wanted.shape()}));
+  const auto find = [](const auto& table, auto key) {
+    const auto found = table.find(key);
+    return found == table.end() ? kAbsent : found->second;
+  };
+  const std::span<int64_t> out = places.mutable_values<int64_t>();
+  for (int64_t index = 0; index < std::ssize(out); ++index) {
+    const bool is_text = wanted.dtype() == DType::kString;
+    const std::string_view text = is_text ? string_at(wanted, index) : std::string_view();
+    out[index] = is_text ? find(by_text_, text) : find(by_number_, number_key_at(wanted, index));
+    CUELIGHT_TRY(meter.spend(kKeyLookupCost + std::ssize(text)));
+  }
+  return places;
+}
+
+Result<Tensor> take_or(const Tensor& values, const Tensor& places, const Tensor& fallback, WorkMeter& meter) {
+  const std::span<const int64_t> from = places.values<int64_t>();
+  if (values.dtype() == DType::kString) {
+    return collected_strings(places.shape(), meter, [&](int64_t index) {
+      return from[index] == KeyIndex::kAbsent ? string_at(fallback, 0) : string_at(values, from[index]);
+    });
+  }
+  CUELIGHT_ASSIGN(Tensor result, Tensor::allocate({values.dtype(), places.shape()}));
+  const size_t width = size_of(values.dtype());
+  std::byte* to = result.mutable_data();
+  CUELIGHT_TRY(meter.in_chunks(std::ssize(from), [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const bool is_absent = from[index] == KeyIndex::kAbsent;
+      std::memcpy(to + index * width, is_absent ? fallback.data() : values.data() + from[index] * width,
+                  width);
+    }
+  }));
+  return result;
+}
+
+Result<Tensor> truncated_to_int64(const Tensor& numbers, WorkMeter& meter) {
+  if (numbers.dtype() == DType::kInt64) return numbers;
+  CUELIGHT_ASSIGN(Tensor result, Tensor::allocate({DType::kInt64, numbers.shape()}));
+  const std::span<int64_t> out = result.mutable_values<int64_t>();
+  CUELIGHT_TRY(meter.in_chunks(std::ssize(out), [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const double value = numbers.as_double(index);
+      out[index] = std::abs(value) < 0x1p63 ? static_cast<int64_t>(value) : INT64_MIN;
+    }
+  }));
+  return result;
+}
+
+Result<Tensor> one_string(std::string_view text) {
+  return string_tensor({}, std::span<const std::string_view>(&text, 1));
+}
+
+}  // namespace cuelight
