@@ -26,7 +26,7 @@ OVERRULED = (
     "test_maxunpool_export_with_output_shape",
 )
 # So that listing more refusals is no way to pass. The manual gives the same counts.
-NODE_TESTS, REFUSED = 1765, 160
+NODE_TESTS, REFUSED = 1765, 27
 
 
 @pytest.mark.skipif(not SHARED_CASES.is_dir(), reason=f"there is no {SHARED_CASES}")
@@ -39,12 +39,8 @@ def test_shared_case(folder, device):
 @pytest.mark.skipif(not EXPORTED_CASES.is_dir(), reason=f"there is no {EXPORTED_CASES}")
 @pytest.mark.parametrize("option", ["--device=cpu", "--no-fuse", "--local-workers=2"])
 def test_exported_cases(option):
-    cases = report("check", EXPORTED_CASES, option, status=1)["folders"]
-    # These need operators that ONNX's default domain lacks at their opsets.
-    assert {Path(case["folder"]).name: case["status"] for case in cases if case["status"] != "passed"} == {
-        "early_layer_normalization_opset_14": "refused",
-        "experimental_image_scaler": "refused",
-    }
+    cases = report("check", EXPORTED_CASES, option)["folders"]
+    assert [case["status"] for case in cases] == ["passed"] * len(list(EXPORTED_CASES.iterdir()))
 
 
 def expected_refusals():
