@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "cuelight/runtime/ops/text/utf8.h"
+#include "cuelight/runtime/support/utf8.h"
 #include "cuelight/runtime/support/work_limits.h"
 #include "cuelight/runtime/tensor/strings.h"
 

@@ -6,7 +6,7 @@
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/text/string_output.h"
 #include "cuelight/runtime/ops/text/text.h"
-#include "cuelight/runtime/ops/text/utf8.h"
+#include "cuelight/runtime/support/utf8.h"
 
 namespace cuelight {
 namespace {

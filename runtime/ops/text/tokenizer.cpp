@@ -3,7 +3,7 @@
 #include "cuelight/runtime/ops/text/regex.h"
 #include "cuelight/runtime/ops/text/string_output.h"
 #include "cuelight/runtime/ops/text/text.h"
-#include "cuelight/runtime/ops/text/utf8.h"
+#include "cuelight/runtime/support/utf8.h"
 
 namespace cuelight {
 namespace {

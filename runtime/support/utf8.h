@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "cuelight/runtime/tensor/tensor.h"
+#include "cuelight/messages/result.h"
 
 namespace cuelight {
 

@@ -1,4 +1,6 @@
-#include "cuelight/runtime/ops/text/utf8.h"
+#include "cuelight/runtime/support/utf8.h"
+
+#include <algorithm>
 
 namespace cuelight {
 namespace {
