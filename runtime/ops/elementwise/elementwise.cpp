@@ -181,7 +181,7 @@ void add_elementwise_rules(Rules& rules) {
   add({"Elu", "LeakyRelu"}, 6, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});
   add({"Celu"}, 12, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});
   add({"Selu"}, 6, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}, {"gamma", kFloat}});
-  add({"ThresholdedRelu"}, 10, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});
+  add({"ThresholdedRelu"}, 1, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});
   add({"HardSigmoid"}, 6, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}, {"beta", kFloat}});
   add({"HardSwish"}, 14, kOne, same_dtype<expect_reals>);
   add({"Swish"}, 24, kOne, same_dtype<expect_reals>, {{"alpha", kFloat}});

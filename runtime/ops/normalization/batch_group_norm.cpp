@@ -78,6 +78,7 @@ bool normalizes_by_batch(const NodeFacts& node) {
 Result<std::vector<int64_t>> mean_variance_axes(const NodeFacts& node) {
   const int64_t rank = node.input(0).rank();
   Shape of_images = {0, 2, 3};
+  if (node.attributes().integer("across_channels", 0) != 0) of_images = {0, 1, 2, 3};
   std::erase_if(of_images, [&](int64_t axis) { return axis >= rank; });
   Shape axes;
   for (const int64_t listed : node.attributes().integers("axes", of_images)) {
@@ -109,8 +110,7 @@ void add_batch_group_norm_rules(Rules& rules) {
   rules.push_back(
       {.name = "LpNormalization", .attributes = {{"axis", kInt}, {"p", kInt}}, .infer = infer_lp_norm});
   rules.push_back({.name = "MeanVarianceNormalization",
-                   .since = 9,
-                   .attributes = {{"axes", kInts}},
+                   .attributes = {{"across_channels", kInt}, {"axes", kInts}, {"normalize_variance", kInt}},
                    .infer = infer_mean_variance_norm});
 }
 

@@ -118,10 +118,12 @@ Result<Kernel> make_lp_norm(const Binding& binding) {
 
 Result<Kernel> make_mean_variance_norm(const Binding& binding) {
   CUELIGHT_ASSIGN(const Shape axes, mean_variance_axes(binding));
+  const bool divides = binding.attributes().integer("normalize_variance", 1) != 0;
   return lanes_kernel(binding, {binding.input(0).shape, axes},
-                      [](const Slice&, int64_t, std::span<double> values) {
+                      [divides](const Slice&, int64_t, std::span<double> values) {
                         constexpr double kAddedToDeviation = 1e-9;  // By the operator's function body.
-                        divide_all(values, std::sqrt(centre(values).variance) + kAddedToDeviation);
+                        const double variance = centre(values).variance;
+                        if (divides) divide_all(values, std::sqrt(variance) + kAddedToDeviation);
                       });
 }
 
