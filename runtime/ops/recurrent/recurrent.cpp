@@ -4,6 +4,7 @@
 
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
+#include "cuelight/runtime/ops/quantized/matmul_conv.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -11,6 +12,8 @@ namespace {
 
 using enum RecurrentLayer::Input;
 using Cell = RecurrentLayer::Cell;
+
+constexpr std::string_view kQuantizedLstm = "com.microsoft.DynamicQuantizeLSTM";
 
 struct NamedFunction {
   std::string_view name;
@@ -81,16 +84,46 @@ Status read_attributes(const NodeFacts& node, RecurrentLayer& layer) {
   return {};
 }
 
+// W or R, with its scales and zero points.
+Status expect_quantized_gates(const NodeFacts& node, const RecurrentLayer& layer, size_t input,
+                              size_t scales) {
+  const std::string_view name = input == kWeights ? "W" : "R";
+  const int64_t width = layer.gates * layer.hidden;
+  CUELIGHT_TRY(expect_input_dtype(node, input, name, {DType::kInt8, DType::kUint8}));
+  CUELIGHT_TRY(expect_input_shape(
+      node, input, name, {layer.directions, input == kWeights ? layer.inputs : layer.hidden, width}));
+  for (const size_t parameter : {scales, scales + 1}) {
+    const std::string_view role = parameter == scales ? "scale" : "zero_point";
+    if (!node.has_input(parameter)) return invalid("{}_{} is omitted, but it is required", name, role);
+    const Shape& shape = node.input(parameter).shape;
+    if (shape != Shape{layer.directions} && shape != Shape{layer.directions, width}) {
+      return invalid("{0}_{1} has shape {2}, and must have [{3}] or [{3},{4}]", name, role, to_string(shape),
+                     layer.directions, width);
+    }
+  }
+  CUELIGHT_TRY(expect_same_dtype(node, scales + 1, input));
+  return expect_float32(node, {kX, scales});
+}
+
+Status expect_gate_weights(const NodeFacts& node, const RecurrentLayer& layer) {
+  if (layer.is_quantized) {
+    CUELIGHT_TRY(expect_quantized_gates(node, layer, kRecurrence, RecurrentLayer::kRecurrenceScales));
+    return expect_quantized_gates(node, layer, kWeights, RecurrentLayer::kWeightScales);
+  }
+  const int64_t width = layer.gates * layer.hidden;
+  CUELIGHT_TRY(expect_reals_like_first(node, {kWeights, kRecurrence}));
+  CUELIGHT_TRY(expect_input_shape(node, kRecurrence, "R", {layer.directions, width, layer.hidden}));
+  return expect_input_shape(node, kWeights, "W", {layer.directions, width, layer.inputs});
+}
+
 Result<Types> infer_recurrent(const NodeFacts& node) {
-  CUELIGHT_TRY(
-      expect_reals_like_first(node, {kWeights, kRecurrence, kBias, kFirstHidden, kFirstCell, kPeepholes}));
+  CUELIGHT_TRY(expect_reals_like_first(node, {kBias, kFirstHidden, kFirstCell, kPeepholes}));
   CUELIGHT_TRY(expect_input_dtype(node, kLengths, "sequence_lens", {DType::kInt32}));
   CUELIGHT_ASSIGN(const RecurrentLayer layer, recurrent_layer(node));
   const int64_t width = layer.gates * layer.hidden;
   Shape state{layer.directions, layer.batch, layer.hidden};
   if (layer.is_batch_first) std::swap(state[0], state[1]);
-  CUELIGHT_TRY(expect_input_shape(node, kRecurrence, "R", {layer.directions, width, layer.hidden}));
-  CUELIGHT_TRY(expect_input_shape(node, kWeights, "W", {layer.directions, width, layer.inputs}));
+  CUELIGHT_TRY(expect_gate_weights(node, layer));
   CUELIGHT_TRY(expect_input_shape(node, kBias, "B", {layer.directions, 2 * width}));
   CUELIGHT_TRY(expect_input_shape(node, kLengths, "sequence_lens", {layer.batch}));
   CUELIGHT_TRY(expect_input_shape(node, kFirstHidden, "initial_h", state));
@@ -113,7 +146,8 @@ double recurrent_multiply_adds(const NodeFacts& node, const TensorType&) {
 Result<RecurrentLayer> recurrent_layer(const NodeFacts& node) {
   RecurrentLayer layer;
   if (node.node().op == "GRU") layer = {.cell = Cell::kGru, .gates = 3};
-  if (node.node().op == "LSTM") layer = {.cell = Cell::kLstm, .gates = 4};
+  if (node.node().op.ends_with("LSTM")) layer = {.cell = Cell::kLstm, .gates = 4};
+  layer.is_quantized = node.node().op == kQuantizedLstm;
   CUELIGHT_TRY(read_attributes(node, layer));
   CUELIGHT_TRY(expect_input_rank(node, kX, "X", 3));
   CUELIGHT_TRY(expect_input_rank(node, kRecurrence, "R", 3));
@@ -121,7 +155,7 @@ Result<RecurrentLayer> recurrent_layer(const NodeFacts& node) {
   layer.steps = x[layer.is_batch_first ? 1 : 0];
   layer.batch = x[layer.is_batch_first ? 0 : 1];
   layer.inputs = x[2];
-  layer.hidden = node.input(kRecurrence).shape[2];
+  layer.hidden = node.input(kRecurrence).shape[layer.is_quantized ? 1 : 2];
   if (const int64_t hidden = node.attributes().integer("hidden_size", layer.hidden); hidden != layer.hidden)
     return invalid("hidden_size is {}, but R has shape {}", hidden, to_string(node.input(kRecurrence).shape));
   return layer;
@@ -148,6 +182,9 @@ void add_recurrent_rules(Rules& rules) {
   add("RNN", 6, 2, {});
   add("GRU", 6, 2, {{"linear_before_reset", kInt}});
   add("LSTM", 8, 3, {{"input_forget", kInt}});
+  add(kQuantizedLstm, 12, 3, {{"input_forget", kInt}});
+  rules.back().since = 1;
+  std::erase_if(rules.back().attributes, [](const AttributeRule& rule) { return rule.name == "layout"; });
 }
 
 }  // namespace cuelight

@@ -22,10 +22,12 @@ struct GateFunction {
   float alpha = 0, beta = 0;
 };
 
-// A node of RNN, GRU or LSTM.
+// A node of RNN, GRU, LSTM or com.microsoft.DynamicQuantizeLSTM.
 struct RecurrentLayer {
   enum class Cell : uint8_t { kSimple, kGru, kLstm };
   enum Input : uint8_t { kX, kWeights, kRecurrence, kBias, kLengths, kFirstHidden, kFirstCell, kPeepholes };
+  // The further inputs of a quantised layer. Each is followed by its zero points.
+  static constexpr size_t kWeightScales = 8, kRecurrenceScales = 10;
   enum Output : uint8_t { kAllHidden, kLastHidden, kLastCell };
 
   Cell cell = Cell::kSimple;
@@ -34,6 +36,7 @@ struct RecurrentLayer {
   int64_t directions = 1;
   bool last_runs_backward = false;  // Of the directions.
   bool is_batch_first = false;
+  bool is_quantized = false;            // W and R are 8-bit integers, and transposed.
   std::vector<GateFunction> functions;  // ONNX's f, g and h, as far as the cell has them, for each direction.
   std::optional<float> clip;
   bool couples_forget = false;

@@ -2,22 +2,11 @@
 #include <limits>
 
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
-#include "cuelight/devices/cpu/kernels/common/patch.h"
+#include "cuelight/devices/cpu/kernels/pooling/byte_pooling.h"
 #include "cuelight/devices/cpu/kernels/pooling/pooling.h"
 
 namespace cuelight::cpu {
 namespace {
-
-// Calls visit(input pixel) for each tap, with stop points if they are many.
-template <class Visit>
-void for_each_pixel(const Patch& patch, Visit visit) {
-  if (patch.taps() <= kWorkPerStopCheck)
-    return patch.for_each_tap([&](int64_t pixel, int64_t) { visit(pixel); });
-  patch.for_each_row([&](int64_t pixel, int64_t, int64_t taps) {
-    stop_point(taps);
-    for_each_index(taps, [&](int64_t tap) { visit(pixel + tap * patch.step()); });
-  });
-}
 
 // The input pixel of the first maximum, or first NaN, of one channel; -1 for a window that is all padding.
 template <class T>
@@ -112,6 +101,8 @@ Kernel generic_pool_kernel(const Binding& binding, const Window& window, Pool po
     return dtype == DType::kFloat32 ? summing_pool_kernel<float>(binding, window, pool)
                                     : summing_pool_kernel<double>(binding, window, pool);
   }
+  if (size_of(dtype) == 1 && !binding.has_output(1))
+    return byte_max_pool_kernel(binding, window, binding.output(0).shape[1]);
   if (dtype == DType::kInt8) return max_pool_kernel<int8_t>(binding, window);
   if (dtype == DType::kUint8) return max_pool_kernel<uint8_t>(binding, window);
   return dtype == DType::kFloat32 ? max_pool_kernel<float>(binding, window)

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/stop.h"
+
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/quantized/byte_runs.cpp"
 #include <hwy/foreach_target.h>
 
@@ -64,6 +67,42 @@ void requantize(const int32_t* sums, const float* factors, int32_t zero, Integer
     const hn::RebindToSigned<Tag> ints;
     store_rounded(tag, hn::Mul(hn::ConvertTo(tag, hn::LoadU(ints, sums + at)), hn::LoadU(tag, factors + at)),
                   hn::Set(ints, zero), range, to + at);
+  });
+}
+
+// The integers of a run from `at` on.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_integers(Tag tag, const QuantizedRun& run, IntegerRange range, int64_t at) {
+  if (run.repeats) return hn::Set(tag, static_cast<float>(range.value_of(run.bytes[0])));
+  const hn::RebindToSigned<Tag> ints;
+  const auto sign = hn::Set(ints, range.sign_bit());
+  const auto bytes = hn::PromoteTo(ints, hn::LoadU(hn::Rebind<uint8_t, Tag>(), run.bytes + at));
+  return hn::ConvertTo(tag, hn::Sub(hn::Xor(bytes, sign), sign));
+}
+
+void add_runs(QuantizedRun a, QuantizedRun b, Quantization by, IntegerRange range, int64_t count,
+              uint8_t* to) {
+  const float a_ratio = a.by.scale / by.scale;
+  const float b_ratio = b.by.scale / by.scale;
+  const float offset = static_cast<float>(by.zero) - std::fma(a_ratio, static_cast<float>(a.by.zero),
+                                                              b_ratio * static_cast<float>(b.by.zero));
+  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) HWY_ATTR {
+    const auto part =
+        hn::MulAdd(load_integers(tag, b, range, at), hn::Set(tag, b_ratio), hn::Set(tag, offset));
+    store_rounded(tag, hn::MulAdd(load_integers(tag, a, range, at), hn::Set(tag, a_ratio), part),
+                  hn::Zero(hn::RebindToSigned<Tag>()), range, to + at);
+  });
+}
+
+void multiply_runs(QuantizedRun a, QuantizedRun b, Quantization by, IntegerRange range, int64_t count,
+                   uint8_t* to) {
+  const float ratio = a.by.scale * b.by.scale / by.scale;
+  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) HWY_ATTR {
+    const auto left = hn::Sub(load_integers(tag, a, range, at), hn::Set(tag, static_cast<float>(a.by.zero)));
+    const auto right = hn::Sub(load_integers(tag, b, range, at), hn::Set(tag, static_cast<float>(b.by.zero)));
+    const auto scaled = hn::Mul(hn::Mul(left, right), hn::Set(tag, ratio));
+    store_rounded(tag, hn::Add(scaled, hn::Set(tag, static_cast<float>(by.zero))),
+                  hn::Zero(hn::RebindToSigned<Tag>()), range, to + at);
   });
 }
 
@@ -150,6 +189,8 @@ namespace cuelight::cpu {
 HWY_EXPORT(quantize);
 HWY_EXPORT(dequantize);
 HWY_EXPORT(requantize);
+HWY_EXPORT(add_runs);
+HWY_EXPORT(multiply_runs);
 HWY_EXPORT(flip_bytes);
 HWY_EXPORT(total);
 HWY_EXPORT(correct);
@@ -168,6 +209,16 @@ void dequantize_bytes(const uint8_t* from, const RunScales& by, int64_t count, f
 void requantize_sums(const int32_t* sums, const float* factors, int32_t zero, IntegerRange range,
                      int64_t count, uint8_t* to) {
   HWY_DYNAMIC_DISPATCH(requantize)(sums, factors, zero, range, count, to);
+}
+
+void add_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantization by, IntegerRange range,
+                   int64_t count, uint8_t* to) {
+  HWY_DYNAMIC_DISPATCH(add_runs)(a, b, by, range, count, to);
+}
+
+void multiply_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantization by, IntegerRange range,
+                        int64_t count, uint8_t* to) {
+  HWY_DYNAMIC_DISPATCH(multiply_runs)(a, b, by, range, count, to);
 }
 
 void copy_as_unsigned(const uint8_t* from, IntegerRange range, int64_t count, uint8_t* to) {
@@ -191,8 +242,16 @@ void add_centered_products(const uint8_t* from, IntegerRange range, int32_t zero
   HWY_DYNAMIC_DISPATCH(add_products)(from, range, zero, weights, count, sums);
 }
 
-Extremes extremes_with_zero(const float* values, int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(extremes)(values, count);
+Quantization dynamic_quantization(const float* values, int64_t count) {
+  float least = 0, greatest = 0;
+  for_each_chunk(count, [&](int64_t begin, int64_t end) {
+    const Extremes part = HWY_DYNAMIC_DISPATCH(extremes)(values + begin, end - begin);
+    least = smaller(least, part.least);
+    greatest = larger(greatest, part.greatest);
+  });
+  const float scale =
+      least == greatest ? 1 : (greatest - least) / static_cast<float>(range_of(DType::kUint8).high);
+  return {scale, saturated<uint8_t>(std::rint(-least / scale))};
 }
 
 }  // namespace cuelight::cpu

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "cuelight/runtime/tensor/dtype.h"
 
 // Vectorised work on runs of the integers that take one byte in memory. All instruction sets give the same
-// bits.
+// bits, unless a function says otherwise.
 
 namespace cuelight::cpu {
 
@@ -16,6 +18,12 @@ struct IntegerRange {
   // A byte, xor this and less this, is the value that it stands for.
   int32_t sign_bit() const { return low < 0 ? 0x80 : 0; }
   int32_t value_of(uint8_t byte) const { return (byte ^ sign_bit()) - sign_bit(); }
+  // The byte for a whole number. NaN gives 0.
+  uint8_t saturate(float whole) const {
+    if (std::isnan(whole)) return 0;
+    return static_cast<uint8_t>(
+        static_cast<int32_t>(std::clamp(whole, static_cast<float>(low), static_cast<float>(high))));
+  }
 };
 
 inline IntegerRange range_of(DType dtype) {
@@ -41,6 +49,24 @@ void dequantize_bytes(const uint8_t* from, const RunScales& by, int64_t count, f
 void requantize_sums(const int32_t* sums, const float* factors, int32_t zero, IntegerRange range,
                      int64_t count, uint8_t* to);
 
+// An integer stands for (it - zero) * scale.
+struct Quantization {
+  float scale = 1;
+  int32_t zero = 0;
+};
+
+struct QuantizedRun {
+  const uint8_t* bytes;
+  bool repeats;  // Whether its first byte stands for all.
+  Quantization by;
+};
+
+// All three runs have the one `range`. A sum takes fused multiply-adds, on instruction sets that have them.
+void add_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantization by, IntegerRange range,
+                   int64_t count, uint8_t* to);
+void multiply_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantization by, IntegerRange range,
+                        int64_t count, uint8_t* to);
+
 // Writes each value plus the range's sign_bit(), so that none is negative.
 void copy_as_unsigned(const uint8_t* from, IntegerRange range, int64_t count, uint8_t* to);
 // It wraps around.
@@ -59,6 +85,7 @@ void add_centered_products(const uint8_t* from, IntegerRange range, int32_t zero
 struct Extremes {
   float least = 0, greatest = 0;
 };
-Extremes extremes_with_zero(const float* values, int64_t count);
+// Spreads those over uint8, as DynamicQuantizeLinear does. It has stop points.
+Quantization dynamic_quantization(const float* values, int64_t count);
 
 }  // namespace cuelight::cpu

@@ -1,6 +1,7 @@
 #include "cuelight/devices/cpu/kernels/common/patch.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/quantized/integer_product.h"
+#include "cuelight/runtime/ops/common/channels_first.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -55,9 +56,10 @@ Result<Kernel> make_integer_matmul(const Binding& binding) {
 
 // A matrix for each of `groups`, with a row for each output pixel and a column for each filter.
 IntegerProduct product_of_groups(const Binding& binding, const Window& window, int64_t groups) {
-  const Shape& output = binding.output(0).shape;
-  const int64_t depth = binding.input(integer_inputs(binding).b).shape[1] * window.taps();
-  IntegerProduct product(binding, {groups}, output[0] * window.output_pixels(), depth, output[1] / groups);
+  const Shape& filters = binding.input(integer_inputs(binding).b).shape;
+  const int64_t depth = filters[1] * window.taps();
+  IntegerProduct product(binding, {groups}, binding.output(0).size() / filters[0], depth,
+                         filters[0] / groups);
   for (ProductParameter* right : {&product.b_scale, &product.b_zero, &product.bias}) {
     if (right->input && binding.input(*right->input).size() > 1) right->strides = {product.columns, 1};
   }
@@ -66,7 +68,7 @@ IntegerProduct product_of_groups(const Binding& binding, const Window& window, i
   product.b_column_stride = depth;
   product.taps = window.taps();
   product.y_matrix_stride = product.columns;
-  product.y_row_stride = output[1];
+  product.y_row_stride = filters[0];
   return product;
 }
 
@@ -106,11 +108,12 @@ Kernel depthwise_kernel(const Binding& binding, const Window& window) {
 }
 
 Result<Kernel> make_integer_conv(const Binding& binding) {
-  CUELIGHT_ASSIGN(const Window window, convolution_window(binding, integer_inputs(binding).b));
+  const size_t weights = integer_inputs(binding).b;
+  CUELIGHT_ASSIGN(const Window window, convolution_window(ChannelsFirst(binding).node(), weights));
   const int64_t groups = binding.attributes().integer("group", 1);
-  const int64_t pitch = binding.input(0).shape[1];
-  const int64_t channels = pitch / groups;
-  if (groups > 1 && channels == 1 && binding.output(0).shape[1] == groups)
+  const int64_t channels = binding.input(weights).shape[1];
+  const int64_t pitch = channels * groups;
+  if (groups > 1 && channels == 1 && binding.input(weights).shape[0] == groups)
     return depthwise_kernel(binding, window);
 
   const auto read_rows = [=](const IntegerProduct& p, const Slice& slice, int64_t group, int64_t row,
@@ -138,7 +141,7 @@ Result<Kernel> make_integer_conv(const Binding& binding) {
 
 void add_matmul_conv_kernels(Kernels& kernels) {
   kernels["MatMulInteger"] = kernels["QLinearMatMul"] = make_integer_matmul;
-  kernels["ConvInteger"] = kernels["QLinearConv"] = make_integer_conv;
+  kernels["ConvInteger"] = kernels["QLinearConv"] = kernels["cuelight.NhwcQLinearConv"] = make_integer_conv;
 }
 
 }  // namespace cuelight::cpu

@@ -192,19 +192,13 @@ Result<Kernel> make_dequantize(const Binding& binding) {
 Result<Kernel> make_dynamic_quantize(const Binding& binding) {
   return Kernel{.run = [count = binding.input(0).size()](const Slice& slice) {
     const float* x = slice.in<float>(0);
-    float least = 0, greatest = 0;
-    for_each_chunk(count, [&](int64_t begin, int64_t end) {
-      const auto [low, high] = extremes_with_zero(x + begin, end - begin);
-      least = smaller(least, low);
-      greatest = larger(greatest, high);
-    });
+    const Quantization by = dynamic_quantization(x, count);
     const IntegerRange range = range_of(DType::kUint8);
-    const float scale = least == greatest ? 1 : (greatest - least) / static_cast<float>(range.high);
-    const auto zero = saturated<uint8_t>(std::rint(-least / scale));
+    const auto zero = static_cast<uint8_t>(by.zero);
     for_each_chunk(count, [&](int64_t begin, int64_t end) {
-      quantize_bytes(x + begin, {&scale, &zero, false, range}, end - begin, slice.out<uint8_t>(0) + begin);
+      quantize_bytes(x + begin, {&by.scale, &zero, false, range}, end - begin, slice.out<uint8_t>(0) + begin);
     });
-    *slice.out<float>(1) = scale;
+    *slice.out<float>(1) = by.scale;
     *slice.out<uint8_t>(2) = zero;
   }};
 }

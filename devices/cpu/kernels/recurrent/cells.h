@@ -6,12 +6,12 @@
 namespace cuelight::cpu {
 
 // One time step of one direction, for some rows of the batch.
-template <class T>
+template <class T, class Packed>
 struct RecurrentCells {
   const RecurrentLayer& layer;
   const GateFunction* functions;
   // The transposed R. A GRU has its hidden gate's apart.
-  Factor<T> recurrence, hidden_recurrence;
+  Packed recurrence, hidden_recurrence;
   const T* hidden_bias;  // Of that gate's R, where it comes before the reset. May be null.
   const T* peepholes;    // May be null.
   int64_t rows;
@@ -20,12 +20,16 @@ struct RecurrentCells {
   T* second;
 
   // `gates` [rows, gates * hidden] holds the inputs' part of the sums and the biases, and is overwritten.
-  void step(T* gates) const {
+  // Except in a GRU, a row keeps its state once has_ended(row).
+  template <class HasEnded>
+  void step(T* gates, HasEnded has_ended) const {
     const int64_t size = layer.hidden;
     const Rows<T> sums{gates, layer.gates * size};
     recurrence.times({hidden, size}, sums, rows, true);
     if (layer.cell == RecurrentLayer::Cell::kGru) return finish_gru(sums);
     for (int64_t row = 0; row < rows; ++row) {
+      if (has_ended(row)) continue;
+      stop_point(size);
       T* const own = sums.from(row, 0).data;
       if (layer.cell == RecurrentLayer::Cell::kLstm) {
         finish_lstm(own, hidden + row * size, second + row * size);

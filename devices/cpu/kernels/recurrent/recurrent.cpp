@@ -3,6 +3,7 @@
 
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/recurrent/cells.h"
+#include "cuelight/devices/cpu/kernels/recurrent/quantized_weights.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -22,6 +23,8 @@ constexpr int64_t kInputRows = 96;
 template <class T>
 class GateWeights {
  public:
+  using Packed = Factor<T>;
+
   // The last `apart` of a direction's `rows` make a factor of their own.
   GateWeights(size_t input, int64_t rows, int64_t apart, int64_t depth)
       : input_(input), columns_{rows - apart, apart}, depth_(depth) {}
@@ -66,15 +69,21 @@ class GateWeights {
   PackedWeights packed_;
 };
 
-template <class T>
+template <class T, class Weights = GateWeights<T>>
 class Recurrence {
+  using Cells = RecurrentCells<T, typename Weights::Packed>;
+  // Then each product has one scale for the whole batch, which is therefore one slice.
+  static constexpr bool kIsQuantized = std::is_same_v<Weights, QuantizedGateWeights>;
+
  public:
   Recurrence(const Binding& binding, const RecurrentLayer& layer)
       : layer_(layer),
         width_(layer.gates * layer.hidden),
-        rows_(std::min(layer.batch, std::clamp(ceil_div(layer.batch * layer.directions, kWantedSlices),
-                                               kLeastSliceRows, kMostSliceRows))),
-        chunk_steps_(std::clamp<int64_t>(layer.steps, 1, kInputRows / rows_)),
+        rows_(kIsQuantized
+                  ? layer.batch
+                  : std::min(layer.batch, std::clamp(ceil_div(layer.batch * layer.directions, kWantedSlices),
+                                                     kLeastSliceRows, kMostSliceRows))),
+        chunk_steps_(std::clamp<int64_t>(layer.steps, 1, std::max<int64_t>(kInputRows / rows_, 1))),
         weights_(Input::kWeights, width_, 0, layer.inputs),
         recurrence_(Input::kRecurrence, width_, layer.cell == RecurrentLayer::Cell::kGru ? layer.hidden : 0,
                     layer.hidden) {
@@ -97,25 +106,35 @@ class Recurrence {
   struct Share {
     const Slice& slice;
     int64_t direction, first, rows;
-    std::array<int64_t, kMostSliceRows> lengths;
+    int64_t steps;
+    const int32_t* lengths;  // Of its rows. Null if each has all the steps.
     bool runs_backward;
 
+    int64_t length(int64_t row) const { return lengths ? lengths[row] : steps; }
     // Where in its sequence a row is at this step.
-    int64_t time(int64_t row, int64_t step) const { return runs_backward ? lengths[row] - 1 - step : step; }
+    int64_t time(int64_t row, int64_t step) const { return runs_backward ? length(row) - 1 - step : step; }
   };
 
   void run(const Slice& slice) const {
     Share share{slice, slice.index % layer_.directions, slice.index / layer_.directions * rows_};
     share.rows = std::min(rows_, layer_.batch - share.first);
     share.runs_backward = layer_.last_runs_backward && share.direction == layer_.directions - 1;
-    if (!read_lengths(share)) return;
+    share.steps = layer_.steps;
+    if (has_input_[Input::kLengths]) share.lengths = slice.in<int32_t>(Input::kLengths) + share.first;
+    const std::optional<int64_t> checked = longest_length(share);
+    if (!checked) return;
+    const int64_t longest = *checked;
 
     auto* scratch = reinterpret_cast<T*>(slice.scratch);
     const auto take = [&](int64_t elements) { return std::exchange(scratch, scratch + elements); };
-    const Factor<T> weights = weights_.factors(slice, share.direction, take(weights_.scratch_elements()))[0];
+    auto weights = weights_.factors(slice, share.direction, take(weights_.scratch_elements()))[0];
+    if constexpr (kIsQuantized) {
+      weights.a_quantization =
+          dynamic_quantization(slice.in<float>(Input::kX), longest * layer_.batch * layer_.inputs);
+    }
     const auto recurrence = recurrence_.factors(slice, share.direction, take(recurrence_.scratch_elements()));
     T* const bias = take(width_);
-    const RecurrentCells<T> cells{
+    const Cells cells{
         .layer = layer_,
         .functions = &layer_.functions[share.direction * layer_.functions.size() / layer_.directions],
         .recurrence = recurrence[0],
@@ -132,7 +151,6 @@ class Recurrence {
     start_state(share, Input::kFirstHidden, cells.hidden);
     start_state(share, Input::kFirstCell, cells.second);
 
-    const int64_t longest = std::ranges::max(share.lengths);
     for (int64_t first = 0; first < longest; first += chunk_steps_) {
       const int64_t steps = std::min(chunk_steps_, longest - first);
       gather_inputs(share, first, steps, inputs);
@@ -140,25 +158,31 @@ class Recurrence {
       weights.times({inputs, layer_.inputs}, {gates, width_}, steps * share.rows, true);
       for (int64_t step = 0; step < steps; ++step) {
         stop_point(share.rows * width_ * layer_.hidden);
-        cells.step(gates + step * share.rows * width_);
+        const auto has_ended = [&](int64_t row) { return first + step >= share.length(row); };
+        cells.step(gates + step * share.rows * width_, has_ended);
         write_step(share, first + step, cells);
+        // Rows that have ended count towards the next scale. ONNX Runtime reads them from Y, where there is
+        // one.
+        for (int64_t row = 0; kIsQuantized && has_output_[Output::kAllHidden] && row < share.rows; ++row) {
+          if (has_ended(row)) std::fill_n(cells.hidden + row * layer_.hidden, layer_.hidden, T{0});
+        }
       }
     }
     write_padding(share);
   }
 
-  bool read_lengths(Share& share) const {
+  // Fails the run, and gives nothing, if one is out of range.
+  std::optional<int64_t> longest_length(const Share& share) const {
+    int64_t longest = 0;
     for (int64_t row = 0; row < share.rows; ++row) {
-      const int64_t length = has_input_[Input::kLengths]
-                                 ? share.slice.template in<int32_t>(Input::kLengths)[share.first + row]
-                                 : layer_.steps;
+      const int64_t length = share.length(row);
       if (length < 0 || length > layer_.steps) {
         share.slice.fail(fmt::format("sequence_lens holds {}, but there are {} steps", length, layer_.steps));
-        return false;
+        return std::nullopt;
       }
-      share.lengths[row] = length;
+      longest = std::max(longest, length);
     }
-    return true;
+    return longest;
   }
 
   // Sums the biases of W and R, and returns the part that has to be added elsewhere, or null.
@@ -200,7 +224,7 @@ class Recurrence {
   void gather_inputs(const Share& share, int64_t first, int64_t steps, T* to) const {
     for (int64_t step = first; step < first + steps; ++step) {
       for (int64_t row = 0; row < share.rows; ++row, to += layer_.inputs) {
-        if (step >= share.lengths[row]) {
+        if (step >= share.length(row)) {
           std::fill_n(to, layer_.inputs, T{0});
         } else {
           std::copy_n(share.slice.template in<T>(Input::kX) +
@@ -211,13 +235,13 @@ class Recurrence {
     }
   }
 
-  void write_step(const Share& share, int64_t step, const RecurrentCells<T>& cells) const {
+  void write_step(const Share& share, int64_t step, const Cells& cells) const {
     const int64_t size = layer_.hidden;
     for (int64_t row = 0; row < share.rows; ++row) {
-      if (step < share.lengths[row] && has_output_[Output::kAllHidden])
+      if (step < share.length(row) && has_output_[Output::kAllHidden])
         std::copy_n(cells.hidden + row * size, size, hidden_output(share, row, share.time(row, step)));
       for (const size_t output : {Output::kLastHidden, Output::kLastCell}) {
-        if (step + 1 != share.lengths[row] || !has_output_[output]) continue;
+        if (step + 1 != share.length(row) || !has_output_[output]) continue;
         std::copy_n((output == Output::kLastCell ? cells.second : cells.hidden) + row * size, size,
                     share.slice.template out<T>(output) + state_offset(share, row));
       }
@@ -227,13 +251,12 @@ class Recurrence {
   // Zeros follow the end of a sequence, and are the last values of an empty one.
   void write_padding(const Share& share) const {
     for (int64_t row = 0; row < share.rows; ++row) {
-      for (int64_t time = share.lengths[row]; has_output_[Output::kAllHidden] && time < layer_.steps;
-           ++time) {
+      for (int64_t time = share.length(row); has_output_[Output::kAllHidden] && time < layer_.steps; ++time) {
         stop_point(layer_.hidden);
         std::fill_n(hidden_output(share, row, time), layer_.hidden, T{0});
       }
       for (const size_t output : {Output::kLastHidden, Output::kLastCell}) {
-        if (share.lengths[row] == 0 && has_output_[output])
+        if (share.length(row) == 0 && has_output_[output])
           std::fill_n(share.slice.template out<T>(output) + state_offset(share, row), layer_.hidden, T{0});
       }
     }
@@ -242,13 +265,14 @@ class Recurrence {
   RecurrentLayer layer_;
   int64_t width_;  // Of all gates.
   int64_t rows_, chunk_steps_;
-  GateWeights<T> weights_, recurrence_;
+  Weights weights_, recurrence_;
   std::array<bool, Input::kPeepholes + 1> has_input_;
   std::array<bool, Output::kLastCell + 1> has_output_;
 };
 
 Result<Kernel> make_recurrent(const Binding& binding) {
   CUELIGHT_ASSIGN(const RecurrentLayer layer, recurrent_layer(binding));
+  if (layer.is_quantized) return Recurrence<float, QuantizedGateWeights>(binding, layer).kernel(binding);
   if (binding.input(0).dtype == DType::kFloat64) return Recurrence<double>(binding, layer).kernel(binding);
   return Recurrence<float>(binding, layer).kernel(binding);
 }
@@ -256,7 +280,8 @@ Result<Kernel> make_recurrent(const Binding& binding) {
 }  // namespace
 
 void add_recurrent_kernels(Kernels& kernels) {
-  for (const char* name : {"RNN", "GRU", "LSTM"}) kernels[name] = make_recurrent;
+  for (const char* name : {"RNN", "GRU", "LSTM", "com.microsoft.DynamicQuantizeLSTM"})
+    kernels[name] = make_recurrent;
 }
 
 }  // namespace cuelight::cpu

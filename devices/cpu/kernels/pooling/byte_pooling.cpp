@@ -1,0 +1,97 @@
+#include "cuelight/devices/cpu/kernels/pooling/byte_pooling.h"
+
+#include "cuelight/devices/cpu/kernels/pooling/pooling.h"
+#include "cuelight/devices/cpu/kernels/quantized/scale_inputs.h"
+
+namespace cuelight::cpu {
+namespace {
+
+constexpr int64_t kPooledChannels = 256;  // At a time.
+
+// Some channels of one output pixel.
+struct PooledBytes {
+  const Patch& patch;
+  const uint8_t* x;  // Null if it is empty.
+  int64_t channels, first, count;
+  uint8_t* y;
+
+  // Starts each channel at 0, and replaces that by fold(it, byte) for each tap in order.
+  template <class Sum, class Fold>
+  std::array<Sum, kPooledChannels> fold_taps(Fold fold) const {
+    std::array<Sum, kPooledChannels> sums;
+    const int64_t length = count;
+    std::fill_n(sums.begin(), length, Sum{0});
+    for_each_pixel(patch, [&](int64_t pixel) {
+      const uint8_t* from = x + pixel * channels + first;
+      for (int64_t n = 0; n < length; ++n) sums[n] = fold(sums[n], from[n]);
+    });
+    return sums;
+  }
+};
+
+// Calls body(slice, PooledBytes) for all of the output.
+template <class Body>
+Kernel over_pooled_bytes(const Binding& binding, const Window& window, int64_t channels, Body body) {
+  const int64_t pixels = binding.output(0).size() / channels;
+  const int64_t blocks = ceil_div(channels, kPooledChannels);
+  const int64_t run =
+      std::max<int64_t>(kBytesPerSlice / std::min(channels, kPooledChannels) / window.taps(), 1);
+  return {.slices = ceil_div(pixels, run) * blocks, .run = [=](const Slice& slice) {
+            const int64_t first = slice.index % blocks * kPooledChannels;
+            const int64_t begin = slice.index / blocks * run;
+            Patch patch(window, begin);
+            for (int64_t pixel = begin; pixel < std::min(pixels, begin + run); ++pixel, patch.advance()) {
+              body(slice, PooledBytes{patch, slice.in<uint8_t>(0), channels, first,
+                                      std::min(kPooledChannels, channels - first),
+                                      slice.out<uint8_t>(0) + pixel * channels + first});
+            }
+          }};
+}
+
+}  // namespace
+
+Kernel byte_max_pool_kernel(const Binding& binding, const Window& window, int64_t channels) {
+  const auto sign = static_cast<uint8_t>(range_of(binding.input(0).dtype).sign_bit());
+  return over_pooled_bytes(binding, window, channels, [sign](const Slice&, const PooledBytes& part) {
+    const auto best = part.fold_taps<uint8_t>(
+        [sign](uint8_t before, uint8_t byte) { return std::max(before, static_cast<uint8_t>(byte ^ sign)); });
+    std::transform(best.begin(), best.begin() + part.count, part.y,
+                   [sign](uint8_t value) { return static_cast<uint8_t>(value ^ sign); });
+  });
+}
+
+// As ONNX Runtime does, it sums integers where the window is the whole image, and floats otherwise.
+Kernel quantized_mean_pool_kernel(const Binding& binding, const Window& window, int64_t channels) {
+  const IntegerRange range = range_of(binding.input(0).dtype);
+  const bool counts_padding = binding.attributes().integer("count_include_pad", 0) != 0;
+  const bool is_global = std::ranges::all_of(window.axes, [](const WindowAxis& axis) {
+    return axis.kernel >= axis.input && axis.kernel <= std::max<int64_t>(axis.input, 1) &&
+           axis.pad_begin == 0 && axis.pad_end == 0;
+  });
+  const ScaleInputs x_scale(binding, 1);
+  const ScaleInputs y_scale(binding, 3);
+  const auto whole = static_cast<float>(window.taps());
+  return over_pooled_bytes(binding, window, channels, [=](const Slice& slice, const PooledBytes& part) {
+    const Quantization x = x_scale.read(slice);
+    const Quantization y = y_scale.read(slice);
+    if (is_global) {
+      const auto sums = part.fold_taps<int64_t>(
+          [=](int64_t sum, uint8_t byte) { return sum + (range.value_of(byte) - x.zero); });
+      const float factor = x.scale / (y.scale * whole);
+      for (int64_t n = 0; n < part.count; ++n)
+        part.y[n] =
+            range.saturate(std::rint(static_cast<float>(sums[n]) * factor) + static_cast<float>(y.zero));
+      return;
+    }
+    auto sums = part.fold_taps<float>([=](float sum, uint8_t byte) {
+      return sum + static_cast<float>(range.value_of(byte) - x.zero) * x.scale;
+    });
+    const float divisor = counts_padding ? whole : static_cast<float>(part.patch.taps());
+    for (int64_t n = 0; n < part.count; ++n)
+      sums[n] = sums[n] / divisor / y.scale + static_cast<float>(y.zero);
+    constexpr float kUnscaled = 1;
+    quantize_bytes(sums.data(), {&kUnscaled, nullptr, false, range}, part.count, part.y);
+  });
+}
+
+}  // namespace cuelight::cpu
