@@ -6,7 +6,7 @@
 #include <random>
 #include <stdexcept>
 
-#include "cuelight/runtime/tensor/tensor.h"
+#include "cuelight/runtime/tensor/strings.h"
 
 namespace cuelight::test {
 
@@ -27,6 +27,9 @@ inline Tensor floats(Shape shape, const std::vector<float>& values) {
 }
 inline Tensor int64s(Shape shape, const std::vector<int64_t>& values) {
   return must(Tensor::of(std::move(shape), values));
+}
+inline Tensor strings(Shape shape, const std::vector<std::string>& texts) {
+  return must(string_tensor(std::move(shape), texts));
 }
 
 inline Tensor random_floats(Shape shape, unsigned seed, float low = -1, float high = 1) {

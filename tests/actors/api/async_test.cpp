@@ -112,6 +112,22 @@ TEST(OutputBuffers, AreWrittenInPlaceHereAndOnWorkersOrRefusedWithTheCause) {
   }
 }
 
+TEST(OutputBuffers, OfStringsHoldTheTextToo) {
+  GraphBuilder builder;
+  const ValueId x = builder.input("x", {-1}, DType::kString);
+  const Model model = load(runtime_with(1), builder.plan({builder.node("Identity", {x}, {}, "y")}));
+  const Tensor words = strings({2}, {"one", "two"});
+  std::array<uint64_t, 3> buffer{};
+  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(buffer));
+  const Outputs outputs = must(model.run(as_x(words), {.outputs = {{"y", bytes}}}));
+  EXPECT_EQ(outputs.at(0).data(), bytes.data());
+  EXPECT_TRUE(same_bits(outputs[0], words));
+  EXPECT_THAT(error_of(model.run(as_x(words), {.outputs = {{"y", bytes.first(21)}}})), HasSubstr("needs 22"));
+
+  buffer[0] = 7;
+  EXPECT_THAT(error_of(model.run(as_x(outputs[0]))), HasSubstr("input 'x': string[2] is malformed"));
+}
+
 TEST(Unload, WaitsForRunsOrCancelsThemAndLeavesTheHandleHarmless) {
   const auto state = must(Runtime::State::create({.threads = 2}));
   for (const Model::Runs runs : {Model::Runs::kAwait, Model::Runs::kCancel}) {

@@ -56,6 +56,8 @@ TEST_F(Links, CarryEveryBitThereAndBack) {
       int64s({}, {-7}),
       Tensor(),
       counting(70'000),
+      strings({3}, {"a", std::string(70'000, 'b'), ""}),
+      strings({0}, {}),
       must(Tensor::of<uint8_t>({3}, {1, 2, 3}))};
   for (const std::optional<uint64_t> seed : {std::optional<uint64_t>(), std::optional<uint64_t>(1)}) {
     LinkEnd worker(keys, kNoTimers, LogLevel::kOff, seed);
@@ -139,6 +141,19 @@ TEST_F(Links, SpeakTheDocumentedBytes) {
   expect_payload(worker.next(), {floats({2, 1}, {1.5, -2})});
   EXPECT_EQ(peer.read(bytes.size()), bytes);
   EXPECT_FALSE(SSL_SESSION_is_resumable(SSL_get_session(peer.tls())));
+}
+
+TEST_F(Links, TakeTheDocumentedStringsAndEndOnMalformedOnes) {
+  LinkEnd worker(keys);
+  RawPeer peer(worker.listen());
+  peer.greet(keys);
+  for (const int64_t last_end : {3, 4}) {
+    peer.write(framed(numbered(1), 2) + wire_bytes<uint32_t>({8, 1}) +
+               wire_bytes<int64_t>({2, 3, 1, last_end}) + "abc");
+  }
+  worker.await_up();
+  expect_payload(worker.next(), {strings({2}, {"a", "bc"})});
+  EXPECT_THAT(worker.next().text(), HasSubstr("string[2] is malformed"));
 }
 
 TEST_F(Links, TakeTheDocumentedMarks) {
