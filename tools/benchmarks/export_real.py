@@ -129,9 +129,70 @@ def distilgpt2() -> Recipe:
     )
 
 
+def additive_mask(mask: Any) -> Any:
+    return (1.0 - mask[:, None, None, :].to(torch.float32)) * -10000.0
+
+
+def bert() -> Recipe:
+    """Its mask is spelt as in transformers 4, since ORT's optimiser fuses attention with no other."""
+
+    def call(network: Any, ids: Any, mask: Any, types: Any) -> Any:
+        hidden = network.embeddings(input_ids=ids, token_type_ids=types)
+        return network.encoder(hidden, attention_mask=additive_mask(mask)).last_hidden_state
+
+    inputs = {
+        "input_ids": (some_tokens(), TOKENS),
+        "attention_mask": (padded_mask(5), TOKENS),
+        "token_type_ids": (padded_mask(5), TOKENS),
+    }
+    network = transformers.AutoModel.from_pretrained(
+        "google-bert/bert-base-uncased", attn_implementation="eager"
+    )
+    return Recipe(network, call, inputs, {"hidden": TOKENS})
+
+
+def gpt2_attention(layer: Any, hidden: Any, past: Any, mask: Any, causal: Any) -> tuple[Any, Any]:
+    """As transformers 4 spelt it, since ORT's optimiser fuses no other form."""
+    query, key, value = (
+        part.view(*part.shape[:-1], layer.num_heads, layer.head_dim).permute(0, 2, 1, 3)
+        for part in layer.c_attn(hidden).split(layer.embed_dim, dim=2)
+    )
+    key, value = torch.cat((past[0], key), dim=-2), torch.cat((past[1], value), dim=-2)
+    scores = query @ key.transpose(-1, -2) / layer.head_dim**0.5
+    new, total = scores.size(-2), scores.size(-1)
+    scores = torch.where(causal[:, :, total - new : total, :total], scores, torch.tensor(-10000.0)) + mask
+    mixed = (scores.softmax(dim=-1) @ value).permute(0, 2, 1, 3).contiguous()
+    return layer.c_proj(mixed.view(*mixed.shape[:-2], layer.embed_dim)), torch.stack((key, value))
+
+
+def gpt2() -> Recipe:
+    network = transformers.GPT2LMHeadModel.from_pretrained("openai-community/gpt2")
+    causal = torch.ones(1, 1, network.config.n_positions, network.config.n_positions, dtype=torch.bool).tril()
+
+    def call(network: Any, ids: Any, mask: Any, positions: Any, *pasts: Any) -> Any:
+        body, mask, presents = network.transformer, additive_mask(mask.view(ids.size(0), -1)), []
+        hidden = body.wte(ids) + body.wpe(positions)
+        for block, past in zip(body.h, pasts, strict=True):
+            attended, present = gpt2_attention(block.attn, block.ln_1(hidden), past, mask, causal)
+            hidden = attended + hidden
+            hidden = hidden + block.mlp(block.ln_2(hidden))
+            presents.append(present)
+        return network.lm_head(body.ln_f(hidden)), *presents
+
+    layers = range(network.config.n_layer)
+    inputs = {
+        "input_ids": (some_tokens(), TOKENS),
+        "attention_mask": (padded_mask(8), {0: "batch", 1: "total"}),
+        "position_ids": (torch.arange(3, 8).repeat(2, 1), TOKENS),
+    }
+    inputs |= {f"past.{layer}": (torch.zeros(2, 2, 12, 3, 64), {1: "batch", 3: "past"}) for layer in layers}
+    outputs = {"logits": TOKENS} | {f"present.{layer}": {1: "batch", 3: "total"} for layer in layers}
+    return Recipe(network, call, inputs, outputs)
+
+
 RECIPES = {
     make.__name__.replace("_", "-"): make
-    for make in (resnet18, vit, distilbert, whisper_encoder, whisper_decoder, distilgpt2)
+    for make in (resnet18, vit, distilbert, whisper_encoder, whisper_decoder, distilgpt2, bert, gpt2)
 }
 
 

@@ -44,7 +44,7 @@ def cached(name: str, write: Callable[[Path], object]) -> Path:
     return path
 
 
-def _from_hub(name: str, repository: str, file: str) -> Path:
+def from_hub(name: str, repository: str, file: str) -> Path:
     return cached(name, lambda path: shutil.copyfile(_download(repository, file), path))
 
 
@@ -58,11 +58,11 @@ def from_text(name: str, graph: str) -> Path:
 
 
 def minilm() -> Path:
-    return _from_hub("minilm.onnx", "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    return from_hub("minilm.onnx", "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
 def piper() -> Path:
-    return _from_hub(
+    return from_hub(
         "piper.onnx", "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     )
 

@@ -1,17 +1,33 @@
 """The files that real_models.py checks. Each is exported or converted once, and kept in the cache."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from benchmarks.models import cached, export_with, minilm, minilm_inputs
+from benchmarks.models import cached, export_with, from_hub, minilm, minilm_inputs, noise
 from benchmarks.tensor_files import Inputs
 
 
 class NotExportedError(Exception):
     """PyTorch's exporter gave up on a model."""
+
+
+class NotConvertedError(Exception):
+    """A tool did not write the operators that its output is meant to check."""
+
+
+REPOSITORIES = {
+    "minilm": "Xenova/all-MiniLM-L6-v2",
+    "kokoro": "onnx-community/Kokoro-82M-v1.0-ONNX",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+
+
+def published(model: str, file: str) -> Path:
+    return from_hub(f"{model}.{file}.onnx", REPOSITORIES[model], f"onnx/{file}.onnx")
 
 
 def exported(model: str, exporter: str) -> Path:
@@ -28,8 +44,8 @@ def exported(model: str, exporter: str) -> Path:
 
 
 class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self) -> None:
-        self._batches = (minilm_inputs(4, length) for length in (8, 24, 64))
+    def __init__(self, batches: Iterable[Inputs]) -> None:
+        self._batches = iter(batches)
 
     def get_next(self) -> Inputs | None:
         return next(self._batches, None)
@@ -48,7 +64,7 @@ def _to_static_int8(path: Path) -> None:
     quantization.quantize_static(
         minilm(),
         path,
-        _Calibration(),
+        _Calibration(minilm_inputs(4, length) for length in (8, 24, 64)),
         quant_format=quantization.QuantFormat.QDQ,
         op_types_to_quantize=["MatMul"],
     )
@@ -59,3 +75,50 @@ CONVERSIONS = {"float16": _to_float16, "int8-dynamic": _to_dynamic_int8, "int8-q
 
 def converted_minilm(form: str) -> Path:
     return cached(f"minilm.{form}.onnx", CONVERSIONS[form])
+
+
+def _expect_operators(path: Path, operators: str) -> None:
+    found = {node.op_type for node in onnx.load(path, load_external_data=False).graph.node}
+    if missing := sorted(set(operators.split()) - found):
+        raise NotConvertedError(f"the converted model has no {', '.join(missing)}")
+
+
+# The forms of convert_real.py, with operators that each must have.
+_OPERATORS = {
+    "bert-optimised": "Attention BiasGelu EmbedLayerNormalization SkipLayerNormalization",
+    "gpt2-optimised": "Attention EmbedLayerNormalization FastGelu SkipLayerNormalization",
+    "q4": "GatherBlockQuantized MatMulNBits",
+    "q8-level4": "MatMulNBits",
+    "bnb4": "MatMulBnb4",
+    "genai-int4": "GroupQueryAttention MatMulNBits SkipSimplifiedLayerNormalization",
+    "genai-int4-level1": "GroupQueryAttention MatMulNBits SkipSimplifiedLayerNormalization",
+}
+
+
+def converted(model: str, form: str) -> Path:
+    def convert(folder: Path) -> None:
+        source: Path | str
+        if model == "smollm2":
+            source = REPOSITORIES[model]
+        else:
+            source = minilm() if model == "minilm" else exported(model, "torchscript")
+        folder.mkdir()
+        export_with("convert_real.py", form, source, folder)
+        _expect_operators(folder / "model.onnx", _OPERATORS[form])
+
+    return cached(f"{model}.{form}", convert) / "model.onnx"
+
+
+def qoperator_resnet() -> Path:
+    def convert(path: Path) -> None:
+        quantization.quantize_static(
+            exported("resnet18", "torchscript"),
+            path,
+            _Calibration([{"images": noise(8, 3, 224, 224)}]),
+            quant_format=quantization.QuantFormat.QOperator,
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+        )
+        _expect_operators(path, "QGemm QLinearAdd QLinearConv QLinearGlobalAveragePool")
+
+    return cached("resnet18.qoperator.onnx", convert)

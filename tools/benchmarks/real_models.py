@@ -9,52 +9,46 @@ import functools
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
-from numpy.typing import NDArray
 
 import cuelight
-from benchmarks.accuracy import TOLERANCE, relative_error, rms_error
+from benchmarks.accuracy import TOLERANCE, relative_error
 from benchmarks.generation import PAD, Prompt, carrying_the_cache, generate, states_for
 from benchmarks.huge_model import save_huge_model
 from benchmarks.models import HubUnreachableError, minilm, minilm_inputs, noise
-from benchmarks.real_files import CONVERSIONS, NotExportedError, converted_minilm, exported
+from benchmarks.real_files import (
+    CONVERSIONS,
+    NotConvertedError,
+    NotExportedError,
+    converted,
+    converted_minilm,
+    exported,
+    published,
+    qoperator_resnet,
+)
+from benchmarks.real_speech import check_speech, check_speech_in_pieces
 from benchmarks.tensor_files import Inputs
+from benchmarks.verdicts import (
+    Arrays,
+    Verdict,
+    at_roundings,
+    by_error,
+    by_loss,
+    by_pieces,
+    feeding,
+    ort_session,
+)
 
-Arrays = list[NDArray[np.generic]]
-
-# Engines that break one tie differently go on to make different noise, but the same amount of it.
-LOSS_ALLOWANCE = 1.25
+Checks = dict[tuple[str, str], Callable[[], Verdict]]
 
 NEW_TOKENS = 50
 PROMPT = [464, 1266, 835, 284, 2193, 257, 649, 3303, 318]
 PROMPTS = ([PROMPT], [PROMPT[:7], [PAD] * 3 + [7454, 2402, 257, 640]])
-
-
-@dataclass(frozen=True)
-class Verdict:
-    error: float  # The largest, over the largest value that was expected.
-    matches: bool
-    remark: str = ""
-
-
-def ort_session(model: Path | bytes) -> Any:
-    options = onnxruntime.SessionOptions()
-    # Without this, ORT's int8 products saturate on processors that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def answers(session: Any, feeds: Sequence[Inputs]) -> Arrays:
-    return [output for feed in feeds for output in session.run(None, feed)]
 
 
 def sentences(batch: int, length: int) -> Inputs:
@@ -75,11 +69,7 @@ FEEDS: dict[str, Callable[[], list[Inputs]]] = {
 
 
 def check_export(name: str, exporter: str) -> Verdict:
-    model, feeds = exported(name, exporter), FEEDS[name]()
-    error = relative_error(
-        answers(cuelight.InferenceSession(model), feeds), answers(ort_session(model), feeds)
-    )
-    return Verdict(error, error <= TOLERANCE)
+    return by_error(exported(name, exporter), feeding(*FEEDS[name]()))
 
 
 def generate_with_states(model: Path, prompt: Prompt) -> Arrays:
@@ -101,39 +91,83 @@ def check_generation(exporter: str) -> Verdict:
     return Verdict(error, error <= TOLERANCE and same.all(), f"{same.sum()} of {same.size} tokens are ORT's")
 
 
-def check_conversion(form: str) -> Verdict:
-    model, feeds = converted_minilm(form), [minilm_inputs(1, 128), minilm_inputs(3, 37)]
-    ours, theirs = answers(cuelight.InferenceSession(model), feeds), answers(ort_session(model), feeds)
-    exact = answers(ort_session(minilm()), feeds)
-    our_loss, their_loss = rms_error(ours, exact), rms_error(theirs, exact)
-    limit = LOSS_ALLOWANCE * their_loss
-    remark = f"from float32: {our_loss:.2e}, ORT {their_loss:.2e}, limit {limit:.2e}"
-    return Verdict(relative_error(ours, theirs), our_loss <= limit < 1, remark)
+def decoder_feeds(session: Any, batch: int, lengths: tuple[int, ...]) -> list[Inputs]:
+    """Steps of so many random tokens each. The first has an empty cache, and the others lack theirs."""
+    random, ports = np.random.default_rng(0), session.get_inputs()
+    feeds: list[Inputs] = []
+    for length, total in zip(lengths, np.cumsum(lengths), strict=True):
+        feed = {
+            "input_ids": random.integers(1000, 30000, (batch, length)),
+            "attention_mask": np.ones((batch, total), np.int64),
+            "position_ids": np.tile(np.arange(total - length, total), (batch, 1)),
+        }
+        feeds.append({port.name: feed[port.name] for port in ports if port.name in feed})
+    for port in ports[len(feeds[0]) :]:
+        shape = [size if isinstance(size, int) else batch * ("batch" in size) for size in port.shape]
+        feeds[0][port.name] = np.zeros(shape, np.float32)
+    return feeds
 
 
-def check_between_quantisers(form: str) -> Verdict:
-    """With ORT's codes in place of each quantiser, no tie can be broken differently."""
-    model, feed = onnx.load(converted_minilm(form)), minilm_inputs(3, 37)
-    graph = model.graph
-    quantisers = [node for node in graph.node if node.op_type.endswith("QuantizeLinear")]
-    names = [name for node in quantisers for name in node.output]
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    codes = dict(zip(names, ort_session(model.SerializeToString()).run(names, feed), strict=True))
+def decode(session: Any) -> Arrays:
+    """The logits of a prompt and of further tokens, which do not depend on what the model would choose."""
+    cache_names = [port.name for port in session.get_inputs() if port.name.startswith("past")]
+    scores = []
+    for batch, lengths in ((1, (40, 1, 1, 1, 1, 1, 1)), (2, (7, 1, 1))):
+        cache: Inputs = {}
+        for feed in decoder_feeds(session, batch, lengths):
+            logits, *presents = session.run(None, feed | cache)
+            cache = dict(zip(cache_names, presents, strict=True))
+            scores.append(logits)
+    return scores
 
-    del graph.output[-len(names) :]
-    for name in dict.fromkeys(node.input[0] for node in quantisers):
-        graph.output.add(name=name)
-    for name, values in codes.items():
-        dtype = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
-        graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, values.shape))
-    for node in quantisers:
-        graph.node.remove(node)
-    cut, feeds = model.SerializeToString(), [feed | codes]
-    ours, theirs = cuelight.InferenceSession(cut), ort_session(cut)
-    error = relative_error(answers(ours, feeds), answers(theirs, feeds))
-    return Verdict(
-        error, error <= TOLERANCE, f"at the inputs of {len(quantisers)} quantisers, and at the end"
-    )
+
+def check_decoder_in_pieces(model: Path) -> Verdict:
+    return by_pieces(model, decoder_feeds(ort_session(model), 1, (21,))[0], at_roundings)
+
+
+def encode(session: Any) -> Arrays:
+    return feeding(minilm_inputs(1, 128), minilm_inputs(3, 37))(session)
+
+
+def rounded_minilm_checks(form: str, model: Callable[[], Path]) -> Checks:
+    checks: Checks = {("minilm", form): lambda: by_loss(model(), minilm(), encode)}
+    if form != "float16":
+        checks["minilm-cut", form] = lambda: by_pieces(model(), minilm_inputs(3, 37), at_roundings)
+    return checks
+
+
+def minilm_checks() -> Checks:
+    checks: Checks = {
+        ("minilm", "hub"): lambda: by_error(minilm(), encode),
+        ("minilm", "optimised"): lambda: by_error(converted("minilm", "bert-optimised"), encode),
+        ("minilm", "q4"): lambda: by_error(converted("minilm", "q4"), encode),
+        ("minilm", "bnb4"): lambda: by_error(converted("minilm", "bnb4"), encode),
+    }
+    checks |= rounded_minilm_checks("hub-quantized", lambda: published("minilm", "model_quantized"))
+    checks |= rounded_minilm_checks("q8-level4", lambda: converted("minilm", "q8-level4"))
+    for form in CONVERSIONS:
+        checks |= rounded_minilm_checks(form, functools.partial(converted_minilm, form))
+    return checks
+
+
+def published_checks() -> Checks:
+    images = {"images": noise(3, 3, 224, 224)[:, ::-1].copy()}  # Not those of the calibration.
+    smollm2, kokoro = functools.partial(converted, "smollm2"), functools.partial(published, "kokoro")
+    return {
+        ("bert", "optimised"): lambda: by_error(converted("bert", "bert-optimised"), encode),
+        ("gpt2", "optimised"): lambda: by_error(converted("gpt2", "gpt2-optimised"), decode),
+        ("resnet18", "qoperator"): lambda: by_loss(
+            qoperator_resnet(), exported("resnet18", "torchscript"), feeding(images)
+        ),
+        ("resnet18-cut", "qoperator"): lambda: by_pieces(qoperator_resnet(), images, at_roundings),
+        ("smollm2", "int4-level1"): lambda: by_error(smollm2("genai-int4-level1"), decode),
+        ("smollm2", "int4"): lambda: by_loss(smollm2("genai-int4"), smollm2("genai-int4-level1"), decode),
+        ("smollm2-cut", "int4"): lambda: check_decoder_in_pieces(smollm2("genai-int4")),
+        ("kokoro", "hub"): lambda: check_speech(kokoro("model")),
+        ("kokoro-cut", "hub"): lambda: check_speech_in_pieces(kokoro("model")),
+        ("kokoro", "hub-quantized"): lambda: check_speech(kokoro("model_quantized")),
+        ("kokoro-cut", "hub-quantized"): lambda: check_speech_in_pieces(kokoro("model_quantized")),
+    }
 
 
 def check_huge() -> Verdict:
@@ -146,18 +180,15 @@ def check_huge() -> Verdict:
     return Verdict(error, error == 0, "from its file and from a plan, against NumPy")
 
 
-def all_checks() -> dict[tuple[str, str], Callable[[], Verdict]]:
-    checks: dict[tuple[str, str], Callable[[], Verdict]] = {}
+def all_checks() -> Checks:
+    checks: Checks = {}
     for name in (*FEEDS, "distilgpt2"):
         check = check_generation if name == "distilgpt2" else functools.partial(check_export, name)
         # From opset 23 on, the exporter writes Attention as one node.
         newer = ["dynamo-23"] if name.startswith("distil") else []
         for exporter in ("torchscript", "dynamo", *newer):
             checks[name, exporter] = functools.partial(check, exporter)
-    for form in CONVERSIONS:
-        checks["minilm", form] = functools.partial(check_conversion, form)
-        if form.startswith("int8"):
-            checks["minilm-cut", form] = functools.partial(check_between_quantisers, form)
+    checks |= minilm_checks() | published_checks()
     checks["huge", "external-data"] = check_huge
     return checks
 
@@ -170,7 +201,7 @@ def outcome(check: Callable[[], Verdict]) -> tuple[int, str, str]:
         return 0, "", f"not exported: {error}"
     except cuelight.Error as error:
         return 1, "", f"REFUSED: {error}"
-    except (HubUnreachableError, subprocess.CalledProcessError) as error:
+    except (HubUnreachableError, NotConvertedError, subprocess.CalledProcessError) as error:
         return 1, "", f"NOT PREPARED: {error}"
     result = ("matches" if verdict.matches else "DIFFERS") + (verdict.remark and f"; {verdict.remark}")
     return 0 if verdict.matches else 3, f"{verdict.error:.1e}", result
