@@ -16,9 +16,9 @@ from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQua
 from onnxruntime.transformers.optimizer import optimize_model
 
 
-def optimise(kind: str, source: str, path: Path) -> None:
+def optimise(kind: str, width: int, source: str, path: Path) -> None:
     # Level 0 leaves out the passes of a session, whose result depends on the processor.
-    optimize_model(source, kind, opt_level=0).save_model_to_file(str(path))
+    optimize_model(source, kind, num_heads=12, hidden_size=width, opt_level=0).save_model_to_file(str(path))
 
 
 def quantise_blocks(source: str, path: Path, **options: object) -> None:
@@ -43,8 +43,9 @@ def build_for_genai(source: str, path: Path, extra_options: tuple[str, ...] = ()
 
 
 CONVERTERS: dict[str, Callable[[str, Path], None]] = {
-    "bert-optimised": functools.partial(optimise, "bert"),
-    "gpt2-optimised": functools.partial(optimise, "gpt2"),
+    "bert-optimised": functools.partial(optimise, "bert", 768),
+    "minilm-optimised": functools.partial(optimise, "bert", 384),
+    "gpt2-optimised": functools.partial(optimise, "gpt2", 768),
     "q4": functools.partial(quantise_blocks, block_size=32, op_types_to_quantize=("MatMul", "Gather")),
     "q8-level4": functools.partial(quantise_blocks, block_size=64, bits=8, accuracy_level=4),
     "bnb4": quantise_bnb4,

@@ -129,16 +129,9 @@ def distilgpt2() -> Recipe:
     )
 
 
-def additive_mask(mask: Any) -> Any:
-    return (1.0 - mask[:, None, None, :].to(torch.float32)) * -10000.0
-
-
 def bert() -> Recipe:
-    """Its mask is spelt as in transformers 4, since ORT's optimiser fuses attention with no other."""
-
     def call(network: Any, ids: Any, mask: Any, types: Any) -> Any:
-        hidden = network.embeddings(input_ids=ids, token_type_ids=types)
-        return network.encoder(hidden, attention_mask=additive_mask(mask)).last_hidden_state
+        return network(input_ids=ids, attention_mask=mask, token_type_ids=types).last_hidden_state
 
     inputs = {
         "input_ids": (some_tokens(), TOKENS),
@@ -170,7 +163,8 @@ def gpt2() -> Recipe:
     causal = torch.ones(1, 1, network.config.n_positions, network.config.n_positions, dtype=torch.bool).tril()
 
     def call(network: Any, ids: Any, mask: Any, positions: Any, *pasts: Any) -> Any:
-        body, mask, presents = network.transformer, additive_mask(mask.view(ids.size(0), -1)), []
+        body, presents = network.transformer, []
+        mask = (1.0 - mask.view(ids.size(0), -1)[:, None, None, :].to(torch.float32)) * -10000.0
         hidden = body.wte(ids) + body.wpe(positions)
         for block, past in zip(body.h, pasts, strict=True):
             attended, present = gpt2_attention(block.attn, block.ln_1(hidden), past, mask, causal)

@@ -86,6 +86,7 @@ def _expect_operators(path: Path, operators: str) -> None:
 # The forms of convert_real.py, with operators that each must have.
 _OPERATORS = {
     "bert-optimised": "Attention BiasGelu EmbedLayerNormalization SkipLayerNormalization",
+    "minilm-optimised": "Attention BiasGelu EmbedLayerNormalization SkipLayerNormalization",
     "gpt2-optimised": "Attention EmbedLayerNormalization FastGelu SkipLayerNormalization",
     "q4": "GatherBlockQuantized MatMulNBits",
     "q8-level4": "MatMulNBits",

@@ -18,6 +18,7 @@ import onnxruntime
 
 import cuelight
 from benchmarks.accuracy import TOLERANCE, relative_error
+from benchmarks.classical_models import PIPELINES, pipeline_error
 from benchmarks.generation import PAD, Prompt, carrying_the_cache, generate, states_for
 from benchmarks.huge_model import save_huge_model
 from benchmarks.models import HubUnreachableError, minilm, minilm_inputs, noise
@@ -139,7 +140,7 @@ def rounded_minilm_checks(form: str, model: Callable[[], Path]) -> Checks:
 def minilm_checks() -> Checks:
     checks: Checks = {
         ("minilm", "hub"): lambda: by_error(minilm(), encode),
-        ("minilm", "optimised"): lambda: by_error(converted("minilm", "bert-optimised"), encode),
+        ("minilm", "optimised"): lambda: by_error(converted("minilm", "minilm-optimised"), encode),
         ("minilm", "q4"): lambda: by_error(converted("minilm", "q4"), encode),
         ("minilm", "bnb4"): lambda: by_error(converted("minilm", "bnb4"), encode),
     }
@@ -170,6 +171,11 @@ def published_checks() -> Checks:
     }
 
 
+def check_pipeline(library: str, form: str) -> Verdict:
+    error = pipeline_error(library, form, cuelight.InferenceSession, ort_session)
+    return Verdict(error, error <= TOLERANCE)
+
+
 def check_huge() -> Verdict:
     with tempfile.TemporaryDirectory() as folder:
         model, feed, expected = save_huge_model(Path(folder))
@@ -189,6 +195,7 @@ def all_checks() -> Checks:
         for exporter in ("torchscript", "dynamo", *newer):
             checks[name, exporter] = functools.partial(check, exporter)
     checks |= minilm_checks() | published_checks()
+    checks |= {row: functools.partial(check_pipeline, *row) for row in PIPELINES}
     checks["huge", "external-data"] = check_huge
     return checks
 
