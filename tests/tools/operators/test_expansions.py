@@ -1,4 +1,4 @@
-"""A node that runs as several steps is still one node to dumps, overflow checks, plans, traces and workers."""
+"""A node of several steps is still one node to dumps, overflow checks, plans, traces and workers."""
 
 import numpy as np
 import onnx
