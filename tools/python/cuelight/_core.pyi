@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 _Array: TypeAlias = NDArray[Any]
 _Row: TypeAlias = tuple[Any, ...]  # The fields of one of the package's named tuples.
 # Name, dtype, shape; whether it has a default, is a sequence, is optional.
+_Feed: TypeAlias = Mapping[str, ArrayLike | Mapping[Any, Any]]
 _Port: TypeAlias = tuple[str, str, list[int | str | None], bool, bool, bool, str]
 _Source: TypeAlias = bytes | _Array  # A path, or the model's bytes.
 
@@ -69,14 +70,14 @@ class Model:
     def run(
         self,
         output_names: Sequence[str] | None,
-        feed: Mapping[str, ArrayLike],
+        feed: _Feed,
         stop: StopFlag | None,
         timeout: float | None,
     ) -> list[_Array]: ...
     def submit(
         self,
         output_names: Sequence[str] | None,
-        feed: Mapping[str, ArrayLike],
+        feed: _Feed,
         stop: StopFlag | None,
         timeout: float | None,
         mailbox: Mailbox,
