@@ -45,12 +45,6 @@ bool has_non_finite(const Tensor& tensor, DType own_type) {
     return std::ranges::any_of(tensor.values<uint8_t>(),
                                [&](uint8_t bits) { return !std::isfinite(values[bits]); });
   }
-  if (is_narrow_float(tensor.dtype())) {
-    return std::ranges::any_of(tensor.values<uint8_t>(),
-                               [values = narrow_float_values(tensor.dtype())](uint8_t bits) {
-                                 return !std::isfinite(values[bits]);
-                               });
-  }
   const uint64_t least = least_non_finite_bits(tensor.dtype(), own_type);
   if (size_of(tensor.dtype()) == 2) return reaches(tensor, static_cast<int16_t>(least));
   return size_of(tensor.dtype()) == 4 ? reaches(tensor, static_cast<int32_t>(least))
