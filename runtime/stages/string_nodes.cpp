@@ -271,8 +271,7 @@ class HostComputation {
                                                       : element_type_attribute(node, "to", DType::kString));
     if (input.dtype() == to) return input;
     if (to == DType::kString) {
-      CUELIGHT_ASSIGN(input, cast_tensor(input, rounded(input.dtype()), evaluate_));
-      CUELIGHT_ASSIGN(input, cast_tensor(input, widest_of_its_kind(input.dtype()), evaluate_));
+      CUELIGHT_ASSIGN(input, cast_tensor(input, widest_of_its_kind(rounded(input.dtype())), evaluate_));
       return numbers_to_strings(input, meter_);
     }
     CUELIGHT_ASSIGN(input, strings_to_numbers(input, widest_of_its_kind(to), meter_));

@@ -33,7 +33,9 @@ def moving_cases(random, **options):
         node("Split", x, integers(1, 0, 3), axis=2, outputs=3),
         node("Slice", x, integers(-1, 1), integers(-9, 3), integers(2, 1), integers(-2, 1)),
         node("Slice", x, integers(1), integers(1)),
-        node("Gather", x, integers(2, -1, 0, 0).reshape(2, 2), axis=1),
+        node("Gather", x, integers(2, -1, 0, 0).reshape(2, 2), axis=2),
+        # ONNX Runtime copies only the first string of each slice.
+        node("Gather", x, integers(2, 0), axis=1, expected=[x[:, [2, 0]]]),
         node("Gather", row, np.array(1)),
         node("GatherElements", x, random.integers(-3, 3, (2, 5, 4)), axis=1),
         node("GatherND", x, integers(1, 2, 0, -1).reshape(2, 2)),
@@ -144,7 +146,8 @@ GRAPHS = [
     """(string[n,m] x) => (string y, string[a,b] z) {
         last, rows = Scan(first, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
                 body = g (string state, string[n] column) => (string next, string[n] row) {
-            picked = Gather(column, one)  next = StringConcat(state, picked)  row = Tile(column, once) }>
+            picked = Gather(column, one)  same = Equal(state, picked)
+            next = Where(same, first, picked)  row = Tile(column, once) }>
         y = Identity(last)  z = Transpose(rows) }""",
     """(string[n,m] x) => (string[a,b] y) {
         rows = SplitToSequence(x)
