@@ -103,8 +103,9 @@ def decoder_feeds(session: Any, batch: int, lengths: tuple[int, ...]) -> list[In
             "position_ids": np.tile(np.arange(total - length, total), (batch, 1)),
         }
         feeds.append({port.name: feed[port.name] for port in ports if port.name in feed})
+    open_sizes = {"batch": batch, "batch_size": batch, "kv_cache_dim": 64}  # The only other is the length.
     for port in ports[len(feeds[0]) :]:
-        shape = [size if isinstance(size, int) else batch * ("batch" in size) for size in port.shape]
+        shape = [size if isinstance(size, int) else open_sizes.get(size, 0) for size in port.shape]
         feeds[0][port.name] = np.zeros(shape, np.float32)
     return feeds
 
