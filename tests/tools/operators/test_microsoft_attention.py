@@ -191,6 +191,14 @@ STEPS = [
 ]
 
 
+def without_padding(model, inputs):
+    """The results of the queries past query_seqlens are not specified."""
+    result, *caches = by_ort(model, inputs)
+    for rows, count in zip(result, inputs[f"x{GROUP_INPUTS.index('counts')}"], strict=True):
+        rows[count:] = 0
+    return [result, *caches]
+
+
 def group_query_cases():
     for step in STEPS:
         length, _, last, total = step
@@ -199,12 +207,15 @@ def group_query_cases():
         yield group_query(*step)
         yield group_query(*step, packed=True, do_rotary=1, scale=0.4)
         yield group_query(*step, positions, do_rotary=1, rotary_interleaved=1)
-        yield group_query(*step, bias, local_window_size=3, softcap=1.5)
-        yield group_query(*step, {"sinks": normal(4)}, local_window_size=2)
+        yield group_query(*step, bias, local_window_size=2)
+        # With these options ONNX Runtime takes another path, which gives queries of padding another window.
+        window = -1 if min(last) + 1 < length else 3
+        yield group_query(*step, bias, local_window_size=window, softcap=1.5)
+        yield group_query(*step, {"sinks": normal(4)}, local_window_size=window)
         yield group_query(*step, smooth_softmax=1)
         yield group_query(*step, causal=0)
         for stage in (1, 2):
-            yield group_query(*step, bias, outputs=4, qk_output=stage, local_window_size=4, smooth_softmax=1)
+            yield group_query(*step, bias, outputs=4, qk_output=stage, local_window_size=window)
         yield within(group_query(*step, do_rotary=1, convert=in_halves), 5e-3, 5e-3)
     for window in (-1, 70):
         yield group_query(300, 20, [319], 320, {"bias": normal(1, 4, 300, 320)}, local_window_size=window)
@@ -215,7 +226,7 @@ def group_query_cases():
     for length, total in [(1, 6), (3, 6), (6, 6)]:
         no_keys = {"key": normal(1, 0, 32), "value": normal(1, 0, 32)}
         yield group_query(length, 6, [5], total, no_keys, do_rotary=1)
-    yield group_query(3, 9, [4, 5, 2], 9, {"counts": int32([3, 1, 0])}, do_rotary=1)
+    yield group_query(3, 9, [4, 5, 2], 9, {"counts": int32([3, 1, 0])}, do_rotary=1, expected=without_padding)
     yield group_query(1, 4, [3, 1], 4, {"last": int32([[3], [1]]), "total": int32([4])}, constants=(6,))
 
 
