@@ -60,7 +60,6 @@ inline ValueId float_rows(const NodeFacts& node, Expansion& expansion, size_t in
 // In files of their own, and added with those of the same kind.
 void add_score_rules(Rules& rules);
 void add_svm_rules(Rules& rules);
-void add_distance_rule(Rules& rules);
 void add_map_rules(Rules& rules);
 
 }  // namespace cuelight

@@ -114,7 +114,6 @@ void add_linear_svm_rules(Rules& rules) {
                    .expand = expand_linear_classifier});
   add_svm_rules(rules);
   add_score_rules(rules);
-  add_distance_rule(rules);
 }
 
 }  // namespace cuelight

@@ -47,7 +47,9 @@ ValueId transformed_scores(Expansion& expansion, ValueId scores, int64_t columns
   if (transform == PostTransform::kNone || (columns == 1 && transform != PostTransform::kProbit))
     return scores;
   if (transform == PostTransform::kLogistic) return expansion.add("Sigmoid", {scores});
-  if (transform == PostTransform::kSoftmax) return expansion.add("Softmax", {scores});
+  constexpr int64_t kFewestForVectors = 5;  // Softmax takes twice as long as a plain loop for three classes.
+  if (transform == PostTransform::kSoftmax && columns >= kFewestForVectors)
+    return expansion.add("Softmax", {scores});
   return expansion.add("cuelight.PostTransform", {scores},
                        {{"post_transform", static_cast<int64_t>(transform)}});
 }

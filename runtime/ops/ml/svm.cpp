@@ -43,7 +43,7 @@ struct SupportVectors {
   ValueId compared_with(ValueId rows, Expansion& expansion) const {
     const ValueId table = expansion.constant(table_view(vectors, {count, features}));
     if (kernel == SvmKernel::kRadial) {
-      const ValueId distances = expansion.add("com.microsoft.CDist", {rows, table});
+      const ValueId distances = expansion.add("cuelight.SquaredDistances", {rows, table});
       return expansion.add("Exp", {expansion.add("Mul", {distances, expansion.scalar(-gamma)})});
     }
     if (kernel == SvmKernel::kLinear) return expansion.add("Gemm", {rows, table}, {{"transB", int64_t{1}}});
@@ -217,6 +217,22 @@ double svm_multiply_adds(const NodeFacts& node, const TensorType& /*output*/) {
                              attribute_list<float>(node.attributes(), "coefficients").size());
 }
 
+// Between each row of one matrix and each of another. Unlike CDist it subtracts first, as ONNX Runtime's SVMs
+// do: a matrix product cancels for features that are far from zero.
+Result<Types> infer_squared_distances(const NodeFacts& node) {
+  CUELIGHT_TRY(expect_inputs(node, {DType::kFloat32}));
+  CUELIGHT_TRY(expect_input_rank(node, 1, "support_vectors", 2));
+  const Shape& vectors = node.input(1).shape;
+  const int64_t rows = FeatureRows(node.input(0)).count;
+  CUELIGHT_TRY(expect_input_shape(node, 0, "the input", {rows, vectors[1]}));
+  return one_output(DType::kFloat32, {rows, vectors[0]});
+}
+
+// Each row of the first input meets each number of the second.
+double svm_table_multiply_adds(const NodeFacts& node, const TensorType& output) {
+  return static_cast<double>(output.shape[0]) * static_cast<double>(node.input(1).size());
+}
+
 // From the kernel function's values, the coefficients and rho: each class's votes, and each pair's score.
 Result<Types> infer_svm_votes(const NodeFacts& node) {
   CUELIGHT_TRY(expect_inputs(node, {DType::kFloat32}));
@@ -228,10 +244,6 @@ Result<Types> infer_svm_votes(const NodeFacts& node) {
   CUELIGHT_TRY(expect_input_shape(node, 1, "coefficients", {classes - 1, vectors}));
   CUELIGHT_TRY(expect_input_shape(node, 2, "rho", {class_pairs(classes)}));
   return Types{{DType::kFloat32, {rows, classes}}, {DType::kFloat32, {rows, class_pairs(classes)}}};
-}
-
-double svm_votes_multiply_adds(const NodeFacts& node, const TensorType& votes) {
-  return static_cast<double>(votes.shape[0]) * static_cast<double>(node.input(1).size());
 }
 
 // From each pair's score, prob_a and prob_b.
@@ -274,12 +286,16 @@ void add_svm_rules(Rules& rules) {
                    .infer = infer_svm_classifier,
                    .multiply_adds = svm_multiply_adds,
                    .expand = expand_svm_classifier});
+  rules.push_back({.name = "cuelight.SquaredDistances",
+                   .inputs = {2, 2},
+                   .infer = infer_squared_distances,
+                   .multiply_adds = svm_table_multiply_adds});
   rules.push_back({.name = "cuelight.SvmVotes",
                    .inputs = {3, 3},
                    .outputs = {2, 2},
                    .attributes = {{"vectors_per_class", kInts, true}},
                    .infer = infer_svm_votes,
-                   .multiply_adds = svm_votes_multiply_adds});
+                   .multiply_adds = svm_table_multiply_adds});
   rules.push_back({.name = "cuelight.SvmProbabilities",
                    .inputs = {3, 3},
                    .attributes = {{"classes", kInt, true}},

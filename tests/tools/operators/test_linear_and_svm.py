@@ -1,4 +1,4 @@
-"""Linear models, SVMs and distances, against ONNX Runtime."""
+"""Linear models and SVMs, against ONNX Runtime."""
 
 import itertools
 
@@ -9,7 +9,6 @@ import cuelight
 from builders import floats
 from ml_cases import ml_node, normal
 from reference_cases import by_ort, check_cases
-from text_cases import microsoft_node
 
 TRANSFORMS = ["NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT"]
 KERNELS = [("LINEAR", 0.0), ("POLY", 2.0), ("POLY", 3.0), ("POLY", 4.0), ("RBF", 0.0), ("SIGMOID", 0.0)]
@@ -22,7 +21,7 @@ def labels(classes, as_strings=False):
 
 
 def linear(op, random, x, columns, **options):
-    """Its scores are near 0.5, where PROBIT is defined, unless x is large."""
+    """Unless x is large, its scores are near 0.3: PROBIT needs 0 to 1, and loses digits near 0.5."""
     weights = {
         "coefficients": normal(random, columns, x.shape[-1]) / 40,
         "intercepts": 0.3 + normal(random, columns) / 40,
@@ -49,7 +48,7 @@ def svc(random, x, counts, kernel=("RBF", 0.0), probabilities=False, as_strings=
 def test_linear_models(tmp_path):
     random, cases = np.random.default_rng(0), []
     for transform, columns in itertools.product(TRANSFORMS, [1, 2, 5]):
-        x = normal(random, 9, 6) * (1 if transform == "PROBIT" else 20)
+        x = normal(random, 9, 6) * (0.25 if transform == "PROBIT" else 20)
         options = {"post_transform": transform}
         cases.append(linear("LinearRegressor", random, x, columns, targets=columns, **options))
         # ONNX Runtime leaves half of the scores unwritten for one row of coefficients with PROBIT.
@@ -90,6 +89,9 @@ def test_svm_classifiers(tmp_path):
         cases.append(
             svc(random, (normal(random, *shape) * 2).astype(dtype), [20, 30, 25], probabilities=True)
         )
+    # Features far from zero, where distances by way of a matrix product would have no digits left.
+    far = {"support_vectors": 3000 + normal(random, 5, 37)}
+    cases.append(svc(random, 3000 + normal(random, 400, 37), [3, 2], **far))
     for classes, least, transform in itertools.product([1, 2, 4], [-1, 0], TRANSFORMS[:3]):
         weights = random.uniform(least, 1, (classes, 3)).astype(np.float32)
         options = {"rho": [0.1], "kernel_params": [0.0] * 3, "post_transform": transform, **labels(classes)}
@@ -115,18 +117,6 @@ def test_svm_regressors(tmp_path):
             post_transform=TRANSFORMS[len(cases) % 5],
         )
         cases.append(case)
-    check_cases(tmp_path, cases)
-
-
-def test_distances(tmp_path):
-    random, cases = np.random.default_rng(3), []
-    sizes = [(1, 1, 1), (5, 7, 3), (0, 2, 4), (2, 0, 4), (130, 70, 37), (2, 3, 17000)]
-    for (a, b, features), metric, dtype in itertools.product(sizes, [None, "euclidean"], "fd"):
-        inputs = (normal(random, rows, features).astype(dtype) for rows in (a, b))
-        cases.append(microsoft_node("CDist", *inputs, metric=metric))
-    x = normal(random, 2, 3)
-    cases.append(microsoft_node("CDist", x, x, metric="cosine", expected="metric 'cosine' is not supported"))
-    cases.append(microsoft_node("CDist", x, x.T, expected="must be matrices with as many columns"))
     check_cases(tmp_path, cases)
 
 

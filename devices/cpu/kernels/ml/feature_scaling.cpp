@@ -35,7 +35,10 @@ void normalize_features(const T* x, float* y, int64_t count, FeatureNorm norm) {
   });
   if (total == 0) return;
   if (norm != FeatureNorm::kL2) return for_each_index(count, [&](int64_t at) { y[at] /= total; });
-  for_each_index(count, [&](int64_t at) { y[at] = std::copysign(std::sqrt(square(at) / total), y[at]); });
+  const bool keeps_zeros = !std::isnan(total);  // Most features of a text are zero.
+  for_each_index(count, [&](int64_t at) {
+    if (y[at] != 0 || !keeps_zeros) y[at] = std::copysign(std::sqrt(square(at) / total), y[at]);
+  });
 }
 
 Result<Kernel> make_normalizer(const Binding& binding) {

@@ -46,31 +46,22 @@ template <class T, class Term>
   return total;
 }
 
-// From the differences. A matrix product would be faster, but cancels for points that are near each other.
-template <class T>
-Kernel distance_kernel(const Binding& binding) {
+Result<Kernel> make_squared_distances(const Binding& binding) {
   const int64_t others = binding.input(1).shape[0];
   const int64_t features = binding.input(1).shape[1];
-  const bool takes_root = binding.attributes().text("metric", "sqeuclidean") == "euclidean";
   const auto measure = [=](const Slice& slice, int64_t begin, int64_t end) {
-    const T* a = slice.in<T>(0) + begin / others * features;
-    const T* all_b = slice.in<T>(1);
-    T* distances = slice.out<T>(0);
+    const float* a = slice.in<float>(0) + begin / others * features;
+    const auto* all_b = slice.in<float>(1);
+    auto* distances = slice.out<float>(0);
     for (int64_t at = begin, other = begin % others; at < end; ++at) {
-      const T* b = all_b + other * features;
-      const T sum = sum_in_lanes<T>(features, [=](int64_t k) { return (a[k] - b[k]) * (a[k] - b[k]); });
-      distances[at] = takes_root ? std::sqrt(sum) : sum;
+      const float* b = all_b + other * features;
+      distances[at] = sum_in_lanes<float>(features, [=](int64_t k) { return (a[k] - b[k]) * (a[k] - b[k]); });
       if (++other < others) continue;
       other = 0;
       a += features;
     }
   };
   return over_range(binding.output(0).size(), 4 * kElementsPerSlice / (features + 4), measure);
-}
-
-Result<Kernel> make_distances(const Binding& binding) {
-  return binding.input(0).dtype == DType::kFloat32 ? distance_kernel<float>(binding)
-                                                   : distance_kernel<double>(binding);
 }
 
 // Each pair of classes has a score, from the support vectors of both, and gives one of them a vote. A vector
@@ -163,9 +154,9 @@ Result<Kernel> make_svm_probabilities(const Binding& binding) {
 }  // namespace
 
 void add_linear_svm_kernels(Kernels& kernels) {
-  kernels["com.microsoft.CDist"] = make_distances;
   kernels["cuelight.BestLabel"] = make_best_label;
   kernels["cuelight.PostTransform"] = make_post_transform;
+  kernels["cuelight.SquaredDistances"] = make_squared_distances;
   kernels["cuelight.SvmProbabilities"] = make_svm_probabilities;
   kernels["cuelight.SvmVotes"] = make_svm_votes;
 }
