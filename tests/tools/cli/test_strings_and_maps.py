@@ -85,7 +85,9 @@ def test_diff_and_statistics_of_strings(echo, tmp_path):
         in cuelight("diff", tmp_path / "a", tmp_path / "b", status=3).stdout
     )
 
-    settings = save_configuration(tmp_path / "dump.json", dump_path=str(tmp_path / "c"), dump_data="stats")
+    settings = save_configuration(
+        tmp_path / "dump.json", dump_path=str(tmp_path / "c"), dump_data="stats", dump_list=[{}]
+    )
     cuelight("run", echo, "-i", given, "--dump", settings)
     assert {
         (row["dtype"], row["count"], row["Max"], row["Nan"]) for row in read_statistics(tmp_path / "c")
@@ -109,7 +111,8 @@ def test_maps_in_files_and_reports(classify, tmp_path):
 def test_maps_in_onnx_own_files(classify, tmp_path):
     data = tmp_path / "test_data_set_0"
     data.mkdir()
-    row = numpy_helper.from_dict({key: np.float32(value) for key, value in ROW.items()})
+    values = numpy_helper.from_list([np.array(value, np.float32) for value in ROW.values()])
+    row = helper.make_map("x", TensorProto.STRING, [key.encode() for key in ROW], values)
     (data / "input_0.pb").write_bytes(row.SerializeToString())
     for _ in range(2):
         cuelight("run", classify[0], "-i", data / "input_0.pb", "-o", data, "--format=pb")
@@ -148,10 +151,10 @@ def test_wrong_json_maps(text, message, tmp_path):
     )
 
 
-def test_strings_are_made_up_and_maps_are_not(classify, tmp_path):
+def test_strings_and_maps_are_made_up(classify, tmp_path):
     model = save_model(tmp_path / "cast.onnx", "(string[n] x) => (float[n] y) { y = Cast<to = 1>(x) }")
     cuelight("bench", model, "--seconds=0.05")
-    assert "'x' is a map, which cannot be made up" in failure("bench", classify[0])
+    cuelight("bench", classify[0], "--seconds=0.05")
 
 
 @pytest.mark.parametrize("name", ["FLOAT8E5M2", "FLOAT4E2M1"])

@@ -170,8 +170,8 @@ def test_a_nan_in_a_map_is_the_inputs_and_strings_have_none():
     with session.check_overflow() as check, session.collect() as kept:
         session.run(None, FEED)
         session.run(None, {"x": {"a": np.nan}})
-    assert [(found.run, found.op, found.tensor) for found in check.result()] == [(1, "Input", "x")]
-    assert list(kept.result()[0]["scores"][0]) == sorted(ANIMALS)
+    assert [(found.run, found.op, found.tensor) for found in check.result] == [(1, "Input", "x")]
+    assert list(kept.result[0]["scores"][0]) == sorted(ANIMALS)
 
 
 def test_strings_count_towards_the_memory_cap():
@@ -195,3 +195,5 @@ def test_narrow_floats_are_those_of_ml_dtypes(name):
     np.testing.assert_array_equal(y, given.astype(np.float32))
     assert (z.dtype, z.tobytes()) == (dtype, given.tobytes())
     assert session.run(None, {"x": [0.5, 4]})[0].tolist() == [0.5, 4]
+    with pytest.raises(cuelight.InvalidError, match="holds a number"):
+        session.run(None, {"x": [1e60]})

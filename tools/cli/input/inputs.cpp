@@ -221,9 +221,13 @@ Result<CompletedInputs> complete_inputs(const ModelInfo& model, std::vector<Name
   std::mt19937_64 random(1);
   for (const Port* port : missing) {
     if (port->is_optional) continue;
-    if (!port->is_tensor()) {
-      return invalid("input '{}' is a {}, which cannot be made up; give it with -i", port->name,
-                     port->is_sequence ? "sequence" : "map");
+    if (port->is_sequence)
+      return invalid("input '{}' is a sequence, which cannot be made up; give it with -i", port->name);
+    if (port->map_keys && port->dtype) {
+      CUELIGHT_ASSIGN(Tensor empty,
+                      pack_maps({{{*port->map_keys, {0}}, nullptr}, {{*port->dtype, {0}}, nullptr}}));
+      inputs.tensors.push_back({port->name, std::move(empty)});
+      continue;
     }
     if (!port->dims || !port->dtype) {
       return invalid("the model declares no shape for input '{}'; give it with -i or --input-shape",

@@ -70,6 +70,8 @@ def _numbers_as(numbers: object, name: str, dtype: np.dtype[Any]) -> Array:
         else:
             cast = given.astype(dtype)
             is_kept = np.isfinite(cast) == np.isfinite(given)
+            if dtype.name == "float4_e2m1fn":  # It has no infinity to round to. Its next number would be 8.
+                is_kept = np.abs(given.astype(float)) < 7
     if not np.all(is_kept):
         raise InvalidError(f"{name!r} holds a number that {dtype} cannot")
     return cast
