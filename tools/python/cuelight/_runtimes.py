@@ -128,6 +128,7 @@ def model_settings(options: Mapping[str, Any]) -> dict[str, object]:
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"there is no option {unknown[0]!r}; there are {', '.join(sorted(known))}")
     settings = {name: value for name, value in options.items() if value is not None}
+    settings.pop("operators", None)  # A model keeps its settings where the garbage collector cannot see.
     for name in settings.keys() & {"dynamic_batch_size", "dynamic_image_size", "dynamic_dims"}:
         settings[name] = _gear_text(settings[name])
     if "aipp" in settings:
