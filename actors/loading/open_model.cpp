@@ -126,7 +126,7 @@ Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, 
     plan = read_model_file(*file, source.path, options, lifetime, custom);
   }
   plan = std::move(plan).and_then([&](Plan read) -> Result<Plan> {
-    CUELIGHT_ASSIGN(read.graph, custom.resolve(std::move(read.graph)));
+    CUELIGHT_ASSIGN(read.graph, custom.resolve(read.graph));
     return prepare_plan(std::move(read), options, lifetime != PlanLifetime::kForTheCall, target, log);
   });
   if (!plan) return within(source.path.string(), plan.error());

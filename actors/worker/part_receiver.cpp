@@ -64,7 +64,7 @@ void PartReceiver::assemble_if_whole() {
       [skeleton, files, &services = context_.runtime->services,
        &custom = context_.runtime->custom_operators]() -> Result<Plan> {
         CUELIGHT_ASSIGN(Plan plan, read_skeleton(skeleton));
-        CUELIGHT_ASSIGN(plan.graph, custom.resolve(std::move(plan.graph)));
+        CUELIGHT_ASSIGN(plan.graph, custom.resolve(plan.graph));
         plan.weight_files = files;
         Graph graph = *plan.graph;
         return ready_weights(std::move(plan), std::move(graph), true, services.device.target(), services.log);

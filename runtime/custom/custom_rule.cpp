@@ -7,11 +7,6 @@ namespace cuelight {
 namespace {
 
 Result<Types> infer_custom(const NodeFacts& node) {
-  for (size_t input = 0; input < node.input_count(); ++input) {
-    if (node.has_input(input) && node.input(input).dtype == DType::kString)
-      return invalid("input {} holds strings, which only a custom operator without a shape rule takes",
-                     input);
-  }
   std::vector<CustomType> given;
   CUELIGHT_TRY(call_users_code(
       [&] { given = rule_of(node.node()).custom->infer(CustomNodeView(node.node(), node.inputs())); }));
@@ -102,13 +97,17 @@ std::shared_ptr<const OpRule> make_custom_rule(CustomOperator op) {
   return {owner, &rule};
 }
 
+std::optional<DType> declared_dtype(const Graph& graph, ValueId value) {
+  const auto found = std::ranges::find(graph.outputs, value, &GraphPort::value);
+  return found == graph.outputs.end() ? std::nullopt : found->port.dtype;
+}
+
 Status check_declared_output(const Graph& graph, const Node& node, size_t output, DType dtype) {
-  for (const auto& [value, port, is_internal] : graph.outputs) {
-    if (value != node.outputs[output] || !port.dtype || *port.dtype == dtype) continue;
-    return invalid("output {} is {}, but the model declares '{}' as {}", output, name_of(dtype),
-                   printable(port.name), name_of(*port.dtype));
-  }
-  return {};
+  const ValueId value = node.outputs[output];
+  const DType declared = declared_dtype(graph, value).value_or(dtype);
+  if (declared == dtype) return {};
+  return invalid("output {} is {}, but the model declares '{}' as {}", output, name_of(dtype),
+                 printable(graph.values[value].name), name_of(declared));
 }
 
 }  // namespace cuelight

@@ -77,7 +77,8 @@ std::shared_ptr<const OpRule> OperatorRegistry::find(std::string_view op) const 
   return found == rules_.end() ? nullptr : found->second;
 }
 
-Result<std::shared_ptr<const Graph>> OperatorRegistry::resolve(std::shared_ptr<const Graph> graph) const {
+Result<std::shared_ptr<const Graph>> OperatorRegistry::resolve(
+    const std::shared_ptr<const Graph>& graph) const {
   const auto is_resolved = [this](const Node& node) {
     return !node.custom_rule || node.custom_rule == find(node.op);
   };

@@ -22,7 +22,7 @@ class OperatorRegistry {
 
   // Gives the nodes of a stored graph their rules in place of unresolved_rule(), and checks them. It lists
   // all operators that it lacks.
-  Result<std::shared_ptr<const Graph>> resolve(std::shared_ptr<const Graph> graph) const;
+  Result<std::shared_ptr<const Graph>> resolve(const std::shared_ptr<const Graph>& graph) const;
 
  private:
   Status add(CustomOperator op);

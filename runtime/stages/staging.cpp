@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "cuelight/runtime/compiler/prepare/resolved_options.h"
+#include "cuelight/runtime/custom/custom_rule.h"
 #include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/ops/control/bodies.h"
 #include "cuelight/runtime/support/work_limits.h"
@@ -55,8 +56,11 @@ Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes,
     for (ValueId& output : node.outputs) {
       if (output == kNoValue) continue;
       const bool is_output = is_stage_output[output];
+      // What a custom operator's shape rule gives is checked against this.
+      const std::optional<DType> dtype =
+          node.custom_rule ? declared_dtype(*whole.graph, output) : std::nullopt;
       output = add_value(output);
-      if (is_output) graph.outputs.push_back({output, {graph.values[output].name}, true});
+      if (is_output) graph.outputs.push_back({output, {graph.values[output].name, dtype}, true});
     }
     graph.nodes.add(std::move(node));
     stage.whole_nodes.add(id);

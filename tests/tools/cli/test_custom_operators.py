@@ -129,6 +129,13 @@ def test_an_operators_fault_names_the_node(tmp_path, loaded, fed, op, how, messa
     assert message in said
 
 
+def test_the_declared_type_holds_in_a_later_stage(tmp_path, loaded, fed):
+    graph = (
+        '(float[n,3] x) => (float[m] y) { t = test.Positive(x) y = test.Wrong<how = "undeclared type">(t) }'
+    )
+    assert "declares 'y' as float32" in failure("run", save_custom(tmp_path, graph), loaded, *fed)
+
+
 @pytest.mark.parametrize("op", ["Wrong", "WrongOnHost"])
 def test_an_operator_sees_the_deadline(tmp_path, loaded, fed, op):
     model = save_custom(tmp_path, f'(float[n,3] x) => (float[n,3] y) {{ y = test.{op}<how = "endless">(x) }}')
