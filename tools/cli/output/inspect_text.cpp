@@ -45,7 +45,9 @@ void print_ports(const Inspection& inspection) {
   if (!inputs.assumed.empty()) print_line("Assumed {}", inputs.assumed_text());
   print_line("Outputs");
   for (size_t index = 0; index < model.outputs.size(); ++index) {
-    print_line("  {}: {}", model.outputs[index].name, to_string(schedule.output_types[index]));
+    const Port& port = model.outputs[index];
+    print_line("  {}: {}", port.name,
+               port.map_keys ? type_text(port) : to_string(schedule.output_types[index]));
   }
 }
 
