@@ -91,6 +91,9 @@ Kernel stft_kernel(const Binding& binding, StftFrames frames) {
     const Complex* spectrum = transform(signal);
     for_each_index(bins,
                    [&](int64_t bin) { set_number(slice.out<T>(0), 2, frame * bins + bin, spectrum[bin]); });
+    // This bin of a real signal is real. A rounding error there would flip its phase between pi and -pi.
+    if (parts == 1 && frames.length % 2 == 0)
+      slice.out<T>(0)[(frame * bins + frames.length / 2) * 2 + 1] *= 0;
   };
   return transforms_kernel(output[0] * per_signal, frames.length, one);
 }
