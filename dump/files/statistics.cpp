@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "cuelight/runtime/tensor/float_bits.h"
+#include "cuelight/runtime/tensor/narrow_floats.h"
 
 namespace cuelight {
 namespace {
@@ -43,6 +44,17 @@ void add_mean_and_norm(const Tensor& tensor, int64_t finite_count, TensorStatist
   }
   statistics.mean = sum / static_cast<double>(finite_count) / scale;
   statistics.l2norm = std::sqrt(squares) / scale;
+}
+
+FirstNonFinite scan_narrow_floats(const Tensor& tensor) {
+  const std::span values = narrow_float_values(tensor.dtype());
+  const std::span codes = tensor.values<uint8_t>();
+  FirstNonFinite first;
+  for (int64_t index = 0; index < std::ssize(codes); ++index) {
+    if (!first.nan && std::isnan(values[codes[index]])) first.nan = index;
+    if (!first.infinity && std::isinf(values[codes[index]])) first.infinity = index;
+  }
+  return first;
 }
 
 }  // namespace
@@ -85,6 +97,7 @@ TensorStatistics measure_tensor(const Tensor& tensor) {
 }
 
 FirstNonFinite find_non_finite(const Tensor& tensor) {
+  if (is_narrow_float(tensor.dtype())) return scan_narrow_floats(tensor);
   switch (tensor.dtype()) {
     case DType::kFloat16:
       return scan_float_bits(tensor, kFloat16Infinity);

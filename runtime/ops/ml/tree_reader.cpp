@@ -10,7 +10,7 @@
 namespace cuelight {
 namespace {
 
-// Leaves room in 32 bits for the compiled trees, in which a listed item takes at most eight nodes.
+// Places in the lists, and in a table of weights eight times as long, fit in 32 bits.
 constexpr size_t kMostTreeItems = size_t{1} << 27;
 constexpr size_t kTreeItemsPerStopCheck = 1 << 16;
 

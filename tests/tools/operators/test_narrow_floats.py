@@ -128,9 +128,9 @@ def test_what_cannot_take_them_says_so(tmp_path):
 
 @pytest.mark.parametrize("dtype", [*EIGHT_BITS, E8M0])
 def test_the_overflow_check_names_the_cast(tmp_path, dtype):
-    graph = f"""g (float[3] x) => (float[3] y) {{
+    graph = f"""(float[3] x) => (bool[3] y) {{
         narrow = Cast <to = {number_of(dtype)}, saturate = 0> (x)
-        y = Cast <to = 1> (narrow)
+        y = IsNaN (narrow)
     }}"""
     model = save_model(tmp_path / "model.onnx", graph, opset=24)
 

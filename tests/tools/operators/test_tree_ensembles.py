@@ -186,9 +186,9 @@ def version_5(random, dtype, targets, trees=10):
             lists[f"nodes_{way}leafs"].append(is_leaf)
         mode = int(min(random.integers(9), 6))
         if mode == 6:
-            # ORT takes only whole numbers here. ONNX's node test has others.
+            # ORT takes only whole numbers here. It may truncate a feature too, so 0 is left out.
             lists["membership_values"] += [
-                *random.choice([-2, 0, 1, 2, 3, 40], random.integers(1, 6)),
+                *random.choice([-2, 1, 2, 3, 40], random.integers(1, 6)),
                 np.nan,
             ]
         lists["nodes_modes"].append(mode)

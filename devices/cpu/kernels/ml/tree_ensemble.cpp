@@ -72,9 +72,9 @@ class TreeKernel {
     const auto* nodes = table_->nodes.data();
     int64_t work = 0;
     for (const auto& group : table_->groups) {
-      for (int64_t row = 0; row < rows; ++row) {
-        add(group, find_leaves<Real>(nodes, group, keys + row * keys_per_row_),
-            scores + row * scores_per_row_);
+      const Key* row_keys = keys;
+      for (int64_t row = 0; row < rows; ++row, row_keys += keys_per_row_) {
+        add(group, find_leaves<Real>(nodes, group, row_keys), scores + row * scores_per_row_);
         work += group.depth + work_per_add;
         if (work >= kWorkPerStopCheck) [[unlikely]]
           stop_point(std::exchange(work, 0));

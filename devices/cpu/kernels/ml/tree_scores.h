@@ -11,6 +11,10 @@ template <class Real>
 void finish_regression(const TreeEnsemble& ensemble, const TreeTable<Real>& table, std::span<Real> scores) {
   const std::span base_values = table.base_values;
   for (size_t target = 0; target < scores.size(); ++target) {
+    if (is_unscored(scores[target])) {  // It does not get its base value either.
+      scores[target] = 0;
+      continue;
+    }
     if (ensemble.aggregate == TreeAggregate::kAverage) scores[target] /= static_cast<Real>(table.trees);
     scores[target] += base_values.empty() ? 0 : base_values[target];
   }

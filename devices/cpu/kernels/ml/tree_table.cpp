@@ -74,6 +74,7 @@ class TreeCompiler {
       branches_[link] = add_branch(forest_.branches[link]);
     }
     add_groups();
+    if (nodes_.size() > UINT32_MAX) return unsupported("the compiled trees would take more than 16 GiB");
     CUELIGHT_TRY(pack(binding, recipe));
     return table_;
   }
@@ -83,8 +84,9 @@ class TreeCompiler {
 
   // Its top node has no place yet. Each parent stores a copy of that, and so they share all below it.
   struct Subtree {
-    typename Table::Node top;
-    uint32_t depth;
+    Key key = 0;
+    uint32_t column = 0, children = 0;
+    uint32_t depth = 0;
   };
 
   Status pack(const Binding& binding, std::string_view recipe) {
@@ -140,19 +142,19 @@ class TreeCompiler {
   }
 
   Subtree subtree(Forest::Link link) const {
-    return link >= 0 ? branches_[link] : Subtree{.top = {.key = leaf_values_[~link]}};
+    return link >= 0 ? branches_[link] : Subtree{.key = leaf_values_[~link]};
   }
 
-  void place(typename Table::Node node) {
-    if (node.column == 0) node.children = nodes_.size();
-    nodes_.push_back(node);
+  uint32_t add_pair(const Subtree& first, const Subtree& second) {
+    const auto place = static_cast<uint32_t>(nodes_.size());
+    nodes_.insert(nodes_.end(), {first.column, second.column, first.key, second.key,
+                                 first.column == 0 ? place : first.children,
+                                 second.column == 0 ? place + 1 : second.children});
+    return place;
   }
 
   Subtree split(uint32_t column, Key key, const Subtree& up_to, const Subtree& above) {
-    const auto children = static_cast<uint32_t>(nodes_.size());
-    place(up_to.top);
-    place(above.top);
-    return {{key, column, children}, std::max(up_to.depth, above.depth) + 1};
+    return {key, column, add_pair(up_to, above), std::max(up_to.depth, above.depth) + 1};
   }
 
   uint32_t column_of(int64_t feature, bool nan_is_least) {
@@ -197,14 +199,16 @@ class TreeCompiler {
     for (size_t tree = 0; tree < targets_.size(); ++tree)
       trees.emplace_back(table_.leaves == Leaves::kOneWeight ? targets_[tree] : 0, forest_.roots[tree]);
     std::ranges::stable_sort(trees, {}, [](const auto& tree) { return tree.first; });
-    const Subtree spare{.top = {.key = add_leaf({})}};
+    const Subtree spare{.key = add_leaf({})};
     for (auto tree = trees.begin(); tree != trees.end();) {
       typename Table::Group group{.roots = static_cast<uint32_t>(nodes_.size()), .target = tree->first};
-      for (int lane = 0; lane < kTreeLanes; ++lane) {
-        const Subtree root =
-            tree != trees.end() && tree->first == group.target ? subtree((tree++)->second) : spare;
-        place(root.top);
-        group.depth = std::max(group.depth, root.depth);
+      const auto next_root = [&] {
+        return tree != trees.end() && tree->first == group.target ? subtree((tree++)->second) : spare;
+      };
+      for (int lane = 0; lane < kTreeLanes; lane += 2) {
+        const Subtree first = next_root(), second = next_root();
+        add_pair(first, second);
+        group.depth = std::max({group.depth, first.depth, second.depth});
       }
       groups_.push_back(group);
     }
@@ -219,7 +223,7 @@ class TreeCompiler {
   std::unordered_map<std::string, Key> row_starts_;
   std::unordered_map<int64_t, uint32_t> column_numbers_;
   // What the table's spans will hold.
-  std::vector<typename Table::Node> nodes_;
+  std::vector<Key> nodes_;
   std::vector<typename Table::Column> columns_;
   std::vector<typename Table::Group> groups_;
   std::vector<Real> rows_;

@@ -31,8 +31,9 @@ bool is_unscored(Real score) {
   return std::bit_cast<TreeKey<Real>>(score) == std::bit_cast<TreeKey<Real>>(kUnscored<Real>);
 }
 
-// Trees that a row goes down side by side, so that the loads of one hide the latency of the others'.
-constexpr int kTreeLanes = 8;
+// Trees that a row goes down side by side, so that the loads of one hide the latency of the others'. With
+// more, their places would not fit in registers.
+constexpr int kTreeLanes = 12;
 // A row of weights is a whole number of these.
 constexpr int64_t kTreeTargetsPerVector = 4;
 
@@ -40,20 +41,18 @@ template <class Real>
 struct TreeTable {
   using Key = TreeKey<Real>;
 
-  // The next node is `children`, or the one after it if the row's key in `column` is above `key`. Column 0 is
-  // 0 in every row, so a leaf, which reads that and is its own child, is never left. Its `key` is its value.
-  struct Node {
-    Key key;
-    uint32_t column;
-    uint32_t children;
-  };
+  // The next node is `children`, or its sibling if the row's key in `column` is above `key`. Column 0 is 0 in
+  // every row, so a leaf, which reads that and is its own child, is never left. Its `key` is its value.
+  //
+  // The fields of two siblings alternate in `nodes`, so the second's place is the first's plus 1.
+  enum Field : uint8_t { kColumn = 0, kKey = 2, kChildren = 4, kPairLength = 6 };
   // One for each feature that is read, or two if nodes send its NaNs both ways. They are numbered from 1.
   struct Column {
     Key nan_key;
     uint32_t feature;
   };
   struct Group {
-    uint32_t roots;  // The first of kTreeLanes nodes. Spare ones are leaves that score nothing.
+    uint32_t roots;  // The first pair of its kTreeLanes roots. Spare ones are leaves that score nothing.
     uint32_t depth;
     uint32_t target;  // For Leaves::kOneWeight.
   };
@@ -69,7 +68,7 @@ struct TreeTable {
   };
 
   PackedWeights memory;  // Of all the spans.
-  std::span<const Node> nodes;
+  std::span<const Key> nodes;
   std::span<const Column> columns;
   std::span<const Group> groups;  // Each target's trees keep the file's order, and so does its sum.
   std::span<const Real> rows;
@@ -90,24 +89,25 @@ Result<TreeTable<Real>> compile_trees(const Binding& binding, const TreeEnsemble
 // Takes a row down the trees of a group, and gives the leaves' values.
 template <class Real>
 [[gnu::always_inline]] inline std::array<TreeKey<Real>, kTreeLanes> find_leaves(
-    const typename TreeTable<Real>::Node* nodes, const typename TreeTable<Real>::Group& group,
-    const TreeKey<Real>* keys) {
-  std::array<uint32_t, kTreeLanes> at;
+    const TreeKey<Real>* nodes, const typename TreeTable<Real>::Group& group, const TreeKey<Real>* keys) {
+  using Table = TreeTable<Real>;
+  std::array<size_t, kTreeLanes> at;
 #pragma GCC unroll 16
-  for (int lane = 0; lane < kTreeLanes; ++lane) at[lane] = group.roots + lane;
+  for (int lane = 0; lane < kTreeLanes; ++lane)
+    at[lane] = size_t{group.roots} + lane / 2 * Table::kPairLength + lane % 2;
   for (uint32_t level = group.depth; level > 0; --level) {
-    uint32_t columns = 0;
+    TreeKey<Real> columns = 0;
 #pragma GCC unroll 16
     for (int lane = 0; lane < kTreeLanes; ++lane) {
-      const auto& node = nodes[at[lane]];
-      columns |= node.column;
-      at[lane] = node.children + (keys[node.column] > node.key ? 1 : 0);
+      const TreeKey<Real>* node = nodes + at[lane];
+      columns |= node[Table::kColumn];
+      at[lane] = node[Table::kChildren] + (keys[node[Table::kColumn]] > node[Table::kKey] ? 1U : 0U);
     }
     if (columns == 0) break;
   }
   std::array<TreeKey<Real>, kTreeLanes> values;
 #pragma GCC unroll 16
-  for (int lane = 0; lane < kTreeLanes; ++lane) values[lane] = nodes[at[lane]].key;
+  for (int lane = 0; lane < kTreeLanes; ++lane) values[lane] = nodes[at[lane] + Table::kKey];
   return values;
 }
 
