@@ -4,6 +4,7 @@
 #include <cmath>
 #include <concepts>
 #include <limits>
+#include <numbers>
 #include <span>
 
 #include "cuelight/messages/result.h"
@@ -41,7 +42,7 @@ T probit_score(T score) {
   constexpr float kA = 0.147f;
   const auto x = static_cast<float>(2 * score - 1);
   const float log = std::log((1 - x) * (1 + x));
-  const float middle = 2 / (3.14159f * kA) + 0.5f * log;
+  const float middle = 2 / (std::numbers::pi_v<float> * kA) + 0.5f * log;
   const float size = 1.41421356f * std::sqrt(std::sqrt(middle * middle - 1 / kA * log) - middle);
   return x < 0 ? -size : size;
 }
