@@ -64,7 +64,17 @@ bool makes_strings(const Node& node, size_t output) {
                                                                         static_cast<int64_t>(DType::kString));
 }
 
-std::vector<ValueId> sources_of_strings(const Graph& graph) {
+// Whether its input shows that an encoder which can give either kind gives numbers. Their readers then stay
+// on the device.
+bool encodes_as_numbers(const Graph& graph, const Node& node, const StringValues& strings) {
+  if (node.op == "ai.onnx.ml.CategoryMapper" || (node.op == "ai.onnx.ml.LabelEncoder" && node.opset == 1))
+    return strings.contains(node.inputs[0]);
+  if (node.op != "ai.onnx.ml.DictVectorizer") return false;
+  const auto input = std::ranges::find(graph.inputs, node.inputs[0], &GraphPort::value);
+  return input != graph.inputs.end() && input->port.dtype && input->port.dtype != DType::kString;
+}
+
+std::vector<ValueId> given_strings(const Graph& graph) {
   std::vector<ValueId> sources;
   for (const GraphPort& input : graph.inputs) {
     if (has_strings_or_maps(input.port)) sources.push_back(input.value);
@@ -72,12 +82,6 @@ std::vector<ValueId> sources_of_strings(const Graph& graph) {
   for (const ValueId value : graph.values.ids()) {
     const std::optional<Tensor>& constant = graph.values[value].constant;
     if (constant && constant->dtype() == DType::kString) sources.push_back(value);
-  }
-  for (const Node& node : graph.nodes) {
-    for (size_t output = 0; output < node.outputs.size(); ++output) {
-      if (node.outputs[output] != kNoValue && makes_strings(node, output))
-        sources.push_back(node.outputs[output]);
-    }
   }
   return sources;
 }
@@ -87,15 +91,24 @@ std::vector<ValueId> sources_of_strings(const Graph& graph) {
 bool has_strings_or_maps(const Port& port) { return port.dtype == DType::kString || port.map_keys; }
 
 StringValues::StringValues(const Graph& graph) : is_member_(graph.values.size()) {
-  std::vector<ValueId> pending = sources_of_strings(graph);
-  if (pending.empty()) return;
-  const ElementTypeFlow flow(graph);
-  while (!pending.empty()) {
-    const ValueId value = pending.back();
-    pending.pop_back();
-    if (is_member_[value]) continue;
-    is_member_[value] = true;
-    pending.insert(pending.end(), flow.followers(value).begin(), flow.followers(value).end());
+  std::optional<ElementTypeFlow> flow;  // Most models need none.
+  const auto spread_from = [&](ValueId source) {
+    if (!flow) flow.emplace(graph);
+    for (std::vector<ValueId> pending = {source}; !pending.empty();) {
+      const ValueId value = pending.back();
+      pending.pop_back();
+      if (is_member_[value]) continue;
+      is_member_[value] = true;
+      pending.insert(pending.end(), flow->followers(value).begin(), flow->followers(value).end());
+    }
+  };
+  for (const ValueId source : given_strings(graph)) spread_from(source);
+  for (const Node& node : graph.nodes) {
+    for (size_t output = 0; output < node.outputs.size(); ++output) {
+      if (node.outputs[output] != kNoValue && makes_strings(node, output) &&
+          !encodes_as_numbers(graph, node, *this))
+        spread_from(node.outputs[output]);
+    }
   }
 }
 
