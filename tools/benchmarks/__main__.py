@@ -32,6 +32,7 @@ from benchmarks.processes import ClusterError, scratch_keys
 from benchmarks.results_table import COLUMNS, summary, table_line
 from benchmarks.rounds import Settings, figure_lines
 from benchmarks.rows import ROWS
+from benchmarks.trees import tree_ensemble
 from benchmarks.variants import Gain, compare
 
 SCENARIOS = {
@@ -39,6 +40,7 @@ SCENARIOS = {
     "loop": loop_iteration,
     "new-shape": new_shape,
     "graph-size": graph_size,
+    "trees": tree_ensemble,
     **CLUSTER_SCENARIOS,
 }
 NAMES = [*ROWS, *traffic.ROWS, *COMPARISONS, *SCENARIOS]
