@@ -54,11 +54,12 @@ def _clear_end_bins(graph: onnx.GraphProto) -> None:
 
 
 def _nudges(graph: onnx.GraphProto) -> list[Inputs]:
-    """Makes an input of the first layer's gains, and gives values for it that are slightly off."""
+    """Feeds in which the style is slightly off, and so are some gains that come before the style is used."""
     name = next(node.input[1] for node in graph.node if node.op_type == "LayerNormalization")
     gains = onnx.numpy_helper.to_array(next(weight for weight in graph.initializer if weight.name == name))
     graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, gains.shape))
-    return [{name: gains * (1 + NUDGE * row)} for row in noise(NUDGES, gains.size).astype(np.float32)]
+    factors = 1 + NUDGE * noise(NUDGES, gains.size).astype(np.float32)
+    return [_feed(float(row[0])) | {name: gains * row} for row in factors]
 
 
 def check_speech(path: Path) -> Verdict:
@@ -66,7 +67,7 @@ def check_speech(path: Path) -> Verdict:
     unedited = ort_session(path).run(None, _feed())[0]
     model = onnx.load(path)
     _clear_end_bins(model.graph)
-    feeds = [_feed(), _feed(-1), *(_feed() | nudge for nudge in _nudges(model.graph))]
+    feeds = [_feed(), _feed(-1), *_nudges(model.graph)]
     theirs, *others = feeding(*feeds)(ort_session(model.SerializeToString()))
     distance, other_voice, *nudged = (
         rms_error(_loudness(sound), _loudness(theirs)) for sound in (ours, *others)
