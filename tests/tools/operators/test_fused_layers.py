@@ -58,6 +58,9 @@ def test_fused_matmul(tmp_path, normal):
             stored(normal(*right), tb and len(right) > 1, 0),
         )
         cases.append(contrib_node("FusedMatMul", a, b, transA=ta, transB=tb, alpha=-2.0, constants=[1] * ta))
+        if ta and len(left) > 1 and len(right) == 1:
+            # Against a vector, ONNX Runtime reads A's bytes as if they were not transposed.
+            cases[-1].expected = [-2 * a.swapaxes(-1, -2) @ b]
     cases.append(contrib_node("TransposeMatMul", normal(2, 5, 4), normal(2, 5, 6), transA=1))
     a, b = normal(2, 4, 5).astype(float), normal(2, 6, 5).astype(float)
     cases.append(contrib_node("FusedMatMul", a, b, transB=1, alpha=0.1))

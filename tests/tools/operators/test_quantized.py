@@ -263,7 +263,7 @@ def test_bad_quantisation_is_refused(tmp_path):
             one_node("QuantizeLinear", x, x, block_size=2**63 - 1, expected="must be [2,1]"),
             one_node("QuantizeLinear", x, x[0], q, expected="the zero point is [2,3]"),
             one_node("QuantizeLinear", x, one, np.int8(0), output_dtype=2, expected="zero point is int8"),
-            one_node("QuantizeLinear", x, one, output_dtype=17, expected="not supported"),
+            one_node("QuantizeLinear", x, one, output_dtype=14, expected="not supported"),
             one_node("DequantizeLinear", x, one, expected="the input is float32"),
             one_node("DequantizeLinear", q, one, np.int8(0), expected="input 2 is int8"),
             one_node("MatMulInteger", q, q, expected="3 columns meet 2 rows"),
