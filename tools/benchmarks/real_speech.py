@@ -87,9 +87,9 @@ def check_speech(path: Path) -> Verdict:
 def _at_phases_and_roundings(node: onnx.NodeProto) -> Sequence[str]:
     # The source's phase is thousands of radians, and the spectrum has bins so near zero that theirs is noise.
     if node.op_type == "Sin" and "m_source" in node.name:
-        return node.input[:]
+        return list(node.input)
     if node.op_type == "STFT":
-        return node.output[:]
+        return list(node.output)
     if node.op_type == "DynamicQuantizeLSTM":
         return [node.input[0], *node.output]
     return at_roundings(node)

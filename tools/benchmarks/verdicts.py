@@ -106,5 +106,5 @@ def at_roundings(node: onnx.NodeProto) -> Sequence[str]:
     """Cuts before each node that quantises its input, and between those that compute on codes."""
     rounds = node.op_type.endswith("QuantizeLinear") or node.op_type == "MatMulNBits"
     if rounds:
-        return node.input[:1]
-    return node.output[:] if node.op_type.startswith("QLinear") or node.op_type == "QGemm" else ()
+        return [node.input[0]]
+    return list(node.output) if node.op_type.startswith("QLinear") or node.op_type == "QGemm" else ()
