@@ -115,6 +115,15 @@ class ExpansionSplicer {
   Table<ValueId, ValueId> outer_ids_;
 };
 
+// A message names only the user's node, as the model has no other.
+Failure without_inner_node(const Graph& expansion, Error error) {
+  for (const Node& node : expansion.nodes) {
+    const std::string prefix = describe(node) + ": ";
+    if (error.message.starts_with(prefix)) error.message.erase(0, prefix.size());
+  }
+  return Failure(std::move(error));
+}
+
 Status expand_operation(Dataflow& flow, OperationId id, bool may_fuse, const Target& target,
                         RetypedValues& retyped) {
   const std::vector<const Fact*> inputs = facts_of(flow[id].inputs, flow.facts());
@@ -123,8 +132,9 @@ Status expand_operation(Dataflow& flow, OperationId id, bool may_fuse, const Tar
   for (const Fact* input : inputs) {
     if (input) signature.emplace_back(*input);
   }
-  CUELIGHT_ASSIGN(Facts facts, infer_graph(graph, signature, Rounding::kEachNode, target.evaluate));
-  Dataflow inner(graph, std::move(facts));
+  Result<Facts> facts = infer_graph(graph, signature, Rounding::kEachNode, target.evaluate);
+  if (!facts) return without_inner_node(graph, facts.error());
+  Dataflow inner(graph, std::move(*facts));
   RetypedValues nested;
   CUELIGHT_TRY(choose_forms(inner, may_fuse, target, nested));
   return ExpansionSplicer(flow, id, retyped, inner).splice(graph);

@@ -273,7 +273,8 @@ def group_query_refusals():
     yield group_query(1, 4, [4], 5, {"key_norm": normal(16)}, expected="k_norm_weight")
     yield group_query(1, 4, [4], 5, kv_num_heads=3, expected="must be a multiple of kv_num_heads")
     yield group_query(1, 4, [4], 5, outputs=4, expected="qk_output must be 1 or 2")
-    yield group_query(1, 4, [4], 5, sliding_window_cache=1, local_window_size=5, expected="has only 4 rows")
+    small_cache = "GroupQueryAttention): local_window_size is 5, but the sliding cache has only 4 rows"
+    yield group_query(1, 4, [4], 5, sliding_window_cache=1, local_window_size=5, expected=small_cache)
 
 
 def rotary_cases():
