@@ -44,6 +44,13 @@ def test_steps_name_the_users_nodes(model, tmp_path):
     assert sum(step["nodes"] == ["attend"] for step in steps) > 1
 
 
+def test_the_table_of_kernels_makes_room_for_long_names(model):
+    text = cuelight("inspect", model).stdout
+    table = text[text.index("Kernels") : text.index("Streams")]
+    assert "com.microsoft.SkipLayerNormalization" in table
+    assert len({len(line) for line in table.splitlines()}) == 1
+
+
 @pytest.mark.parametrize(
     "option", ["--streams=1", "--streams=3", "--no-fuse", "--local-workers=2", SIMULATED_GPU]
 )

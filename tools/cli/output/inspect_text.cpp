@@ -53,14 +53,16 @@ void print_ports(const Inspection& inspection) {
 
 void print_kernels(const ScheduleInfo& schedule) {
   std::map<std::string, std::pair<size_t, size_t>> kernels;
+  size_t width = 24;
   for (const StepInfo& step : schedule.steps) {
     auto& [steps, nodes] = kernels[step.kernel];
     ++steps;
     nodes += step.nodes.size();
+    width = std::max(width, step.kernel.size());
   }
-  print_line("{:<26}{:>6}{:>7}", "Kernels", "steps", "nodes");
+  print_line("{:<{}}{:>6}{:>7}", "Kernels", width + 2, "steps", "nodes");
   for (const auto& [kernel, counts] : kernels)
-    print_line("  {:<24}{:>6}{:>7}", kernel, counts.first, counts.second);
+    print_line("  {:<{}}{:>6}{:>7}", kernel, width, counts.first, counts.second);
 }
 
 void print_devices(const ModelInfo& model, const ScheduleInfo& schedule) {
