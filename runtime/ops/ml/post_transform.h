@@ -40,7 +40,7 @@ T logistic_score(T score) {
 template <std::floating_point T>
 T probit_score(T score) {
   constexpr float kA = 0.147f;
-  const auto x = static_cast<float>(2 * score - 1);
+  const float x = 2 * static_cast<float>(score) - 1;
   const float log = std::log((1 - x) * (1 + x));
   const float middle = 2 / (std::numbers::pi_v<float> * kA) + 0.5f * log;
   const float size = 1.41421356f * std::sqrt(std::sqrt(middle * middle - 1 / kA * log) - middle);
