@@ -13,7 +13,8 @@ size_t bytes_held_by(const Schedule& schedule) {
   size_t bytes = program.facts.size() * kBytesPerValue + program.steps.size() * kBytesPerStep;
   std::unordered_map<const std::byte*, size_t> computed;  // Views share their bytes.
   for (const Fact& fact : program.facts) {
-    if (fact.data) computed[fact.data->data()] = fact.type.byte_size();
+    // One without an owner is a view of a node's attribute, which the graph holds.
+    if (fact.data && fact.data->has_owner()) computed[fact.data->data()] = fact.type.byte_size();
   }
   for (const Value& value : program.graph->values) {
     if (value.constant) computed.erase(value.constant->data());
