@@ -1,9 +1,9 @@
 #include "cuelight/runtime/tensor/maps.h"
 
 #include <array>
-#include <numeric>
 
 #include "cuelight/runtime/tensor/gather_elements.h"
+#include "cuelight/runtime/tensor/key_order.h"
 #include "cuelight/runtime/tensor/strings.h"
 #include "cuelight/runtime/tensor/tensor_list.h"
 
@@ -23,16 +23,6 @@ Status check_maps(const Maps& maps) {
                    to_string(values), keys.size());
   }
   return {};
-}
-
-template <class Keys>
-std::vector<int64_t> order_of_distinct_keys(const Keys& keys) {
-  const auto key_at = [&](int64_t index) { return keys[index]; };
-  std::vector<int64_t> order(keys.size());
-  std::iota(order.rbegin(), order.rend(), 0);
-  std::ranges::stable_sort(order, {}, key_at);
-  order.erase(std::ranges::unique(order, {}, key_at).begin(), order.end());
-  return order;
 }
 
 }  // namespace
@@ -59,9 +49,7 @@ Result<Maps> unpack_maps(const Tensor& packed) {
 
 Result<Maps> unpack_sorted_maps(const Tensor& packed) {
   CUELIGHT_ASSIGN(Maps maps, unpack_maps(packed));
-  const std::vector<int64_t> order = maps.keys.dtype() == DType::kString
-                                         ? order_of_distinct_keys(strings_of(maps.keys))
-                                         : order_of_distinct_keys(maps.keys.values<int64_t>());
+  const std::vector<int64_t> order = order_of_distinct_keys(maps.keys);
   const int64_t keys = maps.keys.size();
   if (std::ssize(order) == keys && std::ranges::is_sorted(order)) return maps;
   std::vector<int64_t> places;

@@ -6,6 +6,7 @@
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/matrix/matmul.h"
 #include "cuelight/runtime/support/round_up.h"
+#include "cuelight/runtime/tensor/narrow_floats.h"
 
 namespace cuelight {
 namespace {
@@ -90,8 +91,6 @@ Result<Types> infer_block_product(const NodeFacts& node) {
   shape.back() = product.is_transposed ? product.columns : product.depth;
   return one_output(a.dtype, std::move(shape));
 }
-
-bool is_narrow_float(DType dtype) { return is_floating(dtype) && size_of(dtype) == 1; }
 
 Result<Types> infer_block_gather(const NodeFacts& node) {
   using Input = BlockGatherInput;

@@ -1,29 +1,17 @@
-#include <numeric>
-
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/ml/features.h"
 #include "cuelight/runtime/ops/ml/lookup.h"
 #include "cuelight/runtime/ops/text/number_text.h"
 #include "cuelight/runtime/ops/text/string_output.h"
 #include "cuelight/runtime/ops/text/text.h"
+#include "cuelight/runtime/tensor/key_order.h"
 #include "cuelight/runtime/tensor/maps.h"
 
 namespace cuelight {
 namespace {
 
-// The places of a list's distinct keys, in rising order of the keys. Of equal ones the last counts.
 Result<Tensor> places_in_key_order(const Tensor& keys) {
-  const auto is_less = [&](int64_t a, int64_t b) {
-    if (keys.dtype() == DType::kString) return string_at(keys, a) < string_at(keys, b);
-    const std::span<const int64_t> numbers = keys.values<int64_t>();
-    return numbers[a] < numbers[b];
-  };
-  std::vector<int64_t> places(keys.size());
-  std::iota(places.rbegin(), places.rend(), 0);
-  std::ranges::stable_sort(places, is_less);
-  places.erase(
-      std::unique(places.begin(), places.end(), [&](int64_t a, int64_t b) { return !is_less(a, b); }),
-      places.end());
+  const std::vector<int64_t> places = order_of_distinct_keys(keys);
   return Tensor::of({std::ssize(places)}, places);
 }
 
