@@ -53,7 +53,9 @@ const StringOperands* string_operands_of(const Node& node) {
       {"Unique", {.compares = true}},
       {"Unsqueeze", {}},
       {"Where", {.inputs = {1, 2}}},
-      {"ai.onnx.ml.ArrayFeatureExtractor", {}}};
+      {"ai.onnx.ml.ArrayFeatureExtractor", {}},
+      {"com.microsoft.ExpandDims", {}},
+      {"com.microsoft.GatherND", {}}};
   const auto found = kOperators.find(node.op);
   return found == kOperators.end() ? nullptr : &found->second;
 }
@@ -152,7 +154,8 @@ class HostComputation {
     for (size_t slot = 0; slot < node.input_count(); ++slot) {
       if (!node.has_input(slot)) continue;
       reads_strings |= node.input(slot).dtype == DType::kString;
-      if (node.input(slot).dtype == DType::kMaps && !op.starts_with("ai.onnx.ml."))
+      if (node.input(slot).dtype == DType::kMaps && op != "ai.onnx.ml.CastMap" &&
+          op != "ai.onnx.ml.DictVectorizer")
         return invalid("input {} is a map, but must be a tensor", slot);
     }
     if (is_cast_to_strings(node.node()) || (reads_strings && (op == "Cast" || op == "CastLike")))

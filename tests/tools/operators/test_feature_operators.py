@@ -205,6 +205,7 @@ def test_maps_of_strings_and_integers():
         (on_map("CastMap", {-1: 1.0}, map_form="SPARSE"), "the map has the key -1"),
         (on_map("CastMap", {1: 1.0}, map_form="SPARSE", max_map=0), "max_map is 0"),
         (on_map("CastMap", {1: "pear"}), "pear"),
+        (on_map("Binarizer", {1: 1.0}), "is a map, but must be a tensor"),
         (on_map("CastMap", {"a": 1.0}), "must be from int64"),
     ],
 )

@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto
 
 from builders import parse_model, save_tensor
+from contrib_cases import contrib_node
 from programs import report
 from reference_cases import Case, check_cases, one_node
 from text_cases import strings, words
@@ -200,3 +201,12 @@ def test_a_cast_from_strings_is_blamed_for_its_nan(tmp_path):
     texts = save_tensor(tmp_path / "x.pb", strings(["1", "nan"]))
     found = report("run", tmp_path / "model.onnx", "-i", texts, "--check-overflow", status=3)["overflows"]
     assert [(origin["node"], origin["index"]) for origin in found] == [("parse", 1)]
+
+
+def test_contrib_operators_move_strings(tmp_path):
+    x = strings(["a", "b"])
+    cases = [
+        contrib_node("ExpandDims", x, np.array(0, np.int32)),
+        contrib_node("GatherND", x, np.array([[1]])),
+    ]
+    check_cases(tmp_path, cases)
