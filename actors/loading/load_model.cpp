@@ -61,6 +61,15 @@ Result<Plan> open_within_limits(Runtime::State& runtime, const ModelSource& sour
                     runtime.log);
 }
 
+// Preparing its nodes' tables may take long.
+Result<std::shared_ptr<Model::State>> create_in_time(const std::shared_ptr<Runtime::State>& runtime,
+                                                     Plan plan, const fs::path& path,
+                                                     const ModelOptions& options, Use use,
+                                                     const LoadDeadline& deadline) {
+  const LimitScope limits({[&] { return deadline.check(); }});
+  return Model::State::create(runtime, std::move(plan), path, options, use);
+}
+
 // A schedule that was stopped may still be reading the caller's bytes, so this waits for that.
 struct Unload {
   void operator()(Model::State* model) const {
@@ -84,7 +93,7 @@ Status check_blocks(const ModelOptions& options, const Runtime::State& runtime) 
 Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const Plan& plan,
                           const fs::path& path, const ModelOptions& options, const LoadDeadline& deadline) {
   if (options.weight_memory.empty() || plan.options.gears.empty()) return {};
-  CUELIGHT_ASSIGN(const auto model, Model::State::create(runtime, plan, path, options, Use::kCompile));
+  CUELIGHT_ASSIGN(const auto model, create_in_time(runtime, plan, path, options, Use::kCompile, deadline));
   const UnloadGuard unload_guard(model.get());
   CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline)));
   const size_t needed = BlockAllocator::block_for(model->memory->packed_bytes());
@@ -97,8 +106,9 @@ Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const 
 Result<Model> load_to_run(const std::shared_ptr<Runtime::State>& runtime, Plan plan, const fs::path& path,
                           const ModelOptions& options, const LoadDeadline& deadline,
                           const Model::State* parents = nullptr) {
-  CUELIGHT_ASSIGN(auto model, Model::State::create(runtime, std::move(plan), path, options,
-                                                   runtime->cluster ? Use::kRunOnWorkers : Use::kRunHere));
+  CUELIGHT_ASSIGN(auto model,
+                  create_in_time(runtime, std::move(plan), path, options,
+                                 runtime->cluster ? Use::kRunOnWorkers : Use::kRunHere, deadline));
   if (parents) model->memory->inherit(*parents->memory);
   UnloadGuard unload_guard(model.get());
   CUELIGHT_ASSIGN(const ModelLocation location, naming(path, model->executor->locate(&deadline)));
@@ -125,7 +135,7 @@ Result<std::unique_ptr<Executor>> make_local_executor(const Model::State& model,
     return std::make_unique<LocalExecutor>(model, std::move(builder));
   }
   auto staging = std::make_unique<Staging>(plan);
-  CUELIGHT_TRY(staging->prepare_nodes());
+  CUELIGHT_TRY(model.memory->count_tables([&] { return staging->prepare_nodes(); }));
   for (const Stage& stage : staging->stages()) {
     CUELIGHT_ASSIGN(ResolvedOptions own, resolve_options(*stage.plan.graph, stage.plan.options.schedule));
     builder->add_stage(stage.plan, std::move(own));
@@ -214,7 +224,7 @@ Result<ModelSizes> Runtime::measure(const ModelSource& source, const ModelOption
     CUELIGHT_ASSIGN(Plan plan,
                     open_within_limits(*state_, source, options, PlanLifetime::kForTheCall, deadline));
     CUELIGHT_ASSIGN(const auto model,
-                    Model::State::create(state_, std::move(plan), source.path, options, Use::kCompile));
+                    create_in_time(state_, std::move(plan), source.path, options, Use::kCompile, deadline));
     const UnloadGuard unload_guard(model.get());
     return naming(source.path, sizes_of(*model, deadline));
   });
@@ -228,7 +238,7 @@ Status Runtime::compile(const ModelSource& source, const fs::path& plan_path,
     CUELIGHT_ASSIGN(Plan plan,
                     open_within_limits(*state_, source, options, PlanLifetime::kForTheCall, deadline));
     CUELIGHT_TRY(check_not_an_input(plan_path, source, *plan.graph));
-    CUELIGHT_ASSIGN(const auto model, Model::State::create(state_, plan, path, options, Use::kCompile));
+    CUELIGHT_ASSIGN(const auto model, create_in_time(state_, plan, path, options, Use::kCompile, deadline));
     const UnloadGuard unload_guard(model.get());
     CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline)));
     if (ahead.schedules.empty()) CUELIGHT_TRY(naming(path, try_strict_checks(*model, deadline)));

@@ -36,6 +36,24 @@ class ExplainingBinder final : public Binder {
   bool is_in_block_;
 };
 
+// Only the model's load draws on it, and never waits.
+class TableBudget final : public MemoryBudget {
+ public:
+  TableBudget(DeviceMemory& shared, DeviceMemory::Share& share) : shared_(shared), share_(share) {}
+
+  Status take(size_t bytes) override {
+    taken_ += bytes;
+    return shared_.resize_claim(share_, counted_part(taken_));
+  }
+  // It may outlive the claim, which ends as a whole.
+  void give_back(size_t /*bytes*/) override {}
+
+ private:
+  DeviceMemory& shared_;
+  DeviceMemory::Share& share_;
+  size_t taken_ = 0;
+};
+
 }  // namespace
 
 Result<std::shared_ptr<ModelMemory>> ModelMemory::create(DeviceMemory& shared, Device& device,
@@ -57,6 +75,13 @@ ModelMemory::ModelMemory(DeviceMemory& shared, Device& device, DeviceMemory::Cla
       weight_block_(options.weight_memory),
       work_block_bytes_(options.work_memory.size()),
       work_block_(options.work_memory.empty() ? nullptr : BlockAllocator::in_block(options.work_memory)) {}
+
+Status ModelMemory::count_tables(const std::function<Status()>& prepare) {
+  if (!packs_ || device_.has_own_memory()) return prepare();
+  CUELIGHT_ASSIGN(tables_, shared_.claim_weights(0));
+  const LimitScope limits({work_limits().stop_check, std::make_shared<TableBudget>(shared_, *tables_)});
+  return prepare();
+}
 
 std::unique_ptr<Binder> ModelMemory::make_binder() {
   const std::lock_guard lock(space_mutex_);
@@ -85,6 +110,7 @@ void ModelMemory::release() {
   const std::lock_guard lock(space_mutex_);
   if (space_) space_->close();
   weights_.reset();
+  tables_.reset();
 }
 
 Status ModelMemory::reserve_arena(size_t bytes) const {

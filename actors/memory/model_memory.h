@@ -15,6 +15,10 @@ class ModelMemory {
   ModelMemory(DeviceMemory& shared, Device& device, DeviceMemory::Claim weights, const Plan& plan,
               const ModelOptions& options, bool packs);
 
+  // Once, for what `prepare` builds from the nodes' attributes on this thread. All that it draws from its
+  // budget counts as weights until the model is released.
+  Status count_tables(const std::function<Status()>& prepare);
+
   // Again after the device has restarted. No schedule of an earlier binder runs any more then.
   std::unique_ptr<Binder> make_binder();
   // In a forked child, before that: its binders take the weights that the parent had packed.
@@ -46,6 +50,7 @@ class ModelMemory {
   DeviceMemory& shared_;
   Device& device_;
   DeviceMemory::Claim weights_;
+  DeviceMemory::Claim tables_;
   std::vector<std::shared_ptr<const MappedFile>> weight_files_;
   size_t estimate_;
   bool packs_;

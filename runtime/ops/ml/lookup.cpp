@@ -54,6 +54,8 @@ Result<KeyIndex> KeyIndex::of(Tensor keys, Options options, WorkMeter& meter) {
   index.keys_ = std::move(keys);
   const Tensor& list = index.keys_;
   const int64_t count = list.size();
+  constexpr size_t kBytesPerKey = 56;  // Its entry and its bucket.
+  CUELIGHT_TRY(index.charge_->cover(count * kBytesPerKey));
   for (int64_t step = 0; step < count; ++step) {
     const int64_t place = options.last_wins ? count - 1 - step : step;
     if (list.dtype() == DType::kString) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "cuelight/runtime/ops/common/work_meter.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 // Tables of strings or numbers, for the operators that look categories up on the host.
 
@@ -32,6 +33,7 @@ class KeyIndex {
   Tensor keys_;
   std::unordered_map<std::string_view, int64_t> by_text_;
   std::unordered_map<uint64_t, int64_t> by_number_;
+  std::unique_ptr<MemoryCharge> charge_ = std::make_unique<MemoryCharge>();
 };
 
 // The element of `values` at each of `places`, or for kAbsent the one element of `fallback`.

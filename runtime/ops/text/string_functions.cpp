@@ -89,7 +89,7 @@ Result<std::vector<Tensor>> split_strings(const NodeFacts& node, const StopCheck
 }
 
 struct FullMatchPattern : Prepared {
-  std::unique_ptr<RE2> regex;
+  std::unique_ptr<Regex> regex;
 };
 
 Result<PreparedPtr> prepare_full_match(const Node& node) {

@@ -7,6 +7,7 @@
 #include "cuelight/runtime/ops/text/string_output.h"
 #include "cuelight/runtime/ops/text/text.h"
 #include "cuelight/runtime/support/utf8.h"
+#include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
 namespace {
@@ -68,6 +69,7 @@ struct StringNormalization : Prepared {
   CaseChange change = CaseChange::kNone;
   bool ignores_case = true;
   std::unordered_set<std::string> stop_words;
+  MemoryCharge charge;  // For those.
 
   // The form in which texts and stop words are compared.
   void assign_key(std::string_view text, std::string& key) const {
@@ -83,10 +85,14 @@ Result<PreparedPtr> prepare_string_normalizer(const Node& node) {
   prepared->change = static_cast<CaseChange>(change);
   prepared->ignores_case = node.attributes.integer("is_case_sensitive", 0) == 0;
   CUELIGHT_ASSIGN(prepared->mapping, CaseMapping::of(node.attributes.text("locale", "en_US")));
+  constexpr size_t kBytesPerWord = 72;  // Its entry and its bucket.
+  size_t bytes = 0;
   std::string key;
   for (const std::string& word : node.attributes.get<std::vector<std::string>>("stopwords", {})) {
     if (!is_well_formed_utf8(word)) return invalid("a stop word is not valid UTF-8");
     prepared->assign_key(word, key);
+    bytes += kBytesPerWord + key.size();
+    CUELIGHT_TRY(prepared->charge.cover(bytes));
     prepared->stop_words.insert(key);
   }
   return PreparedPtr(std::move(prepared));

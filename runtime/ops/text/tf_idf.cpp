@@ -24,6 +24,11 @@ class NgramTrie {
   // Its place among the pool's n-grams.
   int64_t ngram(State state) const { return ngrams_[state]; }
 
+  size_t bytes() const {
+    constexpr size_t kBytesPerState = 64;  // With its entry and its bucket.
+    return ngrams_.size() * kBytesPerState;
+  }
+
   // It keeps views of strings. False if the n-gram is there already.
   template <class Token>
   bool add(std::span<const Token> tokens, int64_t ngram) {
@@ -57,6 +62,7 @@ class NgramTrie {
 
 struct NgramPool : Prepared {
   NgramTrie trie;
+  MemoryCharge charge;  // For the trie.
   int64_t shortest = 1;
   int64_t longest = 1;
   int64_t most_skipped = 0;
@@ -86,6 +92,7 @@ Status add_ngrams(std::span<const Token> tokens, std::span<const int64_t> starts
         return invalid("ngram_indexes has {} entries, but the pool has more n-grams", pool.columns.size());
       if (!pool.trie.add(tokens.subspan(at, length), ngram))
         return invalid("the {}-gram at {} is in the pool twice", length, at);
+      CUELIGHT_TRY(pool.charge.cover(pool.trie.bytes()));
       CUELIGHT_TRY(meter.spend(16 * length));
     }
   }

@@ -10,8 +10,8 @@ namespace {
 
 // With no expression at all, each character is a token.
 struct TokenPatterns : Prepared {
-  std::vector<std::unique_ptr<RE2>> separators;
-  std::unique_ptr<RE2> token;
+  std::vector<std::unique_ptr<Regex>> separators;
+  std::unique_ptr<Regex> token;
   int64_t least_characters = 1;
 };
 
@@ -102,7 +102,7 @@ class TokenFinder {
   Status add_separated(std::string_view text, TokenRows& rows) {
     std::unique_ptr<TokenRows> earlier;
     std::span<const std::string_view> pieces(&text, 1);
-    for (const std::unique_ptr<RE2>& separator : std::span(patterns_.separators).first(last_separator())) {
+    for (const std::unique_ptr<Regex>& separator : std::span(patterns_.separators).first(last_separator())) {
       auto smaller = std::make_unique<TokenRows>(meter_);
       for (const std::string_view piece : pieces) CUELIGHT_TRY(add_pieces(*separator, piece, *smaller));
       CUELIGHT_TRY(smaller->end_row());
