@@ -8,7 +8,7 @@
 
 namespace cuelight {
 
-// Counts the calls that are using a model, so that an unload can wait for them.
+// Counts the calls that are using a model or a runtime, so that its end can wait for them.
 class CallCounter {
   struct Leave {
     void operator()(CallCounter* counter) const {

@@ -15,7 +15,8 @@ void Model::State::shut_down(std::function<void()> done) {
   }
   states.clear();  // First, so that a value which nobody else holds is not fetched from a worker.
   const auto request = std::make_shared<Reply<void>>();
-  request->answer = [done = std::move(done), held = memory](const Status&) {
+  const auto quitting = std::make_shared<Result<CallCounter::Guard>>(runtime->quitting_models.enter());
+  request->answer = [done = std::move(done), held = memory, quitting](const Status&) {
     held->release();
     done();
   };

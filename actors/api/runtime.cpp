@@ -77,6 +77,8 @@ Runtime::State::~State() {
   callbacks.stop();
   tell(std::exchange(run_order, {}), quit_frame());
   if (cluster) tell(std::exchange(cluster->deadlock_checker, {}), quit_frame());
+  // A model may still be making the schedule of a run that has ended, and needs the device to check it.
+  quitting_models.close();
   tell(std::exchange(device_actor, {}), quit_frame());
   // The device's threads resume actors too, so they end after the last actor and before the system.
   actors->await_all_quit();

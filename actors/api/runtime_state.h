@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include "cuelight/actors/api/call_counter.h"
 #include "cuelight/actors/cluster/cluster.h"
 #include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/memory/device_memory.h"
@@ -69,6 +70,7 @@ struct Runtime::State {
   std::atomic<uint64_t> next_resource = 0;
   std::mutex models_mutex;
   std::map<const void*, ActorRef> models;
+  CallCounter quitting_models;  // Their actors have been told to quit, and have not answered.
 };
 
 }  // namespace cuelight

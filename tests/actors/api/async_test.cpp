@@ -153,6 +153,29 @@ TEST(Unload, WaitsForRunsOrCancelsThemAndLeavesTheHandleHarmless) {
   }
 }
 
+TEST(Async, ARuntimeOutlastsTheScheduleOfACancelledRun) {
+  std::promise<void> loop_begun, device_quit;
+  std::atomic<bool> has_begun = false;
+  std::atomic<bool> was_checked = false;
+  TestSeams seams;
+  seams.tap = [&, quit = device_quit.get_future().share()](std::string_view actor,
+                                                           wire::Message::Reader message) {
+    if (message.isQuit() && actor.starts_with("device")) device_quit.set_value();
+    if (message.isCheckGraph()) was_checked = true;
+    if (!message.isBeginLoop() || has_begun.exchange(true)) return;
+    loop_begun.set_value();
+    quit.wait_for(300ms);  // A runtime that did not wait would have ended its device by then.
+  };
+  {
+    const Model model = load(runtime_with(1, std::move(seams)), times_plus_one(2));
+    const PendingRun pending = model.submit(as_x(floats({3}, {1, 2, 3})));
+    loop_begun.get_future().wait();
+    pending.cancel();
+    pending.wait_for(60s);
+  }
+  EXPECT_TRUE(was_checked);
+}
+
 TEST(Unload, SixteenThreadsThatLoadRunCancelAndUnloadGetRightAnswersOrCleanErrors) {
   const Runtime runtime = must(Runtime::create({.threads = 2, .log_level = LogLevel::kOff}));
   const ScratchFolder folder;
