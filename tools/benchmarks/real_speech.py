@@ -15,7 +15,6 @@ from benchmarks.tensor_files import Inputs
 from benchmarks.verdicts import Verdict, at_roundings, by_pieces, feeding, ort_session
 
 HELLO_WORLD = [0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4, 0]  # In phonemes.
-SPECTRUM_BINS = 11
 NUDGES, NUDGE = 6, 1e-5
 NOISE_ALLOWANCE = 1.5
 # A phoneme lasts a whole number of frames, and a tie can move it by one.
@@ -39,20 +38,6 @@ def _loudness(waveform: NDArray[Any]) -> list[NDArray[np.generic]]:
     return [power.reshape(128, 32, -1).sum(axis=2) ** 0.25]
 
 
-def _clear_end_bins(graph: onnx.GraphProto) -> None:
-    """The first and last bins of a real signal's spectrum are real.
-
-    ORT leaves rounding errors in their imaginary parts, whose signs decide between phases of pi and -pi.
-    """
-    place, stft = next(entry for entry in enumerate(graph.node) if entry[1].op_type == "STFT")
-    kept = np.ones((SPECTRUM_BINS, 2), np.float32)
-    kept[[0, -1], 1] = 0
-    graph.initializer.append(onnx.numpy_helper.from_array(kept, "kept_parts"))
-    clearing = onnx.helper.make_node("Mul", ["rough_spectrum", "kept_parts"], stft.output)
-    stft.output[0] = "rough_spectrum"
-    graph.node.insert(place + 1, clearing)
-
-
 def _nudges(graph: onnx.GraphProto) -> list[Inputs]:
     """Feeds in which the style is slightly off, and so are some gains that come before the style is used."""
     name = next(node.input[1] for node in graph.node if node.op_type == "LayerNormalization")
@@ -64,9 +49,7 @@ def _nudges(graph: onnx.GraphProto) -> list[Inputs]:
 
 def check_speech(path: Path) -> Verdict:
     ours = cuelight.InferenceSession(path).run(None, _feed())[0]
-    unedited = ort_session(path).run(None, _feed())[0]
     model = onnx.load(path)
-    _clear_end_bins(model.graph)
     feeds = [_feed(), _feed(-1), *_nudges(model.graph)]
     theirs, *others = feeding(*feeds)(ort_session(model.SerializeToString()))
     distance, other_voice, *nudged = (
@@ -76,11 +59,10 @@ def check_speech(path: Path) -> Verdict:
     lasts_as_long = abs(ours.size / theirs.size - 1) <= LENGTH_ALLOWANCE
     remark = (
         f"{ours.size} samples, ORT {theirs.size}; loudness from ORT's: {distance:.2f}, "
-        f"ORT nudged {max(nudged):.2f}, limit {limit:.2f}, another voice {other_voice:.2f}; "
-        f"from ORT's with its own end bins: {rms_error(_loudness(ours), _loudness(unedited)):.2f}"
+        f"ORT nudged {max(nudged):.2f}, limit {limit:.2f}, another voice {other_voice:.2f}"
     )
     return Verdict(
-        relative_error([ours], [unedited]), lasts_as_long and distance <= limit < other_voice, remark
+        relative_error([ours], [theirs]), lasts_as_long and distance <= limit < other_voice, remark
     )
 
 

@@ -5,6 +5,8 @@ CUELIGHT_SEEDS=1000:5000 draws other nodes. A failure names each seed, with its 
 
 import contextlib
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +25,9 @@ SEEDS = range(*map(int, os.environ.get("CUELIGHT_SEEDS", "0:150").split(":")))
 NOT_DRAWN = """Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
     Optional OptionalGetElement OptionalHasElement SequenceConstruct SequenceEmpty
     CausalConvWithState LinearAttention"""
+# These, and the operators of other domains, have their attributes swept by another file in this folder.
+SWEPT = """RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer SimplifiedLayerNormalization
+    Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh"""
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +54,10 @@ def test_drawn_nodes_give_orts_answer(ort, op):
     assert agreed >= len(SEEDS) // 10, "ONNX Runtime runs too few of the draws for a comparison"
 
 
-def test_every_operator_is_drawn():
+def test_every_operator_is_drawn_or_swept():
     rows = cuelight("operators").stdout.splitlines()[2:]
-    assert {row.split()[1] for row in rows} == {*DRAWS, *NOT_DRAWN.split()}
+    names = {row.split()[1] for row in rows}
+    swept = {*SWEPT.split(), *(name for name in names if "." in name)}
+    assert names == {*DRAWS, *NOT_DRAWN.split(), *swept}
+    others = [path.read_text() for path in Path(__file__).parent.glob("*.py") if path != Path(__file__)]
+    assert {name.rpartition(".")[2] for name in swept} <= set(re.findall(r"\w+", " ".join(others)))

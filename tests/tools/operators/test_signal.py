@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from builders import save_model
+from programs import run
 from reference_cases import by_reference, check_cases, one_node
 from samples import sample, within
 
@@ -79,3 +81,20 @@ def weighting_cases():
 @pytest.mark.parametrize("cases", [dft_cases, stft_cases, weighting_cases])
 def test_operators_follow_their_definitions(tmp_path, cases):
     check_cases(tmp_path, cases())
+
+
+@pytest.mark.parametrize("transform", ["STFT(x, length, , length)", "DFT<onesided = 1>(x)"])
+def test_a_negative_real_bin_has_the_phase_that_numpy_gives_it(tmp_path, transform):
+    """The phase is spelt as PyTorch exports atan2."""
+    graph = f"""(float[16,20,1] x) => (phase) <int64 length = {{20}}, int64 first = {{0}}, int64 second = {{1}},
+        float zero = {{0}}, float pi = {{3.14159265}}> {{
+        z = {transform}  re = Gather<axis = -1>(z, first)  im = Gather<axis = -1>(z, second)
+        slope = Div(im, re)  angle = Atan(slope)  up = Add(angle, pi)  down = Sub(angle, pi)
+        is_above = Greater(im, zero)  turned = Where(is_above, up, down)
+        is_left = Less(re, zero)  phase = Where(is_left, turned, angle)
+    }}"""
+    x = np.random.default_rng(0).standard_normal((16, 20, 1), np.float32)
+    expected = np.angle(np.fft.rfft(x[..., 0].astype(np.float64)))
+    assert (expected[:, [0, -1]] == np.pi).any(axis=0).all()
+    (phase,) = run(save_model(tmp_path / "phase.onnx", graph), {"x": x})
+    np.testing.assert_allclose(phase.reshape(expected.shape), expected, atol=1e-5)

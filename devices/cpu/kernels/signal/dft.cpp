@@ -1,4 +1,7 @@
 #include "cuelight/runtime/ops/signal/dft.h"
+
+#include <bit>
+
 #include "cuelight/devices/cpu/kernels/common/axes.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/signal/fourier.h"
@@ -16,6 +19,18 @@ template <class T>
 void set_number(T* elements, int64_t parts, int64_t index, Complex number) {
   elements[index * parts] = static_cast<T>(number.real());
   if (parts == 2) elements[index * parts + 1] = static_cast<T>(number.imag());
+}
+
+// The first and the middle bin of a real signal are real, and PyTorch gives a negative one the phase pi. Its
+// export of that phase gives -pi unless the imaginary part is above 0. In ONNX Runtime rounding sees to that,
+// where the length is no power of two, and speech models sound otherwise if it is missing.
+template <class T>
+Complex bin_of_real_signal(const Complex* spectrum, int64_t bin, int64_t length) {
+  if (bin != 0 && 2 * bin != length) return spectrum[bin];
+  const double real = spectrum[bin].real();
+  const bool needs_sign = real < 0 && !std::has_single_bit(static_cast<uint64_t>(length));
+  // The product keeps a NaN.
+  return {real, std::abs(spectrum[bin].imag()) * 0 + (needs_sign ? std::numeric_limits<T>::min() : 0)};
 }
 
 // Calls one(slice, transform, scratch, index) for each of `count` transforms.
@@ -60,7 +75,10 @@ Kernel dft_kernel(const Binding& binding, DftPlan plan) {
     for_each_index(out.length, [&, start = out.start(line)](int64_t at) {
       // The inverse is the forward transform, read backwards.
       const int64_t bin = plan.is_inverse && at > 0 ? plan.length - at : at;
-      set_number(slice.out<T>(0), out_parts, start + at * out.step, spectrum[bin] * scale);
+      const Complex number = in_parts == 1 && !plan.is_inverse
+                                 ? bin_of_real_signal<T>(spectrum, bin, plan.length)
+                                 : spectrum[bin] * scale;
+      set_number(slice.out<T>(0), out_parts, start + at * out.step, number);
     });
   };
   return transforms_kernel(out.count, plan.length, one);
@@ -89,11 +107,10 @@ Kernel stft_kernel(const Binding& binding, StftFrames frames) {
       signal[at] = number_at(slice.in<T>(0), parts, start + at) * weight;
     });
     const Complex* spectrum = transform(signal);
-    for_each_index(bins,
-                   [&](int64_t bin) { set_number(slice.out<T>(0), 2, frame * bins + bin, spectrum[bin]); });
-    // This bin of a real signal is real. A rounding error there would flip its phase between pi and -pi.
-    if (parts == 1 && frames.length % 2 == 0)
-      slice.out<T>(0)[(frame * bins + frames.length / 2) * 2 + 1] *= 0;
+    for_each_index(bins, [&](int64_t bin) {
+      set_number(slice.out<T>(0), 2, frame * bins + bin,
+                 parts == 1 ? bin_of_real_signal<T>(spectrum, bin, frames.length) : spectrum[bin]);
+    });
   };
   return transforms_kernel(output[0] * per_signal, frames.length, one);
 }
