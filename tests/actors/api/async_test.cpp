@@ -167,10 +167,11 @@ TEST(Async, ARuntimeOutlastsTheScheduleOfACancelledRun) {
     quit.wait_for(300ms);  // A runtime that did not wait would have ended its device by then.
   };
   {
-    const Model model = load(runtime_with(1, std::move(seams)), times_plus_one(2));
+    const auto state = must(Runtime::State::create({.threads = 1}, std::move(seams)));
+    const Model model = load(Runtime(state), times_plus_one(2));
     const PendingRun pending = model.submit(as_x(floats({3}, {1, 2, 3})));
     loop_begun.get_future().wait();
-    pending.cancel();
+    state->services.scheduler.lend(RunId{}, [&] { pending.cancel(); });  // The actors' own thread is held up.
     pending.wait_for(60s);
   }
   EXPECT_TRUE(was_checked);

@@ -26,8 +26,8 @@ NOT_DRAWN = """Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform
     Optional OptionalGetElement OptionalHasElement SequenceConstruct SequenceEmpty
     CausalConvWithState LinearAttention"""
 # These, and the operators of other domains, have their attributes swept by another file in this folder.
-SWEPT = """RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer SimplifiedLayerNormalization
-    Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh"""
+SWEPT = """RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer
+    SimplifiedLayerNormalization Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh"""
 
 
 @pytest.fixture(scope="module")

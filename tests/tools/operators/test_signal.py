@@ -86,7 +86,8 @@ def test_operators_follow_their_definitions(tmp_path, cases):
 @pytest.mark.parametrize("transform", ["STFT(x, length, , length)", "DFT<onesided = 1>(x)"])
 def test_a_negative_real_bin_has_the_phase_that_numpy_gives_it(tmp_path, transform):
     """The phase is spelt as PyTorch exports atan2."""
-    graph = f"""(float[16,20,1] x) => (phase) <int64 length = {{20}}, int64 first = {{0}}, int64 second = {{1}},
+    graph = f"""(float[16,20,1] x) => (phase)
+        <int64 length = {{20}}, int64 first = {{0}}, int64 second = {{1}},
         float zero = {{0}}, float pi = {{3.14159265}}> {{
         z = {transform}  re = Gather<axis = -1>(z, first)  im = Gather<axis = -1>(z, second)
         slope = Div(im, re)  angle = Atan(slope)  up = Add(angle, pi)  down = Sub(angle, pi)
