@@ -153,6 +153,15 @@ Status expect_input_rank(const NodeFacts& node, size_t input, std::string_view n
   return invalid("{} has shape {}, and must have {} axes", name, to_string(node.input(input).shape), rank);
 }
 
+Status expect_float32(const NodeFacts& node, std::initializer_list<size_t> inputs) {
+  for (const size_t input : inputs) {
+    if (node.has_input(input) && node.input(input).dtype != DType::kFloat32)
+      return unsupported("input {} is {}, and only float32 is supported", input,
+                         name_of(node.input(input).dtype));
+  }
+  return {};
+}
+
 Status expect_each_real(const NodeFacts& node, std::initializer_list<size_t> inputs) {
   for (const size_t input : inputs) {
     if (node.has_input(input))

@@ -77,6 +77,8 @@ Status expect_input_type(const NodeFacts& node, size_t input, std::string_view s
 
 Status expect_input_rank(const NodeFacts& node, size_t input, std::string_view name, int64_t rank);
 
+// Each of these inputs that is present is float32. Any other type is unsupported, so that halves are widened.
+Status expect_float32(const NodeFacts& node, std::initializer_list<size_t> inputs);
 // Each of these inputs that is present is float32 or float64, whatever the others are.
 Status expect_each_real(const NodeFacts& node, std::initializer_list<size_t> inputs);
 

@@ -80,7 +80,7 @@ Status check_quantized_projection(const NodeFacts& node) {
   using enum ProjectingLayer::QuantizedInput;
   CUELIGHT_TRY(expect_input_dtype(node, kX, "the input", {DType::kInt8, DType::kUint8}));
   CUELIGHT_TRY(expect_input_dtype(node, kWeights, "the weights", {DType::kInt8, DType::kUint8}));
-  CUELIGHT_TRY(expect_each_float32(node, {kXScale, kWeightScale}));
+  CUELIGHT_TRY(expect_float32(node, {kXScale, kWeightScale}));
   CUELIGHT_TRY(expect_same_dtype(node, kXZero, kX));
   CUELIGHT_TRY(expect_same_dtype(node, kWeightZero, kWeights));
   CUELIGHT_TRY(expect_one_element(node, {kXScale, kXZero}));
@@ -115,8 +115,8 @@ Result<ProjectingLayer> projecting_layer(const NodeFacts& node) {
   ProjectingLayer layer{is_quantized, is_quantized ? 8U : 4U};
   CUELIGHT_TRY(expect_input_rank(node, kX, "the input", 3));
   CUELIGHT_TRY(expect_input_rank(node, kWeights, "weights", 2));
-  CUELIGHT_TRY(is_quantized ? check_quantized_projection(node) : expect_each_float32(node, {kX, kWeights}));
-  CUELIGHT_TRY(expect_each_float32(node, {kBias, layer.past}));
+  CUELIGHT_TRY(is_quantized ? check_quantized_projection(node) : expect_float32(node, {kX, kWeights}));
+  CUELIGHT_TRY(expect_float32(node, {kBias, layer.past}));
   const Shape& x = node.input(kX).shape;
   const int64_t columns = node.input(kWeights).shape[1];
   CUELIGHT_TRY(expect_input_shape(node, kWeights, "weights", {x[2], columns}));
@@ -238,7 +238,7 @@ Result<MultiHeadLayer> multi_head_layer(const NodeFacts& node) {
   if (node.input(kQuery).rank() == 5 || (node.has_input(kKey) && node.input(kKey).rank() == 5))
     return unsupported("its inputs are packed in 5 axes, which ONNX Runtime takes only on a GPU");
   if (!node.has_input(kKey) || !node.has_input(kValue)) return invalid("key and value are required");
-  CUELIGHT_TRY(expect_each_float32(node, {kQuery, kKey, kValue, kBias, kPastKey, kPastValue}));
+  CUELIGHT_TRY(expect_float32(node, {kQuery, kKey, kValue, kBias, kPastKey, kPastValue}));
   CUELIGHT_TRY(expect_input_rank(node, kQuery, "query", 3));
   CUELIGHT_TRY(expect_input_rank(node, kValue, "value", node.input(kKey).rank()));
   MultiHeadLayer layer;
@@ -337,17 +337,9 @@ Status expand_multi_head_layer(const NodeFacts& node, Expansion& expansion) {
 
 }  // namespace
 
-Status expect_each_float32(const NodeFacts& node, std::initializer_list<size_t> inputs) {
-  for (const size_t input : inputs) {
-    if (node.has_input(input) && node.input(input).dtype != DType::kFloat32)
-      return unsupported("input {} is {}, which is not supported", input, name_of(node.input(input).dtype));
-  }
-  return {};
-}
-
 Status check_attention_bias(const NodeFacts& node, size_t input, Shape scores) {
   if (!node.has_input(input)) return {};
-  CUELIGHT_TRY(expect_each_float32(node, {input}));
+  CUELIGHT_TRY(expect_float32(node, {input}));
   CUELIGHT_TRY(expect_input_rank(node, input, "attention_bias", 4));
   for (const size_t axis : {0, 1}) {
     if (node.input(input).shape[axis] == 1) scores[axis] = 1;

@@ -6,8 +6,6 @@
 
 namespace cuelight {
 
-// Each of these inputs that is present is float32.
-Status expect_each_float32(const NodeFacts& node, std::initializer_list<size_t> inputs);
 // `scores` is [batch, heads, queries, keys]. The bias may have 1 for either of the first two.
 Status check_attention_bias(const NodeFacts& node, size_t input, Shape scores);
 // The attributes of kLayerAttention that count the heads and give the node's scale.

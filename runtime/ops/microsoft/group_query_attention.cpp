@@ -81,7 +81,7 @@ Status read_cache_quantization(const NodeFacts& node, GroupQueryLayer& layer) {
   CUELIGHT_ASSIGN(const Kind kind, kind_of("k_quant_type"));
   CUELIGHT_ASSIGN(const Kind kind_of_values, kind_of("v_quant_type"));
   if (kind != kind_of_values) return unsupported("k_quant_type and v_quant_type must be the same");
-  if (kind == kNone) return expect_each_float32(node, {kPastKey, kPastValue});
+  if (kind == kNone) return expect_float32(node, {kPastKey, kPastValue});
 
   const int64_t bits = node.attributes().integer("kv_cache_bit_width", 0);
   if (bits != 4 && bits != 8) return invalid("kv_cache_bit_width is {}, and must be 4 or 8", bits);
@@ -95,7 +95,7 @@ Status read_cache_quantization(const NodeFacts& node, GroupQueryLayer& layer) {
     if (!node.has_input(input) || node.input(input).size() != scales)
       return invalid("k_scale and v_scale must each have {} element{}", scales, scales == 1 ? "" : "s");
   }
-  return expect_each_float32(node, {kKeyScale, kValueScale});
+  return expect_float32(node, {kKeyScale, kValueScale});
 }
 
 Status read_group_cache(const NodeFacts& node, GroupQueryLayer& layer) {
@@ -151,7 +151,7 @@ Result<GroupQueryLayer> group_query_layer(const NodeFacts& node) {
   using enum GroupQueryLayer::Input;
   if (node.has_input(kQueryNorm) || node.has_input(kKeyNorm))
     return unsupported("it has q_norm_weight or k_norm_weight, which ONNX Runtime takes only on a GPU");
-  CUELIGHT_TRY(expect_each_float32(node, {kQuery, kKey, kValue, kCosines, kSines, kSinks}));
+  CUELIGHT_TRY(expect_float32(node, {kQuery, kKey, kValue, kCosines, kSines, kSinks}));
   CUELIGHT_ASSIGN(const int64_t causal, integer_attribute(node, "causal", 1, 0, 1));
   CUELIGHT_ASSIGN(const int64_t scores, integer_attribute(node, "qk_output", 0, 0, 2));
   GroupQueryLayer layer{.window = node.attributes().integer("local_window_size", -1),

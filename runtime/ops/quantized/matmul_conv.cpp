@@ -58,15 +58,6 @@ IntegerInputs integer_inputs(const NodeFacts& node) {
   return {.a_scale = 1, .a_zero = 2, .b = 3, .b_scale = 4, .b_zero = 5, .y_scale = 6, .y_zero = 7, .bias = 8};
 }
 
-Status expect_float32(const NodeFacts& node, std::initializer_list<size_t> inputs) {
-  for (const size_t input : inputs) {
-    if (node.has_input(input) && node.input(input).dtype != DType::kFloat32)
-      return unsupported("input {} is {}, and only float32 is supported", input,
-                         name_of(node.input(input).dtype));
-  }
-  return {};
-}
-
 Result<Product> integer_product_of(const NodeFacts& node) {
   const std::array<const Fact*, 2> factors = {node.inputs()[0], node.inputs()[integer_inputs(node).b]};
   return product_of({node.node(), factors});

@@ -16,9 +16,6 @@ struct IntegerInputs {
 };
 IntegerInputs integer_inputs(const NodeFacts& node);
 
-// Each of these inputs that is present is float32. Any other type is unsupported, so that halves are widened.
-Status expect_float32(const NodeFacts& node, std::initializer_list<size_t> inputs);
-
 // Of MatMulInteger or QLinearMatMul.
 Result<Product> integer_product_of(const NodeFacts& node);
 

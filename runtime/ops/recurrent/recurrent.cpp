@@ -4,7 +4,6 @@
 
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
-#include "cuelight/runtime/ops/quantized/matmul_conv.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
