@@ -114,7 +114,9 @@ Result<Node> OperatorSets::outline(const onnx::NodeProto& proto, const Opsets& o
   if (node.op.empty()) return invalid("node '{}' has no operator", printable(node.name));
   const std::string domain = domain_key(proto.domain());
   if (const auto found = opsets.find(domain); found != opsets.end()) node.opset = found->second;
-  if (domain.empty() && node.opset == 0)
+  // Opsets come after the graph, so a file that is cut between two of them still parses, and no version may
+  // be guessed. But float16 converters add Casts without an opset, and a Cast needs no guess.
+  if (domain.empty() && node.opset == 0 && node.op != "Cast")
     return invalid("the model has no opset for ONNX's own operators; the file may be truncated");
   if (!domain.empty()) node.op = domain + "." + node.op;
   // A function that the model lacks must not be taken for ONNX's operator of the same name.
