@@ -9,7 +9,7 @@ import cuelight
 from ml_cases import ml_node
 from reference_cases import Case, check_cases, one_node
 
-X = np.float32([[-1.5, 0.25, 2], [3, -0.5, 1]])  # Exact in float16.
+X = np.float32([[-1.5, 0.25], [3, 1]])  # Exact in float16, and so are the results.
 
 
 def converted_to_float16(case):
@@ -22,15 +22,15 @@ def converted_to_float16(case):
 
 
 def test_the_casts_that_a_converter_adds_need_no_opset(tmp_path):
-    gelu = one_node("Gelu", X, domain="com.microsoft")
-    gelu.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    cases = [ml_node("Binarizer", X, threshold=0.5), ml_node("Scaler", X, offset=[1.0], scale=[2.0]), gelu]
+    product = one_node("FusedMatMul", X, X, domain="com.microsoft")
+    product.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    cases = [ml_node("Binarizer", X, threshold=0.5), ml_node("Scaler", X, offset=[1.0], scale=[2.0]), product]
     check_cases(tmp_path, map(converted_to_float16, cases))
 
 
 def test_a_file_that_is_cut_between_two_opsets_is_refused():
     """Softmax's default axis depends on the opset that is lost."""
-    model = one_node("Softmax", X.reshape(1, 2, 3), opset=11).model
+    model = one_node("Softmax", X[None], opset=11).model
     model.opset_import.insert(0, helper.make_opsetid("ai.onnx.ml", 1))
     whole = model.SerializeToString()
     del model.opset_import[1]
