@@ -23,9 +23,11 @@ DType declared_type(const NodeFacts& node, size_t output) {
       (output == 1 || output == 2)) {
     return DType::kFloat32;
   }
+  if (op == "com.microsoft.GatedDeltaNet" && output > 0) return DType::kFloat32;
   size_t source = has_type_of_scale(node.node()) ? 1 : 0;
   if (op == "Attention" && output == 2) source = 2;
-  if ((op == "BatchNormalization" || op == "LinearAttention") && output > 0 && node.has_input(3)) source = 3;
+  if ((op == "BatchNormalization" || op.ends_with("LinearAttention")) && output > 0 && node.has_input(3))
+    source = 3;
   for (; source < node.input_count(); ++source) {
     if (!node.has_input(source)) continue;
     const DType dtype = rounded(node.input(source).dtype);

@@ -378,6 +378,8 @@ void add_attention_layers_rules(Rules& rules) {
   attributes.insert(attributes.end(), {{"qkv_hidden_sizes", kInts}, {"rotary_embedding_dim", kInt}});
   add_projecting("com.microsoft.Attention", {2, 7});
   add_key_mask_rules(rules);
+  add_gated_delta_net_rules(rules);
+  add_gated_layers_rules(rules);
   add_group_query_attention_rules(rules);
 }
 

@@ -35,6 +35,15 @@ Result<Heads> rotated_heads(const NodeFacts& node, int64_t cache_columns) {
   return heads_in(shape, shape[2] / (2 * cache_columns));
 }
 
+Result<RotarySections> rotary_sections(const NodeFacts& node, int64_t pairs) {
+  const Shape given = node.attributes().integers("mrope_section");
+  const auto fits = [&](int64_t count) { return count >= 0 && count <= pairs; };
+  if (given.size() != 3 || !std::ranges::all_of(given, fits) || given[0] + given[1] != pairs - given[2])
+    return invalid("mrope_section is {}, and must be 3 counts that add up to {}", to_string(given), pairs);
+  CUELIGHT_ASSIGN(const int64_t layout, integer_attribute(node, "mrope_layout", 0, 0, 1));
+  return RotarySections{{given[0], given[1], given[2]}, layout == 1, node.attributes().real("scale", 1)};
+}
+
 }  // namespace
 
 Result<Rotary> rotary_node(const NodeFacts& node) {
@@ -54,6 +63,15 @@ Result<Rotary> rotary_node(const NodeFacts& node) {
   CUELIGHT_TRY(expect_input_shape(node, at.cosines, "cos_cache", cache));
   CUELIGHT_TRY(expect_input_shape(node, at.sines, "sin_cache", cache));
   const Shape tokens{x.batch, x.length};
+  if (node.node().op == "com.microsoft.MRotaryEmbedding") {
+    CUELIGHT_TRY(expect_input_shape(node, at.positions, "position_ids", {3, x.batch, x.length}));
+    CUELIGHT_ASSIGN(const RotarySections sections, rotary_sections(node, rotated / 2));
+    return Rotary{.at = at,
+                  .x = x,
+                  .pairs = rotated / 2,
+                  .is_interleaved = node.attributes().integer("interleaved", 0) == 1,
+                  .sections = sections};
+  }
   const Shape given = has_positions ? node.input(at.positions).shape : Shape{cache[0], cache[1]};
   if (!broadcasts_to(given, tokens)) {
     return invalid("{} for {} tokens, but the input has {}",
@@ -86,6 +104,11 @@ void add_rotary_rules(Rules& rules) {
                                   {"rotary_embedding_dim", kInt},
                                   {"scale", kFloat}},
                    .infer = infer_rotary});
+  OpRule multimodal = rules.back();
+  multimodal.name = "com.microsoft.MRotaryEmbedding";
+  multimodal.attributes.insert(multimodal.attributes.end(),
+                               {{"mrope_layout", kInt}, {"mrope_section", kInts, true}});
+  rules.push_back(std::move(multimodal));
 }
 
 }  // namespace cuelight

@@ -1,3 +1,5 @@
+#include "cuelight/runtime/ops/transformer/causal_convolution.h"
+
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
@@ -9,7 +11,8 @@ namespace {
 struct CausalRows {
   enum Input : uint8_t { kX, kWeights, kBias, kPast };
 
-  int64_t channels, length, kept;  // The past has `kept` elements, and the filter one more.
+  int64_t channels, length, taps, dilation;
+  int64_t kept;  // The elements of the past.
   bool has_bias, has_past;
 
   float at(const Slice& slice, int64_t row, int64_t time) const {
@@ -19,12 +22,13 @@ struct CausalRows {
 
   void convolve(const Slice& slice, int64_t row, int64_t first, int64_t end) const {
     const float* x = slice.in<float>(kX) + row * length;
-    const float* weights = slice.in<float>(kWeights) + row % channels * (kept + 1);
+    const float* weights = slice.in<float>(kWeights) + row % channels * taps;
     float* y = slice.out<float>(0) + row * length;
     std::fill(y + first, y + end, has_bias ? slice.in<float>(kBias)[row % channels] : 0);
-    for (int64_t back = kept; back >= 0; --back) {
-      if ((back + 1) % kWorkPerStopCheck == 0) stop_point();
-      const float weight = weights[kept - back];
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      if ((tap + 1) % kWorkPerStopCheck == 0) stop_point();
+      const float weight = weights[tap];
+      const int64_t back = kept - tap * dilation;
       int64_t time = first;
       for (; time < std::min(back, end); ++time) y[time] += weight * at(slice, row, time - back);
       for (; time < end; ++time) y[time] += weight * x[time - back];
@@ -34,8 +38,15 @@ struct CausalRows {
 
 Result<Kernel> make_causal_convolution(const Binding& binding) {
   const Shape& shape = binding.input(0).shape;
-  const CausalRows rows{shape[1], shape[2], binding.input(CausalRows::kWeights).shape[2] - 1,
-                        binding.has_input(CausalRows::kBias), binding.has_input(CausalRows::kPast)};
+  const int64_t taps = binding.input(CausalRows::kWeights).shape[2];
+  const int64_t dilation = binding.attributes().integer("dilation", 1);
+  const CausalRows rows{shape[1],
+                        shape[2],
+                        taps,
+                        dilation,
+                        (taps - 1) * dilation,
+                        binding.has_input(CausalRows::kBias),
+                        binding.has_input(CausalRows::kPast)};
   const bool activates = binding.attributes().text("activation", "none") != "none";
   const auto convolve = [=](const Slice& slice, int64_t begin, int64_t end) {
     for_each_row_part(begin, end, rows.length, [&](int64_t row, int64_t first, int64_t stop) {
@@ -51,7 +62,7 @@ Result<Kernel> make_causal_convolution(const Binding& binding) {
     });
   };
   return side_by_side(
-      over_range(binding.output(0).size(), 4 * kElementsPerSlice / (rows.kept + 1), convolve),
+      over_range(binding.output(0).size(), 4 * kElementsPerSlice / taps, convolve),
       over_range(binding.has_output(1) ? binding.output(1).size() : 0, kElementsPerSlice, keep));
 }
 
@@ -59,6 +70,7 @@ Result<Kernel> make_causal_convolution(const Binding& binding) {
 
 void add_causal_convolution_kernels(Kernels& kernels) {
   kernels["CausalConvWithState"] = make_causal_convolution;
+  kernels[kDilatedCausalConv] = make_causal_convolution;
 }
 
 }  // namespace cuelight::cpu

@@ -17,11 +17,52 @@ void rotate_pairs(const float* x, const float* cosines, const float* sines, floa
   }
 }
 
+void rotate_token(const Rotary& rotary, const Slice& slice, int64_t token, const float* cosines,
+                  const float* sines) {
+  const Heads& heads = rotary.x;
+  const int64_t pairs = rotary.pairs, sample = token / heads.length, row = token % heads.length;
+  const bool has_long_tokens = heads.heads * heads.size > kWorkPerStopCheck;
+  for (int64_t head = 0; head < heads.heads; ++head) {
+    if (has_long_tokens) stop_point(heads.size);
+    const float* x = slice.in<float>(0) + heads.offset(sample, head, row);
+    float* y = slice.out<float>(0) + heads.offset(sample, head, row);
+    if (rotary.is_interleaved) {
+      rotate_pairs<2>(x, cosines, sines, y, pairs, 1);
+    } else {
+      rotate_pairs<1>(x, cosines, sines, y, pairs, pairs);
+    }
+    std::copy(x + 2 * pairs, x + heads.size, y + 2 * pairs);
+  }
+}
+
+// Each token's cosines and sines are first collected from the caches' rows at its three positions.
+Kernel rotate_by_sections(const Rotary& rotary, const RotarySections& sections, int64_t positions) {
+  const int64_t tokens = rotary.x.batch * rotary.x.length, pairs = rotary.pairs;
+  const auto body = [=](const Slice& slice, int64_t token) {
+    std::array<int64_t, 3> rows{};
+    for (int64_t axis = 0; axis < 3; ++axis) {
+      rows[axis] = slice.in<int64_t>(rotary.at.positions)[axis * tokens + token];
+      if (rows[axis] < 0 || rows[axis] >= positions)
+        return slice.fail(fmt::format("position {} is out of range for caches of {}", rows[axis], positions));
+    }
+    auto* const cosines = reinterpret_cast<float*>(slice.scratch);
+    float* const sines = cosines + pairs;
+    for_each_index(pairs, [&](int64_t pair) {
+      const int64_t at = rows[sections.position_of(pair)] * pairs + pair;
+      cosines[pair] = sections.scale * slice.in<float>(rotary.at.cosines)[at];
+      sines[pair] = sections.scale * slice.in<float>(rotary.at.sines)[at];
+    });
+    rotate_token(rotary, slice, token, cosines, sines);
+  };
+  return over_indices(tokens, kElementsPerSlice / (rotary.x.heads * rotary.x.size), body)
+      .with_scratch(2 * pairs * sizeof(float));
+}
+
 Result<Kernel> make_rotary(const Binding& binding) {
   CUELIGHT_ASSIGN(const Rotary rotary, rotary_node(binding));
   const bool has_positions = binding.has_input(rotary.at.positions);
   const int64_t positions = binding.input(rotary.at.cosines).shape[0];
-  const bool has_long_tokens = rotary.x.heads * rotary.x.size > kWorkPerStopCheck;
+  if (rotary.sections) return rotate_by_sections(rotary, *rotary.sections, positions);
   const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
     const Heads& heads = rotary.x;
     const int64_t pairs = rotary.pairs;
@@ -38,17 +79,7 @@ Result<Kernel> make_rotary(const Binding& binding) {
       }
       const float* cosines = slice.in<float>(rotary.at.cosines) + angles * pairs;
       const float* sines = slice.in<float>(rotary.at.sines) + angles * pairs;
-      for (int64_t head = 0; head < heads.heads; ++head) {
-        if (has_long_tokens) stop_point(heads.size);
-        const float* x = slice.in<float>(0) + heads.offset(sample, head, row);
-        float* y = slice.out<float>(0) + heads.offset(sample, head, row);
-        if (rotary.is_interleaved) {
-          rotate_pairs<2>(x, cosines, sines, y, pairs, 1);
-        } else {
-          rotate_pairs<1>(x, cosines, sines, y, pairs, pairs);
-        }
-        std::copy(x + 2 * pairs, x + heads.size, y + 2 * pairs);
-      }
+      rotate_token(rotary, slice, token, cosines, sines);
     }
   };
   return over_range(rotary.x.batch * rotary.x.length, kElementsPerSlice / (rotary.x.heads * rotary.x.size),
@@ -59,6 +90,7 @@ Result<Kernel> make_rotary(const Binding& binding) {
 
 void add_rotary_kernels(Kernels& kernels) {
   kernels["RotaryEmbedding"] = make_rotary;
+  kernels["com.microsoft.MRotaryEmbedding"] = make_rotary;
   kernels["com.microsoft.RotaryEmbedding"] = make_rotary;
 }
 
