@@ -1,5 +1,7 @@
 #include "cuelight/devices/cpu/kernel.h"
 
+#include <fmt/format.h>
+
 #include "cuelight/devices/cpu/compute_scope.h"
 #include "cuelight/devices/cpu/custom_kernel.h"
 #include "cuelight/devices/cpu/first_fault.h"

@@ -14,7 +14,8 @@ inline std::vector<int64_t> order_of_distinct_keys(const Tensor& keys) {
   std::iota(order.rbegin(), order.rend(), 0);
   const auto arrange = [&](auto key_at) {
     std::ranges::stable_sort(order, {}, key_at);
-    order.erase(std::ranges::unique(order, {}, key_at).begin(), order.end());
+    const auto is_same_key = [&](int64_t a, int64_t b) { return key_at(a) == key_at(b); };
+    order.erase(std::unique(order.begin(), order.end(), is_same_key), order.end());
   };
   if (keys.dtype() == DType::kString) {
     const std::vector<std::string_view> texts = strings_of(keys);

@@ -60,7 +60,7 @@ Status check_embeddings(const NodeFacts& node) {
       return invalid("{} is omitted, but it is required", name);
     }
     CUELIGHT_TRY(check_embedding_type(node, input, name));
-    CUELIGHT_TRY(expect_input_rank(node, input, name, input < kGamma ? 2 : 1));
+    CUELIGHT_TRY(expect_input_rank(node, input, name, input <= kSegments ? 2 : 1));
     Shape shape = node.input(input).shape;
     shape.back() = node.input(kWords).shape[1];
     CUELIGHT_TRY(expect_input_shape(node, input, name, shape));
