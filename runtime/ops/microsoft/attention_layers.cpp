@@ -6,6 +6,7 @@
 #include "cuelight/runtime/ops/expansion.h"
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/microsoft/key_mask.h"
+#include "cuelight/runtime/ops/microsoft/sparse_attention.h"
 #include "cuelight/runtime/ops/transformer/attention.h"
 
 // Attention, QAttention and MultiHeadAttention.
@@ -381,6 +382,7 @@ void add_attention_layers_rules(Rules& rules) {
   add_gated_delta_net_rules(rules);
   add_gated_layers_rules(rules);
   add_group_query_attention_rules(rules);
+  add_sparse_attention_rules(rules);
 }
 
 }  // namespace cuelight

@@ -5,6 +5,7 @@
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/matrix/matmul.h"
+#include "cuelight/runtime/ops/microsoft/mixture_of_experts.h"
 #include "cuelight/runtime/support/round_up.h"
 #include "cuelight/runtime/tensor/narrow_floats.h"
 
@@ -199,6 +200,7 @@ void add_block_quantized_rules(Rules& rules) {
        .inputs = {3, 4},
        .attributes = {{"gather_axis", kInt}, {"quantize_axis", kInt}, {"block_size", kInt}, {"bits", kInt}},
        .infer = infer_block_gather});
+  add_mixture_of_experts_rules(rules);
 }
 
 }  // namespace cuelight

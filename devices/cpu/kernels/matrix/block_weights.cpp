@@ -35,6 +35,7 @@ int64_t blocks_before(const BlockWeights& weights, int64_t codes) {
 }
 
 int64_t block_holding(const BlockWeights& weights, int64_t column, int64_t k) {
+  if (weights.column_blocks > 0) return column * weights.column_blocks + blocks_before(weights, k);
   const int64_t start = column * weights.stride;
   return weights.groups ? blocks_before(weights, start) + weights.groups[k]
                         : blocks_before(weights, start + k);
@@ -44,10 +45,11 @@ int64_t block_holding(const BlockWeights& weights, int64_t column, int64_t k) {
 void widen_weight_run(const BlockWeights& weights, int64_t column, int64_t begin, int64_t end, float* to) {
   const auto* levels = weights.format->levels;
   const int64_t start = column * weights.stride;
+  const int64_t phase = weights.column_blocks > 0 ? 0 : start;
   for (int64_t k = begin; k < end;) {
     const float scale = weights.scale(column, k);
     const float zero = weights.zero(column, k);
-    const int64_t last = weights.groups ? k : ((start + k) | (weights.block - 1)) - start;
+    const int64_t last = weights.groups ? k : ((phase + k) | (weights.block - 1)) - phase;
     for (const int64_t stop = std::min(last + 1, end); k < stop; ++k) {
       const uint32_t code = weights.code_in(weights.codes, start + k);
       *to++ = ((levels ? (*levels)[code] : static_cast<float>(code)) - zero) * scale;
@@ -67,10 +69,11 @@ float BlockWeights::zero(int64_t column, int64_t k) const {
   if (zero_points == ZeroPoints::kDefault) return format->default_zero;
   if (zero_points == ZeroPoints::kFloat)
     return reinterpret_cast<const float*>(zeros)[block_holding(*this, column, k)];
+  const auto* packed = reinterpret_cast<const uint8_t*>(zeros);
+  if (packs_zeros_across) return static_cast<float>(code_in(packed, block_holding(*this, column, k)));
   // Each column's start with a byte of their own.
-  const int64_t bytes = ceil_div(blocks_before(*this, stride) * format->bits, 8);
-  return static_cast<float>(
-      code_in(reinterpret_cast<const uint8_t*>(zeros) + column * bytes, block_holding(*this, 0, k)));
+  const int64_t bytes = ceil_div(ceil_div(stride, block) * format->bits, 8);
+  return static_cast<float>(code_in(packed + column * bytes, block_holding(*this, 0, k)));
 }
 
 int64_t plain_block_floats() { return 2 * packed_size(kPlainBlockDepth, panel_columns()); }

@@ -30,6 +30,9 @@ struct BlockWeights {
   int64_t depth = 0, columns = 0, block = 0;
   int64_t stride = 0;  // Between columns, in codes.
   ZeroPoints zero_points = ZeroPoints::kDefault;
+  // If positive, each column has so many blocks of its own, though its codes are not padded to whole ones.
+  int64_t column_blocks = 0;
+  bool packs_zeros_across = false;  // Columns share bytes of zero points.
 
   const uint8_t* codes = nullptr;
   const float* scales = nullptr;

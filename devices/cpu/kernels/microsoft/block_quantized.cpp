@@ -3,6 +3,7 @@
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/block_gemm.h"
 #include "cuelight/devices/cpu/kernels/microsoft/block_gather.h"
+#include "cuelight/devices/cpu/kernels/microsoft/experts.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -132,6 +133,7 @@ void add_block_quantized_kernels(Kernels& kernels) {
   kernels["com.microsoft.MatMulNBits"] = make_block_product;
   kernels["com.microsoft.MatMulBnb4"] = make_block_product;
   kernels["com.microsoft.GatherBlockQuantized"] = make_block_gather;
+  add_expert_kernels(kernels);
 }
 
 }  // namespace cuelight::cpu

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cuelight/devices/cpu/kernel.h"
+
+namespace cuelight::cpu {
+
+void add_sparse_attention_kernels(Kernels& kernels);
+
+}  // namespace cuelight::cpu
