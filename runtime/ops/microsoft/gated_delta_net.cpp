@@ -1,3 +1,5 @@
+#include <array>
+#include <cmath>
 #include <numeric>
 
 #include "cuelight/runtime/ops/common/operands.h"
@@ -33,6 +35,7 @@ struct DeltaNet {
   int64_t decay_size = 1;  // For each head.
   int64_t capacity = 0;    // The tokens of each sequence that state_update has room for.
   Gate gate = Gate::kNone;
+  float least_decay = 0;  // Its logarithm, under the sigmoid gate.
 
   int64_t key_width() const { return key_heads * key_size; }
   int64_t value_width() const { return heads * value_size; }
@@ -116,8 +119,9 @@ Status read_delta_net_gates(const NodeFacts& node, DeltaNet& net) {
   if (node.has_input(kLogRate) != (net.gate != kNone) || node.has_input(kDecayBias) != (net.gate != kNone))
     return invalid("a_log and dt_bias must be given exactly when there is a gate_activation");
   if (net.gate == kNone) return {};
-  if (net.gate == kSigmoid && !(node.attributes().real("gate_lower_bound", -5) < 0))
-    return invalid("'gate_lower_bound' must be negative");
+  net.least_decay = node.attributes().real("gate_lower_bound", -5);
+  if (!std::isfinite(net.least_decay) || net.least_decay >= 0)
+    return invalid("'gate_lower_bound' is {}, and must be finite and negative", net.least_decay);
   CUELIGHT_TRY(expect_input_shape(node, kLogRate, "a_log", {net.heads}));
   const Shape& bias = node.input(kDecayBias).shape;
   if (by_key && (bias == Shape{net.heads, net.key_size} || bias == Shape{net.heads * net.key_size}))
@@ -164,6 +168,7 @@ ValueId delta_net_operand(const NodeFacts& node, const DeltaNet& net, size_t inp
   if (input == kValue || node.attributes().integer("qk_l2_norm", 0) == 0) return x;
   x = expansion.reshape(x, {net.tokens * net.key_heads, net.key_size});
   const ValueId squares = expansion.add("ReduceSumSquare", {x, expansion.integers({1})});
+  // ONNX Runtime's epsilon depends on the gate.
   const ValueId epsilon = expansion.scalar(net.gate == DeltaNet::Gate::kSigmoid ? 1e-6F : 1e-12F);
   return expansion.add("Div", {x, expansion.add("Sqrt", {expansion.add("Add", {squares, epsilon})})});
 }
@@ -180,7 +185,7 @@ ValueId delta_net_decay(const NodeFacts& node, const DeltaNet& net, Expansion& e
   if (net.gate == DeltaNet::Gate::kSoftplus)
     return expansion.add("Mul", {expansion.add("Softplus", {biased}), expansion.add("Neg", {rate})});
   return expansion.add("Mul", {expansion.add("Sigmoid", {expansion.add("Mul", {biased, rate})}),
-                               expansion.scalar(node.attributes().real("gate_lower_bound", -5))});
+                               expansion.scalar(net.least_decay)});
 }
 
 // The first tokens of each sequence, which state_update holds. Its other places are zero.

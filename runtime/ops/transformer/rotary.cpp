@@ -49,6 +49,7 @@ Result<RotarySections> rotary_sections(const NodeFacts& node, int64_t pairs) {
 Result<Rotary> rotary_node(const NodeFacts& node) {
   const Rotary::Inputs at = rotary_inputs(node);
   const bool is_onnx = is_onnx_rotary(node);
+  const bool has_sections = node.node().op == "com.microsoft.MRotaryEmbedding";
   const bool has_positions = node.has_input(at.positions);
   CUELIGHT_TRY(expect_input_rank(node, at.cosines, "cos_cache", has_positions ? 2 : 3));
   Shape cache = node.input(at.cosines).shape;
@@ -58,12 +59,13 @@ Result<Rotary> rotary_node(const NodeFacts& node) {
   if (rotated < 0 || rotated > x.size || rotated % 2 != 0)
     return invalid("cannot rotate {} of a head's {} elements in pairs", rotated, x.size);
 
-  // ONNX Runtime also takes caches as wide as a whole head's, and reads them as if their rows were shorter.
-  if (is_onnx || cache.back() != x.size / 2) cache.back() = rotated / 2;
+  // com.microsoft's RotaryEmbedding also takes caches as wide as a whole head's, and reads them as if their
+  // rows were shorter.
+  if (is_onnx || has_sections || cache.back() != x.size / 2) cache.back() = rotated / 2;
   CUELIGHT_TRY(expect_input_shape(node, at.cosines, "cos_cache", cache));
   CUELIGHT_TRY(expect_input_shape(node, at.sines, "sin_cache", cache));
   const Shape tokens{x.batch, x.length};
-  if (node.node().op == "com.microsoft.MRotaryEmbedding") {
+  if (has_sections) {
     CUELIGHT_TRY(expect_input_shape(node, at.positions, "position_ids", {3, x.batch, x.length}));
     CUELIGHT_ASSIGN(const RotarySections sections, rotary_sections(node, rotated / 2));
     return Rotary{.at = at,
