@@ -344,6 +344,7 @@ def embed_norm_cases():
         op, ids, segments, *tables[:2], None, *tables[3:], expected="segment_embedding is omitted"
     )
 
+    op = "QEmbedLayerNormalization"
     for dtype, has_segments in product((np.uint8, np.int8), (True, False)):
         low = np.iinfo(dtype).min
         quantized = [integers(low, low + 256, *table.shape, dtype=dtype) for table in tables]
@@ -352,8 +353,8 @@ def embed_norm_cases():
         if not has_segments:
             quantized[2] = scales[2] = zeros[2] = None
         inputs = ids, segments if has_segments else None, *quantized, mask, *scales, *zeros
-        yield microsoft(f"Q{op}", *inputs, outputs=2)
-    yield microsoft(f"Q{op}", *inputs[:-1], outputs=2, expected="beta needs a scale and a zero point")
+        yield microsoft(op, *inputs, outputs=2)
+    yield microsoft(op, *inputs[:-1], outputs=2, expected="beta needs a scale and a zero point")
 
 
 @pytest.mark.parametrize(
