@@ -119,7 +119,7 @@ TEST(Cast, IsDefinedOutOfRange) {
   expect_exactly(cast(ints({200, -1, 256}), DType::kInt8), list<int8_t>({-56, -1, 0}));
   expect_exactly(cast(list<uint64_t>({UINT64_MAX}), DType::kFloat32), reals({0x1p64}));
   expect_exactly({"CastLike", {bools({0, 7}), counting({2, 2})}}, reals({0, 1}));
-  expect_error({"Cast", {values}, {{"to", 8}}}, "element type 8");
+  expect_error({"Cast", {values}, {{"to", 14}}}, "element type 14");
 }
 
 // Between each two neighbouring values of the type: the tie, and a double just to each side of it.
