@@ -276,6 +276,7 @@ ActorRef Brokers::spawn(Settings settings) {
   caf::actor_config config(&system.middleman().backend());
   const caf::actor handle = system.spawn_class<LinkBroker, caf::hidden + caf::lazy_init>(
       config, std::move(settings), actors_.scheduler(), timings_.tick, registry_);
+  forget_logger();
   ActorRef link(caf::actor_cast<caf::actor_control_block*>(handle));
   const std::lock_guard lock(registry_->mutex);
   registry_->links.emplace(link.native(), link);

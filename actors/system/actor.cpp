@@ -58,10 +58,6 @@ class Coordinator final : public caf::scheduler::abstract_coordinator {
   std::unique_ptr<Scheduler> scheduler_;
 };
 
-// CAF leaves a reference to a system's logger with each thread that makes the system or spawns in it, and the
-// system's destructor, if on another thread, waits for all of those.
-void forget_logger() { caf::logger::set_current_actor_system(nullptr); }
-
 caf::actor handle_of(caf::actor_control_block* actor) { return caf::actor_cast<caf::actor>(actor); }
 
 }  // namespace

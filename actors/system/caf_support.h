@@ -1,6 +1,7 @@
 #pragma once
 
 #include <caf/allowed_unsafe_message_type.hpp>
+#include <caf/logger.hpp>
 #include <caf/scheduled_actor.hpp>
 
 #include "cuelight/messages/frame.h"
@@ -13,6 +14,10 @@
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::Frame)
 
 namespace cuelight {
+
+// CAF leaves a reference to a system's logger with each thread that makes the system or spawns in it, and the
+// system's destructor, if on another thread, waits for all of those. So this must follow each such call.
+inline void forget_logger() { caf::logger::set_current_actor_system(nullptr); }
 
 // libcaf is not instrumented, so ThreadSanitizer cannot see the atomics of a mailbox. This tells it the order
 // that those give: a send precedes its handler, and one handler of an actor precedes the next.

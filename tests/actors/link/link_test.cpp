@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <future>
 #include <numeric>
 #include <set>
 
@@ -427,6 +428,23 @@ TEST_F(Links, TakeIpv6Literals) {
   LinkEnd worker(keys), client(keys);
   client.dial(worker.listen("[::1]:0"));
   EXPECT_THAT(worker.next().text(), StartsWith("up [::1]:"));
+}
+
+// A caller that lends its thread may be the one that dials a lost worker again.
+TEST_F(Links, EndWhileTheThreadThatDialledLives) {
+  LinkEnd worker(keys);
+  auto client = std::make_unique<LinkEnd>(keys);
+  std::promise<void> dialled, may_exit;
+  const std::jthread caller([&] {
+    client->dial(worker.listen());
+    dialled.set_value();
+    may_exit.get_future().wait();
+  });
+  dialled.get_future().wait();
+  client->await_up();
+  const std::future<void> ended = std::async(std::launch::async, [&] { client.reset(); });
+  EXPECT_EQ(ended.wait_for(kLinkTimeout), std::future_status::ready);
+  may_exit.set_value();
 }
 
 TEST(Addresses, AreAHostAndAPort) {
