@@ -175,7 +175,8 @@ def refused_cases():
     yield one_node("BitShift", 1, 1, direction="LEFT", expected="int64 inputs")
     yield one_node("BitwiseAnd", sample(1, np.float16), sample(1, np.float16), expected="must be integers")
     yield one_node("BitCast", sample(2), opset=26, to=TensorProto.INT64, expected="differ in width")
-    yield one_node("BitCast", sample(2), opset=26, to=TensorProto.STRING, expected="element type 8")
+    yield one_node("BitCast", sample(2), opset=26, to=TensorProto.COMPLEX64, expected="element type 14")
+    yield one_node("BitCast", [1, 2], opset=26, to=TensorProto.STRING, expected="cannot give strings")
     yield one_node("CumProd", sample(2), 1, opset=26, expected="axis 1 is out of range")
 
 

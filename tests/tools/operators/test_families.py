@@ -20,6 +20,6 @@ def families(folder):
 
 def test_each_kernel_is_in_the_family_of_its_rule():
     rules, kernels = families("runtime/ops"), families("devices/cpu/kernels")
-    assert set(kernels.values()) == set(rules.values()) - {"control"}
+    assert set(kernels.values()) == set(rules.values()) - {"control", "text"}
     assert kernels["Conv"] == "convolution"
     assert {op: rules.get(op) for op in kernels} == kernels

@@ -199,7 +199,8 @@ def test_the_stubs_have_the_modules_names(tmp_path):
     # stubtest first runs mypy on the package.
     paths = {"PYTHONPATH": str(PACKAGE_FOLDER), "MYPYPATH": str(ROOT / "tools/python")}
     (tmp_path / "mypy.ini").write_text("[mypy]\nstrict = True\n")
-    command = [sys.executable, "-m", "mypy.stubtest", "--concise", "--mypy-config-file=mypy.ini", "cuelight"]
+    command = [sys.executable, "-m", "mypy.stubtest", "--concise", "--mypy-config-file=mypy.ini"]
+    command.append("cuelight._core")  # The other modules have no stubs.
     done = subprocess.run(command, env=os.environ | paths, cwd=tmp_path, capture_output=True, text=True)
     assert "cuelight._core.Model" in done.stdout, done.stdout + done.stderr
     assert [line for line in done.stdout.splitlines() if not NANOBINDS_WAYS.match(line)] == []
