@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "cuelight/runtime/ops/image/preprocess.h"
 #include "cuelight/runtime/ops/rule.h"
 #include "cuelight/runtime/support/printable.h"
 
@@ -24,6 +25,11 @@ Status check_opset_of(const Node& node) {
       node.opset, kNewestMlOpset);
 }
 
+// The steps of an expansion trust the checks of the node that they came from, so no graph may name them.
+const OpRule* find_graph_rule(const Node& node) {
+  return node.op.starts_with(kInternalDomain) && node.op != kPreprocessOp ? nullptr : find_rule(node);
+}
+
 struct Uses {
   const Node* first = nullptr;
   size_t count = 0;
@@ -32,7 +38,7 @@ struct Uses {
 std::string entry_for(const Uses& uses) {
   const Node& node = *uses.first;
   std::string text = printable(node.op);
-  if (const OpRule* rule = find_rule(node)) {
+  if (const OpRule* rule = find_graph_rule(node)) {
     text += fmt::format(" at opset {}, which needs opset {} or later", node.opset, rule->since);
   }
   if (uses.count == 1) return text + fmt::format(" (node '{}')", printable(node.name));
@@ -79,7 +85,7 @@ Status check_opset(int64_t opset) {
 Status check_supported(std::span<const Node> nodes) {
   std::map<std::string_view, Uses> missing;
   for (const Node& node : nodes) {
-    const OpRule* rule = find_rule(node);
+    const OpRule* rule = find_graph_rule(node);
     if (rule) CUELIGHT_TRY(check_opset_of(node));
     if (!rule || node.opset < rule->since) ++missing.try_emplace(node.op, Uses{&node}).first->second.count;
   }

@@ -167,6 +167,12 @@ ValueId project_quantized(const NodeFacts& node, Expansion& expansion) {
 }
 
 // One product makes queries, keys and values, which are then read where they are.
+// Of the projection. The expansion's steps count their own.
+double projection_multiply_adds(const NodeFacts& node, const TensorType& /*output*/) {
+  return static_cast<double>(node.input(ProjectingLayer::kX).size()) *
+         static_cast<double>(node.input(ProjectingLayer::kWeights).shape.back());
+}
+
 Status expand_projecting_layer(const NodeFacts& node, Expansion& expansion) {
   using enum ProjectingLayer::Input;
   CUELIGHT_ASSIGN(const ProjectingLayer layer, projecting_layer(node));
@@ -373,6 +379,7 @@ void add_attention_layers_rules(Rules& rules) {
                      .outputs = {1, 2},
                      .attributes = attributes,
                      .infer = infer_projecting_layer,
+                     .multiply_adds = projection_multiply_adds,
                      .expand = expand_projecting_layer});
   };
   add_projecting("com.microsoft.QAttention", {5, 9});

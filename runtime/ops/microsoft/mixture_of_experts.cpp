@@ -42,7 +42,7 @@ Status refuse_other_mixtures(const NodeFacts& node, const Mixture& mixture) {
   const Attributes& attributes = node.attributes();
   const auto* type = attributes.find<std::string>("quant_type");
   if (type && *type != "int") return unsupported("quant_type is '{}', but only 'int' is supported", *type);
-  if (attributes.integer("weights_prepacked", 0) == 1)
+  if (attributes.integer("weights_prepacked", 0) > 0)
     return unsupported("its weights are prepacked for one of ONNX Runtime's kernels");
 
   const auto refuse = [](std::string_view what) {
@@ -93,7 +93,9 @@ Status read_expert_scales(const NodeFacts& node, const ExpertLayerInputs& inputs
     // ONNX Runtime also rounds unasked, for 2 and 8 bits. Here lower precision is never a default.
     layer.allows_int8 = layer.bits > 2 && node.attributes().integer("accuracy_level", 0) == 4 ? 1 : 0;
   }
-  CUELIGHT_TRY(expect_input_shape(node, inputs.scales, scales_name, scales));
+  // A whole row's scale may have an axis of its own.
+  if (layer.block > 0 || node.input(inputs.scales).shape != Shape{experts, layer.columns, 1})
+    CUELIGHT_TRY(expect_input_shape(node, inputs.scales, scales_name, scales));
   scales.back() = ceil_div(scales.back(), expert_weights_per_element(layer));
   return expect_input_shape(node, inputs.zeros, zeros_name, scales);
 }
@@ -169,6 +171,14 @@ Result<Mixture> mixture_of(const NodeFacts& node) {
 Result<Types> infer_mixture(const NodeFacts& node) {
   CUELIGHT_TRY(mixture_of(node));
   return Types{node.input(Mixture::kTokens)};
+}
+
+double mixture_multiply_adds(const NodeFacts& node, const TensorType& /*output*/) {
+  const Mixture mixture = *mixture_of(node);
+  double per_route = 0;
+  for (const ExpertProduct& layer : mixture.layers)
+    per_route += static_cast<double>(layer.depth * layer.columns);
+  return per_route * static_cast<double>(mixture.tokens * mixture.k);
 }
 
 // Gates and linear parts alternate along each row of `x`, which gives a result of `shape`.
@@ -252,6 +262,7 @@ void add_mixture_of_experts_rules(Rules& rules) {
                              {"swiglu_limit_after_activation", kInt},
                              {"use_sparse_mixer", kInt}},
               .infer = infer_mixture,
+              .multiply_adds = mixture_multiply_adds,
               .expand = expand_mixture};
   rules.push_back(rule);
   rule.name = kQuantizedMixture;

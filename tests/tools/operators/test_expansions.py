@@ -93,3 +93,13 @@ def test_plans_traces_streams_and_workers_give_the_same_bits(model, tmp_path):
     assert same_bits(run(model, INPUTS, "--threads=3", "--streams=3", "--record", trace), plain)
     cuelight("replay", trace)
     assert same_bits(run(model, INPUTS, "--local-workers=2", "--placement=split"), plain)
+
+
+@pytest.mark.parametrize(("domain", "op"), [("cuelight", "SortRoutes"), ("", "cuelight.SortRoutes")])
+def test_a_model_may_not_name_a_step_of_an_expansion(tmp_path, domain, op):
+    model = parse_model("(int64[1,2] x) => (int64[2] a) { a, b, c = Step<experts = 2>(x) }")
+    model.graph.node[0].domain, model.graph.node[0].op_type = domain, op
+    model.opset_import.add(domain="cuelight", version=1)
+    onnx.save(model, tmp_path / "model.onnx")
+    refusal = cuelight("inspect", tmp_path / "model.onnx", status=1).stderr
+    assert "unsupported operator: cuelight.SortRoutes" in refusal

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cuelight
+from contrib_cases import planned_steps
 from reference_cases import by_ort, check_cases
 from samples import within
 from text_cases import microsoft_node
@@ -206,6 +207,21 @@ def test_float16(tmp_path, random):
     check_cases(tmp_path, cases)
 
 
+@pytest.mark.parametrize("bits", [0, 4])
+def test_large_float16_weights_and_scales_are_converted_only_at_the_load(tmp_path, random, bits):
+    mixture = Mixture(random, (1,), 256, 256, experts=24, bits=bits, block=32 if bits else 0, **SWIGLU)
+    case = within(mixture.case(dtype=np.float16, **({"accuracy_level": 4} if bits else {})), 2e-3, 2e-3)
+    check_cases(tmp_path, [case])
+    # The tokens, the logits and the result.
+    assert planned_steps(tmp_path, case.model).count("Convert") == 3
+
+
+def test_scales_of_whole_rows_may_have_a_third_axis(tmp_path, random):
+    mixture = Mixture(random, bits=4, **SWIGLU)
+    scales = {3: mixture.up.scales[..., None], 6: mixture.down.scales[..., None]}
+    check_cases(tmp_path, [mixture.case(choice, more=scales) for choice in (True, False)])
+
+
 def test_weights_in_the_shapes_of_older_files(tmp_path, random):
     mixtures = [Mixture(random, hidden=32, inner=48, bits=bits, **SWIGLU) for bits in (0, 4, 8)]
     for mixture in mixtures:
@@ -268,7 +284,7 @@ def test_errors(tmp_path, random):
         blocked.case(block_size=-1, expected="block_size is -1"),
         blocked.case(block_size=0, expected="fc2_scales has shape [4,32,2], and must have [4,32]"),
         blocked.case(quant_type="fp4", expected="quant_type is 'fp4'"),
-        blocked.case(weights_prepacked=1, expected="prepacked"),
+        *(blocked.case(weights_prepacked=form, expected="prepacked") for form in (1, 2)),
         blocked.case(more={3: None}, expected="fc1_scales is required"),
         changed(blocked, 2, (4, 64, 16), "uint8"),
         changed(blocked, 11, (4, 64), "fc1_zero_points has shape [4,64], and must have [4,64,1]", np.uint8),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from contrib_cases import planned_steps
 from reference_cases import by_ort, check_cases, one_node
 from samples import within
 
@@ -375,3 +376,10 @@ def embed_norm_cases():
 )
 def test_layers(tmp_path, cases):
     check_cases(tmp_path, cases())
+
+
+def test_large_float16_weights_of_attention_are_converted_only_at_the_load(tmp_path):
+    inputs = in_halves(normal(1, 3, 128), normal(128, 384) / 11, normal(384))
+    case = within(microsoft("Attention", *inputs, num_heads=2, constants=(1, 2)), 2e-3, 2e-3)
+    check_cases(tmp_path, [case])
+    assert planned_steps(tmp_path, case.model).count("Convert") == 2  # The input and the result.
