@@ -28,7 +28,7 @@ std::optional<HostedModel> HostedPart::summary() const {
     summary.is_loaded = true;
     summary.runs_ended = runs_->ended();
     summary.runs_waiting = runs_->waiting();
-    summary.runs_in_hand = runs_->active();
+    summary.runs_in_hand = runs_->in_hand();
   }
   return summary;
 }

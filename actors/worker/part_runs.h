@@ -59,6 +59,10 @@ class PartRuns {
 
   size_t waiting() const { return waiting_.size(); }
   size_t active() const { return active_.size(); }
+  // Without the requests for a schedule, which ended() does not count either.
+  size_t in_hand() const {
+    return std::ranges::count_if(active_, [](const auto& entry) { return !entry.second.schedule_only; });
+  }
   uint64_t ended() const { return ended_; }
 
  private:

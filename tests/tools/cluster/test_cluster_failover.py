@@ -112,6 +112,18 @@ def test_sigterm_drains_a_worker(layers, trio, start, expected):
     assert hashes(answers) == expected
 
 
+def test_the_schedule_that_a_load_makes_is_no_run_in_hand(worker, start, tmp_path):
+    nodes = " ".join(f"x{at + 1} = Softmax(x{at})" for at in range(30_000))
+    model = save_model(tmp_path / "long.onnx", f"(float[1,4] x0) => (float[1,4] x30000) {{ {nodes} }}")
+    client = start(Client(model, [worker.address]))
+    client.close_input()
+    counts = set()
+    while client.child.poll() is None:
+        counts |= {model["runs_in_hand"] for model in loaded_models(worker)}
+    client.finish()
+    assert counts <= {0}
+
+
 def test_a_draining_worker_finishes_the_runs_that_it_has(worker, start, tmp_path):
     """No other worker could run it again."""
     nodes = " ".join(f"x{at + 1} = MatMul(x{at}, x{at})" for at in range(40))
