@@ -8,8 +8,8 @@ import pytest
 from onnx import helper
 
 import cuelight
+from contrib_cases import contrib_node
 from reference_cases import by_ort, check_cases
-from text_cases import microsoft_node
 
 BITS = (2, 4, 8)
 
@@ -22,7 +22,7 @@ def random():
 def weighted_node(op, *inputs, is_constant=True, data=0, **options):
     """All inputs but the one at `data` are weights, or none is."""
     places = [place for place, values in enumerate(inputs) if values is not None and place != data]
-    return microsoft_node(op, *inputs, constants=places if is_constant else (), **options)
+    return contrib_node(op, *inputs, constants=places if is_constant else (), **options)
 
 
 def unpacked(packed, bits):

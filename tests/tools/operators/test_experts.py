@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import cuelight
-from contrib_cases import planned_steps
+from contrib_cases import contrib_node, planned_steps
 from reference_cases import by_ort, check_cases
 from samples import within
-from text_cases import microsoft_node
 
 BITS = (2, 4, 8)
 SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1}
@@ -93,7 +92,7 @@ class Mixture:
         inputs = dict(enumerate(inputs)) | {11: up.zeros, 12: down.zeros, 14: self.router_weights}
         given = {place: x for place, x in (inputs | (more or {})).items() if x is not None}
         given = {place: x.astype(dtype) if x.dtype == np.float32 else x for place, x in given.items()}
-        return microsoft_node(
+        return contrib_node(
             "QMoE" if up.bits else "MoE",
             *map(given.get, range(max(given) + 1)),
             constants=given.keys() - {0, 1, 14} if is_constant else (),
@@ -103,7 +102,7 @@ class Mixture:
     def by_widened_weights(self):
         """What ONNX Runtime's MoE gives in place of the QMoE."""
         inputs = self.x, self.logits, self.up.widened(), self.up.bias, self.down.widened(), self.down.bias
-        case = microsoft_node("MoE", *inputs, normalize_routing_weights=1, **self.attributes)
+        case = contrib_node("MoE", *inputs, normalize_routing_weights=1, **self.attributes)
         return by_ort(case.model, case.inputs)
 
 

@@ -4,9 +4,9 @@ from itertools import product
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-from contrib_cases import planned_steps
+from contrib_cases import contrib_node, planned_steps
 from reference_cases import by_ort, check_cases, one_node
 from samples import within
 
@@ -29,12 +29,6 @@ def int32(values):
 
 def integers(low, high, *shape, dtype=np.int32):
     return random.integers(low, high, shape).astype(dtype)
-
-
-def microsoft(op, *inputs, **options):
-    case = one_node(op, *inputs, domain="com.microsoft", **options)
-    case.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    return case
 
 
 def in_halves(*inputs):
@@ -64,27 +58,33 @@ def attention_cases():
         keys = 5 + (rows or 0)
         for mask in [*key_masks(2, 5, keys), int32([keys, 4, 1, 2]), int32([[1], [1]])]:
             options = {"num_heads": 2, "unidirectional": causal, "outputs": 1 if past is None else 2}
-            yield loosely(microsoft("Attention", x, weights, bias, mask, past, constants=(1, 2), **options))
+            yield loosely(
+                contrib_node("Attention", x, weights, bias, mask, past, constants=(1, 2), **options)
+            )
     # Padding on the left, where a query has no open key of its own.
     left = int32([[0, 0, 1, 1, 1], [1, 1, 1, 1, 1]])
     for value in (-2.0, LOWEST):
         options = {"num_heads": 2, "unidirectional": 1, "mask_filter_value": value}
-        yield microsoft("Attention", x, weights, bias, left, outputs=2, **options)
+        yield contrib_node("Attention", x, weights, bias, left, outputs=2, **options)
     for shape, causal in product([(1, 1), (1, 2), (2, 2)], (0, 1)):
         options = {"num_heads": 2, "unidirectional": causal, "scale": 0.3}
-        yield microsoft("Attention", x, weights, None, int32([3, 5]), None, normal(*shape, 5, 5), **options)
-    yield microsoft("Attention", x, weights, bias, num_heads=3, qkv_hidden_sizes=[6, 6, 12], scale=0.0)
-    yield microsoft("Attention", x[:, :1], weights, bias, None, normal(2, 2, 1, 7, 8), num_heads=1, outputs=2)
+        yield contrib_node(
+            "Attention", x, weights, None, int32([3, 5]), None, normal(*shape, 5, 5), **options
+        )
+    yield contrib_node("Attention", x, weights, bias, num_heads=3, qkv_hidden_sizes=[6, 6, 12], scale=0.0)
+    yield contrib_node(
+        "Attention", x[:, :1], weights, bias, None, normal(2, 2, 1, 7, 8), num_heads=1, outputs=2
+    )
     long = normal(1, 300, 32), normal(32, 96) / 6, normal(96), int32([270])
     for causal in (0, 1):
-        yield microsoft("Attention", *long, constants=(1, 2), num_heads=2, unidirectional=causal)
-    yield microsoft("Attention", x[:0], weights, bias, num_heads=2, expected=[normal(0, 5, 8)])
-    yield microsoft("Attention", x[:, :0], weights, bias, num_heads=2, expected=[normal(2, 0, 8)])
+        yield contrib_node("Attention", *long, constants=(1, 2), num_heads=2, unidirectional=causal)
+    yield contrib_node("Attention", x[:0], weights, bias, num_heads=2, expected=[normal(0, 5, 8)])
+    yield contrib_node("Attention", x[:, :0], weights, bias, num_heads=2, expected=[normal(2, 0, 8)])
     halves = in_halves(x, weights, bias)
-    yield within(microsoft("Attention", *halves, num_heads=2, outputs=2), 4e-3, 4e-3)
+    yield within(contrib_node("Attention", *halves, num_heads=2, outputs=2), 4e-3, 4e-3)
 
     def refused(text, *more, heads=2, **options):
-        return microsoft("Attention", x, weights, bias, *more, num_heads=heads, expected=text, **options)
+        return contrib_node("Attention", x, weights, bias, *more, num_heads=heads, expected=text, **options)
 
     yield refused(
         "24 columns cannot be cut into [8,8,8] for the queries, keys and values of 3 heads", heads=3
@@ -110,14 +110,18 @@ def quantized_attention_cases():
             [np.uint8(120), integers(low + 60, low + 70, *shape, dtype=dtype)] if has_zeros else [None] * 2
         )
         inputs = x, weights, bias, np.float32(0.02 if has_zeros else 0.005), scale
-        yield microsoft("QAttention", *inputs, int32([5, 2]), *zeros, constants=(1, 2, 4), num_heads=2)
+        yield contrib_node("QAttention", *inputs, int32([5, 2]), *zeros, constants=(1, 2, 4), num_heads=2)
         past = normal(2, 2, 2, 3, 4)
-        yield microsoft("QAttention", *inputs, None, *zeros, past, num_heads=2, unidirectional=1, outputs=2)
-    yield microsoft("QAttention", *inputs[:4], normal(3), num_heads=2, expected="weight_scale has shape [3]")
+        yield contrib_node(
+            "QAttention", *inputs, None, *zeros, past, num_heads=2, unidirectional=1, outputs=2
+        )
+    yield contrib_node(
+        "QAttention", *inputs[:4], normal(3), num_heads=2, expected="weight_scale has shape [3]"
+    )
 
 
 def multi_head(*inputs, outputs=1, **options):
-    case = microsoft("MultiHeadAttention", *inputs, num_heads=2, outputs=outputs, **options)
+    case = contrib_node("MultiHeadAttention", *inputs, num_heads=2, outputs=outputs, **options)
     if outputs == 4:  # ONNX Runtime does not infer its type.
         case.model.graph.output[3].type.tensor_type.elem_type = TensorProto.FLOAT
     return case
@@ -177,7 +181,7 @@ def group_query(length, rows, last, total, given=(), packed=False, convert=None,
     while ordered[-1] is None:
         ordered.pop()
     options = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3} | options
-    return microsoft("GroupQueryAttention", *(convert(*ordered) if convert else ordered), **options)
+    return contrib_node("GroupQueryAttention", *(convert(*ordered) if convert else ordered), **options)
 
 
 # Queries, rows of the past, seqlens_k and total_sequence_length.
@@ -283,16 +287,18 @@ def rotary_cases():
     all_positions = [np.int64(2), np.int64([4]), integers(0, 7, 2, 3, dtype=np.int64)]
     for (shape, heads), positions, interleaved in product(shapes, all_positions, (0, 1)):
         inputs = normal(*shape), positions, *angle_caches(7, 4)
-        yield microsoft("RotaryEmbedding", *inputs, interleaved=interleaved, **heads)
+        yield contrib_node("RotaryEmbedding", *inputs, interleaved=interleaved, **heads)
     x = normal(2, 3, 16)
     for columns in (2, 4):
         caches = angle_caches(7, columns)
-        yield microsoft("RotaryEmbedding", x, positions, *caches, num_heads=2, rotary_embedding_dim=4)
-    yield within(microsoft("RotaryEmbedding", *in_halves(x, positions, *caches)), 2e-3, 2e-3)
-    yield microsoft("RotaryEmbedding", x, [5], *caches, expected="position 7 is out of range for caches of 7")
-    yield microsoft("RotaryEmbedding", x, [-1], *caches, expected="position -1 is out of range")
-    yield microsoft("RotaryEmbedding", x, [0, 1, 2], *caches, expected="position_ids has shape [3]")
-    yield microsoft("RotaryEmbedding", x, [0], *angle_caches(7, 3), expected="cannot be cut into heads")
+        yield contrib_node("RotaryEmbedding", x, positions, *caches, num_heads=2, rotary_embedding_dim=4)
+    yield within(contrib_node("RotaryEmbedding", *in_halves(x, positions, *caches)), 2e-3, 2e-3)
+    yield contrib_node(
+        "RotaryEmbedding", x, [5], *caches, expected="position 7 is out of range for caches of 7"
+    )
+    yield contrib_node("RotaryEmbedding", x, [-1], *caches, expected="position -1 is out of range")
+    yield contrib_node("RotaryEmbedding", x, [0, 1, 2], *caches, expected="position_ids has shape [3]")
+    yield contrib_node("RotaryEmbedding", x, [0], *angle_caches(7, 3), expected="cannot be cut into heads")
 
 
 def skip_norm_cases():
@@ -300,19 +306,21 @@ def skip_norm_cases():
     for op, most in [("SkipLayerNormalization", 3), ("SkipSimplifiedLayerNormalization", 2)]:
         for (shape, skip), count, outputs in product(shapes, range(1, most + 1), (1, 4)):
             vectors = [normal(shape[-1]) for _ in range(count)]
-            yield microsoft(op, normal(*shape), normal(*skip), *vectors, outputs=outputs)
+            yield contrib_node(op, normal(*shape), normal(*skip), *vectors, outputs=outputs)
         x, gamma = normal(2, 3, 8), normal(8)
-        yield microsoft(op, x * 1e-6, x * 1e-6, gamma)
-        yield microsoft(op, x[:0], x[:0], gamma, expected=[x[:0]])
-        yield within(microsoft(op, *in_halves(x, x[::-1], gamma, gamma), outputs=4, epsilon=0.1), 4e-3, 4e-3)
+        yield contrib_node(op, x * 1e-6, x * 1e-6, gamma)
+        yield contrib_node(op, x[:0], x[:0], gamma, expected=[x[:0]])
+        yield within(
+            contrib_node(op, *in_halves(x, x[::-1], gamma, gamma), outputs=4, epsilon=0.1), 4e-3, 4e-3
+        )
         # As onnxruntime-genai writes it.
-        case = microsoft(op, x, x[::-1], gamma, outputs=4)
+        case = contrib_node(op, x, x[::-1], gamma, outputs=4)
         case.model.graph.node[0].output[1:3] = ["", ""]
         del case.model.graph.output[1:3]
         yield case
-        yield microsoft(op, x, x[:, :1], gamma, expected="skip has shape [2,1,8]")
-        yield microsoft(op, x, x, gamma[:4], expected="gamma has shape [4], and must have [8]")
-    yield microsoft("SkipLayerNormalization", x, x, gamma, None, gamma)
+        yield contrib_node(op, x, x[:, :1], gamma, expected="skip has shape [2,1,8]")
+        yield contrib_node(op, x, x, gamma[:4], expected="gamma has shape [4], and must have [8]")
+    yield contrib_node("SkipLayerNormalization", x, x, gamma, None, gamma)
 
 
 def default_domain_norm_cases():
@@ -332,16 +340,18 @@ def embed_norm_cases():
     tables = normal(11, 12), normal(7, 12), normal(2, 12), normal(12), normal(12)
     op = "EmbedLayerNormalization"
     for positions, outputs in product((None, integers(0, 7, 1, 5), integers(0, 7, 2, 5)), (2, 3)):
-        yield microsoft(op, ids, segments, *tables, mask, positions, outputs=outputs, constants=(2, 3))
-    yield microsoft(op, ids, None, *tables[:2], None, *tables[3:], outputs=2, epsilon=0.1, mask_index_type=0)
-    yield microsoft(op, ids, None, *tables, outputs=2)
-    yield within(microsoft(op, ids, segments, *in_halves(*tables), mask, outputs=3), 4e-3, 4e-3)
-    yield microsoft(op, ids * 0 - 1, segments, *tables, expected="input_ids holds -1")
-    yield microsoft(
+        yield contrib_node(op, ids, segments, *tables, mask, positions, outputs=outputs, constants=(2, 3))
+    yield contrib_node(
+        op, ids, None, *tables[:2], None, *tables[3:], outputs=2, epsilon=0.1, mask_index_type=0
+    )
+    yield contrib_node(op, ids, None, *tables, outputs=2)
+    yield within(contrib_node(op, ids, segments, *in_halves(*tables), mask, outputs=3), 4e-3, 4e-3)
+    yield contrib_node(op, ids * 0 - 1, segments, *tables, expected="input_ids holds -1")
+    yield contrib_node(
         op, ids, ids * 0 + 2, *tables, expected="segment_ids holds 2, but its embedding has 2 rows"
     )
-    yield microsoft(op, integers(0, 11, 1, 8), None, *tables, expected="position_embedding has 7 rows")
-    yield microsoft(
+    yield contrib_node(op, integers(0, 11, 1, 8), None, *tables, expected="position_embedding has 7 rows")
+    yield contrib_node(
         op, ids, segments, *tables[:2], None, *tables[3:], expected="segment_embedding is omitted"
     )
 
@@ -354,8 +364,8 @@ def embed_norm_cases():
         if not has_segments:
             quantized[2] = scales[2] = zeros[2] = None
         inputs = ids, segments if has_segments else None, *quantized, mask, *scales, *zeros
-        yield microsoft(op, *inputs, outputs=2)
-    yield microsoft(op, *inputs[:-1], outputs=2, expected="beta needs a scale and a zero point")
+        yield contrib_node(op, *inputs, outputs=2)
+    yield contrib_node(op, *inputs[:-1], outputs=2, expected="beta needs a scale and a zero point")
 
 
 @pytest.mark.parametrize(
@@ -380,6 +390,6 @@ def test_layers(tmp_path, cases):
 
 def test_large_float16_weights_of_attention_are_converted_only_at_the_load(tmp_path):
     inputs = in_halves(normal(1, 3, 128), normal(128, 384) / 11, normal(384))
-    case = within(microsoft("Attention", *inputs, num_heads=2, constants=(1, 2)), 2e-3, 2e-3)
+    case = within(contrib_node("Attention", *inputs, num_heads=2, constants=(1, 2)), 2e-3, 2e-3)
     check_cases(tmp_path, [case])
     assert planned_steps(tmp_path, case.model).count("Convert") == 2  # The input and the result.

@@ -8,9 +8,9 @@ import onnxruntime
 import pytest
 
 import cuelight
+from contrib_cases import contrib_node
 from reference_cases import check_cases
 from samples import within
-from text_cases import microsoft_node
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ class Layer:
         inputs += [self.columns, self.total, self.counts, self.cosines, self.sines]
         inputs = [x.astype(dtype) if x is not None and x.dtype == np.float32 else x for x in inputs]
         options = self.attributes | options
-        return microsoft_node("SparseAttention", *inputs, outputs=3, expected=expected, **options)
+        return contrib_node("SparseAttention", *inputs, outputs=3, expected=expected, **options)
 
 
 STEPS = [(50, (50, 50)), (1, (40, 23)), (1, (64,)), (1, (1,)), (20, (45, 45))]

@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 
+from contrib_cases import contrib_node
 from reference_cases import check_cases, one_node
-from text_cases import microsoft_node, strings, words
+from text_cases import strings, words
 
 TEXTS = ["The quick, brown fox;  it's 42.", "", "  ", " Ärger im  Büro\tΞέφως ", "a,b,,c,", "日本語 🙂 x\ny"]
 
@@ -61,7 +62,7 @@ def test_a_locale_need_not_be_installed(tmp_path):
 
 
 def tokenizer(texts, mark=0, mincharnum=1, **options):
-    return microsoft_node("Tokenizer", texts, mark=mark, mincharnum=mincharnum, pad_value="#", **options)
+    return contrib_node("Tokenizer", texts, mark=mark, mincharnum=mincharnum, pad_value="#", **options)
 
 
 def test_tokenizing(tmp_path):
@@ -119,7 +120,7 @@ def test_hashing(tmp_path):
     inputs = [words(random, 4, 10), strings(["abcdefghi"[:size] for size in range(10)]), words(random, 0)]
     inputs += [random.uniform(0, 1e9, (2, 3)).astype(dtype) for dtype in ("i4", "u4", "i8", "u8", "f4", "f8")]
     options = [{}, {"positive": 0, "seed": 42}, {"positive": 1, "seed": -1}]
-    cases = [microsoft_node("MurmurHash3", keys, **some) for keys, some in itertools.product(inputs, options)]
+    cases = [contrib_node("MurmurHash3", keys, **some) for keys, some in itertools.product(inputs, options)]
     for case in cases:
         case.tolerance = {"rtol": 0, "atol": 0}
     check_cases(tmp_path, cases)
@@ -146,7 +147,7 @@ def test_errors_name_their_cause(tmp_path):
         tokenizer(text, mincharnum=0, tokenexp="a", expected="mincharnum"),
         tokenizer(text, mincharnum=2, tokenexp=".", expected="each token is one character"),
         tokenizer(text.reshape(1, 1, 2), tokenexp="a", expected="must be [C] or [N,C]"),
-        microsoft_node("MurmurHash3", number.astype("i1"), expected="the input"),
+        contrib_node("MurmurHash3", number.astype("i1"), expected="the input"),
         vectorizer("must be [C] or [N,C]", np.array(1)),
         vectorizer("the 1-gram at 1 is in the pool twice", pool_int64s=[1, 1]),
         vectorizer("ngram_indexes has 1 entries", ngram_indexes=[0]),
