@@ -166,13 +166,13 @@ ValueId project_quantized(const NodeFacts& node, Expansion& expansion) {
   return expansion.add("Mul", {expansion.cast(sums, DType::kFloat32), scale});
 }
 
-// One product makes queries, keys and values, which are then read where they are.
 // Of the projection. The expansion's steps count their own.
 double projection_multiply_adds(const NodeFacts& node, const TensorType& /*output*/) {
   return static_cast<double>(node.input(ProjectingLayer::kX).size()) *
          static_cast<double>(node.input(ProjectingLayer::kWeights).shape.back());
 }
 
+// One product makes queries, keys and values, which are then read where they are.
 Status expand_projecting_layer(const NodeFacts& node, Expansion& expansion) {
   using enum ProjectingLayer::Input;
   CUELIGHT_ASSIGN(const ProjectingLayer layer, projecting_layer(node));
