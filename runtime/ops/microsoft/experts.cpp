@@ -1,5 +1,6 @@
 #include "cuelight/runtime/ops/microsoft/experts.h"
 
+#include "cuelight/runtime/ops/common/integer_fields.h"
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/matrix/matmul.h"
@@ -7,7 +8,7 @@
 namespace cuelight {
 namespace {
 
-constexpr std::pair<std::string_view, int64_t ExpertProduct::*> kExpertProductFields[] = {
+constexpr IntegerField<ExpertProduct> kExpertProductFields[] = {
     {"columns", &ExpertProduct::columns}, {"depth", &ExpertProduct::depth},
     {"bits", &ExpertProduct::bits},       {"tile_routes", &ExpertProduct::tile_routes},
     {"block", &ExpertProduct::block},     {"allows_int8", &ExpertProduct::allows_int8}};
@@ -46,17 +47,11 @@ Result<Types> infer_expert_product(const NodeFacts& node) {
 }  // namespace
 
 std::vector<Attribute> ExpertProduct::attributes() const {
-  std::vector<Attribute> all;
-  for (const auto& [name, field] : kExpertProductFields) all.push_back({std::string(name), this->*field});
-  return all;
+  return fields_as_attributes<ExpertProduct>(*this, kExpertProductFields);
 }
 
 Result<ExpertProduct> expert_product_of(const NodeFacts& node) {
-  ExpertProduct product;
-  for (const auto& field : kExpertProductFields) {
-    CUELIGHT_ASSIGN(product.*field.second, integer_attribute(node, field.first, 0, 0, INT32_MAX));
-  }
-  return product;
+  return read_fields<ExpertProduct>(node, kExpertProductFields, INT32_MAX);
 }
 
 void add_expert_rules(Rules& rules) {

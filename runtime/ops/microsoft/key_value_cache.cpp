@@ -1,5 +1,6 @@
 #include "cuelight/runtime/ops/microsoft/key_value_cache.h"
 
+#include "cuelight/runtime/ops/common/integer_fields.h"
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/families.h"
 #include "cuelight/runtime/ops/transformer/attention.h"
@@ -7,7 +8,7 @@
 namespace cuelight {
 namespace {
 
-constexpr std::pair<std::string_view, int64_t CacheSpans::*> kCacheSpansFields[] = {
+constexpr IntegerField<CacheSpans> kCacheSpansFields[] = {
     {"queries", &CacheSpans::queries},     {"new_rows", &CacheSpans::new_rows},
     {"past_rows", &CacheSpans::past_rows}, {"most_keys", &CacheSpans::most_keys},
     {"is_prompt", &CacheSpans::is_prompt}, {"sliding_window", &CacheSpans::sliding_window}};
@@ -75,16 +76,11 @@ Result<Types> infer_dequantize_cache(const NodeFacts& node) {
 }  // namespace
 
 std::vector<Attribute> CacheSpans::attributes() const {
-  std::vector<Attribute> all;
-  for (const auto& [name, field] : kCacheSpansFields) all.push_back({std::string(name), this->*field});
-  return all;
+  return fields_as_attributes<CacheSpans>(*this, kCacheSpansFields);
 }
 
 Result<CacheSpans> cache_spans_of(const NodeFacts& node) {
-  CacheSpans spans;
-  for (const auto& field : kCacheSpansFields) {
-    CUELIGHT_ASSIGN(spans.*field.second, integer_attribute(node, field.first, 0, 0, kMaxTensorBytes));
-  }
+  CUELIGHT_ASSIGN(const CacheSpans spans, read_fields<CacheSpans>(node, kCacheSpansFields, kMaxTensorBytes));
   if (spans.sliding_window > spans.past_rows) {
     return invalid("local_window_size is {}, but the sliding cache has only {} rows", spans.sliding_window,
                    spans.past_rows);
