@@ -83,6 +83,8 @@ class Model {
   const State& state() const { return *state_; }
 
   const ModelInfo& info() const;
+  // Those of info(), with the sizes that follow from the inputs' where the model leaves them open.
+  Result<std::vector<Port>> infer_outputs() const;
   Result<NodeInfo> node(std::string_view name) const;
   MemoryUse memory_use() const;
 

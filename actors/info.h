@@ -38,7 +38,9 @@ struct ModelInfo {
   size_t nodes = 0;           // After constant folding.
   size_t weight_bytes = 0;
   std::vector<GearInfo> gears;
-  std::map<std::string, std::string> metadata;  // The model's own, with its "producer_name" and the like.
+  // The model's own entries, and its fields, such as "producer_name". A field whose name an entry has taken
+  // is under "cuelight.field." and its name.
+  std::map<std::string, std::string> metadata;
   std::string device;
   bool has_stages = false;               // Some shapes, or the way through it, depend on what it computes.
   std::vector<NodeName> between_stages;  // The CPU runs these, whatever the device.

@@ -14,6 +14,7 @@
 
 #include "cuelight/runtime/custom/operator.h"
 #include "cuelight/runtime/graph/attributes.h"
+#include "cuelight/runtime/onnx/overrides.h"
 #include "cuelight/runtime/plan/options.h"
 #include "cuelight/runtime/tensor/tensor.h"
 
@@ -149,6 +150,7 @@ struct ModelOptions {
   std::filesystem::path aipp;      // A file of image preprocessing; see images.h.
   // Tensors to return in place of the model's outputs.
   std::vector<std::string> outputs;
+  ModelOverrides overrides;  // A plan refuses initializers, and keeps its sizes.
   bool fuse = true;
   // Rounds float16 and bfloat16 after each node, as a device of that precision does. Otherwise the CPU keeps
   // float32 up to a Cast or the model's outputs.
@@ -159,6 +161,8 @@ struct ModelOptions {
   // A plan keeps none of the rest. Memory that is given must last until the model is unloaded.
   int priority = 0;  // Of the ready launches that fit, the highest starts first.
   std::optional<StreamPool> pool;
+  // With it, the runs that give no "random_seed" draw the same sequence of seeds after each load.
+  std::optional<uint64_t> seed;
   Spread placement = Spread::kSplit;
   std::vector<StateBinding> states;
   std::map<std::string, std::span<const std::byte>> external_data;  // By the file name that the model gives.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "cuelight/dump/subscriber.h"
 
 namespace cuelight {
@@ -23,13 +25,17 @@ struct Overflow {
   std::vector<InputRange> inputs;
 };
 
+// Whole lines, for a person.
+std::string overflow_text(const Overflow& overflow);
+
 class OverflowCheck : public Subscriber {
  public:
   // Each origin once, by run and then in the model's order, inputs first. Call it after a flush or detach.
   virtual std::vector<Overflow> origins() const = 0;
 };
 
-// `scan` is kNodes, or kSteps for the fast check.
-std::shared_ptr<OverflowCheck> make_overflow_check(Interest::Scan scan = Interest::Scan::kNodes);
+// `scan` is kNodes, or kSteps for the fast check. `found` gets each origin as the first run that has it ends.
+std::shared_ptr<OverflowCheck> make_overflow_check(Interest::Scan scan = Interest::Scan::kNodes,
+                                                   std::function<void(const Overflow&)> found = {});
 
 }  // namespace cuelight

@@ -9,7 +9,9 @@ Failure formatted_failure(ErrorKind kind, fmt::string_view format, fmt::format_a
 }
 
 Failure within(std::string_view place, const Error& error) {
-  return failure(error.kind, "{}: {}", place, error.message);
+  Failure placed = failure(error.kind, "{}: {}", place, error.message);
+  placed.value().cause = error.cause;
+  return placed;
 }
 
 }  // namespace cuelight

@@ -20,9 +20,19 @@ enum class ErrorKind : uint16_t {
   kInternal,  // A fault in cuelight.
 };
 
+// What is at fault, for callers that sort errors more finely. It does not cross links.
+enum class ErrorCause : uint8_t {
+  kOther,
+  kMissingModel,  // There is no file at the model's path.
+  kModelFormat,   // Its bytes are not those of an ONNX model.
+  kModelGraph,    // They are, but its graph cannot be read.
+  kArgument,      // A run's inputs or output buffers do not fit the model.
+};
+
 struct Error {
   ErrorKind kind = ErrorKind::kInternal;
   std::string message;
+  ErrorCause cause = ErrorCause::kOther;
 };
 
 template <class T>
@@ -54,6 +64,13 @@ Failure unavailable(fmt::format_string<Args...> format, Args&&... arguments) {
 
 // The same error, as "<place>: <message>".
 Failure within(std::string_view place, const Error& error);
+
+// An error keeps the cause that it has.
+template <class T>
+Result<T> caused_by(ErrorCause cause, Result<T> result) {
+  if (!result && result.error().cause == ErrorCause::kOther) result.error().cause = cause;
+  return result;
+}
 
 }  // namespace cuelight
 

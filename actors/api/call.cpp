@@ -12,6 +12,15 @@
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
+namespace {
+
+int64_t draw_seed(const Model::State& model) {
+  if (model.first_seed) return static_cast<int64_t>(*model.first_seed + model.seeds_drawn++);
+  std::random_device entropy;
+  return std::uniform_int_distribution<int64_t>()(entropy);
+}
+
+}  // namespace
 
 Call::~Call() { end_run(subscribers_); }
 
@@ -19,15 +28,14 @@ Status Call::prepare(std::span<const NamedTensor> inputs, const RunOptions& opti
                      const std::stop_token& also) {
   CUELIGHT_ASSIGN(guard_, model_.calls.enter());
   const Plan& plan = *model_.plan;
-  CUELIGHT_ASSIGN(request_->inputs, match_inputs(*plan.graph, inputs, plan.options.states));
+  CUELIGHT_ASSIGN(request_->inputs,
+                  caused_by(ErrorCause::kArgument, match_inputs(*plan.graph, inputs, plan.options.states)));
   if (model_.seed_input && !request_->inputs[*model_.seed_input]) {
-    std::random_device entropy;
-    CUELIGHT_ASSIGN(request_->inputs[*model_.seed_input],
-                    Tensor::of<int64_t>({}, {std::uniform_int_distribution<int64_t>()(entropy)}));
+    CUELIGHT_ASSIGN(request_->inputs[*model_.seed_input], Tensor::of<int64_t>({}, {draw_seed(model_)}));
   }
-  CUELIGHT_ASSIGN(gear_, pick_gear(plan, request_->inputs));
+  CUELIGHT_ASSIGN(gear_, caused_by(ErrorCause::kArgument, pick_gear(plan, request_->inputs)));
   CUELIGHT_TRY(take_settings(options, also));
-  return take_buffers(options.outputs);
+  return caused_by(ErrorCause::kArgument, take_buffers(options.outputs));
 }
 
 Status Call::take_settings(const RunOptions& options, const std::stop_token& also) {

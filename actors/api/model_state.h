@@ -30,6 +30,8 @@ struct Model::State {
   uint64_t run_threads_resource = 0;  // In the run order.
   int priority = 0;
   std::optional<size_t> seed_input;
+  std::optional<uint64_t> first_seed;
+  mutable std::atomic<uint64_t> seeds_drawn = 0;
   bool is_operator = false;
   std::string file_stem;
   std::shared_ptr<SubscriberList> subscriber_list = std::make_shared<SubscriberList>();

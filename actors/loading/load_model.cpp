@@ -1,3 +1,5 @@
+#include <random>
+
 #include "cuelight/actors/api/model_state.h"
 #include "cuelight/actors/api/staged_executor.h"
 #include "cuelight/actors/api/stream_state.h"
@@ -168,6 +170,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   model->info = info_of(plan, path);
   model->info.device = runtime->device->name();
   model->seed_input = find_seed_input(*plan.graph);
+  if (options.seed) model->first_seed = std::mt19937_64(*options.seed)();  // Seeds 1 and 2 share no run.
   if (use == Use::kRunOnWorkers) {
     model->executor = make_cluster_executor(*model, options.placement);
     return model;

@@ -2,6 +2,7 @@
 
 #include "cuelight/actors/api/model_state.h"
 #include "cuelight/actors/system/guarded.h"
+#include "cuelight/runtime/compiler/output_shapes.h"
 #include "cuelight/runtime/support/nearest_name.h"
 #include "cuelight/runtime/support/printable.h"
 
@@ -84,6 +85,23 @@ void add_gear_outputs(ModelInfo& info, const Plan& plan, std::span<const std::ve
   }
   for (size_t place = 0; are_all && !info.gears.empty() && place < info.outputs.size(); ++place)
     narrow_port(info.outputs[place], info.gears, &GearInfo::outputs, place);
+}
+
+Result<std::vector<Port>> Model::infer_outputs() const {
+  return guarded([&]() -> Result<std::vector<Port>> {
+    CUELIGHT_ASSIGN(const CallCounter::Guard guard, state_->calls.enter());
+    const Plan& plan = *state_->plan;
+    if (!plan.options.gears.empty()) return info().outputs;  // The gears have told all.
+    const Target& target = state_->runtime->device->target();
+    std::vector<Port> all =
+        infer_output_ports(*plan.graph, rounding_of(plan.options, target), target.evaluate);
+    const std::vector<bool> is_state = which_are_states(plan, &StatePorts::output, all.size());
+    std::vector<Port> outputs;
+    for (size_t port = 0; port < all.size(); ++port) {
+      if (!is_state[port]) outputs.push_back(std::move(all[port]));
+    }
+    return outputs;
+  });
 }
 
 Result<NodeInfo> Model::node(std::string_view name) const {

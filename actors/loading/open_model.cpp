@@ -32,13 +32,28 @@ Result<Plan> import_model(const Source& source, const std::filesystem::path& pat
     CUELIGHT_ASSIGN(supplied[name], hold_bytes(data, lifetime == PlanLifetime::kForLinks));
   }
   MappedFiles mapped;
-  CUELIGHT_ASSIGN(Graph graph, import_onnx(source, path, supplied, &mapped, custom));
+  CUELIGHT_ASSIGN(Graph graph, import_onnx(source, path, supplied, &mapped, custom, options.overrides));
   return Plan{.graph = std::make_shared<Graph>(std::move(graph)), .weight_files = std::move(mapped)};
+}
+
+Status expect_no_initializers(const ModelOptions& options) {
+  if (options.overrides.initializers.empty()) return {};
+  return invalid("a plan's initializers cannot be replaced; load the ONNX model that it was compiled from");
+}
+
+Result<std::shared_ptr<const InputFile>> open_model_file(const std::filesystem::path& path) {
+  Result<std::shared_ptr<const InputFile>> file = InputFile::open(path);
+  if (file || file.error().kind != ErrorKind::kInvalid) return file;
+  std::error_code absent;
+  return caused_by(
+      std::filesystem::exists(path, absent) ? ErrorCause::kModelFormat : ErrorCause::kMissingModel,
+      std::move(file));
 }
 
 Result<Plan> read_model_bytes(std::span<const std::byte> bytes, const ModelOptions& options,
                               PlanLifetime lifetime, const OperatorRegistry& custom) {
   if (!looks_like_plan(bytes)) return import_model(bytes, {}, options, lifetime, custom);
+  CUELIGHT_TRY(expect_no_initializers(options));
   const bool outlives_call = lifetime != PlanLifetime::kForTheCall;
   if (outlives_call && bytes.size() >= kLeastSpilledBytes) {
     if (const auto file = MappedFile::spill({&bytes, 1}))
@@ -53,6 +68,7 @@ Result<Plan> read_model_file(const InputFile& file, const std::filesystem::path&
   CUELIGHT_ASSIGN(const Tensor start,
                   file.read(0, std::min<uint64_t>(file.size(), PlanHeader::kMagic.size())));
   if (!looks_like_plan(start.bytes())) return import_model(file, path, options, lifetime, custom);
+  CUELIGHT_TRY(expect_no_initializers(options));
   return file.snapshot().and_then(read_plan);
 }
 
@@ -122,7 +138,7 @@ Result<Plan> open_model(const ModelSource& source, const ModelOptions& options, 
   if (source.bytes) {
     plan = read_model_bytes(*source.bytes, options, lifetime, custom);
   } else {
-    CUELIGHT_ASSIGN(const auto file, InputFile::open(source.path));
+    CUELIGHT_ASSIGN(const auto file, open_model_file(source.path));
     plan = read_model_file(*file, source.path, options, lifetime, custom);
   }
   plan = std::move(plan).and_then([&](Plan read) -> Result<Plan> {

@@ -6,12 +6,6 @@
 
 namespace cuelight {
 
-bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
-  const std::less<> is_before;
-  return !a.empty() && !b.empty() && is_before(a.data(), b.data() + b.size()) &&
-         is_before(b.data(), a.data() + a.size());
-}
-
 std::shared_ptr<std::byte> counted(std::shared_ptr<std::byte> memory, size_t bytes,
                                    std::shared_ptr<UsageCounter> usage) {
   usage->add(bytes);

@@ -13,8 +13,6 @@
 
 namespace cuelight {
 
-bool overlap(std::span<const std::byte> a, std::span<const std::byte> b);
-
 // The same memory, which counts in `usage` until it is freed.
 std::shared_ptr<std::byte> counted(std::shared_ptr<std::byte> memory, size_t bytes,
                                    std::shared_ptr<UsageCounter> usage);

@@ -4,6 +4,7 @@
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 
 #include "cuelight/runtime/graph/topology.h"
+#include "cuelight/runtime/onnx/apply_overrides.h"
 #include "cuelight/runtime/onnx/graph_reader.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/ops/check.h"
@@ -79,17 +80,25 @@ std::map<std::string, std::string> read_metadata(const onnx::ModelProto& model) 
     opsets += fmt::format("{}{}:{}", opsets.empty() ? "" : ",",
                           opset.domain().empty() ? "ai.onnx" : opset.domain(), opset.version());
   }
-  std::map<std::string, std::string> metadata = {
+  const std::map<std::string, std::string> fields = {
       {"ir_version", std::to_string(model.ir_version())},
       {"opset_import", opsets},
       {"producer_name", model.producer_name()},
       {"producer_version", model.producer_version()},
       {"domain", model.domain()},
       {"model_version", model.has_model_version() ? std::to_string(model.model_version()) : ""},
-      {"doc_string", model.doc_string()}};
-  std::erase_if(metadata, [](const auto& entry) { return entry.second.empty(); });
+      {"doc_string", model.doc_string()},
+      {"graph_doc_string", model.graph().doc_string()}};
+  std::map<std::string, std::string> metadata;
   for (const onnx::StringStringEntryProto& entry : model.metadata_props())
     metadata[entry.key()] = entry.value();
+  for (const auto& [name, value] : fields) {
+    if (metadata.contains(name)) {
+      metadata["cuelight.field." + name] = value;
+    } else if (!value.empty()) {
+      metadata[name] = value;
+    }
+  }
   return metadata;
 }
 
@@ -110,12 +119,9 @@ Status parse_model(const InputFile& file, onnx::ModelProto& model) {
   return parsed;
 }
 
-template <class Source>
-Result<Graph> import_from(const Source& source, const std::filesystem::path& path,
-                          const SuppliedFiles& supplied, MappedFiles* mapped,
-                          const OperatorRegistry& custom) try {
-  onnx::ModelProto model;
-  CUELIGHT_TRY(parse_model(source, model));
+Result<Graph> checked_graph(onnx::ModelProto& model, const std::filesystem::path& path,
+                            const SuppliedFiles& supplied, MappedFiles* mapped,
+                            const OperatorRegistry& custom) {
   // Operators come first: the types and attributes that cannot be read mostly belong to unsupported ones.
   CUELIGHT_ASSIGN(OperatorSets operators, OperatorSets::of(model, custom));
   ExternalData external(path, supplied);
@@ -129,6 +135,16 @@ Result<Graph> import_from(const Source& source, const std::filesystem::path& pat
   CUELIGHT_TRY(add_random_keys(graph));
   split_string_labels(graph);
   return graph;
+}
+
+template <class Source>
+Result<Graph> import_from(const Source& source, const std::filesystem::path& path,
+                          const SuppliedFiles& supplied, MappedFiles* mapped, const OperatorRegistry& custom,
+                          const ModelOverrides& overrides) try {
+  onnx::ModelProto model;
+  CUELIGHT_TRY(caused_by(ErrorCause::kModelFormat, parse_model(source, model)));
+  CUELIGHT_TRY(apply_overrides(*model.mutable_graph(), overrides));
+  return caused_by(ErrorCause::kModelGraph, checked_graph(model, path, supplied, mapped, custom));
 } catch (const std::bad_alloc&) {
   return unavailable("out of memory while reading the model");
 }
@@ -136,15 +152,15 @@ Result<Graph> import_from(const Source& source, const std::filesystem::path& pat
 }  // namespace
 
 Result<Graph> import_onnx(std::span<const std::byte> bytes, const std::filesystem::path& path,
-                          const SuppliedFiles& supplied, MappedFiles* mapped,
-                          const OperatorRegistry& custom) {
-  return import_from(bytes, path, supplied, mapped, custom);
+                          const SuppliedFiles& supplied, MappedFiles* mapped, const OperatorRegistry& custom,
+                          const ModelOverrides& overrides) {
+  return import_from(bytes, path, supplied, mapped, custom, overrides);
 }
 
 Result<Graph> import_onnx(const InputFile& file, const std::filesystem::path& path,
-                          const SuppliedFiles& supplied, MappedFiles* mapped,
-                          const OperatorRegistry& custom) {
-  return import_from(file, path, supplied, mapped, custom);
+                          const SuppliedFiles& supplied, MappedFiles* mapped, const OperatorRegistry& custom,
+                          const ModelOverrides& overrides) {
+  return import_from(file, path, supplied, mapped, custom, overrides);
 }
 
 }  // namespace cuelight

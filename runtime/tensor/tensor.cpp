@@ -153,4 +153,10 @@ double Tensor::as_double(int64_t index) const {
   __builtin_unreachable();
 }
 
+bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
+  const std::less<> is_before;
+  return !a.empty() && !b.empty() && is_before(a.data(), b.data() + b.size()) &&
+         is_before(b.data(), a.data() + a.size());
+}
+
 }  // namespace cuelight

@@ -111,4 +111,6 @@ struct NamedTensor {
   Tensor tensor;
 };
 
+bool overlap(std::span<const std::byte> a, std::span<const std::byte> b);
+
 }  // namespace cuelight

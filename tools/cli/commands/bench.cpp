@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "input/inputs.h"
+#include "input/made_up_inputs.h"
 #include "output/tensor_report.h"
 #include "output/terminal.h"
 
@@ -82,12 +83,35 @@ Result<Measurement> measure(const Model& model, std::span<const NamedTensor> inp
   return measurement;
 }
 
-Result<Measurement> warm_up_and_measure(const Model& model, const CompletedInputs& inputs,
-                                        const Observers& observers, const BenchArguments& arguments) {
-  const Clock::time_point first_start = Clock::now();
-  if (const auto outputs = model.run(inputs.tensors, {.cancel = observers.cancel()}); !outputs)
-    return inputs.explain(outputs.error());
-  const double first_seconds = seconds_since(first_start);
+// Gives the time of the first run that works. Where the model refuses the sizes that `inputs` assume, they
+// become the next that it takes. If it takes none, the error is that of the first.
+Result<double> run_first(const Model& model, const std::vector<NamedTensor>& given, CompletedInputs& inputs,
+                         const RunOptions& options) {
+  const auto time_run = [&](const CompletedInputs& tried) -> Result<double> {
+    const Clock::time_point start = Clock::now();
+    if (const auto outputs = model.run(tried.tensors, options); !outputs)
+      return tried.explain(outputs.error());
+    return seconds_since(start);
+  };
+  Result<double> first = time_run(inputs);
+  if (first || inputs.assumed.empty() || first.error().kind == ErrorKind::kCancelled) return first;
+  std::string last_tried = inputs.assumed_text();
+  for (const OpenSizes& sizes : std::span(kUsualSizes).subspan(1)) {
+    CUELIGHT_ASSIGN(CompletedInputs others, complete_inputs(model.info(), given, sizes));
+    if (std::exchange(last_tried, others.assumed_text()) == others.assumed_text()) continue;
+    if (Result<double> seconds = time_run(others)) {
+      inputs = std::move(others);
+      return seconds;
+    }
+  }
+  return first;
+}
+
+Result<Measurement> warm_up_and_measure(const Model& model, const std::vector<NamedTensor>& given,
+                                        CompletedInputs& inputs, const Observers& observers,
+                                        const BenchArguments& arguments) {
+  CUELIGHT_ASSIGN(const double first_seconds,
+                  run_first(model, given, inputs, {.cancel = observers.cancel()}));
   const double warm_up = std::min(arguments.seconds * kWarmUpShare, kMaxWarmUpSeconds);
   CUELIGHT_TRY(measure(model, inputs.tensors, observers, arguments.in_flight, warm_up, "Warming up"));
   CUELIGHT_ASSIGN(Measurement measured, measure(model, inputs.tensors, observers, arguments.in_flight,
@@ -103,14 +127,15 @@ Result<Exit> bench(const BenchArguments& arguments) {
   CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create(arguments.model.runtime));
   CUELIGHT_ASSIGN(const Model model, runtime.load(arguments.model.path, arguments.model.options));
   const double load_seconds = seconds_since(load_start);
-  CUELIGHT_ASSIGN(std::vector<NamedTensor> given, read_inputs(model, arguments.inputs, Missing::kAreMadeUp));
-  CUELIGHT_ASSIGN(const CompletedInputs inputs, complete_inputs(model.info(), std::move(given)));
+  CUELIGHT_ASSIGN(const std::vector<NamedTensor> given,
+                  read_inputs(model, arguments.inputs, Missing::kAreMadeUp));
+  CUELIGHT_ASSIGN(CompletedInputs inputs, complete_inputs(model.info(), given, kUsualSizes.front()));
 
   CUELIGHT_TRY(
       with_observers_files(files_read(model.info(), arguments.model, arguments.inputs), arguments.observers));
   Observers observers;
   CUELIGHT_TRY(observers.attach(model, arguments.observers));
-  const Result<Measurement> outcome = warm_up_and_measure(model, inputs, observers, arguments);
+  const Result<Measurement> outcome = warm_up_and_measure(model, given, inputs, observers, arguments);
   Observations seen;
   observers.detach(seen);
   if (!outcome) {

@@ -180,7 +180,7 @@ std::vector<std::string> case_folders(const std::vector<std::string>& given) {
 
 Finding finding_of(const Result<Finding>& result, const fs::path& folder) {
   if (result) return *result;
-  auto [kind, message] = result.error();
+  auto [kind, message, cause] = result.error();
   // The report names the folder already.
   if (const std::string start = folder / ""; message.starts_with(start)) message.erase(0, start.size());
   return {kind == ErrorKind::kUnsupported ? kRefused : kError, message};

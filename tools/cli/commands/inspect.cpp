@@ -4,11 +4,9 @@
 namespace cuelight::cli {
 namespace {
 
-// Tried where open sizes of 1 do not fit: an image this large survives the usual halvings.
-constexpr int64_t kRoomySize = 256;
-
-Result<Inspection> describe(const Model& model, const std::vector<NamedTensor>& given, int64_t inner_size) {
-  CUELIGHT_ASSIGN(CompletedInputs inputs, complete_inputs(model.info(), given, inner_size));
+Result<Inspection> describe(const Model& model, const std::vector<NamedTensor>& given,
+                            const OpenSizes& sizes) {
+  CUELIGHT_ASSIGN(CompletedInputs inputs, complete_inputs(model.info(), given, sizes));
   Result<ScheduleInfo> schedule = model.describe(inputs.tensors);
   if (!schedule) return inputs.explain(schedule.error());
   return Inspection{model.info(), std::move(inputs), std::move(*schedule), {}};
@@ -18,9 +16,10 @@ Result<Inspection> load_and_describe(const ModelArguments& where, const InspectA
   CUELIGHT_ASSIGN(const Model model, load(where));
   CUELIGHT_ASSIGN(const std::vector<NamedTensor> given,
                   read_inputs(model, arguments.inputs, Missing::kAreMadeUp));
-  Result<Inspection> inspection = describe(model, given, 1);
-  if (!inspection) {
-    if (Result<Inspection> roomier = describe(model, given, kRoomySize)) return roomier;
+  Result<Inspection> inspection = describe(model, given, {});
+  if (inspection) return inspection;
+  for (const OpenSizes& sizes : kUsualSizes) {
+    if (Result<Inspection> larger = describe(model, given, sizes)) return larger;
   }
   return inspection;
 }

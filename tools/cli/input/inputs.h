@@ -25,21 +25,9 @@ Result<std::vector<NamedTensor>> read_inputs(const Model& model, const InputArgu
 // The files that read_inputs() reads.
 std::vector<std::string> input_paths(const ModelInfo& model, const InputArguments& arguments);
 
-struct CompletedInputs {
-  std::vector<NamedTensor> tensors;
-  // Of those made up, the ones whose shape the model leaves open.
-  std::vector<NamedTensor> assumed;
-
-  // "ids int64[1,1], mask int64[1,1]"
-  std::string assumed_text() const;
-  // Says that the assumed shapes may be the cause of `error`, and how to set others.
-  Failure explain(const Error& error) const;
-};
-
-// Makes up the required inputs that are not given, the same on every call. An open size takes the value that
-// a given input has for its symbol. Otherwise it is as near as its range allows to 1 on the first axis, and
-// to `inner_size` on the others. A model with gears gets the first that the given inputs fit.
-Result<CompletedInputs> complete_inputs(const ModelInfo& model, std::vector<NamedTensor> given,
-                                        int64_t inner_size = 1);
+// Null if the model has none by that name.
+const Port* find_input(const ModelInfo& model, std::string_view name);
+// Names the nameless tensors as Model::run would, and returns the required inputs that are still missing.
+std::vector<const Port*> assign_names(const ModelInfo& model, std::vector<NamedTensor>& given);
 
 }  // namespace cuelight::cli

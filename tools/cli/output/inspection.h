@@ -4,6 +4,7 @@
 
 #include "cuelight/actors/cuelight.h"
 #include "input/inputs.h"
+#include "input/made_up_inputs.h"
 
 namespace cuelight::cli {
 

@@ -10,21 +10,6 @@ constexpr size_t kCostsShown = 10;  // The profile and --json have them all.
 // The sign of a NaN means nothing.
 std::string non_finite_text(double value) { return std::isnan(value) ? "nan" : fmt::format("{}", value); }
 
-std::string overflow_text(const Overflow& overflow) {
-  const std::string where = fmt::format("{} at index {} of '{}' ({})", non_finite_text(overflow.value),
-                                        overflow.index, overflow.tensor, name_of(overflow.dtype));
-  if (overflow.op == "Input")
-    return text_line("Overflow in run {}: the model was given {}", overflow.run, where);
-  const std::string when = overflow.iteration.empty() ? "" : ", iteration " + to_string(overflow.iteration);
-  std::string text = text_line("Overflow in run {}{}: node '{}' ({}) made {}", overflow.run, when,
-                               overflow.node, overflow.op, where);
-  for (const auto& [tensor, min, max] : overflow.inputs) {
-    const std::string line = text_line("  input '{}': {:g} to {:g}", tensor, min, max);
-    if (!text.ends_with(line)) text += line;  // As in Mul(x, x).
-  }
-  return text;
-}
-
 Json range_json(const Overflow::InputRange& range) {
   return Json::object({{"tensor", range.tensor}, {"min", range.min}, {"max", range.max}});
 }

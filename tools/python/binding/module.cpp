@@ -1,5 +1,7 @@
 #include "module.h"
 
+#include <nanobind/stl/map.h>
+
 #include "cuelight/actors/images.h"
 
 namespace cuelight::python {
@@ -54,6 +56,9 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   read_option(given, "streams", options.schedule.streams);
   read_option(given, "super_kernels", options.schedule.super_kernels);
   read_option(given, "priority", options.priority);
+  read_option(given, "seed", options.seed);
+  read_option(given, "sizes_by_symbol", options.overrides.sizes_by_symbol);
+  read_option(given, "sizes_by_denotation", options.overrides.sizes_by_denotation);
   std::optional<double> seconds;
   read_option(given, "load_timeout", seconds);
   if (seconds) options.timeout = timeout_of(seconds);
@@ -66,6 +71,10 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   }
   for (const nb::handle item : given.get("external_data", nb::list()))
     options.external_data.emplace(nb::cast<std::string>(item[0]), span_of(item[1], views));
+  for (const nb::handle item : given.get("initializers", nb::list())) {
+    const auto name = nb::cast<std::string>(item[0]);
+    options.overrides.initializers.push_back({name, views.view(item[1], name)});
+  }
   return options;
 }
 
@@ -131,6 +140,11 @@ nb::tuple port_tuple(const Port& port) {
                         list_of(port.dims.value_or(std::vector<Dim>()), size_of_dim), port.has_default,
                         port.is_sequence, port.is_optional,
                         std::string(port.map_keys ? name_of(*port.map_keys) : ""));
+}
+
+nb::list inferred_outputs(const ForkAware<Model>& wrapper) {
+  const Model& model = wrapper.get();
+  return list_of(unwrap(result_or_abandon([model] { return model.infer_outputs(); })), port_tuple);
 }
 
 nb::list gear_shapes(const GearInfo& gear) {
@@ -247,6 +261,7 @@ void bind_module(nb::module_& module) {
            [](const ForkAware<Model>& self) { return list_of(self.peek().info().inputs, port_tuple); })
       .def("outputs",
            [](const ForkAware<Model>& self) { return list_of(self.peek().info().outputs, port_tuple); })
+      .def("inferred_outputs", inferred_outputs)
       .def("gears",
            [](const ForkAware<Model>& self) { return list_of(self.peek().info().gears, gear_shapes); })
       .def("metadata", metadata_of)

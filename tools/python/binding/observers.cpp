@@ -43,8 +43,15 @@ Observer collect(const ForkAware<Model>& model, std::vector<std::string> names) 
                 [](const Collector& collector) { return list_of(collector.runs(), read_only_arrays); });
 }
 
-Observer check_overflow(const ForkAware<Model>& model, bool is_fast) {
-  return attach(model, make_overflow_check(is_fast ? Interest::Scan::kSteps : Interest::Scan::kNodes),
+// With a label, it also prints each origin as it is found.
+Observer check_overflow(const ForkAware<Model>& model, bool is_fast, const std::string& label) {
+  std::function<void(const Overflow&)> print;
+  if (!label.empty()) {
+    print = [label](const Overflow& origin) {
+      std::fputs(fmt::format("{}: {}", escape_controls(label), overflow_text(origin)).c_str(), stderr);
+    };
+  }
+  return attach(model, make_overflow_check(is_fast ? Interest::Scan::kSteps : Interest::Scan::kNodes, print),
                 [](const OverflowCheck& check) { return list_of(check.origins(), overflow_tuple); });
 }
 

@@ -23,7 +23,7 @@ struct Process {
   std::chrono::seconds exit_wait = kLongestExitWait;
   unsigned long main_thread = 0;
   std::stop_source* exit = nullptr;
-  nb::handle error_types;  // By ErrorKind.
+  nb::handle error_types;  // By ErrorKind, and then by ErrorCause.
 };
 Process process;
 
@@ -48,7 +48,8 @@ void join_process() {
   process.exit = new std::stop_source;
   process.main_thread =
       nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  process.error_types = nb::object(nb::module_::import_("cuelight._errors").attr("BY_KIND")).release();
+  process.error_types =
+      nb::object(nb::module_::import_("cuelight._errors").attr("BY_KIND_AND_CAUSE")).release();
   if (pthread_atfork(nullptr, nullptr, after_fork) != 0 || Py_AtExit(after_interpreter) != 0)
     throw nb::import_error("there is no room for cuelight's handlers of fork and exit");
 }
@@ -68,7 +69,7 @@ void stop_runs_if_exiting() {
 }
 
 nb::object exception_for(const Error& error) {
-  return process.error_types[static_cast<size_t>(error.kind)](
+  return process.error_types[static_cast<size_t>(error.kind)][static_cast<size_t>(error.cause)](
       nb::str(escape_controls(error.message).c_str()));
 }
 

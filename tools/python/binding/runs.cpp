@@ -11,10 +11,15 @@ namespace {
 
 using namespace nb::literals;
 
+[[noreturn]] void refuse_argument(Failure failure) {
+  failure.value().cause = ErrorCause::kArgument;
+  raise_error(failure.value());
+}
+
 std::string name_from(nb::handle name) {
   std::optional<std::string> bytes = bytes_of(name);
   if (!bytes || bytes->empty())
-    raise_error({ErrorKind::kInvalid, "the name of an input or output must be a string, and not empty"});
+    refuse_argument(invalid("the name of an input or output must be a string, and not empty"));
   return std::move(*bytes);
 }
 
@@ -46,6 +51,8 @@ class RunArguments {
     return list_of(picks_, [&](size_t port) { return array_of(outputs[port]); });
   }
 
+  size_t picked_port(size_t index) const { return picks_.at(index); }
+
  private:
   void pick_outputs(const ModelInfo& model, nb::handle names) {
     if (PyUnicode_Check(names.ptr())) throw nb::type_error("output_names must be a list of names, or None");
@@ -56,7 +63,7 @@ class RunArguments {
       if (!port) {
         std::vector<std::string_view> known;
         for (const Port& output : model.outputs) known.push_back(output.name);
-        raise_error(invalid("the model has no output '{}'{}", name, did_you_mean(name, known)).value());
+        refuse_argument(invalid("the model has no output '{}'{}", name, did_you_mean(name, known)));
       }
       picks_.push_back(*port);
     }
@@ -111,6 +118,43 @@ nb::list run_model(const ForkAware<Model>& wrapper, nb::handle output_names, nb:
   const RunArguments arguments(model.info(), output_names, feed);
   return arguments.arrays(await_outputs(
       flag, timeout, [&](const RunOptions& options) { return model.run(arguments.inputs(), options); }));
+}
+
+// Writes each output to its array in `targets`, or returns it where that has None.
+nb::list run_into(const ForkAware<Model>& wrapper, const nb::list& output_names, const nb::list& targets,
+                  nb::handle feed, StopFlag* flag, std::optional<double> timeout) {
+  const Model& model = wrapper.get();
+  const RunArguments arguments(model.info(), output_names, feed);
+  ArrayViews views;
+  std::vector<std::optional<Tensor>> places(targets.size());
+  std::vector<OutputBuffer> buffers;
+  for (size_t index = 0; index < places.size(); ++index) {
+    if (targets[index].is_none()) continue;
+    const std::string& name = model.info().outputs[arguments.picked_port(index)].name;
+    Tensor& place = places[index].emplace(views.view(targets[index], name));
+    const std::span bytes(place.mutable_data(), place.bytes().size());
+    // One that is also an input, as a cache is, can be written only once the run has read it.
+    const auto overlaps = [&](const NamedTensor& input) { return overlap(input.tensor.bytes(), bytes); };
+    if (std::ranges::none_of(arguments.inputs(), overlaps)) buffers.push_back({name, bytes});
+  }
+  Outputs outputs = await_outputs(flag, timeout, [&](RunOptions options) {
+    options.outputs = buffers;
+    return model.run(arguments.inputs(), options);
+  });
+  for (size_t index = 0; index < places.size(); ++index) {
+    const size_t port = arguments.picked_port(index);
+    if (!places[index] || places[index]->type() == outputs[port].type()) continue;
+    refuse_argument(invalid("output '{}' is {}, but is bound to {}", model.info().outputs[port].name,
+                            to_string(outputs[port].type()), to_string(places[index]->type())));
+  }
+  nb::list results;
+  for (size_t index = 0; index < places.size(); ++index) {
+    Tensor& output = outputs[arguments.picked_port(index)];
+    if (places[index] && places[index]->data() != output.data())
+      std::ranges::copy(output.bytes(), places[index]->mutable_data());
+    results.append(places[index] ? nb::none() : array_of(std::move(output)));
+  }
+  return results;
 }
 
 // Where a runtime's threads leave the ids of submitted runs that have ended, for a thread of Python's.
@@ -242,6 +286,7 @@ void bind_runs(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
       .def("take", [](const Mailbox& self) { return self.get()->take(); });
   nb::class_<SubmittedRun>(module, "SubmittedRun").def("outputs", outputs_of).def("cancel", cancel_run);
   model.def("run", run_model, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(), "timeout"_a.none())
+      .def("run_into", run_into, "output_names"_a, "targets"_a, "feed"_a, "stop"_a.none(), "timeout"_a.none())
       .def("submit", submit_run, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(),
            "timeout"_a.none(), "mailbox"_a, "run_id"_a);
   runtime.def("run_operator", run_one_operator);

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "number_lists.h"
 #include "strings_and_maps.h"
 
 namespace cuelight::python {
@@ -92,6 +93,8 @@ void import_numpy() {
 Tensor ArrayViews::view(nb::handle value, std::string_view name, std::optional<DType> wanted) {
   if (may_hold_strings(value) || (wanted == DType::kString && !PyArray_Check(value.ptr())))
     return copy_of_strings(value, name, wanted == DType::kString);
+  if (std::optional<Tensor> numbers = wanted ? tensor_of_lists(value, *wanted) : std::nullopt)
+    return *numbers;
   nb::object array = nb::borrow(value);
   // This asks for C's order, alignment and the machine's byte order.
   if (!PyArray_Check(value.ptr()) || !PyArray_ISCARRAY_RO(as_array(value))) {

@@ -13,8 +13,8 @@ void import_numpy();
 // Takes over a new reference, or throws the error that left it null.
 nb::object checked(PyObject* made);
 
-// Views the arrays of one call, and keeps them alive. The tensors own nothing, but strings and maps are
-// copied.
+// Views the arrays of one call, and keeps them alive. The tensors own nothing, but strings, maps and
+// lists are copied.
 class ArrayViews {
  public:
   // `wanted` is the type for Python's numbers and lists, which have none of their own.

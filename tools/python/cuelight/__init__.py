@@ -1,17 +1,26 @@
-"""Compiles and runs ONNX models. A script for ONNX Runtime needs only `import cuelight as ort`."""
+"""Compiles and runs ONNX models. A program for ONNX Runtime needs only `cuelight.patch_onnxruntime()`."""
 
 from cuelight._calls import ModelSizes, compile, measure, run_operator
 from cuelight._compatible import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
-    ModelMetadata,
-    NodeArg,
     RunOptions,
     SessionOptions,
 )
 from cuelight._core import StateTensor
 from cuelight._core import version as __version__
+from cuelight._defaults import (
+    create_and_register_allocator,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
+)
+from cuelight._descriptions import ModelMetadata, NodeArg
 from cuelight._errors import (
     CancelledError,
     Error,
@@ -21,10 +30,21 @@ from cuelight._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from cuelight._io_binding import IOBinding
 from cuelight._observers import DumpSummary, InputRange, Observer, Overflow, StepCost, read_dump
 from cuelight._operators import CustomOperator
+from cuelight._ort_values import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtMemoryInfo,
+    OrtMemType,
+    OrtValue,
+    SparseTensor,
+)
+from cuelight._patch import get_build_info, get_version_string, patch_onnxruntime
 from cuelight._providers import get_all_providers, get_available_providers, get_device
-from cuelight._runtimes import ModelOptions, set_default_logger_severity
+from cuelight._runtimes import ModelOptions
 from cuelight._session import InferenceSession, MemoryUse, Node, Part
 from cuelight._traces import Replay, Trace, TracedModel, TracedRun
 
@@ -36,6 +56,7 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InputRange",
     "InternalError",
@@ -47,11 +68,18 @@ __all__ = [
     "Node",
     "NodeArg",
     "Observer",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtValue",
     "Overflow",
     "Part",
     "Replay",
     "RunOptions",
     "SessionOptions",
+    "SparseTensor",
     "StateTensor",
     "StepCost",
     "TimedOutError",
@@ -62,11 +90,21 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "compile",
+    "create_and_register_allocator",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_version_string",
     "measure",
+    "patch_onnxruntime",
+    "preload_dlls",
     "read_dump",
     "run_operator",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
 ]

@@ -1,11 +1,14 @@
-"""ONNX Runtime's options and descriptions, under its names. docs/python.md says which have an effect."""
+"""ONNX Runtime's options, under its names. docs/switching.md says which have an effect."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cuelight import _core
-from cuelight._errors import InvalidError
+from cuelight._arrays import Array
+from cuelight._errors import InvalidOperationError, UnsupportedError
+from cuelight._ort_values import OrtValue
+from cuelight._runtimes import Bytes
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -29,20 +32,25 @@ class ExecutionOrder(enum.IntEnum):
 
 def _entry(entries: Mapping[str, str], key: str) -> str:
     if key not in entries:
-        raise InvalidError(f"there is no configuration entry {key!r}")
+        raise InvalidOperationError(f"there is no configuration entry {key!r}")
     return entries[key]
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, weakref_slot=True, kw_only=True, eq=False)
 class SessionOptions:
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     log_severity_level: int = -1
     enable_profiling: bool = False
     profile_file_prefix: str = "cuelight_profile"
+    optimized_model_filepath: str = ""
+    use_per_session_threads: bool = True
+    _initializers: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
+    _external_data: dict[str, Bytes] = field(default_factory=dict, init=False, repr=False)
+    _sizes_by_symbol: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _sizes_by_denotation: dict[str, int] = field(default_factory=dict, init=False, repr=False)
 
     # The rest have no effect.
-    optimized_model_filepath: str = ""
     inter_op_num_threads: int = 0
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
@@ -50,7 +58,6 @@ class SessionOptions:
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
     use_deterministic_compute: bool = False
-    use_per_session_threads: bool = True
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
@@ -62,13 +69,43 @@ class SessionOptions:
         return _entry(self._entries, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """No effect: each shape gets its own schedule."""
+        self._sizes_by_symbol[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """No effect: each shape gets its own schedule."""
+        self._sizes_by_denotation[denotation] = size
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """It replaces the model's initializer of that name, if there is one. A load copies it."""
+        if name in self._initializers:
+            raise InvalidOperationError(f"a value for initializer {name!r} has been added already")
+        self._initializers[name] = value.numpy()
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        if len(names) != len(values):
+            raise InvalidOperationError(f"there are {len(names)} names for {len(values)} values")
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Bytes], lengths: Sequence[int]
+    ) -> None:
+        if not len(names) == len(buffers) == len(lengths):
+            raise InvalidOperationError("each file needs a name, a buffer and a length")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            # A session reads its external data in place, and these may change once it is made.
+            self._external_data[name] = bytes(memoryview(buffer).cast("B")[:length])
+
+    def register_custom_ops_library(self, path: str) -> None:
+        raise UnsupportedError(
+            f"{path!r} is a library for ONNX Runtime, which cuelight cannot load; "
+            "give the session its operators with the `operators` option"
+        )
+
+    def has_providers(self) -> bool:
+        return False
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, weakref_slot=True, kw_only=True, eq=False)
 class RunOptions:
     timeout: float | None = None
     """In seconds, in place of the session's."""
@@ -96,46 +133,3 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output. An open size is its symbol, or None."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-
-def node_arg(port: tuple[str, str, list[int | str | None], bool, bool, bool, str]) -> NodeArg:
-    name, dtype, shape, _, is_sequence, is_optional, map_keys = port
-    onnx_name = {"float32": "float", "float64": "double"}.get(dtype, dtype)
-    element = f"map({map_keys},tensor({onnx_name}))" if map_keys else f"tensor({onnx_name})"
-    kind = f"seq({element})" if is_sequence else element
-    return NodeArg(name, f"optional({kind})" if is_optional else kind, [] if is_sequence else shape)
-
-
-@dataclass(frozen=True)
-class ModelMetadata:
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
-
-
-def model_metadata(model: _core.Model) -> ModelMetadata:
-    entries = model.metadata()
-    for key in ("ir_version", "opset_import", "producer_version"):
-        entries.pop(key, None)
-    return ModelMetadata(
-        producer_name=entries.pop("producer_name", ""),
-        graph_name=model.name(),
-        domain=entries.pop("domain", ""),
-        description=entries.pop("doc_string", ""),
-        graph_description="",
-        version=int(entries.pop("model_version", 2**63 - 1)),  # ONNX Runtime's number for none.
-        custom_metadata_map=entries,
-    )

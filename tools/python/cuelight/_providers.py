@@ -20,7 +20,7 @@ def choose_device(
 ) -> str:
     """The first of them that `take` raises no error for, or else the CPU. It warns of the others."""
     if isinstance(providers, str):
-        raise TypeError("providers must be a list of names")
+        providers = [providers]
     device, passed = "cpu", []
     for index, provider in enumerate(providers or ()):
         name, own = (provider, options[index] if options else {}) if isinstance(provider, str) else provider

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from cuelight import _core
 from cuelight._arrays import Array
+from cuelight._defaults import defaults
 from cuelight._errors import InvalidError
 from cuelight._forks import fetch_before_forks
 from cuelight._operators import CustomOperator, serve_functions
@@ -22,7 +23,6 @@ Operators: TypeAlias = Sequence[CustomOperator | PathName]  # A path names a lib
 Feed: TypeAlias = Mapping[str, ArrayLike | Mapping[Any, Any]]
 
 COMMAND = Path(_core.__file__).parent / "bin" / "cuelight"
-_WARNING = 2  # Of ONNX Runtime's severities, of which 0 to 3 are the library's log levels.
 
 
 class RuntimeOptions(TypedDict, total=False):
@@ -47,19 +47,13 @@ class ModelOptions(RuntimeOptions, total=False):
     streams: int
     super_kernels: bool
     priority: int
+    seed: int
     load_timeout: float
     placement: Literal["split", "replicate"]
     external_data: Mapping[str, Bytes]
 
 
 _runtimes: weakref.WeakValueDictionary[tuple[object, ...], _core.Runtime] = weakref.WeakValueDictionary()
-_default_severity = _WARNING
-
-
-def set_default_logger_severity(severity: int) -> None:
-    """For later sessions: 0 is debug, 1 info, 2 warnings, and 3 or 4 nothing."""
-    global _default_severity
-    _default_severity = severity
 
 
 def path_bytes(path: PathName) -> bytes:
@@ -91,7 +85,7 @@ def shared_runtime(options: Mapping[str, Any], severity: int = -1) -> _core.Runt
     if any(isinstance(item, CustomOperator) for item in operators):
         serve_functions()
     settings = {
-        "log_level": min(max(severity if severity >= 0 else _default_severity, 0), 3),
+        "log_level": min(max(severity if severity >= 0 else defaults.severity, 0), 3),
         "device": options.get("device") or "cpu",
         "memory_cap": options.get("memory_cap") or 0,
         "workers": tuple(workers.split(",") if isinstance(workers, str) else workers),

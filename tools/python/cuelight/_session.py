@@ -1,28 +1,28 @@
 """A loaded model."""
 
+import difflib
+import functools
 import os
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import datetime
-from typing import Any, NamedTuple, Self, TypeVar, Unpack
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar, Unpack, cast
 
-from cuelight import _core, _futures
+from cuelight import _core, _futures, _installed
 from cuelight._arrays import Array
-from cuelight._compatible import (
-    GraphOptimizationLevel,
-    ModelMetadata,
-    NodeArg,
-    RunOptions,
-    SessionOptions,
-    model_metadata,
-    node_arg,
-)
-from cuelight._errors import Error
+from cuelight._compatible import GraphOptimizationLevel, RunOptions, SessionOptions
+from cuelight._defaults import defaults
+from cuelight._descriptions import ModelMetadata, NodeArg, model_metadata, node_arg, output_args
+from cuelight._environment import observe_as_environment_says
+from cuelight._errors import BindingError, Error, UnsupportedError, UnsupportedModelError
+from cuelight._io_binding import IOBinding
 from cuelight._observers import DumpSummary, Observer, Overflow, StepCost, read_overflows, read_summary
+from cuelight._ort_values import OrtValue
 from cuelight._providers import CUDA_PROVIDER, ProviderOptions, Providers, choose_device, providers_of
 from cuelight._runtimes import (
+    Bytes,
     Feed,
     ModelOptions,
     ModelSource,
@@ -65,6 +65,34 @@ class MemoryUse(NamedTuple):
     peak_bytes: int
 
 
+class _RefusedModel:
+    """ONNX Runtime's tools make a session only to write its optimized model, so only a use is to fail."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def __getattr__(self, _name: str) -> NoReturn:
+        raise UnsupportedModelError(self._reason)
+
+
+def _checked(options: SessionOptions | None) -> SessionOptions:
+    if options is not None and not isinstance(options, SessionOptions):
+        raise TypeError(
+            f"sess_options is a {type(options).__module__}.{type(options).__name__}, whose contents cuelight "
+            "cannot read; make it with cuelight.SessionOptions, or after cuelight.patch_onnxruntime()"
+        )
+    return options or SessionOptions()
+
+
+def _drop_unknown(options: dict[str, object]) -> None:
+    """ONNX Runtime ignores them, and programs pass their own through."""
+    known = ModelOptions.__optional_keys__ | {"timeout", "states"}
+    for name in options.keys() - known:
+        del options[name]
+        for meant in difflib.get_close_matches(name, known, 1, 0.85):
+            warnings.warn(f"the keyword {name!r} is ignored; did you mean {meant!r}?", stacklevel=3)
+
+
 class InferenceSession:
     """An ONNX model or a plan, from a path or from bytes. Any number of threads may run it at once.
 
@@ -81,15 +109,22 @@ class InferenceSession:
         *,
         timeout: float | None = None,
         states: States | None = None,
-        disabled_optimizers: Sequence[str] | None = None,
-        enable_fallback: bool = True,
+        disabled_optimizers: Iterable[str] | None = None,
         **options: Unpack[ModelOptions],
     ) -> None:
-        given = sess_options or SessionOptions()
+        given = _checked(sess_options)
+        _drop_unknown(cast(dict[str, object], options))
+        source = source_of(path_or_bytes)
         if given.optimized_model_filepath:
-            warnings.warn("no optimized model is written; cuelight.compile() writes a plan", stacklevel=2)
-        options.setdefault("threads", given.intra_op_num_threads)
-        options.setdefault("fuse", given.graph_optimization_level > GraphOptimizationLevel.ORT_ENABLE_BASIC)
+            _installed.write_optimized_model(path_or_bytes, given, disabled_optimizers or ())
+        threads = given.intra_op_num_threads if given.use_per_session_threads else defaults.shared_threads
+        options.setdefault("threads", max(threads, 0))
+        options.setdefault(
+            "fuse", int(given.graph_optimization_level) > GraphOptimizationLevel.ORT_ENABLE_BASIC
+        )
+        options["external_data"] = {**given._external_data, **(options.get("external_data") or {})}
+        if defaults.seed is not None:
+            options.setdefault("seed", defaults.seed)
         self._operators = options["operators"] = held_operators(options.get("operators"))
         tried = []  # Keeps the runtime of a GPU, which is slow to open.
         if not options.get("device"):
@@ -100,17 +135,35 @@ class InferenceSession:
                     shared_runtime({**options, "device": device}, given.log_severity_level)
                 ),
             )
-        source, settings = source_of(path_or_bytes), model_settings(options)
+        settings = model_settings(options) | {
+            "initializers": list(given._initializers.items()),
+            "sizes_by_symbol": dict(given._sizes_by_symbol),
+            "sizes_by_denotation": dict(given._sizes_by_denotation),
+        }
         runtime = shared_runtime(options, given.log_severity_level)
         bindings = bind_states(runtime, states)
-        self._adopt(runtime, runtime.load(source, settings | {"states": bindings}), given)
         self.timeout = timeout
         self.states = {name: state for name, _, state in bindings}
+        # Programs read these two of ONNX Runtime's sessions. The bytes are kept only for such programs.
+        self._model_path = None if isinstance(path_or_bytes, Bytes) else os.fsdecode(path_or_bytes)
+        self._model_bytes = path_or_bytes if self._model_path is None and defaults.is_patched else None
+        try:
+            model = runtime.load(source, settings | {"states": bindings})
+        except UnsupportedError as error:
+            if not (given.optimized_model_filepath and _installed.can_optimize()):
+                raise
+            self._model = cast(_core.Model, _RefusedModel(str(error)))
+            return
+        self._adopt(runtime, model, given)
+        observe_as_environment_says(self)
 
     def _adopt(self, runtime: _core.Runtime, model: _core.Model, options: SessionOptions) -> None:
+        for name, member in vars(InferenceSession).items():
+            if isinstance(member, functools.cached_property):  # Programs call __init__ again to reload.
+                vars(self).pop(name, None)
         self._runtime = runtime
         self._model = model
-        self._options = options
+        self._sess_options = options
         self._profile: tuple[Observer[list[StepCost]], str, int] | None = None
         self._profile_start = 0
         if options.enable_profiling:
@@ -122,6 +175,7 @@ class InferenceSession:
         session = cls.__new__(cls)
         session._operators = held_operators(operators)
         session._adopt(runtime, model, SessionOptions())
+        session._model_path = session._model_bytes = None
         session.timeout, session.states = None, {}
         return session
 
@@ -157,25 +211,64 @@ class InferenceSession:
         limits = self._stop_and_timeout(run_options)
         _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *limits, *to), self, tell)
 
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """Like run(). Nothing is copied."""
+        feed = {name: value._held for name, value in input_dict_ort_values.items()}
+        return list(map(OrtValue, self._model.run(output_names, feed, *self._stop_and_timeout(run_options))))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if iobinding._session is not self:
+            raise BindingError("the binding belongs to another session")
+        iobinding._run(*self._stop_and_timeout(run_options))
+
     def _stop_and_timeout(self, options: RunOptions | None) -> tuple[_core.StopFlag | None, float | None]:
         if options is None:
             return None, self.timeout
         return options._stop, self.timeout if options.timeout is None else options.timeout
 
-    def get_inputs(self) -> list[NodeArg]:
+    # Programs ask for these in each run, and read them by the names that they have in ONNX Runtime.
+    @functools.cached_property
+    def _inputs_meta(self) -> list[NodeArg]:
         return [node_arg(port) for port in self._model.inputs() if not port[3]]
 
-    def get_overridable_initializers(self) -> list[NodeArg]:
+    @functools.cached_property
+    def _outputs_meta(self) -> list[NodeArg]:
+        return output_args(self._model)
+
+    @functools.cached_property
+    def _overridable_initializers(self) -> list[NodeArg]:
         return [node_arg(port) for port in self._model.inputs() if port[3]]
 
+    @functools.cached_property
+    def _providers(self) -> list[str]:
+        return self.get_providers()
+
+    @functools.cached_property
+    def _provider_options(self) -> dict[str, dict[str, str]]:
+        return self.get_provider_options()
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(self._inputs_meta)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._overridable_initializers)
+
     def get_outputs(self) -> list[NodeArg]:
-        return [node_arg(port) for port in self._model.outputs()]
+        return list(self._outputs_meta)
 
     def get_modelmeta(self) -> ModelMetadata:
         return model_metadata(self._model)
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
         return providers_of(self._model.device())
@@ -245,7 +338,7 @@ class InferenceSession:
 
     def check_overflow(self, *, fast: bool = False) -> Observer[list[Overflow]]:
         """Finds where NaN and infinities come from. A fast check misses what a fused step hides again."""
-        return Observer(self._model.check_overflow(fast), read_overflows)
+        return Observer(self._model.check_overflow(fast, ""), read_overflows)
 
     def profile(self, path: PathName) -> Observer[list[StepCost]]:
         """Writes Chrome trace JSON. Its result has the costliest step first."""

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cuelight/runtime/onnx/overrides.h"
+
+namespace onnx {
+class GraphProto;
+}
+
+namespace cuelight {
+
+Status apply_overrides(onnx::GraphProto& graph, const ModelOverrides& overrides);
+
+}  // namespace cuelight

@@ -1,0 +1,1 @@
+"""A patched program has this folder on its search path, and hands it to the Pythons that it starts."""
