@@ -1,0 +1,1 @@
+"""Steps that make inputs and models, in the applications' own environments."""
