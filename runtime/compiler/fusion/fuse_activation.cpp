@@ -31,8 +31,13 @@ std::vector<ActivationPattern> make_activation_patterns() {
   using std::numbers::sqrt2;
   const Pattern x = capture(0);
   const Pattern over_sqrt2 = one_of({op_of("Div", {x, number(sqrt2)}), times(x, number(1 / sqrt2))});
+  const Pattern weight = number(0.044715);
+  const Pattern slope = number(std::sqrt(2 / pi));
   const Pattern cube = one_of({op_of("Pow", {x, number(3)}), times(times(x, x), x)});
-  const Pattern cubic = times(op_of("Add", {x, times(cube, number(0.044715))}), number(std::sqrt(2 / pi)));
+  const Pattern weighted_square = one_of({times(times(x, weight), x), times(times(x, x), weight)});
+  const Pattern weighted_cube = one_of({times(cube, weight), times(weighted_square, x)});
+  const Pattern cubic = one_of({times(op_of("Add", {x, weighted_cube}), slope),
+                                times(times(x, slope), op_of("Add", {weighted_square, number(1)}))});
   const Pattern ramp = op_of("Clip", {op_of("Add", {x, number(3)}), number(0), number(6)});
   return {{Activation::Kind::kHardSwish, one_of({sixth_of(times(x, ramp)), times(x, sixth_of(ramp))})},
           {Activation::Kind::kGelu, gelu_around(op_of("Erf", {over_sqrt2}))},
@@ -40,10 +45,27 @@ std::vector<ActivationPattern> make_activation_patterns() {
           {Activation::Kind::kSilu, times(x, op_of("Sigmoid", {x}))}};
 }
 
+// TensorFlow and JAX write a clip's bounds as Max and Min.
+void fuse_bound(Dataflow& flow, OperationId id) {
+  const ValueId result = flow[id].outputs[0];
+  for (size_t place = 0; place < 2 && flow[id].inputs.size() == 2; ++place) {
+    const std::optional<float> bound = flow.scalar(flow[id].inputs[place]);
+    const ValueId x = flow[id].inputs[1 - place];
+    if (!bound || std::isnan(*bound) || flow.shape(x) != flow.shape(result)) continue;
+    const bool is_lower = flow.is(id, "Max");
+    const Activation clip{Activation::Kind::kClip, is_lower ? *bound : -INFINITY,
+                          is_lower ? INFINITY : *bound};
+    flow.fuse({id},
+              {.form = ActivationForm{clip}, .main = flow[id].main, .inputs = {x}, .outputs = {result}});
+    return;
+  }
+}
+
 }  // namespace
 
 void fuse_activation(Dataflow& flow, OperationId id) {
   static const std::vector<ActivationPattern> kPatterns = make_activation_patterns();
+  if (flow.is(id, "Max") || flow.is(id, "Min")) return fuse_bound(flow, id);
   if (!flow.is(id, "Mul") && !flow.is(id, "Div")) return;
   const ValueId result = flow[id].outputs[0];
   for (const ActivationPattern& candidate : kPatterns) {

@@ -252,7 +252,7 @@ void fuse_after_integer_product(Dataflow& flow, OperationId id) {
 bool may_be_activation(const Node& node) {
   const Fact float32;
   const Fact* input = &float32;
-  return activation_of({node, {&input, 1}}).has_value();
+  return node.op == "Max" || node.op == "Min" || activation_of({node, {&input, 1}});
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 
 namespace cuelight {
 
-// GELU and SiLU, spelt out. `id` is their last node.
+// GELU, SiLU, HardSwish and Clip, spelt out. `id` is their last node.
 void fuse_activation(Dataflow& flow, OperationId id);
 // Layer normalisation, spelt out. `id` is its division.
 void fuse_layer_norm(Dataflow& flow, OperationId id);

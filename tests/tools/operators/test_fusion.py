@@ -118,6 +118,19 @@ CASES = {
         "t = Tanh(a) g = Add(one, t) y = Mul(h, g)",
         "fused.Activation",
     ),
+    "tanh gelu of JAX": (
+        "w = Mul(cubic, x) p = Mul(x, w) c = Mul(x, p) s = Add(x, c) a = Mul(sqrt_2_over_pi, s) "
+        "t = Tanh(a) g = Add(one, t) h = Mul(half, g) y = Mul(x, h)",
+        "fused.Activation",
+    ),
+    "tanh gelu with x factored out": (
+        "h = Mul(x, half) l = Mul(x, sqrt_2_over_pi) w = Mul(x, cubic) p = Mul(w, x) s = Add(p, one) "
+        "a = Mul(l, s) t = Tanh(a) g = Add(t, one) y = Mul(h, g)",
+        "fused.Activation",
+    ),
+    "conv, floor, ceiling": ("c = Conv(x, w1) f = Max(half, c) y = Min(f, three)", "Conv fused.Activation"),
+    "floor per channel": ("y = Max(x, per_channel)", "Max"),
+    "two floors at once": ("y = Max(x, half, one)", "Max"),
     "layer norm": (LAYER_NORM.format(-1, 3) + " t = Mul(n, gain) y = Add(t, bias)", "fused.LayerNorm"),
     "layer norm on two axes": (LAYER_NORM.format("2,3", "2,3") + " y = Mul(n, per_pixel)", "fused.LayerNorm"),
     "layer norm, scale per row": (LAYER_NORM.format(3, 3) + " y = Mul(n, per_row)", "fused.LayerNorm Mul"),
