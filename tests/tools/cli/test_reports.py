@@ -20,14 +20,15 @@ def test_bench_reports_its_figures(subtract, in_flight):
     assert (result["threads"], result["in_flight"]) == (3, in_flight)
 
 
-@pytest.mark.parametrize("command", [["bench", "--seconds=0.01"], ["inspect"]], ids=lambda words: words[0])
-def test_open_sizes_follow_given_inputs_and_ranges(tmp_path, command):
+@pytest.mark.parametrize(("command", "length"), [(["bench", "--seconds=0.01"], 128), (["inspect"], 1)])
+def test_open_sizes_follow_given_inputs_and_ranges(tmp_path, command, length):
     graph = "(float[n] a, float[m,n] b) => (float[m,n] y) { y = Add(a, b) }"
     arguments = [*command, save_model(tmp_path / "model.onnx", graph)]
     three = save_tensor(tmp_path / "three.npy", floats(1, 2, 3))
-    assert assumed(report(*arguments)) == {"a": [1], "b": [1, 1]}
+    assert assumed(report(*arguments)) == {"a": [length], "b": [1, length]}
     assert assumed(report(*arguments, "-i", three)) == {"b": [1, 3]}
-    assert assumed(report(*arguments, "--input-shape", "b:4~8,2~5")) == {"a": [2], "b": [4, 2]}
+    bounded = min(max(length, 2), 5)
+    assert assumed(report(*arguments, "--input-shape", "b:4~8,2~5")) == {"a": [bounded], "b": [4, bounded]}
     assert "Assumed b float32[1,3]" in cuelight(*arguments, "-i", three).stdout
 
 
@@ -40,11 +41,44 @@ def test_made_up_integers_are_safe_as_indices_and_masks(tmp_path):
     assert report("bench", model, "--seconds=0.01")["runs"] > 0
 
 
-def test_inspect_finds_sizes_that_fit_where_bench_asks_for_them(tmp_path):
+def test_sizes_that_a_model_refuses_give_way_to_others(tmp_path):
     graph = "(float[n,1,h,w] x) => (float[n,1,?,?] y) { y = Conv(x, weight) }"
     model = save_model(tmp_path / "model.onnx", graph, {"weight": np.ones((1, 1, 3, 3), np.float32)})
-    assert assumed(report("inspect", model)) == {"x": [1, 1, 256, 256]}
-    assert "assumed x float32[1,1,1,1]; -i or --input-shape" in failure("bench", model)
+    assert assumed(report("inspect", model)) == {"x": [1, 1, 224, 224]}
+    save_model(model, graph, {"weight": np.ones((1, 1, 250, 1), np.float32)})
+    assert assumed(report("bench", model, "--seconds=0.01")) == {"x": [1, 1, 256, 256]}
+    save_model(model, graph, {"weight": np.ones((1, 1, 300, 1), np.float32)})
+    assert "assumed x float32[1,1,224,224]; -i or --input-shape" in failure("bench", model)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "shapes"),
+    [
+        ("int64[batch,sequence] ids, int64[batch] lengths", [[1, 128], [1]]),
+        ("float[n] weights, float[n,30] table", [[1], [1, 30]]),
+        ("float[?,?,?,?] x", [[1, 3, 224, 224]]),
+        ("uint8[?,?,?,3] x", [[1, 224, 224, 3]]),
+        ("float[b,height,width,channels] x", [[1, 224, 224, 3]]),
+        ("float[?,3,48,?] x", [[1, 3, 48, 224]]),
+        ("float[?,1,?,?,?] x", [[1, 1, 56, 56, 56]]),
+        ("float[seq,batch,8] x", [[128, 1, 8]]),
+        ("float[?,?] input_values", [[1, 16000]]),
+        (
+            "int64[b,s] ids, int64[b,total_length] mask, float[b,2,past_length,4] past",
+            [[1, 128], [1, 128], [1, 2, 0, 4]],
+        ),
+    ],
+)
+def test_bench_takes_the_sizes_of_real_use(tmp_path, inputs, shapes):
+    graph = f"({inputs}) => (int64 y) {{ y = Size({inputs.split()[1].rstrip(',')}) }}"
+    result = report("bench", save_model(tmp_path / "model.onnx", graph), "--seconds=0.01")
+    assert list(assumed(result).values()) == shapes
+
+
+def test_bench_gives_lengths_and_rates_their_values(tmp_path):
+    graph = """(int64[b,n] ids, int64[b] input_lengths, int64 sr) => (int64[b] y) <int64 k = {16128}> {
+        sum = Add(input_lengths, sr)  same = Equal(sum, k)  one = Cast<to = 7>(same)  y = Div(one, one) }"""
+    assert report("bench", save_model(tmp_path / "model.onnx", graph), "--seconds=0.01")["runs"] > 0
 
 
 @pytest.fixture

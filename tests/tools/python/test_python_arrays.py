@@ -88,6 +88,10 @@ def test_bfloat16_needs_ml_dtypes(monkeypatch):
     [
         ("float32", 0.1),
         ("float32", [[1, 2.5], (np.inf, True)]),
+        ("float32", [[1, 0.1], [np.inf, -1e-50]]),
+        ("float64", [[[2**60 + 1]], [[0.1]]]),
+        ("int32", [[-(2**31), 2**31 - 1], [0, 5]]),
+        ("int64", [[], []]),
         ("float16", []),
         ("int64", [2**62 + 1, 2.0]),
         ("uint64", [2**64 - 1, 1]),
@@ -109,6 +113,7 @@ def test_python_numbers_take_the_inputs_type(dtype, value):
         *(("float32", value) for value in (np.float64(1), [1e60], ["1"], [[1], [1, 2]], None, {})),
         *(("int64", value) for value in ([1.5], [np.nan], [np.inf], 2**63, 2**70)),
         ("bfloat16", np.ones(2, np.uint16)),
+        *(("int32", value) for value in ([2**31], [[1, 2], [3]], [[1], 2], [1, [2]], [2**64])),
         ("uint8", [300]),
         ("uint8", -1),
         ("bool", [2]),

@@ -92,7 +92,8 @@ def test_a_trace_is_listed_and_replayed(tmp_path):
     with trace.session().collect("picked") as seen:
         assert trace.replay(0) == ("same", "", [-5], None)
     assert (seen.result, trace.session().threads) == ([{"picked": 5}], 3)
-    assert (trace.replay(-1).finding, type(trace.replay(-1).error)) == ("same", cuelight.InvalidError)
+    assert trace.replay(-1).finding == "same"
+    assert isinstance(trace.replay(-1).error, cuelight.InvalidError)
     assert programs.report("replay", tmp_path / "t.trace", status=1)["same"] == 1
     with pytest.raises(IndexError):
         trace.replay(2)

@@ -23,6 +23,12 @@ def session_of(graph, weights=None, **options):
     return cuelight.InferenceSession(model_bytes(graph, weights), **options)
 
 
+def plain(value):
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tolist()
+    return (type(value), [*map(plain, value)]) if isinstance(value, list | tuple) else value
+
+
 def save_powers(path, steps=ENDLESS_STEPS):
     """Raises a square matrix to a power, so an identity matrix comes back as it was."""
     nodes = " ".join(f"x{step + 1} = MatMul(x{step}, x0)" for step in range(steps))
