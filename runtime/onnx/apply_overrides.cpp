@@ -47,18 +47,39 @@ Status replace_initializer(onnx::TensorProto& initializer, const NamedTensor& gi
   return {};
 }
 
+// Exporters also keep weights in Constant nodes, and in subgraphs.
+template <class Finder>
+Status replace_initializers(onnx::GraphProto& graph, std::span<const NamedTensor> values, Finder& names) {
+  const auto replace = [&](onnx::TensorProto& tensor, const std::string& name) {
+    const std::optional<size_t> found = names.find(name);
+    return found ? replace_initializer(tensor, values[*found]) : Status();
+  };
+  for (onnx::TensorProto& initializer : *graph.mutable_initializer())
+    CUELIGHT_TRY(replace(initializer, initializer.name()));
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    const bool is_replaced =
+        node.op_type() == "Constant" && node.output_size() == 1 && names.find(node.output(0));
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) CUELIGHT_TRY(replace_initializers(*attribute.mutable_g(), values, names));
+      if (!is_replaced) continue;
+      if (!attribute.has_t())
+        return unsupported("'{}' is a Constant's {}, which cannot be replaced", printable(node.output(0)),
+                           printable(attribute.name()));
+      CUELIGHT_TRY(replace(*attribute.mutable_t(), node.output(0)));
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 Status apply_overrides(onnx::GraphProto& graph, const ModelOverrides& overrides) {
   for (auto* ports : {graph.mutable_input(), graph.mutable_output()}) {
     for (onnx::ValueInfoProto& port : *ports) CUELIGHT_TRY(fix_sizes(port, overrides));
   }
-  NameFinder given(overrides.initializers, &NamedTensor::name);
-  for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
-    if (const std::optional<size_t> found = given.find(initializer.name()))
-      CUELIGHT_TRY(replace_initializer(initializer, overrides.initializers[*found]));
-  }
-  return {};
+  if (overrides.initializers.empty()) return {};
+  NameFinder names(overrides.initializers, &NamedTensor::name);
+  return replace_initializers(graph, overrides.initializers, names);
 }
 
 }  // namespace cuelight

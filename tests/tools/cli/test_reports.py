@@ -61,6 +61,7 @@ def test_sizes_that_a_model_refuses_give_way_to_others(tmp_path):
         ("float[b,height,width,channels] x", [[1, 224, 224, 3]]),
         ("float[?,3,48,?] x", [[1, 3, 48, 224]]),
         ("float[?,1,?,?,?] x", [[1, 1, 56, 56, 56]]),
+        ("float[b,2,past_length,head_size] past", [[1, 2, 0, 64]]),
         ("float[seq,batch,8] x", [[128, 1, 8]]),
         ("float[?,?] input_values", [[1, 16000]]),
         (
@@ -73,6 +74,12 @@ def test_bench_takes_the_sizes_of_real_use(tmp_path, inputs, shapes):
     graph = f"({inputs}) => (int64 y) {{ y = Size({inputs.split()[1].rstrip(',')}) }}"
     result = report("bench", save_model(tmp_path / "model.onnx", graph), "--seconds=0.01")
     assert list(assumed(result).values()) == shapes
+
+
+def test_bench_finds_the_height_of_a_line_of_text(tmp_path):
+    graph = "(float[?,3,?,?] x) => (float[?,3,48,?] y) { y = Add(x, rows) }"
+    model = save_model(tmp_path / "model.onnx", graph, {"rows": np.ones((48, 1), np.float32)})
+    assert assumed(report("bench", model, "--seconds=0.01")) == {"x": [1, 3, 48, 320]}
 
 
 def test_bench_gives_lengths_and_rates_their_values(tmp_path):

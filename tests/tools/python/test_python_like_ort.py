@@ -138,6 +138,19 @@ def with_other_weights(ort, _model):
     return session.run(None, {"x": floats(1, 1, 1)})
 
 
+def with_other_constants(ort, _model):
+    graph = """(float[2] x, bool c) => (float[2] y) { k = Constant<value = float[2] {1, 1}>()
+        y = If(c) <then_branch = a () => (float[2] t) <float[2] w = {2, 2}> { s = Add(x, k)  t = Mul(s, w) },
+                   else_branch = b () => (float[2] e) { e = Neg(x) }> }"""
+    options, value = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(floats(5, 7))
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_initializer("k", value)
+    options.add_initializer("w", value)
+    return ort.InferenceSession(model_bytes(graph), options).run(
+        None, {"x": floats(1, 1), "c": np.array(True)}
+    )
+
+
 def with_weights_in_memory(ort, _model):
     made = parse_model("(float[3] x) => (float[3] y) { y = Add(x, w) }", {"w": floats(1, 2, 3)})
     onnx.external_data_helper.set_external_data(made.graph.initializer[0], "absent.bin", 0, 12)
@@ -164,6 +177,7 @@ def with_weights_in_memory(ort, _model):
         with_keys_named_as_fields,
         with_fixed_sizes,
         with_other_weights,
+        with_other_constants,
         with_weights_in_memory,
     ],
 )
@@ -208,6 +222,13 @@ def test_a_real_model_agrees(minilm):
         "(float[n,1,w] x) => (float[?,?,?] y) { y = MaxPool<kernel_shape = [9], strides = [9]>(x) }",
         "(float[n] x) => (float[?] y) <int64[1] a = {0}, int64[1] b = {64}> { y = Slice(x, a, b) }",
         "(float[n] x) => (float[?] y) <int64[1] a = {5000}, int64[1] b = {9999}> { y = Slice(x, a, b) }",
+        "(float[a] x, float[?] z) => (float[?] y) { y = Add(x, z) }",
+        """(float[1,1,n] x) => (float[1,1,?] y)
+            <int64[1] a = {-50}, int64[1] b = {9999999}, int64[1] c = {2}> {
+            p = MaxPool<kernel_shape = [5]>(x)  y = Slice(p, a, b, c) }""",
+        """(float[1,1,n] x) => (float[1,1,k] y) <int64[1] ten = {10}> {
+            p = MaxPool<kernel_shape = [5]>(x)  s = Shape<start = 2>(p)  k = Min(s, ten)
+            y, i = TopK(p, k) }""",
         "(float[1,n] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }",
     ],
 )

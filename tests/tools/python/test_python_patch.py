@@ -106,7 +106,6 @@ def test_patching_after_the_import(python, tmp_path):
     code = """
         import application, early, numpy as np, onnxruntime
         Real, options = onnxruntime.InferenceSession, onnxruntime.SessionOptions()
-        class Mine(Real): pass
         old = Real("root.onnx")
         import cuelight; cuelight.patch_onnxruntime()
         print(*application.work(9), old.run(None, {"x": np.float32([4])})[0].item(), Real.__module__[:11])
@@ -115,11 +114,12 @@ def test_patching_after_the_import(python, tmp_path):
         except early.NoSuchFile as error:
             print(isinstance(error, cuelight.InvalidError))
         from onnxruntime.capi._pybind_state import quantize_matmul_4bits
+        Real("root.onnx")
         onnxruntime.InferenceSession("root.onnx", options)
     """
     done = python(code, status=1)
     assert done.stdout == "cuelight 3.0 2.0 onnxruntime\nTrue\n"
-    assert "stay with it: __main__.Mine; call patch_onnxruntime() before" in done.stderr
+    assert done.stderr.count("this session runs on ONNX Runtime, as its class was taken before") == 1
     assert "cannot read; make it with cuelight.SessionOptions, or after" in done.stderr
 
 
@@ -134,6 +134,13 @@ def test_the_children_of_multiprocessing_are_patched(python, method, has_ort):
                 print(*pool.apply(application.work, [9]))
     """
     assert python(code, has_ort=has_ort).stdout == "cuelight 3.0\n"
+
+
+def test_the_patch_outlasts_a_new_import(python):
+    forget = (
+        "import sys\nfor name in [*sys.modules]:\n if name.startswith('onnxruntime'): del sys.modules[name]\n"
+    )
+    assert python(PATCH + forget + WORK).stdout == "cuelight 3.0\n"
 
 
 def test_other_pythons_are_patched_only_by_the_command(python):
@@ -274,6 +281,35 @@ def test_a_child_observes_the_session_that_it_inherits(python, tmp_path, method)
     child = python(code, through=UNEDITED, CUELIGHT_PROFILE="seen").stdout.strip()
     (path,) = (tmp_path / "seen").glob(f"root-{child}-*.json")
     assert '"Sqrt"' in path.read_text()
+
+
+def test_a_forked_childs_threads_are_all_recorded(python, tmp_path):
+    code = """
+        import numpy as np, onnxruntime as ort, os, sys, threading
+        session, gate = ort.InferenceSession("root.onnx"), threading.Barrier(8)
+        def work(): gate.wait(); session.run(None, {"x": np.float32([4])})
+        if child := os.fork(): print(os.waitpid(child, 0)[0]); sys.exit()
+        os.chdir("/")
+        for _ in range(7): threading.Thread(target=work).start()
+        work()
+    """
+    child = python(code, through=UNEDITED, CUELIGHT_RECORD="seen").stdout.strip()
+    assert [len(cuelight.Trace(path)) for path in (tmp_path / "seen").glob(f"root-{child}-*")] == [8]
+
+
+def test_sigterm_leaves_the_profile_and_a_foreign_dump_list_stops_nothing(python, tmp_path):
+    settings = {"dump_path": "dumps", "dump_list": [{"layer": ["of_another_model"]}]}
+    (tmp_path / "dump.json").write_text(json.dumps({"dump": settings}))
+    code = """
+        import numpy as np, onnxruntime as ort, signal
+        session = ort.InferenceSession("root.onnx")
+        session.run(None, {"x": np.float32([4])})
+        signal.raise_signal(signal.SIGTERM)
+    """
+    variables = {"CUELIGHT_PROFILE": "seen", "CUELIGHT_DUMP": "dump.json", "CUELIGHT_RECORD": "false"}
+    assert "root.onnx is not dumped" in python(code, through=UNEDITED, status=-15, **variables).stderr
+    assert ['"Sqrt"' in path.read_text() for path in (tmp_path / "seen").iterdir()] == [True]
+    assert not (tmp_path / "false").exists()
 
 
 @pytest.mark.parametrize(

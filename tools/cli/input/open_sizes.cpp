@@ -41,7 +41,9 @@ int64_t size_for_axis(const OpenSizes& sizes, const Port& input, size_t axis) {
   const Dim& dim = dims[axis];
   if (has_word(dim.symbol, {"batch"})) return 1;
   if (axis > 0 && is_past(input, dim)) return sizes.past;
-  if (has_word(dim.symbol, {"height", "width"})) return sizes.side;
+  if (has_word(dim.symbol, {"height"})) return sizes.height;
+  if (has_word(dim.symbol, {"width"})) return sizes.width;
+  if (has_word(dim.symbol, {"head_size", "head_dim", "cache_dim"})) return sizes.head;
   const bool is_sound =
       is_floating(*input.dtype) && dims.size() <= 3 && axis + 1 == dims.size() &&
       (has_word(dim.symbol, {"sample"}) ||
@@ -52,7 +54,8 @@ int64_t size_for_axis(const OpenSizes& sizes, const Port& input, size_t axis) {
   if (axis == 0) return 1;
   if (!is_image(input)) return sizes.length;
   if (is_channel_axis(dims, axis)) return sizes.channels;
-  return dims.size() == kRankOfImages ? sizes.side : std::max<int64_t>(sizes.side / kVolumeDivisor, 1);
+  if (dims.size() > kRankOfImages) return std::max<int64_t>(sizes.width / kVolumeDivisor, 1);
+  return axis == (is_channel_axis(dims, 1) ? 2 : 1) ? sizes.height : sizes.width;
 }
 
 }  // namespace cuelight::cli

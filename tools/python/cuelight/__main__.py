@@ -1,5 +1,6 @@
 """Runs a Python program with `onnxruntime` patched, or becomes the package's `cuelight` command."""
 
+import builtins
 import os
 import runpy
 import signal
@@ -12,9 +13,11 @@ from cuelight._runtimes import COMMAND
 
 
 def _names_a_program(argument: str) -> bool:
-    """No command's name has a dot or a slash."""
-    suffix = Path(argument).suffix
-    return argument in ("-m", "-c") or suffix in (".py", ".pyz") or (os.sep in argument and not suffix)
+    """No command's name has a dot or a slash. A model in a command's place gets the command's message."""
+    is_path = "." in argument or os.sep in argument
+    return argument in ("-m", "-c") or (
+        is_path and not argument.startswith("-") and not argument.endswith((".onnx", ".plan"))
+    )
 
 
 def _refuse(reason: str) -> None:
@@ -35,6 +38,7 @@ def _run_patched(first: str, arguments: list[str]) -> None:
     # runpy's own module would go when the program's last line has run, while its threads and atexit go on.
     sys.modules["cuelight.__main__"] = sys.modules["__main__"]
     program = sys.modules["__main__"] = ModuleType("__main__")
+    vars(program)["__builtins__"] = builtins
     if first == "-m":
         sys.argv = [first, *arguments[1:]]
         runpy._run_module_as_main(arguments[0])  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """Puts cuelight's interface under the name `onnxruntime`."""
 
+import functools
 import importlib.machinery
 import importlib.util
 import sys
@@ -7,9 +8,11 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from cuelight import _core, _installed
 from cuelight._defaults import defaults
+from cuelight._environment import finish_observers_on_sigterm
 from cuelight._errors import ONNX_RUNTIME_ERRORS
 
 _NAMES = (
@@ -108,7 +111,6 @@ def _replace_imported(
         for key, new in vars(stand_ins[name]).items():
             if callable(vars(old).get(key)) and not key.startswith("_"):
                 replacements[id(vars(old)[key])] = new
-    subclasses = imported["onnxruntime"].InferenceSession.__subclasses__()
     for name, module in list(sys.modules.items()):
         if not issubclass(type(module), ModuleType) or name.startswith("onnxruntime.capi"):
             continue
@@ -119,13 +121,22 @@ def _replace_imported(
                 contents is not callers or key in (*_NAMES, *ONNX_RUNTIME_ERRORS)
             ):
                 contents[key] = replacements[id(value)]
-    if subclasses:
-        names = ", ".join(f"{kind.__module__}.{kind.__qualname__}" for kind in subclasses)
+
+
+def _warn_when_made(session_class: Any) -> None:
+    """Subclasses, default arguments and tables of classes keep ONNX Runtime's."""
+    initialize = session_class.__init__
+
+    @functools.wraps(initialize)
+    def warn_and_initialize(*arguments: object, **keywords: object) -> None:
         warnings.warn(
-            f"these classes derive from ONNX Runtime's InferenceSession, and stay with it: {names}; "
-            "call patch_onnxruntime() before they are imported",
-            stacklevel=3,
+            "this session runs on ONNX Runtime, as its class was taken before patch_onnxruntime(); "
+            "call that first, or start the program with `python -m cuelight`",
+            stacklevel=2,
         )
+        initialize(*arguments, **keywords)
+
+    session_class.__init__ = warn_and_initialize
 
 
 def search_folders() -> list[str]:
@@ -137,16 +148,21 @@ def search_folders() -> list[str]:
 
 def patch_onnxruntime() -> None:
     """From now on `import onnxruntime` gives cuelight, here and in the children of multiprocessing."""
-    if defaults.is_patched:
+    if sys.modules.get("onnxruntime"):
+        importlib.import_module("onnxruntime")  # Waits for another thread that is importing it.
+    present = getattr(sys.modules.get("onnxruntime"), "InferenceSession", None)
+    if present is sys.modules["cuelight"].InferenceSession:
         return
     stand_ins = _stand_ins()
-    if hasattr(sys.modules.get("onnxruntime"), "InferenceSession"):
+    if isinstance(present, type):
         imported = {name: sys.modules[name] for name in stand_ins if name in sys.modules}
         _installed.keep_native_module()
         _replace_imported(imported, stand_ins, sys._getframe(1).f_globals)
+        _warn_when_made(present)
         del stand_ins["onnxruntime"]  # Closures may hold that module, so it was changed in place.
     sys.modules.update(stand_ins)
     # After the program's own folder. multiprocessing hands this path to the interpreters that it starts.
     place = 0 if sys.flags.safe_path else 1
     sys.path[place:place] = [folder for folder in search_folders() if folder not in sys.path]
     defaults.is_patched = True
+    finish_observers_on_sigterm()

@@ -248,6 +248,10 @@ class InferenceSession:
         return [node_arg(port) for port in self._model.inputs() if port[3]]
 
     @functools.cached_property
+    def _model_meta(self) -> ModelMetadata:
+        return self.get_modelmeta()
+
+    @functools.cached_property
     def _providers(self) -> list[str]:
         return self.get_providers()
 
