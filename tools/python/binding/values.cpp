@@ -133,8 +133,8 @@ Tensor ArrayViews::copy_of_maps(nb::handle value, const Port& port) {
 
 Tensor ArrayViews::view_any(nb::handle value, const std::string& name) {
   bool is_sequence = PyList_Check(value.ptr());
-  for (Py_ssize_t index = 0; is_sequence && index < PyList_GET_SIZE(value.ptr()); ++index)
-    is_sequence = PyArray_Check(PyList_GET_ITEM(value.ptr(), index));
+  for (Py_ssize_t index = 0; is_sequence && index < PyList_Size(value.ptr()); ++index)
+    is_sequence = PyArray_Check(PyList_GetItem(value.ptr(), index));
   return view(value, Port{.name = name, .is_sequence = is_sequence, .is_optional = true});
 }
 
@@ -165,8 +165,7 @@ nb::dict read_only_arrays(const std::vector<NamedTensor>& tensors) {
 }
 
 std::optional<std::string> bytes_of(nb::handle text) noexcept {
-  if (PyBytes_Check(text.ptr()))
-    return std::string(PyBytes_AS_STRING(text.ptr()), PyBytes_GET_SIZE(text.ptr()));
+  if (PyBytes_Check(text.ptr())) return std::string(PyBytes_AsString(text.ptr()), PyBytes_Size(text.ptr()));
   if (!PyUnicode_Check(text.ptr())) return {};
   Py_ssize_t size = 0;
   if (const char* utf8 = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return std::string(utf8, size);
