@@ -2,14 +2,15 @@
 if(NOT SKBUILD)
   set(Python_EXECUTABLE ${CUELIGHT_PYTHON})
 endif()
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT} NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/cuelight)
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
-nanobind_add_module(cuelight_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN cuelight ${sources})
+# STABLE_ABI takes effect only where wheel.py-api asks for it, which needs Python 3.12.
+nanobind_add_module(cuelight_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN cuelight ${sources})
 cuelight_group_by_folder(cuelight_python ${sources})
 set_target_properties(cuelight_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_libraries(cuelight_python PRIVATE cuelight::cuelight Python::NumPy Threads::Threads)
@@ -18,6 +19,13 @@ target_link_options(cuelight_python PRIVATE LINKER:--exclude-libs,ALL)
 # See binding/static_guards.cpp.
 target_link_options(cuelight_python PRIVATE
   LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort)
+
+if(CUELIGHT_MANYLINUX)
+  add_library(cuelight_own_openssl OBJECT ../manylinux/own_openssl.cpp)
+  target_link_libraries(cuelight_own_openssl PUBLIC OpenSSL::Crypto)
+  target_link_libraries(cuelight_python PRIVATE cuelight_own_openssl)
+  target_link_libraries(cuelight PRIVATE cuelight_own_openssl)
+endif()
 
 if(SKBUILD)
   install(TARGETS cuelight_python LIBRARY DESTINATION cuelight COMPONENT python)

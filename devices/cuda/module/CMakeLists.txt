@@ -32,7 +32,9 @@ target_include_directories(cuelight_cuda_calls SYSTEM PUBLIC ${CUELIGHT_CUDNN_HE
 target_link_libraries(cuelight_cuda_calls PUBLIC CUDA::cublasLt ${CUELIGHT_CUDNN} fmt::fmt-header-only tl::expected)
 
 add_library(cuelight_cuda MODULE launch.o)
-target_link_libraries(cuelight_cuda PRIVATE cuelight_cuda_calls CUDA::cudart_static)
+# A wheel is passed on to others, so it holds no library of NVIDIA's.
+target_link_libraries(cuelight_cuda PRIVATE cuelight_cuda_calls
+  $<IF:$<BOOL:${CUELIGHT_MANYLINUX}>,CUDA::cudart,CUDA::cudart_static>)
 target_link_options(cuelight_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,defs)
 # A run path that leaves room to be rewritten at install has an empty entry, which means the current folder.
 set_target_properties(cuelight_cuda PROPERTIES
