@@ -1,16 +1,32 @@
-"""A wheel, and pip on this checkout's HEAD, each in a new environment. `tools/dev check wheel` runs this."""
+"""The manylinux wheel, and pip on this checkout's HEAD. `tools/dev check wheel` runs this."""
 
+import ctypes.util
+import json
 import os
+import platform
+import re
+import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from benchmarks.environments import ROOT
+from bare_root import BareRoot
+from benchmarks import models
+from benchmarks.environments import ROOT, interpreter
+from custom_models import build_library
 from embedding import DEMO, EXAMPLES, call, check_command
+from manylinux.licences import write_licences
+from manylinux.programs import PackagingError
+from programs import run_ort
 
 COLD_BUILD_SECONDS = 3600
+PYTHONS = os.environ.get("CUELIGHT_WHEEL_PYTHONS", "/usr/bin/python3").split(":")
+SYSTEM_LIBRARY = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux-[\w-]+)\.so\.\d+")
 
 ON_WORKERS = """
 import sys, importlib.resources, numpy as np, cuelight
@@ -20,42 +36,280 @@ session = cuelight.InferenceSession(sys.argv[1], local_workers=2)
 print(len(session.parts()), *session.run(None, {"pixels": np.load(sys.argv[2])})[0].argmax(axis=1))
 """
 
+HUB_MODEL = """
+import numpy as np, cuelight
+for workers in (0, 2):
+    session = cuelight.InferenceSession("/model.onnx", local_workers=workers)
+    np.save(f"{workers}.npy", session.run(None, dict(np.load("inputs.npz")))[0])
+print(len(session.parts()))
+"""
+
+CUSTOM_OPERATOR = """
+import numpy as np, cuelight
+for workers in (0, 1):
+    session = cuelight.InferenceSession("cube.onnx", operators=["./liboperators.so"], local_workers=workers)
+    np.save(f"{workers}.npy", session.run(None, {"x": np.load("x.npy")})[0])
+"""
+
+ON_CUDA = """
+import sys, cuelight
+try:
+    cuelight.InferenceSession(sys.argv[1], device="cuda:0")
+except cuelight.Error as error:
+    print(error)
+"""
+
+# Each of them uses its protobuf after all are loaded. The workers need TLS, as Python's ssl does.
+TOGETHER = """
+import importlib, os, sys
+model, images, scope, *names = sys.argv[1:]
+import numpy as np
+sys.setdlopenflags(os.RTLD_NOW | getattr(os, scope))
+for name in names:
+    importlib.import_module(name)
+import cuelight, google.protobuf.json_format, onnx, onnxruntime, ssl, torch
+
+proto, feed = onnx.load(model), {"pixels": np.load(images)}
+onnx.checker.check_model(proto, full_check=True)
+assert google.protobuf.json_format.MessageToDict(proto)["graph"]["input"][0]["name"] == "pixels"
+(expected,) = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feed)
+for workers in (0, 2):
+    (scores,) = cuelight.InferenceSession(proto.SerializeToString(), local_workers=workers).run(None, feed)
+    np.testing.assert_allclose(scores, expected, rtol=1e-4, atol=1e-4)
+ssl.create_default_context()
+print(*(torch.from_numpy(scores) @ torch.eye(10)).argmax(1).tolist())
+"""
+
+BESIDE_GLOBAL_LIBRARIES = """
+import ctypes, sys, numpy as np
+model, images, *names = sys.argv[1:]
+for name in names:
+    ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+import cuelight
+print(*cuelight.InferenceSession(model, local_workers=2).run(None, {"pixels": np.load(images)})[0].argmax(1))
+"""
+
+# It allows no algorithm, as a file does that names a provider which this OpenSSL cannot load.
+FOREIGN_OPENSSL_CONFIGURATION = """
+openssl_conf = start
+[start]
+alg_section = algorithms
+[algorithms]
+default_properties = fips=yes
+"""
+
+DIGITS = (DEMO / "digits.onnx", DEMO / "digits.npy")
+LABELS = [str(label) for label in np.load(DEMO / "labels.npy")]
+
+
+def pythons_and_numpys():
+    for python in PYTHONS:
+        minor = int(call(python, "-c", "import sys; print(sys.version_info.minor)").stdout)
+        # NumPy 1.26 has no wheels for later ones.
+        for numpy in ("1.26", "2") if minor <= 12 else ("2",):
+            yield pytest.param((python, f"numpy=={numpy}.*"), id=f"python3.{minor}-numpy{numpy}")
+
+
+def pip(*arguments, python=sys.executable, **options):
+    return call(sys.executable, "-m", "pip", "--python", python, *arguments, **options)
+
+
+def new_environment(python, folder):
+    call(python, "-m", "venv", "--without-pip", folder)
+    return folder / "bin/python"
+
+
+def dynamic_entries(file, kind):
+    return re.findall(rf"\({kind}\).*\[(.*)\]", call("readelf", "--dynamic", file).stdout)
+
+
+@pytest.fixture(scope="module")
+def wheel():
+    (path,) = (ROOT / "build/wheel").glob("*.whl")
+    return path
+
+
+@pytest.fixture(scope="module")
+def site(wheel, tmp_path_factory):
+    """A folder that holds the installed wheel and nothing else."""
+    folder = tmp_path_factory.mktemp("site")
+    pip("install", "--no-deps", "--target", folder, wheel, python=PYTHONS[0])
+    return folder
+
+
+@pytest.fixture(scope="module", params=list(pythons_and_numpys()))
+def root(request, wheel, tmp_path_factory):
+    python, numpy = request.param
+    folder = tmp_path_factory.mktemp("venv")
+    inside = new_environment(python, folder)
+    pip("install", "--no-compile", "--only-binary=:all:", wheel, numpy, python=inside)
+    installed = json.loads(pip("list", "--format=json", python=inside).stdout)
+    assert [package["name"] for package in installed] == ["cuelight", "numpy"]
+    return BareRoot(python, folder)
+
+
+@pytest.fixture(scope="module")
+def example_operators(tmp_path_factory):
+    source = (EXAMPLES / "operators/example_operators.cpp").read_text()
+    return build_library(tmp_path_factory.mktemp("operators"), source)
+
 
 @pytest.fixture
-def programs(tmp_path):
-    call(sys.executable, "-m", "venv", tmp_path / "venv")
-    return tmp_path / "venv/bin"
+def cuda_module(site):
+    if not (ROOT / "build-wheel/libcuelight_cuda.so").exists():
+        pytest.skip("the CUDA toolkit is not installed")
+    return site / "cuelight/bin/libcuelight_cuda.so"
 
 
-def check_installed(programs, folder):
-    outside = {"cwd": folder, "env": {"PATH": "/nowhere", "XDG_CONFIG_HOME": str(folder)}}
-    files, labels = (DEMO / "digits.onnx", DEMO / "digits.npy"), np.load(DEMO / "labels.npy")
-    printed = call(
-        programs / "python", EXAMPLES / "classify_digits.py", *files, DEMO / "labels.npy", **outside
+@pytest.fixture(scope="module")
+def torch_python():
+    """It has ONNX Runtime, onnx and protobuf too."""
+    return os.environ.get("CUELIGHT_EXPORT_PYTHON") or interpreter("export")
+
+
+def test_a_bare_root_runs_a_hub_model(root, minilm, tmp_path):
+    inputs = models.minilm_inputs(3, 24)
+    np.savez(tmp_path / "inputs.npz", **inputs)
+    printed = root.call(tmp_path, "python", "-c", HUB_MODEL, files={"/model.onnx": minilm})
+    assert printed.stdout.split() == ["2"]
+    alone, on_workers = np.load(tmp_path / "0.npy"), np.load(tmp_path / "2.npy")
+    np.testing.assert_allclose(alone, run_ort(minilm, inputs)[0], atol=1e-4)
+    np.testing.assert_array_equal(on_workers, alone)
+
+
+def test_a_bare_root_has_the_command_and_reads_a_photo(root, tmp_path):
+    # A JPEG, for which the command needs two libraries that the module does not.
+    Image.open(DEMO / "seven.png").convert("RGB").save(tmp_path / "seven.jpg", quality=95)
+    arguments = ["run", DIGITS[0], "--aipp", DEMO / "scan.cfg", "-i", "seven.jpg", "-o", "out"]
+    root.call(tmp_path, "cuelight", *arguments, files={DEMO: DEMO})
+    (output,) = (tmp_path / "out").glob("*.npy")
+    assert np.load(output).argmax() == 7
+
+
+def test_a_bare_root_loads_custom_operators(root, example_operators, tmp_path):
+    for file in (example_operators, EXAMPLES / "operators/cube.onnx", EXAMPLES / "operators/x.npy"):
+        shutil.copy(file, tmp_path)
+    root.call(tmp_path, "python", "-c", CUSTOM_OPERATOR)
+    expected = -0.5 * np.load(tmp_path / "x.npy") ** 3
+    for workers in (0, 1):
+        np.testing.assert_allclose(np.load(tmp_path / f"{workers}.npy"), expected)
+
+
+def test_the_hosts_openssl_configuration_is_not_read(root, tmp_path):
+    (tmp_path / "openssl.cnf").write_text(FOREIGN_OPENSSL_CONFIGURATION)
+    files = {"/usr/lib/ssl/openssl.cnf": tmp_path / "openssl.cnf", DEMO: DEMO}
+    assert root.call(tmp_path, "python", "-c", ON_WORKERS, *DIGITS, files=files).stdout.split() == [
+        "2",
+        *LABELS,
+    ]
+
+
+@pytest.mark.usefixtures("cuda_module")
+def test_without_cuda_the_error_names_the_remedy(root, tmp_path):
+    printed = root.call(tmp_path, "python", "-c", ON_CUDA, DIGITS[0], files={DEMO: DEMO})
+    assert re.search(
+        r"libcu\w+\.so\.\d+: cannot open .* CUDA and cuDNN, which LD_LIBRARY_PATH", printed.stdout
     )
-    assert printed.stdout.startswith(f"{len(labels)} of {len(labels)} digits are right\n")
-    printed = call(programs / "python", "-c", ON_WORKERS, *files, **outside)
-    assert printed.stdout.split() == ["2", *map(str, labels)]
-    check_command(programs / "cuelight", folder)
 
 
-def test_a_wheel(programs, tmp_path):
-    call(programs / "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, timeout=COLD_BUILD_SECONDS)
-    call(programs / "pip", "install", *tmp_path.glob("cuelight-*.whl"))
-    check_installed(programs, tmp_path)
+@pytest.mark.usefixtures("cuda_module")
+def test_cuda_is_found_in_nvidias_wheels(root, torch_python, tmp_path):
+    where = "import sysconfig; print(sysconfig.get_path('platlib'))"
+    nvidia = Path(call(torch_python, "-c", where).stdout.strip(), "nvidia")
+    if not (nvidia / "cu13").exists():
+        pytest.skip("PyTorch is not for CUDA 13")
+    place = Path(call(root.programs / "python", "-c", where).stdout.strip(), "nvidia")
+    place.mkdir()
+    printed = root.call(tmp_path, "python", "-c", ON_CUDA, DIGITS[0], files={DEMO: DEMO, place: nvidia})
+    # The module is loaded, and finds that the root has no driver.
+    assert "driver" in printed.stdout
 
 
-def test_a_git_url(programs, tmp_path):
-    call(programs / "pip", "install", f"git+file://{ROOT}", timeout=COLD_BUILD_SECONDS)
-    check_installed(programs, tmp_path)
+def test_it_needs_only_glibc_and_libstdcxx(site):
+    bundled = list((site / "cuelight.libs").iterdir())
+    for file in (*site.glob("cuelight/_core*.so"), site / "cuelight/bin/cuelight", *bundled):
+        outside = set(dynamic_entries(file, "NEEDED")) - {library.name for library in bundled}
+        assert [name for name in outside if not SYSTEM_LIBRARY.fullmatch(name)] == [], file
+        assert all(path.startswith("$ORIGIN") for path in dynamic_entries(file, "R(?:UN)?PATH")), file
+        assert ".symtab" not in call("readelf", "--sections", file).stdout, file
 
 
-def test_a_missing_library_is_named_with_the_remedy(programs, tmp_path):
+def test_it_holds_no_library_of_cudas(site, cuda_module):
+    assert not list((site / "cuelight.libs").glob("libcu*"))
+    assert "libcudart.so.13" in dynamic_entries(cuda_module, "NEEDED")
+
+
+def test_debian_12_gives_the_tag_of_rhel_9(wheel):
+    if platform.libc_ver() != ("glibc", "2.36"):
+        pytest.skip("the tag follows the build host")
+    assert f"-manylinux_2_34_{platform.machine()}" in wheel.name
+
+
+def test_the_binding_keeps_to_the_limited_api():
+    """A build with Python 3.11 does not enforce that, except in nanobind's split mode."""
+    units = json.loads((ROOT / "build-wheel/compile_commands.json").read_text())
+    (unit,) = (unit for unit in units if "cuelight_python.dir" in unit["command"])
+    words = shlex.split(unit["command"])
+    options = [word for word in words[: words.index("-o")] if not word.startswith("-DPy_LIMITED_API")]
+    limited = ["-DPy_LIMITED_API=0x030B0000", "-DNB_BACKEND_MODULE=unused", "-fsyntax-only"]
+    call(*options, *limited, unit["file"], cwd=unit["directory"])
+
+
+def test_all_that_it_holds_has_a_licence(site):
+    (folder,) = site.glob("cuelight-*.dist-info/licenses")
+    holdings = dict(re.findall(r"^(\S+) \S+ \(\w+\): (.*)$", (folder / "README").read_text(), re.M))
+    assert {library.name for library in (site / "cuelight.libs").iterdir()} <= set(
+        " ".join(holdings.values()).split()
+    )
+    assert {"cli11", "nanobind", "nlohmann-json3", "numpy", "tl-expected"} <= holdings.keys()
+    for project in holdings:
+        assert "copyright" in "".join(file.read_text() for file in (folder / project).iterdir()).lower()
+    assert "Permission is hereby granted" in (folder / "nanobind/robin_map").read_text()
+    assert "END OF TERMS AND CONDITIONS" in (folder / "openssl/Apache-2.0").read_text()
+
+
+def test_a_library_without_a_licence_is_refused(example_operators, tmp_path):
+    with pytest.raises(PackagingError, match=f"no licence for {example_operators}"):
+        write_licences(tmp_path, {example_operators.name: example_operators}, set())
+
+
+@pytest.mark.parametrize("scope", ["RTLD_LOCAL", "RTLD_GLOBAL"])
+@pytest.mark.parametrize("is_first", [True, False], ids=["first", "last"])
+def test_it_lives_with_other_runtimes(site, torch_python, scope, is_first):
+    others = ["onnxruntime", "torch", "onnx", "google.protobuf.json_format", "ssl"]
+    names = ["cuelight", *others] if is_first else [*others, "cuelight"]
+    printed = call(
+        torch_python, "-c", TOGETHER, *DIGITS, scope, *names, env=os.environ | {"PYTHONPATH": site}
+    )
+    assert printed.stdout.split() == LABELS
+
+
+def test_it_lives_with_the_systems_libraries_in_the_global_scope(site):
+    """A protobuf that is given ONNX's schema twice ends the process."""
+    names = [ctypes.util.find_library(name) for name in ("onnx_proto", "re2", "fmt", "ssl", "caf_core")]
+    environment = os.environ | {"PYTHONPATH": site}
+    assert (
+        call(sys.executable, "-c", BESIDE_GLOBAL_LIBRARIES, *DIGITS, *names, env=environment).stdout.split()
+        == LABELS
+    )
+
+
+def test_a_git_url(tmp_path):
+    python = new_environment(sys.executable, tmp_path / "venv")
+    pip("install", f"git+file://{ROOT}", python=python, timeout=COLD_BUILD_SECONDS)
+    outside = {"cwd": tmp_path, "env": {"PATH": "/nowhere", "XDG_CONFIG_HOME": str(tmp_path)}}
+    printed = call(python, EXAMPLES / "classify_digits.py", *DIGITS, DEMO / "labels.npy", **outside)
+    assert printed.stdout.startswith(f"{len(LABELS)} of {len(LABELS)} digits are right\n")
+    assert call(python, "-c", ON_WORKERS, *DIGITS, **outside).stdout.split() == ["2", *LABELS]
+    check_command(python.with_name("cuelight"), tmp_path)
+
+
+def test_a_missing_library_is_named_with_the_remedy(tmp_path):
     settings = {
         "SKBUILD_CMAKE_DEFINE": f"CMAKE_FIND_ROOT_PATH={tmp_path};CMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY",
         "SKBUILD_BUILD_DIR": str(tmp_path / "build"),
     }
-    command = [programs / "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT]
+    command = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode != 0
     assert "apt-get install" in done.stderr
