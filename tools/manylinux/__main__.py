@@ -1,4 +1,4 @@
-"""Builds one wheel that stands alone, for the versions of the given Pythons."""
+"""Builds one wheel that stands alone, with the given Pythons. Each has tools/requirements/binding.txt."""
 
 import argparse
 import shutil
@@ -14,25 +14,12 @@ from manylinux.programs import PackagingError, run
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / "build-wheel"  # As pyproject.toml says.
-# nanobind has the stable ABI from here. For older Pythons it would need a second package at run time.
-STABLE_FROM = (3, 12)
-
-
-def choose_builders(pythons: Sequence[Path]) -> list[Path]:
-    """Those that must each build a module, oldest first. One module serves all that have the stable ABI."""
-    by_abi: dict[tuple[int, ...], Path] = {}
-    versions = {
-        tuple(map(int, run(python, "-c", "import sys; print(*sys.version_info[:2])").split())): python
-        for python in pythons
-    }
-    for version, python in sorted(versions.items()):
-        by_abi.setdefault(min(version, STABLE_FROM), python)
-    return list(by_abi.values())
 
 
 def build_tree(python: Path, folder: Path) -> Path:
     """The unpacked wheel, which still needs the build host's libraries."""
-    settings = ["wheel.py-api=cp{}{}".format(*STABLE_FROM), "cmake.define.CUELIGHT_MANYLINUX=ON"]
+    # Python 3.11 ignores the first. There nanobind's stable ABI would need a second package at run time.
+    settings = ["wheel.py-api=cp312", "cmake.define.CUELIGHT_MANYLINUX=ON"]
     options = ["--no-deps", "--no-build-isolation", *(f"--config-settings={it}" for it in settings)]
     command = [str(python), "-m", "pip", "wheel", "--verbose", *options, f"--wheel-dir={folder}", str(SOURCE)]
     if subprocess.run(command, stdout=sys.stderr, check=False).returncode != 0:
@@ -45,7 +32,7 @@ def build_tree(python: Path, folder: Path) -> Path:
 
 def make_wheel(pythons: Sequence[Path], destination: Path, scratch: Path) -> Path:
     trees, headers = [], set[Path]()
-    for index, python in enumerate(choose_builders(pythons)):
+    for index, python in enumerate(pythons):
         trees.append(build_tree(python, scratch / str(index)))
         headers |= headers_read(BUILD, SOURCE)
     tree, *later = trees
@@ -69,7 +56,7 @@ def make_wheel(pythons: Sequence[Path], destination: Path, scratch: Path) -> Pat
 def main() -> None:
     parser = argparse.ArgumentParser(prog="manylinux", description=__doc__)
     parser.add_argument("destination", type=Path, help="the folder for the wheel")
-    parser.add_argument("pythons", type=Path, nargs="+", help="each has tools/requirements/binding.txt")
+    parser.add_argument("pythons", type=Path, nargs="+", help="3.11, a later one, or both in that order")
     arguments = parser.parse_args()
     try:
         with tempfile.TemporaryDirectory() as scratch:
