@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bare_root import BareRoot
+from bare_root import BareRoot, libraries_of
 from benchmarks import models
 from benchmarks.environments import ROOT, interpreter
 from custom_models import build_library
@@ -80,13 +80,11 @@ ssl.create_default_context()
 print(*(torch.from_numpy(scores) @ torch.eye(10)).argmax(1).tolist())
 """
 
-BESIDE_GLOBAL_LIBRARIES = """
-import ctypes, sys, numpy as np
-model, images, *names = sys.argv[1:]
-for name in names:
-    ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
-import cuelight
-print(*cuelight.InferenceSession(model, local_workers=2).run(None, {"pixels": np.load(images)})[0].argmax(1))
+IN_GLOBAL_SCOPE = """
+import ctypes, os, sys
+sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)
+for name in sys.argv[1:]:
+    __import__(name) if name == "cuelight" else ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
 """
 
 # It allows no algorithm, as a file does that names a provider which this OpenSSL cannot load.
@@ -111,7 +109,7 @@ def pythons_and_numpys():
 
 
 def pip(*arguments, python=sys.executable, **options):
-    return call(sys.executable, "-m", "pip", "--python", python, *arguments, **options)
+    return call(interpreter("wheel"), "-m", "pip", "--python", python, *arguments, **options)
 
 
 def new_environment(python, folder):
@@ -284,14 +282,28 @@ def test_it_lives_with_other_runtimes(site, torch_python, scope, is_first):
     assert printed.stdout.split() == LABELS
 
 
-def test_it_lives_with_the_systems_libraries_in_the_global_scope(site):
-    """A protobuf that is given ONNX's schema twice ends the process."""
-    names = [ctypes.util.find_library(name) for name in ("onnx_proto", "re2", "fmt", "ssl", "caf_core")]
-    environment = os.environ | {"PYTHONPATH": site}
-    assert (
-        call(sys.executable, "-c", BESIDE_GLOBAL_LIBRARIES, *DIGITS, *names, env=environment).stdout.split()
-        == LABELS
-    )
+@pytest.mark.parametrize("is_first", [True, False], ids=["first", "last"])
+def test_no_symbol_is_shared_with_another_copy_of_a_library(site, is_first, tmp_path):
+    """The system's copies have the very same symbols, so the loader's log shows any that could clash."""
+    others = [ctypes.util.find_library(name) for name in ("onnx_proto", "re2", "spdlog", "ssl", "caf_io")]
+    names = ["cuelight", *others] if is_first else [*others, "cuelight"]
+    environment = os.environ | {
+        "PYTHONPATH": site,
+        "LD_DEBUG": "bindings",
+        "LD_DEBUG_OUTPUT": tmp_path / "log",
+    }
+    call(sys.executable, "-c", IN_GLOBAL_SCOPE, *names, env=environment)
+    log = "".join(file.read_text() for file in tmp_path.glob("log.*"))
+    bindings = re.findall(r"binding file (\S+) \[0\] to (\S+) \[0\]: normal symbol `(.+?)'", log)
+    crossing = {name for *files, name in bindings if sum(it.startswith(str(site)) for it in files) == 1}
+    platform_files = [
+        path
+        for path in libraries_of(site / "cuelight/bin/cuelight")
+        if SYSTEM_LIBRARY.fullmatch(Path(path).name)
+    ]
+    of_platform = call("nm", "-Dj", "--without-symbol-versions", *platform_files).stdout.split()
+    assert "malloc" in crossing
+    assert {name for name in crossing - set(of_platform) if not name.startswith(("Py", "_Py"))} == set()
 
 
 def test_a_git_url(tmp_path):
