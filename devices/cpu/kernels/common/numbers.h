@@ -75,8 +75,14 @@ T wrapping_negate(T a) {
 }
 template <class T>
 T wrapping_abs(T a) {
-  if constexpr (std::is_floating_point_v<T>) return std::abs(a);
-  return a > 0 ? a : wrapping_negate(a);
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::abs(a);
+  } else if constexpr (std::is_signed_v<T>) {
+    const auto sign = static_cast<T>(a >> std::numeric_limits<T>::digits);  // A branch would be mispredicted.
+    return wrapping_subtract(static_cast<T>(a ^ sign), sign);
+  } else {
+    return a;
+  }
 }
 
 template <class T>
@@ -85,14 +91,16 @@ bool is_nan(T a) {
   return false;
 }
 
-// A NaN on either side wins.
+// A NaN on either side wins. Both conditions are always computed, so that loops vectorise.
 template <class T>
 T larger(T a, T b) {
-  return a < b || is_nan(b) ? b : a;
+  const bool is_less = a < b;
+  return (is_less | is_nan(b)) ? b : a;
 }
 template <class T>
 T smaller(T a, T b) {
-  return b < a || is_nan(b) ? b : a;
+  const bool is_greater = b < a;
+  return (is_greater | is_nan(b)) ? b : a;
 }
 
 // Truncates towards zero. What is out of range gives the nearest end of the range, and NaN gives 0.

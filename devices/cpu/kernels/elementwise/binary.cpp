@@ -1,26 +1,30 @@
-#include "cuelight/devices/cpu/kernels/elementwise/float_binary.h"
-
+#include <bit>
 #include <cstring>
 #include <utility>
 
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/kernels/elementwise/vector_binary.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 
 namespace cuelight::cpu {
 namespace {
 
-// An operation has of(a, b). It may also have divides_by_zero(a, b), and kVectorised for float32.
+// An operation has of(a, b). It may also have divides_by_zero(a, b), kVectorised, and
+// kIgnoresSign if unsigned integers give the bits of signed ones.
 
 struct Add {
-  static constexpr auto kVectorised = FloatArithmetic::kAdd;
+  static constexpr auto kVectorised = VectorOperation::kAdd;
+  static constexpr bool kIgnoresSign = true;
   static auto of(auto a, auto b) { return wrapping_add(a, b); }
 };
 struct Subtract {
-  static constexpr auto kVectorised = FloatArithmetic::kSubtract;
+  static constexpr auto kVectorised = VectorOperation::kSubtract;
+  static constexpr bool kIgnoresSign = true;
   static auto of(auto a, auto b) { return wrapping_subtract(a, b); }
 };
 struct Multiply {
-  static constexpr auto kVectorised = FloatArithmetic::kMultiply;
+  static constexpr auto kVectorised = VectorOperation::kMultiply;
+  static constexpr bool kIgnoresSign = true;
   static auto of(auto a, auto b) { return wrapping_multiply(a, b); }
 };
 
@@ -36,10 +40,20 @@ struct Division {
   }
 };
 struct Divide : Division {
-  static constexpr auto kVectorised = FloatArithmetic::kDivide;
+  static constexpr auto kVectorised = VectorOperation::kDivide;
   template <class T>
   static T of(T a, T b) {
-    return is_minus_one(b) ? wrapping_negate(a) : static_cast<T>(a / b);
+    if constexpr (std::is_integral_v<T> && sizeof(T) <= 2) {
+      // Floats divide in vectors, and have bits enough for the quotient to truncate to the right integer.
+      return static_cast<T>(static_cast<int32_t>(static_cast<float>(a) / static_cast<float>(b)));
+    } else if constexpr (std::is_same_v<T, int32_t>) {
+      const int32_t flip = -int32_t{b == -1};
+      const auto quotient =
+          static_cast<int32_t>(static_cast<double>(a) / static_cast<double>((b ^ flip) - flip));
+      return wrapping_subtract(quotient ^ flip, flip);
+    } else {
+      return is_minus_one(b) ? wrapping_negate(a) : static_cast<T>(a / b);
+    }
   }
 };
 // Has the sign of the dividend.
@@ -89,14 +103,25 @@ struct Power {
   }
 };
 
+// What Power gives for an exponent of 3.
+struct Cube {
+  template <class T>
+  static T of(T base, T) {
+    using Wide = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+    return static_cast<T>(wrapping_multiply(wrapping_multiply<Wide>(base, base), Wide{base}));
+  }
+};
+
 struct Larger {
+  static constexpr auto kVectorised = VectorOperation::kMax;
   static auto of(auto a, auto b) { return larger(a, b); }
 };
 struct Smaller {
+  static constexpr auto kVectorised = VectorOperation::kMin;
   static auto of(auto a, auto b) { return smaller(a, b); }
 };
 struct PRelu {
-  static constexpr auto kVectorised = FloatArithmetic::kPRelu;
+  static constexpr auto kVectorised = VectorOperation::kPRelu;
   static auto of(auto x, auto slope) { return x >= decltype(x){} ? x : wrapping_multiply(x, slope); }
 };
 
@@ -118,10 +143,14 @@ struct Shift {
   }
 };
 
-template <class Relation>
+template <class Relation, VectorOperation kOperation>
 struct Compare {
+  static constexpr auto kVectorised = kOperation;
   static bool of(auto a, auto b) { return Relation()(a, b); }
 };
+using Equal = Compare<std::equal_to<>, VectorOperation::kEqual>;
+using Less = Compare<std::less<>, VectorOperation::kLess>;
+using LessOrEqual = Compare<std::less_equal<>, VectorOperation::kLessOrEqual>;
 
 // Of two bools.
 template <class Connective>
@@ -129,28 +158,78 @@ struct Logical {
   static bool of(uint8_t a, uint8_t b) { return Connective()(a != 0, b != 0); }
 };
 
-template <class Operation, class A, class B = A>
-const char* binary_row(const StridedRow& shared) {
-  const StridedRow row = shared;  // Stores cannot change a copy, so it stays in registers.
-  auto* out = reinterpret_cast<decltype(Operation::of(A{}, B{}))*>(row.out);
-  for (int64_t index = 0; index < row.count; ++index) {
-    const A a = row.read<A>(0, index);
-    const B b = row.read<B>(1, index);
-    if constexpr (requires { Operation::divides_by_zero(a, b); }) {
-      if (Operation::divides_by_zero(a, b)) return "an integer is divided by zero";
+// Runs `dense`, which takes no repeated element, on a row that may have some. Those are written out first,
+// so each operator and type needs only one loop, which vectorises. `widths` is 0 for an input that is absent.
+[[gnu::noinline]] const char* with_dense_inputs(const StridedRow& row, RowFunction dense, ByteSteps widths,
+                                                int64_t out_width) {
+  if (row.steps == widths || row.count == 1) return dense(row);
+  constexpr int64_t kCopyBytes = 2048;
+  alignas(64) std::array<std::array<std::byte, kCopyBytes>, 3> copies;
+  const int64_t run = kCopyBytes >> std::countr_zero<uint64_t>(std::ranges::max(widths));
+  StridedRow part = row;
+  for (size_t input = 0; input < widths.size(); ++input) {
+    const int64_t width = widths[input];
+    if (row.steps[input] == width) continue;
+    const auto repeated = [&]<class T>(T element) {
+      std::memcpy(&element, row.in[input], sizeof(T));
+      return element * (UINT64_MAX / std::numeric_limits<T>::max());
+    };
+    const uint64_t word = width == 1   ? repeated(uint8_t{})
+                          : width == 2 ? repeated(uint16_t{})
+                          : width == 4 ? repeated(uint32_t{})
+                                       : repeated(uint64_t{});
+    const int64_t bytes = std::min(run, row.count) * width;
+    for (int64_t at = 0; at < bytes; at += sizeof(word)) std::memcpy(&copies[input][at], &word, sizeof(word));
+    part.in[input] = copies[input].data();
+  }
+  for (int64_t done = 0; done < row.count; done += run) {
+    part.count = std::min(run, row.count - done);
+    part.out = row.out + done * out_width;
+    for (size_t input = 0; input < widths.size(); ++input) {
+      if (row.steps[input] != 0) part.in[input] = row.in[input] + done * row.steps[input];
     }
-    out[index] = Operation::of(a, b);
+    if (const char* fault = dense(part)) return fault;
   }
   return nullptr;
+}
+
+template <class Operation, class A, class B>
+[[gnu::noinline]] const char* dense_binary_row(const StridedRow& row) {
+  const auto* a = reinterpret_cast<const A*>(row.in[0]);
+  const auto* b = reinterpret_cast<const B*>(row.in[1]);
+  auto* out = reinterpret_cast<decltype(Operation::of(A{}, B{}))*>(row.out);
+  const int64_t count = row.count;
+  if constexpr (requires { Operation::divides_by_zero(*a, *b); }) {
+    A faults = 0;
+    if constexpr (std::is_integral_v<A>) {
+      for (int64_t index = 0; index < count; ++index)
+        faults |= Operation::divides_by_zero(a[index], b[index]);
+    }
+    if (faults != 0) return "an integer is divided by zero";
+  }
+  for (int64_t index = 0; index < count; ++index) out[index] = Operation::of(a[index], b[index]);
+  return nullptr;
+}
+
+template <class Operation, class A, class B = A>
+const char* binary_row(const StridedRow& row) {
+  return with_dense_inputs(row, dense_binary_row<Operation, A, B>, {sizeof(A), sizeof(B)},
+                           sizeof(Operation::of(A{}, B{})));
 }
 
 template <class Operation>
 RowFunction row_for(const Binding& binding) {
   const DType dtype = binding.input(0).dtype;
   if constexpr (requires { Operation::kVectorised; }) {
-    if (dtype == DType::kFloat32) return float_arithmetic_row(Operation::kVectorised);
+    if (const RowFunction row = vector_binary_row(Operation::kVectorised, dtype)) return row;
   }
-  return visit_number(dtype, []<class T>(T) -> RowFunction { return binary_row<Operation, T>; });
+  return visit_number(dtype, []<class T>(T) -> RowFunction {
+    if constexpr (std::is_integral_v<T> && requires { Operation::kIgnoresSign; }) {
+      return binary_row<Operation, std::make_unsigned_t<T>>;
+    } else {
+      return binary_row<Operation, T>;
+    }
+  });
 }
 
 template <class Connective>
@@ -171,20 +250,29 @@ RowFunction shift_row(const Binding& binding) {
 
 RowFunction equal_row(const Binding& binding) {
   return binding.input(0).dtype == DType::kBool ? logical_row<std::equal_to<>>(binding)
-                                                : row_for<Compare<std::equal_to<>>>(binding);
+                                                : row_for<Equal>(binding);
 }
 
 RowFunction mod_row(const Binding& binding) {
   return binding.attributes().integer("fmod", 0) ? row_for<Remainder>(binding) : row_for<Modulo>(binding);
 }
 
+template <class Base, class Exponent>
+const char* power_row(const StridedRow& row) {
+  const Exponent exponent = row.read<Exponent>(1, 0);
+  if (row.steps[0] == 0 || row.steps[1] != 0 || (exponent != 2 && exponent != 3))
+    return binary_row<Power, Base, Exponent>(row);
+  const StridedRow bases{row.count, row.out, {row.in[0], row.in[0]}};
+  return exponent == 2 ? dense_binary_row<Multiply, Base, Base>(bases)
+                       : dense_binary_row<Cube, Base, Base>(bases);
+}
+
 RowFunction pow_row(const Binding& binding) {
   return visit_number(binding.input(1).dtype, [&]<class Exponent>(Exponent) -> RowFunction {
     const DType base = binding.input(0).dtype;
-    if (base == DType::kFloat32) return binary_row<Power, float, Exponent>;
-    if (base == DType::kFloat64) return binary_row<Power, double, Exponent>;
-    return base == DType::kInt32 ? binary_row<Power, int32_t, Exponent>
-                                 : binary_row<Power, int64_t, Exponent>;
+    if (base == DType::kFloat32) return power_row<float, Exponent>;
+    if (base == DType::kFloat64) return power_row<double, Exponent>;
+    return base == DType::kInt32 ? power_row<int32_t, Exponent> : power_row<int64_t, Exponent>;
   });
 }
 
@@ -231,19 +319,29 @@ Result<Kernel> make_mean(const Binding& binding) {
 }
 
 template <class T>
-const char* where_row(const StridedRow& shared) {
-  const StridedRow row = shared;
+const char* dense_where_row(const StridedRow& shared) {
+  const StridedRow row = shared;  // Stores cannot change a copy, so it stays in registers.
   for (int64_t index = 0; index < row.count; ++index) {
     T if_true;
     T if_false;
-    std::memcpy(&if_true, &row.read<std::byte>(1, index), sizeof(T));
-    std::memcpy(&if_false, &row.read<std::byte>(2, index), sizeof(T));
+    std::memcpy(&if_true, row.in[1] + index * sizeof(T), sizeof(T));
+    std::memcpy(&if_false, row.in[2] + index * sizeof(T), sizeof(T));
     // A mask, since a branch on the data would often be mispredicted.
-    const T mask = wrapping_negate<T>(row.read<uint8_t>(0, index) != 0);
+    const T mask = wrapping_negate<T>(row.in[0][index] != std::byte{0});
     const T chosen = (if_true & mask) | (if_false & ~mask);
     std::memcpy(row.out + index * sizeof(T), &chosen, sizeof(T));
   }
   return nullptr;
+}
+
+template <class T>
+const char* where_row(const StridedRow& row) {
+  if (row.steps[0] == 0) {
+    const size_t chosen = row.read<uint8_t>(0, 0) != 0 ? 1 : 2;
+    copy_grid(row.out, 0, row.in[chosen], {0, row.steps[chosen]}, 1, row.count, sizeof(T));
+    return nullptr;
+  }
+  return with_dense_inputs(row, dense_where_row<T>, {1, sizeof(T), sizeof(T)}, sizeof(T));
 }
 
 Result<Kernel> make_where(const Binding& binding) {
@@ -267,10 +365,10 @@ void add_binary_kernels(Kernels& kernels) {
   kernels["Max"] = make_fold<row_for<Larger>>;
   kernels["Min"] = make_fold<row_for<Smaller>>;
   kernels["Equal"] = make_fold<equal_row>;
-  kernels["Less"] = make_fold<row_for<Compare<std::less<>>>>;
-  kernels["LessOrEqual"] = make_fold<row_for<Compare<std::less_equal<>>>>;
-  kernels["Greater"] = make_swapped<row_for<Compare<std::less<>>>>;
-  kernels["GreaterOrEqual"] = make_swapped<row_for<Compare<std::less_equal<>>>>;
+  kernels["Less"] = make_fold<row_for<Less>>;
+  kernels["LessOrEqual"] = make_fold<row_for<LessOrEqual>>;
+  kernels["Greater"] = make_swapped<row_for<Less>>;
+  kernels["GreaterOrEqual"] = make_swapped<row_for<LessOrEqual>>;
   kernels["And"] = make_fold<logical_row<std::bit_and<>>>;
   kernels["Or"] = make_fold<logical_row<std::bit_or<>>>;
   kernels["Xor"] = make_fold<logical_row<std::not_equal_to<>>>;

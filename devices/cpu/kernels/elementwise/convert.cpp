@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/kernels/elementwise/common_casts.h"
 #include "cuelight/devices/cpu/kernels/elementwise/halves.h"
 #include "cuelight/runtime/tensor/float_bits.h"
 #include "cuelight/runtime/tensor/narrow_floats.h"
@@ -125,12 +126,8 @@ ConvertRun cast_narrower(DType from, DType to) {
 }
 
 ConvertRun direct_converter(DType from, DType to) {
-  // The sums of an integer product, and pixels.
-  if (from == DType::kInt32 && to == DType::kFloat32)
-    return convert_run<int32_t, float, to_number<int32_t, float>>;
-  if (from == DType::kUint8 && to == DType::kFloat32)
-    return convert_run<uint8_t, float, to_number<uint8_t, float>>;
-  return half_converter(from, to);
+  const ConvertRun common = common_cast(from, to);
+  return common ? common : half_converter(from, to);
 }
 
 void read_doubles(DType dtype, const void* from, double* to, int64_t count) {

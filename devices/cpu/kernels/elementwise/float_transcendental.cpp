@@ -57,6 +57,14 @@ HWY_INLINE Floats logarithm(Floats x, float, float) {
   return hn::IfThenElse(hn::Gt(x, splat(0)), positive, other);
 }
 
+HWY_INLINE Floats swish(Floats x, float alpha, float) {
+  return hn::Mul(x, vector_sigmoid(hn::Mul(splat(alpha), x)));
+}
+
+HWY_INLINE Floats thresholded_relu(Floats x, float alpha, float) {
+  return hn::IfThenZeroElse(hn::Le(x, splat(alpha)), x);
+}
+
 template <Floats (*kFunction)(Floats, float, float)>
 void map_floats(const float* from, float* to, int64_t size, FunctionSettings settings) {
   const auto first = static_cast<float>(settings[0]);
@@ -75,6 +83,8 @@ FloatFunction find_float_function(std::string_view op) {
   if (op == "Softsign") return map_floats<softsign>;
   if (op == "Mish") return map_floats<mish>;
   if (op == "Log") return map_floats<logarithm>;
+  if (op == "Swish") return map_floats<swish>;
+  if (op == "ThresholdedRelu") return map_floats<thresholded_relu>;
   return nullptr;
 }
 

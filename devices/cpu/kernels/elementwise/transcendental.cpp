@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/kernels/elementwise/elementary.h"
 #include "cuelight/devices/cpu/kernels/elementwise/float_transcendental.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 
@@ -29,17 +30,11 @@ double gelu_by_tanh(double x, Settings) {
 
 // Each comparison is written so that a NaN takes the branch that passes it on.
 constexpr FunctionRow kFunctions[] = {
-    {"Tan", [](double x, Settings) { return std::tan(x); }},
-    {"Asin", [](double x, Settings) { return std::asin(x); }},
-    {"Acos", [](double x, Settings) { return std::acos(x); }},
-    {"Atan", [](double x, Settings) { return std::atan(x); }},
     {"Sinh", [](double x, Settings) { return std::sinh(x); }},
     {"Cosh", [](double x, Settings) { return std::cosh(x); }},
-    {"Tanh", [](double x, Settings) { return std::tanh(x); }},
     {"Asinh", [](double x, Settings) { return std::asinh(x); }},
     {"Acosh", [](double x, Settings) { return std::acosh(x); }},
     {"Atanh", [](double x, Settings) { return std::atanh(x); }},
-    {"Exp", [](double x, Settings) { return std::exp(x); }},
     {"Log", [](double x, Settings) { return std::log(x); }},
     {"Erf", [](double x, Settings) { return std::erf(x); }},
     {"Sigmoid", [](double x, Settings) { return logistic(x); }},
@@ -99,6 +94,14 @@ Result<Kernel> make_shrink(const Binding& binding) {
 }  // namespace
 
 Result<Kernel> make_real_function(const Binding& binding) {
+  const DType dtype = binding.input(0).dtype;
+  if (const ConvertRun function = elementary_function(binding.kernel_name(), dtype)) {
+    return over_range(binding.output(0).size(), kElementsPerSlice,
+                      [function, width = size_of(dtype)](const Slice& slice, int64_t begin, int64_t end) {
+                        function(slice.in<std::byte>(0) + begin * width,
+                                 slice.out<std::byte>(0) + begin * width, end - begin);
+                      });
+  }
   const FunctionRow* row = std::ranges::find(kFunctions, binding.kernel_name(), &FunctionRow::op);
   if (row == std::end(kFunctions)) return unsupported("the CPU has no kernel for {}", binding.kernel_name());
   const RealFunction function =
@@ -108,13 +111,13 @@ Result<Kernel> make_real_function(const Binding& binding) {
     settings[index] = binding.attributes().real(row->attributes[index].first, row->attributes[index].second);
   }
   const FloatFunction vectorised = float_function(row->op);
-  if (vectorised && binding.input(0).dtype == DType::kFloat32) {
+  if (vectorised && dtype == DType::kFloat32) {
     return over_range(
         binding.output(0).size(), kElementsPerSlice, [=](const Slice& slice, int64_t begin, int64_t end) {
           vectorised(slice.in<float>(0) + begin, slice.out<float>(0) + begin, end - begin, settings);
         });
   }
-  const auto map = visit_number(binding.input(0).dtype, []<class T>(T) { return &map_function<T>; });
+  const auto map = visit_number(dtype, []<class T>(T) { return &map_function<T>; });
   constexpr int64_t kCallsPerSlice = kElementsPerSlice / 8;  // Each costs far more than an addition.
   return over_range(
       binding.output(0).size(), kCallsPerSlice,
@@ -123,8 +126,10 @@ Result<Kernel> make_real_function(const Binding& binding) {
 
 void add_transcendental_kernels(Kernels& kernels) {
   // The other rows belong to the activations' kernels, which fall back on them.
-  for (const char* op : {"Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Softsign",
-                         "ThresholdedRelu", "Elu", "Celu", "Selu", "Softplus", "Mish", "Log"}) {
+  for (const char* op :
+       {"Floor", "Ceil", "Round", "Sin",      "Cos",   "Tan",   "Asin",     "Acos",
+        "Atan",  "Sinh", "Cosh",  "Asinh",    "Acosh", "Atanh", "Softsign", "ThresholdedRelu",
+        "Elu",   "Celu", "Selu",  "Softplus", "Mish",  "Log"}) {
     kernels[op] = make_real_function;
   }
   kernels["Shrink"] = make_shrink;

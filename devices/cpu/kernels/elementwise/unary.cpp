@@ -1,5 +1,8 @@
+#include <bit>
+
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
-#include "cuelight/devices/cpu/kernels/elementwise/convert.h"
+#include "cuelight/devices/cpu/kernels/elementwise/common_casts.h"
+#include "cuelight/devices/cpu/kernels/elementwise/transcendental.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
 #include "cuelight/runtime/ops/elementwise/cast.h"
@@ -8,23 +11,25 @@ namespace cuelight::cpu {
 namespace {
 
 using Parameters = std::array<float, 2>;
+template <class Real>
+using BitsOf = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
 
 // An operation takes x, or x and the parameters.
 constexpr auto kNegate = [](auto x) { return wrapping_negate(x); };
 constexpr auto kAbs = [](auto x) { return wrapping_abs(x); };
-constexpr auto kSignOf = []<class T>(T x) -> T {
-  if (x == 0 || is_nan(x)) return x;
-  return static_cast<T>(x > 0 ? 1 : -1);
+constexpr auto kSignOfInteger = []<class T>(T x) {
+  return static_cast<T>((x > 0) - (std::is_signed_v<T> && x <= static_cast<T>(-1)));
 };
 constexpr auto kSqrt = [](auto x) { return std::sqrt(x); };
 constexpr auto kReciprocal = [](auto x) { return 1 / x; };
-constexpr auto kFloor = [](auto x) { return std::floor(x); };
-constexpr auto kCeil = [](auto x) { return std::ceil(x); };
-constexpr auto kRound = [](auto x) { return std::rint(x); };  // Ties go to even, under ComputeScope.
-constexpr auto kSin = [](auto x) { return std::sin(x); };
-constexpr auto kCos = [](auto x) { return std::cos(x); };
 constexpr auto kIsNan = [](auto x) { return std::isnan(x); };
-constexpr auto kIsInf = [](auto x, Parameters detects) { return std::isinf(x) && detects[x > 0] != 0; };
+// One comparison of bits for all four settings, which keeps the loop short.
+constexpr auto kIsInf = []<class T>(T x, Parameters detects) {
+  const bool negative = detects[0] != 0, positive = detects[1] != 0;
+  const BitsOf<T> mask = negative != positive ? -1 : positive ? std::numeric_limits<BitsOf<T>>::max() : 0;
+  const T sought = positive ? std::numeric_limits<T>::infinity() : -std::numeric_limits<T>::infinity();
+  return (std::bit_cast<BitsOf<T>>(x) & mask) == std::bit_cast<BitsOf<T>>(sought);
+};
 constexpr auto kNot = [](uint8_t x) { return x == 0; };
 
 template <const auto& kOperation, class T>
@@ -66,6 +71,11 @@ Result<Kernel> on_numbers(const Binding& binding) {
   return unary_kernel(binding, visit_number(binding.input(0).dtype, []<class T>(T) -> RowFunction {
                         return unary_row<kOperation, T>;
                       }));
+}
+
+Result<Kernel> make_sign(const Binding& binding) {
+  return is_floating(binding.input(0).dtype) ? make_real_function(binding)
+                                             : on_numbers<kSignOfInteger>(binding);
 }
 
 Result<Kernel> make_not(const Binding& binding) { return unary_kernel(binding, unary_row<kNot, uint8_t>); }
@@ -124,8 +134,12 @@ Result<Kernel> make_cast(const Binding& binding) {
                                 slice.out<std::byte>(0) + begin * to_width, end - begin);
                       });
   }
-  const ConvertRun widen = widener(from);
-  const ConvertRun narrow = cast_narrower(from, to);
+  // Float32 holds every float16, and every integer that is finite as one.
+  const bool passes_float32 = (from == DType::kFloat16 && common_cast(DType::kFloat32, to)) ||
+                              (to == DType::kFloat16 && common_cast(from, DType::kFloat32));
+  ConvertRun widen = passes_float32 ? direct_converter(from, DType::kFloat32) : widener(from);
+  if (passes_float32 && from == DType::kFloat64) widen = round_doubles_to_odd;
+  const ConvertRun narrow = passes_float32 ? direct_converter(DType::kFloat32, to) : cast_narrower(from, to);
   return over_range(binding.output(0).size(), kElementsPerSlice,
                     [widen, narrow, from_width = size_of(from), to_width = size_of(to)](
                         const Slice& slice, int64_t begin, int64_t end) {
@@ -156,14 +170,9 @@ Result<Kernel> make_bit_cast(const Binding& binding) {
 void add_unary_kernels(Kernels& kernels) {
   kernels["Neg"] = on_numbers<kNegate>;
   kernels["Abs"] = on_numbers<kAbs>;
-  kernels["Sign"] = on_numbers<kSignOf>;
+  kernels["Sign"] = make_sign;
   kernels["Sqrt"] = on_reals<kSqrt>;
   kernels["Reciprocal"] = on_reals<kReciprocal>;
-  kernels["Floor"] = on_reals<kFloor>;
-  kernels["Ceil"] = on_reals<kCeil>;
-  kernels["Round"] = on_reals<kRound>;
-  kernels["Sin"] = on_reals<kSin>;
-  kernels["Cos"] = on_reals<kCos>;
   kernels["IsNaN"] = make_is_nan;
   kernels["IsInf"] = make_is_inf;
   kernels["Not"] = make_not;

@@ -26,10 +26,13 @@ Kernel range_kernel(const TensorType& output) {
                       Wide delta;
                       widen(slice.in<std::byte>(0), &start, 1);
                       widen(slice.in<std::byte>(2), &delta, 1);
-                      for (int64_t index = begin; index < end; ++index) {
-                        const Wide value =
-                            wrapping_add(start, wrapping_multiply(static_cast<Wide>(index), delta));
-                        narrow(&value, slice.out<std::byte>(0) + index * width, 1);
+                      WideChunk<Wide> values;
+                      for (int64_t first = begin; first < end; first += kWideChunk) {
+                        const int64_t count = std::min(kWideChunk, end - first);
+                        for (int64_t at = 0; at < count; ++at)
+                          values[at] =
+                              wrapping_add(start, wrapping_multiply(static_cast<Wide>(first + at), delta));
+                        narrow(values.data(), slice.out<std::byte>(0) + first * width, count);
                       }
                     });
 }

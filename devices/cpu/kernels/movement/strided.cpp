@@ -61,7 +61,133 @@ const char* copy_elements(const StridedRow& shared) {
   return nullptr;
 }
 
+template <class T>
+void copy_grid_of(std::byte* to, int64_t to_row, const std::byte* from, GridSteps steps, int64_t rows,
+                  int64_t columns) {
+  constexpr int64_t kMostByColumns = 8;  // Longer rows repay a loop of their own.
+  if (columns > kMostByColumns) {
+    for (int64_t row = 0; row < rows; ++row)
+      copy_elements<T>({columns, to + row * to_row, {from + row * steps.row}, {steps.column}});
+    return;
+  }
+  for (int64_t column = 0; column < columns; ++column, to += sizeof(T), from += steps.column) {
+#pragma GCC unroll 4
+    for (int64_t row = 0; row < rows; ++row)
+      std::memcpy(to + row * to_row, from + row * steps.row, sizeof(T));
+  }
+}
+
+// A pass that takes short rows many at a time, since a call for each would cost more than its work. The
+// inputs that are not dense across those rows are copied together first.
+class BatchedPass {
+ public:
+  BatchedPass(const Binding& binding, RowPass pass)
+      : pass_(std::move(pass)),
+        width_(static_cast<int64_t>(size_of(binding.output(0).dtype))),
+        is_copy_(pass_.function == copy_row(binding.output(0).dtype)) {
+    for (size_t input = 0; input < widths_.size(); ++input) {
+      const size_t source = pass_.sources[input];
+      widths_[input] =
+          source == RowPass::kOutput ? width_ : static_cast<int64_t>(size_of(binding.input(source).dtype));
+    }
+    if (pass_.loop.row().size >= (is_copy_ ? kBatchElements : kShortRow)) return;
+    for (const StridedLoop::Axis& axis : pass_.loop.outer()) rows_.nest(axis.size, axis.steps);
+    if (rows_.row().size >= kSmallGroup) return;
+    for (const StridedLoop::Axis& axis : rows_.outer()) groups_.nest(axis.size, axis.steps);
+  }
+
+  void run(const Slice& slice, int64_t begin, int64_t end) const {
+    const int64_t columns = pass_.loop.row().size;
+    const int64_t first = ceil_div(begin, columns);
+    const int64_t stop = end / columns;
+    if (rows_.row().size == 1 || first >= stop) return run_pass(pass_, width_, slice, begin, end);
+    run_pass(pass_, width_, slice, begin, first * columns);
+    is_copy_ ? copy_whole_rows(slice, first, stop) : run_whole_rows(slice, first, stop);
+    run_pass(pass_, width_, slice, stop * columns, end);
+  }
+
+ private:
+  static constexpr int64_t kShortRow = 64;
+  static constexpr int64_t kSmallGroup = 8;
+  static constexpr int64_t kBatchElements = 512;  // The copies of all inputs stay in the first-level cache.
+
+  void copy_whole_rows(const Slice& slice, int64_t first, int64_t stop) const {
+    const int64_t columns = pass_.loop.row().size;
+    const int64_t bytes = columns * width_;
+    const std::byte* from = source_of(slice, pass_.sources[0]) + pass_.start;
+    std::byte* to = slice.out<std::byte>(0);
+    const auto copy_runs = [&](int64_t begin, int64_t end) {
+      for (RowCursor cursor(rows_, begin, end); !cursor.done(); cursor.advance())
+        copy_grid(to + cursor.position() * bytes, bytes, from + cursor.offset(0), steps_of(0), cursor.count(),
+                  columns, width_);
+    };
+    const int64_t size = rows_.row().size;
+    if (groups_.row().size == 1 || ceil_div(first, size) >= stop / size) return copy_runs(first, stop);
+    // Each copy takes one row of many groups.
+    copy_runs(first, round_up(first, size));
+    for (RowCursor cursor(groups_, ceil_div(first, size), stop / size); !cursor.done(); cursor.advance()) {
+      for (int64_t row = 0; row < size; ++row) {
+        copy_grid(to + (cursor.position() * size + row) * bytes, size * bytes,
+                  from + cursor.offset(0) + row * steps_of(0).row,
+                  {groups_.row().steps[0], steps_of(0).column}, cursor.count(), columns, width_);
+      }
+    }
+    copy_runs(stop / size * size, stop);
+  }
+
+  void run_whole_rows(const Slice& slice, int64_t first, int64_t stop) const {
+    const int64_t columns = pass_.loop.row().size;
+    const int64_t batch = kBatchElements / columns;
+    const std::array sources = {source_of(slice, pass_.sources[0]) + pass_.start,
+                                source_of(slice, pass_.sources[1]), source_of(slice, pass_.sources[2])};
+    alignas(64) std::array<std::array<std::byte, kBatchElements * sizeof(uint64_t)>, 3> copies;
+    StridedRow row{.parameters = pass_.parameters};
+    for (RowCursor cursor(rows_, first, stop); !cursor.done(); cursor.advance()) {
+      for (int64_t done = 0; done < cursor.count(); done += batch) {
+        const int64_t rows = std::min(batch, cursor.count() - done);
+        row.count = rows * columns;
+        row.out = slice.out<std::byte>(0) + (cursor.position() + done) * columns * width_;
+        for (size_t input = 0; input < sources.size(); ++input) {
+          const GridSteps steps = steps_of(input);
+          row.in[input] = sources[input] + cursor.offset(input) + done * steps.row;
+          row.steps[input] = steps.column;
+          if (steps.row == steps.column * columns) continue;
+          const int64_t width = widths_[input];
+          // Rows that repeat are still there from the batch before.
+          if (done == 0 || steps.row != 0)
+            copy_grid(copies[input].data(), columns * width, row.in[input], steps, rows, columns, width);
+          row.in[input] = copies[input].data();
+          row.steps[input] = width;
+        }
+        if (const char* fault = pass_.function(row)) [[unlikely]] {
+          return slice.fail(fault);
+        }
+      }
+    }
+  }
+
+  GridSteps steps_of(size_t input) const { return {rows_.row().steps[input], pass_.loop.row().steps[input]}; }
+
+  RowPass pass_;
+  int64_t width_;
+  bool is_copy_;
+  ByteSteps widths_{};
+  StridedLoop rows_;    // Empty unless they are short.
+  StridedLoop groups_;  // Likewise, for the runs of rows along the next axis.
+};
+
 }  // namespace
+
+void copy_grid(std::byte* to, int64_t to_row, const std::byte* from, GridSteps steps, int64_t rows,
+               int64_t columns, int64_t width) {
+  if (steps.column == width) {
+    for (; width < 8 && columns % 2 == 0; columns /= 2) steps.column = width *= 2;
+  }
+  if (width == 1) return copy_grid_of<uint8_t>(to, to_row, from, steps, rows, columns);
+  if (width == 2) return copy_grid_of<uint16_t>(to, to_row, from, steps, rows, columns);
+  if (width == 4) return copy_grid_of<uint32_t>(to, to_row, from, steps, rows, columns);
+  copy_grid_of<uint64_t>(to, to_row, from, steps, rows, columns);
+}
 
 void StridedLoop::nest(int64_t size, const ByteSteps& steps) {
   if (size == 1) return;
@@ -142,12 +268,14 @@ Kernel pass_kernel(const Binding& binding, RowPass pass) {
 }
 
 Kernel passes_kernel(const Binding& binding, std::vector<RowPass> passes) {
-  const auto width = static_cast<int64_t>(size_of(binding.output(0).dtype));
+  std::vector<BatchedPass> batched;
+  batched.reserve(passes.size());
+  for (RowPass& pass : passes) batched.emplace_back(binding, std::move(pass));
   return over_range(binding.output(0).size(), kElementsPerSlice,
-                    [passes = std::move(passes), width](const Slice& slice, int64_t begin, int64_t end) {
-                      for (const RowPass& pass : passes) {
-                        if (&pass != passes.data()) stop_point(end - begin);
-                        run_pass(pass, width, slice, begin, end);
+                    [batched = std::move(batched)](const Slice& slice, int64_t begin, int64_t end) {
+                      for (const BatchedPass& pass : batched) {
+                        if (&pass != batched.data()) stop_point(end - begin);
+                        pass.run(slice, begin, end);
                       }
                     });
 }

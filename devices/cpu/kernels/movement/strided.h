@@ -96,6 +96,14 @@ RowFunction copy_row(DType dtype);
 inline void fill_row(RowFunction copy, std::byte* out, const std::byte* value, int64_t count) {
   copy({.count = count, .out = out, .in = {value}});
 }
+// In bytes.
+struct GridSteps {
+  int64_t row, column;
+};
+// Copies `rows` rows of `columns` elements of `width` bytes, to contiguous rows that are `to_row` bytes
+// apart.
+void copy_grid(std::byte* to, int64_t to_row, const std::byte* from, GridSteps steps, int64_t rows,
+               int64_t columns, int64_t width);
 // Sets every element of the first output.
 Kernel fill_kernel(const TensorType& output, ElementBytes value);
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/devices/cpu/kernels/movement/strided.h"
 #include "cuelight/devices/cpu/kernels/movement/transpose_tile.h"
 #include "cuelight/runtime/ops/common/checks.h"
 
@@ -107,7 +108,13 @@ Result<Kernel> make_transpose(const Binding& binding) {
 
 Result<Kernel> make_block_shuffle(const Binding& binding) {
   CUELIGHT_ASSIGN(const BlockShuffle shuffle, block_shuffle(binding));
-  return transpose_kernel({binding.input(0).dtype, shuffle.input}, shuffle.permutation);
+  const TensorType input{binding.input(0).dtype, shuffle.input};
+  if (binding.node().op == "DepthToSpace") return transpose_kernel(input, shuffle.permutation);
+  // Tiles would be only a block high.
+  RowPass pass{.function = copy_row(input.dtype)};
+  const Shape strides = byte_strides(input);
+  for (const int64_t axis : shuffle.permutation) pass.loop.nest(input.shape[axis], {strides[axis]});
+  return pass_kernel(binding, std::move(pass));
 }
 
 Result<Kernel> make_relayout(const Binding& binding) {

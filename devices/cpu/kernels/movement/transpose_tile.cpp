@@ -1,5 +1,7 @@
 #include "cuelight/devices/cpu/kernels/movement/transpose_tile.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -11,16 +13,17 @@ HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
 
-// For elements of 4 bytes. Returns how many rows and columns it did, from the first on.
-std::pair<int64_t, int64_t> transpose_words([[maybe_unused]] const TransposeTile& tile) {
+// Squares of one vector a side. Returns how many rows and columns it did, from the first on.
+template <class T>
+std::pair<int64_t, int64_t> transpose_squares([[maybe_unused]] const TransposeTile& tile) {
 #if HWY_TARGET == HWY_SCALAR
   return {0, 0};
 #else
   namespace hn = hwy::HWY_NAMESPACE;
-  constexpr int64_t kSide = 4;
+  constexpr int64_t kWidth = sizeof(T);
+  constexpr int64_t kSide = 16 / kWidth;
   constexpr int64_t kColours = 3;
-  constexpr int64_t kWord = sizeof(uint32_t);
-  const hn::FixedTag<uint32_t, kSide> tag;
+  const hn::FixedTag<T, kSide> tag;
   const hn::Repartition<uint8_t, decltype(tag)> bytes;
   const TransposeTile own = tile;  // Stores through bytes could change anything that is not local.
   // Moving bytes asks nothing of the alignment, which an element merged from smaller ones does not have.
@@ -30,34 +33,54 @@ std::pair<int64_t, int64_t> transpose_words([[maybe_unused]] const TransposeTile
   const auto store = [&](auto vector, int64_t at) HWY_ATTR {
     hn::StoreU(hn::BitCast(bytes, vector), bytes, reinterpret_cast<uint8_t*>(own.to + at));
   };
-  const int64_t rows = own.rows / kSide * kSide;
-  const int64_t columns = own.columns / kSide * kSide;
 
-  const bool aligned = reinterpret_cast<uintptr_t>(own.to) % kWord == 0;
-  if (own.columns == kColours && own.to_stride == kColours * kWord && aligned) {
-    for (int64_t at = 0; at < rows * kWord; at += kSide * kWord) {
+  if (own.columns == kColours && own.to_stride == kColours * kWidth &&
+      reinterpret_cast<uintptr_t>(own.to) % kWidth == 0) {
+    const int64_t rows = own.rows / kSide * kSide;
+    for (int64_t at = 0; at < rows * kWidth; at += kSide * kWidth) {
       hn::StoreInterleaved3(load(at), load(at + own.from_stride), load(at + 2 * own.from_stride), tag,
-                            reinterpret_cast<uint32_t*>(own.to + kColours * at));
+                            reinterpret_cast<T*>(own.to + kColours * at));
     }
     return {rows, kColours};
   }
-  for (int64_t row = 0; row < rows; row += kSide) {
-    for (int64_t column = 0; column < columns; column += kSide) {
+  if (own.rows == kColours && own.from_stride == kColours * kWidth &&
+      reinterpret_cast<uintptr_t>(own.from) % kWidth == 0) {
+    const int64_t columns = own.columns / kSide * kSide;
+    for (int64_t at = 0; at < columns * kWidth; at += kSide * kWidth) {
+      hn::Vec<decltype(tag)> line[kColours];
+      hn::LoadInterleaved3(tag, reinterpret_cast<const T*>(own.from + kColours * at), line[0], line[1],
+                           line[2]);
+      for (int64_t n = 0; n < kColours; ++n) store(line[n], n * own.to_stride + at);
+    }
+    return {kColours, columns};
+  }
+  if (own.rows < kSide || own.columns < kSide) return {0, 0};
+  // The last square each way may overlap the one before it.
+  for (int64_t top = 0; top < own.rows; top += kSide) {
+    const int64_t row = std::min(top, own.rows - kSide);
+    for (int64_t left = 0; left < own.columns; left += kSide) {
+      const int64_t column = std::min(left, own.columns - kSide);
       hn::Vec<decltype(tag)> line[kSide];
-      for (int n = 0; n < kSide; ++n) line[n] = load((column + n) * own.from_stride + row * kWord);
-      const auto low_even = hn::InterleaveLower(tag, line[0], line[2]);
-      const auto low_odd = hn::InterleaveLower(tag, line[1], line[3]);
-      const auto high_even = hn::InterleaveUpper(tag, line[0], line[2]);
-      const auto high_odd = hn::InterleaveUpper(tag, line[1], line[3]);
-      line[0] = hn::InterleaveLower(tag, low_even, low_odd);
-      line[1] = hn::InterleaveUpper(tag, low_even, low_odd);
-      line[2] = hn::InterleaveLower(tag, high_even, high_odd);
-      line[3] = hn::InterleaveUpper(tag, high_even, high_odd);
-      for (int n = 0; n < kSide; ++n) store(line[n], (row + n) * own.to_stride + column * kWord);
+      for (int64_t n = 0; n < kSide; ++n) line[n] = load((column + n) * own.from_stride + row * kWidth);
+#pragma GCC unroll 4
+      for (int round = 0; round < std::countr_zero(uint64_t{kSide}); ++round) {
+        hn::Vec<decltype(tag)> mixed[kSide];
+        for (int64_t n = 0; n < kSide / 2; ++n) {
+          mixed[2 * n] = hn::InterleaveLower(tag, line[n], line[n + kSide / 2]);
+          mixed[2 * n + 1] = hn::InterleaveUpper(tag, line[n], line[n + kSide / 2]);
+        }
+        for (int64_t n = 0; n < kSide; ++n) line[n] = mixed[n];
+      }
+      for (int64_t n = 0; n < kSide; ++n) store(line[n], (row + n) * own.to_stride + column * kWidth);
     }
   }
-  return {rows, columns};
+  return {own.rows, own.columns};
 #endif
+}
+
+std::pair<int64_t, int64_t> transpose_vectors(const TransposeTile& tile) {
+  if (tile.width == 1) return transpose_squares<uint8_t>(tile);
+  return tile.width == 2 ? transpose_squares<uint16_t>(tile) : transpose_squares<uint32_t>(tile);
 }
 
 }  // namespace
@@ -68,7 +91,7 @@ HWY_AFTER_NAMESPACE();
 namespace cuelight::cpu {
 namespace {
 
-HWY_EXPORT(transpose_words);
+HWY_EXPORT(transpose_vectors);
 
 // The elements from (first_row, first_column) on. A `Width` of 0 stands for any.
 template <int64_t Width>
@@ -82,21 +105,25 @@ void transpose_elements(TransposeTile tile, int64_t first_row = 0, int64_t first
   }
 }
 
+template <int64_t Width>
+void transpose_mostly_in_vectors(const TransposeTile& tile) {
+  TransposeTile done = tile;
+  const auto [rows, columns] = HWY_DYNAMIC_DISPATCH(transpose_vectors)(tile);
+  done.rows = rows;
+  transpose_elements<Width>(done, 0, columns);
+  transpose_elements<Width>(tile, rows);
+}
+
 }  // namespace
 
 void transpose_tile(const TransposeTile& tile) {
   switch (tile.width) {
     case 1:
-      return transpose_elements<1>(tile);
+      return transpose_mostly_in_vectors<1>(tile);
     case 2:
-      return transpose_elements<2>(tile);
-    case 4: {
-      TransposeTile done = tile;
-      const auto [rows, columns] = HWY_DYNAMIC_DISPATCH(transpose_words)(tile);
-      done.rows = rows;
-      transpose_elements<4>(done, 0, columns);
-      return transpose_elements<4>(tile, rows);
-    }
+      return transpose_mostly_in_vectors<2>(tile);
+    case 4:
+      return transpose_mostly_in_vectors<4>(tile);
     case 8:
       return transpose_elements<8>(tile);
     default:
