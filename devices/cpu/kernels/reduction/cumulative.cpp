@@ -29,18 +29,57 @@ void run_along(const Slice& slice, CumulativeLine line) {
   });
 }
 
+constexpr int64_t kLinesTogether = 512;
+
+// `count` neighbouring lines, which vectorise together.
+template <class T, bool kMultiplies>
+void run_across(const Slice& slice, CumulativeLine line, int64_t count) {
+  using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+  std::array<Total, kLinesTogether> totals;
+  std::fill_n(totals.begin(), count, kMultiplies ? 1 : 0);
+  const int64_t delay = line.is_exclusive ? 1 : 0;
+  if (line.is_exclusive) std::fill_n(slice.out<T>(0) + line.first, count, kMultiplies ? 1 : 0);
+  for_each_index(line.length - delay, count, [&](int64_t index) {
+    const T* __restrict in = slice.in<T>(0) + line.first + index * line.step;
+    T* __restrict out = slice.out<T>(0) + line.first + (index + delay) * line.step;
+    for (int64_t at = 0; at < count; ++at) {
+      totals[at] = kMultiplies ? wrapping_multiply<Total>(totals[at], in[at])
+                               : wrapping_add<Total>(totals[at], in[at]);
+      out[at] = static_cast<T>(totals[at]);
+    }
+  });
+}
+
 Result<Kernel> make_cumulative(const Binding& binding) {
   CUELIGHT_ASSIGN(const int64_t axis, cumulative_axis(binding));
   const AxisLines lines(binding.input(0).shape, axis);
   const bool is_reverse = binding.attributes().integer("reverse", 0) != 0;
   const bool is_exclusive = binding.attributes().integer("exclusive", 0) != 0;
-  const auto run = visit_number(binding.input(0).dtype, [&]<class T>(T) {
-    return binding.node().op == "CumProd" ? &run_along<T, true> : &run_along<T, false>;
+  const auto [along, across] = visit_number(binding.input(0).dtype, [&]<class Given>(Given) {
+    // Signed integers wrap around to the same bits as unsigned ones.
+    using T = typename std::conditional_t<std::is_integral_v<Given>, std::make_unsigned<Given>,
+                                          std::type_identity<Given>>::type;
+    return binding.node().op == "CumProd" ? std::pair(&run_along<T, true>, &run_across<T, true>)
+                                          : std::pair(&run_along<T, false>, &run_across<T, false>);
   });
-  return over_indices(lines.count, lines.per_slice(), [=](const Slice& slice, int64_t line) {
+  const auto line_at = [=](int64_t line) -> CumulativeLine {
     const int64_t first = lines.start(line) + (is_reverse ? (lines.length - 1) * lines.step : 0);
-    run(slice, {first, is_reverse ? -lines.step : lines.step, lines.length, is_exclusive});
-  });
+    return {first, is_reverse ? -lines.step : lines.step, lines.length, is_exclusive};
+  };
+  constexpr int64_t kFewestTogether = 4;
+  if (lines.step < kFewestTogether) {
+    return over_indices(
+        lines.count, lines.per_slice(),
+        [line_at, run = along](const Slice& slice, int64_t line) { run(slice, line_at(line)); });
+  }
+  const int64_t groups = ceil_div(lines.step, kLinesTogether);
+  return over_indices(lines.count / lines.step * groups,
+                      lines.per_slice() / std::min(lines.step, kLinesTogether),
+                      [=, run = across](const Slice& slice, int64_t group) {
+                        const int64_t column = group % groups * kLinesTogether;
+                        run(slice, line_at(group / groups * lines.step + column),
+                            std::min(kLinesTogether, lines.step - column));
+                      });
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 #include "cuelight/devices/cpu/kernels/common/axes.h"
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/kernels/elementwise/elementary.h"
 #include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
+#include "cuelight/devices/cpu/kernels/reduction/direct_folds.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -57,18 +60,38 @@ class Loss {
   }
 
  private:
+  static constexpr DType kType = std::is_same_v<T, float> ? DType::kFloat32 : DType::kFloat64;
+
   struct Softmax {
     double largest = 0;
     double log_sum = 0;  // Of the exponentials, after the largest score is taken from all.
   };
 
   Softmax softmax_of(const T* scores) const {
-    T largest = -std::numeric_limits<T>::infinity();
-    for_each_index(samples_.length,
-                   [&](int64_t at) { largest = larger(largest, scores[at * samples_.step]); });
+    WideChunk<T> chunk;
+    const auto each_chunk = [&](auto body) {
+      for_each_index(ceil_div(samples_.length, kWideChunk), kWideChunk, [&](int64_t index) {
+        const int64_t count = std::min(kWideChunk, samples_.length - index * kWideChunk);
+        for (int64_t at = 0; at < count; ++at) chunk[at] = scores[(index * kWideChunk + at) * samples_.step];
+        body(count);
+      });
+    };
+    const auto row_of = [](const WideChunk<T>& values, int64_t count) {
+      return FoldedBlock{reinterpret_cast<const std::byte*>(values.data()), 1, count, 0, false};
+    };
+    double largest = -HUGE_VAL;
+    each_chunk([&](int64_t count) { maxima_.each_row(row_of(chunk, count), &largest); });
     double sum = 0;
-    for_each_index(samples_.length,
-                   [&](int64_t at) { sum += std::exp(scores[at * samples_.step] - largest); });
+    each_chunk([&](int64_t count) {
+      for (int64_t at = 0; at < count; ++at) chunk[at] -= static_cast<T>(largest);
+      WideChunk<T> powers;
+      if constexpr (std::is_same_v<T, float>) {
+        apply_exp(chunk.data(), powers.data(), count);
+      } else {
+        elementary_function("Exp", kType)(chunk.data(), powers.data(), count);
+      }
+      sums_.each_row(row_of(powers, count), &sum);
+    });
     return {largest, std::log(sum)};
   }
 
@@ -79,6 +102,8 @@ class Loss {
   bool has_weights_;
   bool writes_logarithms_;
   std::optional<int64_t> ignored_;
+  DirectFolds maxima_ = direct_folds(Join::kMax, kType).value();
+  DirectFolds sums_ = direct_folds(Join::kSum, kType).value();
 };
 
 Result<Kernel> make_loss(const Binding& binding) {

@@ -1,11 +1,10 @@
 #include "cuelight/runtime/ops/reduction/reduce.h"
 
-#include <numbers>
-
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
-#include "cuelight/devices/cpu/kernels/elementwise/convert.h"
+#include "cuelight/devices/cpu/kernels/elementwise/common_casts.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
+#include "cuelight/devices/cpu/kernels/reduction/direct_folds.h"
 
 // Each output folds one set of the input's elements. They are widened first, so float32 sums in double.
 
@@ -18,6 +17,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 struct Totals {
   alignas(uint64_t) std::array<std::byte, sizeof(WideChunk<uint64_t>)> storage;
   WideChunk<int64_t> positions;  // Of the best element so far, for ArgMax and ArgMin.
+  WideChunk<double> sums;        // For ReduceLogSumExp.
 
   template <class Wide>
   Wide* values() {
@@ -34,6 +34,7 @@ struct ReduceFunctions {
   // Returns the wide results.
   const void* (*finish)(Totals&, int64_t count, int64_t set_size);
   ConvertRun narrow;
+  std::optional<DirectFolds> direct;  // In place of the first two.
 };
 
 // An operation gives finish(join(term(x0), term(x1), ...), n), and kOfNothing for an empty set. These are
@@ -74,15 +75,6 @@ struct LogSum : Sum {
   static constexpr double kOfNothing = -kInfinity;
   static double term(auto x) { return static_cast<double>(x); }
   static double finish(double total, int64_t) { return std::log(total); }
-};
-// Totals stay logarithms, so that no exponential overflows.
-struct LogSumExp : Sum {
-  static constexpr double kOfNothing = -kInfinity;
-  static double term(auto x) { return static_cast<double>(x); }
-  static double join(double a, double b) {
-    if (a == b) return a + std::numbers::ln2;  // Equal infinities have no difference.
-    return larger(a, b) + std::log1p(std::exp(-std::abs(a - b)));
-  }
 };
 
 template <class Operation, class Wide>
@@ -126,16 +118,23 @@ struct Fold {
   }
 };
 
-// ArgMax and ArgMin. A NaN beats every number, as in ReduceMax and ReduceMin.
-template <class Wide, bool kLargest, bool kLast>
-struct Search {
-  static bool beats(Wide a, Wide b) { return (kLargest ? a > b : a < b) || (is_nan(a) && !is_nan(b)); }
-
-  static void offer(Totals& totals, int64_t index, Wide value, int64_t position) {
-    Wide& best = totals.values<Wide>()[index];
-    if (position == 0 || (kLast ? !beats(best, value) : beats(value, best))) {
-      best = value;
-      totals.positions[index] = position;
+// ReduceLogSumExp. Each sum is relative to the largest element so far, so that no exponential overflows.
+template <class Wide>
+struct ExponentialSum {
+  static void offer(Totals& totals, int64_t index, Wide element, int64_t position) {
+    const auto value = static_cast<double>(element);
+    double& largest = totals.values<double>()[index];
+    double& sum = totals.sums[index];
+    if (position == 0) {
+      largest = value;
+      sum = 1;
+    } else if (value == largest) {
+      sum += 1;  // Equal infinities have no difference.
+    } else if (value < largest) {
+      sum += std::exp(value - largest);
+    } else {
+      sum = sum * std::exp(largest - value) + 1;
+      largest = value;
     }
   }
   static void along(Totals& totals, int64_t index, const void* elements, int64_t count, int64_t position) {
@@ -145,6 +144,48 @@ struct Search {
   static void across(Totals& totals, const void* elements, int64_t count, int64_t position) {
     for (int64_t at = 0; at < count; ++at)
       offer(totals, at, static_cast<const Wide*>(elements)[at], position);
+  }
+  static const void* finish(Totals& totals, int64_t count, int64_t) {
+    for (int64_t at = 0; at < count; ++at) totals.values<double>()[at] += std::log(totals.sums[at]);
+    return totals.values<double>();
+  }
+};
+
+// ArgMax and ArgMin. A NaN beats every number, as in ReduceMax and ReduceMin.
+template <class Wide, bool kLargest, bool kLast>
+struct Search {
+  static void along(Totals& totals, int64_t index, const void* elements, int64_t count, int64_t position) {
+    const auto* in = static_cast<const Wide*>(elements);
+    Wide best = position == 0 ? in[0] : totals.values<Wide>()[index];
+    if (position == 0) totals.positions[index] = 0;
+#pragma GCC unroll 4
+    for (int64_t at = 0; at < count; ++at) {
+      if (kLargest ? in[at] < best : in[at] > best) [[likely]]
+        continue;
+      if (!replaces_best<kLargest, kLast>(in[at], best)) continue;
+      best = in[at];
+      totals.positions[index] = position + at;
+    }
+    totals.values<Wide>()[index] = best;
+  }
+  // With masks, since a branch would often be mispredicted in short sets.
+  static void across(Totals& totals, const void* elements, int64_t count, int64_t position) {
+    const Wide* __restrict in = static_cast<const Wide*>(elements);
+    Wide* __restrict best = totals.values<Wide>();
+    if (position == 0) {
+      std::copy_n(in, count, best);
+      std::fill_n(totals.positions.begin(), count, 0);
+      return;
+    }
+    if constexpr (std::is_floating_point_v<Wide>) {
+      search_across(kLargest, kLast, in, best, totals.positions.data(), count, position);
+    } else {
+      for (int64_t at = 0; at < count; ++at) {
+        const int64_t mask = -int64_t{replaces_best<kLargest, kLast>(in[at], best[at])};
+        best[at] = kLargest ? std::max(in[at], best[at]) : std::min(in[at], best[at]);
+        totals.positions[at] = (position & mask) | (totals.positions[at] & ~mask);
+      }
+    }
   }
   static const void* finish(Totals& totals, int64_t, int64_t) { return totals.positions.data(); }
 };
@@ -184,6 +225,38 @@ struct Reducer {
     }
   }
 
+  // Rows too short to repay a call each are turned into columns.
+  bool has_short_rows() const { return sets_are_rows() && reduced.outer().empty() && set_size < 16; }
+  void fold_short_rows(Totals& totals, int64_t count, int64_t step, const std::byte* in,
+                       std::byte* wide) const {
+    alignas(uint64_t) std::array<std::byte, sizeof(WideChunk<uint64_t>)> column;
+    for (int64_t position = 0; position < set_size; ++position) {
+      copy_grid(column.data(), in_width, in + position * in_width, {step, 0}, count, 1, in_width);
+      widen(column.data(), wide, count);
+      functions.across(totals, wide, count, position);
+    }
+  }
+
+  // `count` sets that are `step` apart.
+  void fold_directly(Totals& totals, int64_t count, int64_t step, const std::byte* in) const {
+    const int64_t inner_step = reduced.row().steps[0];
+    // Where a row's sums are cut depends on nothing but its length.
+    const int64_t chunk = sets_are_rows() ? kWorkPerStopCheck : kWorkPerStopCheck / count;
+    for (RowCursor row(reduced, 0, set_size); !row.done(); row.advance()) {
+      for (int64_t at = 0; at < row.count(); at += chunk) {
+        const int64_t length = std::min(chunk, row.count() - at);
+        const std::byte* from = in + row.offset(0) + at * inner_step;
+        const bool starts = row.position() + at == 0;
+        if (sets_are_rows()) {
+          functions.direct->each_row({from, count, length, step, starts}, totals.storage.data());
+        } else {
+          functions.direct->each_column({from, length, count, inner_step, starts}, totals.storage.data());
+        }
+        if (has_long_sets()) stop_point(count * length);
+      }
+    }
+  }
+
   void operator()(const Slice& slice, int64_t begin, int64_t end) const {
     Totals totals;
     alignas(uint64_t) std::array<std::byte, sizeof(WideChunk<uint64_t>)> wide;
@@ -192,7 +265,11 @@ struct Reducer {
       for (int64_t at = 0; at < row.count(); at += kWideChunk) {
         const int64_t count = std::min(kWideChunk, row.count() - at);
         const std::byte* in = slice.in<std::byte>(0) + row.offset(0) + at * step;
-        if (sets_are_rows()) {
+        if (functions.direct) {
+          fold_directly(totals, count, step, in);
+        } else if (has_short_rows()) {
+          fold_short_rows(totals, count, step, in, wide.data());
+        } else if (sets_are_rows()) {
           for (int64_t index = 0; index < count; ++index)
             fold_along(totals, index, in + index * step, wide.data());
         } else {
@@ -215,8 +292,10 @@ struct Reducer {
     return fill_kernel(output, element_of(output.dtype, of_nothing));
   }
   CUELIGHT_ASSIGN(const AxisSet axes, reduced_axes(binding));
+  const ConvertRun widen =
+      common_cast(input.dtype, is_floating(input.dtype) ? DType::kFloat64 : DType::kInt64);
   Reducer reducer{.functions = functions,
-                  .widen = widener(input.dtype),
+                  .widen = widen ? widen : widener(input.dtype),
                   .in_width = static_cast<int64_t>(size_of(input.dtype)),
                   .out_width = static_cast<int64_t>(size_of(output.dtype)),
                   .set_size = input.size() / output.size()};
@@ -224,21 +303,31 @@ struct Reducer {
   for (size_t axis = 0; axis < strides.size(); ++axis) {
     (axes[axis] ? reducer.reduced : reducer.kept).nest(input.shape[axis], {strides[axis]});
   }
-  constexpr int64_t kFewestAcross = 128;  // Shorter runs spend their time on calls and partial cache lines.
+  constexpr int64_t kFewestAcross =
+      kWideChunk;  // Shorter runs spend their time on calls and partial cache lines.
   const int64_t grain =
       std::max(kElementsPerSlice / reducer.set_size, reducer.sets_are_rows() ? 1 : kFewestAcross);
   return over_range(output.size(), grain, std::move(reducer));
 }
 
-template <class Operation>
+template <class Operation, Join... kDirect>
 Result<Kernel> make_reduce(const Binding& binding) {
   const DType dtype = binding.input(0).dtype;
   const ReduceFunctions functions = visit_wide(dtype, [&]<class Wide>(Wide) {
     using Selected = Fold<Operation, Wide>;
     return ReduceFunctions{Selected::along, Selected::across, Selected::finish,
-                           narrower<typename Selected::Total>(dtype)};
+                           narrower<typename Selected::Total>(dtype), direct_folds(kDirect, dtype)...};
   });
   return reduction_kernel(binding, functions, Operation::kOfNothing);
+}
+
+Result<Kernel> make_log_sum_exp(const Binding& binding) {
+  const DType dtype = binding.input(0).dtype;
+  const ReduceFunctions functions = visit_wide(dtype, [&]<class Wide>(Wide) {
+    using Selected = ExponentialSum<Wide>;
+    return ReduceFunctions{Selected::along, Selected::across, Selected::finish, narrower<double>(dtype)};
+  });
+  return reduction_kernel(binding, functions, -kInfinity);
 }
 
 template <class Selected>
@@ -258,16 +347,16 @@ Result<Kernel> make_search(const Binding& binding) {
 }  // namespace
 
 void add_reduce_kernels(Kernels& kernels) {
-  kernels["ReduceSum"] = make_reduce<Sum>;
-  kernels["ReduceMean"] = make_reduce<Mean>;
+  kernels["ReduceSum"] = make_reduce<Sum, Join::kSum>;
+  kernels["ReduceMean"] = make_reduce<Mean, Join::kSum>;
   kernels["ReduceProd"] = make_reduce<Product>;
-  kernels["ReduceMax"] = make_reduce<Max>;
-  kernels["ReduceMin"] = make_reduce<Min>;
+  kernels["ReduceMax"] = make_reduce<Max, Join::kMax>;
+  kernels["ReduceMin"] = make_reduce<Min, Join::kMin>;
   kernels["ReduceL1"] = make_reduce<L1>;
   kernels["ReduceL2"] = make_reduce<L2>;
   kernels["ReduceSumSquare"] = make_reduce<SumSquare>;
   kernels["ReduceLogSum"] = make_reduce<LogSum>;
-  kernels["ReduceLogSumExp"] = make_reduce<LogSumExp>;
+  kernels["ReduceLogSumExp"] = make_log_sum_exp;
   kernels["ArgMax"] = make_search<true>;
   kernels["ArgMin"] = make_search<false>;
 }
