@@ -25,6 +25,6 @@ struct Contraction {
 };
 
 // Each axis has a size of 2 or more. Those that the result lacks are summed.
-Contraction make_contraction(DType dtype, std::vector<ContractedAxis> axes);
+Contraction make_contraction(DType dtype, std::vector<ContractedAxis> axes, int operands);
 
 }  // namespace cuelight::cpu

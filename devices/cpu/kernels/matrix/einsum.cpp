@@ -24,7 +24,8 @@ class EinsumSteps {
     contractions_.reserve(steps_.size());
     results_at_.reserve(steps_.size());
     for (size_t index = 0; index < steps_.size(); ++index) {
-      contractions_.push_back(make_contraction(binding.output(0).dtype, axes_of(plan, index)));
+      contractions_.push_back(
+          make_contraction(binding.output(0).dtype, axes_of(plan, index), steps_[index].right ? 2 : 1));
       working_bytes_ = std::max(working_bytes_, contractions_.back().scratch_bytes);
       results_at_.push_back(working_at_);
       if (index + 1 < steps_.size())

@@ -3,6 +3,7 @@
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/factor.h"
 #include "cuelight/devices/cpu/kernels/matrix/product_pieces.h"
+#include "cuelight/devices/cpu/kernels/matrix/wide_product.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -114,24 +115,37 @@ Result<Kernel> float_kernel(const Binding& binding, Product product) {
 
 // Signed integers are computed as unsigned ones, which wrap around to the same bits.
 template <class T>
-Kernel plain_kernel(const Binding& binding, const Product& product) {
+Kernel wide_kernel(const Product& product) {
   using Factor = std::conditional_t<std::is_integral_v<T>, int64_t, T>;
   const auto alpha = static_cast<T>(static_cast<Factor>(product.alpha));
   const auto beta = static_cast<T>(static_cast<Factor>(product.c ? product.beta : 0));
-  const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
+  // A block's rows of A stay in the second-level cache. One of few rows reads long runs of B.
+  constexpr int64_t kBlockRows = 192;
+  const int64_t block_rows = std::min(product.rows, kBlockRows);
+  const int64_t block_columns = std::min<int64_t>(product.columns, block_rows > 2 ? 64 : 512);
+  const int64_t across = ceil_div(product.columns, block_columns);
+  const int64_t blocks = ceil_div(product.rows, block_rows) * across;
+  const auto run_block = [=](const Slice& slice, int64_t index) {
+    const int64_t matrix = index / blocks;
+    const int64_t top = index % blocks / across * block_rows;
+    const int64_t left = index % blocks % across * block_columns;
+    const int64_t rows = std::min(block_rows, product.rows - top);
+    const int64_t columns = std::min(block_columns, product.columns - left);
+    const Rows<T> y{slice.out<T>(0) + (matrix * product.rows + top) * product.columns + left,
+                    product.columns};
+    multiply_wide<T>({matrix_a<T>(product, slice, matrix).from(top, 0),
+                      matrix_b<T>(product, slice, matrix).from(0, left), y, rows, product.depth, columns});
     const auto c = matrix_c<T>(product, slice);
-    for (int64_t index = begin; index < end; ++index) {
-      const int64_t column = index % product.columns;
-      const int64_t row = index / product.columns % product.rows;
-      const int64_t matrix = index / product.columns / product.rows;
-      const auto a = matrix_a<T>(product, slice, matrix);
-      const auto b = matrix_b<T>(product, slice, matrix);
-      T sum = 0;
-      for (int64_t k = 0; k < product.depth; ++k) sum += a.at(row, k) * b.at(k, column);
-      slice.out<T>(0)[index] = c ? alpha * sum + beta * c->at(row, column) : alpha * sum;
+    for (int64_t row = 0; row < rows && (c || alpha != 1); ++row) {
+      for (int64_t column = 0; column < columns; ++column) {
+        T& sum = y.data[row * y.stride + column];
+        sum = c ? alpha * sum + beta * c->at(top + row, left + column) : alpha * sum;
+      }
     }
   };
-  return over_range(binding.output(0).size(), kElementsPerSlice / (product.depth + 1), body);
+  return over_indices(element_count(product.batch) * blocks,
+                      4 * kElementsPerSlice / (block_rows * block_columns * (product.depth + 1) + 64),
+                      run_block);
 }
 
 Result<Kernel> make_product(const Binding& binding) {
@@ -140,9 +154,8 @@ Result<Kernel> make_product(const Binding& binding) {
   product.stack_rows();
   const DType dtype = binding.output(0).dtype;
   if (dtype == DType::kFloat32) return float_kernel(binding, std::move(product));
-  if (dtype == DType::kFloat64) return plain_kernel<double>(binding, product);
-  return size_of(dtype) == 4 ? plain_kernel<uint32_t>(binding, product)
-                             : plain_kernel<uint64_t>(binding, product);
+  if (dtype == DType::kFloat64) return wide_kernel<double>(product);
+  return size_of(dtype) == 4 ? wide_kernel<uint32_t>(product) : wide_kernel<uint64_t>(product);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuelight/devices/cpu/kernels/matrix/gemm.h"
+#include "cuelight/devices/cpu/kernels/movement/transpose_tile.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -13,6 +14,19 @@ constexpr int64_t kPieceDepth = 256;
 constexpr int64_t kPiecePanels = 4;
 
 int64_t b_piece_floats() { return packed_size(kPieceDepth, kPiecePanels * panel_columns()); }
+
+// Like contiguous_rows(), but with vectors for a transposed matrix.
+Rows<const float> rows_of(Strided<const float> a, int64_t rows, int64_t depth, float* staging) {
+  if (a.column_stride == 1 || a.row_stride != 1) return contiguous_rows(a, rows, depth, staging);
+  constexpr int64_t kWidth = sizeof(float);
+  constexpr int64_t kTileDepth = 32;  // Each is a stream of reads.
+  for (int64_t k = 0; k < depth; k += kTileDepth) {
+    transpose_tile({reinterpret_cast<const std::byte*>(&a.at(0, k)),
+                    reinterpret_cast<std::byte*>(staging + k), a.column_stride * kWidth, depth * kWidth, rows,
+                    std::min(kTileDepth, depth - k), kWidth});
+  }
+  return {staging, depth};
+}
 
 }  // namespace
 
@@ -31,8 +45,8 @@ void multiply_in_pieces(Strided<const float> a, Strided<const float> b, Rows<flo
       pack_panels(b.from(k, column).data, b.row_stride, b.column_stride, depth, columns, nullptr, scratch);
       for (int64_t row = 0; row < sizes.rows; row += kPieceRows) {
         const int64_t rows = std::min(kPieceRows, sizes.rows - row);
-        multiply(contiguous_rows(a.from(row, k), rows, depth, staging), scratch, c.from(row, column), rows,
-                 depth, columns, k + depth == sizes.depth ? epilogue.from(row, column) : Epilogue{},
+        multiply(rows_of(a.from(row, k), rows, depth, staging), scratch, c.from(row, column), rows, depth,
+                 columns, k + depth == sizes.depth ? epilogue.from(row, column) : Epilogue{},
                  resume || k > 0);
       }
     }
