@@ -20,6 +20,21 @@ void Stencil::place(double coordinate, int64_t size, const GridSampling& samplin
   using enum GridSampling::Filter;
   constexpr double kCubicA = -0.75;
   constexpr double kFarthest = 0x1p52;  // Past any image, and still a whole number that converts.
+  // The usual case, between two pixels, needs none of the checks below.
+  if (sampling.filter == kLinear && coordinate > 0 && coordinate < static_cast<double>(size - 1)) {
+    const auto below = static_cast<int64_t>(coordinate);
+    const double lower = 1 - (coordinate - static_cast<double>(below));
+    const double upper = 1 - (static_cast<double>(below + 1) - coordinate);
+    if (lower != 0 && upper != 0) {
+      for (size_t old = count_; old-- > 0;) {
+        const Share share = shares_[old];
+        shares_[2 * old] = {share.pixel * size + below, share.weight * lower};
+        shares_[2 * old + 1] = {share.pixel * size + below + 1, share.weight * upper};
+      }
+      count_ *= 2;
+      return;
+    }
+  }
   std::array<Share, 4> along{};
   size_t taps = 0;
   if (std::isnan(coordinate) ||

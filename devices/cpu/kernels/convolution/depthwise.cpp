@@ -37,12 +37,53 @@ HWY_INLINE void convolve_tile(const Patch& patch, const float* x, const float* w
   });
 }
 
+constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<float>());
+constexpr int64_t kMostRepeatedTaps = 128;
+
+// The same sums for channels that are fewer than a vector, which then spans pixels. Each tap has 2 * kLanes
+// weights, which go round its channels.
+void convolve_run(const Patch& patch, int64_t pixels, const float* x, const float* weights, float* y,
+                  int64_t channels) {
+  const int64_t step = patch.step() * channels;
+  over_channels<4>(pixels * channels, [&]<int N>(auto tag, int64_t at) HWY_ATTR {
+    hn::Vec<decltype(tag)> sums[N];
+    const float* own[N];
+    for (int n = 0; n < N; ++n) {
+      sums[n] = hn::Zero(tag);
+      own[n] = weights + (at + n * kLanes) % channels;
+    }
+    patch.for_each_row([&](int64_t pixel, int64_t first, int64_t taps) HWY_ATTR {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const float* from = x + pixel * channels + tap * step + at;
+        for (int n = 0; n < N; ++n)
+          sums[n] = hn::MulAdd(hn::LoadU(tag, from + n * kLanes),
+                               hn::LoadU(tag, own[n] + (first + tap) * 2 * kLanes), sums[n]);
+      }
+    });
+    for (int n = 0; n < N; ++n) hn::StoreU(sums[n], tag, y + at + n * kLanes);
+  });
+}
+
 // Both tiles have enough sums to hide the latency of each, and fit 16 registers.
 void convolve_channels(Patch patch, int64_t pixels, const float* x, const float* weights, float* y,
-                       int64_t channels) {
+                       int64_t channels, int64_t taps) {
   constexpr int kTilePixels = 4;
+  constexpr int64_t kLongestRun = 64;
+  const bool has_runs = channels < kLanes && patch.stride() == 1 && taps <= kMostRepeatedTaps;
+  float repeated[kMostRepeatedTaps * 2 * kLanes];
+  for (int64_t tap = 0; has_runs && tap < taps; ++tap) {
+    float* own = repeated + tap * 2 * kLanes;
+    for (int64_t at = 0; at < 2 * kLanes; ++at)
+      own[at] = at < channels ? weights[tap * channels + at] : own[at - channels];
+  }
   for (int64_t pixel = 0; pixel < pixels;) {
-    if (pixel + kTilePixels <= pixels && patch.repeats(kTilePixels)) {
+    int64_t run = has_runs && patch.repeats(1) ? std::min(kLongestRun, pixels - pixel) : 0;
+    while (run > 0 && !patch.repeats(run)) --run;
+    if (run * channels >= kLanes) {
+      convolve_run(patch, run, x, repeated, y + pixel * channels, channels);
+      patch.advance_over(run);
+      pixel += run;
+    } else if (pixel + kTilePixels <= pixels && patch.repeats(kTilePixels)) {
       convolve_tile<kTilePixels, 2>(patch, x, weights, y + pixel * channels, channels);
       patch.advance_over(kTilePixels);
       pixel += kTilePixels;
@@ -100,7 +141,8 @@ Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolut
                : pack_taps(conv, slice.in<float>(ConvInput::kWeights), nullptr, slice.scratch);
     const Rows<float> y = conv.output(slice, begin, 0);
     HWY_DYNAMIC_DISPATCH(convolve_channels)
-    (Patch(conv.window, begin), end - begin, slice.in<float>(ConvInput::kX), weights, y.data, conv.groups);
+    (Patch(conv.window, begin), end - begin, slice.in<float>(ConvInput::kX), weights, y.data, conv.groups,
+     conv.window.taps());
     apply_epilogue(conv.epilogue(slice, begin, 0), {y.data, y.stride}, y, end - begin, conv.groups);
   };
   // A few tiles; or enough to repay packing in each slice.

@@ -1,6 +1,7 @@
 #include "cuelight/devices/cpu/kernels/common/stencil.h"
 #include "cuelight/devices/cpu/kernels/elementwise/convert.h"
 #include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/devices/cpu/kernels/movement/strided.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -80,23 +81,39 @@ Kernel affine_grid_kernel(const Binding& binding) {
   const Shape shape = binding.output(0).shape;
   const int64_t axes = shape.back();
   const int64_t inset = binding.attributes().integer("align_corners", 0) != 0 ? 1 : 0;
-  return over_indices(binding.output(0).size() / axes, kElementsPerSlice / 8,
-                      [=](const Slice& slice, int64_t point) {
-                        std::array<double, 4> place = {1, 1, 1, 1};  // x, y, perhaps z, and 1.
-                        int64_t rest = point;
-                        for (int64_t axis = 0; axis < axes; ++axis) {
-                          const int64_t size = shape[axes - axis];
-                          place[axis] = static_cast<double>(2 * (rest % size) + 1 - size) /
-                                        static_cast<double>(std::max<int64_t>(size - inset, 1));
-                          rest /= size;
-                        }
-                        const T* theta = slice.in<T>(0) + rest * axes * (axes + 1);
-                        for (int64_t row = 0; row < axes; ++row) {
-                          double sum = 0;
-                          for (int64_t column = 0; column <= axes; ++column) sum += *theta++ * place[column];
-                          slice.out<T>(0)[point * axes + row] = static_cast<T>(sum);
+  const int64_t width = shape[axes];
+  const auto coordinate = [inset](int64_t index, int64_t size) {
+    return static_cast<double>(2 * index + 1 - size) /
+           static_cast<double>(std::max<int64_t>(size - inset, 1));
+  };
+  return over_range(binding.output(0).size() / axes, kElementsPerSlice / 4,
+                    [=](const Slice& slice, int64_t begin, int64_t end) {
+                      WideChunk<double> xs;
+                      std::pair<int64_t, int64_t>
+                          listed;  // The columns in `xs`, which most rows share with the one before.
+                      for_each_row_part(begin, end, width, [&](int64_t row, int64_t first, int64_t stop) {
+                        std::array<double, 4> place = {0, 1, 1, 1};  // x, y, perhaps z, and 1.
+                        int64_t image = row;
+                        for (int64_t axis = 1; axis < axes; image /= shape[axes - axis++])
+                          place[axis] = coordinate(image % shape[axes - axis], shape[axes - axis]);
+                        for (int64_t left = first; left < stop; left += kWideChunk) {
+                          const int64_t count = std::min(kWideChunk, stop - left);
+                          if (std::exchange(listed, {left, count}) != std::pair(left, count)) {
+                            for (int64_t at = 0; at < count; ++at) xs[at] = coordinate(left + at, width);
+                          }
+                          for (int64_t axis = 0; axis < axes; ++axis) {
+                            const T* theta = slice.in<T>(0) + (image * axes + axis) * (axes + 1);
+                            const double slope = theta[0];
+                            double offset = 0;
+                            for (int64_t column = 1; column <= axes; ++column)
+                              offset += theta[column] * place[column];
+                            T* y = slice.out<T>(0) + (row * width + left) * axes + axis;
+                            for (int64_t at = 0; at < count; ++at)
+                              y[at * axes] = static_cast<T>(slope * xs[at] + offset);
+                          }
                         }
                       });
+                    });
 }
 
 Result<Kernel> make_affine_grid(const Binding& binding) {

@@ -4,29 +4,15 @@
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/image/resize_taps.h"
+#include "cuelight/devices/cpu/kernels/image/separable_resize.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
 
 namespace cuelight::cpu {
 namespace {
 
-// Each cached schedule keeps its tables. This holds the taps of 2,184 pixels in mode linear.
-constexpr int64_t kMostTapTableBytes = int64_t{128} << 10;
 // Of a longer last axis, each slice lists some columns itself, and takes enough rows to repay that.
 constexpr int64_t kResizedTileColumns = 512;
 constexpr int64_t kResizedTileRows = 1024;
-
-struct ResampledAxis {
-  explicit ResampledAxis(const AxisFilter& of) : filter(of) {
-    const int64_t each = TapTable::bytes_per_index(filter);
-    if (filter.size() > kMostTapTableBytes / each) return;
-    memory = std::make_shared<std::vector<std::byte>>(filter.size() * each);
-    table = TapTable(filter, 0, filter.size(), memory->data());
-  }
-
-  AxisFilter filter;
-  std::shared_ptr<std::vector<std::byte>> memory;
-  TapTable table;  // Only with `memory`.
-};
 
 // The columns [first, stop) of one output row.
 struct OutputRow {
@@ -226,6 +212,7 @@ Kernel resize_in_rows(Resampler<Columns> resampler, int64_t elements, int64_t gr
 
 Result<Kernel> make_resize(const Binding& binding) {
   CUELIGHT_ASSIGN(const ResizePlan plan, resize_plan(binding));
+  if (std::optional<Kernel> by_rows = separable_resize_kernel(binding, plan)) return std::move(*by_rows);
   const int64_t elements = binding.output(0).size();
   int64_t grain = kElementsPerSlice;
   for (const ResizedAxis& axis : plan.axes) grain /= AxisFilter(plan, axis).usual_taps();

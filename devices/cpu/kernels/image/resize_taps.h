@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "cuelight/devices/cpu/kernels/common/stencil.h"
@@ -103,6 +104,22 @@ class TapTable {
   Tap* taps_ = nullptr;
   int32_t* starts_ = nullptr;
   int32_t* picks_ = nullptr;
+};
+
+// Each cached schedule keeps its tables. This holds the taps of 2,184 pixels in mode linear.
+constexpr int64_t kMostTapTableBytes = int64_t{128} << 10;
+
+struct ResampledAxis {
+  explicit ResampledAxis(const AxisFilter& of) : filter(of) {
+    const int64_t each = TapTable::bytes_per_index(filter);
+    if (filter.size() > kMostTapTableBytes / each) return;
+    memory = std::make_shared<std::vector<std::byte>>(filter.size() * each);
+    table = TapTable(filter, 0, filter.size(), memory->data());
+  }
+
+  AxisFilter filter;
+  std::shared_ptr<std::vector<std::byte>> memory;
+  TapTable table;  // Only with `memory`.
 };
 
 template <class Visit>

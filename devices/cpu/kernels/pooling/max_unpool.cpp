@@ -1,25 +1,33 @@
-#include <cstring>
+#include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 
 namespace cuelight::cpu {
 namespace {
 
 // Each slice reads all the indices, and keeps those of its part of the output. Of equal ones the last wins.
-Result<Kernel> make_max_unpool(const Binding& binding) {
-  const TensorType& output = binding.output(0);
-  const int64_t count = binding.input(0).size();
+template <class T>
+Kernel max_unpool_kernel(const TensorType& output, int64_t count) {
   const int64_t limit = output.size();
-  const size_t width = size_of(output.dtype);
   const int64_t grain = std::max(64 * kElementsPerSlice, ceil_div(output.size(), 8));
   return over_range(output.size(), grain, [=](const Slice& slice, int64_t begin, int64_t end) {
-    std::memset(slice.out<std::byte>(0) + begin * width, 0, (end - begin) * width);
-    for (int64_t source = 0; source < count; ++source) {
-      const int64_t index = slice.in<int64_t>(1)[source];
-      if (index < 0 || index >= limit)
+    const T* x = slice.in<T>(0);
+    const auto* indices = slice.in<int64_t>(1);
+    T* y = slice.out<T>(0);
+    std::fill(y + begin, y + end, 0);
+    for (int64_t source = 0, stop = count; source < stop; ++source) {
+      const int64_t index = indices[source];
+      if (index >= begin && index < end) {
+        y[index] = x[source];
+      } else if (index < 0 || index >= limit) {
         return slice.fail(fmt::format("index {} is out of range for {}", index, to_string(output.shape)));
-      if (index >= begin && index < end)
-        std::memcpy(slice.out<std::byte>(0) + index * width, slice.in<std::byte>(0) + source * width, width);
+      }
     }
+  });
+}
+
+Result<Kernel> make_max_unpool(const Binding& binding) {
+  return visit_width(binding.output(0).dtype, [&]<class T>(T) {
+    return max_unpool_kernel<T>(binding.output(0), binding.input(0).size());
   });
 }
 

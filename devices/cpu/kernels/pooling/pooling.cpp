@@ -4,6 +4,7 @@
 
 #include "cuelight/devices/cpu/kernels/common/patch.h"
 #include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/devices/cpu/kernels/pooling/separable_pooling.h"
 
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/pooling/pooling.cpp"
 #include <hwy/foreach_target.h>
@@ -97,6 +98,11 @@ Kernel pool_kernel(const Binding& binding, const Window& window, Pool pool) {
   if (binding.input(0).dtype != DType::kFloat32 || binding.has_output(1) || pool == Pool::kNorm) {
     return generic_pool_kernel(binding, window, pool);
   }
+  const bool is_global = window.output_pixels() == 1 && window.taps() == window.input_pixels() &&
+                         Patch(window, 0).taps() == window.taps();
+  std::optional<Kernel> along_rows = is_global ? narrow_global_pool_kernel(binding, window.taps(), pool)
+                                               : separable_pool_kernel(binding, window, pool);
+  if (along_rows) return std::move(*along_rows);
   const int64_t channels = binding.output(0).shape[1];
   const int64_t pixels = binding.output(0).size() / channels;
   const int64_t taps = std::clamp<int64_t>(window.input_pixels(), 1, window.taps());
