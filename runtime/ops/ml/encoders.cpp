@@ -144,16 +144,20 @@ Result<std::vector<Tensor>> encode_one_hot(const NodeFacts& node, const StopChec
   CUELIGHT_ASSIGN(Tensor output, Tensor::allocate({DType::kFloat32, std::move(shape)}));
   const bool allows_unknown = node.attributes().integer("zeros", 1) != 0;
   const std::span<const int64_t> places = found.values<int64_t>();
-  float* row = output.mutable_values<float>().data();
-  for (int64_t index = 0; index < std::ssize(places); ++index, row += width) {
-    std::fill_n(row, width, 0.0f);
-    if (places[index] != KeyIndex::kAbsent) {
-      row[places[index]] = 1;
-    } else if (!allows_unknown) {
-      return unknown_category(input, index);
+  float* rows = output.mutable_values<float>().data();
+  CUELIGHT_TRY(meter.in_chunks(
+      output.size(), [&](int64_t begin, int64_t end) { std::fill(rows + begin, rows + end, 0.0f); }));
+  std::optional<int64_t> unknown;
+  CUELIGHT_TRY(meter.in_chunks(std::ssize(places), [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      if (places[index] != KeyIndex::kAbsent) {
+        rows[index * width + places[index]] = 1;
+      } else if (!unknown) {
+        unknown = index;
+      }
     }
-    CUELIGHT_TRY(meter.spend(width));
-  }
+  }));
+  if (unknown && !allows_unknown) return unknown_category(input, *unknown);
   return std::vector{std::move(output)};
 }
 

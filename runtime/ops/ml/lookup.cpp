@@ -14,6 +14,13 @@ namespace {
 
 constexpr int64_t kKeyLookupCost = 16;  // For a WorkMeter.
 
+constexpr int64_t kMostSmallIntegers = 1024;
+
+int64_t place_in(const auto& table, auto key) {
+  const auto found = table.find(key);
+  return found == table.end() ? KeyIndex::kAbsent : found->second;
+}
+
 // Equal for equal numbers of one type, and for all NaNs.
 uint64_t number_key_at(const Tensor& numbers, int64_t index) {
   if (size_of(numbers.dtype()) == sizeof(uint64_t) && !is_floating(numbers.dtype()))
@@ -65,20 +72,30 @@ Result<KeyIndex> KeyIndex::of(Tensor keys, Options options, WorkMeter& meter) {
     }
     CUELIGHT_TRY(meter.spend(kKeyLookupCost));
   }
+  const int64_t small = list.dtype() == DType::kInt64 ? std::min(2 * count, kMostSmallIntegers) : 0;
+  index.by_small_integer_.reserve(small);
+  for (int64_t key = 0; key < small; ++key)
+    index.by_small_integer_.push_back(place_in(index.by_number_, key));
   return index;
 }
 
 Result<Tensor> KeyIndex::places_of(const Tensor& wanted, WorkMeter& meter) const {
   CUELIGHT_ASSIGN(Tensor places, Tensor::allocate({DType::kInt64, wanted.shape()}));
-  const auto find = [](const auto& table, auto key) {
-    const auto found = table.find(key);
-    return found == table.end() ? kAbsent : found->second;
-  };
   const std::span<int64_t> out = places.mutable_values<int64_t>();
+  if (wanted.dtype() == DType::kInt64) {
+    const std::span<const uint64_t> keys = wanted.values<uint64_t>();
+    CUELIGHT_TRY(meter.in_chunks(std::ssize(out), [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        const uint64_t key = keys[index];
+        out[index] = key < by_small_integer_.size() ? by_small_integer_[key] : place_in(by_number_, key);
+      }
+    }));
+    return places;
+  }
   for (int64_t index = 0; index < std::ssize(out); ++index) {
     const bool is_text = wanted.dtype() == DType::kString;
     const std::string_view text = is_text ? string_at(wanted, index) : std::string_view();
-    out[index] = is_text ? find(by_text_, text) : find(by_number_, number_key_at(wanted, index));
+    out[index] = is_text ? place_in(by_text_, text) : place_in(by_number_, number_key_at(wanted, index));
     CUELIGHT_TRY(meter.spend(kKeyLookupCost + std::ssize(text)));
   }
   return places;
@@ -93,12 +110,20 @@ Result<Tensor> take_or(const Tensor& values, const Tensor& places, const Tensor&
   }
   CUELIGHT_ASSIGN(Tensor result, Tensor::allocate({values.dtype(), places.shape()}));
   const size_t width = size_of(values.dtype());
+  const std::byte* table = values.data();
   std::byte* to = result.mutable_data();
   CUELIGHT_TRY(meter.in_chunks(std::ssize(from), [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
       const bool is_absent = from[index] == KeyIndex::kAbsent;
-      std::memcpy(to + index * width, is_absent ? fallback.data() : values.data() + from[index] * width,
-                  width);
+      const std::byte* value = is_absent ? fallback.data() : table + from[index] * width;
+      // The usual widths need no call.
+      if (width == 4) {
+        std::memcpy(to + index * 4, value, 4);
+      } else if (width == 8) {
+        std::memcpy(to + index * 8, value, 8);
+      } else {
+        std::memcpy(to + index * width, value, width);
+      }
     }
   }));
   return result;

@@ -33,6 +33,7 @@ class KeyIndex {
   Tensor keys_;
   std::unordered_map<std::string_view, int64_t> by_text_;
   std::unordered_map<uint64_t, int64_t> by_number_;
+  std::vector<int64_t> by_small_integer_;  // The places of 0, 1, 2 and so on, as most int64 keys are such.
   std::unique_ptr<MemoryCharge> charge_ = std::make_unique<MemoryCharge>();
 };
 

@@ -18,6 +18,7 @@ class IndexedAxis {
                 static_cast<int64_t>(size_of(binding.input(0).dtype))),
         is_int64_(binding.input(1).dtype == DType::kInt64) {}
 
+  int64_t size() const { return size_; }
   int64_t stride() const { return stride_; }
   int64_t bytes() const { return size_ * stride_; }
 

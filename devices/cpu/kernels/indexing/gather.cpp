@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "cuelight/devices/cpu/kernels/common/axes.h"
+#include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
 #include "cuelight/runtime/ops/common/operands.h"
@@ -46,27 +47,45 @@ Result<Kernel> make_gather(const Binding& binding) {
                     });
 }
 
+// Returns false if it failed the run.
+template <class T, class Index>
+bool gather_row(const Slice& slice, const IndexedAxis& indexed, const RowCursor& row, int64_t step) {
+  // Copies that the stores cannot change, so that they stay in registers.
+  const std::byte* x = slice.in<std::byte>(0) + row.offset(0);
+  const Index* indices = slice.in<Index>(1) + row.position();
+  std::byte* y = slice.out<std::byte>(0) + row.position() * sizeof(T);
+  const int64_t stride = indexed.stride();
+  const auto size = static_cast<uint64_t>(indexed.size());
+  for (int64_t column = 0, count = row.count(); column < count; ++column, x += step) {
+    int64_t offset = 0;
+    if (static_cast<uint64_t>(indices[column]) < size) [[likely]] {
+      offset = indices[column] * stride;
+    } else if (!indexed.follow(slice, row.position() + column, offset)) {
+      return false;
+    }
+    std::memcpy(y + column * sizeof(T), x + offset, sizeof(T));
+  }
+  return true;
+}
+
 Result<Kernel> make_gather_elements(const Binding& binding) {
   CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(binding, 0));
   const IndexedAxis indexed(binding, axis);
   const Shape& shape = binding.output(0).shape;
   const Shape strides = byte_strides(binding.input(0));
-  const int64_t width = strides.back();
   StridedLoop loop;
   for (int64_t other = 0; other < std::ssize(shape); ++other) {
     loop.nest(shape[other], {other == axis ? 0 : strides[other]});
   }
-  return over_range(
-      element_count(shape), kElementsPerSlice, [=](const Slice& slice, int64_t begin, int64_t end) {
-        for (RowCursor row(loop, begin, end); !row.done(); row.advance()) {
-          for (int64_t column = 0; column < row.count(); ++column) {
-            const int64_t position = row.position() + column;
-            int64_t offset = row.offset(0) + column * loop.row().steps[0];
-            if (!indexed.follow(slice, position, offset)) return;
-            copy_block(slice.out<std::byte>(0) + position * width, slice.in<std::byte>(0) + offset, width);
-          }
-        }
-      });
+  const auto gather = visit_width(binding.input(0).dtype, [&]<class T>(T) {
+    return binding.input(1).dtype == DType::kInt64 ? &gather_row<T, int64_t> : &gather_row<T, int32_t>;
+  });
+  return over_range(element_count(shape), kElementsPerSlice,
+                    [=](const Slice& slice, int64_t begin, int64_t end) {
+                      for (RowCursor row(loop, begin, end); !row.done(); row.advance()) {
+                        if (!gather(slice, indexed, row, loop.row().steps[0])) return;
+                      }
+                    });
 }
 
 Result<Kernel> make_gather_nd(const Binding& binding) {

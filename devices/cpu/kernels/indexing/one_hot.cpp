@@ -19,7 +19,9 @@ Result<Kernel> make_one_hot(const Binding& binding) {
   const NumberReader read(binding.input(0).dtype);
   const RowFunction copy = copy_row(output.dtype);
   const size_t width = size_of(output.dtype);
-  return over_range(output.size(), kElementsPerSlice, [=](const Slice& slice, int64_t begin, int64_t end) {
+  // A slice reads the index of each line that crosses it, so it should have much of each.
+  const int64_t grain = std::clamp(64 * lines.step, kElementsPerSlice, 16 * kElementsPerSlice);
+  return over_range(output.size(), grain, [=](const Slice& slice, int64_t begin, int64_t end) {
     std::byte* out = slice.out<std::byte>(0);
     fill_row(copy, out + begin * width, slice.in<std::byte>(2), end - begin);
     const int64_t columns = lines.length * lines.step;

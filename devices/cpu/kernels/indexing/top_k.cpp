@@ -38,6 +38,24 @@ void with_order(int64_t candidates, Algorithm algorithm) {
   with_order(k, [=](auto less) { std::sort(candidates, candidates + k, less); });
 }
 
+// The place of a line's first largest or smallest element, in the order of order_key().
+template <bool kLargest, class T>
+int64_t first_best(const T* in, int64_t step, int64_t length) {
+  int64_t place = 0;
+  T best = in[0];
+  for_each_chunk(length, [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin; at < end; ++at) {
+      const T value = in[at * step];
+      if (kLargest ? value <= best : value >= best) [[likely]]
+        continue;
+      if (is_nan(kLargest ? best : value)) continue;
+      best = value;
+      place = at;
+    }
+  });
+  return place;
+}
+
 // Gathers candidates, and thins them out whenever the list is full. From then on one comparison with the
 // worst that was kept rejects nearly every element, and no order of the input makes the time quadratic.
 template <class T>
@@ -45,6 +63,13 @@ void top_of_line(const Slice& slice, TopLines lines, int64_t line) {
   const T* in = slice.in<T>(0) + lines.in.start(line);
   const int64_t step = lines.in.step;
   const int64_t k = lines.out.length;
+  if (k == 1) {
+    const int64_t place = lines.takes_largest ? first_best<true>(in, step, lines.in.length)
+                                              : first_best<false>(in, step, lines.in.length);
+    slice.out<T>(0)[line] = in[place * step];
+    slice.out<int64_t>(1)[line] = place;
+    return;
+  }
   auto* candidates = reinterpret_cast<Ranked*>(slice.scratch);
   const auto ranked = [&](int64_t place) {
     const uint64_t key = order_key(in[place * step]);
@@ -97,13 +122,12 @@ Kernel hardmax_kernel(AxisLines lines) {
     const T* in = slice.in<T>(0);
     T* out = slice.out<T>(0);
     for (int64_t line = begin; line < end; ++line) {
-      int64_t best = lines.start(line);
-      for_each_index(lines.length, [&, start = best](int64_t index) {
-        const int64_t at = start + index * lines.step;
-        if (order_key(in[at]) > order_key(in[best])) best = at;
-        out[at] = 0;
+      const int64_t start = lines.start(line);
+      for_each_chunk(lines.length, [&, step = lines.step](int64_t first, int64_t stop) {
+        if (step == 1) return std::fill(out + start + first, out + start + stop, T{0});
+        for (int64_t index = first; index < stop; ++index) out[start + index * step] = 0;
       });
-      out[best] = 1;
+      out[start + first_best<true>(in + start, lines.step, lines.length) * lines.step] = 1;
     }
   });
 }

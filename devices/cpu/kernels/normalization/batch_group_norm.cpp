@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/devices/cpu/kernels/movement/strided.h"
 #include "cuelight/devices/cpu/kernels/normalization/channel_affine.h"
 #include "cuelight/devices/cpu/kernels/normalization/lanes.h"
 #include "cuelight/devices/cpu/kernels/normalization/normalize_rows.h"
@@ -52,6 +53,45 @@ Kernel normalize_by_batch(const Binding& binding, const Shape& shape) {
                       });
 }
 
+// `shape` is as above.
+template <class T>
+Kernel normalize_by_inputs(const Binding& binding, const Shape& shape) {
+  const BatchInputs inputs(binding);
+  const double epsilon = epsilon_of(binding);
+  const int64_t features = shape[1];
+  const int64_t length = shape[2];
+  struct Terms {
+    double mean, gain, bias;
+    T of(T x) const { return static_cast<T>((x - mean) * gain + bias); }
+  };
+  const auto terms_of = [=](const Slice& slice, int64_t feature) -> Terms {
+    const auto own = [&](BatchInputs::Input input) { return inputs.at(slice, input, feature); };
+    return {own(BatchInputs::kMean),
+            own(BatchInputs::kScale) / std::sqrt(own(BatchInputs::kVariance) + epsilon),
+            own(BatchInputs::kBias)};
+  };
+  // Where the features are last, a slice lists the terms of all.
+  const bool lists = length == 1 && features <= kElementsPerSlice / 2;
+  const auto normalize = [=](const Slice& slice, int64_t begin, int64_t end) {
+    auto* listed = reinterpret_cast<Terms*>(slice.scratch);
+    for (int64_t feature = 0; lists && feature < features; ++feature)
+      listed[feature] = terms_of(slice, feature);
+    const int64_t columns = lists ? features : length;
+    for_each_row_part(begin, end, columns, [&](int64_t row, int64_t first, int64_t stop) {
+      const T* x = slice.in<T>(0) + row * columns;
+      T* y = slice.out<T>(0) + row * columns;
+      if (lists) {
+        for (int64_t at = first; at < stop; ++at) y[at] = listed[at].of(x[at]);
+      } else {
+        const Terms terms = terms_of(slice, row % features);
+        for (int64_t at = first; at < stop; ++at) y[at] = terms.of(x[at]);
+      }
+    });
+  };
+  return over_range(binding.output(0).size(), kElementsPerSlice, normalize)
+      .with_scratch(lists ? features * sizeof(Terms) : 0);
+}
+
 Result<Kernel> make_batch_norm(const Binding& binding) {
   const TensorType& x = binding.input(0);
   const BatchInputs inputs(binding);
@@ -64,15 +104,8 @@ Result<Kernel> make_batch_norm(const Binding& binding) {
               size_between(x.shape, std::min(1 + binding.input(1).rank(), x.rank()), x.rank())};
   if (binding.layout() == Layout::kChannelsLast) shape = {shape[0] * shape[2], features, 1};
   if (by_batch) return normalize_by_batch(binding, shape);
-  const double epsilon = epsilon_of(binding);
-  const Shape parameters{features, 1};
-  return lanes_kernel(
-      binding, {shape, {2}, parameters, parameters},
-      [=](const Slice& slice, int64_t lane, std::span<double> values) {
-        const double mean = inputs.at(slice, BatchInputs::kMean, lane % features);
-        for_each_value(values, [=](double& value) { value -= mean; });
-        divide_all(values, std::sqrt(inputs.at(slice, BatchInputs::kVariance, lane % features) + epsilon));
-      });
+  return x.dtype == DType::kFloat32 ? normalize_by_inputs<float>(binding, shape)
+                                    : normalize_by_inputs<double>(binding, shape);
 }
 
 // An InstanceNormalization has a group for each channel.
@@ -110,8 +143,8 @@ Result<Kernel> make_lp_norm(const Binding& binding) {
   const bool squares = binding.attributes().integer("p", 2) == 2;
   return lanes_kernel(
       binding, {binding.input(0).shape, {axis}}, [=](const Slice&, int64_t, std::span<double> values) {
-        double sum = 0;
-        for_each_value(values, [&](double value) { sum += squares ? value * value : std::abs(value); });
+        const double sum = squares ? sum_of(values, [](double value) { return value * value; })
+                                   : sum_of(values, [](double value) { return std::abs(value); });
         if (sum != 0) divide_all(values, squares ? std::sqrt(sum) : sum);
       });
 }

@@ -1,11 +1,18 @@
 #include "cuelight/devices/cpu/kernels/normalization/lanes.h"
 
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
+#include "cuelight/devices/cpu/kernels/elementwise/elementary.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
 #include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cpu {
 namespace {
+
+// Calls body(value, element) for elements that are `step` apart. The compiler vectorises a step of 1.
+template <class T, class Body>
+void along_run(std::span<double> values, T* elements, int64_t step, Body body) {
+  for (int64_t at = 0; at < std::ssize(values); ++at) body(values[at], elements[at * step]);
+}
 
 // The steps of its loops are in elements, of x and y, the scale and the bias.
 class LaneWalk {
@@ -33,33 +40,34 @@ class LaneWalk {
     const RowCursor start(across_, lane, lane + 1);
     const auto each = [&](auto body) {
       for_each_chunk(length_, [&](int64_t begin, int64_t end) {
-        for (RowCursor row(along_, begin, end); !row.done(); row.advance()) {
-          for (int64_t index = 0; index < row.count(); ++index) {
-            body(values[row.position() + index], [&](size_t input) {
-              return start.offset(input) + row.offset(input) + index * along_.row().steps[input];
-            });
-          }
-        }
+        for (RowCursor row(along_, begin, end); !row.done(); row.advance())
+          body(row, values.subspan(row.position(), row.count()));
       });
     };
-    each([&](double& value, auto offset) { value = read(slice, 0, offset(0)); });
+    // Calls change(value, element) with the input's element for each value.
+    const auto with_input = [&](size_t input, const RowCursor& row, std::span<double> run, auto change) {
+      const int64_t offset = start.offset(input) + row.offset(input);
+      const int64_t step = along_.row().steps[input];
+      if (types_[input] == DType::kFloat64)
+        return along_run(run, slice.in<double>(input) + offset, step, change);
+      along_run(run, slice.in<float>(input) + offset, step, change);
+    };
+    each([&](const RowCursor& row, std::span<double> run) {
+      with_input(0, row, run, [](double& value, double x) { value = x; });
+    });
     function(slice, lane, values);
-    each([&](double value, auto offset) {
-      if (types_[1]) value *= read(slice, 1, offset(1));
-      if (types_[2]) value += read(slice, 2, offset(2));
-      if (y_ == DType::kFloat64) {
-        slice.out<double>(0)[offset(0)] = value;
-      } else {
-        slice.out<float>(0)[offset(0)] = static_cast<float>(value);
-      }
+    each([&](const RowCursor& row, std::span<double> run) {
+      if (types_[1]) with_input(1, row, run, [](double& value, double scale) { value *= scale; });
+      if (types_[2]) with_input(2, row, run, [](double& value, double bias) { value += bias; });
+      const int64_t offset = start.offset(0) + row.offset(0);
+      const auto write = []<class T>(double value, T& y) { y = static_cast<T>(value); };
+      if (y_ == DType::kFloat64)
+        return along_run(run, slice.out<double>(0) + offset, along_.row().steps[0], write);
+      along_run(run, slice.out<float>(0) + offset, along_.row().steps[0], write);
     });
   }
 
  private:
-  double read(const Slice& slice, size_t input, int64_t index) const {
-    return real_at(slice.in<std::byte>(input), *types_[input], index);
-  }
-
   std::array<std::optional<DType>, 3> types_;
   DType y_;
   StridedLoop across_, along_;
@@ -90,16 +98,12 @@ Moments centre(std::span<double> values, bool centres) {
   double mean = 0;
   // The second pass takes away what rounding left of a large mean.
   for (int pass = 0; centres && pass < 2; ++pass) {
-    double sum = 0;
-    for_each_value(values, [&](double value) { sum += value; });
-    const double rest = sum / count;
+    const double rest = sum_of(values, [](double value) { return value; }) / count;
     for_each_value(values, [=](double& value) { value -= rest; });
     mean += rest;
     if (!std::isfinite(rest)) break;
   }
-  double squares = 0;
-  for_each_value(values, [&](double value) { squares += value * value; });
-  return {mean, squares / count};
+  return {mean, sum_of(values, [](double value) { return value * value; }) / count};
 }
 
 void divide_all(std::span<double> values, double divisor) {
@@ -109,11 +113,16 @@ void divide_all(std::span<double> values, double divisor) {
 void softmax_of(std::span<double> values, bool logarithm) {
   double largest = -HUGE_VAL;
   for_each_value(values, [&](double value) { largest = larger(largest, value); });
+  const ConvertRun exponential = elementary_function("Exp", DType::kFloat64);
   double sum = 0;
-  for_each_value(values, [&](double& value) {
-    const double power = std::exp(value - largest);
-    value = logarithm ? value - largest : power;
-    sum += power;
+  WideChunk<double> powers;
+  for_each_index(ceil_div(std::ssize(values), kWideChunk), kWideChunk, [&](int64_t chunk) {
+    const std::span part =
+        values.subspan(chunk * kWideChunk, std::min(kWideChunk, std::ssize(values) - chunk * kWideChunk));
+    for (double& value : part) value -= largest;
+    exponential(part.data(), powers.data(), std::ssize(part));
+    sum += sum_of(std::span(powers).first(part.size()), [](double power) { return power; });
+    if (!logarithm) std::copy_n(powers.begin(), part.size(), part.begin());
   });
   if (!logarithm) return divide_all(values, sum);
   for_each_value(values, [log_sum = std::log(sum)](double& value) { value -= log_sum; });

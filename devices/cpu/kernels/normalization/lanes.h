@@ -43,6 +43,21 @@ void for_each_value(std::span<double> values, Body body) {
   for_each_index(std::ssize(values), [&](int64_t index) { body(values[index]); });
 }
 
+// The sum of term(value), in parts that the processor can add at the same time.
+template <class Term>
+double sum_of(std::span<double> values, Term term) {
+  std::array<double, 8> parts{};
+  double sum = 0;
+  for_each_chunk(std::ssize(values), [&](int64_t at, int64_t end) {
+    for (; at + std::ssize(parts) <= end; at += std::ssize(parts)) {
+      for (size_t part = 0; part < parts.size(); ++part) parts[part] += term(values[at + part]);
+    }
+    for (; at < end; ++at) sum += term(values[at]);
+  });
+  for (const double part : parts) sum += part;
+  return sum;
+}
+
 struct Moments {
   double mean, variance;
 };

@@ -15,6 +15,20 @@ int64_t rows_per_slice(int64_t row_size) {
   return ceil_div(kElementsPerSlice / 2, std::max<int64_t>(row_size, 1));
 }
 
+constexpr int64_t kShortSoftmax = 8;
+
+// Rows that would leave most of a vector empty are turned into columns.
+void softmax_short_rows(bool logarithm, const float* x, float* y, int64_t rows, int64_t length) {
+  std::array<float, kShortSoftmax * kSoftmaxColumns> turned;
+  for (int64_t row = 0; row < rows; row += kSoftmaxColumns) {
+    const int64_t count = std::min(kSoftmaxColumns, rows - row);
+    copy_matrix({x + row * length, 1, length}, {turned.data(), kSoftmaxColumns}, length, count);
+    softmax_columns(logarithm, {turned.data(), kSoftmaxColumns}, {turned.data(), kSoftmaxColumns}, length,
+                    count);
+    copy_matrix({turned.data(), kSoftmaxColumns}, {y + row * length, 1, length}, length, count);
+  }
+}
+
 Result<Kernel> make_softmax(const Binding& binding) {
   CUELIGHT_ASSIGN(const SoftmaxAxes axes, softmax_axes(binding));
   const std::span<const int64_t> shape = binding.input(0).shape;
@@ -26,6 +40,12 @@ Result<Kernel> make_softmax(const Binding& binding) {
     return lanes_kernel(
         binding, {{outer, length, inner}, {1}},
         [=](const Slice&, int64_t, std::span<double> values) { softmax_of(values, logarithm); });
+  }
+  if (inner == 1 && length <= kShortSoftmax) {
+    return over_range(outer, rows_per_slice(length), [=](const Slice& slice, int64_t begin, int64_t end) {
+      softmax_short_rows(logarithm, slice.in<float>(0) + begin * length, slice.out<float>(0) + begin * length,
+                         end - begin, length);
+    });
   }
   if (inner == 1) {
     return over_range(outer, rows_per_slice(length), [=](const Slice& slice, int64_t begin, int64_t end) {

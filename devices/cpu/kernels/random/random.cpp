@@ -1,10 +1,12 @@
 // Each number follows from its node's keys and its own index, so slices may run in any order.
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numbers>
 
 #include "cuelight/devices/cpu/kernels/elementwise/convert.h"
+#include "cuelight/devices/cpu/kernels/elementwise/elementary.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/runtime/ops/random/random.h"
 
@@ -20,9 +22,14 @@ class Draws {
 
   // In [0, 1).
   double uniform(int64_t index) const { return static_cast<double>(bits(index) >> 11) * 0x1p-53; }
-  double normal(int64_t index) const {
-    return std::sqrt(-2 * std::log1p(-uniform(2 * index))) *
-           std::cos(2 * std::numbers::pi * uniform(2 * index + 1));
+  // By Box and Muller's method, for the indices from `first` on.
+  void normal(int64_t first, std::span<double> values, ConvertRun cosine) const {
+    WideChunk<double> angles;
+    for (int64_t at = 0; at < std::ssize(values); ++at)
+      angles[at] = 2 * std::numbers::pi * uniform(2 * (first + at) + 1);
+    cosine(angles.data(), values.data(), std::ssize(values));
+    for (int64_t at = 0; at < std::ssize(values); ++at)
+      values[at] *= std::sqrt(-2 * std::log(1 - uniform(2 * (first + at))));
   }
 
  private:
@@ -36,7 +43,7 @@ class Draws {
   uint64_t state_ = 0;
 };
 
-// Writes draw(slice, draws, index) to each element.
+// draw(slice, draws, first, values) gives the elements from `first` on, at most kWideChunk of them.
 template <class Draw>
 Kernel drawing(const Binding& node, size_t own_inputs, Draw draw) {
   const size_t width = size_of(node.output(0).dtype);
@@ -44,9 +51,11 @@ Kernel drawing(const Binding& node, size_t own_inputs, Draw draw) {
                     [=, inputs = node.input_count(), narrow = narrower<double>(node.output(0).dtype)](
                         const Slice& slice, int64_t begin, int64_t end) {
                       const Draws draws(slice, own_inputs, inputs);
-                      for (int64_t index = begin; index < end; ++index) {
-                        const double value = draw(slice, draws, index);
-                        narrow(&value, slice.out<std::byte>(0) + index * width, 1);
+                      WideChunk<double> values;
+                      for (int64_t first = begin; first < end; first += kWideChunk) {
+                        const int64_t count = std::min(kWideChunk, end - first);
+                        draw(slice, draws, first, std::span(values).first(count));
+                        narrow(values.data(), slice.out<std::byte>(0) + first * width, count);
                       }
                     });
 }
@@ -56,9 +65,12 @@ size_t like_inputs(const Binding& node) { return node.node().op.ends_with("Like"
 Result<Kernel> random_normal(const Binding& node) {
   const double mean = node.attributes().real("mean", 0);
   const double scale = node.attributes().real("scale", 1);
-  return drawing(node, like_inputs(node), [=](const Slice&, const Draws& draws, int64_t index) {
-    return mean + scale * draws.normal(index);
-  });
+  const ConvertRun cosine = elementary_function("Cos", DType::kFloat64);
+  return drawing(node, like_inputs(node),
+                 [=](const Slice&, const Draws& draws, int64_t first, std::span<double> values) {
+                   draws.normal(first, values, cosine);
+                   for (double& value : values) value = mean + scale * value;
+                 });
 }
 
 Result<Kernel> random_uniform(const Binding& node) {
@@ -70,17 +82,24 @@ Result<Kernel> random_uniform(const Binding& node) {
                                  : dtype == DType::kFloat32 ? 24
                                  : dtype == DType::kFloat16 ? 11
                                                             : 8);
-  return drawing(node, like_inputs(node), [=](const Slice&, const Draws& draws, int64_t index) {
-    return low + (high - low) * (std::floor(draws.uniform(index) * steps) / steps);
-  });
+  return drawing(node, like_inputs(node),
+                 [=](const Slice&, const Draws& draws, int64_t index, std::span<double> values) {
+                   for (double& value : values)
+                     value = low + (high - low) * (std::floor(draws.uniform(index++) * steps) / steps);
+                 });
 }
 
 Result<Kernel> bernoulli(const Binding& node) {
-  return drawing(
-      node, 1,
-      [chance = NumberReader(node.input(0).dtype)](const Slice& slice, const Draws& draws, int64_t index) {
-        return draws.uniform(index) < chance(slice.in<std::byte>(0), index) ? 1.0 : 0.0;
-      });
+  return drawing(node, 1,
+                 [dtype = node.input(0).dtype](const Slice& slice, const Draws& draws, int64_t index,
+                                               std::span<double> values) {
+                   read_doubles(dtype, slice.in<std::byte>(0) + index * size_of(dtype), values.data(),
+                                std::ssize(values));
+                   // A branch would often be mispredicted.
+                   for (double& value : values)
+                     value = std::bit_cast<double>(std::bit_cast<int64_t>(1.0) &
+                                                   -int64_t{draws.uniform(index++) < value});
+                 });
 }
 
 Result<Kernel> multinomial(const Binding& node) {
@@ -90,13 +109,14 @@ Result<Kernel> multinomial(const Binding& node) {
   return Kernel{
       .slices = node.input(0).shape[0],
       .scratch_bytes = classes * sizeof(double),
-      .run = [=, inputs = node.input_count(), score = NumberReader(node.input(0).dtype),
+      .run = [=, inputs = node.input_count(), dtype = node.input(0).dtype,
               narrow = narrower<int64_t>(node.output(0).dtype)](const Slice& slice) {
         const std::span sums(reinterpret_cast<double*>(slice.scratch), classes);
         double highest = -HUGE_VAL;
-        for_each_index(classes, [&](int64_t index) {
-          sums[index] = score(slice.in<std::byte>(0), slice.index * classes + index);
-          highest = std::max(highest, sums[index]);
+        for_each_chunk(classes, [&](int64_t begin, int64_t end) {
+          read_doubles(dtype, slice.in<std::byte>(0) + (slice.index * classes + begin) * size_of(dtype),
+                       &sums[begin], end - begin);
+          for (const double score : sums.subspan(begin, end - begin)) highest = std::max(highest, score);
         });
         double total = 0;
         for_each_index(classes,

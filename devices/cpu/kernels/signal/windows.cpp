@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstring>
 #include <numbers>
 
 #include "cuelight/devices/cpu/kernels/elementwise/convert.h"
@@ -50,6 +51,7 @@ Result<Kernel> make_mel_weights(const Binding& binding) {
   const std::array read = {NumberReader(binding.input(2).dtype), NumberReader(binding.input(3).dtype),
                            NumberReader(binding.input(4).dtype)};
   const auto write = weight_writer(binding);
+  const size_t width = size_of(binding.output(0).dtype);
   return over_range(bands, kElementsPerSlice / bins, [=](const Slice& slice, int64_t begin, int64_t end) {
     const double rate = read[0](slice.in<std::byte>(2));
     const double lower = read[1](slice.in<std::byte>(3));
@@ -63,10 +65,21 @@ Result<Kernel> make_mel_weights(const Binding& binding) {
     const auto corner = [&](int64_t index) {
       return bin_of(hertz_of(mel_of(lower) + step * static_cast<double>(index)));
     };
+    // Most weights are zeros.
+    for_each_index(bins, [&](int64_t bin) {
+      std::memset(slice.out<std::byte>(0) + (bin * bands + begin) * width, 0, (end - begin) * width);
+    });
+    const auto bin_at = [&](double place) {
+      return place < static_cast<double>(bins) ? static_cast<int64_t>(std::max(place, 0.0)) : bins;
+    };
+    double peak = corner(begin);
+    double right = corner(begin + 1);
     for (int64_t band = begin; band < end; ++band) {
-      const double left = corner(band), peak = corner(band + 1), right = corner(band + 2);
-      for_each_index(bins, [&](int64_t bin) {
-        write(slice, bin * bands + band, triangle(static_cast<double>(bin), left, peak, right));
+      const double left = std::exchange(peak, std::exchange(right, corner(band + 2)));
+      const int64_t first = std::isnan(left) ? 0 : bin_at(left);
+      for_each_index(bin_at(right + 1) - first, [&](int64_t at) {
+        write(slice, (first + at) * bands + band,
+              triangle(static_cast<double>(first + at), left, peak, right));
       });
     }
   });

@@ -34,6 +34,22 @@ struct CausalRows {
       for (; time < end; ++time) y[time] += weight * x[time - back];
     }
   }
+
+  // The same sums for rows of one element, as in each step of a generation.
+  void convolve_one_token(const Slice& slice, int64_t begin, int64_t end) const {
+    const float* x = slice.in<float>(kX);
+    const float* past = has_past ? slice.in<float>(kPast) : nullptr;
+    const float* bias = has_bias ? slice.in<float>(kBias) : nullptr;
+    float* y = slice.out<float>(0);
+    for (int64_t row = begin, channel = begin % channels; row < end; ++row) {
+      const float* weights = slice.in<float>(kWeights) + channel * taps;
+      float sum = bias ? bias[channel] : 0;
+      for (int64_t tap = 0; tap + 1 < taps; ++tap)
+        sum += weights[tap] * (past ? past[row * kept + tap * dilation] : 0);
+      y[row] = sum + weights[taps - 1] * x[row];
+      if (++channel == channels) channel = 0;
+    }
+  }
 };
 
 Result<Kernel> make_causal_convolution(const Binding& binding) {
@@ -49,9 +65,13 @@ Result<Kernel> make_causal_convolution(const Binding& binding) {
                         binding.has_input(CausalRows::kPast)};
   const bool activates = binding.attributes().text("activation", "none") != "none";
   const auto convolve = [=](const Slice& slice, int64_t begin, int64_t end) {
-    for_each_row_part(begin, end, rows.length, [&](int64_t row, int64_t first, int64_t stop) {
-      rows.convolve(slice, row, first, stop);
-    });
+    if (rows.length == 1 && rows.taps <= kWorkPerStopCheck) {
+      rows.convolve_one_token(slice, begin, end);
+    } else {
+      for_each_row_part(begin, end, rows.length, [&](int64_t row, int64_t first, int64_t stop) {
+        rows.convolve(slice, row, first, stop);
+      });
+    }
     float* y = slice.out<float>(0) + begin;
     if (activates) apply_epilogue({.activation = {Activation::Kind::kSilu}}, {y}, {y}, 1, end - begin);
   };

@@ -1,27 +1,14 @@
 #include "cuelight/runtime/ops/transformer/linear_attention.h"
 
-#include <array>
-
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
+#include "cuelight/devices/cpu/kernels/transformer/state_strip.h"
 
 namespace cuelight::cpu {
 namespace {
 
 // The columns of a head's state do not depend on each other, so a slice takes a strip of them through all
-// tokens. One row of a strip stays in registers.
-constexpr int64_t kStripColumns = 32;
-using StripRow = std::array<float, kStripColumns>;
-
-StripRow weigh_rows(const StripRow* state, const float* weights, int64_t rows) {
-  StripRow sums{};
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < kStripColumns; ++column)
-      sums[column] += weights[row] * state[row][column];
-  }
-  return sums;
-}
-
+// tokens.
 class StateStrips {
  public:
   using enum LinearAttentionNode::Input;
@@ -84,10 +71,7 @@ class StateStrips {
     auto* factors = reinterpret_cast<float*>(strip.state + depth);
     apply_exp(slice.in<float>(kDecay) + node_.decay->offset(strip.sample, strip.head, token), factors,
               node_.decay->size);
-    for (int64_t row = 0; row < depth; ++row) {
-      const float factor = factors[node_.decay->size == 1 ? 0 : row];
-      for (float& value : strip.state[row]) value *= factor;
-    }
+    decay_rows(strip.state, factors, node_.decay->size == 1 ? 0 : 1, depth);
   }
 
   void write(const Slice& slice, const Strip& strip, int64_t token) const {
@@ -103,11 +87,7 @@ class StateStrips {
         value[column] = beta * (value[column] - held[column]);
     }
     if (shows_updates_) std::copy_n(value.begin(), strip.columns, slice.out<float>(2) + at);
-    for (int64_t row = 0; row < node_.keys.size; ++row) {
-      const float weight = key[row];
-      for (int64_t column = 0; column < kStripColumns; ++column)
-        strip.state[row][column] += weight * value[column];
-    }
+    add_to_rows(strip.state, key, node_.keys.size, value);
   }
 
   void read(const Slice& slice, const Strip& strip, int64_t token) const {
