@@ -27,6 +27,7 @@ from benchmarks.compiling import graph_size, new_shape
 from benchmarks.environments import ROOT, interpreter
 from benchmarks.limits import peak_per_second, work_of
 from benchmarks.models import HubUnreachableError, resnet50
+from benchmarks.operator_table import Timing, operator_lines
 from benchmarks.operators import loop_iteration, single_operator
 from benchmarks.processes import ClusterError, scratch_keys
 from benchmarks.results_table import COLUMNS, summary, table_line
@@ -43,11 +44,12 @@ SCENARIOS = {
     "trees": tree_ensemble,
     **CLUSTER_SCENARIOS,
 }
-NAMES = [*ROWS, *traffic.ROWS, *COMPARISONS, *SCENARIOS]
+NAMES = [*ROWS, *traffic.ROWS, *COMPARISONS, *SCENARIOS, "operators"]
 GROUPS = {"rivals": list(ROWS), "varied": list(traffic.ROWS)}
 AGAINST_ORT = {"rounds": 11, "seconds": 0.25}
 # A machine's speed wanders over seconds, and these differences are small: so many short rounds.
 AGAINST_ITSELF = {"rounds": 40, "seconds": 0.25}
+SECONDS_PER_FORM = 0.1  # Of the row 'operators', which has about a thousand.
 OF_CLUSTERS = {"rounds": 6, "seconds": 2}  # Each of three workers is lost twice.
 
 
@@ -70,6 +72,12 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(f"--{key}", type=kind, help=f"{meaning} (default: {defaults})")
     parser.add_argument(
         "--soak-runs", type=int, default=100_000, help="of cluster-soak (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--operators",
+        type=lambda text: text.split(","),
+        default=[],
+        help="the operators or families that the row 'operators' times and lists in full (default: all)",
     )
     parser.add_argument("--json", action="store_true", help="print only JSON on standard output")
     arguments = parser.parse_args()
@@ -153,6 +161,24 @@ def under_traffic(arguments: argparse.Namespace, show: Callable[[str], None]) ->
     return entries
 
 
+def each_operator(arguments: argparse.Namespace, show: Callable[[str], None]) -> list[dict[str, object]]:
+    if "operators" not in arguments.rows:
+        return []
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.time_operators",
+        str(arguments.seconds or SECONDS_PER_FORM),
+        *arguments.operators,
+    ]
+    paths = {"PYTHONPATH": f"{ROOT / 'tools'}:{ROOT / 'build/python'}", "OPENBLAS_NUM_THREADS": "1"}
+    found = json.loads(subprocess.check_output(command, env=os.environ | paths))
+    timings = [Timing(**timing) for timing in found["timings"]]
+    show(f"\nSpeed over {ORT} {found['version']}, on 1 thread\n")
+    show("\n".join(operator_lines(timings, lists_all=bool(arguments.operators))))
+    return [dataclasses.asdict(timing) | {"speed": timing.speed} for timing in timings]
+
+
 def main() -> int:
     arguments = parse_arguments()
     comparisons = {name: COMPARISONS[name] for name in arguments.rows if name in COMPARISONS}
@@ -171,6 +197,7 @@ def main() -> int:
     show(f"{version} on {cpu_name()}")
     report: dict[str, Any] = {"version": version, "cpu": cpu_name(), "comparisons": [], "trials": []}
     report["rows"] = against_baselines(arguments, show) + under_traffic(arguments, show)
+    report["operators"] = each_operator(arguments, show)
 
     shown_settings = None
     for name, comparison in comparisons.items():
@@ -194,7 +221,7 @@ def main() -> int:
 
     if arguments.json:
         print(json.dumps(report, indent=2))
-    entries = report["rows"] + report["comparisons"] + report["trials"]
+    entries = report["rows"] + report["operators"] + report["comparisons"] + report["trials"]
     return 3 if any(entry["outputs_match"] is False for entry in entries) else 0
 
 
