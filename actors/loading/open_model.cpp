@@ -124,8 +124,9 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
   CUELIGHT_TRY(add_preprocessing(graph, plan.options.gears, options.aipp));
   CUELIGHT_TRY(select_outputs(graph, options.outputs));
   plan.options.round_each_node |= options.round_each_node;
-  CUELIGHT_TRY(simplify(graph, target.evaluate, rounding_of(plan.options, target)));
   plan.options.fuse &= options.fuse;
+  CUELIGHT_TRY(simplify(graph, target.evaluate, rounding_of(plan.options, target),
+                        plan.options.fuse && target.kind == DeviceKind::kCpu));
   if (!options.outputs.empty()) drop_unmatched_patterns(graph, plan.options.schedule);
   if (override_options(plan.options.schedule, options.schedule)) plan.schedules.clear();
   return ready_weights(std::move(plan), std::move(graph), spill, target, log,

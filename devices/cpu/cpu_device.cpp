@@ -5,6 +5,7 @@
 #include "cuelight/devices/cpu/bind.h"
 #include "cuelight/devices/cpu/cores.h"
 #include "cuelight/devices/cpu/evaluate.h"
+#include "cuelight/devices/cpu/instruction_set.h"
 #include "cuelight/devices/cpu/pages.h"
 #include "cuelight/devices/cpu/process_limits.h"
 #include "cuelight/devices/cpu/weight_cache.h"
@@ -64,6 +65,7 @@ class CpuDevice final : public Device {
 }  // namespace
 
 Result<std::unique_ptr<Device>> open(int cores) {
+  CUELIGHT_TRY(cap_as_environment_says());
   const int count = cores > 0 ? cores : usable_cores();
   CUELIGHT_ASSIGN(std::unique_ptr<Cores> threads, Cores::create(count));
   return std::make_unique<CpuDevice>(std::move(threads), count);

@@ -144,6 +144,7 @@ Status expand_operation(Dataflow& flow, OperationId id, bool may_fuse, const Tar
 
 Status choose_forms(Dataflow& flow, bool may_fuse, const Target& target, RetypedValues& retyped) {
   if (may_fuse) {
+    if (target.kind == DeviceKind::kCpu) CUELIGHT_TRY(fuse_quantized(flow, target.evaluate));
     CUELIGHT_TRY(fuse(flow));
   } else {
     for (Operation& operation : flow.operations()) operation.form = NodeForm{.is_literal = true};

@@ -12,6 +12,9 @@ namespace {
 // Larger tensors are computed by each run, with the same kernels.
 constexpr size_t kFoldBytesPerShape = size_t{64} << 10;
 
+// Weights that are still quantised are meant to stay so. This lets through a table for each of the 256 bytes.
+constexpr size_t kDequantizedBytes = 1024;
+
 // For all of those together, and under a cap a sixteenth of it at most. Real models have under 1 MiB.
 constexpr size_t kSmallFoldBytes = size_t{32} << 20;
 // Past that: a list of sizes, which takes no more than its node.
@@ -115,9 +118,10 @@ Result<Facts> infer_graph(const Graph& graph, const Signature& signature, Roundi
         std::erase(large, node.inputs[slot]);  // Its kernel is made from the data.
     }
     const bool is_for_a_shape = std::ranges::any_of(node.outputs, decides_shape);
-    const size_t fold_bytes = is_for_a_shape
-                                  ? std::max(shape_bytes_left, kFoldBytesPerShape)
-                                  : std::clamp(small_bytes_left, kAlwaysFoldedBytes, kFoldBytesPerShape);
+    const size_t fold_bytes =
+        is_for_a_shape ? std::max(shape_bytes_left, kFoldBytesPerShape)
+                       : std::clamp(small_bytes_left, kAlwaysFoldedBytes,
+                                    node.op == "DequantizeLinear" ? kDequantizedBytes : kFoldBytesPerShape);
     Status inferred = infer_node(graph, node, facts, fold_bytes, rounding, evaluate);
     // Runs compute what does not fit under the memory cap.
     if (!inferred && inferred.error().kind == ErrorKind::kUnavailable && !is_for_a_shape)

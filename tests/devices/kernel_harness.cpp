@@ -1,9 +1,8 @@
 #include "devices/kernel_harness.h"
 
-#include <hwy/targets.h>
-
 #include <cstring>
 
+#include "cuelight/devices/cpu/instruction_set.h"
 #include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::test {
@@ -89,11 +88,11 @@ Result<std::vector<Tensor>> run_all(const Call& call) {
 
 void for_each_instruction_set(const std::function<void()>& body) {
   struct Restore {
-    ~Restore() { hwy::SetSupportedTargetsForTest(0); }
+    ~Restore() { std::ignore = cpu::cap_instruction_set(cpu::instruction_sets().back()); }
   } const restore;
-  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
+  for (const std::string_view name : cpu::instruction_sets()) {
+    SCOPED_TRACE(name);
+    must(cpu::cap_instruction_set(name));
     body();
   }
 }

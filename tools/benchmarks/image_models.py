@@ -1,15 +1,13 @@
 """Published image networks with seeded random weights, on which neither speed nor correctness depends."""
 
-import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from benchmarks.models import cached
+from benchmarks.network_builder import Network, random_weight
 
 # Of each stage: how much a block widens, its output channels, the blocks, and the first one's stride.
 MOBILENET_STAGES = (
@@ -21,21 +19,6 @@ MOBILENET_STAGES = (
     (6, 160, 3, 2),
     (6, 320, 1, 1),
 )
-
-
-def _random_weight(
-    random: np.random.Generator, shape: tuple[int, ...], op: str, position: int
-) -> NDArray[np.float32]:
-    def uniform(low: float, high: float) -> NDArray[np.float32]:
-        return random.random(shape, np.float32) * np.float32(high - low) + np.float32(low)
-
-    if op in ("Conv", "Gemm") and position == 1:
-        # He's scale, which keeps the signal's size through a ReLU. Every Gemm here has transB.
-        bound = math.sqrt(6 / math.prod(shape[-1:] if op == "Gemm" else shape[1:]))
-        return uniform(-bound, bound)
-    if op == "Mul" or (op == "BatchNormalization" and position in (1, 4)):
-        return uniform(0.8, 1.2)
-    return uniform(-0.05, 0.05)
 
 
 def save_light_model(path: Path, name: str) -> str:
@@ -64,7 +47,7 @@ def save_light_model(path: Path, name: str) -> str:
     random = np.random.default_rng(0)
     weights = (
         numpy_helper.from_array(
-            _random_weight(random, shapes[tensor], *role(tensor)) if tensor in shapes else stored[tensor],
+            random_weight(random, shapes[tensor], *role(tensor)) if tensor in shapes else stored[tensor],
             tensor,
         )
         for tensor in readers
@@ -91,27 +74,17 @@ def light(name: str) -> Path:
     return cached(f"{name}.onnx", write)
 
 
+def _image(side: int) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, [1, 3, side, side])
+
+
 def _save_mobilenet(path: Path) -> None:
-    random = np.random.default_rng(0)
-    nodes: list[onnx.NodeProto] = []
-    weights = [numpy_helper.from_array(np.array(bound, np.float32), f"bound{bound}") for bound in (0, 6)]
-
-    def add(op: str, *inputs: str, shape: tuple[int, ...] = (), **attributes: Any) -> str:
-        name = f"{op}{len(nodes)}"
-        for position, sizes in ((1, shape), (2, shape[:1])) if shape else ():
-            weights.append(
-                numpy_helper.from_array(_random_weight(random, sizes, op, position), f"{name}.{position}")
-            )
-            inputs += (weights[-1].name,)
-        nodes.append(onnx.helper.make_node(op, inputs, [name], name, **attributes))
-        return name
-
-    def convolve(x: str, channels: int, filters: int, size: int = 1, stride: int = 1, group: int = 1) -> str:
-        shape = (filters, channels // group, size, size)
-        return add("Conv", x, shape=shape, pads=[size // 2] * 4, strides=[stride] * 2, group=group)
+    network = Network()
+    add, convolve = network.add, network.convolve
+    bounds = [network.constant(np.float32(bound)) for bound in (0, 6)]
 
     def relu6(x: str) -> str:
-        return add("Clip", x, "bound0", "bound6")
+        return add("Clip", x, *bounds)
 
     x, channels = relu6(convolve("image", 3, 32, 3, 2)), 32
     for factor, filters, blocks, first_stride in MOBILENET_STAGES:
@@ -121,17 +94,74 @@ def _save_mobilenet(path: Path) -> None:
             y = convolve(relu6(convolve(y, wide, wide, 3, 1 if block else first_stride, wide)), wide, filters)
             x, channels = add("Add", x, y) if block else y, filters
     x = add("Flatten", add("GlobalAveragePool", relu6(convolve(x, channels, 1280))))
-    scores = add("Gemm", x, shape=(1000, 1280), transB=1)
-    image, output = (
-        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-        for name, shape in (("image", [1, 3, 224, 224]), (scores, [1, 1000]))
-    )
-    graph = onnx.helper.make_graph(nodes, "mobilenet_v2", [image], [output], weights)
-    onnx.save(
-        onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]), path
-    )
+    network.save(path, _image(224), add("Gemm", x, shape=(1000, 1280), transB=1), [1, 1000])
 
 
 def mobilenet_v2() -> Path:
     """As exporters write it, with its batch norms folded."""
     return cached("mobilenet_v2.onnx", _save_mobilenet)
+
+
+class _Yolo(Network):
+    """The layers of YOLOv8n for 80 classes, up to the boxes' sides and the classes' scores."""
+
+    def layer(self, x: str, channels: int, filters: int, size: int = 1, stride: int = 1) -> str:
+        y = self.convolve(x, channels, filters, size, stride)
+        return self.add("Mul", y, self.add("Sigmoid", y))
+
+    def join(self, *parts: str, axis: int = 1) -> str:
+        return self.add("Concat", *parts, axis=axis)
+
+    def block(self, x: str, channels: int, filters: int, count: int = 1, *, adds: bool = False) -> str:
+        half = filters // 2
+        parts = self.split(self.layer(x, channels, filters), half, half)
+        for _ in range(count):
+            y = self.layer(self.layer(parts[-1], half, half, 3), half, half, 3)
+            parts.append(self.add("Add", parts[-1], y) if adds else y)
+        return self.layer(self.join(*parts), half * len(parts), filters)
+
+    def features(self) -> list[str]:
+        x, stages = self.layer("image", 3, 16, 3, 2), []
+        for width, count in ((32, 1), (64, 2), (128, 2), (256, 1)):
+            x = self.block(self.layer(x, width // 2, width, 3, 2), width, width, count, adds=True)
+            stages.append(x)
+        pooled = [self.layer(x, 256, 128)]
+        for _ in range(3):
+            pooled.append(self.add("MaxPool", pooled[-1], kernel_shape=[5, 5], pads=[2] * 4))
+        top, twice = self.layer(self.join(*pooled), 512, 256), self.constant(np.float32([1, 1, 2, 2]))
+
+        def doubled(x: str) -> str:
+            return self.add(
+                "Resize", x, "", twice, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+            )
+
+        middle = self.block(self.join(doubled(top), stages[2]), 384, 128)
+        fine = self.block(self.join(doubled(middle), stages[1]), 192, 64)
+        middle = self.block(self.join(self.layer(fine, 64, 64, 3, 2), middle), 192, 128)
+        return [fine, middle, self.block(self.join(self.layer(middle, 128, 128, 3, 2), top), 384, 256)]
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.add("Reshape", x, self.constant(shape))
+
+    def detections(self) -> str:
+        def branch(x: str, channels: int, width: int) -> str:
+            return self.convolve(self.layer(self.layer(x, channels, width, 3), width, width, 3), width, width)
+
+        levels = zip(self.features(), (64, 128, 256), strict=True)
+        found = (
+            self.reshape(self.join(branch(x, width, 64), branch(x, width, 80)), 1, 144, -1)
+            for x, width in levels
+        )
+        boxes, scores = self.split(self.join(*found, axis=2), 64, 80)
+        bins = self.add("Transpose", self.reshape(boxes, 1, 4, 16, -1), perm=[0, 2, 1, 3])
+        places = self.constant(np.arange(16, dtype=np.float32).reshape(1, 16, 1, 1))
+        distances = self.add("Conv", self.add("Softmax", bins, axis=1), places)
+        return self.join(self.reshape(distances, 1, 4, -1), self.add("Sigmoid", scores))
+
+
+def yolov8n() -> Path:
+    def write(path: Path) -> None:
+        network = _Yolo()
+        network.save(path, _image(640), network.detections(), [1, 84, 8400])
+
+    return cached("yolov8n.onnx", write)

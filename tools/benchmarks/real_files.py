@@ -1,6 +1,5 @@
 """The files that real_models.py checks. Each is exported or converted once, and kept in the cache."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -8,7 +7,7 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from benchmarks.models import cached, export_with, from_hub, minilm, minilm_inputs, noise
-from benchmarks.tensor_files import Inputs
+from benchmarks.quantized_models import Calibration
 
 
 class NotExportedError(Exception):
@@ -43,14 +42,6 @@ def exported(model: str, exporter: str) -> Path:
     return folder / "model.onnx"
 
 
-class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, batches: Iterable[Inputs]) -> None:
-        self._batches = iter(batches)
-
-    def get_next(self) -> Inputs | None:
-        return next(self._batches, None)
-
-
 def _to_float16(path: Path) -> None:
     onnx.save(convert_float_to_float16(onnx.load(minilm()), keep_io_types=True), path)
 
@@ -59,18 +50,27 @@ def _to_dynamic_int8(path: Path) -> None:
     quantization.quantize_dynamic(minilm(), path)
 
 
+def _to_dynamic_int8_by_channel(path: Path) -> None:
+    quantization.quantize_dynamic(minilm(), path, per_channel=True)
+
+
 def _to_static_int8(path: Path) -> None:
     # The tool's default takes the mask of -3.4e38 too, whose range leaves nothing of the scores.
     quantization.quantize_static(
         minilm(),
         path,
-        _Calibration(minilm_inputs(4, length) for length in (8, 24, 64)),
+        Calibration(minilm_inputs(4, length) for length in (8, 24, 64)),
         quant_format=quantization.QuantFormat.QDQ,
         op_types_to_quantize=["MatMul"],
     )
 
 
-CONVERSIONS = {"float16": _to_float16, "int8-dynamic": _to_dynamic_int8, "int8-qdq": _to_static_int8}
+CONVERSIONS = {
+    "float16": _to_float16,
+    "int8-dynamic": _to_dynamic_int8,
+    "int8-channels": _to_dynamic_int8_by_channel,
+    "int8-qdq": _to_static_int8,
+}
 
 
 def converted_minilm(form: str) -> Path:
@@ -115,7 +115,7 @@ def qoperator_resnet() -> Path:
         quantization.quantize_static(
             exported("resnet18", "torchscript"),
             path,
-            _Calibration([{"images": noise(8, 3, 224, 224)}]),
+            Calibration([{"images": noise(8, 3, 224, 224)}]),
             quant_format=quantization.QuantFormat.QOperator,
             activation_type=quantization.QuantType.QUInt8,
             per_channel=True,

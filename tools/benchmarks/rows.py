@@ -9,7 +9,9 @@ import numpy as np
 
 from benchmarks import image_models, models
 from benchmarks.generation import CACHE
-from benchmarks.real_files import converted_minilm, exported
+from benchmarks.quantized_models import qdq
+from benchmarks.real_files import converted, converted_minilm, exported
+from benchmarks.tagger import tagger, tagger_inputs
 from benchmarks.tensor_files import Inputs
 
 
@@ -25,8 +27,8 @@ class Row:
     amplifies_rounding: bool = False  # So right engines differ, and other checks cover the model.
 
 
-def _image(name: str) -> Inputs:
-    return {name: models.noise(1, 3, 224, 224)}
+def _image(name: str, side: int = 224) -> Inputs:
+    return {name: models.noise(1, 3, side, side)}
 
 
 def _middle_token() -> Inputs:
@@ -49,6 +51,26 @@ SMALL_NETWORKS = {
     **{name: _light(name) for name in ("squeezenet", "densenet121", "shufflenet", "inception_v1")},
     "mobilenet_v2": Row(image_models.mobilenet_v2, partial(_image, "image"), 1.1),
 }
+
+
+def _qdq(model: Callable[[], Path], inputs: Callable[[], Inputs]) -> Row:
+    return Row(partial(qdq, model, inputs), inputs, 1.1, amplifies_rounding=True)
+
+
+def _minilm_as(form: str) -> Row:
+    return Row(partial(converted_minilm, form), _SENTENCE, 1.2, amplifies_rounding=True)
+
+
+_LARGE_IMAGE = partial(_image, "image", 640)
+QUANTIZED = {
+    "minilm-int8": _minilm_as("int8-dynamic"),
+    "minilm-int8-channels": _minilm_as("int8-channels"),
+    "minilm-4-bits": Row(partial(converted, "minilm", "q4"), _SENTENCE, 1.2),
+    "minilm-float16": _minilm_as("float16"),
+    "resnet50-qdq": _qdq(models.resnet50, partial(models.resnet50_inputs, 1)),
+    "mobilenet_v2-qdq": _qdq(image_models.mobilenet_v2, partial(_image, "image")),
+    "yolov8n-qdq": _qdq(image_models.yolov8n, _LARGE_IMAGE),
+}
 ROWS = {
     "resnet50": Row(models.resnet50, partial(models.resnet50_inputs, 1), 1.15),
     "resnet50-batch-8": Row(models.resnet50, partial(models.resnet50_inputs, 8), 1.15),
@@ -57,7 +79,9 @@ ROWS = {
     "minilm-16": Row(models.minilm, partial(models.minilm_inputs, 1, 16), 1.4),
     "distilgpt2": Row(partial(exported, "distilgpt2", "dynamo"), _middle_token, 1.2, "generate"),
     **SMALL_NETWORKS,
-    "minilm-int8": Row(partial(converted_minilm, "int8-dynamic"), _SENTENCE, amplifies_rounding=True),
+    "yolov8n": Row(image_models.yolov8n, _LARGE_IMAGE, 1.1),
+    "lstm-tagger": Row(tagger, tagger_inputs, 1.1),
+    **QUANTIZED,
     "chain-1000": Row(models.chain, partial(models.random_input, 1, 16), 2, is_model=False),
     "one-node": Row(models.one_node, models.one_node_inputs, is_model=False),
     "resnet50-start": Row(models.resnet50, partial(models.resnet50_inputs, 1), 3, "start", is_model=False),

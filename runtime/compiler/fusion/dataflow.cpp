@@ -59,9 +59,9 @@ void Dataflow::count_reads(OperationId id, int change) {
 bool Dataflow::is(OperationId id, std::string_view op) const {
   if (id == kNoOperation) return false;
   const Operation& operation = operations_[id];
-  return operation.may_fuse && operation.nodes.size() == 1 && node(id).op == op &&
-         std::holds_alternative<NodeForm>(operation.form) && operation.outputs.size() == 1 &&
-         facts_[operation.outputs[0]].type.dtype == DType::kFloat32;
+  return operation.may_fuse && operation.nodes.size() == 1 && operation.expansion.empty() &&
+         node(id).op == op && std::holds_alternative<NodeForm>(operation.form) &&
+         operation.outputs.size() == 1 && facts_[operation.outputs[0]].type.dtype == DType::kFloat32;
 }
 
 OperationId Dataflow::sole_user(ValueId value) const {
@@ -109,6 +109,22 @@ bool Dataflow::fuse(std::vector<OperationId> members, Operation fused) {
   operations_[members.back()] = std::move(fused);
   count_reads(members.back(), 1);
   return true;
+}
+
+void Dataflow::absorb(OperationId id, std::vector<OperationId> others, Operation fused) {
+  fused.nodes = operations_[id].nodes;
+  replace(id, std::move(fused));
+  Operation& whole = operations_[id];
+  std::erase(others, kNoOperation);
+  std::ranges::sort(others, std::greater());  // Readers first.
+  for (const OperationId other : others) {
+    const Operation& part = operations_[other];
+    if (other == id || part.nodes.size() != 1 || !part.expansion.empty()) continue;
+    if (is_read(part.outputs[0]) && !std::ranges::count(whole.outputs, part.outputs[0])) continue;
+    whole.nodes.push_back(part.nodes[0]);
+    replace(other, {});
+  }
+  std::ranges::sort(whole.nodes);
 }
 
 }  // namespace cuelight

@@ -25,6 +25,7 @@ class Dataflow {
  public:
   Dataflow(const Graph& graph, Facts facts);
 
+  const Graph& graph() const { return graph_; }
   Facts& facts() { return facts_; }
   Table<OperationId, Operation>& operations() { return operations_; }
   const Operation& operator[](OperationId id) const { return operations_[id]; }
@@ -53,6 +54,9 @@ class Dataflow {
   // Replaces `members` by `fused`, unless something else reads a tensor that this would remove.
   // Fills in fused.nodes.
   bool fuse(std::vector<OperationId> members, Operation fused);
+  // Puts `fused` in the place of `id`, where its inputs are there. It takes over each of `others` whose
+  // output it writes or nothing reads any more. The rest stay, and it repeats their work.
+  void absorb(OperationId id, std::vector<OperationId> others, Operation fused);
 
  private:
   // The sum of the readers' ids is the reader's id when there is one, and needs no list.

@@ -16,6 +16,8 @@ void fuse_layer_norm(Dataflow& flow, OperationId id);
 void fuse_attention(Dataflow& flow, OperationId id);
 // A shuffle of channels, spelt out. `id` is its Transpose.
 void fuse_channel_shuffle(Dataflow& flow, OperationId id);
+// Every float node that stands between quantisers, with those. See quantized_units.h.
+Status fuse_quantized(Dataflow& flow, const Evaluate& evaluate);
 // What follows a convolution, matrix product or batch normalisation at `id`.
 Status fuse_epilogue(Dataflow& flow, OperationId id);
 
@@ -25,6 +27,7 @@ Status fuse_epilogue(Dataflow& flow, OperationId id);
 
 // Whether each node may belong to a spelt-out activation.
 Table<NodeId, bool> keep_together_activations(CutConstraints& constraints);
+void keep_together_quantized(CutConstraints& constraints);
 void keep_together_layer_norms(CutConstraints& constraints);
 void keep_together_attentions(CutConstraints& constraints);
 void keep_together_channel_shuffles(CutConstraints& constraints);

@@ -146,6 +146,7 @@ Grouping find_atomic_groups(const Graph& graph, const PlanOptions& options, cons
   CutConstraints constraints(graph);
   if (options.fuse) {
     keep_together_epilogues(constraints, keep_together_activations(constraints));
+    keep_together_quantized(constraints);
     keep_together_layer_norms(constraints);
     keep_together_attentions(constraints);
     keep_together_channel_shuffles(constraints);

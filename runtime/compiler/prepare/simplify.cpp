@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "cuelight/runtime/compiler/fusion/quantized_units.h"
 #include "cuelight/runtime/compiler/infer.h"
 #include "cuelight/runtime/compiler/prepare/held_weights.h"
 #include "cuelight/runtime/stages/assign.h"
@@ -173,20 +174,28 @@ class ConstantFolder {
   size_t most_bytes_ = 0;
 };
 
-Status fold_constants(Graph& graph, const Evaluate& evaluate, Rounding rounding) {
+Status fold_constants(Graph& graph, const Evaluate& evaluate, Rounding rounding,
+                      const std::function<bool(NodeId)>& is_kept) {
   ConstantFolder folder(graph, evaluate, rounding);
-  for (const Node& node : graph.nodes) CUELIGHT_TRY(folder.fold(node));
+  for (const NodeId id : graph.nodes.ids()) {
+    if (!is_kept(id)) CUELIGHT_TRY(folder.fold(graph.nodes[id]));
+  }
+  prune(graph);
+  assign_stages(graph);
   return check_stop();
 }
 
 }  // namespace
 
-Status simplify(Graph& graph, const Evaluate& evaluate, Rounding rounding) {
+Status simplify(Graph& graph, const Evaluate& evaluate, Rounding rounding, bool keeps_integers) {
   prune(graph);
-  CUELIGHT_TRY(fold_constants(graph, evaluate, rounding));
-  prune(graph);
-  assign_stages(graph);
-  return {};
+  const auto dequantizes = [&](NodeId id) { return graph.nodes[id].op == "DequantizeLinear"; };
+  if (!keeps_integers || !std::ranges::count(graph.nodes, "QuantizeLinear", &Node::op))
+    return fold_constants(graph, evaluate, rounding, [](NodeId) { return false; });
+  // The integers and their scales may have to be folded first.
+  CUELIGHT_TRY(fold_constants(graph, evaluate, rounding, dequantizes));
+  const Table<NodeId, bool> is_kept = find_integer_weights(graph);
+  return fold_constants(graph, evaluate, rounding, [&](NodeId id) { return is_kept[id]; });
 }
 
 }  // namespace cuelight

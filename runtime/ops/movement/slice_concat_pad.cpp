@@ -210,7 +210,8 @@ void add_slice_concat_pad_rules(Rules& rules) {
                    .outputs = {1, kVariadic},
                    .attributes = {{"axis", kInt}, {"split", kInts}, {"num_outputs", kInt}},
                    .infer = infer_split,
-                   .shape_inputs = {1}});
+                   .shape_inputs = {1},
+                   .layout = LayoutUse::kAny});
   rules.push_back({.name = "Pad",
                    .since = 2,
                    .inputs = {1, 4},

@@ -60,6 +60,9 @@ IntegerInputs integer_inputs(const NodeFacts& node) {
 
 Result<Product> integer_product_of(const NodeFacts& node) {
   const std::array<const Fact*, 2> factors = {node.inputs()[0], node.inputs()[integer_inputs(node).b]};
+  // Only the step of a fused Gemm has attributes.
+  if (!node.attributes().all.empty())
+    return product_of({Node{.op = "Gemm", .attributes = node.attributes()}, factors});
   return product_of({node.node(), factors});
 }
 

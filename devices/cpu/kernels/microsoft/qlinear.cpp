@@ -19,10 +19,8 @@ namespace {
 Result<Kernel> make_byte_lookup(const Binding& binding) {
   return over_range(binding.output(0).size(), kElementsPerSlice,
                     [](const Slice& slice, int64_t begin, int64_t end) {
-                      const uint8_t* x = slice.in<uint8_t>(0);
-                      const uint8_t* table = slice.in<uint8_t>(1);
-                      uint8_t* y = slice.out<uint8_t>(0);
-                      for (int64_t at = begin; at < end; ++at) y[at] = table[x[at]];
+                      look_up_bytes(slice.in<uint8_t>(0) + begin, slice.in<uint8_t>(1), end - begin,
+                                    slice.out<uint8_t>(0) + begin);
                     });
 }
 

@@ -9,33 +9,11 @@
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/quantized/byte_runs.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cuelight/devices/cpu/kernels/common/vectors-inl.h"
+#include "cuelight/devices/cpu/kernels/quantized/rounding-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
-
-// Calls body(tag, index) for whole vectors, and then for each element that is left.
-template <class Body>
-HWY_INLINE void over_lanes(int64_t count, const Body& body) {
-  int64_t index = 0;
-  for (; index + kLanes <= count; index += kLanes) body(kFloats, index);
-  for (; index < count; ++index) body(hn::CappedTag<float, 1>(), index);
-}
-
-template <class Tag>
-HWY_INLINE void store_rounded(Tag tag, hn::Vec<Tag> value, hn::Vec<hn::RebindToSigned<Tag>> zero,
-                              IntegerRange range, uint8_t* to) {
-  const hn::RebindToSigned<Tag> ints;
-  const hn::Rebind<uint8_t, Tag> bytes;
-  // Far outside any byte's range, and well inside that of the conversion.
-  constexpr float kFar = 1024;
-  value = hn::IfThenElseZero(hn::Eq(value, value), value);
-  value = hn::Min(hn::Max(value, hn::Set(tag, -kFar)), hn::Set(tag, kFar));
-  auto whole = hn::Add(hn::NearestInt(value), zero);
-  whole = hn::Min(hn::Max(whole, hn::Set(ints, range.low)), hn::Set(ints, range.high));
-  hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(hn::RebindToUnsigned<Tag>(), whole)), bytes, to);
-}
 
 void quantize(const float* from, const RunScales& by, int64_t count, uint8_t* to) {
   const IntegerRange range = by.range;
@@ -44,29 +22,17 @@ void quantize(const float* from, const RunScales& by, int64_t count, uint8_t* to
   if (!by.each) {
     const float scale = scales[0];
     const int32_t zero = zeros ? range.value_of(zeros[0]) : 0;
-    return over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) HWY_ATTR {
+    return over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
       store_rounded(tag, hn::Div(hn::LoadU(tag, from + at), hn::Set(tag, scale)),
                     hn::Set(hn::RebindToSigned<Tag>(), zero), range, to + at);
     });
   }
-  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) HWY_ATTR {
+  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
     const hn::RebindToSigned<Tag> ints;
-    auto zero = hn::Zero(ints);
-    if (zeros) {
-      const auto sign = hn::Set(ints, range.sign_bit());
-      zero = hn::Sub(hn::Xor(hn::PromoteTo(ints, hn::LoadU(hn::Rebind<uint8_t, Tag>(), zeros + at)), sign),
-                     sign);
-    }
+    const auto zero = zeros
+                          ? hn::Sub(load_as_unsigned(tag, zeros + at, range), hn::Set(ints, range.sign_bit()))
+                          : hn::Zero(ints);
     store_rounded(tag, hn::Div(hn::LoadU(tag, from + at), hn::LoadU(tag, scales + at)), zero, range, to + at);
-  });
-}
-
-void requantize(const int32_t* sums, const float* factors, int32_t zero, IntegerRange range, int64_t count,
-                uint8_t* to) {
-  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) HWY_ATTR {
-    const hn::RebindToSigned<Tag> ints;
-    store_rounded(tag, hn::Mul(hn::ConvertTo(tag, hn::LoadU(ints, sums + at)), hn::LoadU(tag, factors + at)),
-                  hn::Set(ints, zero), range, to + at);
   });
 }
 
@@ -74,10 +40,8 @@ void requantize(const int32_t* sums, const float* factors, int32_t zero, Integer
 template <class Tag>
 HWY_INLINE hn::Vec<Tag> load_integers(Tag tag, const QuantizedRun& run, IntegerRange range, int64_t at) {
   if (run.repeats) return hn::Set(tag, static_cast<float>(range.value_of(run.bytes[0])));
-  const hn::RebindToSigned<Tag> ints;
-  const auto sign = hn::Set(ints, range.sign_bit());
-  const auto bytes = hn::PromoteTo(ints, hn::LoadU(hn::Rebind<uint8_t, Tag>(), run.bytes + at));
-  return hn::ConvertTo(tag, hn::Sub(hn::Xor(bytes, sign), sign));
+  const auto sign = hn::Set(hn::RebindToSigned<Tag>(), range.sign_bit());
+  return hn::ConvertTo(tag, hn::Sub(load_as_unsigned(tag, run.bytes + at, range), sign));
 }
 
 void add_runs(QuantizedRun a, QuantizedRun b, Quantization by, IntegerRange range, int64_t count,
@@ -86,7 +50,7 @@ void add_runs(QuantizedRun a, QuantizedRun b, Quantization by, IntegerRange rang
   const float b_ratio = b.by.scale / by.scale;
   const float offset = static_cast<float>(by.zero) - std::fma(a_ratio, static_cast<float>(a.by.zero),
                                                               b_ratio * static_cast<float>(b.by.zero));
-  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) HWY_ATTR {
+  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
     const auto part =
         hn::MulAdd(load_integers(tag, b, range, at), hn::Set(tag, b_ratio), hn::Set(tag, offset));
     store_rounded(tag, hn::MulAdd(load_integers(tag, a, range, at), hn::Set(tag, a_ratio), part),
@@ -97,7 +61,7 @@ void add_runs(QuantizedRun a, QuantizedRun b, Quantization by, IntegerRange rang
 void multiply_runs(QuantizedRun a, QuantizedRun b, Quantization by, IntegerRange range, int64_t count,
                    uint8_t* to) {
   const float ratio = a.by.scale * b.by.scale / by.scale;
-  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) HWY_ATTR {
+  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
     const auto left = hn::Sub(load_integers(tag, a, range, at), hn::Set(tag, static_cast<float>(a.by.zero)));
     const auto right = hn::Sub(load_integers(tag, b, range, at), hn::Set(tag, static_cast<float>(b.by.zero)));
     const auto scaled = hn::Mul(hn::Mul(left, right), hn::Set(tag, ratio));
@@ -130,8 +94,6 @@ Extremes extremes(const float* values, int64_t count) {
   return {hn::GetLane(hn::MinOfLanes(kFloats, least[0])), hn::GetLane(hn::MaxOfLanes(kFloats, greatest[0]))};
 }
 
-// The compiler vectorises the rest.
-
 void dequantize(const uint8_t* __restrict from, const RunScales& by, int64_t count, float* __restrict to) {
   const int32_t sign = by.range.sign_bit();
   const float* scales = by.scales;
@@ -148,8 +110,13 @@ void dequantize(const uint8_t* __restrict from, const RunScales& by, int64_t cou
   }
 }
 
-void flip_bytes(const uint8_t* __restrict from, uint8_t bits, int64_t count, uint8_t* __restrict to) {
-  for (int64_t n = 0; n < count; ++n) to[n] = from[n] ^ bits;
+void flip_bytes(const uint8_t* from, uint8_t bits, int64_t count, uint8_t* to) {
+  const hn::ScalableTag<uint8_t> bytes;
+  constexpr int64_t kByteLanes = hn::MaxLanes(bytes);
+  int64_t n = 0;
+  for (; n + kByteLanes <= count; n += kByteLanes)
+    hn::StoreU(hn::Xor(hn::LoadU(bytes, from + n), hn::Set(bytes, bits)), bytes, to + n);
+  for (; n < count; ++n) to[n] = from[n] ^ bits;
 }
 
 uint32_t total(const uint8_t* bytes, int64_t count) {
@@ -158,25 +125,26 @@ uint32_t total(const uint8_t* bytes, int64_t count) {
   return sum;
 }
 
-void correct(const int32_t* sums, const int32_t* bias, const int32_t* zeros, uint32_t row_sum, int64_t count,
-             int32_t* to) {
-  for (int64_t n = 0; n < count; ++n) to[n] = static_cast<int32_t>(sums[n] - row_sum * zeros[n] + bias[n]);
-}
-
-void scale(const int32_t* sums, const int32_t* zeros, uint32_t row_sum, const float* factors, int64_t count,
-           float* __restrict to) {
-  for (int64_t n = 0; n < count; ++n)
-    to[n] = static_cast<float>(static_cast<int32_t>(sums[n] - row_sum * zeros[n])) * factors[n];
-}
-
-void add_products(const uint8_t* __restrict from, IntegerRange range, int32_t zero,
-                  const int16_t* __restrict weights, int64_t count, int32_t* __restrict sums) {
-  const auto sign = static_cast<uint8_t>(range.sign_bit());
-  const auto shift = static_cast<int16_t>(zero + sign);
-  for (int64_t n = 0; n < count; ++n) {
-    const int32_t product = static_cast<int16_t>((from[n] ^ sign) - shift) * weights[n];
-    sums[n] = static_cast<int32_t>(static_cast<uint32_t>(sums[n]) + product);
+void look_up(const uint8_t* from, const uint8_t* table, int64_t count, uint8_t* to) {
+  int64_t n = 0;
+#if HWY_ARCH_X86 && HWY_MAX_BYTES >= 32
+  // A shuffle picks from 16 bytes, and gives 0 where its index has the top bit. After the saturating sum,
+  // only the indices in that sixteenth of the table lack it.
+  const hn::ScalableTag<uint8_t> bytes;
+  constexpr int64_t kByteLanes = hn::MaxLanes(bytes);
+  for (; n + kByteLanes <= count; n += kByteLanes) {
+    auto indices = hn::LoadU(bytes, from + n);
+    auto found = hn::Zero(bytes);
+#pragma GCC unroll 16
+    for (int part = 0; part < 16; ++part) {
+      found = hn::Or(found, hn::TableLookupBytesOr0(hn::LoadDup128(bytes, table + 16 * part),
+                                                    hn::SaturatedAdd(indices, hn::Set(bytes, 0x70))));
+      indices = hn::Sub(indices, hn::Set(bytes, 16));
+    }
+    hn::StoreU(found, bytes, to + n);
   }
+#endif
+  for (; n < count; ++n) to[n] = table[from[n]];
 }
 
 }  // namespace
@@ -188,14 +156,11 @@ namespace cuelight::cpu {
 
 HWY_EXPORT(quantize);
 HWY_EXPORT(dequantize);
-HWY_EXPORT(requantize);
 HWY_EXPORT(add_runs);
 HWY_EXPORT(multiply_runs);
 HWY_EXPORT(flip_bytes);
 HWY_EXPORT(total);
-HWY_EXPORT(correct);
-HWY_EXPORT(scale);
-HWY_EXPORT(add_products);
+HWY_EXPORT(look_up);
 HWY_EXPORT(extremes);
 
 void quantize_bytes(const float* from, const RunScales& by, int64_t count, uint8_t* to) {
@@ -204,11 +169,6 @@ void quantize_bytes(const float* from, const RunScales& by, int64_t count, uint8
 
 void dequantize_bytes(const uint8_t* from, const RunScales& by, int64_t count, float* to) {
   HWY_DYNAMIC_DISPATCH(dequantize)(from, by, count, to);
-}
-
-void requantize_sums(const int32_t* sums, const float* factors, int32_t zero, IntegerRange range,
-                     int64_t count, uint8_t* to) {
-  HWY_DYNAMIC_DISPATCH(requantize)(sums, factors, zero, range, count, to);
 }
 
 void add_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantization by, IntegerRange range,
@@ -227,19 +187,8 @@ void copy_as_unsigned(const uint8_t* from, IntegerRange range, int64_t count, ui
 
 uint32_t sum_bytes(const uint8_t* bytes, int64_t count) { return HWY_DYNAMIC_DISPATCH(total)(bytes, count); }
 
-void correct_sums(const int32_t* sums, const int32_t* bias, const int32_t* zeros, uint32_t row_sum,
-                  int64_t count, int32_t* to) {
-  HWY_DYNAMIC_DISPATCH(correct)(sums, bias, zeros, row_sum, count, to);
-}
-
-void scale_sums(const int32_t* sums, const int32_t* zeros, uint32_t row_sum, const float* factors,
-                int64_t count, float* to) {
-  HWY_DYNAMIC_DISPATCH(scale)(sums, zeros, row_sum, factors, count, to);
-}
-
-void add_centered_products(const uint8_t* from, IntegerRange range, int32_t zero, const int16_t* weights,
-                           int64_t count, int32_t* sums) {
-  HWY_DYNAMIC_DISPATCH(add_products)(from, range, zero, weights, count, sums);
+void look_up_bytes(const uint8_t* from, const uint8_t* table, int64_t count, uint8_t* to) {
+  HWY_DYNAMIC_DISPATCH(look_up)(from, table, count, to);
 }
 
 Quantization dynamic_quantization(const float* values, int64_t count) {

@@ -45,9 +45,6 @@ struct RunScales {
 // Ties go to even, the result saturates, and NaN gives the zero point.
 void quantize_bytes(const float* from, const RunScales& by, int64_t count, uint8_t* to);
 void dequantize_bytes(const uint8_t* from, const RunScales& by, int64_t count, float* to);
-// Rounds sums[n] * factors[n] as quantize_bytes does its quotient.
-void requantize_sums(const int32_t* sums, const float* factors, int32_t zero, IntegerRange range,
-                     int64_t count, uint8_t* to);
 
 // An integer stands for (it - zero) * scale.
 struct Quantization {
@@ -67,19 +64,12 @@ void add_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantization by
 void multiply_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantization by, IntegerRange range,
                         int64_t count, uint8_t* to);
 
-// Writes each value plus the range's sign_bit(), so that none is negative.
+// Writes each value plus the range's sign_bit(), so that none is negative. `to` may be `from`.
 void copy_as_unsigned(const uint8_t* from, IntegerRange range, int64_t count, uint8_t* to);
 // It wraps around.
 uint32_t sum_bytes(const uint8_t* bytes, int64_t count);
-// to[n] = sums[n] + bias[n] - row_sum * zeros[n], which wraps around. `to` may be `sums`.
-void correct_sums(const int32_t* sums, const int32_t* bias, const int32_t* zeros, uint32_t row_sum,
-                  int64_t count, int32_t* to);
-// to[n] = float(sums[n] - row_sum * zeros[n]) * factors[n]
-void scale_sums(const int32_t* sums, const int32_t* zeros, uint32_t row_sum, const float* factors,
-                int64_t count, float* to);
-// sums[n] += (from[n] - zero) * weights[n], which wraps around.
-void add_centered_products(const uint8_t* from, IntegerRange range, int32_t zero, const int16_t* weights,
-                           int64_t count, int32_t* sums);
+// to[n] = table[from[n]], where the table has 256 bytes.
+void look_up_bytes(const uint8_t* from, const uint8_t* table, int64_t count, uint8_t* to);
 
 // The least and the greatest of 0 and the values. Both are NaN if a value is.
 struct Extremes {

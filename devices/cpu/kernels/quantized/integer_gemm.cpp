@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "cuelight/devices/cpu/stop.h"
@@ -10,7 +11,8 @@
 
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/quantized/integer_gemm.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "cuelight/devices/cpu/kernels/common/byte_dots-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
@@ -23,7 +25,9 @@ constexpr SumTag kSums;
 constexpr int64_t kSumLanes = hn::MaxLanes(kSums);
 
 // A tile of C stays in registers, beside a row of a panel and a quad of A, each split in two.
-constexpr int kTileRows = kIntegerTileRows;
+constexpr int kTileRows = 4;
+// Dot products need no registers for halves, and more sums to hide their latency.
+constexpr int kDotTileRows = HWY_ARCH_X86 && kSumLanes < 16 ? 6 : 8;
 constexpr int kTileVectors = 2;
 constexpr int64_t kPanel = kTileVectors * kSumLanes;
 constexpr int64_t kStepBytes = 4 * kPanel;
@@ -35,11 +39,57 @@ int64_t panel_width() { return kPanel; }
 
 struct Tile {
   Rows<const uint8_t> a;
-  const int32_t* a_zeros;
+  int32_t a_zero;
   const int8_t* panel;
   int64_t quads;
   Rows<int32_t> c;
+  // Each step of the depth prefetches from `ahead`, and moves it on. An integer, as it may pass B's end.
+  uintptr_t ahead, ahead_step;
 };
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is declared here.
+#define CUELIGHT_EACH(index, count) _Pragma("GCC unroll 8") for (int index = 0; (index) < (count); ++(index))
+
+HWY_INLINE Quads quad_at(const uint8_t* bytes) {
+  int32_t four = 0;
+  std::memcpy(&four, bytes, sizeof(four));
+  return hn::Set(kSums, four);
+}
+
+// What the sums of one vector of a row start from.
+HWY_INLINE Quads first_sums(const Tile& tile, int32_t zero, int vector) {
+  const auto* column_sums = reinterpret_cast<const int32_t*>(tile.panel + tile.quads * kStepBytes);
+  return hn::Mul(hn::Set(kSums, -zero), hn::LoadU(kSums, column_sums + vector * kSumLanes));
+}
+
+// Of a panel's first kVectors.
+template <int kRows, int kVectors>
+void multiply_dot_tile(const Tile& tile) {
+  Quads sums[kRows][kVectors];
+  CUELIGHT_EACH(v, kVectors) {
+    const Quads first = first_sums(tile, tile.a_zero - kByteDotShift, v);
+    CUELIGHT_EACH(r, kRows) sums[r][v] = first;
+  }
+  const uint8_t* rows[kRows];
+  CUELIGHT_EACH(r, kRows) rows[r] = tile.a.data + r * tile.a.stride;
+  const auto* step = reinterpret_cast<const int32_t*>(tile.panel);
+  const int64_t depth = 4 * tile.quads;
+  const uintptr_t ahead_step = tile.ahead_step;
+  uintptr_t ahead = tile.ahead;
+  for (int64_t k = 0; k < depth; k += 4, step += kPanel, ahead += ahead_step) {
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+    Quads b[kVectors];
+    CUELIGHT_EACH(v, kVectors) b[v] = hn::LoadU(kSums, step + v * kSumLanes);
+    CUELIGHT_EACH(r, kRows) {
+      const Quads a = quad_at(rows[r] + k);
+      CUELIGHT_EACH(v, kVectors) add_byte_dots(a, b[v], sums[r][v]);
+    }
+  }
+  const Rows<int32_t> c = tile.c;
+  CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kVectors) {
+    hn::StoreU(sums[r][v], kSums, c.data + r * c.stride + v * kSumLanes);
+  }
+}
 
 #if HWY_TARGET == HWY_SCALAR
 template <int kRows>
@@ -49,8 +99,7 @@ void multiply_tile(const Tile& tile) {
     const int64_t column = element % kPanel;
     uint32_t sum = 0;
     for (int64_t k = 0; k < 4 * tile.quads; ++k)
-      sum += (*tile.a.from(row, k).data - tile.a_zeros[row]) *
-             tile.panel[k / 4 * kStepBytes + 4 * column + k % 4];
+      sum += (*tile.a.from(row, k).data - tile.a_zero) * tile.panel[k / 4 * kStepBytes + 4 * column + k % 4];
     *tile.c.from(row, column).data = static_cast<int32_t>(sum);
   }
 }
@@ -89,26 +138,19 @@ HWY_INLINE void add_pairs(Pairs a, Pairs b, Sums& sums, Sums& more) {
 
 template <int kRows>
 void multiply_tile(const Tile& tile) {
-  // Far enough to hide the latency of the last cache. The address may pass B's end, so it is an integer.
-  constexpr uintptr_t kAheadBytes = 2048;
   const PairTag pairs;
   const hn::RebindToUnsigned<PairTag> bits;
   const Rows<const uint8_t> a = tile.a;
   const int64_t quads = tile.quads;
   const int8_t* step = tile.panel;
-  const auto* column_sums = reinterpret_cast<const int32_t*>(step + quads * kStepBytes);
   const int8_t* is_large = step + (quads + 1) * kStepBytes;
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is declared here.
-#define CUELIGHT_EACH(index, count) _Pragma("GCC unroll 8") for (int index = 0; (index) < (count); ++(index))
   Sums sums[kRows][kTileVectors][2];  // NEON takes two registers for each.
   CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kTileVectors) sums[r][v][0] = sums[r][v][1] = hn::Zero(kSums);
 
   for (int64_t quad = 0; quad < quads; ++quad, step += kStepBytes) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(step) + kAheadBytes));
+    __builtin_prefetch(reinterpret_cast<const void*>(tile.ahead + quad * tile.ahead_step), 0, 2);
     const auto quad_of = [&](int row) HWY_ATTR {
-      int32_t four = 0;
-      std::memcpy(&four, a.data + row * a.stride + 4 * quad, sizeof(four));
-      return hn::BitCast(pairs, hn::Set(kSums, four));
+      return hn::BitCast(pairs, quad_at(a.data + row * a.stride + 4 * quad));
     };
     Pairs b[kTileVectors];
     CUELIGHT_EACH(v, kTileVectors) {
@@ -136,27 +178,58 @@ void multiply_tile(const Tile& tile) {
   }
 
   CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kTileVectors) {
-    const Sums excess =
-        hn::Mul(hn::Set(kSums, tile.a_zeros[r]), hn::LoadU(kSums, column_sums + v * kSumLanes));
-    hn::StoreU(hn::Sub(hn::RearrangeToOddPlusEven(sums[r][v][0], sums[r][v][1]), excess), kSums,
-               tile.c.data + r * tile.c.stride + v * kSumLanes);
+    hn::StoreU(
+        hn::Add(hn::RearrangeToOddPlusEven(sums[r][v][0], sums[r][v][1]), first_sums(tile, tile.a_zero, v)),
+        kSums, tile.c.data + r * tile.c.stride + v * kSumLanes);
   }
-#undef CUELIGHT_EACH
 }
 #endif
+#undef CUELIGHT_EACH
 
-template <int... kIndex>
-constexpr auto tile_table(std::integer_sequence<int, kIndex...>) {
-  return std::array{&multiply_tile<kIndex + 1>...};
+using TileFunction = void (*)(const Tile&);
+
+template <int kVectors, int... kRow>
+constexpr auto dot_tiles(std::integer_sequence<int, kRow...> /*rows*/) {
+  return std::array<TileFunction, sizeof...(kRow)>{&multiply_dot_tile<kRow + 1, kVectors>...};
 }
 
-void multiply_panels(Rows<const uint8_t> a, const int32_t* a_zeros, const int8_t* packed, Rows<int32_t> c,
+// By their rows, from 1, for a panel that has so many columns.
+template <bool kMayUseDots = kMayHaveByteDots>
+std::span<const TileFunction> tile_functions([[maybe_unused]] int64_t columns) {
+  if constexpr (kMayUseDots) {
+    static constexpr auto kWide = dot_tiles<kTileVectors>(std::make_integer_sequence<int, kDotTileRows>());
+    static constexpr auto kNarrow = dot_tiles<1>(std::make_integer_sequence<int, kDotTileRows>());
+    if (has_byte_dots()) return columns > kSumLanes ? kWide : kNarrow;
+  }
+  static constexpr std::array<TileFunction, kTileRows> kTiles = {&multiply_tile<1>, &multiply_tile<2>,
+                                                                 &multiply_tile<3>, &multiply_tile<4>};
+  return kTiles;
+}
+
+void multiply_panels(Rows<const uint8_t> a, int32_t a_zero, const int8_t* packed, Rows<int32_t> c,
                      int64_t rows, int64_t quads, int64_t columns) {
-  static constexpr auto kTiles = tile_table(std::make_integer_sequence<int, kTileRows>());
-  for (int64_t column = 0; column < columns; column += kPanel, packed += panel_bytes(quads)) {
-    for (int64_t row = 0; row < rows; row += kTileRows) {
-      kTiles[std::min<int64_t>(kTileRows, rows - row) - 1](
-          {a.from(row, 0), a_zeros + row, packed, quads, c.from(row, column)});
+  // Where a lone tile reads B, this far ahead hides the latency of main memory.
+  constexpr int64_t kAheadBytes = 4096;
+  std::span<const TileFunction> functions = tile_functions(columns);
+  // Tiles of nearly one height, since a low one has too few sums to hide their latency.
+  const int64_t tiles = ceil_div(rows, std::ssize(functions));
+  const int64_t height = rows / tiles;
+  const int64_t taller = rows % tiles;
+  const int64_t stride = panel_bytes(quads);
+  Tile tile{
+      .a_zero = a_zero, .quads = quads, .ahead_step = static_cast<uintptr_t>(ceil_div(kStepBytes, tiles))};
+  for (int64_t column = 0; column < columns; column += kPanel, packed += stride) {
+    tile.panel = packed;
+    if (column + kPanel > columns) functions = tile_functions(columns - column);
+    // Several tiles share the fetching of the next panel.
+    tile.ahead = reinterpret_cast<uintptr_t>(packed) + (tiles > 1 ? stride : kAheadBytes);
+    for (int64_t index = 0, row = 0; index < tiles; ++index) {
+      const int64_t own = height + (index < taller ? 1 : 0);
+      tile.a = a.from(row, 0);
+      tile.c = c.from(row, column);
+      functions[own - 1](tile);
+      tile.ahead += tile.ahead_step * quads;
+      row += own;
     }
     stop_point_after_multiply_adds(rows * quads * kStepBytes);
   }
@@ -235,9 +308,9 @@ void pack_integers(Strided<const uint8_t> b, IntegerRange range, int64_t taps, i
   HWY_DYNAMIC_DISPATCH(pack)(b, static_cast<uint8_t>(packing_shift(range)), taps, channels, columns, packed);
 }
 
-void multiply_integers(Rows<const uint8_t> a, const int32_t* a_zeros, const int8_t* packed, Rows<int32_t> c,
+void multiply_integers(Rows<const uint8_t> a, int32_t a_zero, const int8_t* packed, Rows<int32_t> c,
                        int64_t rows, int64_t depth, int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(multiply_panels)(a, a_zeros, packed, c, rows, depth_in_quads(depth) / 4, columns);
+  HWY_DYNAMIC_DISPATCH(multiply_panels)(a, a_zero, packed, c, rows, depth_in_quads(depth) / 4, columns);
 }
 
 }  // namespace cuelight::cpu

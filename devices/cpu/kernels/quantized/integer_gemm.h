@@ -3,13 +3,11 @@
 #include "cuelight/devices/cpu/kernels/matrix/strided_matrix.h"
 #include "cuelight/devices/cpu/kernels/quantized/byte_runs.h"
 
-// The integer matrix product C = A B, where A is [rows, depth] of unsigned bytes less a zero point for each
-// row, and B is [depth, columns] of bytes. Nothing saturates, and sums wrap around at 32 bits.
+// The integer matrix product C = A B, where A is [rows, depth] of unsigned bytes less a zero point,
+// and B is [depth, columns] of bytes. Nothing saturates, and sums wrap around at 32 bits.
 
 namespace cuelight::cpu {
 
-// Rows of A are multiplied this many at a time, and any that are left more slowly.
-constexpr int kIntegerTileRows = 4;
 // B is packed into whole panels of this many columns, for the instruction set in use.
 int64_t integer_panel_columns();
 // The depth is taken four at a time.
@@ -23,8 +21,8 @@ inline int32_t packing_shift(IntegerRange range) { return range.low + 128; }
 void pack_integers(Strided<const uint8_t> b, IntegerRange range, int64_t taps, int64_t channels,
                    int64_t columns, int8_t* packed);
 
-// On this thread. Reads depth_in_quads() of each row of A, and writes whole panels of C.
-void multiply_integers(Rows<const uint8_t> a, const int32_t* a_zeros, const int8_t* packed, Rows<int32_t> c,
+// On this thread. Reads depth_in_quads() of each row of A, and may write whole panels of C.
+void multiply_integers(Rows<const uint8_t> a, int32_t a_zero, const int8_t* packed, Rows<int32_t> c,
                        int64_t rows, int64_t depth, int64_t columns);
 
 }  // namespace cuelight::cpu

@@ -5,11 +5,13 @@
 namespace cuelight::cpu {
 namespace {
 
-// A pass copies this many rows of A, and its sums over this many columns stay in the cache until they are
-// written. Both are whole tiles on every instruction set.
-constexpr int64_t kPassRows = 48;
-constexpr int64_t kPassColumns = 96;
-constexpr int64_t kLeastBlockTiles = 6;  // Fewer would wait for B.
+// A pass copies up to this many rows of A, and its sums over this many columns stay in the cache until they
+// are written. The columns are whole panels on every instruction set.
+constexpr int64_t kPassRows = 64;
+constexpr int64_t kPassColumns = 64;
+constexpr int64_t kBlockRowUnit = 8;
+// Bytes are multiplied about so many times as fast as floats.
+constexpr int64_t kSpeedOverFloats = 4;
 
 // The elements of a parameter for one matrix.
 template <class T>
@@ -26,10 +28,12 @@ class IntegerBlocks {
   IntegerBlocks(IntegerProduct product, IntegerProduct::ReadRows read_rows)
       : product_(std::move(product)), read_rows_(std::move(read_rows)) {
     const IntegerProduct& p = product_;
-    // As many blocks as the float product has, but wide, as each copies its rows of A anew.
-    const int64_t wanted = block_product(p.rows, p.depth, p.columns, element_count(p.batch)).count();
-    const int64_t tiles = std::max(ceil_div(ceil_div(p.rows, wanted), kIntegerTileRows), kLeastBlockTiles);
-    block_rows_ = std::min(tiles * kIntegerTileRows, p.rows);
+    // As many blocks as a float product of that length has, but wide, as each copies its rows of A anew.
+    // One that is lower than half a pass would wait for B.
+    const int64_t wanted =
+        block_product(p.rows, p.depth / kSpeedOverFloats, p.columns, element_count(p.batch)).count();
+    const int64_t down = std::clamp<int64_t>(p.rows / (kPassRows / 2), 1, wanted);
+    block_rows_ = std::min(round_up(ceil_div(p.rows, down), kBlockRowUnit), p.rows);
     const int64_t parts = ceil_div(wanted, ceil_div(p.rows, block_rows_));
     block_columns_ = round_up(ceil_div(p.columns, parts), integer_panel_columns());
     down_ = ceil_div(p.rows, block_rows_);
@@ -75,55 +79,45 @@ class IntegerBlocks {
     const int64_t end_row = std::min(first_row + block_rows_, p.rows);
     const int64_t columns = std::min(block_columns_, p.columns - column);
 
-    auto* a = reinterpret_cast<uint8_t*>(slice.scratch);
+    // What follows the depth in a row meets only zeros of B.
+    auto* copy = reinterpret_cast<uint8_t*>(slice.scratch);
     auto* zeros = reinterpret_cast<int32_t*>(slice.scratch + a_bytes());
-    auto* bias = reinterpret_cast<int32_t*>(slice.scratch + a_bytes() + terms_bytes());
     auto* factors = reinterpret_cast<float*>(slice.scratch + a_bytes() + 2 * terms_bytes());
     const int8_t* panels = panels_of(slice, matrix, column, columns);
     const auto b_zeros = parameter_of<uint8_t>(p, p.b_zero, slice, matrix);
-    const auto biases = parameter_of<int32_t>(p, p.bias, slice, matrix);
-    for (int64_t n = 0; n < columns; ++n) {
+    for (int64_t n = 0; n < columns; ++n)
       zeros[n] = p.b_range.value_of(b_zeros.at(0, column + n)) - packing_shift(p.b_range);
-      bias[n] = biases.at(0, column + n);
-    }
     const bool has_zeros = std::count(zeros, zeros + columns, 0) < columns;
     const bool requantizes = p.at.requantizes();
-    const bool scales_rows = requantizes && p.a_scale.strides.back() != 0;
     if (requantizes) p.read_factors(slice, matrix, first_row, column, columns, factors);
-
     for (int64_t n = 0; p.floats && n < columns; ++n)
       factors[n] = slice.in<float>(MatMulIntegerInput::kScale)[p.floats->scales_each ? column + n : 0];
 
-    std::array<int32_t, kPassRows> row_zeros;
+    // Rows that have scales or zero points of their own go one by one.
+    const bool rows_differ = p.a_scale.strides.back() != 0 || p.a_zero.strides.back() != 0;
+    const int64_t passes = ceil_div(end_row - first_row, kPassRows);
+    const int64_t pass_rows =
+        rows_differ ? 1 : std::min(round_up(ceil_div(end_row - first_row, passes), kBlockRowUnit), kPassRows);
     std::array<uint32_t, kPassRows> row_sums;
     alignas(kTensorAlignment) std::array<int32_t, kPassRows * kPassColumns> sums;
-    for (int64_t row = first_row; row < end_row; row += kPassRows) {
-      const int64_t rows = std::min(kPassRows, end_row - row);
-      read_rows_(p, slice, matrix, row, rows, {a, a_stride_});
-      for (int64_t r = 0; r < rows; ++r) {
-        uint8_t* const own = a + r * a_stride_;
-        std::fill(own + p.depth, own + depth_in_quads(p.depth), 0);
-        row_zeros[r] = p.a_zero_at(slice, matrix, row + r) + p.a_range.sign_bit();
-        row_sums[r] = has_zeros ? sum_bytes(own, p.depth) - static_cast<uint32_t>(row_zeros[r] * p.depth) : 0;
-      }
+    SumBlock block{.sums = {sums.data(), kPassColumns},
+                   .zeros = has_zeros ? zeros : nullptr,
+                   .row_sums = row_sums.data()};
+    p.read_bias(slice, matrix, column, columns, slice.scratch + a_bytes() + terms_bytes(), block);
+    for (int64_t row = first_row; row < end_row; row += pass_rows) {
+      const int64_t rows = std::min(pass_rows, end_row - row);
+      const Rows<const uint8_t> a = read_rows_(p, slice, matrix, row, rows, {copy, a_stride_});
+      const int32_t a_zero = p.a_zero_at(slice, matrix, row) + p.a_range.sign_bit();
+      for (int64_t r = 0; has_zeros && r < rows; ++r)
+        row_sums[r] = sum_bytes(a.from(r, 0).data, p.depth) - static_cast<uint32_t>(a_zero * p.depth);
+      if (rows_differ && requantizes) p.read_factors(slice, matrix, row, column, columns, factors);
+      const int64_t start = matrix * p.y_matrix_stride + row * p.y_row_stride;
       for (int64_t n = 0; n < columns; n += kPassColumns) {
         const int64_t width = std::min(kPassColumns, columns - n);
-        multiply_integers({a, a_stride_}, row_zeros.data(), panels + packed_integer_bytes(p.depth, n),
-                          {sums.data(), kPassColumns}, rows, p.depth, width);
-        for (int64_t r = 0; r < rows; ++r) {
-          int32_t* own = sums.data() + r * kPassColumns;
-          const int64_t offset = matrix * p.y_matrix_stride + (row + r) * p.y_row_stride + column + n;
-          if (p.floats) {
-            scale_sums(own, zeros + n, row_sums[r], factors + n, width, slice.out<float>(0) + offset);
-            continue;
-          }
-          correct_sums(own, bias + n, zeros + n, row_sums[r], width,
-                       requantizes ? own : slice.out<int32_t>(0) + offset);
-          if (scales_rows) p.read_factors(slice, matrix, row + r, column + n, width, factors + n);
-          if (requantizes) p.requantize(slice, own, factors + n, width, offset);
-        }
-        if (p.floats)
-          finish_floats(slice, matrix * p.y_matrix_stride + row * p.y_row_stride, rows, column + n, width);
+        multiply_integers(a, a_zero, panels + packed_integer_bytes(p.depth, n), {sums.data(), kPassColumns},
+                          rows, p.depth, width);
+        p.write(slice, block.of_pass(rows, n, width), factors + n, start + column + n);
+        if (p.floats) finish_floats(slice, start, rows, column + n, width);
       }
     }
   }
@@ -195,6 +189,7 @@ IntegerProduct::IntegerProduct(const Binding& binding, Shape batch, int64_t rows
   b_scale = single(at.b_scale);
   b_zero = single(at.b_zero);
   bias = single(at.bias);
+  has_float_bias = bias.input && binding.input(at.bias).dtype == DType::kFloat32;
 }
 
 int32_t IntegerProduct::a_zero_at(const Slice& slice, int64_t matrix, int64_t row) const {
@@ -205,8 +200,20 @@ int32_t IntegerProduct::b_zero_at(const Slice& slice, int64_t matrix, int64_t co
   return b_range.value_of(parameter_of<uint8_t>(*this, b_zero, slice, matrix).at(0, column));
 }
 
-int32_t IntegerProduct::bias_at(const Slice& slice, int64_t matrix, int64_t column) const {
-  return parameter_of<int32_t>(*this, bias, slice, matrix).at(0, column);
+void IntegerProduct::read_bias(const Slice& slice, int64_t matrix, int64_t column, int64_t count,
+                               std::byte* room, SumBlock& sums) const {
+  if (has_float_bias) {
+    const auto given = parameter_of<float>(*this, bias, slice, matrix);
+    const float scale = *slice.in<float>(at.y_scale);
+    auto* addends = reinterpret_cast<float*>(room);
+    for (int64_t n = 0; n < count; ++n) addends[n] = given.at(0, column + n) / scale;
+    sums.addends = addends;
+  } else if (bias.input) {
+    const auto given = parameter_of<int32_t>(*this, bias, slice, matrix);
+    auto* terms = reinterpret_cast<int32_t*>(room);
+    for (int64_t n = 0; n < count; ++n) terms[n] = given.at(0, column + n);
+    sums.bias = terms;
+  }
 }
 
 void IntegerProduct::read_factors(const Slice& slice, int64_t matrix, int64_t row, int64_t column,
@@ -214,13 +221,16 @@ void IntegerProduct::read_factors(const Slice& slice, int64_t matrix, int64_t ro
   const float left = parameter_of<float>(*this, a_scale, slice, matrix).at(0, row);
   const auto right = parameter_of<float>(*this, b_scale, slice, matrix);
   const float output = *slice.in<float>(at.y_scale);
-  for (int64_t n = 0; n < count; ++n) to[n] = left * right.at(0, column + n) / output;
+  if (right.column_stride == 0) return void(std::fill_n(to, count, left * right.at(0, 0) / output));
+  for (int64_t n = 0; n < count; ++n) to[n] = left * right.data[column + n] / output;
 }
 
-void IntegerProduct::requantize(const Slice& slice, const int32_t* sums, const float* factors, int64_t count,
-                                int64_t offset) const {
-  requantize_sums(sums, factors, y_range.value_of(*slice.in<uint8_t>(at.y_zero)), y_range, count,
-                  slice.out<uint8_t>(0) + offset);
+void IntegerProduct::write(const Slice& slice, const SumBlock& sums, const float* factors,
+                           int64_t offset) const {
+  if (floats) return scale_sums(sums, factors, {slice.out<float>(0) + offset, y_row_stride});
+  if (!at.requantizes()) return write_sums(sums, {slice.out<int32_t>(0) + offset, y_row_stride});
+  requantize_sums(sums, factors, y_range.value_of(*slice.in<uint8_t>(at.y_zero)), y_range,
+                  {slice.out<uint8_t>(0) + offset, y_row_stride});
 }
 
 Result<Kernel> integer_product_kernel(const Binding& binding, IntegerProduct product,

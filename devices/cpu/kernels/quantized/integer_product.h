@@ -2,6 +2,7 @@
 
 #include "cuelight/devices/cpu/kernel.h"
 #include "cuelight/devices/cpu/kernels/quantized/integer_gemm.h"
+#include "cuelight/devices/cpu/kernels/quantized/sum_blocks.h"
 #include "cuelight/runtime/ops/quantized/matmul_conv.h"
 
 // What the four integer operators share. B's zero points come off the sums:
@@ -24,6 +25,7 @@ struct IntegerProduct {
   Shape batch;
   int64_t rows, depth, columns;
   ProductParameter a_scale, a_zero, b_scale, b_zero, bias;
+  bool has_float_bias = false;  // Only the step of a fused float node has.
 
   // What is fused after a MatMulInteger.
   struct Floats {
@@ -37,19 +39,21 @@ struct IntegerProduct {
   int64_t b_row_stride = 0, b_column_stride = 0, taps = 1;
   int64_t y_matrix_stride = 0, y_row_stride = 0;
 
-  // Writes rows of A as copy_as_unsigned() does.
-  using ReadRows = std::function<void(const IntegerProduct&, const Slice&, int64_t matrix, int64_t row,
-                                      int64_t count, Rows<uint8_t> to)>;
+  // Gives rows of A as copy_as_unsigned() writes them: in `to`, or in the input if they are whole quads
+  // there.
+  using ReadRows = std::function<Rows<const uint8_t>(const IntegerProduct&, const Slice&, int64_t matrix,
+                                                     int64_t row, int64_t count, Rows<uint8_t> to)>;
 
   int32_t a_zero_at(const Slice& slice, int64_t matrix, int64_t row) const;
   int32_t b_zero_at(const Slice& slice, int64_t matrix, int64_t column) const;
-  int32_t bias_at(const Slice& slice, int64_t matrix, int64_t column) const;
+  // Gives the bias of some columns to `sums`. `room` has four bytes for each.
+  void read_bias(const Slice& slice, int64_t matrix, int64_t column, int64_t count, std::byte* room,
+                 SumBlock& sums) const;
   // What takes the sums of one row to the output's scale.
   void read_factors(const Slice& slice, int64_t matrix, int64_t row, int64_t column, int64_t count,
                     float* to) const;
-  // Requantises finished sums, into the output from the element `offset` on.
-  void requantize(const Slice& slice, const int32_t* sums, const float* factors, int64_t count,
-                  int64_t offset) const;
+  // Writes them as the output's type, from its element `offset` on. `factors` are those of read_factors().
+  void write(const Slice& slice, const SumBlock& sums, const float* factors, int64_t offset) const;
 };
 
 Result<Kernel> integer_product_kernel(const Binding& binding, IntegerProduct product,

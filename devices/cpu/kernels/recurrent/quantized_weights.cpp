@@ -1,6 +1,7 @@
 #include "cuelight/devices/cpu/kernels/recurrent/quantized_weights.h"
 
 #include "cuelight/devices/cpu/kernels/matrix/factor.h"
+#include "cuelight/devices/cpu/kernels/quantized/sum_blocks.h"
 #include "cuelight/runtime/ops/recurrent/recurrent.h"
 
 namespace cuelight::cpu {
@@ -21,8 +22,6 @@ void QuantizedFactor::times(Rows<const float> a, Rows<float> c, int64_t rows, bo
   const Quantization by = a_quantization ? *a_quantization : dynamic_quantization(a.data, rows * depth);
   const auto zero = static_cast<uint8_t>(by.zero);
   const Rows<uint8_t> bytes{spare, quantized_row_bytes(depth)};
-  std::array<int32_t, kGatePassRows> row_zeros;
-  row_zeros.fill(by.zero);
   std::array<uint32_t, kGatePassRows> row_sums;
   alignas(kTensorAlignment) std::array<int32_t, kGatePassRows * kGatePassColumns> sums;
   std::array<float, kGatePassColumns> factors, products;
@@ -37,14 +36,14 @@ void QuantizedFactor::times(Rows<const float> a, Rows<float> c, int64_t rows, bo
     }
     for (int64_t column = 0; column < columns; column += kGatePassColumns) {
       const int64_t width = std::min(kGatePassColumns, columns - column);
-      multiply_integers({bytes.data, bytes.stride}, row_zeros.data(),
-                        panels + packed_integer_bytes(depth, column), {sums.data(), kGatePassColumns}, count,
-                        depth, width);
+      multiply_integers({bytes.data, bytes.stride}, by.zero, panels + packed_integer_bytes(depth, column),
+                        {sums.data(), kGatePassColumns}, count, depth, width);
       for (int64_t n = 0; n < width; ++n) factors[n] = by.scale * scales[column + n];
       for (int64_t row = 0; row < count; ++row) {
         float* const to = c.from(first + row, column).data;
-        scale_sums(sums.data() + row * kGatePassColumns, zeros + column, row_sums[row], factors.data(), width,
-                   resume ? products.data() : to);
+        scale_sums(
+            {{sums.data() + row * kGatePassColumns}, 1, width, nullptr, zeros + column, &row_sums[row]},
+            factors.data(), {resume ? products.data() : to});
         for (int64_t n = 0; resume && n < width; ++n) to[n] += products[n];
       }
     }
