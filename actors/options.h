@@ -155,6 +155,7 @@ struct ModelOptions {
   // Rounds float16 and bfloat16 after each node, as a device of that precision does. Otherwise the CPU keeps
   // float32 up to a Cast or the model's outputs.
   bool round_each_node = false;
+  std::optional<Precision> precision;  // If set, it replaces the plan's.
   // Each field that is set replaces the plan's.
   ScheduleOptions schedule;
 

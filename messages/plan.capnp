@@ -21,6 +21,7 @@ struct Plan {
   scheduling @3 :Scheduling;
   gears @4 :List(Gear);  # If there are any, the model takes no other shapes.
   roundEachNode @5 :Bool = true;  # Of 16-bit floats. Version 1 lacks this field, and always did.
+  bfloat16Products @6 :Bool;  # Products with float32 weights may round their operands.
 }
 
 struct Gear {

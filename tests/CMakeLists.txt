@@ -61,6 +61,19 @@ cuelight_library_tests(devices hwy::hwy)
 cuelight_library_tests(dump nlohmann_json::nlohmann_json)
 cuelight_library_tests(actors cuelight_devices cuelight_caf)
 
+# The products' tests again, on copies of their kernels that take VNNI and BF16 from SIMDe.
+find_path(SIMDE_INCLUDE_DIR simde/x86/avx512/dpbf16.h)
+if(SIMDE_INCLUDE_DIR AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT CUELIGHT_LARGE_UNITS)
+  set(kernels ${PROJECT_SOURCE_DIR}/devices/cpu/kernels)
+  add_executable(emulated_dots emulated_dots/emulation.cpp devices/kernel_harness.cpp devices/dot_products_test.cpp
+    ${kernels}/matrix/gemm.cpp ${kernels}/quantized/integer_gemm.cpp)
+  set_target_properties(emulated_dots PROPERTIES UNITY_BUILD OFF)
+  target_include_directories(emulated_dots BEFORE PRIVATE emulated_dots ${CMAKE_CURRENT_SOURCE_DIR} ${SIMDE_INCLUDE_DIR})
+  target_compile_options(emulated_dots PRIVATE -O1 -Wno-psabi)
+  target_link_libraries(emulated_dots PRIVATE cuelight_devices hwy::hwy GTest::gmock GTest::gtest_main)
+  add_test(NAME emulated_dots COMMAND emulated_dots --gtest_brief=1)
+endif()
+
 add_subdirectory(fuzz)
 
 # For `tools/dev races`: only the files that have the threading tests, as the others take long to compile.

@@ -124,6 +124,7 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
   CUELIGHT_TRY(add_preprocessing(graph, plan.options.gears, options.aipp));
   CUELIGHT_TRY(select_outputs(graph, options.outputs));
   plan.options.round_each_node |= options.round_each_node;
+  plan.options.precision = options.precision.value_or(plan.options.precision);
   plan.options.fuse &= options.fuse;
   CUELIGHT_TRY(simplify(graph, target.evaluate, rounding_of(plan.options, target),
                         plan.options.fuse && target.kind == DeviceKind::kCpu));

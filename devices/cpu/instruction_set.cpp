@@ -23,13 +23,14 @@ struct InstructionSet {
 };
 
 #if HWY_ARCH_X86
-constexpr std::array<InstructionSet, 6> kInstructionSets = {{
+constexpr std::array<InstructionSet, 7> kInstructionSets = {{
     {"baseline", HWY_STATIC_TARGET},
     {"sse4", HWY_SSE4},
     {"avx2", HWY_AVX2},
     {"avx_vnni", HWY_AVX2, {.byte_dots = true}},
     {"avx512", HWY_AVX3, {.byte_dots = true}},
     {"avx512_vnni", HWY_AVX3, {.byte_dots_512 = true, .byte_dots = true}},
+    {"avx512_bf16", HWY_AVX3, {.byte_dots_512 = true, .byte_dots = true, .pair_dots = true}},
 }};
 
 // Highway checks that the system saves the registers.
@@ -37,8 +38,10 @@ Extensions detect_extensions() {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   Extensions found;
   found.byte_dots_512 = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (ecx & bit_AVX512VNNI);
+  if (eax < 1 || !__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx)) return found;
   constexpr unsigned kAvxVnniBit = 1U << 4;
-  found.byte_dots = eax >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & kAvxVnniBit);
+  found.byte_dots = eax & kAvxVnniBit;
+  found.pair_dots = eax & bit_AVX512BF16;
   return found;
 }
 #elif HWY_ARCH_ARM_A64
@@ -73,7 +76,9 @@ std::vector<std::string_view> instruction_sets() {
   std::vector<std::string_view> names;
   int64_t previous = 0;
   for (const auto& [name, target, allowed] : kInstructionSets) {
-    const bool has_extension = allowed.byte_dots_512 ? present.byte_dots_512 : present.byte_dots;
+    const bool has_extension = allowed.pair_dots       ? present.pair_dots
+                               : allowed.byte_dots_512 ? present.byte_dots_512
+                                                       : present.byte_dots;
     if ((target & (uncapped_targets() | HWY_STATIC_TARGET)) && (target != previous || has_extension))
       names.push_back(name);
     previous = target;
@@ -91,7 +96,8 @@ Status cap_instruction_set(std::string_view name) {
   hwy::DisableTargets(uncapped_targets() & (cap->target - 1));
   const Extensions present = detect_extensions();
   used_extensions() = {present.byte_dots_512 && cap->allowed.byte_dots_512,
-                       present.byte_dots && cap->allowed.byte_dots};
+                       present.byte_dots && cap->allowed.byte_dots,
+                       present.pair_dots && cap->allowed.pair_dots};
   return {};
 }
 

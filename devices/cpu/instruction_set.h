@@ -13,6 +13,7 @@ namespace cuelight::cpu {
 struct Extensions {
   bool byte_dots_512 = false;  // AVX-512 VNNI
   bool byte_dots = false;      // AVX-VNNI, or Arm's SDOT
+  bool pair_dots = false;      // AVX-512 BF16
 };
 const Extensions& extensions();
 

@@ -53,6 +53,11 @@ Result<Placement> place(const ResolvedOptions& resolved, const Program& program,
   }
 }
 
+void allow_bfloat16(Operation& operation) {
+  if (auto* form = std::get_if<NodeForm>(&operation.form)) form->may_round_to_bfloat16 = true;
+  std::ranges::for_each(operation.expansion, allow_bfloat16);
+}
+
 Failure unsafe(const VerifiedPlacement& verified, std::string_view why) {
   if (verified.is_stored) return invalid("the plan's schedule is unsafe: {}", why);
   return failure(ErrorKind::kInternal, "the compiler made an unsafe schedule: {}", why);
@@ -66,6 +71,9 @@ Result<Program> make_program(const Plan& plan, const Signature& signature, const
   Dataflow flow(*plan.graph, std::move(facts));
   CUELIGHT_ASSIGN(RetypedValues retyped, retype_halves(*plan.graph, flow, rounding, target));
   CUELIGHT_TRY(choose_forms(flow, plan.options.fuse, target, retyped));
+  if (plan.options.precision == Precision::kBfloat16) {
+    for (Operation& operation : flow.operations()) allow_bfloat16(operation);
+  }
   CUELIGHT_TRY(check_stop());
   return lower(plan.graph, std::move(flow), retyped, target);
 }

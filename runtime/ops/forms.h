@@ -43,6 +43,7 @@ struct Activation {
 struct NodeForm {
   Activation activation;
   bool is_literal = false;  // It must sum what the definition sums, and may not transform its operands.
+  bool may_round_to_bfloat16 = false;  // The operands of its product: see Precision.
 };
 
 // The places of those inputs.

@@ -7,6 +7,13 @@
 
 namespace cuelight {
 
+enum class Precision : uint8_t {
+  kOfModel,
+  // Matrix products and 1x1 convolutions with float weights round both operands to bfloat16, on a processor
+  // that has instructions for that. Sums and all tensors stay float32.
+  kBfloat16,
+};
+
 // How steps are put on streams and into super kernels. None of it changes a bit of the outputs.
 // Patterns are RE2 expressions, and may match any part of a node's name.
 struct ScheduleOptions {

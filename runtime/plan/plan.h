@@ -29,6 +29,7 @@ struct PlanOptions {
   bool fuse = true;
   bool round_each_node = false;
   ScheduleOptions schedule;
+  Precision precision = Precision::kOfModel;
   std::vector<Gear> gears;         // If there are any, it takes no other shapes.
   std::vector<StatePorts> states;  // In no plan file.
 };

@@ -160,7 +160,8 @@ Result<Plan> read_plan_message(std::span<const std::byte> bytes, const FindWeigh
     const auto root = message.getRoot<stored::Plan>();
     CUELIGHT_ASSIGN(Graph graph, read_stored_graph(root.getGraph(), find_weight));
     Plan plan{.graph = std::make_shared<Graph>(std::move(graph)),
-              .options = {root.getFuse(), root.getRoundEachNode(), read_scheduling(root.getScheduling())}};
+              .options = {root.getFuse(), root.getRoundEachNode(), read_scheduling(root.getScheduling()),
+                          root.getBfloat16Products() ? Precision::kBfloat16 : Precision::kOfModel}};
     CUELIGHT_ASSIGN(plan.options.gears, read_gears(root.getGears(), *plan.graph));
     for (const auto schedule : root.getSchedules()) plan.schedules.push_back(read_schedule(schedule));
     return plan;

@@ -127,6 +127,7 @@ kj::Array<capnp::word> write_plan_message(const Plan& plan, const PlaceWeight& p
   auto root = message.initRoot<stored::Plan>();
   write_graph(root.initGraph(), *plan.graph, place_weight);
   root.setFuse(plan.options.fuse);
+  root.setBfloat16Products(plan.options.precision == Precision::kBfloat16);
   root.setRoundEachNode(plan.options.round_each_node);
   write_scheduling(root.initScheduling(), plan.options.schedule);
   write_each(root.initSchedules(plan.schedules.size()), plan.schedules, write_schedule);

@@ -32,7 +32,8 @@ Table<ValueId, bool> find_stage_outputs(const Graph& graph) {
 
 Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes,
                     const Table<ValueId, bool>& is_stage_output, const Table<ValueId, const Port*>& ports) {
-  Stage stage{.plan = {.options = {whole.options.fuse, whole.options.round_each_node, whole.options.schedule},
+  Stage stage{.plan = {.options = {whole.options.fuse, whole.options.round_each_node, whole.options.schedule,
+                                   whole.options.precision},
                        .weight_files = whole.weight_files}};
   Graph graph{.name = whole.graph->name};
   std::unordered_map<ValueId, ValueId> own_ids;

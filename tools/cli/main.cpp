@@ -144,6 +144,14 @@ void add_runtime_options(CLI::App& command, RuntimeOptions& runtime, ModelOption
       "--no-fuse", [&model] { model.fuse = false; }, "Give each node a step of its own");
   command.add_flag("--round-each-node", model.round_each_node,
                    "Round float16 and bfloat16 after each node, as a device of that precision does");
+  command
+      .add_option_function<std::string>(
+          "--precision",
+          [&model](const std::string& name) {
+            model.precision = name == "bf16" ? Precision::kBfloat16 : Precision::kOfModel;
+          },
+          "bf16 rounds the operands of products with weights, on a processor that multiplies bfloat16")
+      ->check(CLI::IsMember({"model", "bf16"}));
   for (const ScheduleOption& option : schedule_options()) {
     const auto take = [&](const std::string& text) { return option.take(text, model.schedule); };
     CLI::Option* added = add_parsed(command, option.name, option.form, take, option.help);

@@ -53,6 +53,9 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   read_option(given, "outputs", options.outputs);
   read_option(given, "fuse", options.fuse);
   read_option(given, "round_each_node", options.round_each_node);
+  std::optional<std::string> precision;
+  read_option(given, "precision", precision);
+  if (precision) options.precision = precision == "bf16" ? Precision::kBfloat16 : Precision::kOfModel;
   read_option(given, "streams", options.schedule.streams);
   read_option(given, "super_kernels", options.schedule.super_kernels);
   read_option(given, "priority", options.priority);

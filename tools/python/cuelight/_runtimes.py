@@ -44,6 +44,7 @@ class ModelOptions(RuntimeOptions, total=False):
     outputs: Sequence[str]
     fuse: bool
     round_each_node: bool
+    precision: Literal["model", "bf16"]
     streams: int
     super_kernels: bool
     priority: int
@@ -130,6 +131,8 @@ def model_settings(options: Mapping[str, Any]) -> dict[str, object]:
     placement = settings.get("placement", "split")
     if placement not in ("split", "replicate"):
         raise InvalidError(f"placement must be 'split' or 'replicate', not {placement!r}")
+    if settings.get("precision", "model") not in ("model", "bf16"):
+        raise InvalidError(f"precision must be 'model' or 'bf16', not {settings['precision']!r}")
     files = settings.get("external_data", {})
     external_data = [(name, np.frombuffer(data, np.uint8)) for name, data in files.items()]
     return settings | {"replicate": placement == "replicate", "external_data": external_data}

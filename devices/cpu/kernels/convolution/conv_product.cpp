@@ -2,6 +2,7 @@
 
 #include "cuelight/devices/cpu/kernels/convolution/conv.h"
 #include "cuelight/devices/cpu/kernels/convolution/window_lines.h"
+#include "cuelight/devices/cpu/kernels/matrix/bfloat16_product.h"
 #include "cuelight/devices/cpu/kernels/matrix/factor.h"
 
 // Each group is a product of [pixels, taps * channels] and [taps * channels, filters]. The left side is the
@@ -156,9 +157,27 @@ class GatheredProduct {
   PackedWeights weights_;             // Null unless they are constant.
 };
 
+Result<Kernel> rounded_pointwise_kernel(const Binding& binding, const Convolution& conv) {
+  CUELIGHT_ASSIGN(const Bfloat16Weights weights,
+                  Bfloat16Weights::pack(binding, {ConvInput::kWeights, ConvInput::kScale},
+                                        {constant_weights(binding), 1, conv.channels}, conv.channels,
+                                        conv.filters, constant_scale(binding)));
+  const Blocking blocking = block_product(conv.pixels(), conv.channels, conv.filters);
+  return Kernel{blocking.count(), weights.scratch_bytes(blocking.block_rows), [=](const Slice& slice) {
+                  const Blocking::Block block = blocking.block(slice.index);
+                  weights.multiply(
+                      {slice.in<float>(ConvInput::kX) + block.row * conv.channels, conv.channels}, block,
+                      conv.output(slice, block.row, block.column),
+                      conv.epilogue(slice, block.row, block.column), slice.scratch);
+                }};
+}
+
 }  // namespace
 
 Result<Kernel> make_product_convolution(const Binding& binding, const Convolution& conv) {
+  if (conv.groups == 1 && reads_in_place(conv) && binding.constant(ConvInput::kWeights) &&
+      Bfloat16Weights::suit(binding, conv.channels))
+    return rounded_pointwise_kernel(binding, conv);
   GatheredProduct product(conv);
   if (binding.constant(ConvInput::kWeights) && conv.depth() > 0) {
     CUELIGHT_TRY(product.pack_constant_weights(binding));

@@ -11,6 +11,7 @@
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/matrix/gemm.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cuelight/devices/cpu/kernels/common/pair_dots-inl.h"
 #include "cuelight/devices/cpu/kernels/matrix/panels-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -116,6 +117,10 @@ void pack(const float* b, int64_t depth_stride, int64_t column_stride, int64_t d
 // Multiplying
 
 using PlainMatrix = Rows<const float>;
+// Each of its elements is two bfloat16.
+struct PairedMatrix : PlainMatrix {
+  PairedMatrix from(int64_t row, int64_t column) const { return {PlainMatrix::from(row, column)}; }
+};
 
 HWY_INLINE const float* row_of(const PlainMatrix& a, int row) { return a.data + row * a.stride; }
 HWY_INLINE const float* row_of(const IndexedMatrix& a, int row) { return a.data + a.rows[row]; }
@@ -180,7 +185,11 @@ void multiply_tile(const Tile<Left>& tile) {
     CUELIGHT_EACH(v, kVectors) b[v] = load(panel + v * kLanes);
     CUELIGHT_EACH(r, kRows) {
       const Floats factor = splat(a_rows[r][column]);
-      CUELIGHT_EACH(v, kVectors) sums[r][v] = hn::MulAdd(factor, b[v], sums[r][v]);
+      if constexpr (std::is_same_v<Left, PairedMatrix>) {
+        CUELIGHT_EACH(v, kVectors) add_pair_dots(factor, b[v], sums[r][v]);
+      } else {
+        CUELIGHT_EACH(v, kVectors) sums[r][v] = hn::MulAdd(factor, b[v], sums[r][v]);
+      }
     }
   }
 
@@ -360,6 +369,27 @@ void multiply_by_index(IndexedMatrix a, const float* packed, Rows<float> c, int6
   multiply_blocks(a, packed, c, rows, depth, columns, epilogue, false);
 }
 
+bool has_pairs() { return has_pair_dots(); }
+
+void round_and_multiply(PlainMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
+                        int64_t columns, const Epilogue& epilogue, Rows<float> spare) {
+  if constexpr (kMayHavePairDots) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* from = a.from(row, 0).data;
+      float* to = spare.from(row, 0).data;
+      int64_t k = 0;
+      for (; k + 2 * kLanes <= depth; k += 2 * kLanes)
+        store(pair_up(load(from + k), load(from + k + kLanes)), to + k / 2);
+      if (k == depth) continue;
+      const int64_t first = std::min(kLanes, depth - k);
+      store(pair_up(load_first(from + k, first), load_first(from + k + first, depth - k - first)),
+            to + k / 2);
+    }
+    multiply_blocks(PairedMatrix{{spare.data, spare.stride}}, packed, c, rows, ceil_div(depth, 2), columns,
+                    epilogue, false);
+  }
+}
+
 }  // namespace
 }  // namespace cuelight::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -372,6 +402,8 @@ HWY_EXPORT(padded_width);
 HWY_EXPORT(pack);
 HWY_EXPORT(multiply_plain);
 HWY_EXPORT(multiply_by_index);
+HWY_EXPORT(has_pairs);
+HWY_EXPORT(round_and_multiply);
 
 int64_t panel_columns() { return HWY_DYNAMIC_DISPATCH(panel_width)(); }
 
@@ -393,6 +425,13 @@ void multiply(Rows<const float> a, const float* packed, Rows<float> c, int64_t r
 void multiply_indexed(IndexedMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
                       int64_t columns, const Epilogue& epilogue) {
   HWY_DYNAMIC_DISPATCH(multiply_by_index)(a, packed, c, rows, depth, columns, epilogue);
+}
+
+bool can_multiply_pairs() { return HWY_DYNAMIC_DISPATCH(has_pairs)(); }
+
+void multiply_pairs(Rows<const float> a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
+                    int64_t columns, const Epilogue& epilogue, Rows<float> spare) {
+  HWY_DYNAMIC_DISPATCH(round_and_multiply)(a, packed, c, rows, depth, columns, epilogue, spare);
 }
 
 }  // namespace cuelight::cpu

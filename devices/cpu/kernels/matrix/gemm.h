@@ -39,6 +39,12 @@ struct IndexedMatrix {
 void multiply_indexed(IndexedMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
                       int64_t columns, const Epilogue& epilogue);
 
+// Where it can, multiply_pairs() is multiply() with both operands in bfloat16. B is packed as if each two
+// neighbours along the depth were one float. It rounds A into `spare`, whose rows have whole cache lines.
+bool can_multiply_pairs();
+void multiply_pairs(Rows<const float> a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
+                    int64_t columns, const Epilogue& epilogue, Rows<float> spare);
+
 // How one product is cut into slices: blocks of C, each a whole number of panels wide.
 struct Blocking {
   struct Block {

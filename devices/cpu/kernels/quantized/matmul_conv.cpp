@@ -12,9 +12,17 @@ bool never_moves(const Shape& strides) {
   return std::ranges::all_of(strides, [](int64_t stride) { return stride == 0; });
 }
 
+// Rows up to this length are copied in one piece. Longer ones are spaced out, so as not to share cache sets.
+constexpr int64_t kMostDenseDepth = 384;
+
 Rows<const uint8_t> unsigned_rows(const IntegerProduct& p, Rows<const uint8_t> a, int64_t count,
                                   Rows<uint8_t> to) {
-  if (p.a_range.sign_bit() == 0 && p.depth == depth_in_quads(p.depth)) return a;
+  const bool has_whole_quads = p.depth == depth_in_quads(p.depth);
+  if (has_whole_quads && p.a_range.sign_bit() == 0) return a;
+  if (has_whole_quads && a.stride == p.depth && p.depth <= kMostDenseDepth) {
+    copy_as_unsigned(a.data, p.a_range, count * p.depth, to.data);
+    return {to.data, p.depth};
+  }
   for (int64_t r = 0; r < count; ++r)
     copy_as_unsigned(a.from(r, 0).data, p.a_range, p.depth, to.from(r, 0).data);
   return {to.data, to.stride};

@@ -53,40 +53,62 @@ void requantize_block(const SumBlock& block, const float* factors, int32_t zero,
                 });
 }
 
-template <int kPixels, class Tag>
-HWY_INLINE void sum_pixels(Tag tag, std::span<const ChannelTap> taps, IntegerRange range, int32_t zero,
-                           int64_t offset, int64_t stride, int64_t channel, Rows<int32_t> to) {
-  const hn::RebindToSigned<Tag> ints;
-  hn::Vec<hn::RebindToSigned<Tag>> sums[kPixels];
+// Both factors fit 16 bits. x86 multiplies those twice as fast, where the upper half of one is 0.
+template <class Ints>
+HWY_INLINE hn::Vec<Ints> short_product(Ints ints, hn::Vec<Ints> x, hn::Vec<Ints> weights) {
+  if constexpr (HWY_ARCH_X86 && hn::MaxLanes(Ints()) >= 4) {
+    const hn::Repartition<int16_t, Ints> shorts;
+    auto unused = hn::Zero(ints);
+    return hn::ReorderWidenMulAccumulate(ints, hn::BitCast(shorts, x),
+                                         hn::BitCast(shorts, hn::And(weights, hn::Set(ints, 0xffff))),
+                                         hn::Zero(ints), unused);
+  } else {
+    return hn::Mul(x, weights);
+  }
+}
+
+template <class Byte, int kPixels, class Ints>
+HWY_INLINE void sum_pixels(Ints ints, std::span<const ChannelTap> taps, int32_t zero, int64_t offset,
+                           int64_t stride, int64_t channel, Rows<int32_t> to) {
+  hn::Vec<Ints> sums[kPixels];
   auto weight_sum = hn::Zero(ints);
   for (auto& sum : sums) sum = hn::Zero(ints);
   for (const ChannelTap& tap : taps) {
     const auto weights = hn::LoadU(ints, tap.weights + channel);
     weight_sum = hn::Add(weight_sum, weights);
+    const Byte* x = reinterpret_cast<const Byte*>(tap.x) + offset + channel;
     for (int pixel = 0; pixel < kPixels; ++pixel) {
-      const auto x = load_as_unsigned(tag, tap.x + offset + pixel * stride + channel, range);
-      sums[pixel] = hn::Add(sums[pixel], hn::Mul(x, weights));
+      const auto values = hn::PromoteTo(ints, hn::LoadU(hn::Rebind<Byte, Ints>(), x + pixel * stride));
+      sums[pixel] = hn::Add(sums[pixel], short_product(ints, values, weights));
     }
   }
-  const auto excess = hn::Mul(weight_sum, hn::Set(ints, zero + range.sign_bit()));
+  const auto excess = hn::Mul(weight_sum, hn::Set(ints, zero));
   for (int pixel = 0; pixel < kPixels; ++pixel)
     hn::StoreU(hn::Sub(sums[pixel], excess), ints, to.data + pixel * to.stride + channel);
 }
 
-void sum_taps(std::span<const ChannelTap> taps, IntegerRange range, int32_t zero, int64_t pixels,
-              int64_t stride, int64_t channels, Rows<int32_t> to) {
+template <class Byte>
+void sum_taps_of(std::span<const ChannelTap> taps, int32_t zero, int64_t pixels, int64_t stride,
+                 int64_t channels, Rows<int32_t> to) {
   constexpr int kAtOnce = 4;  // They share the loads of the weights.
-  for (int64_t pixel = 0; pixel < pixels;) {
-    const bool has_several = pixel + kAtOnce <= pixels;
-    over_lanes(channels, [=](auto tag, int64_t channel) CUELIGHT_INLINE_LAMBDA {
+  for (int64_t next = 0; next < pixels;) {
+    const bool has_several = pixels >= kAtOnce;
+    const int64_t pixel = has_several ? std::min(next, pixels - kAtOnce) : next;  // The last may overlap.
+    over_lanes(channels, [=]<class Tag>(Tag, int64_t channel) CUELIGHT_INLINE_LAMBDA {
+      const hn::RebindToSigned<Tag> ints;
       if (has_several) {
-        sum_pixels<kAtOnce>(tag, taps, range, zero, pixel * stride, stride, channel, to.from(pixel, 0));
+        sum_pixels<Byte, kAtOnce>(ints, taps, zero, pixel * stride, stride, channel, to.from(pixel, 0));
       } else {
-        sum_pixels<1>(tag, taps, range, zero, pixel * stride, stride, channel, to.from(pixel, 0));
+        sum_pixels<Byte, 1>(ints, taps, zero, pixel * stride, stride, channel, to.from(pixel, 0));
       }
     });
-    pixel += has_several ? kAtOnce : 1;
+    next += has_several ? kAtOnce : 1;
   }
+}
+
+void sum_taps(std::span<const ChannelTap> taps, IntegerRange range, int32_t zero, int64_t pixels,
+              int64_t stride, int64_t channels, Rows<int32_t> to) {
+  (range.low < 0 ? sum_taps_of<int8_t> : sum_taps_of<uint8_t>)(taps, zero, pixels, stride, channels, to);
 }
 
 }  // namespace
