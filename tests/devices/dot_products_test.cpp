@@ -4,6 +4,7 @@
 #include <random>
 
 #include "cuelight/devices/cpu/kernels/matrix/gemm.h"
+#include "cuelight/runtime/tensor/float_bits.h"
 #include "devices/kernel_harness.h"
 
 // The products that have kernels for dot-product instructions. emulated_dots runs these tests too.
@@ -107,7 +108,7 @@ TEST(Bfloat16Product, RoundsItsOperandsAndNothingElse) {
     for_each_instruction_set([&, rows = rows, depth = depth, columns = columns] {
       const bool rounds = cpu::can_multiply_pairs();
       const auto operand = [&](float value) -> double {
-        return rounds ? bfloat16_to_float(float_to_bfloat16(value)) : value;
+        return rounds ? bfloat16_to_float(round_to_16_bits<7>(value)) : value;
       };
       const Tensor y = run({.op = "MatMul",
                             .inputs = {a, b},

@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "cuelight/devices/cpu/instruction_set.h"
-#include "cuelight/runtime/tensor/dtype.h"
+#include "cuelight/runtime/tensor/float_bits.h"
 
 namespace cuelight::test {
 namespace {
@@ -53,7 +53,7 @@ void emulate_pair_dots(const void* a, const void* b, void* sums) {
 void emulate_pair_up(const void* first, const void* second, void* pairs) {
   std::array<uint16_t, 16> halves{};
   for (size_t lane = 0; lane < halves.size(); ++lane)
-    halves[lane] = float_to_bfloat16(vector_at<std::array<float, 8>>(lane < 8 ? first : second)[lane % 8]);
+    halves[lane] = round_to_16_bits<7>(vector_at<std::array<float, 8>>(lane < 8 ? first : second)[lane % 8]);
   std::memcpy(pairs, halves.data(), sizeof(halves));
 }
 

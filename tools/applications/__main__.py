@@ -14,9 +14,8 @@ from applications.catalogue import APPLICATIONS
 from applications.comparing import judge
 from applications.running import ApplicationError, exact_results, run_rounds
 from applications.table import failure_line, heading, table_line
-from benchmarks.__main__ import cpu_name
 from benchmarks.baselines import ORT, OURS
-from benchmarks.environments import interpreter
+from benchmarks.environments import cpu_name, interpreter
 from benchmarks.models import HubUnreachableError
 
 FAILED, DIFFERENT = 1, 3

@@ -7,6 +7,7 @@ from pathlib import Path
 from applications import files
 from applications.files import PLAIN, WITH_TORCH
 from applications.pictures import captchas, pages
+from benchmarks.models import wake_words
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -51,7 +52,5 @@ APPLICATIONS = {
     "ddddocr-beta": Application("ddddocr_read", PLAIN, lambda: [captchas(), "--beta"]),
     "piper-tts": Application("piper_speak", PLAIN, lambda: [files.voice()], amplifies_rounding=True),
     "silero-vad": Application("silero_find_speech", WITH_TORCH, lambda: [files.recordings()]),
-    "openwakeword": Application(
-        "openwakeword_listen", PLAIN, lambda: [files.wake_words(), files.recordings()]
-    ),
+    "openwakeword": Application("openwakeword_listen", PLAIN, lambda: [wake_words(), files.recordings()]),
 }

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 from benchmarks.environments import ROOT, interpreter
@@ -60,28 +59,6 @@ def recordings() -> Path:
         "applications.recordings",
         lambda folder: _run(PLAIN, "-m", "applications.preparing.speak", voice(), folder),
     )
-
-
-def wake_words() -> Path:
-    """openWakeWord downloads its models from release 0.5.1, whose wheel is the last to hold them."""
-
-    def fetch(folder: Path) -> None:
-        download = [
-            "pip",
-            "download",
-            "--quiet",
-            "--no-deps",
-            "--only-binary=:all:",
-            f"--dest={folder.parent}",
-        ]
-        _run(PLAIN, "-m", *download, "openwakeword==0.5.1")
-        folder.mkdir()
-        with zipfile.ZipFile(next(folder.parent.glob("*.whl"))) as wheel:
-            for name in wheel.namelist():
-                if name.endswith(".onnx"):
-                    (folder / Path(name).name).write_bytes(wheel.read(name))
-
-    return cached("applications.wake-words", fetch)
 
 
 def assorted_files() -> Path:

@@ -10,12 +10,9 @@ import dataclasses
 import json
 import math
 import os
-import platform
-import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from benchmarks import traffic
@@ -24,7 +21,7 @@ from benchmarks.cluster import SCENARIOS as CLUSTER_SCENARIOS
 from benchmarks.command import cuelight
 from benchmarks.comparisons import COMPARISONS
 from benchmarks.compiling import graph_size, new_shape
-from benchmarks.environments import ROOT, interpreter
+from benchmarks.environments import ROOT, cpu_name, interpreter
 from benchmarks.limits import peak_per_second, work_of
 from benchmarks.models import HubUnreachableError, resnet50
 from benchmarks.operator_table import Timing, operator_lines
@@ -97,11 +94,6 @@ def newest_baselines() -> str:
     upgrade = [python, "-m", "pip", "install", "--quiet", "--retries=1", "--upgrade", ORT, OPENVINO]
     subprocess.run(upgrade, stdout=sys.stderr, check=False)
     return python
-
-
-def cpu_name() -> str:
-    match = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return match[1] if match else platform.machine()
 
 
 def json_row(name: str, threads: int, result: Result) -> dict[str, object]:

@@ -40,11 +40,11 @@ def work_of(row: Row) -> Work:
 
     multiply_adds = size = 0
     for node in (event["args"] for event in events if event.get("cat") == "Node"):
-        if (op := node["op_name"]) not in ("Conv", "Gemm", "MatMul", "MatMulInteger"):
+        if (op := node["op_name"]) not in ("Conv", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits"):
             continue
         operands = (*node["input_type_shape"][:2], node["output_type_shape"][0])
         left, right, result = (next(iter(operand.values())) for operand in operands)
         depth = {"Conv": math.prod(right[1:]), "Gemm": math.prod(left) // result[0]}.get(op, left[-1])
         multiply_adds += math.prod(result) * depth
-        size += math.prod(right) * (1 if op == "MatMulInteger" else 4)
+        size += math.prod(right) * (1 if op in ("MatMulInteger", "MatMulNBits") else 4)
     return Work(multiply_adds, size)

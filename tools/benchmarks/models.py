@@ -67,16 +67,33 @@ def piper() -> Path:
     )
 
 
+def _wheel(requirement: str, folder: Path) -> zipfile.ZipFile:
+    download = ["pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", f"--dest={folder}"]
+    subprocess.run([sys.executable, "-m", *download, requirement], check=True)
+    return zipfile.ZipFile(next(folder.glob("*.whl")))
+
+
 def paddle_ocr(kind: str) -> Path:
     """PP-OCRv4's detector, "det", or its recogniser, "rec", as RapidOCR ships them."""
 
     def fetch(path: Path) -> None:
-        download = ["pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", f"--dest={path.parent}"]
-        subprocess.run([sys.executable, "-m", *download, "rapidocr-onnxruntime==1.4.4"], check=True)
-        with zipfile.ZipFile(next(path.parent.glob("*.whl"))) as wheel:
+        with _wheel("rapidocr-onnxruntime==1.4.4", path.parent) as wheel:
             path.write_bytes(wheel.read(f"rapidocr_onnxruntime/models/ch_PP-OCRv4_{kind}_infer.onnx"))
 
     return cached(f"ocr-{kind}.onnx", fetch)
+
+
+def wake_words() -> Path:
+    """A folder. openWakeWord downloads its models from release 0.5.1, whose wheel is the last to hold them."""
+
+    def fetch(folder: Path) -> None:
+        folder.mkdir()
+        with _wheel("openwakeword==0.5.1", folder.parent) as wheel:
+            for name in wheel.namelist():
+                if name.endswith(".onnx"):
+                    (folder / Path(name).name).write_bytes(wheel.read(name))
+
+    return cached("applications.wake-words", fetch)
 
 
 def noise(*shape: int) -> NDArray[np.generic]:

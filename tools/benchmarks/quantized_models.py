@@ -22,7 +22,9 @@ def qdq(model: Callable[[], Path], inputs: Callable[[], Inputs]) -> Path:
 
     def convert(path: Path) -> None:
         # It folds the batch norms, which would otherwise be quantised by themselves.
-        quantization.quant_pre_process(model(), prepared := path.with_name("prepared.onnx"), skip_symbolic_shape=True)
+        quantization.quant_pre_process(
+            model(), prepared := path.with_name("prepared.onnx"), skip_symbolic_shape=True
+        )
         quantization.quantize_static(prepared, path, Calibration([inputs()]), per_channel=True)
 
     return cached(f"{model().stem}.qdq.onnx", convert)

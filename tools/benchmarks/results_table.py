@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from benchmarks.baselines import OPENVINO, ORT, OURS, Result
 from benchmarks.limits import Work
-from benchmarks.rows import ROWS, SMALL_NETWORKS
+from benchmarks.rows import LOW_PRECISION, ROWS, SMALL_NETWORKS
 
 COLUMNS = (
     "row",
@@ -23,12 +23,15 @@ COLUMNS = (
 
 def table_line(name: str, result: Result, work: Work, peak: Work) -> str:
     row, ms = ROWS[name], statistics.median(result.ms[OURS])
+    rivals = (ORT, OPENVINO) if row.must_beat_both else (ORT,)
     cells = (
         name,
         f"{ms:.3g}",
         f"{result.speed(ORT):.2f}",
         result.middle_half(ORT),
-        f"{row.target:g}" + ("" if result.speed(ORT) >= row.target else ", missed"),
+        f"{row.target:g}"
+        + " over both" * row.must_beat_both
+        + ("" if min(map(result.speed, rivals)) >= row.target else ", missed"),
         f"{result.speed(OPENVINO):.2f}",
         f"{work.multiply_adds / peak.multiply_adds / ms * 1e3:.0%}" if row.is_model else "",
         f"{work.bytes / peak.bytes / ms * 1e3:.0%}" if row.is_model else "",
@@ -47,8 +50,11 @@ def summary(results: Mapping[str, Result]) -> str:
     def mean(baseline: str, names: list[str]) -> str:
         return f"{statistics.geometric_mean(results[name].speed(baseline) for name in names):.2f}"
 
-    text = f"\nGeometric mean of the {len(models)} models: {mean(ORT, models)} over ORT,"
-    text += f" {mean(OPENVINO, models)} over OpenVINO."
+    text = ""
+    for kind, is_low in (("float32", False), ("lower-precision", True)):
+        if group := [name for name in models if (name in LOW_PRECISION) == is_low]:
+            text += f"\nGeometric mean of the {len(group)} {kind} models: {mean(ORT, group)} over ORT,"
+            text += f" {mean(OPENVINO, group)} over OpenVINO."
     if small := [name for name in models if name in SMALL_NETWORKS]:
         text += f" Of the {len(small)} small image networks: {mean(ORT, small)} over ORT."
     speeds = [round(results[name].speed(ORT), 2) for name in models]

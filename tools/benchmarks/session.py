@@ -35,8 +35,13 @@ def task_of(run: Callable[[Inputs], Arrays], inputs: Inputs | None) -> Task:
     return lambda: run(inputs)
 
 
-def load_cuelight(cuelight: Any, model: str, threads: int, inputs: Inputs | None) -> Task:
-    session = cuelight.InferenceSession(model, threads=threads, states={} if inputs else states_for(PROMPT))
+def load_cuelight(cuelight: Any, model: str, threads: int, inputs: Inputs | None, bf16: bool) -> Task:
+    session = cuelight.InferenceSession(
+        model,
+        threads=threads,
+        precision="bf16" if bf16 else "model",
+        states={} if inputs else states_for(PROMPT),
+    )
 
     def generate_anew() -> Arrays:
         for state in session.states.values():
@@ -46,7 +51,7 @@ def load_cuelight(cuelight: Any, model: str, threads: int, inputs: Inputs | None
     return (lambda: session.run(None, inputs)) if inputs else generate_anew
 
 
-def load_ort(onnxruntime: Any, model: str, threads: int, inputs: Inputs | None) -> Task:
+def load_ort(onnxruntime: Any, model: str, threads: int, inputs: Inputs | None, _bf16: bool) -> Task:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -55,10 +60,10 @@ def load_ort(onnxruntime: Any, model: str, threads: int, inputs: Inputs | None) 
     return task_of(lambda feed: session.run(names, feed), inputs)
 
 
-def load_openvino(openvino: Any, model: str, threads: int, inputs: Inputs | None) -> Task:
+def load_openvino(openvino: Any, model: str, threads: int, inputs: Inputs | None, bf16: bool) -> Task:
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
         "PERFORMANCE_HINT": "LATENCY",
     }
     # Where the two cores are one core's hardware threads, it would use only one.
@@ -103,7 +108,7 @@ def main(engine: str, model: str, threads: str, kind: str, inputs: str, outputs:
     package = __import__(engine)
     given = None if kind == "generate" else dict(np.load(inputs))
     bare_mb, start = resident_mb(), time.perf_counter()
-    task = LOADERS[engine](package, model, int(threads), given)
+    task = LOADERS[engine](package, model, int(threads), given, kind == "bf16")
     answer = task()
     first_ms = (time.perf_counter() - start) * 1e3
     np.savez(outputs, *answer)

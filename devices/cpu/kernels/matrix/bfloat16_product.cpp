@@ -1,6 +1,7 @@
 #include "cuelight/devices/cpu/kernels/matrix/bfloat16_product.h"
 
 #include "cuelight/devices/cpu/kernels/matrix/factor.h"
+#include "cuelight/runtime/tensor/float_bits.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -32,8 +33,8 @@ Result<Bfloat16Weights> Bfloat16Weights::pack(const Binding& binding, std::initi
       std::fill_n(floats.data() + depth * width, width, 0);
       for (int64_t k = 0; k < depth; k += 2) {
         for (int64_t n = 0; n < width; ++n)
-          *to++ = float_to_bfloat16(floats[k * width + n]) |
-                  uint32_t{float_to_bfloat16(floats[(k + 1) * width + n])} << 16;
+          *to++ = round_to_16_bits<7>(floats[k * width + n]) |
+                  uint32_t{round_to_16_bits<7>(floats[(k + 1) * width + n])} << 16;
       }
     }
   };
