@@ -4,6 +4,7 @@
 #include <simde/x86/avx512/dpbf16.h>
 #include <simde/x86/avx512/dpbusd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstring>

@@ -84,7 +84,7 @@ def paddle_ocr(kind: str) -> Path:
 
 
 def wake_words() -> Path:
-    """A folder. openWakeWord downloads its models from release 0.5.1, whose wheel is the last to hold them."""
+    """A folder. openWakeWord downloads its models from release 0.5.1, the last whose wheel has them."""
 
     def fetch(folder: Path) -> None:
         folder.mkdir()

@@ -1,4 +1,4 @@
-"""Float nodes between DequantizeLinear and QuantizeLinear run on bytes, and give what the plain nodes give."""
+"""Float nodes between DequantizeLinear and QuantizeLinear run on bytes, with the plain nodes' results."""
 
 import numpy as np
 import pytest
@@ -47,7 +47,8 @@ LOOKUP = "cuelight.LookUpBytes"
 
 
 def requantized(name, scale, zero="z"):
-    return f" q{name} = QuantizeLinear({name}, {scale}, {zero}) d{name} = DequantizeLinear(q{name}, {scale}, {zero}) "
+    by = f"{scale}, {zero}"
+    return f" q{name} = QuantizeLinear({name}, {by}) d{name} = DequantizeLinear(q{name}, {by}) "
 
 
 # From d, which is x dequantised, to r, which is then quantised; and the steps but for changes of layout.
