@@ -126,5 +126,26 @@ TEST(Bfloat16Product, RoundsItsOperandsAndNothingElse) {
   }
 }
 
+TEST(HalfWeights, GiveTheBitsOfFloatsOnEachInstructionSet) {
+  constexpr int64_t kDepth = 301, kColumns = 229;
+  std::mt19937 random(4);
+  for (const bool is_bfloat16 : {false, true}) {
+    Tensor b = any_floats({kDepth, kColumns}, random);
+    for (float& value : b.mutable_values<float>()) {
+      if (random() % 8 == 0) value *= 1e-5F;  // Subnormal as float16.
+      value =
+          is_bfloat16 ? from_bfloat16(round_to_16_bits<7>(value)) : from_float16(round_to_16_bits<10>(value));
+    }
+    for (const int64_t rows : {1, 3, 21}) {
+      const Tensor a = any_floats({rows, kDepth}, random);
+      for_each_instruction_set([&] {
+        const Tensor narrow = run({.op = "MatMul", .inputs = {a, b}, .first_constant = 1});
+        EXPECT_TRUE(std::ranges::equal(narrow.bytes(), run({.op = "MatMul", .inputs = {a, b}}).bytes()))
+            << rows;
+      });
+    }
+  }
+}
+
 }  // namespace
 }  // namespace cuelight::test

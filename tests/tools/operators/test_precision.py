@@ -1,4 +1,4 @@
-"""--precision bf16, and the cap on the instruction set."""
+"""--precision bf16, weights in 16 bits, and the cap on the instruction set."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from builders import save_model, save_tensor
+from builders import parse_model, save_model, save_tensor
+from cuelight import InferenceSession
 from programs import cuelight, report, run
 
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
@@ -44,6 +45,25 @@ def test_a_plan_and_its_workers_keep_the_precision(tmp_path):
     expect(body, run(plan, {"x": X}), is_rounded=HAS_BF16)
     expect(body, run(plan, {"x": X}, "--local-workers=1"), is_rounded=HAS_BF16)
     expect(body, run(plan, {"x": X}, "--precision=model"), is_rounded=False)
+
+
+@pytest.mark.parametrize("kind", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("body", ["y = MatMul(x, w)", "y = Conv(x, filters)"])
+def test_weights_that_16_bits_hold_take_half_the_memory(kind, body):
+    w = RANDOM.standard_normal((768, 768)).astype(kind).astype(np.float32)
+    x = RANDOM.standard_normal((1, 768, 1, 768) if "Conv" in body else (5, 768), np.float32)
+    inexact = w.copy()
+    inexact[-1, -1] = 0.1
+
+    def loaded(w):
+        graph = f"(float[] x) => (float[] y) {{ {body} }}"
+        model = parse_model(graph, {"w": w, "filters": w.reshape(768, 768, 1, 1)})
+        session = InferenceSession(model.SerializeToString())
+        wanted = np.einsum("nchw,fc->nfhw", x, w) if "Conv" in body else x @ w
+        np.testing.assert_allclose(session.run(None, {"x": x})[0], wanted, atol=1e-5 * np.abs(wanted).max())
+        return session.memory_use().bytes
+
+    assert loaded(inexact) - loaded(w) == pytest.approx(w.nbytes / 2, rel=0.05)
 
 
 def test_diff_reports_the_cost(tmp_path):

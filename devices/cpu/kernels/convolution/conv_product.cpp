@@ -2,8 +2,8 @@
 
 #include "cuelight/devices/cpu/kernels/convolution/conv.h"
 #include "cuelight/devices/cpu/kernels/convolution/window_lines.h"
-#include "cuelight/devices/cpu/kernels/matrix/bfloat16_product.h"
 #include "cuelight/devices/cpu/kernels/matrix/factor.h"
+#include "cuelight/devices/cpu/kernels/matrix/narrow_weights.h"
 
 // Each group is a product of [pixels, taps * channels] and [taps * channels, filters]. The left side is the
 // input itself for a plain 1x1 convolution, and is otherwise read from a padded copy of the input's lines.
@@ -157,13 +157,9 @@ class GatheredProduct {
   PackedWeights weights_;             // Null unless they are constant.
 };
 
-Result<Kernel> rounded_pointwise_kernel(const Binding& binding, const Convolution& conv) {
-  CUELIGHT_ASSIGN(const Bfloat16Weights weights,
-                  Bfloat16Weights::pack(binding, {ConvInput::kWeights, ConvInput::kScale},
-                                        {constant_weights(binding), 1, conv.channels}, conv.channels,
-                                        conv.filters, constant_scale(binding)));
-  const Blocking blocking = block_product(conv.pixels(), conv.channels, conv.filters);
-  return Kernel{blocking.count(), weights.scratch_bytes(blocking.block_rows), [=](const Slice& slice) {
+Kernel narrow_pointwise_kernel(const Convolution& conv, const Blocking& blocking,
+                               const NarrowProduct& weights) {
+  return Kernel{blocking.count(), weights.scratch_bytes, [=](const Slice& slice) {
                   const Blocking::Block block = blocking.block(slice.index);
                   weights.multiply(
                       {slice.in<float>(ConvInput::kX) + block.row * conv.channels, conv.channels}, block,
@@ -175,9 +171,15 @@ Result<Kernel> rounded_pointwise_kernel(const Binding& binding, const Convolutio
 }  // namespace
 
 Result<Kernel> make_product_convolution(const Binding& binding, const Convolution& conv) {
-  if (conv.groups == 1 && reads_in_place(conv) && binding.constant(ConvInput::kWeights) &&
-      Bfloat16Weights::suit(binding, conv.channels))
-    return rounded_pointwise_kernel(binding, conv);
+  if (conv.groups == 1 && conv.channels > 0 && reads_in_place(conv) &&
+      binding.constant(ConvInput::kWeights)) {
+    const ConstantFactor filters{
+        {constant_weights(binding), 1, conv.channels}, conv.channels, conv.filters, constant_scale(binding)};
+    const Blocking blocking = block_product(conv.pixels(), conv.channels, conv.filters);
+    CUELIGHT_ASSIGN(const std::optional<NarrowProduct> narrow,
+                    narrow_product(binding, {ConvInput::kWeights, ConvInput::kScale}, filters, blocking));
+    if (narrow) return narrow_pointwise_kernel(conv, blocking, *narrow);
+  }
   GatheredProduct product(conv);
   if (binding.constant(ConvInput::kWeights) && conv.depth() > 0) {
     CUELIGHT_TRY(product.pack_constant_weights(binding));

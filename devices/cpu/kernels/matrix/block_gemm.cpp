@@ -52,10 +52,25 @@ class LevelReader {
   std::array<float, 16> levels_{};
 };
 
+template <class Half, class Use>
+HWY_INLINE void widen_halves(const std::byte* rows, int64_t depth, Use use) {
+  constexpr uintptr_t kAheadBytes = 3072;  // As in load_words().
+  for (int64_t k = 0; k < depth; ++k) {
+    const Half* row = reinterpret_cast<const Half*>(rows) + k * kPanel;
+    CUELIGHT_UNROLLED(v, kTileVectors) {
+      if (v * kLanes % 32 == 0)
+        __builtin_prefetch(
+            reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row + v * kLanes) + kAheadBytes));
+      use(k, v, hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Half, FloatTag>(), row + v * kLanes)));
+    }
+  }
+}
+
 // Widens the rows [0, depth) of kPanels neighbouring panels, from a block on. For each vector it calls
 // use(row, vector, weights), where the vectors are counted across the panels.
 template <int kBits, bool kHasLevels, int kPanels, class Use>
-HWY_INLINE void widen_rows(const BlockPanels panels, const std::byte* block, int64_t depth, Use use) {
+HWY_INLINE void widen_rows(const BlockPanels panels, const std::byte* block, int64_t depth,
+                           Use use) requires(kBits < 16) {
   constexpr int kVectors = kPanels * kTileVectors;
   constexpr int kCodesPerWord = 32 / kBits;
   const LevelReader<kBits, kHasLevels> level_of(*panels.format);
@@ -83,6 +98,13 @@ HWY_INLINE void widen_rows(const BlockPanels panels, const std::byte* block, int
       }
     }
   }
+}
+
+template <int kBits, bool kHasLevels, int kPanels, class Use>
+HWY_INLINE void widen_rows(const BlockPanels panels, const std::byte* rows, int64_t depth,
+                           Use use) requires(kBits == 16 && kPanels == 1) {
+  if (panels.format->exponent_bits == 8) return widen_halves<hwy::bfloat16_t>(rows, depth, use);
+  widen_halves<hwy::float16_t>(rows, depth, use);
 }
 
 // Into the layout of pack_panels().
@@ -149,7 +171,8 @@ void multiply_widened(Rows<const float> a, const BlockPanels& panels, const std:
   const auto run = format.levels      ? multiply_in_format<4, true>
                    : format.bits == 2 ? multiply_in_format<2, false>
                    : format.bits == 4 ? multiply_in_format<4, false>
-                                      : multiply_in_format<8, false>;
+                   : format.bits == 8 ? multiply_in_format<8, false>
+                                      : multiply_in_format<16, false>;
   run(a.from(block.row, 0), panels, packed + block.column / kPanel * panels.panel_bytes,
       c.from(block.row, block.column), block.rows, block.columns, epilogue.from(block.row, block.column),
       reinterpret_cast<float*>(scratch));

@@ -27,6 +27,8 @@ constexpr int code_shift(int bits, int index) { return index % 4 * 8 + index / 4
 
 // Empty for weights whose blocks cannot be cut so that all columns have them in the same places.
 std::optional<BlockPanels> block_panels(const BlockWeights& weights);
+// For a format of floats. A panel is then only their rows, with an element for each of its columns.
+BlockPanels half_panels(const WeightFormat& format, int64_t depth, int64_t columns);
 // `packed` is aligned, and holds zeros.
 void pack_blocks(const BlockWeights& weights, const BlockPanels& panels, std::byte* packed);
 

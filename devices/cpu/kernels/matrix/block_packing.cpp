@@ -42,6 +42,16 @@ std::optional<BlockPanels> block_panels(const BlockWeights& weights) {
   return panels;
 }
 
+BlockPanels half_panels(const WeightFormat& format, int64_t depth, int64_t columns) {
+  const int64_t row_bytes = panel_columns() * format.bits / 8;
+  return {.format = &format,
+          .depth = depth,
+          .columns = columns,
+          .block = 1,
+          .block_bytes = row_bytes,
+          .panel_bytes = depth * row_bytes};
+}
+
 void pack_blocks(const BlockWeights& weights, const BlockPanels& panels, std::byte* packed) {
   const int bits = weights.format->bits;
   const int64_t panel = panel_columns();

@@ -27,6 +27,11 @@ constexpr std::array<WeightFormat, 5> kWeightFormats{{
     {.name = "nf4", .bits = 4, .levels = &kNf4Levels, .is_high_first = true},
 }};
 
+constexpr std::array<WeightFormat, 2> kHalfFormats{{
+    {.name = "bfloat16", .bits = 16, .exponent_bits = 8},
+    {.name = "float16", .bits = 16, .exponent_bits = 5},
+}};
+
 // The depth of a panel that is widened at once.
 constexpr int64_t kPlainBlockDepth = 256;
 
@@ -58,6 +63,8 @@ void widen_weight_run(const BlockWeights& weights, int64_t column, int64_t begin
 }
 
 }  // namespace
+
+std::span<const WeightFormat> half_formats() { return kHalfFormats; }
 
 const WeightFormat& weight_format(BlockEncoding encoding) {
   return kWeightFormats[static_cast<size_t>(encoding)];

@@ -19,8 +19,10 @@ struct WeightFormat {
   // The sizes of block at which A is rounded to int8 where the node allows it: those at which ONNX Runtime
   // does, so that the answers agree.
   int64_t least_int8_block = 0, most_int8_block = 0;
+  int exponent_bits = 0;  // If it has any, a code is a float, with no scale or zero point.
 };
 const WeightFormat& weight_format(BlockEncoding encoding);
+std::span<const WeightFormat> half_formats();
 
 enum class ZeroPoints : uint8_t { kDefault, kPacked, kFloat };
 

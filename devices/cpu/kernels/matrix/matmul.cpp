@@ -1,8 +1,8 @@
 #include "cuelight/runtime/ops/matrix/matmul.h"
 
 #include "cuelight/devices/cpu/kernels/families.h"
-#include "cuelight/devices/cpu/kernels/matrix/bfloat16_product.h"
 #include "cuelight/devices/cpu/kernels/matrix/factor.h"
+#include "cuelight/devices/cpu/kernels/matrix/narrow_weights.h"
 #include "cuelight/devices/cpu/kernels/matrix/product_pieces.h"
 #include "cuelight/devices/cpu/kernels/matrix/wide_product.h"
 
@@ -46,10 +46,10 @@ class FloatProduct {
   Status pack_constant(const Binding& binding) {
     const Product& p = product_;
     if (!binding.constant(1) || p.depth == 0 || p.a.column != 1) return {};
-    if (Bfloat16Weights::suit(binding, p.depth) && binding.input(1).size() == p.depth * p.columns) {
+    if (binding.input(1).size() == p.depth * p.columns) {
       const Strided<const float> b{binding.constant(1)->values<float>().data(), p.b.row, p.b.column};
-      CUELIGHT_ASSIGN(rounded_, Bfloat16Weights::pack(binding, {1}, b, p.depth, p.columns, nullptr));
-      return {};
+      CUELIGHT_ASSIGN(narrow_, narrow_product(binding, {1}, {b, p.depth, p.columns}, blocking_));
+      if (narrow_) return {};
     }
     CUELIGHT_ASSIGN(packed_, pack_matrices(binding, 1, p.depth, p.columns, p.b.row, p.b.column));
     return {};
@@ -60,7 +60,7 @@ class FloatProduct {
     return blocking_.count() > 1 ? 1 : products_per_slice(product_.rows, product_.depth, product_.columns);
   }
   size_t scratch_bytes() const {
-    if (rounded_) return rounded_->scratch_bytes(blocking_.block_rows);
+    if (narrow_) return narrow_->scratch_bytes;
     return packed_ ? 0 : piece_floats(product_.a.column) * sizeof(float);
   }
 
@@ -76,8 +76,8 @@ class FloatProduct {
         activation_};
     const Epilogue fused = scales_ ? Epilogue{} : epilogue;
     const auto a = matrix_a<float>(p, slice, matrix).from(block.row, 0);
-    if (rounded_) {
-      rounded_->multiply({a.data, a.row_stride}, block, y, fused, slice.scratch);
+    if (narrow_) {
+      narrow_->multiply({a.data, a.row_stride}, block, y, fused, slice.scratch);
     } else if (packed_) {
       const int64_t b_matrix = strided_offset(matrix, p.batch, p.b_batch_strides) / (p.depth * p.columns);
       const float* panels = reinterpret_cast<const float*>(packed_.get()) +
@@ -110,7 +110,7 @@ class FloatProduct {
   Product product_;
   Blocking blocking_;
   PackedWeights packed_;
-  std::optional<Bfloat16Weights> rounded_;
+  std::optional<NarrowProduct> narrow_;
   Activation activation_;
   bool has_residual_;
   bool has_bias_;
