@@ -136,7 +136,7 @@ TEST(HalfWeights, GiveTheBitsOfFloatsOnEachInstructionSet) {
       value =
           is_bfloat16 ? from_bfloat16(round_to_16_bits<7>(value)) : from_float16(round_to_16_bits<10>(value));
     }
-    for (const int64_t rows : {1, 3, 21}) {
+    for (const int64_t rows : {1, 3, 21, 65}) {
       const Tensor a = any_floats({rows, kDepth}, random);
       for_each_instruction_set([&] {
         const Tensor narrow = run({.op = "MatMul", .inputs = {a, b}, .first_constant = 1});

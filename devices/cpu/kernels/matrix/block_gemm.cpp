@@ -16,6 +16,9 @@ namespace {
 
 // Up to this many rows are multiplied as the weights are widened, which then never reach memory.
 constexpr int kThinRows = 4;
+// A 16-bit float takes one instruction to widen, so several whole tiles may each do that again.
+constexpr int kHalfTileRows = kHas32Registers ? 8 : HWY_NATIVE_FMA ? 6 : 4;
+constexpr int kThinRowsOfHalves = HWY_NATIVE_FMA ? 24 : kHalfTileRows;
 // For more rows, this much of a panel is widened at once. It is a whole number of blocks.
 constexpr int64_t kWidenedDepth = 256;
 
@@ -136,12 +139,17 @@ void multiply_thin(Rows<const float> a, const BlockPanels& panels, const std::by
     std::copy_n(lanes[r], std::min(columns, kVectors * kLanes), c.from(r, 0).data);
 }
 
+template <int kBits, bool kHasLevels, int... kRow>
+constexpr auto thin_tiles(std::integer_sequence<int, kRow...> /*rows*/) {
+  return std::array{&multiply_thin<kBits, kHasLevels, kRow + 1, 1>...};
+}
+
 template <int kBits, bool kHasLevels>
 void multiply_in_format(Rows<const float> a, const BlockPanels& panels, const std::byte* packed,
                         Rows<float> c, int64_t rows, int64_t columns, const Epilogue& epilogue,
                         float* scratch) {
   const auto panel_at = [&](int64_t column) { return packed + column / kPanel * panels.panel_bytes; };
-  if (rows > kThinRows) {
+  if (rows > (kBits == 16 ? kThinRowsOfHalves : kThinRows)) {
     for (int64_t k = 0; k < panels.depth; k += kWidenedDepth) {
       const int64_t depth = std::min(kWidenedDepth, panels.depth - k);
       for (int64_t column = 0; column < columns; column += kPanel) {
@@ -154,13 +162,15 @@ void multiply_in_format(Rows<const float> a, const BlockPanels& panels, const st
     }
     return;
   }
-  static constexpr std::array kByRows{
-      &multiply_thin<kBits, kHasLevels, 1, 1>, &multiply_thin<kBits, kHasLevels, 2, 1>,
-      &multiply_thin<kBits, kHasLevels, 3, 1>, &multiply_thin<kBits, kHasLevels, 4, 1>};
-  static_assert(kByRows.size() == kThinRows);
+  constexpr int kMostRows = kBits == 16 ? kHalfTileRows : kThinRows;
+  static constexpr auto kByRows = thin_tiles<kBits, kHasLevels>(std::make_integer_sequence<int, kMostRows>());
+  const int64_t height = ceil_div(rows, ceil_div(rows, kMostRows));
   for (int64_t column = 0; column < columns; column += kPanel) {
-    kByRows[rows - 1](a, panels, panel_at(column), c.from(0, column), columns - column);
-    stop_point_after_multiply_adds(kThinRows * panels.depth * kPanel);
+    for (int64_t row = 0; row < rows; row += height) {
+      kByRows[std::min(height, rows - row) - 1](a.from(row, 0), panels, panel_at(column), c.from(row, column),
+                                                columns - column);
+      stop_point_after_multiply_adds(kMostRows * panels.depth * kPanel);
+    }
   }
   apply_epilogue(epilogue, {c.data, c.stride}, c, rows, columns);
 }
