@@ -53,7 +53,11 @@ def main() -> int:
     cores = len(os.sched_getaffinity(0))
     print(f"{cpu_name()}; cores: {cores}; rounds: {options.rounds}. Pairs of figures are cuelight / ORT.\n")
     print(heading(), flush=True)
-    return max(check(name, options.rounds) for name in names)
+    statuses = {name: check(name, options.rounds) for name in names}
+    for status, words in ((FAILED, "Failed"), (DIFFERENT, "Different")):
+        if found := [name for name in names if statuses[name] == status]:
+            print(f"\n{words}: {', '.join(found)}")
+    return FAILED if FAILED in statuses.values() else max(statuses.values())
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def judge(
     """
     worst = max(worst_difference(our, their) for our, their in zip(ours, theirs, strict=True))
     if worst.matches:
-        return True, f"within {worst.error:.0e}" if worst.error else "identical"
+        return True, f"within {worst.error:.1e}" if worst.error else "identical"
     if math.isinf(worst.error):
         return False, f"DIFFERENT at {worst.where}"
     if exact is None:
@@ -75,5 +75,5 @@ def judge(
         max(rms_error(list(_floats(results)), wanted) for results in side) for side in (ours, theirs)
     )
     matches = our_loss <= LOSS_ALLOWANCE * their_loss < 1
-    words = f"{worst.error:.0e}; from float64 {our_loss:.1e} / {their_loss:.1e}"
+    words = f"{worst.error:.1e}; from float64 {our_loss:.1e} / {their_loss:.1e}"
     return matches, f"within {words}" if matches else f"DIFFERENT by {words}"

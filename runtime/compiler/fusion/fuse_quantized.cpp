@@ -10,12 +10,25 @@ namespace {
 
 constexpr int64_t kTableSize = 256;
 constexpr int kMostChainedTables = 8;
+// A sum of bytes scales the zero points before it subtracts them. Up to this, it loses under 0.01 of a step.
+constexpr float kMostScaleRatio = 256;
 
 // Of these, an output's element follows from the inputs' elements at its place.
 bool works_by_element(const CutConstraints& graph, NodeId id) {
   return graph.is(id, {"Abs",  "Add",         "Clip",      "Div",       "Elu",  "Erf", "Exp",
                        "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Mul", "Neg",
                        "Relu", "Sigmoid",     "Softplus",  "Sqrt",      "Sub",  "Tanh"});
+}
+
+// A window that lies wholly in the padding has a result that no byte stands for.
+bool has_no_empty_window(const Node& pool) {
+  const Shape kernel = pool.attributes.get<Shape>("kernel_shape", {});
+  const Shape pads = pool.attributes.get<Shape>("pads", {});
+  for (size_t side = 0; side < pads.size(); ++side) {
+    if (pads[side] >= kernel[side % kernel.size()]) return false;
+  }
+  return std::ranges::all_of(pool.attributes.get<Shape>("dilations", {}),
+                             [](int64_t dilation) { return dilation == 1; });
 }
 
 // Each element of its outputs is one of its first input's, or of any input's for Concat.
@@ -26,13 +39,12 @@ bool picks_elements(const CutConstraints& graph, NodeId id) {
            node.attributes.text("coordinate_transformation_mode", "") != "tf_crop_and_resize";
   }
   return graph.is(id, {"Concat", "Slice", "Split", "Transpose"}) ||
-         (node.op == "MaxPool" && node.outputs.size() == 1);
+         (node.op == "MaxPool" && node.outputs.size() == 1 && has_no_empty_window(node));
 }
 
 bool takes_means(const Node& node) {
-  return node.op == "GlobalAveragePool" ||
-         (node.op == "AveragePool" && !node.attributes.find<Shape>("dilations") &&
-          node.attributes.integer("ceil_mode", 0) == 0);
+  return node.op == "GlobalAveragePool" || (node.op == "AveragePool" && has_no_empty_window(node) &&
+                                            node.attributes.integer("ceil_mode", 0) == 0);
 }
 
 bool has_one_variable(const CutConstraints& graph, NodeId id) {
@@ -203,6 +215,8 @@ class UnitFuser {
     for (const ValueId input : node_.inputs) {
       const std::optional<Quantizer> x = dequantizer_of(graph_, input);
       if (!x || dtype_of(x->bytes) != dtype_of(ys_[0].bytes)) return;
+      if (node_.op == "Add" && *flow_.scalar(x->scale) > kMostScaleRatio * *flow_.scalar(ys_[0].scale))
+        return;
       operands.insert(operands.end(), {x->bytes, x->scale, x->zero});
       inputs.push_back(x->bytes);
       nodes.push_back(x->node);

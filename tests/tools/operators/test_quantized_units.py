@@ -10,7 +10,7 @@ from programs import report
 
 RANDOM = np.random.default_rng(0)
 # Powers of two, so that the plain nodes are exact too, and every byte must agree.
-SCALES = {"xs": 2**-3, "ys": 2**-2, "fine": 2**-8, "ws": 2**-7, "bs": 2**-10}
+SCALES = {"xs": 2**-3, "ys": 2**-2, "fine": 2**-8, "ws": 2**-7, "bs": 2**-10, "tiny": 2**-20}
 BY_FILTER = 2.0 ** -RANDOM.integers(7, 10, 24)
 
 
@@ -106,6 +106,16 @@ CASES = {
     "gate": (
         "g = GlobalAveragePool(d)" + requantized("g", "ys") + "r = Mul(d, dg)",
         "cuelight.QLinearPool com.microsoft.QLinearMul",
+    ),
+    "sum at a far finer scale": (
+        "t = Transpose<perm=[0,1,2,3]>(x) e = DequantizeLinear(t, tiny, z) p = Add(d, e)"
+        + requantized("p", "tiny")
+        + "r = Floor(dp)",
+        "DequantizeLinear Transpose DequantizeLinear Add QuantizeLinear DequantizeLinear Floor QuantizeLinear",
+    ),
+    "dilated max": (
+        "r = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(d)",
+        "DequantizeLinear MaxPool QuantizeLinear",
     ),
     "mean": ("r = AveragePool<kernel_shape=[2,2]>(d)", "cuelight.QLinearPool"),
     "max": ("r = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(d)", f"MaxPool {LOOKUP}"),

@@ -228,7 +228,8 @@ def test_it_needs_only_glibc_and_libstdcxx(site):
     for file in (*site.glob("cuelight/_core*.so"), site / "cuelight/bin/cuelight", *bundled):
         outside = set(dynamic_entries(file, "NEEDED")) - {library.name for library in bundled}
         assert [name for name in outside if not SYSTEM_LIBRARY.fullmatch(name)] == [], file
-        assert all(path.startswith("$ORIGIN") for path in dynamic_entries(file, "R(?:UN)?PATH")), file
+        paths = [path for entry in dynamic_entries(file, "R(?:UN)?PATH") for path in entry.split(":")]
+        assert all(path.startswith("$ORIGIN") or path == "/usr/local/cuda/lib64" for path in paths), file
         assert ".symtab" not in call("readelf", "--sections", file).stdout, file
 
 

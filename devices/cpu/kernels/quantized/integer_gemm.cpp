@@ -111,8 +111,6 @@ using Pairs = hn::Vec<PairTag>;
 // x86 multiplies bytes a third faster than their widened values, but adds each two products in 16 bits, with
 // saturation. So it does that in all steps but the large ones, where some A could saturate.
 #if HWY_ARCH_X86 && HWY_MAX_BYTES >= 32
-constexpr bool kMultipliesBytes = true;
-
 // In place, or GCC computes all the products first, and spills sums to make room for them.
 HWY_INLINE void add_pairs(Pairs a, Pairs b, Sums& sums, Sums&) {
   Sums unused = hn::Zero(kSums);
@@ -128,12 +126,9 @@ HWY_INLINE Pairs byte_products(Pairs a, Pairs b) {
 #endif
 }
 #else
-constexpr bool kMultipliesBytes = false;
-
 HWY_INLINE void add_pairs(Pairs a, Pairs b, Sums& sums, Sums& more) {
   sums = hn::ReorderWidenMulAccumulate(kSums, a, b, sums, more);
 }
-[[maybe_unused]] Pairs byte_products(Pairs a, Pairs b);
 #endif
 
 template <int kRows>
@@ -143,7 +138,7 @@ void multiply_tile(const Tile& tile) {
   const Rows<const uint8_t> a = tile.a;
   const int64_t quads = tile.quads;
   const int8_t* step = tile.panel;
-  const int8_t* is_large = step + (quads + 1) * kStepBytes;
+  [[maybe_unused]] const int8_t* is_large = step + (quads + 1) * kStepBytes;
   Sums sums[kRows][kTileVectors][2];  // NEON takes two registers for each.
   CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kTileVectors) sums[r][v][0] = sums[r][v][1] = hn::Zero(kSums);
 
@@ -156,14 +151,14 @@ void multiply_tile(const Tile& tile) {
     CUELIGHT_EACH(v, kTileVectors) {
       b[v] = hn::BitCast(pairs, hn::LoadU(hn::Repartition<int8_t, SumTag>(), step + 4 * v * kSumLanes));
     }
-    if constexpr (kMultipliesBytes) {
-      if (is_large[quad] == 0) [[likely]] {
-        CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kTileVectors) {
-          add_pairs(byte_products(quad_of(r), b[v]), hn::Set(pairs, 1), sums[r][v][0], sums[r][v][1]);
-        }
-        continue;
+#if HWY_ARCH_X86 && HWY_MAX_BYTES >= 32
+    if (is_large[quad] == 0) [[likely]] {
+      CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kTileVectors) {
+        add_pairs(byte_products(quad_of(r), b[v]), hn::Set(pairs, 1), sums[r][v][0], sums[r][v][1]);
       }
+      continue;
     }
+#endif
     Pairs b_even[kTileVectors];
     CUELIGHT_EACH(v, kTileVectors) {
       b_even[v] = hn::ShiftRight<8>(hn::ShiftLeft<8>(b[v]));
