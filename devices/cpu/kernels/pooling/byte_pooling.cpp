@@ -7,6 +7,7 @@ namespace cuelight::cpu {
 namespace {
 
 constexpr int64_t kPooledChannels = 256;  // At a time.
+constexpr float kUnscaled = 1;
 
 // Some channels of one output pixel.
 struct PooledBytes {
@@ -75,12 +76,24 @@ Kernel quantized_mean_pool_kernel(const Binding& binding, const Window& window, 
     const Quantization x = x_scale.read(slice);
     const Quantization y = y_scale.read(slice);
     if (is_global) {
-      const auto sums = part.fold_taps<int64_t>(
-          [=](int64_t sum, uint8_t byte) { return sum + (range.value_of(byte) - x.zero); });
       const float factor = x.scale / (y.scale * whole);
-      for (int64_t n = 0; n < part.count; ++n)
-        part.y[n] =
-            range.saturate(std::rint(static_cast<float>(sums[n]) * factor) + static_cast<float>(y.zero));
+      const int64_t excess = part.patch.taps() * (x.zero + range.sign_bit());
+      const auto write_means = [&]<class Sum>(Sum) {
+        const auto sums =
+            part.fold_taps<Sum>([sign = static_cast<uint8_t>(range.sign_bit())](Sum sum, uint8_t byte) {
+              return static_cast<Sum>(sum + static_cast<uint8_t>(byte ^ sign));
+            });
+        std::array<float, kPooledChannels> means;
+        for (int64_t n = 0; n < part.count; ++n)
+          means[n] = static_cast<float>(static_cast<int64_t>(sums[n]) - excess) * factor;
+        const auto zero = static_cast<uint8_t>(y.zero);
+        quantize_bytes(means.data(), {&kUnscaled, &zero, false, range}, part.count, part.y);
+      };
+      // The narrowest sums that hold so many bytes.
+      const int64_t taps = part.patch.taps();
+      taps <= 1 << 8    ? write_means(uint16_t{})
+      : taps <= 1 << 24 ? write_means(uint32_t{})
+                        : write_means(int64_t{});
       return;
     }
     auto sums = part.fold_taps<float>([=](float sum, uint8_t byte) {
@@ -89,7 +102,6 @@ Kernel quantized_mean_pool_kernel(const Binding& binding, const Window& window, 
     const float divisor = counts_padding ? whole : static_cast<float>(part.patch.taps());
     for (int64_t n = 0; n < part.count; ++n)
       sums[n] = sums[n] / divisor / y.scale + static_cast<float>(y.zero);
-    constexpr float kUnscaled = 1;
     quantize_bytes(sums.data(), {&kUnscaled, nullptr, false, range}, part.count, part.y);
   });
 }
