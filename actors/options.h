@@ -14,7 +14,7 @@
 
 #include "cuelight/runtime/custom/operator.h"
 #include "cuelight/runtime/graph/attributes.h"
-#include "cuelight/runtime/onnx/overrides.h"
+#include "cuelight/runtime/graph/overrides.h"
 #include "cuelight/runtime/plan/options.h"
 #include "cuelight/runtime/tensor/tensor.h"
 

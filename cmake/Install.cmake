@@ -32,8 +32,9 @@ set(public_headers
   dump/diff.h dump/dump.h dump/overflow.h dump/profile.h dump/report_wire.h dump/subscriber.h dump/trace.h
   messages/escape.h messages/frame.h messages/result.h
   runtime/custom/operator.h
-  runtime/graph/attributes.h runtime/graph/graph.h runtime/graph/ids.h runtime/graph/port.h
-  runtime/images/settings.h runtime/onnx/overrides.h
+  runtime/graph/attributes.h runtime/graph/graph.h runtime/graph/ids.h runtime/graph/overrides.h
+  runtime/graph/port.h
+  runtime/images/settings.h
   runtime/plan/options.h runtime/plan/part_info.h runtime/plan/schedule_info.h runtime/plan/task_graph.h
   runtime/tensor/dtype.h runtime/tensor/maps.h runtime/tensor/sequence.h runtime/tensor/strings.h
   runtime/tensor/tensor.h runtime/tensor/tensor_file.h)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/onnx/overrides.h"
+#include "cuelight/runtime/graph/overrides.h"
 
 namespace onnx {
 class GraphProto;

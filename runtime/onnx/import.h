@@ -5,8 +5,8 @@
 
 #include "cuelight/runtime/custom/registry.h"
 #include "cuelight/runtime/graph/graph.h"
+#include "cuelight/runtime/graph/overrides.h"
 #include "cuelight/runtime/onnx/external_data.h"
-#include "cuelight/runtime/onnx/overrides.h"
 #include "cuelight/runtime/tensor/input_file.h"
 
 namespace cuelight {

@@ -128,7 +128,10 @@ class _Yolo(Network):
         pooled = [self.layer(x, 256, 128)]
         for _ in range(3):
             pooled.append(self.add("MaxPool", pooled[-1], kernel_shape=[5, 5], pads=[2] * 4))
-        top, twice = self.layer(self.join(*pooled), 512, 256), self.constant(np.float32([1, 1, 2, 2]))
+        top, twice = (
+            self.layer(self.join(*pooled), 512, 256),
+            self.constant(np.array([1, 1, 2, 2], np.float32)),
+        )
 
         def doubled(x: str) -> str:
             return self.add(

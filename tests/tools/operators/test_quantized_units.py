@@ -111,7 +111,8 @@ CASES = {
         "t = Transpose<perm=[0,1,2,3]>(x) e = DequantizeLinear(t, tiny, z) p = Add(d, e)"
         + requantized("p", "tiny")
         + "r = Floor(dp)",
-        "DequantizeLinear Transpose DequantizeLinear Add QuantizeLinear DequantizeLinear Floor QuantizeLinear",
+        "DequantizeLinear Transpose DequantizeLinear Add QuantizeLinear "
+        "DequantizeLinear Floor QuantizeLinear",
     ),
     "dilated max": (
         "r = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(d)",
