@@ -31,9 +31,10 @@ bool is_channel_axis(std::span<const Dim> dims, size_t axis) {
 }  // namespace
 
 bool has_word(std::string_view text, std::initializer_list<std::string_view> words) {
-  const auto lower = [](char letter) { return std::tolower(static_cast<unsigned char>(letter)); };
-  return std::ranges::any_of(
-      words, [&](std::string_view word) { return !std::ranges::search(text, word, {}, lower).empty(); });
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return std::ranges::any_of(words,
+                             [&](std::string_view word) { return lower.find(word) != std::string::npos; });
 }
 
 int64_t size_for_axis(const OpenSizes& sizes, const Port& input, size_t axis) {

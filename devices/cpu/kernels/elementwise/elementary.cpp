@@ -18,7 +18,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 // A function has of(tag, vector), which holds for sizes up to kLimit, and of(double) for any other number.
 
 struct Unlimited {
-  static constexpr double kLimit = INFINITY;
+  [[maybe_unused]] static constexpr double kLimit = INFINITY;
 };
 struct Floor : Unlimited {
   static HWY_INLINE auto of(auto, auto x) { return hn::Floor(x); }
@@ -39,29 +39,29 @@ struct Sign : Unlimited {
   static double of(double x) { return std::abs(x) > 0 ? std::copysign(1.0, x) : x; }
 };
 struct Sin {
-  static constexpr double kLimit = 39000;
+  [[maybe_unused]] static constexpr double kLimit = 39000;
   static HWY_INLINE auto of(auto tag, auto x) {
-    return hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), x, hn::Sin(tag, x));
-  }  // Keeps -0.
+    return hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), x, hn::Sin(tag, x));  // Keeps -0.
+  }
   static double of(double x) { return std::sin(x); }
 };
 struct Cos {
-  static constexpr double kLimit = Sin::kLimit;
+  [[maybe_unused]] static constexpr double kLimit = Sin::kLimit;
   static HWY_INLINE auto of(auto tag, auto x) { return hn::Cos(tag, x); }
   static double of(double x) { return std::cos(x); }
 };
 struct Tan {
-  static constexpr double kLimit = Sin::kLimit;
+  [[maybe_unused]] static constexpr double kLimit = Sin::kLimit;
   static HWY_INLINE auto of(auto tag, auto x) { return hn::Div(Sin::of(tag, x), hn::Cos(tag, x)); }
   static double of(double x) { return std::tan(x); }
 };
 struct Asin {
-  static constexpr double kLimit = 1;
+  [[maybe_unused]] static constexpr double kLimit = 1;
   static HWY_INLINE auto of(auto tag, auto x) { return hn::Asin(tag, x); }
   static double of(double x) { return std::asin(x); }
 };
 struct Acos {
-  static constexpr double kLimit = 1;
+  [[maybe_unused]] static constexpr double kLimit = 1;
   static HWY_INLINE auto of(auto tag, auto x) { return hn::Acos(tag, x); }
   static double of(double x) { return std::acos(x); }
 };
@@ -74,7 +74,7 @@ struct Tanh : Unlimited {
   static double of(double x) { return std::tanh(x); }
 };
 struct Exp {
-  static constexpr double kLimit = 700;
+  [[maybe_unused]] static constexpr double kLimit = 700;
   static HWY_INLINE auto of(auto tag, auto x) { return hn::Exp(tag, x); }
   static double of(double x) { return std::exp(x); }
 };

@@ -1,5 +1,7 @@
 #include "cuelight/devices/cpu/kernels/matrix/narrow_weights.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "cuelight/devices/cpu/kernels/matrix/block_gemm.h"
