@@ -189,11 +189,11 @@ constexpr auto dot_tiles(std::integer_sequence<int, kRow...> /*rows*/) {
 }
 
 // By their rows, from 1, for a panel that has so many columns.
-template <bool kMayUseDots = kMayHaveByteDots>
+template <int kDotRows = kMayHaveByteDots ? kDotTileRows : 0>
 std::span<const TileFunction> tile_functions([[maybe_unused]] int64_t columns) {
-  if constexpr (kMayUseDots) {
-    static constexpr auto kWide = dot_tiles<kTileVectors>(std::make_integer_sequence<int, kDotTileRows>());
-    static constexpr auto kNarrow = dot_tiles<1>(std::make_integer_sequence<int, kDotTileRows>());
+  if constexpr (kDotRows > 0) {
+    static constexpr auto kWide = dot_tiles<kTileVectors>(std::make_integer_sequence<int, kDotRows>());
+    static constexpr auto kNarrow = dot_tiles<1>(std::make_integer_sequence<int, kDotRows>());
     if (has_byte_dots()) return columns > kSumLanes ? kWide : kNarrow;
   }
   static constexpr std::array<TileFunction, kTileRows> kTiles = {&multiply_tile<1>, &multiply_tile<2>,
