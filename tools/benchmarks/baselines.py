@@ -112,7 +112,10 @@ def measure(
                 start_anew(engine) if row.task == "start" else sessions[engine].time(seconds)
             )
 
-    error = max(relative_error(ours, outputs) for outputs in theirs)
+    errors = {
+        engine: relative_error(ours, outputs) for engine, outputs in zip(baselines, theirs, strict=True)
+    }
+    error = errors[ORT] if row.is_judged_by_ort_alone else max(errors.values())
     return Result(
         {engine: str(sessions[engine].start["version"]) for engine in engines},
         {engine: [timing["ms"] for timing in timings[engine]] for engine in engines},

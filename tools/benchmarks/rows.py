@@ -27,6 +27,7 @@ class Row:
     task: str = "run"
     is_model: bool = True  # It counts towards the mean.
     amplifies_rounding: bool = False  # So right engines differ, and other checks cover the model.
+    is_judged_by_ort_alone: bool = False  # OpenVINO lowers its precision.
 
 
 def _image(name: str, side: int = 224) -> Inputs:
@@ -67,7 +68,9 @@ _LARGE_IMAGE = partial(_image, "image", 640)
 LOW_PRECISION = {
     "minilm-int8": _minilm_as("int8-dynamic"),
     "minilm-int8-channels": _minilm_as("int8-channels"),
-    "minilm-4-bits": Row(partial(converted, "minilm", "q4"), _SENTENCE, 1.2, True),
+    "minilm-4-bits": Row(
+        partial(converted, "minilm", "q4"), _SENTENCE, 1.2, True, is_judged_by_ort_alone=True
+    ),
     "minilm-float16": _minilm_as("float16"),
     "minilm-bf16": Row(models.minilm, _SENTENCE, 1, True, "bf16", amplifies_rounding=True),
     "resnet50-qdq": _qdq(models.resnet50, partial(models.resnet50_inputs, 1)),
