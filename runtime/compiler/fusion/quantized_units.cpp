@@ -9,14 +9,13 @@ namespace {
 constexpr float kLeastScale = 1e-12F;
 constexpr float kMostScale = 1e12F;
 
-const Tensor* weight_at(const CutConstraints& graph, const Node& node, size_t input) {
-  const bool is_weight =
-      input < node.inputs.size() && node.inputs[input] != kNoValue && graph.is_weight(node.inputs[input]);
-  return is_weight ? &*graph.graph().values[node.inputs[input]].constant : nullptr;
-}
-
 bool has_input(const Node& node, size_t input) {
   return input < node.inputs.size() && node.inputs[input] != kNoValue;
+}
+
+const Tensor* weight_at(const CutConstraints& graph, const Node& node, size_t input) {
+  const bool is_weight = has_input(node, input) && graph.is_weight(node.inputs[input]);
+  return is_weight ? &*graph.graph().values[node.inputs[input]].constant : nullptr;
 }
 
 bool is_byte(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUint8; }
