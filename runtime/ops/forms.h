@@ -30,7 +30,7 @@ struct Activation {
   float beta = 0;
 };
 
-// The operator of the step's main node. Four operators take more inputs than ONNX gives them, any of which
+// The operator of the step's main node. These operators take more inputs than ONNX gives them, any of which
 // may be absent, and an activation. A residual has the output's shape and layout.
 //   Conv    x, w, bias, scale, residual   activation(conv(x, w * scale) + bias + residual)
 //           `scale` is [output channels]. With it, w, bias and scale are all constant.
@@ -40,6 +40,7 @@ struct Activation {
 //   MatMulInteger  a, b, a's zero, b's zero, scale, bias, residual
 //           activation(float(sums) * scale + bias + residual), in float32. `scale` has one element, or one
 //           for each column; without it, the step is the plain operator.
+//   MatMulNBits, MatMulBnb4  those of BlockProductInput   activation(a b + bias + residual)
 struct NodeForm {
   Activation activation;
   bool is_literal = false;  // It must sum what the definition sums, and may not transform its operands.

@@ -96,15 +96,30 @@ class AttentionFinder {
   size_t rank_;
 };
 
-// A Softmax, and perhaps the IsNaN and Where with which PyTorch gives zeros to a row that sees no key.
+// A Softmax over the last axis, and perhaps the IsNaN and Where with which PyTorch gives zeros to a row that
+// sees no key, or the Flatten and Reshape with which ONNX's converter raises its opset.
 struct GuardedSoftmax {
   OperationId softmax;
+  ValueId scores;
   std::vector<OperationId> guard;
   ValueId zero = kNoValue;
 };
 
+std::optional<GuardedSoftmax> flattened_softmax_that_ends_at(const Dataflow& flow, OperationId reshape) {
+  const OperationId softmax = flow.producer(flow[reshape].inputs[0]);
+  if (!flow.is(softmax, "Softmax")) return std::nullopt;
+  const OperationId flatten = flow.producer(flow[softmax].inputs[0]);
+  if (!flow.is(flatten, "Flatten")) return std::nullopt;
+  const Shape& shape = flow.shape(flow[flatten].inputs[0]);
+  if (shape.empty() || shape != flow.shape(flow[reshape].outputs[0]) ||
+      shape.back() != flow.shape(flow[flatten].outputs[0]).back())
+    return std::nullopt;
+  return GuardedSoftmax{softmax, flow[flatten].inputs[0], {flatten, reshape}};
+}
+
 std::optional<GuardedSoftmax> softmax_that_ends_at(const Dataflow& flow, OperationId id) {
-  if (flow.is(id, "Softmax")) return GuardedSoftmax{id};
+  if (flow.is(id, "Softmax")) return GuardedSoftmax{id, flow[id].inputs[0]};
+  if (flow.is(id, "Reshape")) return flattened_softmax_that_ends_at(flow, id);
   if (!flow.is(id, "Where")) return std::nullopt;
   const std::vector<ValueId>& inputs = flow[id].inputs;
   const OperationId test = flow.producer(inputs[0]);
@@ -113,13 +128,14 @@ std::optional<GuardedSoftmax> softmax_that_ends_at(const Dataflow& flow, Operati
       flow.shape(inputs[2]) != flow.shape(flow[id].outputs[0])) {
     return std::nullopt;
   }
-  return GuardedSoftmax{flow.producer(inputs[2]), {test, id}, inputs[1]};
+  return GuardedSoftmax{
+      flow.producer(inputs[2]), flow[flow.producer(inputs[2])].inputs[0], {test, id}, inputs[1]};
 }
 
 bool try_fuse(Dataflow& flow, const GuardedSoftmax& guarded, OperationId weighted_sum, ValueId scores,
               ValueId mask) {
   const OperationId softmax = guarded.softmax;
-  const Shape& shape = flow.shape(flow[softmax].outputs[0]);
+  const Shape& shape = flow.shape(guarded.scores);
   if (flow.shape(scores) != shape) return false;
   AttentionFinder finder(flow, shape.size());
   const OperationId product = finder.find_product(scores);
@@ -145,7 +161,7 @@ bool try_fuse(Dataflow& flow, const GuardedSoftmax& guarded, OperationId weighte
   form.scale = static_cast<float>(finder.scale);
 
   finder.members.insert(finder.members.end(), {product, softmax, weighted_sum});
-  if (mask != kNoValue) finder.members.push_back(flow.producer(flow[softmax].inputs[0]));
+  if (mask != kNoValue) finder.members.push_back(flow.producer(guarded.scores));
   ValueId result = flow[weighted_sum].outputs[0];
   if (const OperationId transpose = flow.sole_user(result); flow.is(transpose, "Transpose")) {
     form.output = finder.permutation_of(transpose);
@@ -185,16 +201,16 @@ void fuse_attention(Dataflow& flow, OperationId id) {
   const std::optional<GuardedSoftmax> guarded = softmax_that_ends_at(flow, id);
   if (!guarded) return;
   const ValueId weights = flow[id].outputs[0];
-  const int64_t rank = flow.fact(weights).type.rank();
+  const int64_t rank = flow.fact(flow[guarded->softmax].inputs[0]).type.rank();
   const Node& softmax = flow.node(guarded->softmax);
   const int64_t axis = softmax.attributes.integer("axis", softmax.opset < 13 ? 1 : -1);
   const OperationId weighted_sum = flow.sole_user(weights);
-  if (rank < 2 || (axis != -1 && axis != rank - 1) || !flow.is(weighted_sum, "MatMul") ||
-      flow[weighted_sum].inputs[0] != weights) {
+  if (flow.shape(weights).size() < 2 || (axis != -1 && axis != rank - 1) ||
+      !flow.is(weighted_sum, "MatMul") || flow[weighted_sum].inputs[0] != weights) {
     return;
   }
 
-  const ValueId scores = flow[guarded->softmax].inputs[0];
+  const ValueId scores = guarded->scores;
   const OperationId add = flow.producer(scores);
   if (!flow.is(add, "Add")) {
     try_fuse(flow, *guarded, weighted_sum, scores, kNoValue);
@@ -213,10 +229,16 @@ void keep_together_attentions(CutConstraints& constraints) {
     const bool is_guarded =
         readers.size() == 2 && constraints.is(readers[0], {"IsNaN"}) && constraints.is(readers[1], {"Where"});
     // What lies between two partners goes with them.
-    const NodeId weighted_sum = constraints.follower(is_guarded ? readers[1] : id);
+    NodeId weighted_sum = constraints.follower(is_guarded ? readers[1] : id);
+    NodeId last_of_scores = id;
+    const NodeId before = constraints.producer(constraints.graph().nodes[id].inputs[0]);
+    if (constraints.is(weighted_sum, {"Reshape"}) && constraints.is(before, {"Flatten"})) {
+      weighted_sum = constraints.follower(weighted_sum);
+      last_of_scores = before;
+    }
     if (!may_be_attention_product(constraints, weighted_sum)) continue;
     std::vector<NodeId> products = {weighted_sum};
-    for (const NodeId member : keep_together_backwards(constraints, id, {"Add", "Mul", "Div"})) {
+    for (const NodeId member : keep_together_backwards(constraints, last_of_scores, {"Add", "Mul", "Div"})) {
       for (const ValueId input : constraints.graph().nodes[member].inputs) {
         if (constraints.sole_reader(input) != kNoNode &&
             may_be_attention_product(constraints, constraints.producer(input)))

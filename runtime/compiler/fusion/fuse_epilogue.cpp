@@ -6,6 +6,7 @@
 #include "cuelight/runtime/ops/common/checks.h"
 #include "cuelight/runtime/ops/convolution/conv.h"
 #include "cuelight/runtime/ops/elementwise/activation.h"
+#include "cuelight/runtime/ops/microsoft/block_quantized.h"
 
 namespace cuelight {
 namespace {
@@ -249,6 +250,15 @@ void fuse_after_integer_product(Dataflow& flow, OperationId id) {
   finish_product(chain, std::move(inputs));
 }
 
+void fuse_after_block_product(Dataflow& flow, OperationId id) {
+  std::vector<ValueId> inputs = flow[id].inputs;
+  if (flow.shape(inputs[0]).size() < 2) return;
+  Chain chain(flow, id);
+  inputs.resize(BlockProductInput::kResidual, kNoValue);
+  if (inputs.back() == kNoValue) inputs.back() = chain.take_bias();
+  finish_product(chain, std::move(inputs));
+}
+
 bool may_be_activation(const Node& node) {
   const Fact float32;
   const Fact* input = &float32;
@@ -261,6 +271,8 @@ Status fuse_epilogue(Dataflow& flow, OperationId id) {
   if (flow.is(id, "Conv")) return fuse_after_convolution(flow, id);
   if (flow.is(id, "BatchNormalization")) return fuse_after_batch_norm(flow, id);
   if (flow[id].nodes.size() == 1 && flow.node(id).op == "MatMulInteger") fuse_after_integer_product(flow, id);
+  if (flow.is(id, "com.microsoft.MatMulNBits") || flow.is(id, "com.microsoft.MatMulBnb4"))
+    fuse_after_block_product(flow, id);
   const bool is_gemm = flow.is(id, "Gemm");
   if (!is_gemm && !flow.is(id, "MatMul")) return {};
 
@@ -278,7 +290,8 @@ void keep_together_epilogues(CutConstraints& constraints, const Table<NodeId, bo
   const auto in_activation = [&](NodeId reader) { return reader != kNoNode && is_in_activation[reader]; };
   for (const NodeId id : graph.nodes.ids()) {
     if (!extends_chain[id] &&
-        !constraints.is(id, {"Conv", "BatchNormalization", "Gemm", "MatMul", "MatMulInteger"}))
+        !constraints.is(id, {"Conv", "BatchNormalization", "Gemm", "MatMul", "MatMulInteger",
+                             "com.microsoft.MatMulNBits", "com.microsoft.MatMulBnb4"}))
       continue;
     const NodeId next = constraints.follower(id);
     const std::vector<NodeId>& readers = constraints.readers(graph.nodes[id].outputs[0]);

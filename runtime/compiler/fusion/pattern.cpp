@@ -1,16 +1,21 @@
 #include "cuelight/runtime/compiler/fusion/pattern.h"
 
 #include <cmath>
-#include <limits>
 
 namespace cuelight {
 namespace {
 
-bool is_number(const Dataflow& flow, ValueId value, double wanted) {
+// `written` is the type that the constant has in the model.
+bool is_number(const Dataflow& flow, ValueId value, DType written, double wanted) {
   const std::optional<Tensor>& data = flow.fact(value).data;
   if (!data || data->size() != 1) return false;
-  // An exporter may be one rounding off on an irrational constant, but not on a whole one.
-  const double slack = wanted == std::round(wanted) ? 0 : std::numeric_limits<float>::epsilon() * wanted;
+  // An exporter may be one rounding off on an irrational constant, but not on a whole one. For 16 bits, it
+  // must be the nearest.
+  const double precision = written == DType::kFloat16    ? 0x1p-11
+                           : written == DType::kBfloat16 ? 0x1p-8
+                                                         : 0x1p-22;
+  const bool is_exact = 2 * wanted == std::round(2 * wanted);
+  const double slack = is_exact ? 0 : std::ldexp(precision, std::ilogb(wanted));
   return std::abs(data->as_double(0) - wanted) <= slack;
 }
 
@@ -23,27 +28,28 @@ bool has_operands(const Pattern& pattern, std::span<const ValueId> inputs) {
 }
 
 // Leaves `found` as it was unless it matches.
-bool extend(const Dataflow& flow, const Pattern& pattern, ValueId value, Match& found) {
+bool extend(const Dataflow& flow, const Pattern& pattern, ValueId value, DType written, Match& found) {
   switch (pattern.kind) {
     case Pattern::Kind::kCapture:
       if (found.captures[pattern.capture] == kNoValue) found.captures[pattern.capture] = value;
       return found.captures[pattern.capture] == value;
     case Pattern::Kind::kNumber:
-      return is_number(flow, value, pattern.number);
+      return is_number(flow, value, written, pattern.number);
     case Pattern::Kind::kOneOf:
-      return std::ranges::any_of(pattern.parts,
-                                 [&](const Pattern& part) { return extend(flow, part, value, found); });
+      return std::ranges::any_of(
+          pattern.parts, [&](const Pattern& part) { return extend(flow, part, value, written, found); });
     case Pattern::Kind::kOperator:
       break;
   }
   const OperationId id = flow.producer(value);
   if (!flow.is(id, pattern.op) || !has_operands(pattern, flow[id].inputs)) return false;
+  const DType operands = flow.fact(flow.node(id).inputs[0]).type.dtype;
   const auto captures = found.captures;
   const size_t member_count = found.members.size();
   for (size_t swap = 0; swap < operand_orders(pattern); ++swap) {
     size_t part = 0;
     while (part < pattern.parts.size() &&
-           extend(flow, pattern.parts[part], flow[id].inputs[part ^ swap], found))
+           extend(flow, pattern.parts[part], flow[id].inputs[part ^ swap], rounded(operands), found))
       ++part;
     if (part == pattern.parts.size()) {
       found.members.push_back(id);
@@ -94,7 +100,7 @@ Pattern op_of(std::string_view op, std::vector<Pattern> inputs) {
 
 std::optional<Match> match(const Dataflow& flow, const Pattern& pattern, ValueId result) {
   Match found;
-  if (!extend(flow, pattern, result, found)) return std::nullopt;
+  if (!extend(flow, pattern, result, DType::kFloat32, found)) return std::nullopt;
   return found;
 }
 

@@ -19,7 +19,7 @@ struct Pattern {
 
 // Any value, and the same one wherever the index recurs.
 Pattern capture(size_t index);
-// A one-element constant that equals this as far as float32 can tell.
+// A one-element constant that equals this as far as its type can tell.
 Pattern number(double value);
 // Further inputs of the node are left for the caller to check.
 Pattern op_of(std::string_view op, std::vector<Pattern> inputs);

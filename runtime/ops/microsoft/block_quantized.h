@@ -4,9 +4,9 @@
 
 namespace cuelight {
 
-// The inputs of MatMulNBits. MatMulBnb4 has the first three.
+// The inputs of MatMulNBits. MatMulBnb4 has the first three. Only a fused step has a residual.
 struct BlockProductInput {
-  enum : size_t { kA, kCodes, kScales, kZeros, kGroups, kBias };
+  enum : size_t { kA, kCodes, kScales, kZeros, kGroups, kBias, kResidual };
 };
 
 enum class BlockEncoding : uint8_t { kUint2, kUint4, kUint8, kFp4, kNf4 };

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from builders import save_model
+from builders import parse_model, save_model
 from programs import report, run, run_ort
 
 RANDOM = np.random.default_rng(0)
@@ -59,6 +59,10 @@ LAYER_NORM = CENTRED + " e = Add(v, epsilon) r = Sqrt(e) n = Div(d, r)"
 RAMP = "a = Add({0}, three) r = Clip(a, {1})"
 GELU = "a = Div({0}, {1}) e = Erf(a) g = Add(e, one) h = Mul({0}, g) y = Mul(h, half)"
 HEADS = "q = Sin(x) k = Cos(x) kt = Transpose<perm=[0,1,3,2]>(k)"
+FLATTENED = (
+    HEADS + " p = MatMul(q, kt) m = Add(p, mask) s = Shape(m) f = Flatten<axis={0}>(m) a = Softmax(f) "
+    "w = Reshape(a, s) y = MatMul(w, x)"
+)
 SHUFFLE = "g = Reshape(c, {0}) t = Transpose<perm=[0,2,1,3,4]>(g) y = Reshape(t, {1})"
 SDPA = (
     "q = Sin(x) k = Cos(x) f = Reshape(k, {0}) t = Transpose<perm=[0,2,1]>(f) kt = Reshape(t, turned) "
@@ -157,6 +161,11 @@ CASES = {
         "p = MatMul(qs, ks) a = Softmax(p) y = MatMul(a, v)",
         "fused.Attention",
     ),
+    "attention whose opset was raised": (FLATTENED.format(3), "Sin Cos fused.Attention"),
+    "softmax over flattened queries and keys": (
+        FLATTENED.format(2),
+        "Sin Cos Transpose MatMul Add Softmax MatMul",
+    ),
     "attention as PyTorch exports it": (SDPA.format("flat", "zero"), "Sin Cos fused.Attention Add"),
     "attention whose keys are flattened otherwise": (
         SDPA.format("odd", "zero"),
@@ -250,3 +259,38 @@ def test_an_integer_product_takes_what_follows_it_and_keeps_its_bits(tmp_path, s
     sums = ((a.astype(int) - 7) @ (b.astype(int) - b[0])).astype(np.float32)
     expected = np.maximum(sums * weights["scale"] + weights["bias"] + r, 0)
     np.testing.assert_array_equal(run(model, {"a": a, "r": r})[0], expected)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("given_bias", ["", ", , , bias"], ids=["no bias of its own", "its own bias"])
+def test_a_product_with_blocks_takes_what_follows_it_and_keeps_its_bits(tmp_path, level, given_bias):
+    graph = f"""(float[2,37,64] a, float[2,37,131] r) => (float[] y) {{
+        p = com.microsoft.MatMulNBits<K=64, N=131, block_size=32, accuracy_level={level}>(
+            a, codes, scales{given_bias})
+        s = Add(p, {"r" if given_bias else "bias"})  y = Relu(s) }}"""
+    weights = {
+        "codes": RANDOM.integers(0, 256, (131, 2, 16), np.uint8),
+        "scales": normal(131, 2),
+        "bias": normal(131),
+    }
+    model = parse_model(graph, weights)
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    onnx.save(model, path := tmp_path / "model.onnx")
+    assert [step["kernel"] for step in report("inspect", path)["schedule"]] == ["com.microsoft.MatMulNBits"]
+    inputs = {"a": normal(2, 37, 64), "r": normal(2, 37, 131)}
+    (fused,) = run(path, inputs)
+    np.testing.assert_array_equal(fused, run(path, inputs, "--no-fuse")[0])
+    np.testing.assert_allclose(fused, run_ort(path, inputs)[0], atol=1e-3)
+
+
+@pytest.mark.parametrize(("root", "is_fused"), [(2**0.5, True), (1.415, False)])
+def test_gelu_whose_constants_are_float16(tmp_path, root, is_fused):
+    weights = {
+        name: np.array(value, np.float16) for name, value in {"root": root, "one": 1, "half": 0.5}.items()
+    }
+    graph = f"(float16[300] x) => (float16[] y) {{ {GELU.format('x', 'root')} }}"
+    model, x = save_model(tmp_path / "model.onnx", graph, weights), normal(300).astype(np.float16)
+    assert (
+        "fused.Activation" in [step["kernel"] for step in report("inspect", model)["schedule"]]
+    ) == is_fused
+    np.testing.assert_allclose(run(model, {"x": x})[0], run_ort(model, {"x": x})[0], rtol=1e-3, atol=1e-4)

@@ -52,6 +52,18 @@ bool rounds_to_int8(const Binding& binding, const BlockProduct& product, const B
          product.block <= weights.format->most_int8_block;
 }
 
+// Gives a slice the epilogue of the whole product.
+auto block_epilogue_of(const Binding& binding) {
+  using Input = BlockProductInput;
+  return [has_bias = binding.has_input(Input::kBias), has_residual = binding.has_input(Input::kResidual),
+          columns = binding.output(0).shape.back(),
+          activation = binding.form<NodeForm>().activation](const Slice& slice) {
+    return Epilogue{has_bias ? slice.in<float>(Input::kBias) : nullptr,
+                    {has_residual ? slice.in<float>(Input::kResidual) : nullptr, columns},
+                    activation};
+  };
+}
+
 Result<Kernel> packed_block_kernel(const Binding& binding, const BlockWeights& weights,
                                    const BlockPanels& panels, const BlockMultiplier& multiplier) {
   using Input = BlockProductInput;
@@ -64,11 +76,11 @@ Result<Kernel> packed_block_kernel(const Binding& binding, const BlockWeights& w
   };
   CUELIGHT_ASSIGN(const PackedWeights packed,
                   binding.pack(recipe, {Input::kCodes, Input::kScales, Input::kZeros}, panels.bytes(), fill));
-  const bool has_bias = binding.has_input(Input::kBias);
+  const auto epilogue_of = block_epilogue_of(binding);
   const auto run = [=](const Slice& slice) {
     multiplier.multiply({slice.in<float>(Input::kA), panels.depth}, panels, packed.get(),
                         {slice.out<float>(0), panels.columns}, multiplier.blocking.block(slice.index),
-                        {has_bias ? slice.in<float>(Input::kBias) : nullptr}, slice.scratch);
+                        epilogue_of(slice), slice.scratch);
   };
   return Kernel{multiplier.blocking.count(), multiplier.scratch_bytes, run};
 }
@@ -94,7 +106,7 @@ Kernel plain_block_kernel(const Binding& binding, const BlockProduct& product, c
   // Widening is slow here, so each weight is widened by one slice only.
   const Blocking blocking{rows, columns, rows, block_product(rows, depth, columns).block_columns};
   const bool has_groups = depth > 0 && binding.has_input(Input::kGroups);
-  const bool has_bias = binding.has_input(Input::kBias);
+  const auto epilogue_of = block_epilogue_of(binding);
   const auto run = [=](const Slice& slice) {
     BlockWeights weights =
         with_weight_addresses(shape, [&](size_t input) { return slice.in<std::byte>(input); });
@@ -105,8 +117,7 @@ Kernel plain_block_kernel(const Binding& binding, const BlockProduct& product, c
     const Blocking::Block block = blocking.block(slice.index);
     multiply_plain_blocks({slice.in<float>(Input::kA), depth}, weights, product.is_transposed, block.column,
                           {slice.out<float>(0) + block.column, columns}, {rows, depth, block.columns},
-                          {has_bias ? slice.in<float>(Input::kBias) + block.column : nullptr},
-                          reinterpret_cast<float*>(slice.scratch));
+                          epilogue_of(slice).from(0, block.column), reinterpret_cast<float*>(slice.scratch));
   };
   return {blocking.count(), plain_block_floats() * sizeof(float), run};
 }
