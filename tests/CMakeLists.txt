@@ -66,7 +66,9 @@ find_path(SIMDE_INCLUDE_DIR simde/x86/avx512/dpbf16.h)
 if(SIMDE_INCLUDE_DIR AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT CUELIGHT_LARGE_UNITS)
   set(kernels ${PROJECT_SOURCE_DIR}/devices/cpu/kernels)
   add_executable(emulated_dots emulated_dots/emulation.cpp devices/kernel_harness.cpp devices/dot_products_test.cpp
-    ${kernels}/matrix/gemm.cpp ${kernels}/quantized/integer_gemm.cpp)
+    devices/block_quantized_test.cpp
+    ${kernels}/matrix/gemm.cpp ${kernels}/matrix/block_gemm_int8.cpp ${kernels}/quantized/integer_gemm.cpp
+    ${kernels}/quantized/channel_taps.cpp)
   set_target_properties(emulated_dots PROPERTIES UNITY_BUILD OFF)
   target_include_directories(emulated_dots BEFORE PRIVATE emulated_dots ${CMAKE_CURRENT_SOURCE_DIR} ${SIMDE_INCLUDE_DIR})
   target_compile_options(emulated_dots PRIVATE -O1 -Wno-psabi)

@@ -34,7 +34,8 @@ Tensor run_with_packed_blocks(Call call) {
 TEST(BlockProduct, PackedWeightsGiveThePlainAnswerOnEachInstructionSet) {
   constexpr int64_t kDepth = 301, kColumns = 53;
   for (const int64_t bits : {2, 4, 8}) {
-    for (const auto& [rows, block] : {std::array<int64_t, 2>{1, 32}, {2, 16}, {3, 256}, {4, 64}, {9, 32}}) {
+    for (const auto& [rows, block] :
+         {std::array<int64_t, 2>{1, 32}, {2, 16}, {3, 256}, {4, 64}, {9, 32}, {39, 32}}) {
       const int64_t blocks = ceil_div(kDepth, block);
       const std::array<std::optional<Tensor>, 3> zero_points{
           std::nullopt, random_code_bytes({kColumns, ceil_div(blocks * bits, 8)}),

@@ -93,6 +93,58 @@ TEST(IntegerProduct, ConvolvesExactlyOnEachInstructionSet) {
   }
 }
 
+// The channels give each width of chunk, with and without a last one that overlaps.
+TEST(IntegerProduct, RequantizesDepthwiseAndPointwiseSumsOnEachInstructionSet) {
+  constexpr int64_t kSide = 9;
+  constexpr int8_t kZero = 5, kOutputZero = -3;
+  std::mt19937 random(5);
+  const auto scale = [](float value) { return must(Tensor::of<float>({}, {value})); };
+  for (const int64_t channels : {2, 3, 7, 16, 24, 32, 58, 64, 147}) {
+    for (const auto& [window, stride, weight_zero] :
+         {std::array<int64_t, 3>{3, 1, 0}, {3, 2, 9}, {5, 1, 0}, {1, 1, 0}}) {
+      const int64_t own = window == 1 ? channels : 1;
+      const int64_t side = (kSide - 1) / stride + 1;
+      const Tensor x = any_integers<int8_t>({1, channels, kSide, kSide}, random);
+      const Tensor w = any_integers<int8_t>({channels, own, window, window}, random);
+      std::vector<int32_t> bias(channels);
+      std::vector<float> scales(channels);
+      for (int64_t filter = 0; filter < channels; ++filter) {
+        bias[filter] = static_cast<int32_t>(random() % 2000) - 1000;
+        scales[filter] = std::ldexp(1.F, -6 - static_cast<int>(random() % 5));  // So no product is rounded.
+      }
+      std::vector<int8_t> right(channels * side * side);
+      for (int64_t at = 0; at < std::ssize(right); ++at) {
+        const int64_t filter = at / (side * side);
+        double sum = bias[filter];
+        for (int64_t tap = 0; tap < own * window * window; ++tap) {
+          const int64_t row = at / side % side * stride + tap / window % window - window / 2;
+          const int64_t column = at % side * stride + tap % window - window / 2;
+          if (std::min(row, column) < 0 || std::max(row, column) >= kSide) continue;
+          sum += (x.as_double(((own == 1 ? filter : tap) * kSide + row) * kSide + column) - kZero) *
+                 (w.as_double(filter * own * window * window + tap) - static_cast<double>(weight_zero));
+        }
+        right[at] =
+            static_cast<int8_t>(std::clamp(std::rint(sum * scales[filter]) + kOutputZero, -128., 127.));
+      }
+      Call call{
+          .op = "QLinearConv",
+          .inputs = {x, scale(1), must(Tensor::of<int8_t>({}, {kZero})), w,
+                     must(Tensor::of({channels}, scales)),
+                     must(Tensor::of<int8_t>({}, {static_cast<int8_t>(weight_zero)})), scale(1),
+                     must(Tensor::of<int8_t>({}, {kOutputZero})), must(Tensor::of({channels}, bias))},
+          .attributes = {
+              {"group", channels / own}, {"pads", Shape(4, window / 2)}, {"strides", Shape(2, stride)}}};
+      for_each_instruction_set([&] {
+        for (const size_t first_constant : {1, 9}) {
+          call.first_constant = first_constant;
+          EXPECT_TRUE(std::ranges::equal(run(call).values<int8_t>(), right))
+              << channels << " " << to_string(w.shape());
+        }
+      });
+    }
+  }
+}
+
 Tensor any_floats(const Shape& shape, std::mt19937& random) {
   std::vector<float> values(element_count(shape));
   for (float& value : values) value = std::normal_distribution<float>()(random);
@@ -127,7 +179,7 @@ TEST(Bfloat16Product, RoundsItsOperandsAndNothingElse) {
 }
 
 TEST(HalfWeights, GiveTheBitsOfFloatsOnEachInstructionSet) {
-  constexpr int64_t kDepth = 301, kColumns = 229;
+  constexpr int64_t kDepth = 531, kColumns = 229;
   std::mt19937 random(4);
   for (const bool is_bfloat16 : {false, true}) {
     Tensor b = any_floats({kDepth, kColumns}, random);
@@ -136,7 +188,7 @@ TEST(HalfWeights, GiveTheBitsOfFloatsOnEachInstructionSet) {
       value =
           is_bfloat16 ? from_bfloat16(round_to_16_bits<7>(value)) : from_float16(round_to_16_bits<10>(value));
     }
-    for (const int64_t rows : {1, 3, 21, 65}) {
+    for (const int64_t rows : {1, 3, 21, 65, 270}) {
       const Tensor a = any_floats({rows, kDepth}, random);
       for_each_instruction_set([&] {
         const Tensor narrow = run({.op = "MatMul", .inputs = {a, b}, .first_constant = 1});

@@ -18,9 +18,9 @@ namespace {
 std::atomic<bool> has_emulated_bytes, has_emulated_pairs;
 
 template <class Vector>
-Vector vector_at(const void* bytes) {
-  Vector vector;
-  std::memcpy(&vector, bytes, sizeof(vector));
+Vector vector_at(const void* bytes, size_t count = sizeof(Vector)) {
+  Vector vector{};
+  std::memcpy(&vector, bytes, count);
   return vector;
 }
 
@@ -36,11 +36,12 @@ const testing::Environment* const kCheck = testing::AddGlobalTestEnvironment(new
 
 }  // namespace
 
-void emulate_byte_dots(const void* a, const void* b, void* sums) {
+void emulate_byte_dots(const void* a, const void* b, void* sums, size_t bytes) {
   has_emulated_bytes.store(true, std::memory_order_relaxed);
-  const simde__m256i result = simde_mm256_dpbusd_epi32(
-      vector_at<simde__m256i>(sums), vector_at<simde__m256i>(a), vector_at<simde__m256i>(b));
-  std::memcpy(sums, &result, sizeof(result));
+  const simde__m256i result =
+      simde_mm256_dpbusd_epi32(vector_at<simde__m256i>(sums, bytes), vector_at<simde__m256i>(a, bytes),
+                               vector_at<simde__m256i>(b, bytes));
+  std::memcpy(sums, &result, bytes);
 }
 
 void emulate_pair_dots(const void* a, const void* b, void* sums) {

@@ -32,7 +32,15 @@ class Patch {
     return spans_.back().count == axis.kernel && last < axis.output &&
            axis.start(last) + axis.extent() <= axis.input;
   }
-  // Moves on by that many pixels, where repeats(count).
+  // The largest such count, or else 1.
+  int64_t like_pixels() const {
+    const WindowAxis& axis = window_.axes.back();
+    if (!repeats(2)) return 1;
+    const int64_t position = spans_.back().position;
+    return std::min(axis.output - position,
+                    (axis.input - axis.extent() - axis.start(position)) / axis.stride + 1);
+  }
+  // Moves on by that many pixels.
   void advance_over(int64_t count) {
     spans_.back().position += count - 1;
     advance();
@@ -96,5 +104,17 @@ class Patch {
   int64_t image_;
   std::array<Span, Window::kAxes> spans_{};
 };
+
+// Calls body(patch, first, count) for runs of `count` output pixels that have the same taps.
+template <class Body>
+void for_each_like_run(const Window& window, int64_t begin, int64_t end, Body body) {
+  Patch patch(window, begin);
+  for (int64_t pixel = begin; pixel < end;) {
+    const int64_t count = std::min(patch.like_pixels(), end - pixel);
+    body(patch, pixel, count);
+    patch.advance_over(count);
+    pixel += count;
+  }
+}
 
 }  // namespace cuelight::cpu

@@ -14,6 +14,12 @@
 // For the body of a vector loop, which is only fast where its lane count is a constant.
 #define CUELIGHT_INLINE_LAMBDA __attribute__((always_inline))
 
+// A loop over registers.
+// NOLINTBEGIN(bugprone-macro-parentheses): `index` is declared here.
+#define CUELIGHT_UNROLLED(index, count) \
+  _Pragma("GCC unroll 16") for (int index = 0; (index) < (count); ++(index))
+// NOLINTEND(bugprone-macro-parentheses)
+
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 

@@ -19,8 +19,8 @@ constexpr int kThinRows = 4;
 // A 16-bit float takes one instruction to widen, so several whole tiles may each do that again.
 constexpr int kHalfTileRows = kHas32Registers ? 8 : HWY_NATIVE_FMA ? 6 : 4;
 constexpr int kThinRowsOfHalves = HWY_NATIVE_FMA ? 24 : kHalfTileRows;
-// For more rows, this much of a panel is widened at once. It is a whole number of blocks.
-constexpr int64_t kWidenedDepth = 256;
+// For more rows, up to this much of a panel is widened at once. It is a whole number of blocks.
+constexpr int64_t kWidenedDepth = 512;
 
 // Gives the level of the code in the lowest bits of each word.
 template <int kBits, bool kHasLevels>
@@ -150,14 +150,22 @@ void multiply_in_format(Rows<const float> a, const BlockPanels& panels, const st
                         float* scratch) {
   const auto panel_at = [&](int64_t column) { return packed + column / kPanel * panels.panel_bytes; };
   if (rows > (kBits == 16 ? kThinRowsOfHalves : kThinRows)) {
-    for (int64_t k = 0; k < panels.depth; k += kWidenedDepth) {
-      const int64_t depth = std::min(kWidenedDepth, panels.depth - k);
+    const int64_t pass =
+        round_up(ceil_div(panels.depth, ceil_div(panels.depth, kWidenedDepth)), panels.block);
+    const auto piece_at = [&](int64_t k, int64_t column) {
+      return panel_at(column) + k / panels.block * panels.block_bytes;
+    };
+    for (int64_t k = 0; k < panels.depth; k += pass) {
+      const int64_t depth = std::min(pass, panels.depth - k);
+      const bool is_last = k + depth == panels.depth;
       for (int64_t column = 0; column < columns; column += kPanel) {
         const int64_t count = std::min(kPanel, columns - column);
-        widen_panel<kBits, kHasLevels>(panels, panel_at(column) + k / panels.block * panels.block_bytes,
-                                       depth, count, scratch);
+        widen_panel<kBits, kHasLevels>(panels, piece_at(k, column), depth, count, scratch);
+        const std::byte* next = column + kPanel < columns ? piece_at(k, column + kPanel)
+                                : is_last                 ? panel_at(column + kPanel)
+                                                          : piece_at(k + depth, 0);
         multiply(a.from(0, k), scratch, c.from(0, column), rows, depth, count,
-                 k + depth == panels.depth ? epilogue.from(0, column) : Epilogue{}, k > 0);
+                 is_last ? epilogue.from(0, column) : Epilogue{}, k > 0, next);
       }
     }
     return;
@@ -189,7 +197,7 @@ void multiply_widened(Rows<const float> a, const BlockPanels& panels, const std:
 }
 
 BlockMultiplier plan_widened(const BlockPanels& panels, int64_t rows) {
-  return {block_product(rows, panels.depth, panels.columns), kWidenedDepth * kPanelRowBytes,
+  return {block_widened_product(rows, panels.depth, panels.columns), kWidenedDepth * kPanelRowBytes,
           multiply_widened};
 }
 

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <span>
+#include <utility>
 
 #include "cuelight/devices/cpu/kernels/matrix/block_gemm.h"
 #include "cuelight/devices/cpu/stop.h"
@@ -9,6 +11,7 @@
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/matrix/block_gemm_int8.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cuelight/devices/cpu/kernels/common/byte_dots-inl.h"
 #include "cuelight/devices/cpu/kernels/matrix/block_panels-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,14 +19,17 @@ namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kInt8TileRows = 4;
+constexpr int kInt8DotTileRows = kHas32Registers ? 8 : 4;
 // A slice rounds its own rows of A. B is small, and cheap to read again, so slices are low and wide.
 constexpr int64_t kInt8BlockRows = 32;
 constexpr int64_t kLeastInt8BlockPanels = 4;
+constexpr int64_t kLeastPanelsOfManyRows = 16;
 
 // In the scratch, each rounded block of a row of A is this, and then its bytes.
 struct RoundedBlock {
   float scale;
-  float sum;  // Of the bytes.
+  float sum;          // Of the bytes.
+  int32_t first_dot;  // What its integer sums start from.
 };
 
 int64_t rounded_block_bytes(const BlockPanels& panels) {
@@ -34,7 +40,8 @@ int64_t rounded_row_bytes(const BlockPanels& panels) {
 }
 
 // `count` elements, and zeros up to `size`.
-HWY_INLINE void round_block(const float* from, int64_t count, int64_t size, std::byte* to) {
+HWY_INLINE void round_block(const float* from, int64_t count, int64_t size, int32_t code_offset,
+                            std::byte* to) {
   // As integers, the magnitudes have a NaN above all others.
   Words magnitudes = hn::Zero(kWords);
   for_each_vector(count, [&](int64_t k, int64_t lanes) CUELIGHT_INLINE_LAMBDA {
@@ -53,13 +60,20 @@ HWY_INLINE void round_block(const float* from, int64_t count, int64_t size, std:
     sums = hn::Add(sums, codes);
   }
   std::fill(bytes + k, bytes + size, int8_t{0});
-  const RoundedBlock block{largest / 127, static_cast<float>(hn::GetLane(hn::SumOfLanes(kWords, sums)))};
+  const int32_t sum = hn::GetLane(hn::SumOfLanes(kWords, sums));
+  const RoundedBlock block{largest / 127, static_cast<float>(sum), code_offset * sum};
   std::memcpy(to, &block, sizeof(block));
 }
 
-void round_row(const float* from, const BlockPanels& panels, std::byte* to) {
-  for (int64_t k = 0; k < panels.depth; k += panels.block, to += rounded_block_bytes(panels))
-    round_block(from + k, std::min(panels.block, panels.depth - k), panels.block, to);
+void round_row(const float* from, const BlockPanels& panels, int32_t code_offset, std::byte* to) {
+  constexpr int64_t kUsualBlock = 32;  // Its loops are worth unrolling.
+  for (int64_t k = 0; k < panels.depth; k += panels.block, to += rounded_block_bytes(panels)) {
+    if (panels.block == kUsualBlock && k + kUsualBlock <= panels.depth) {
+      round_block(from + k, kUsualBlock, kUsualBlock, code_offset, to);
+    } else {
+      round_block(from + k, std::min(panels.block, panels.depth - k), panels.block, code_offset, to);
+    }
+  }
   stop_point_after_multiply_adds(panels.depth * kPanel);
 }
 
@@ -133,6 +147,34 @@ HWY_INLINE void add_dots(Rows<const std::byte> a, const std::byte* rows, Words (
   }
 }
 
+// The same over `depth` elements, on the instructions for it.
+template <int kBits, int kRows>
+HWY_INLINE void add_byte_dots_over(Rows<const std::byte> a, const std::byte* rows, int64_t depth,
+                                   Words (&dots)[kRows][kTileVectors]) {
+  constexpr int kQuadsPerWord = 8 / kBits;
+  const Words mask = hn::Set(kWords, static_cast<int32_t>(0x01010101U * ((1U << kBits) - 1)));
+#pragma GCC unroll 1
+  for (const std::byte* const end = a.data + depth; a.data < end;) {
+    CUELIGHT_UNROLLED(own, kQuadsPerWord) {
+      Words codes[kTileVectors];
+      CUELIGHT_UNROLLED(v, kTileVectors) {
+        const auto* words = reinterpret_cast<const int32_t*>(rows) + v * kLanes;
+        codes[v] = own == 0 ? load_words(rows, v) : hn::ShiftRightSame(hn::LoadU(kWords, words), own * kBits);
+        if constexpr (kBits < 8) codes[v] = hn::And(codes[v], mask);
+      }
+      CUELIGHT_UNROLLED(r, kRows) {
+        int32_t quad = 0;
+        std::memcpy(&quad, a.data + r * a.stride + 4 * own, sizeof(quad));
+        CUELIGHT_UNROLLED(v, kTileVectors) add_byte_dots(codes[v], hn::Set(kWords, quad), dots[r][v]);
+      }
+    }
+    a.data += 4 * kQuadsPerWord;
+    rows += kPanelRowBytes;
+  }
+}
+
+constexpr int kAnyDepth = 0;  // For tiles on byte dots.
+
 // It leaves the plain sums, of the columns that there are. A block is a whole number of runs of kDepth.
 template <int kBits, int kRows, int kDepth>
 void multiply_int8_tile(Rows<const std::byte> a, const BlockPanels& layout, const std::byte* block,
@@ -141,54 +183,83 @@ void multiply_int8_tile(Rows<const std::byte> a, const BlockPanels& layout, cons
   float sums[kRows][kPanel] = {};
   for (int64_t k = 0; k < panels.depth; k += panels.block) {
     Words dots[kRows][kTileVectors];
-    CUELIGHT_UNROLLED(r, kRows) CUELIGHT_UNROLLED(v, kTileVectors) dots[r][v] = hn::Zero(kWords);
+    const auto rounded = [&](int row) CUELIGHT_INLINE_LAMBDA {
+      return reinterpret_cast<const RoundedBlock*>(a.data + row * a.stride);
+    };
+    CUELIGHT_UNROLLED(r, kRows)
+    CUELIGHT_UNROLLED(v, kTileVectors) dots[r][v] = hn::Set(kWords, rounded(r)->first_dot);
     const Rows<const std::byte> bytes = a.from(0, sizeof(RoundedBlock));
     const std::byte* const rows = block + panels.codes_offset;
-    add_dots<kBits, kRows, kDepth>(bytes, rows, dots);
-    for (int64_t done = kDepth; done < panels.block; done += kDepth)
-      add_dots<kBits, kRows, kDepth>(bytes.from(0, done), rows + done * kBits / 32 * kPanelRowBytes, dots);
-    CUELIGHT_UNROLLED(v, kTileVectors) {
-      const Floats scales = load_scales(block, v);
-      const Floats zeros = load_zeros(panels, block, v);
-      CUELIGHT_UNROLLED(r, kRows) {
-        RoundedBlock rounded{};
-        std::memcpy(&rounded, a.data + r * a.stride, sizeof(rounded));
-        // Exact, as all three are integers below 2^24.
-        const Floats dot = hn::NegMulAdd(zeros, splat(rounded.sum), hn::ConvertTo(kFloats, dots[r][v]));
-        float* const sum = sums[r] + v * kLanes;
-        store(hn::MulAdd(dot, hn::Mul(scales, splat(rounded.scale)), load(sum)), sum);
-      }
+    if constexpr (kDepth == kAnyDepth) {
+      add_byte_dots_over<kBits, kRows>(bytes, rows, panels.block, dots);
+    } else {
+      add_dots<kBits, kRows, kDepth>(bytes, rows, dots);
+      for (int64_t done = kDepth; done < panels.block; done += kDepth)
+        add_dots<kBits, kRows, kDepth>(bytes.from(0, done), rows + done * kBits / 32 * kPanelRowBytes, dots);
     }
+    const auto add_scaled = [&](bool has_zeros) CUELIGHT_INLINE_LAMBDA {
+      CUELIGHT_UNROLLED(v, kTileVectors) {
+        const Floats scales = load_scales(block, v);
+        const Floats zeros = has_zeros ? load_zeros(panels, block, v) : splat(0);
+        CUELIGHT_UNROLLED(r, kRows) {
+          Floats dot = hn::ConvertTo(kFloats, dots[r][v]);
+          // Exact, as all three are integers below 2^24.
+          if (has_zeros) dot = hn::NegMulAdd(zeros, splat(rounded(r)->sum), dot);
+          float* const sum = sums[r] + v * kLanes;
+          store(hn::MulAdd(dot, hn::Mul(scales, splat(rounded(r)->scale)), load(sum)), sum);
+        }
+      }
+    };
+    panels.zero_points == ZeroPoints::kDefault ? add_scaled(false) : add_scaled(true);
     a.data += rounded_block_bytes(panels);
     block += panels.block_bytes;
   }
   for (int r = 0; r < kRows; ++r) std::copy_n(sums[r], std::min(columns, kPanel), c.from(r, 0).data);
 }
 
-template <int kBits, int kDepth>
-constexpr std::array kInt8Tiles{&multiply_int8_tile<kBits, 1, kDepth>, &multiply_int8_tile<kBits, 2, kDepth>,
-                                &multiply_int8_tile<kBits, 3, kDepth>, &multiply_int8_tile<kBits, 4, kDepth>};
+using Int8Tile = void (*)(Rows<const std::byte>, const BlockPanels&, const std::byte*, Rows<float>, int64_t);
 
-const auto& int8_tiles_for(const BlockPanels& panels) {
-  static_assert(kInt8Tiles<4, 32>.size() == kInt8TileRows);
-  const bool is_short = panels.block == 16;
-  if (panels.format->bits == 2) return kInt8Tiles<2, 32>;
-  if (panels.format->bits == 4) return is_short ? kInt8Tiles<4, 16> : kInt8Tiles<4, 32>;
-  return is_short ? kInt8Tiles<8, 16> : kInt8Tiles<8, 32>;
+// By their rows, from 1.
+template <int kBits, int kDepth, int... kRow>
+std::span<const Int8Tile> int8_tiles(std::integer_sequence<int, kRow...> /*rows*/) {
+  static constexpr std::array<Int8Tile, sizeof...(kRow)> kTiles{
+      &multiply_int8_tile<kBits, kRow + 1, kDepth>...};
+  return kTiles;
+}
+
+template <int kBits>
+std::span<const Int8Tile> int8_tiles_for(int64_t block) {
+  if constexpr (kMayHaveByteDots) {
+    if (has_byte_dots())
+      return int8_tiles<kBits, kAnyDepth>(std::make_integer_sequence<int, kInt8DotTileRows>());
+  }
+  constexpr auto kRows = std::make_integer_sequence<int, kInt8TileRows>();
+  if constexpr (kBits > 2) {
+    if (block == 16) return int8_tiles<kBits, 16>(kRows);
+  }
+  return int8_tiles<kBits, 32>(kRows);
 }
 
 void multiply_rounded(Rows<const float> a, const BlockPanels& panels, const std::byte* packed, Rows<float> c,
                       const Blocking::Block& block, const Epilogue& epilogue, std::byte* scratch) {
   const Rows<const std::byte> rounded{scratch, rounded_row_bytes(panels)};
+  // A zero point that all blocks share comes off the integer sums.
+  const int32_t code_offset =
+      (has_byte_dots() ? kByteDotShift : 0) -
+      (panels.zero_points == ZeroPoints::kDefault ? static_cast<int32_t>(panels.format->default_zero) : 0);
   for (int64_t row = 0; row < block.rows; ++row)
-    round_row(a.from(block.row + row, 0).data, panels, scratch + row * rounded.stride);
-  const auto& tiles = int8_tiles_for(panels);
+    round_row(a.from(block.row + row, 0).data, panels, code_offset, scratch + row * rounded.stride);
+  const int bits = panels.format->bits;
+  const std::span<const Int8Tile> tiles = (bits == 2   ? int8_tiles_for<2>
+                                           : bits == 4 ? int8_tiles_for<4>
+                                                       : int8_tiles_for<8>)(panels.block);
+  const int64_t height = ceil_div(block.rows, ceil_div(block.rows, std::ssize(tiles)));
   const Rows<float> sums = c.from(block.row, block.column);
   const std::byte* panel = packed + block.column / kPanel * panels.panel_bytes;
   for (int64_t column = 0; column < block.columns; column += kPanel, panel += panels.panel_bytes) {
-    for (int64_t row = 0; row < block.rows; row += kInt8TileRows) {
-      tiles[std::min<int64_t>(kInt8TileRows, block.rows - row) - 1](
-          rounded.from(row, 0), panels, panel, sums.from(row, column), block.columns - column);
+    for (int64_t row = 0; row < block.rows; row += height) {
+      tiles[std::min(height, block.rows - row) - 1](rounded.from(row, 0), panels, panel,
+                                                    sums.from(row, column), block.columns - column);
     }
     stop_point_after_multiply_adds(block.rows * panels.depth * kPanel);
   }
@@ -201,7 +272,9 @@ BlockMultiplier plan_rounded(const BlockPanels& panels, int64_t rows) {
   // As many slices as a float product has, where that leaves them wide enough.
   const int64_t slices = block_product(rows, panels.depth, panels.columns).count();
   const int64_t across = ceil_div(slices, ceil_div(rows, block_rows));
-  const int64_t block_panels = std::max(ceil_div(panels.columns, across * kPanel), kLeastInt8BlockPanels);
+  const int64_t block_panels =
+      std::max(ceil_div(panels.columns, across * kPanel),
+               rows > kInt8BlockRows ? kLeastPanelsOfManyRows : kLeastInt8BlockPanels);
   return {{rows, panels.columns, block_rows, block_panels * kPanel},
           static_cast<size_t>(block_rows * rounded_row_bytes(panels)),
           multiply_rounded};

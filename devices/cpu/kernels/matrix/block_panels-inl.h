@@ -10,11 +10,6 @@
 #include "cuelight/devices/cpu/kernels/matrix/block_gemm.h"
 #include "cuelight/devices/cpu/kernels/matrix/panels-inl.h"
 
-// NOLINTBEGIN(bugprone-macro-parentheses): `index` is declared here.
-#define CUELIGHT_UNROLLED(index, count) \
-  _Pragma("GCC unroll 16") for (int index = 0; (index) < (count); ++(index))
-// NOLINTEND(bugprone-macro-parentheses)
-
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 

@@ -155,11 +155,8 @@ void multiply_tile(const Tile<Left>& tile) {
   const Left a = tile.a;
   const Rows<float> c = tile.c;
   const Rows<const float> residual = tile.residual;
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is declared here.
-#define CUELIGHT_EACH(index, count) _Pragma("GCC unroll 12") for (int index = 0; (index) < (count); ++(index))
-
   Floats sums[kRows][kVectors];
-  CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kVectors) {
+  CUELIGHT_UNROLLED(r, kRows) CUELIGHT_UNROLLED(v, kVectors) {
     float* element = c.data + r * c.stride + v * kLanes;
     sums[r][v] =
         tile.resume ? load_first(element, v + 1 < kVectors ? kLanes : tile.last_lanes) : hn::Zero(kFloats);
@@ -169,26 +166,26 @@ void multiply_tile(const Tile<Left>& tile) {
   }
 
   const float* a_rows[kRows];
-  CUELIGHT_EACH(r, kRows) a_rows[r] = row_of(a, r);
+  CUELIGHT_UNROLLED(r, kRows) a_rows[r] = row_of(a, r);
   const float* panel = tile.panel;
   const int64_t depth = tile.depth;
   const uintptr_t ahead_step = tile.ahead_step / kPrefetches;
   uintptr_t ahead = tile.ahead;
 #pragma GCC unroll 2
   for (int64_t k = 0; k < depth; ++k, panel += kVectors * kLanes) {
-    CUELIGHT_EACH(line, kPrefetches) {
+    CUELIGHT_UNROLLED(line, kPrefetches) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
       ahead += ahead_step;
     }
     const int64_t column = column_of(a, k);
     Floats b[kVectors];
-    CUELIGHT_EACH(v, kVectors) b[v] = load(panel + v * kLanes);
-    CUELIGHT_EACH(r, kRows) {
+    CUELIGHT_UNROLLED(v, kVectors) b[v] = load(panel + v * kLanes);
+    CUELIGHT_UNROLLED(r, kRows) {
       const Floats factor = splat(a_rows[r][column]);
       if constexpr (std::is_same_v<Left, PairedMatrix>) {
-        CUELIGHT_EACH(v, kVectors) add_pair_dots(factor, b[v], sums[r][v]);
+        CUELIGHT_UNROLLED(v, kVectors) add_pair_dots(factor, b[v], sums[r][v]);
       } else {
-        CUELIGHT_EACH(v, kVectors) sums[r][v] = hn::MulAdd(factor, b[v], sums[r][v]);
+        CUELIGHT_UNROLLED(v, kVectors) sums[r][v] = hn::MulAdd(factor, b[v], sums[r][v]);
       }
     }
   }
@@ -196,13 +193,13 @@ void multiply_tile(const Tile<Left>& tile) {
   const int64_t last_lanes = tile.last_lanes;
   const auto lanes_of = [=](int v) { return v + 1 < kVectors ? kLanes : last_lanes; };
   if (const float* bias = tile.bias) {
-    CUELIGHT_EACH(v, kVectors) {
+    CUELIGHT_UNROLLED(v, kVectors) {
       const Floats term = load_first(bias + v * kLanes, lanes_of(v));
-      CUELIGHT_EACH(r, kRows) sums[r][v] = hn::Add(sums[r][v], term);
+      CUELIGHT_UNROLLED(r, kRows) sums[r][v] = hn::Add(sums[r][v], term);
     }
   }
   if (residual.data) {
-    CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kVectors) {
+    CUELIGHT_UNROLLED(r, kRows) CUELIGHT_UNROLLED(v, kVectors) {
       sums[r][v] =
           hn::Add(sums[r][v], load_first(residual.data + r * residual.stride + v * kLanes, lanes_of(v)));
     }
@@ -210,25 +207,27 @@ void multiply_tile(const Tile<Left>& tile) {
   if (tile.clamps) {
     const Floats low = splat(tile.low);
     const Floats high = splat(tile.high);
-    CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kVectors) sums[r][v] = clamp(sums[r][v], low, high);
+    CUELIGHT_UNROLLED(r, kRows) CUELIGHT_UNROLLED(v, kVectors) sums[r][v] = clamp(sums[r][v], low, high);
   }
   if (last_lanes == kLanes) {
-    CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kVectors) store(sums[r][v], c.data + r * c.stride + v * kLanes);
+    CUELIGHT_UNROLLED(r, kRows)
+    CUELIGHT_UNROLLED(v, kVectors) store(sums[r][v], c.data + r * c.stride + v * kLanes);
     return;
   }
-  CUELIGHT_EACH(r, kRows)
-  CUELIGHT_EACH(v, kVectors) store_first(sums[r][v], c.data + r * c.stride + v * kLanes, lanes_of(v));
+  CUELIGHT_UNROLLED(r, kRows)
+  CUELIGHT_UNROLLED(v, kVectors) store_first(sums[r][v], c.data + r * c.stride + v * kLanes, lanes_of(v));
 }
 
 // Of panels that are `spacing` columns apart. It leaves the plain sums.
 void multiply_row_by_streams(const float* a, const float* panel, int64_t depth, int64_t spacing, float* c,
                              bool resume) {
   Floats sums[kPanelStreams][kTileVectors];
-  CUELIGHT_EACH(s, kPanelStreams)
-  CUELIGHT_EACH(v, kTileVectors) sums[s][v] = resume ? load(c + s * spacing + v * kLanes) : hn::Zero(kFloats);
+  CUELIGHT_UNROLLED(s, kPanelStreams)
+  CUELIGHT_UNROLLED(v, kTileVectors)
+  sums[s][v] = resume ? load(c + s * spacing + v * kLanes) : hn::Zero(kFloats);
   for (int64_t k = 0; k < depth; ++k, panel += kPanel) {
     const Floats factor = splat(a[k]);
-    CUELIGHT_EACH(s, kPanelStreams) CUELIGHT_EACH(v, kTileVectors) {
+    CUELIGHT_UNROLLED(s, kPanelStreams) CUELIGHT_UNROLLED(v, kTileVectors) {
       const float* b = panel + s * spacing * depth + v * kLanes;
       if (v * kLanes % kLineFloats == 0)
         __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(b) +
@@ -236,9 +235,8 @@ void multiply_row_by_streams(const float* a, const float* panel, int64_t depth, 
       sums[s][v] = hn::MulAdd(factor, load(b), sums[s][v]);
     }
   }
-  CUELIGHT_EACH(s, kPanelStreams)
-  CUELIGHT_EACH(v, kTileVectors) store(sums[s][v], c + s * spacing + v * kLanes);
-#undef CUELIGHT_EACH
+  CUELIGHT_UNROLLED(s, kPanelStreams)
+  CUELIGHT_UNROLLED(v, kTileVectors) store(sums[s][v], c + s * spacing + v * kLanes);
 }
 
 template <class Left, int kVectors, int... kRow>
@@ -304,7 +302,7 @@ int64_t even_part(int64_t size, int64_t most, int64_t unit) {
 
 template <class Left>
 void multiply_blocks(Left a, const float* packed, Rows<float> c, int64_t rows, int64_t depth, int64_t columns,
-                     const Epilogue& epilogue, bool resume) {
+                     const Epilogue& epilogue, bool resume, const void* next = nullptr) {
   // Tiles clip in registers. Other activations follow each pass while it is in the cache: on the short rows
   // of one tile, GELU takes half as long again.
   using enum Activation::Kind;
@@ -331,6 +329,7 @@ void multiply_blocks(Left a, const float* packed, Rows<float> c, int64_t rows, i
       // After the product, the next slice most likely goes on where this B ends.
       const float* next_pass = !is_last                 ? panel_at(k + pass.depth, 0)
                                : row + pass_rows < rows ? packed
+                               : next                   ? static_cast<const float*>(next)
                                                         : packed + depth * padded(columns);
       for (int64_t column = 0; column < columns; column += kPanel) {
         multiply_panel(pass, panel_at(k, column),
@@ -350,7 +349,7 @@ void multiply_blocks(Left a, const float* packed, Rows<float> c, int64_t rows, i
 }
 
 void multiply_plain(PlainMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
-                    int64_t columns, const Epilogue& epilogue, bool resume) {
+                    int64_t columns, const Epilogue& epilogue, bool resume, const void* next) {
   const int64_t spacing =
       rows == 1 && depth <= kMostPassDepth ? columns / (kPanelStreams * kPanel) * kPanel : 0;
   for (int64_t column = 0; column < spacing; column += kPanel) {
@@ -361,7 +360,7 @@ void multiply_plain(PlainMatrix a, const float* packed, Rows<float> c, int64_t r
   if (done > 0) apply_epilogue(epilogue, {c.data, c.stride}, c, 1, done);
   if (done < columns)
     multiply_blocks(a, packed + done * depth, c.from(0, done), rows, depth, columns - done,
-                    epilogue.from(0, done), resume);
+                    epilogue.from(0, done), resume, next);
 }
 
 void multiply_by_index(IndexedMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
@@ -417,9 +416,9 @@ void pack_panels(const float* b, int64_t depth_stride, int64_t column_stride, in
 }
 
 void multiply(Rows<const float> a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
-              int64_t columns, const Epilogue& epilogue, bool resume) {
+              int64_t columns, const Epilogue& epilogue, bool resume, const void* next) {
   if (depth == 0) a = {};  // Its rows have no elements to point at.
-  HWY_DYNAMIC_DISPATCH(multiply_plain)(a, packed, c, rows, depth, columns, epilogue, resume);
+  HWY_DYNAMIC_DISPATCH(multiply_plain)(a, packed, c, rows, depth, columns, epilogue, resume, next);
 }
 
 void multiply_indexed(IndexedMatrix a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,

@@ -22,9 +22,10 @@ void pack_panels(const float* b, int64_t depth_stride, int64_t column_stride, in
 
 // On this thread. An element's bits depend only on its row of A and its column of B. The columns end
 // where a panel or B does, and C overlaps nothing. With `resume`, C holds the plain sums over an earlier
-// part of the depth, and the result has the bits that one call over all of it would give.
+// part of the depth, and the result has the bits that one call over all of it would give. It ends by
+// prefetching `next`, or else what follows B.
 void multiply(Rows<const float> a, const float* packed, Rows<float> c, int64_t rows, int64_t depth,
-              int64_t columns, const Epilogue& epilogue, bool resume = false);
+              int64_t columns, const Epilogue& epilogue, bool resume = false, const void* next = nullptr);
 
 // A matrix whose element (r, k) is data[rows[r] + columns[k]], such as the windows of a convolution.
 struct IndexedMatrix {
@@ -59,6 +60,8 @@ struct Blocking {
 };
 // A step with several `products` of this size needs fewer blocks of each.
 Blocking block_product(int64_t rows, int64_t depth, int64_t columns, int64_t products = 1);
+// For a B that each block must first widen, so that blocks should be tall.
+Blocking block_widened_product(int64_t rows, int64_t depth, int64_t columns);
 // How many products or blocks of this size it takes to be worth a slice.
 int64_t products_per_slice(int64_t rows, int64_t depth, int64_t columns);
 

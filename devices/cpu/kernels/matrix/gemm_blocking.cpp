@@ -72,6 +72,18 @@ Blocking block_product(int64_t rows, int64_t depth, int64_t columns, int64_t pro
   return blocking;
 }
 
+Blocking block_widened_product(int64_t rows, int64_t depth, int64_t columns) {
+  // Widening then takes a few hundredths of the time.
+  constexpr int64_t kTallRows = 128;
+  const Blocking square = block_product(rows, depth, columns);
+  if (square.block_rows >= std::min(rows, kTallRows)) return square;
+  const int64_t down = std::max<int64_t>(rows / kTallRows, 1);
+  const int64_t panels = ceil_div(columns, panel_columns());
+  const Blocking tall{rows, columns, ceil_div(rows, down),
+                      ceil_div(panels, ceil_div(square.count(), down)) * panel_columns()};
+  return 2 * tall.count() >= square.count() ? tall : square;
+}
+
 int64_t products_per_slice(int64_t rows, int64_t depth, int64_t columns) {
   return static_cast<int64_t>(std::max(kLeastSliceWork / work_of(rows, depth, columns), 1.0));
 }

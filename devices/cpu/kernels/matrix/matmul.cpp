@@ -49,6 +49,7 @@ class FloatProduct {
     if (binding.input(1).size() == p.depth * p.columns) {
       const Strided<const float> b{binding.constant(1)->values<float>().data(), p.b.row, p.b.column};
       CUELIGHT_ASSIGN(narrow_, narrow_product(binding, {1}, {b, p.depth, p.columns}, blocking_));
+      if (narrow_ && element_count(p.batch) == 1) blocking_ = narrow_->blocking.value_or(blocking_);
       if (narrow_) return {};
     }
     CUELIGHT_ASSIGN(packed_, pack_matrices(binding, 1, p.depth, p.columns, p.b.row, p.b.column));

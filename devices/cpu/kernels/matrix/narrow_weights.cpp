@@ -135,7 +135,8 @@ Result<std::optional<NarrowProduct>> narrow_product(const Binding& binding,
                                             const Epilogue& epilogue, std::byte* scratch) {
         const std::byte* own = packed.get() + block.column / panel_columns() * panels.panel_bytes;
         multiplier.multiply(a, panels, own, c, {0, block.rows, 0, block.columns}, epilogue, scratch);
-      }};
+      },
+      multiplier.blocking};
 }
 
 }  // namespace cuelight::cpu

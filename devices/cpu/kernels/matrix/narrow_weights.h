@@ -20,6 +20,7 @@ struct NarrowProduct {
   std::function<void(Rows<const float> a, const Blocking::Block& block, Rows<float> c,
                      const Epilogue& epilogue, std::byte* scratch)>
       multiply;
+  std::optional<Blocking> blocking;  // A better one, for a product that is alone in its step.
 };
 
 // Where the step allows it and the processor can, both operands are rounded to bfloat16. Otherwise, weights

@@ -22,9 +22,8 @@ void quantize(const float* from, const RunScales& by, int64_t count, uint8_t* to
   if (!by.each) {
     const float scale = scales[0];
     const int32_t zero = zeros ? range.value_of(zeros[0]) : 0;
-    return over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
-      store_rounded(tag, hn::Div(hn::LoadU(tag, from + at), hn::Set(tag, scale)),
-                    hn::Set(hn::RebindToSigned<Tag>(), zero), range, to + at);
+    return store_rounded_run(count, zero, range, to, [=](auto tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
+      return hn::Div(hn::LoadU(tag, from + at), hn::Set(tag, scale));
     });
   }
   over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
@@ -50,23 +49,31 @@ void add_runs(QuantizedRun a, QuantizedRun b, Quantization by, IntegerRange rang
   const float b_ratio = b.by.scale / by.scale;
   const float offset = static_cast<float>(by.zero) - std::fma(a_ratio, static_cast<float>(a.by.zero),
                                                               b_ratio * static_cast<float>(b.by.zero));
-  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
-    const auto part =
-        hn::MulAdd(load_integers(tag, b, range, at), hn::Set(tag, b_ratio), hn::Set(tag, offset));
-    store_rounded(tag, hn::MulAdd(load_integers(tag, a, range, at), hn::Set(tag, a_ratio), part),
-                  hn::Zero(hn::RebindToSigned<Tag>()), range, to + at);
-  });
+  const auto add_loaded = [=](const auto integers_of) CUELIGHT_INLINE_LAMBDA {
+    store_rounded_run(count, 0, range, to, [=](auto tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
+      const auto part = hn::MulAdd(integers_of(tag, b, at), hn::Set(tag, b_ratio), hn::Set(tag, offset));
+      return hn::MulAdd(integers_of(tag, a, at), hn::Set(tag, a_ratio), part);
+    });
+  };
+  const auto add_as = [=]<class Byte>(Byte) CUELIGHT_INLINE_LAMBDA {
+    add_loaded([]<class Tag>(Tag tag, const QuantizedRun& run, int64_t at) CUELIGHT_INLINE_LAMBDA {
+      const auto bytes = hn::LoadU(hn::Rebind<Byte, Tag>(), reinterpret_cast<const Byte*>(run.bytes) + at);
+      return hn::ConvertTo(tag, hn::PromoteTo(hn::RebindToSigned<Tag>(), bytes));
+    });
+  };
+  if (!a.repeats && !b.repeats) return range.low < 0 ? add_as(int8_t{}) : add_as(uint8_t{});
+  add_loaded([=](auto tag, const QuantizedRun& run, int64_t at)
+                 CUELIGHT_INLINE_LAMBDA { return load_integers(tag, run, range, at); });
 }
 
 void multiply_runs(QuantizedRun a, QuantizedRun b, Quantization by, IntegerRange range, int64_t count,
                    uint8_t* to) {
   const float ratio = a.by.scale * b.by.scale / by.scale;
-  over_lanes(count, [=]<class Tag>(Tag tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
+  store_rounded_run(count, 0, range, to, [=](auto tag, int64_t at) CUELIGHT_INLINE_LAMBDA {
     const auto left = hn::Sub(load_integers(tag, a, range, at), hn::Set(tag, static_cast<float>(a.by.zero)));
     const auto right = hn::Sub(load_integers(tag, b, range, at), hn::Set(tag, static_cast<float>(b.by.zero)));
     const auto scaled = hn::Mul(hn::Mul(left, right), hn::Set(tag, ratio));
-    store_rounded(tag, hn::Add(scaled, hn::Set(tag, static_cast<float>(by.zero))),
-                  hn::Zero(hn::RebindToSigned<Tag>()), range, to + at);
+    return hn::Add(scaled, hn::Set(tag, static_cast<float>(by.zero)));
   });
 }
 
@@ -110,13 +117,26 @@ void dequantize(const uint8_t* __restrict from, const RunScales& by, int64_t cou
   }
 }
 
-void flip_bytes(const uint8_t* from, uint8_t bits, int64_t count, uint8_t* to) {
-  const hn::ScalableTag<uint8_t> bytes;
-  constexpr int64_t kByteLanes = hn::MaxLanes(bytes);
-  int64_t n = 0;
-  for (; n + kByteLanes <= count; n += kByteLanes)
-    hn::StoreU(hn::Xor(hn::LoadU(bytes, from + n), hn::Set(bytes, bits)), bytes, to + n);
-  for (; n < count; ++n) to[n] = from[n] ^ bits;
+// In the widest pieces that a row has room for, of which the last may overlap.
+template <size_t kPiece = sizeof(Floats)>
+HWY_INLINE void flip_in_pieces(Rows<const uint8_t> from, uint8_t bits, int64_t rows, int64_t length,
+                               Rows<uint8_t> to) {
+  const hn::CappedTag<uint8_t, kPiece> bytes;
+  constexpr int64_t kWidth = hn::MaxLanes(bytes);
+  if constexpr (kWidth > 1) {
+    if (length < kWidth) return flip_in_pieces<kPiece / 2>(from, bits, rows, length, to);
+  }
+  for (int64_t row = 0; row < rows; ++row, from.data += from.stride, to.data += to.stride) {
+    const auto flip = [&](int64_t at) CUELIGHT_INLINE_LAMBDA {
+      hn::StoreU(hn::Xor(hn::LoadU(bytes, from.data + at), hn::Set(bytes, bits)), bytes, to.data + at);
+    };
+    for (int64_t at = 0; at < length - kWidth; at += kWidth) flip(at);
+    flip(length - kWidth);
+  }
+}
+
+void flip_bytes(Rows<const uint8_t> from, uint8_t bits, int64_t rows, int64_t length, Rows<uint8_t> to) {
+  if (length > 0) flip_in_pieces(from, bits, rows, length, to);
 }
 
 uint32_t total(const uint8_t* bytes, int64_t count) {
@@ -181,8 +201,9 @@ void multiply_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantizati
   HWY_DYNAMIC_DISPATCH(multiply_runs)(a, b, by, range, count, to);
 }
 
-void copy_as_unsigned(const uint8_t* from, IntegerRange range, int64_t count, uint8_t* to) {
-  HWY_DYNAMIC_DISPATCH(flip_bytes)(from, static_cast<uint8_t>(range.sign_bit()), count, to);
+void copy_as_unsigned(Rows<const uint8_t> from, IntegerRange range, int64_t rows, int64_t length,
+                      Rows<uint8_t> to) {
+  HWY_DYNAMIC_DISPATCH(flip_bytes)(from, static_cast<uint8_t>(range.sign_bit()), rows, length, to);
 }
 
 uint32_t sum_bytes(const uint8_t* bytes, int64_t count) { return HWY_DYNAMIC_DISPATCH(total)(bytes, count); }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 #include "cuelight/runtime/tensor/dtype.h"
 
 // Vectorised work on runs of the integers that take one byte in memory. All instruction sets give the same
@@ -64,8 +65,9 @@ void add_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantization by
 void multiply_quantized(const QuantizedRun& a, const QuantizedRun& b, Quantization by, IntegerRange range,
                         int64_t count, uint8_t* to);
 
-// Writes each value plus the range's sign_bit(), so that none is negative. `to` may be `from`.
-void copy_as_unsigned(const uint8_t* from, IntegerRange range, int64_t count, uint8_t* to);
+// Writes each value plus the range's sign_bit(), so that none is negative.
+void copy_as_unsigned(Rows<const uint8_t> from, IntegerRange range, int64_t rows, int64_t length,
+                      Rows<uint8_t> to);
 // It wraps around.
 uint32_t sum_bytes(const uint8_t* bytes, int64_t count);
 // to[n] = table[from[n]], where the table has 256 bytes.

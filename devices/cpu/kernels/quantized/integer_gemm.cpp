@@ -18,8 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 using SumTag = hn::ScalableTag<int32_t>;
 constexpr SumTag kSums;
 constexpr int64_t kSumLanes = hn::MaxLanes(kSums);
@@ -47,9 +45,6 @@ struct Tile {
   uintptr_t ahead, ahead_step;
 };
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is declared here.
-#define CUELIGHT_EACH(index, count) _Pragma("GCC unroll 8") for (int index = 0; (index) < (count); ++(index))
-
 HWY_INLINE Quads quad_at(const uint8_t* bytes) {
   int32_t four = 0;
   std::memcpy(&four, bytes, sizeof(four));
@@ -66,12 +61,12 @@ HWY_INLINE Quads first_sums(const Tile& tile, int32_t zero, int vector) {
 template <int kRows, int kVectors>
 void multiply_dot_tile(const Tile& tile) {
   Quads sums[kRows][kVectors];
-  CUELIGHT_EACH(v, kVectors) {
+  CUELIGHT_UNROLLED(v, kVectors) {
     const Quads first = first_sums(tile, tile.a_zero - kByteDotShift, v);
-    CUELIGHT_EACH(r, kRows) sums[r][v] = first;
+    CUELIGHT_UNROLLED(r, kRows) sums[r][v] = first;
   }
   const uint8_t* rows[kRows];
-  CUELIGHT_EACH(r, kRows) rows[r] = tile.a.data + r * tile.a.stride;
+  CUELIGHT_UNROLLED(r, kRows) rows[r] = tile.a.data + r * tile.a.stride;
   const auto* step = reinterpret_cast<const int32_t*>(tile.panel);
   const int64_t depth = 4 * tile.quads;
   const uintptr_t ahead_step = tile.ahead_step;
@@ -79,14 +74,14 @@ void multiply_dot_tile(const Tile& tile) {
   for (int64_t k = 0; k < depth; k += 4, step += kPanel, ahead += ahead_step) {
     __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
     Quads b[kVectors];
-    CUELIGHT_EACH(v, kVectors) b[v] = hn::LoadU(kSums, step + v * kSumLanes);
-    CUELIGHT_EACH(r, kRows) {
+    CUELIGHT_UNROLLED(v, kVectors) b[v] = hn::LoadU(kSums, step + v * kSumLanes);
+    CUELIGHT_UNROLLED(r, kRows) {
       const Quads a = quad_at(rows[r] + k);
-      CUELIGHT_EACH(v, kVectors) add_byte_dots(a, b[v], sums[r][v]);
+      CUELIGHT_UNROLLED(v, kVectors) add_byte_dots(a, b[v], sums[r][v]);
     }
   }
   const Rows<int32_t> c = tile.c;
-  CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kVectors) {
+  CUELIGHT_UNROLLED(r, kRows) CUELIGHT_UNROLLED(v, kVectors) {
     hn::StoreU(sums[r][v], kSums, c.data + r * c.stride + v * kSumLanes);
   }
 }
@@ -140,7 +135,8 @@ void multiply_tile(const Tile& tile) {
   const int8_t* step = tile.panel;
   [[maybe_unused]] const int8_t* is_large = step + (quads + 1) * kStepBytes;
   Sums sums[kRows][kTileVectors][2];  // NEON takes two registers for each.
-  CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kTileVectors) sums[r][v][0] = sums[r][v][1] = hn::Zero(kSums);
+  CUELIGHT_UNROLLED(r, kRows)
+  CUELIGHT_UNROLLED(v, kTileVectors) sums[r][v][0] = sums[r][v][1] = hn::Zero(kSums);
 
   for (int64_t quad = 0; quad < quads; ++quad, step += kStepBytes) {
     __builtin_prefetch(reinterpret_cast<const void*>(tile.ahead + quad * tile.ahead_step), 0, 2);
@@ -148,38 +144,37 @@ void multiply_tile(const Tile& tile) {
       return hn::BitCast(pairs, quad_at(a.data + row * a.stride + 4 * quad));
     };
     Pairs b[kTileVectors];
-    CUELIGHT_EACH(v, kTileVectors) {
+    CUELIGHT_UNROLLED(v, kTileVectors) {
       b[v] = hn::BitCast(pairs, hn::LoadU(hn::Repartition<int8_t, SumTag>(), step + 4 * v * kSumLanes));
     }
 #if HWY_ARCH_X86 && HWY_MAX_BYTES >= 32
     if (is_large[quad] == 0) [[likely]] {
-      CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kTileVectors) {
+      CUELIGHT_UNROLLED(r, kRows) CUELIGHT_UNROLLED(v, kTileVectors) {
         add_pairs(byte_products(quad_of(r), b[v]), hn::Set(pairs, 1), sums[r][v][0], sums[r][v][1]);
       }
       continue;
     }
 #endif
     Pairs b_even[kTileVectors];
-    CUELIGHT_EACH(v, kTileVectors) {
+    CUELIGHT_UNROLLED(v, kTileVectors) {
       b_even[v] = hn::ShiftRight<8>(hn::ShiftLeft<8>(b[v]));
       b[v] = hn::ShiftRight<8>(b[v]);
     }
-    CUELIGHT_EACH(r, kRows) {
+    CUELIGHT_UNROLLED(r, kRows) {
       const Pairs even = hn::And(quad_of(r), hn::Set(pairs, 0xff));
-      CUELIGHT_EACH(v, kTileVectors) add_pairs(even, b_even[v], sums[r][v][0], sums[r][v][1]);
+      CUELIGHT_UNROLLED(v, kTileVectors) add_pairs(even, b_even[v], sums[r][v][0], sums[r][v][1]);
       const Pairs odd = hn::BitCast(pairs, hn::ShiftRight<8>(hn::BitCast(bits, quad_of(r))));
-      CUELIGHT_EACH(v, kTileVectors) add_pairs(odd, b[v], sums[r][v][0], sums[r][v][1]);
+      CUELIGHT_UNROLLED(v, kTileVectors) add_pairs(odd, b[v], sums[r][v][0], sums[r][v][1]);
     }
   }
 
-  CUELIGHT_EACH(r, kRows) CUELIGHT_EACH(v, kTileVectors) {
+  CUELIGHT_UNROLLED(r, kRows) CUELIGHT_UNROLLED(v, kTileVectors) {
     hn::StoreU(
         hn::Add(hn::RearrangeToOddPlusEven(sums[r][v][0], sums[r][v][1]), first_sums(tile, tile.a_zero, v)),
         kSums, tile.c.data + r * tile.c.stride + v * kSumLanes);
   }
 }
 #endif
-#undef CUELIGHT_EACH
 
 using TileFunction = void (*)(const Tile&);
 

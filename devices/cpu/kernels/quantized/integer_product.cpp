@@ -85,9 +85,9 @@ class IntegerBlocks {
     auto* factors = reinterpret_cast<float*>(slice.scratch + a_bytes() + 2 * terms_bytes());
     const int8_t* panels = panels_of(slice, matrix, column, columns);
     const auto b_zeros = parameter_of<uint8_t>(p, p.b_zero, slice, matrix);
-    for (int64_t n = 0; n < columns; ++n)
+    const bool has_zeros = !p.has_centred_b;
+    for (int64_t n = 0; has_zeros && n < columns; ++n)
       zeros[n] = p.b_range.value_of(b_zeros.at(0, column + n)) - packing_shift(p.b_range);
-    const bool has_zeros = std::count(zeros, zeros + columns, 0) < columns;
     const bool requantizes = p.at.requantizes();
     if (requantizes) p.read_factors(slice, matrix, first_row, column, columns, factors);
     for (int64_t n = 0; p.floats && n < columns; ++n)
@@ -189,6 +189,11 @@ IntegerProduct::IntegerProduct(const Binding& binding, Shape batch, int64_t rows
   b_scale = single(at.b_scale);
   b_zero = single(at.b_zero);
   bias = single(at.bias);
+  const Tensor* zeros = b_zero.input ? binding.constant(at.b_zero) : nullptr;
+  const auto is_centre = [&](std::byte zero) {
+    return b_range.value_of(static_cast<uint8_t>(zero)) == packing_shift(b_range);
+  };
+  has_centred_b = zeros ? std::ranges::all_of(zeros->bytes(), is_centre) : !b_zero.input && is_centre({});
   has_float_bias = bias.input && binding.input(at.bias).dtype == DType::kFloat32;
 }
 
@@ -211,8 +216,8 @@ void IntegerProduct::read_bias(const Slice& slice, int64_t matrix, int64_t colum
   } else if (bias.input) {
     const auto given = parameter_of<int32_t>(*this, bias, slice, matrix);
     auto* terms = reinterpret_cast<int32_t*>(room);
-    for (int64_t n = 0; n < count; ++n) terms[n] = given.at(0, column + n);
-    sums.bias = terms;
+    if (given.column_stride == 0) std::fill_n(terms, count, given.at(0, 0));
+    sums.bias = given.column_stride == 0 ? terms : &given.at(0, column);
   }
 }
 

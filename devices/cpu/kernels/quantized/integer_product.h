@@ -25,6 +25,7 @@ struct IntegerProduct {
   Shape batch;
   int64_t rows, depth, columns;
   ProductParameter a_scale, a_zero, b_scale, b_zero, bias;
+  bool has_centred_b = false;   // Its zero points are known to be what packing takes off.
   bool has_float_bias = false;  // Only the step of a fused float node has.
 
   // What is fused after a MatMulInteger.

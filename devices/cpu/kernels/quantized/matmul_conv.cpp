@@ -1,8 +1,6 @@
-#include <cstring>
-
 #include "cuelight/devices/cpu/kernels/common/patch.h"
 #include "cuelight/devices/cpu/kernels/families.h"
-#include "cuelight/devices/cpu/kernels/quantized/integer_product.h"
+#include "cuelight/devices/cpu/kernels/quantized/integer_depthwise.h"
 #include "cuelight/runtime/ops/common/channels_first.h"
 
 namespace cuelight::cpu {
@@ -20,39 +18,11 @@ Rows<const uint8_t> unsigned_rows(const IntegerProduct& p, Rows<const uint8_t> a
   const bool has_whole_quads = p.depth == depth_in_quads(p.depth);
   if (has_whole_quads && p.a_range.sign_bit() == 0) return a;
   if (has_whole_quads && a.stride == p.depth && p.depth <= kMostDenseDepth) {
-    copy_as_unsigned(a.data, p.a_range, count * p.depth, to.data);
+    copy_as_unsigned(a, p.a_range, 1, count * p.depth, to);
     return {to.data, p.depth};
   }
-  for (int64_t r = 0; r < count; ++r)
-    copy_as_unsigned(a.from(r, 0).data, p.a_range, p.depth, to.from(r, 0).data);
+  copy_as_unsigned(a, p.a_range, count, p.depth, to);
   return {to.data, to.stride};
-}
-
-// The rows of an image's first convolution are so short that a call for each would take longer than the copy.
-void copy_byte_rows(Rows<const uint8_t> from, Rows<uint8_t> to, int64_t rows, int64_t length) {
-  const auto by_two_pieces = [&]<size_t kPiece>(std::array<uint8_t, kPiece>) {
-    for (int64_t r = 0; r < rows; ++r) {
-      for (const int64_t at : {int64_t{0}, length - int64_t{kPiece}})
-        std::memcpy(to.data + r * to.stride + at, from.data + r * from.stride + at, kPiece);
-    }
-  };
-  if (length >= 8 && length <= 16) return by_two_pieces(std::array<uint8_t, 8>());
-  if (length > 16 && length <= 32) return by_two_pieces(std::array<uint8_t, 16>());
-  for (int64_t r = 0; r < rows; ++r)
-    std::memcpy(to.data + r * to.stride, from.data + r * from.stride, length);
-}
-
-// Calls body(patch, first, count) for runs of `count` output pixels that have the same taps.
-template <class Body>
-void for_each_like_run(const Window& window, int64_t begin, int64_t end, int64_t most, Body body) {
-  Patch patch(window, begin);
-  for (int64_t pixel = begin; pixel < end;) {
-    int64_t count = 1;
-    while (count < std::min(most, end - pixel) && patch.repeats(count + 1)) ++count;
-    body(patch, pixel, count);
-    count > 1 ? patch.advance_over(count) : patch.advance();
-    pixel += count;
-  }
 }
 
 Result<Kernel> make_integer_matmul(const Binding& binding) {
@@ -117,43 +87,6 @@ IntegerProduct product_of_groups(const Binding& binding, const Window& window, i
   return product;
 }
 
-// Each filter reads one channel, so a pixel's channels are worked on side by side, as if of one group.
-Kernel depthwise_kernel(const Binding& binding, const Window& window) {
-  const IntegerProduct p = product_of_groups(binding, window, 1);
-  const int64_t channels = p.columns;
-  // So many pixels' sums stay in the cache.
-  const int64_t pass_pixels = std::max<int64_t>(kElementsPerSlice / 4 / channels, 4);
-  const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
-    auto* taps = reinterpret_cast<ChannelTap*>(slice.scratch);
-    auto* bias = reinterpret_cast<int32_t*>(taps + p.taps);
-    auto* factors = reinterpret_cast<float*>(bias + channels);
-    auto* weights = reinterpret_cast<int32_t*>(factors + channels);
-    const Rows<int32_t> sums{weights + p.taps * channels, channels};
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const int32_t zero = p.b_zero_at(slice, 0, channel);
-      const uint8_t* filter = slice.in<uint8_t>(p.at.b) + channel * p.taps;
-      for (int64_t tap = 0; tap < p.taps; ++tap)
-        weights[tap * channels + channel] = p.b_range.value_of(filter[tap]) - zero;
-    }
-    if (p.at.requantizes()) p.read_factors(slice, 0, 0, 0, channels, factors);
-    SumBlock block{{sums.data, sums.stride}};
-    p.read_bias(slice, 0, 0, channels, reinterpret_cast<std::byte*>(bias), block);
-    const int32_t zero = p.a_zero_at(slice, 0, 0);
-    for_each_like_run(window, begin, end, pass_pixels, [&](const Patch& patch, int64_t pixel, int64_t count) {
-      size_t used = 0;
-      patch.for_each_tap([&](int64_t source, int64_t tap) {
-        taps[used++] = {slice.in<uint8_t>(0) + source * channels, weights + tap * channels};
-      });
-      sum_channel_taps({taps, used}, p.a_range, zero, count, patch.stride() * channels, channels, sums);
-      p.write(slice, block.of_pass(count, 0, channels), factors, pixel * channels);
-    });
-  };
-  // Each slice arranges the weights, which takes as long as some tens of pixels.
-  constexpr int64_t kLeastPixels = 512;
-  return over_range(p.rows, std::max(kLeastPixels, kElementsPerSlice / channels / p.taps), body)
-      .with_scratch(p.taps * sizeof(ChannelTap) + channels * sizeof(int32_t) * (2 + p.taps + pass_pixels));
-}
-
 Result<Kernel> make_integer_conv(const Binding& binding) {
   const size_t weights = integer_inputs(binding).b;
   CUELIGHT_ASSIGN(const Window window, convolution_window(ChannelsFirst(binding).node(), weights));
@@ -161,7 +94,7 @@ Result<Kernel> make_integer_conv(const Binding& binding) {
   const int64_t channels = binding.input(weights).shape[1];
   const int64_t pitch = channels * groups;
   if (groups > 1 && channels == 1 && binding.input(weights).shape[0] == groups)
-    return depthwise_kernel(binding, window);
+    return integer_depthwise_kernel(binding, product_of_groups(binding, window, 1), window);
 
   const bool is_pointwise = std::ranges::all_of(window.axes, [](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.pad_begin == 0 && axis.output == axis.input && axis.stride == 1;
@@ -170,22 +103,25 @@ Result<Kernel> make_integer_conv(const Binding& binding) {
                              int64_t count, Rows<uint8_t> to) {
     const uint8_t* x = slice.in<uint8_t>(0) + group * channels;
     if (is_pointwise) return unsigned_rows(p, {x + row * pitch, pitch}, count, to);
-    const auto padding = static_cast<uint8_t>(p.a_zero_at(slice, group, 0));
-    for_each_like_run(window, row, row + count, count,
-                      [&](const Patch& patch, int64_t first_pixel, int64_t pixels) {
-                        const Rows<uint8_t> rows = to.from(first_pixel - row, 0);
-                        for (int64_t r = 0; patch.taps() < p.taps && r < pixels; ++r)
-                          std::fill_n(rows.from(r, 0).data, p.depth, padding);
-                        if (channels == 0) return;
-                        patch.for_each_row([&](int64_t pixel, int64_t first, int64_t taps) {
-                          const int64_t run = patch.step() == 1 && groups == 1 ? taps : 1;
-                          for (int64_t tap = 0; tap < taps; tap += run) {
-                            copy_byte_rows({x + (pixel + tap * patch.step()) * pitch, patch.stride() * pitch},
-                                           rows.from(0, (first + tap) * channels), pixels, run * channels);
-                          }
-                        });
-                      });
-    if (p.a_range.sign_bit() != 0) copy_as_unsigned(to.data, p.a_range, count * to.stride, to.data);
+    const auto padding = static_cast<uint8_t>(p.a_zero_at(slice, group, 0) + p.a_range.sign_bit());
+    for_each_like_run(window, row, row + count, [&](const Patch& patch, int64_t first_pixel, int64_t pixels) {
+      const Rows<uint8_t> rows = to.from(first_pixel - row, 0);
+      int64_t filled = 0;  // Taps.
+      const auto pad_up_to = [&](int64_t tap) {
+        for (int64_t r = 0; filled < tap && r < pixels; ++r)
+          std::fill_n(rows.from(r, filled * channels).data, (tap - filled) * channels, padding);
+      };
+      patch.for_each_row([&](int64_t pixel, int64_t first, int64_t taps) {
+        pad_up_to(first);
+        const int64_t run = patch.step() == 1 && groups == 1 ? taps : 1;
+        for (int64_t tap = 0; tap < taps; tap += run) {
+          copy_as_unsigned({x + (pixel + tap * patch.step()) * pitch, patch.stride() * pitch}, p.a_range,
+                           pixels, run * channels, rows.from(0, (first + tap) * channels));
+        }
+        filled = first + taps;
+      });
+      pad_up_to(p.taps);
+    });
     return Rows<const uint8_t>{to.data, to.stride};
   };
   return integer_product_kernel(binding, product_of_groups(binding, window, groups), read_rows);

@@ -1,5 +1,7 @@
 #include "cuelight/devices/cpu/kernels/quantized/sum_blocks.h"
 
+#include <cstring>
+
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/quantized/sum_blocks.cpp"
 #include <hwy/foreach_target.h>
 
@@ -42,73 +44,57 @@ void scale_block(const SumBlock& block, const float* factors, Rows<float> to) {
             });
 }
 
+// Four vectors at a time, of which kWide are side by side. Returns the columns that it has done.
+template <int kWide>
+HWY_INLINE int64_t requantize_fours(const SumBlock block, int64_t column, const float* factors, int32_t zero,
+                                    IntegerRange range, Rows<uint8_t> to) {
+  constexpr int kHigh = 4 / kWide;
+  constexpr int64_t kWidth = kWide * kLanes;
+  const hn::RebindToSigned<FloatTag> ints;
+  for (; column + kWidth <= block.columns && block.rows >= kHigh; column += kWidth) {
+    hn::Vec<decltype(ints)> bias[kWide];
+    Floats factor[kWide], addend[kWide];
+    CUELIGHT_UNROLLED(v, kWide) {
+      bias[v] = block.bias ? hn::LoadU(ints, block.bias + column + v * kLanes) : hn::Zero(ints);
+      factor[v] = load(factors + column + v * kLanes);
+      addend[v] = block.addends ? load(block.addends + column + v * kLanes) : splat(0);
+    }
+    for (int64_t next = 0; next < block.rows; next += kHigh) {
+      const int64_t row = std::min(next, block.rows - kHigh);  // The last may overlap.
+      Floats values[4];
+      CUELIGHT_UNROLLED(r, kHigh) CUELIGHT_UNROLLED(v, kWide) {
+        const auto sums =
+            hn::LoadU(ints, block.sums.data + (row + r) * block.sums.stride + column + v * kLanes);
+        values[r * kWide + v] =
+            hn::MulAdd(hn::ConvertTo(kFloats, hn::Add(sums, bias[v])), factor[v], addend[v]);
+      }
+      uint8_t bytes[4 * kLanes];
+      store_rounded(values, zero, range, bytes);
+      CUELIGHT_UNROLLED(r, kHigh)
+      std::memcpy(to.data + (row + r) * to.stride + column, bytes + r * kWidth, kWidth);
+    }
+  }
+  return column;
+}
+
 void requantize_block(const SumBlock& block, const float* factors, int32_t zero, IntegerRange range,
                       Rows<uint8_t> to) {
-  over_sums(block, factors,
+  int64_t done = 0;
+  if (!block.zeros) {
+    done = requantize_fours<4>(block, done, factors, zero, range, to);
+    done = requantize_fours<2>(block, done, factors, zero, range, to);
+    done = requantize_fours<1>(block, done, factors, zero, range, to);
+  }
+  SumBlock rest = block.of_pass(block.rows, done, block.columns - done);
+  rest.sums.data += done;
+  to.data += done;
+  over_sums(rest, factors + done,
             [=]<class Tag>(Tag tag, int64_t row, int64_t column, auto sums, auto factor, auto addend)
                 CUELIGHT_INLINE_LAMBDA {
                   store_rounded(tag, hn::MulAdd(hn::ConvertTo(tag, sums), factor, addend),
                                 hn::Set(hn::RebindToSigned<Tag>(), zero), range,
                                 to.data + row * to.stride + column);
                 });
-}
-
-// Both factors fit 16 bits. x86 multiplies those twice as fast, where the upper half of one is 0.
-template <class Ints>
-HWY_INLINE hn::Vec<Ints> short_product(Ints ints, hn::Vec<Ints> x, hn::Vec<Ints> weights) {
-  if constexpr (HWY_ARCH_X86 && hn::MaxLanes(Ints()) >= 4) {
-    const hn::Repartition<int16_t, Ints> shorts;
-    auto unused = hn::Zero(ints);
-    return hn::ReorderWidenMulAccumulate(ints, hn::BitCast(shorts, x),
-                                         hn::BitCast(shorts, hn::And(weights, hn::Set(ints, 0xffff))),
-                                         hn::Zero(ints), unused);
-  } else {
-    return hn::Mul(x, weights);
-  }
-}
-
-template <class Byte, int kPixels, class Ints>
-HWY_INLINE void sum_pixels(Ints ints, std::span<const ChannelTap> taps, int32_t zero, int64_t offset,
-                           int64_t stride, int64_t channel, Rows<int32_t> to) {
-  hn::Vec<Ints> sums[kPixels];
-  auto weight_sum = hn::Zero(ints);
-  for (auto& sum : sums) sum = hn::Zero(ints);
-  for (const ChannelTap& tap : taps) {
-    const auto weights = hn::LoadU(ints, tap.weights + channel);
-    weight_sum = hn::Add(weight_sum, weights);
-    const Byte* x = reinterpret_cast<const Byte*>(tap.x) + offset + channel;
-    for (int pixel = 0; pixel < kPixels; ++pixel) {
-      const auto values = hn::PromoteTo(ints, hn::LoadU(hn::Rebind<Byte, Ints>(), x + pixel * stride));
-      sums[pixel] = hn::Add(sums[pixel], short_product(ints, values, weights));
-    }
-  }
-  const auto excess = hn::Mul(weight_sum, hn::Set(ints, zero));
-  for (int pixel = 0; pixel < kPixels; ++pixel)
-    hn::StoreU(hn::Sub(sums[pixel], excess), ints, to.data + pixel * to.stride + channel);
-}
-
-template <class Byte>
-void sum_taps_of(std::span<const ChannelTap> taps, int32_t zero, int64_t pixels, int64_t stride,
-                 int64_t channels, Rows<int32_t> to) {
-  constexpr int kAtOnce = 4;  // They share the loads of the weights.
-  for (int64_t next = 0; next < pixels;) {
-    const bool has_several = pixels >= kAtOnce;
-    const int64_t pixel = has_several ? std::min(next, pixels - kAtOnce) : next;  // The last may overlap.
-    over_lanes(channels, [=]<class Tag>(Tag, int64_t channel) CUELIGHT_INLINE_LAMBDA {
-      const hn::RebindToSigned<Tag> ints;
-      if (has_several) {
-        sum_pixels<Byte, kAtOnce>(ints, taps, zero, pixel * stride, stride, channel, to.from(pixel, 0));
-      } else {
-        sum_pixels<Byte, 1>(ints, taps, zero, pixel * stride, stride, channel, to.from(pixel, 0));
-      }
-    });
-    next += has_several ? kAtOnce : 1;
-  }
-}
-
-void sum_taps(std::span<const ChannelTap> taps, IntegerRange range, int32_t zero, int64_t pixels,
-              int64_t stride, int64_t channels, Rows<int32_t> to) {
-  (range.low < 0 ? sum_taps_of<int8_t> : sum_taps_of<uint8_t>)(taps, zero, pixels, stride, channels, to);
 }
 
 }  // namespace
@@ -121,7 +107,6 @@ namespace cuelight::cpu {
 HWY_EXPORT(write_block);
 HWY_EXPORT(scale_block);
 HWY_EXPORT(requantize_block);
-HWY_EXPORT(sum_taps);
 
 void write_sums(const SumBlock& block, Rows<int32_t> to) { HWY_DYNAMIC_DISPATCH(write_block)(block, to); }
 
@@ -132,11 +117,6 @@ void scale_sums(const SumBlock& block, const float* factors, Rows<float> to) {
 void requantize_sums(const SumBlock& block, const float* factors, int32_t zero, IntegerRange range,
                      Rows<uint8_t> to) {
   HWY_DYNAMIC_DISPATCH(requantize_block)(block, factors, zero, range, to);
-}
-
-void sum_channel_taps(std::span<const ChannelTap> taps, IntegerRange range, int32_t zero, int64_t pixels,
-                      int64_t stride, int64_t channels, Rows<int32_t> to) {
-  HWY_DYNAMIC_DISPATCH(sum_taps)(taps, range, zero, pixels, stride, channels, to);
 }
 
 }  // namespace cuelight::cpu

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <span>
-
-#include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 #include "cuelight/devices/cpu/kernels/quantized/byte_runs.h"
 
 // Finishes the sums of an integer product, while they are in the cache.
@@ -18,7 +15,7 @@ struct SumBlock {
   const uint32_t* row_sums = nullptr;
   const float* addends = nullptr;  // For requantize_sums(), to add to each column once it is scaled.
 
-  // For the sums of so many rows, and of `count` columns from `first` on.
+  // For the sums of so many rows, which are those of `count` columns from `first` on.
   SumBlock of_pass(int64_t pass_rows, int64_t first, int64_t count) const {
     const auto from_first = [&](auto* terms) { return terms ? terms + first : terms; };
     return {sums, pass_rows, count, from_first(bias), from_first(zeros), row_sums, from_first(addends)};
@@ -31,14 +28,5 @@ void scale_sums(const SumBlock& block, const float* factors, Rows<float> to);
 // Rounds those as quantize_bytes does its quotients.
 void requantize_sums(const SumBlock& block, const float* factors, int32_t zero, IntegerRange range,
                      Rows<uint8_t> to);
-
-// One tap of a depthwise convolution.
-struct ChannelTap {
-  const uint8_t* x;  // For the first pixel.
-  const int32_t* weights;
-};
-// For each pixel and channel, the sum over the taps of (x - zero) * weight. Pixels' x are `stride` apart.
-void sum_channel_taps(std::span<const ChannelTap> taps, IntegerRange range, int32_t zero, int64_t pixels,
-                      int64_t stride, int64_t channels, Rows<int32_t> to);
 
 }  // namespace cuelight::cpu

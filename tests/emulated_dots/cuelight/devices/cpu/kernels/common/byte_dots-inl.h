@@ -6,20 +6,22 @@
 #define CUELIGHT_BYTE_DOTS_INL_H
 #endif
 
-#include <hwy/highway.h>
-
+#include "cuelight/devices/cpu/kernels/common/vectors-inl.h"
 #include "emulated_dots/emulation.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 
-using Quads = hwy::HWY_NAMESPACE::Vec<hwy::HWY_NAMESPACE::ScalableTag<int32_t>>;
+using Quads = hn::Vec<hn::ScalableTag<int32_t>>;
 
 constexpr bool kMayHaveByteDots = HWY_TARGET == HWY_AVX2;
 constexpr int32_t kByteDotShift = 0;
 
 inline bool has_byte_dots() { return kMayHaveByteDots; }
-inline void add_byte_dots(Quads a, Quads b, Quads& sums) { test::emulate_byte_dots(&a, &b, &sums); }
+template <class Vector>
+void add_byte_dots(Vector a, Vector b, Vector& sums) {
+  test::emulate_byte_dots(&a, &b, &sums, sizeof(Vector));
+}
 
 }  // namespace cuelight::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
