@@ -47,6 +47,9 @@ CONVERTERS: dict[str, Callable[[str, Path], None]] = {
     "minilm-optimised": functools.partial(optimise, "bert", 384),
     "gpt2-optimised": functools.partial(optimise, "gpt2", 768),
     "q4": functools.partial(quantise_blocks, block_size=32, op_types_to_quantize=("MatMul", "Gather")),
+    "q4-level4": functools.partial(
+        quantise_blocks, block_size=32, op_types_to_quantize=("MatMul", "Gather"), accuracy_level=4
+    ),
     "q8-level4": functools.partial(quantise_blocks, block_size=64, bits=8, accuracy_level=4),
     "bnb4": quantise_bnb4,
     "genai-int4": build_for_genai,

@@ -89,6 +89,7 @@ _OPERATORS = {
     "minilm-optimised": "Attention BiasGelu EmbedLayerNormalization SkipLayerNormalization",
     "gpt2-optimised": "Attention EmbedLayerNormalization FastGelu SkipLayerNormalization",
     "q4": "GatherBlockQuantized MatMulNBits",
+    "q4-level4": "GatherBlockQuantized MatMulNBits",
     "q8-level4": "MatMulNBits",
     "bnb4": "MatMulBnb4",
     "genai-int4": "GroupQueryAttention MatMulNBits SkipSimplifiedLayerNormalization",

@@ -71,6 +71,9 @@ LOW_PRECISION = {
     "minilm-4-bits": Row(
         partial(converted, "minilm", "q4"), _SENTENCE, 1.2, True, is_judged_by_ort_alone=True
     ),
+    "minilm-4-bits-level-4": Row(
+        partial(converted, "minilm", "q4-level4"), _SENTENCE, 1.2, True, amplifies_rounding=True
+    ),
     "minilm-float16": _minilm_as("float16"),
     "minilm-bf16": Row(models.minilm, _SENTENCE, 1, True, "bf16", amplifies_rounding=True),
     "resnet50-qdq": _qdq(models.resnet50, partial(models.resnet50_inputs, 1)),
