@@ -57,15 +57,8 @@ class LevelReader {
 
 template <class Half, class Use>
 HWY_INLINE void widen_halves(const std::byte* rows, int64_t depth, Use use) {
-  constexpr uintptr_t kAheadBytes = 3072;  // As in load_words().
-  for (int64_t k = 0; k < depth; ++k) {
-    const Half* row = reinterpret_cast<const Half*>(rows) + k * kPanel;
-    CUELIGHT_UNROLLED(v, kTileVectors) {
-      if (v * kLanes % 32 == 0)
-        __builtin_prefetch(
-            reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row + v * kLanes) + kAheadBytes));
-      use(k, v, hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Half, FloatTag>(), row + v * kLanes)));
-    }
+  for (int64_t k = 0; k < depth; ++k, rows += kPanel * sizeof(Half)) {
+    CUELIGHT_UNROLLED(v, kTileVectors) use(k, v, load_halves<Half>(rows, v));
   }
 }
 
@@ -81,7 +74,7 @@ HWY_INLINE void widen_rows(const BlockPanels panels, const std::byte* block, int
     Floats scales[kVectors];
     Floats zeros[kVectors];
     CUELIGHT_UNROLLED(v, kVectors) {
-      scales[v] = load_scales(block + v / kTileVectors * panels.panel_bytes, v % kTileVectors);
+      scales[v] = load_scales(panels, block + v / kTileVectors * panels.panel_bytes, v % kTileVectors);
       zeros[v] = load_zeros(panels, block + v / kTileVectors * panels.panel_bytes, v % kTileVectors);
     }
     const std::byte* row = block + panels.codes_offset;

@@ -16,8 +16,9 @@ struct BlockPanels {
   const WeightFormat* format = nullptr;
   int64_t depth = 0, columns = 0, block = 0;
   ZeroPoints zero_points = ZeroPoints::kDefault;
+  const WeightFormat* scale_format = nullptr;  // Null for float32.
   // In bytes.
-  int64_t codes_offset = 0, block_bytes = 0, panel_bytes = 0;
+  int64_t zeros_offset = 0, codes_offset = 0, block_bytes = 0, panel_bytes = 0;
 
   int64_t bytes() const;
 };
@@ -26,7 +27,7 @@ struct BlockPanels {
 constexpr int code_shift(int bits, int index) { return index % 4 * 8 + index / 4 * bits; }
 
 // Empty for weights whose blocks cannot be cut so that all columns have them in the same places.
-std::optional<BlockPanels> block_panels(const BlockWeights& weights);
+std::optional<BlockPanels> block_panels(const BlockWeights& weights, const WeightFormat* scale_format);
 // For a format of floats. A panel is then only their rows, with an element for each of its columns.
 BlockPanels half_panels(const WeightFormat& format, int64_t depth, int64_t columns);
 // `packed` is aligned, and holds zeros.

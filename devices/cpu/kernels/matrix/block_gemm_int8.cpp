@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <span>
@@ -22,7 +23,8 @@ constexpr int kInt8TileRows = 4;
 constexpr int kInt8DotTileRows = kHas32Registers ? 8 : 4;
 // A slice rounds its own rows of A. B is small, and cheap to read again, so slices are low and wide.
 constexpr int64_t kInt8BlockRows = 32;
-constexpr int64_t kLeastInt8BlockPanels = 4;
+// For a few rows, rounding them takes a twentieth of the time to read this much of B.
+constexpr int64_t kLeastStreamedBytes = int64_t{72} << 10;
 constexpr int64_t kLeastPanelsOfManyRows = 16;
 
 // In the scratch, each rounded block of a row of A is this, and then its bytes.
@@ -199,7 +201,7 @@ void multiply_int8_tile(Rows<const std::byte> a, const BlockPanels& layout, cons
     }
     const auto add_scaled = [&](bool has_zeros) CUELIGHT_INLINE_LAMBDA {
       CUELIGHT_UNROLLED(v, kTileVectors) {
-        const Floats scales = load_scales(block, v);
+        const Floats scales = load_scales(panels, block, v);
         const Floats zeros = has_zeros ? load_zeros(panels, block, v) : splat(0);
         CUELIGHT_UNROLLED(r, kRows) {
           Floats dot = hn::ConvertTo(kFloats, dots[r][v]);
@@ -243,6 +245,10 @@ std::span<const Int8Tile> int8_tiles_for(int64_t block) {
 void multiply_rounded(Rows<const float> a, const BlockPanels& panels, const std::byte* packed, Rows<float> c,
                       const Blocking::Block& block, const Epilogue& epilogue, std::byte* scratch) {
   const Rows<const std::byte> rounded{scratch, rounded_row_bytes(panels)};
+  const std::byte* panel = packed + block.column / kPanel * panels.panel_bytes;
+  constexpr int64_t kFirstBytes = 3072;  // They come while A is rounded.
+  for (int64_t at = 0; at < std::min(kFirstBytes, panels.panel_bytes); at += 64)
+    __builtin_prefetch(panel + at);
   // A zero point that all blocks share comes off the integer sums.
   const int32_t code_offset =
       (has_byte_dots() ? kByteDotShift : 0) -
@@ -255,7 +261,6 @@ void multiply_rounded(Rows<const float> a, const BlockPanels& panels, const std:
                                                        : int8_tiles_for<8>)(panels.block);
   const int64_t height = ceil_div(block.rows, ceil_div(block.rows, std::ssize(tiles)));
   const Rows<float> sums = c.from(block.row, block.column);
-  const std::byte* panel = packed + block.column / kPanel * panels.panel_bytes;
   for (int64_t column = 0; column < block.columns; column += kPanel, panel += panels.panel_bytes) {
     for (int64_t row = 0; row < block.rows; row += height) {
       tiles[std::min(height, block.rows - row) - 1](rounded.from(row, 0), panels, panel,
@@ -270,11 +275,14 @@ void multiply_rounded(Rows<const float> a, const BlockPanels& panels, const std:
 BlockMultiplier plan_rounded(const BlockPanels& panels, int64_t rows) {
   const int64_t block_rows = std::min(rows, kInt8BlockRows);
   // As many slices as a float product has, where that leaves them wide enough.
-  const int64_t slices = block_product(rows, panels.depth, panels.columns).count();
+  int64_t slices = block_product(rows, panels.depth, panels.columns).count();
+  // A power of two, so that a few cores end together.
+  if (rows <= kInt8TileRows)
+    slices = std::min<int64_t>(
+        slices, std::bit_floor<uint64_t>(std::max<int64_t>(panels.bytes() / kLeastStreamedBytes, 1)));
   const int64_t across = ceil_div(slices, ceil_div(rows, block_rows));
   const int64_t block_panels =
-      std::max(ceil_div(panels.columns, across * kPanel),
-               rows > kInt8BlockRows ? kLeastPanelsOfManyRows : kLeastInt8BlockPanels);
+      std::max(ceil_div(panels.columns, across * kPanel), rows > kInt8BlockRows ? kLeastPanelsOfManyRows : 1);
   return {{rows, panels.columns, block_rows, block_panels * kPanel},
           static_cast<size_t>(block_rows * rounded_row_bytes(panels)),
           multiply_rounded};

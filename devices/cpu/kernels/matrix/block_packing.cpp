@@ -27,16 +27,18 @@ std::array<uint32_t, 256> spread_code_bytes(const BlockWeights& weights) {
 
 int64_t BlockPanels::bytes() const { return ceil_div(columns, panel_columns()) * panel_bytes; }
 
-std::optional<BlockPanels> block_panels(const BlockWeights& weights) {
+std::optional<BlockPanels> block_panels(const BlockWeights& weights, const WeightFormat* scale_format) {
   const int64_t block = std::gcd(std::min(weights.block, kMostPackedBlock), weights.stride);
   if (block < kLeastPackedBlock) return std::nullopt;
-  BlockPanels panels{weights.format, weights.depth, weights.columns, block, weights.zero_points};
+  BlockPanels panels{weights.format, weights.depth,       weights.columns,
+                     block,          weights.zero_points, scale_format};
   const int64_t row_bytes = packed_size(1, panel_columns()) * int64_t{sizeof(float)};
   const int64_t vector_bytes = packed_size(1, 1) * int64_t{sizeof(float)};
+  panels.zeros_offset = scale_format ? round_up(row_bytes / 2, sizeof(float)) : row_bytes;
   // Packed zero points take a byte each, which for a panel is less than a vector.
-  panels.codes_offset = row_bytes + (weights.zero_points == ZeroPoints::kFloat    ? row_bytes
-                                     : weights.zero_points == ZeroPoints::kPacked ? vector_bytes
-                                                                                  : 0);
+  panels.codes_offset = panels.zeros_offset + (weights.zero_points == ZeroPoints::kFloat    ? row_bytes
+                                               : weights.zero_points == ZeroPoints::kPacked ? vector_bytes
+                                                                                            : 0);
   panels.block_bytes = panels.codes_offset + block * weights.format->bits / 32 * row_bytes;
   panels.panel_bytes = ceil_div(weights.depth, block) * panels.block_bytes;
   return panels;
@@ -64,11 +66,16 @@ void pack_blocks(const BlockWeights& weights, const BlockPanels& panels, std::by
     std::byte* block = packed + column / panel * panels.panel_bytes;
     const uint8_t* from = weights.codes + column * weights.stride * bits / 8;
     for (int64_t k = 0; k < weights.depth; k += panels.block, block += panels.block_bytes) {
-      auto* const scales = reinterpret_cast<float*>(block);
-      scales[own] = weights.scale(column, k);
-      if (panels.zero_points == ZeroPoints::kFloat) scales[panel + own] = weights.zero(column, k);
+      if (panels.scale_format) {
+        reinterpret_cast<uint16_t*>(block)[own] = narrowed(*panels.scale_format, weights.scale(column, k));
+      } else {
+        reinterpret_cast<float*>(block)[own] = weights.scale(column, k);
+      }
+      std::byte* const zeros = block + panels.zeros_offset;
+      if (panels.zero_points == ZeroPoints::kFloat)
+        reinterpret_cast<float*>(zeros)[own] = weights.zero(column, k);
       if (panels.zero_points == ZeroPoints::kPacked)
-        reinterpret_cast<uint8_t*>(scales + panel)[own] = static_cast<uint8_t>(weights.zero(column, k));
+        zeros[own] = static_cast<std::byte>(static_cast<uint8_t>(weights.zero(column, k)));
       auto* const words = reinterpret_cast<uint32_t*>(block + panels.codes_offset) + own;
       for (int64_t row = 0; row < panels.block * bits / 32; ++row, from += 4) {
         uint32_t word = 0;

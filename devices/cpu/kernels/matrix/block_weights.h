@@ -4,6 +4,7 @@
 
 #include "cuelight/devices/cpu/kernels/matrix/product_pieces.h"
 #include "cuelight/runtime/ops/microsoft/block_quantized.h"
+#include "cuelight/runtime/tensor/float_bits.h"
 
 // Weights that are quantised in blocks, as files hold them. A weight is (level(code) - zero) * scale, in
 // float32, where the zero point and the scale are those of its block.
@@ -23,6 +24,10 @@ struct WeightFormat {
 };
 const WeightFormat& weight_format(BlockEncoding encoding);
 std::span<const WeightFormat> half_formats();
+// To one of those.
+inline uint16_t narrowed(const WeightFormat& format, float weight) {
+  return format.exponent_bits == 8 ? round_to_16_bits<7>(weight) : round_to_16_bits<10>(weight);
+}
 
 enum class ZeroPoints : uint8_t { kDefault, kPacked, kFloat };
 

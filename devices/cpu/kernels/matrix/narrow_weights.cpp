@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "cuelight/devices/cpu/kernels/matrix/block_gemm.h"
 #include "cuelight/devices/cpu/kernels/matrix/factor.h"
 #include "cuelight/runtime/tensor/float_bits.h"
 
@@ -68,10 +67,6 @@ Result<NarrowProduct> paired_product(const Binding& binding, std::initializer_li
                        }};
 }
 
-uint16_t narrowed(const WeightFormat& format, float weight) {
-  return format.exponent_bits == 8 ? round_to_16_bits<7>(weight) : round_to_16_bits<10>(weight);
-}
-
 // Null if neither holds them all. Highway widens only finite float16 on every instruction set.
 const WeightFormat* exact_half_format(std::span<const float> weights) {
   for (const WeightFormat& format : half_formats()) {
@@ -106,25 +101,30 @@ Result<PackedWeights> pack_halves(const Binding& binding, std::initializer_list<
 
 }  // namespace
 
+Result<std::shared_ptr<const WeightFormat* const>> half_format_of(const Binding& binding,
+                                                                  std::span<const float> weights) {
+  constexpr size_t kFirstWeights = 64;  // They tell of nearly all float32 weights, which then cost no more.
+  if (!exact_half_format(weights.first(std::min(kFirstWeights, weights.size())))) return nullptr;
+  const auto judge = [&](const std::string&) -> Result<std::shared_ptr<const void>> {
+    return std::make_shared<const WeightFormat*>(exact_half_format(weights));
+  };
+  CUELIGHT_ASSIGN(
+      const auto verdict,
+      binding.share(fmt::format("format of {} at {}", weights.size(), fmt::ptr(weights.data())), judge));
+  return std::static_pointer_cast<const WeightFormat* const>(verdict);
+}
+
 Result<std::optional<NarrowProduct>> narrow_product(const Binding& binding,
                                                     std::initializer_list<size_t> inputs,
                                                     const ConstantFactor& factor, const Blocking& blocking) {
   if (binding.form<NodeForm>().may_round_to_bfloat16 && factor.depth >= kLeastPairedDepth &&
       can_multiply_pairs())
     return paired_product(binding, inputs, factor, blocking.block_rows);
-  constexpr size_t kFirstWeights = 64;  // They tell of nearly all float32 weights, which then cost no more.
-  if (factor.column_scale || factor.depth * factor.columns < kLeastNarrowedWeights ||
-      !exact_half_format({factor.b.data, kFirstWeights}))
-    return std::nullopt;
-  // The kernel keeps the verdict, so that a new shape does not read the weights again.
-  const auto judge = [&](const std::string&) -> Result<std::shared_ptr<const void>> {
-    return std::make_shared<const WeightFormat*>(
-        exact_half_format({factor.b.data, static_cast<size_t>(factor.depth * factor.columns)}));
-  };
+  if (factor.column_scale || factor.depth * factor.columns < kLeastNarrowedWeights) return std::nullopt;
   CUELIGHT_ASSIGN(
       const auto verdict,
-      binding.share(narrow_recipe(fmt::format("format of {}", fmt::ptr(factor.b.data)), factor), judge));
-  const WeightFormat* format = *static_cast<const WeightFormat* const*>(verdict.get());
+      half_format_of(binding, {factor.b.data, static_cast<size_t>(factor.depth * factor.columns)}));
+  const WeightFormat* format = verdict ? *verdict : nullptr;
   if (!format) return std::nullopt;
   const BlockPanels panels = half_panels(*format, factor.depth, factor.columns);
   CUELIGHT_ASSIGN(const PackedWeights packed, pack_halves(binding, inputs, factor, panels));

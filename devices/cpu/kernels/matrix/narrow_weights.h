@@ -1,12 +1,17 @@
 #pragma once
 
 #include "cuelight/devices/cpu/kernel.h"
-#include "cuelight/devices/cpu/kernels/matrix/gemm.h"
+#include "cuelight/devices/cpu/kernels/matrix/block_gemm.h"
 #include "cuelight/devices/cpu/kernels/matrix/strided_matrix.h"
 
 // The product of gemm.h, for a constant B that is packed in 16 bits.
 
 namespace cuelight::cpu {
+
+// The 16-bit format that holds all of a constant's floats exactly. Either pointer is null if there is none.
+// While a kernel keeps the result, a new shape does not read the floats again.
+Result<std::shared_ptr<const WeightFormat* const>> half_format_of(const Binding& binding,
+                                                                  std::span<const float> weights);
 
 struct ConstantFactor {
   Strided<const float> b;

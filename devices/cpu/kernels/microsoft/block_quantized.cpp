@@ -1,7 +1,7 @@
 #include "cuelight/runtime/ops/microsoft/block_quantized.h"
 
 #include "cuelight/devices/cpu/kernels/families.h"
-#include "cuelight/devices/cpu/kernels/matrix/block_gemm.h"
+#include "cuelight/devices/cpu/kernels/matrix/narrow_weights.h"
 #include "cuelight/devices/cpu/kernels/microsoft/block_gather.h"
 #include "cuelight/devices/cpu/kernels/microsoft/experts.h"
 
@@ -64,9 +64,16 @@ auto block_epilogue_of(const Binding& binding) {
   };
 }
 
-Result<Kernel> packed_block_kernel(const Binding& binding, const BlockWeights& weights,
-                                   const BlockPanels& panels, const BlockMultiplier& multiplier) {
+Result<Kernel> packed_block_kernel(const Binding& binding, const BlockProduct& product,
+                                   const BlockWeights& weights, int64_t rows) {
   using Input = BlockProductInput;
+  // Scales that came from 16-bit weights take a tenth off what a token reads.
+  CUELIGHT_ASSIGN(const auto scale_format,
+                  half_format_of(binding, binding.constant(Input::kScales)->values<float>()));
+  const BlockPanels panels = *block_panels(weights, scale_format ? *scale_format : nullptr);
+  const BlockMultiplier multiplier = rounds_to_int8(binding, product, weights)
+                                         ? int8_block_multiplier(panels, rows)
+                                         : float_block_multiplier(panels, rows);
   const std::string recipe =
       fmt::format("{} panels {} of {}x{} in {} by {}", weights.format->name, panel_columns(), weights.depth,
                   weights.columns, weights.block, weights.stride);
@@ -77,7 +84,7 @@ Result<Kernel> packed_block_kernel(const Binding& binding, const BlockWeights& w
   CUELIGHT_ASSIGN(const PackedWeights packed,
                   binding.pack(recipe, {Input::kCodes, Input::kScales, Input::kZeros}, panels.bytes(), fill));
   const auto epilogue_of = block_epilogue_of(binding);
-  const auto run = [=](const Slice& slice) {
+  const auto run = [=, kept = scale_format](const Slice& slice) {
     multiplier.multiply({slice.in<float>(Input::kA), panels.depth}, panels, packed.get(),
                         {slice.out<float>(0), panels.columns}, multiplier.blocking.block(slice.index),
                         epilogue_of(slice), slice.scratch);
@@ -126,16 +133,12 @@ Result<Kernel> make_block_product(const Binding& binding) {
   CUELIGHT_ASSIGN(const BlockProduct product, block_product_of(binding));
   const BlockWeights weights = block_weights_of(binding, product);
   const int64_t rows = binding.output(0).size() / binding.output(0).shape.back();
-  const std::optional<BlockPanels> panels = block_panels(weights);
-  if (!panels || !product.is_transposed || product.depth == 0 ||
+  if (!block_panels(weights, nullptr) || !product.is_transposed || product.depth == 0 ||
       binding.input(BlockProductInput::kCodes).size() == 0 || !has_constant_blocks(binding) ||
       reorders_blocks(binding, product)) {
     return plain_block_kernel(binding, product, weights, rows);
   }
-  return packed_block_kernel(binding, weights, *panels,
-                             rounds_to_int8(binding, product, weights)
-                                 ? int8_block_multiplier(*panels, rows)
-                                 : float_block_multiplier(*panels, rows));
+  return packed_block_kernel(binding, product, weights, rows);
 }
 
 }  // namespace

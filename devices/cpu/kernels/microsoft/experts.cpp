@@ -217,7 +217,7 @@ Result<Kernel> make_expert_product(const Binding& binding) {
   CUELIGHT_ASSIGN(const ExpertProduct product, expert_product_of(binding));
   if (product.bits == 0) return float_expert_kernel(binding, product);
   const BlockWeights weights = expert_blocks_of(binding, product);
-  const std::optional<BlockPanels> panels = block_panels(weights);
+  const std::optional<BlockPanels> panels = block_panels(weights, nullptr);
   if (panels && binding.constant(kWeights) && binding.constant(kScales) &&
       (!binding.has_input(kZeros) || binding.constant(kZeros))) {
     return packed_expert_kernel(binding, product, weights, *panels);
