@@ -95,6 +95,10 @@ class Model {
   PendingRun submit(std::span<const NamedTensor> inputs, const RunOptions& options = {},
                     RunCallback callback = {}) const;
 
+  // A new conversation, for RunOptions::states. Each tensor has the name and the initial value of one that
+  // the model was loaded with.
+  Result<StateSet> make_states() const;
+
   // The schedule that run() would use for these inputs. A model that has stages is run to find out, and
   // this joins the first schedule of each stage that the run came to.
   Result<ScheduleInfo> describe(std::span<const NamedTensor> inputs) const;

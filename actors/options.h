@@ -82,6 +82,24 @@ class StateTensor {
   std::shared_ptr<State> state_;
 };
 
+// One conversation with a model: a state tensor for each of those that the model was loaded with. See
+// Model::make_states(). Runs of different sets do not wait for each other. Copies are the same set.
+class StateSet {
+ public:
+  explicit StateSet(std::vector<StateTensor> tensors)
+      : tensors_(std::make_shared<const std::vector<StateTensor>>(std::move(tensors))) {}
+
+  // In the order of ModelOptions::states.
+  std::span<const StateTensor> tensors() const { return *tensors_; }
+  // These wait as a StateTensor's calls do, and take all the tensors between the same two runs.
+  Status reset(const std::stop_token& cancel = {}) const;
+  // A set that goes on by itself from the present values. No data is copied until both have run.
+  Result<StateSet> copy(const std::stop_token& cancel = {}) const;
+
+ private:
+  std::shared_ptr<const std::vector<StateTensor>> tensors_;
+};
+
 // Gives a device the memory for its packed weights and arenas. It is called from any thread, one call at a
 // time.
 class Allocator {
@@ -172,10 +190,14 @@ struct ModelOptions {
   // These end the call that is given the options, such as a load, and have no bearing on the model's runs.
   std::optional<std::chrono::nanoseconds> timeout;
   std::stop_token cancel;
+
+  // Outputs, such as a decoder's logits, of which only the last row is computed. A row is an index of the
+  // second-last axis. A plan keeps this.
+  std::vector<std::string> last_rows;
 };
 
 // Where a run is to write one of its outputs. It may be larger than that, and overlap no input or other
-// output.
+// output. Only the present of a GroupQueryAttention may start where its past does.
 struct OutputBuffer {
   std::string name;
   std::span<std::byte> bytes;
@@ -186,6 +208,7 @@ struct RunOptions {
   std::stop_token cancel;
   std::optional<Stream> stream;
   std::vector<OutputBuffer> outputs;  // The others are allocated.
+  std::optional<StateSet> states;     // In place of those that the model was loaded with.
 };
 
 // A built-in or custom one. Outside ONNX's default domain, its name begins with its domain.

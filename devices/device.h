@@ -10,6 +10,7 @@
 #include "cuelight/runtime/compiler/target.h"
 #include "cuelight/runtime/plan/schedule.h"
 #include "cuelight/runtime/plan/schedule_info.h"
+#include "cuelight/runtime/tensor/cache_rows.h"
 
 // What a device must do. tests/devices/conformance_test.cpp holds every device to it. All calls are safe from
 // any thread.
@@ -144,8 +145,8 @@ class Device {
   virtual Result<Arena> allocate(size_t bytes) = 0;
   // For an output that only later runs read. Where the device has memory of its own, it lies there.
   virtual Result<Tensor> allocate_own(const TensorType& type) { return Tensor::allocate(type); }
-  // The same tensor, or a copy of one that lies in the device's memory.
-  virtual Result<Tensor> on_host(const Tensor& tensor) { return tensor; }
+  // The same tensor, or a copy of one that lies in the device's memory or has room to grow.
+  virtual Result<Tensor> on_host(const Tensor& tensor) { return as_dense(tensor); }
   bool has_own_memory() const { return target().kind == DeviceKind::kGpu; }
   // All that it has for weights and arenas, and that this process may use.
   virtual size_t memory_bytes() const;

@@ -35,6 +35,7 @@ Status Call::prepare(std::span<const NamedTensor> inputs, const RunOptions& opti
   }
   CUELIGHT_ASSIGN(gear_, caused_by(ErrorCause::kArgument, pick_gear(plan, request_->inputs)));
   CUELIGHT_TRY(take_settings(options, also));
+  CUELIGHT_TRY(caused_by(ErrorCause::kArgument, take_states(options.states)));
   return caused_by(ErrorCause::kArgument, take_buffers(options.outputs));
 }
 
@@ -58,6 +59,24 @@ Status Call::take_settings(const RunOptions& options, const std::stop_token& als
   return {};
 }
 
+Status Call::take_states(const std::optional<StateSet>& states) {
+  own_states_ = states;
+  states_ = own_states_ ? own_states_->tensors() : model_.states;
+  if (!own_states_) return {};
+  if (!std::ranges::equal(states_, model_.states, {}, &StateTensor::name, &StateTensor::name))
+    return invalid("the set of states was made for a model with other state tensors");
+  std::vector<uint64_t> resources;
+  for (const StateTensor& state : states_) {
+    if (state.state().runtime != model_.runtime)
+      return invalid("the set of states belongs to another runtime");
+    resources.push_back(state.state().resource);
+  }
+  std::ranges::sort(resources);
+  if (std::ranges::adjacent_find(resources) != resources.end())
+    return invalid("the set of states has one tensor twice");
+  return {};
+}
+
 Status Call::take_buffers(std::span<const OutputBuffer> buffers) {
   if (buffers.empty()) return {};
   const std::vector<GraphPort>& ports = model_.plan->graph->outputs;
@@ -65,6 +84,7 @@ Status Call::take_buffers(std::span<const OutputBuffer> buffers) {
   constexpr std::string_view kMissing = "a buffer is given for '{}', which is no output of the model";
   PortFinder callers_outputs(model_.info.outputs, kMissing);  // Without those that go to states.
   PortFinder all_outputs(ports, kMissing);
+  std::vector<size_t> shared;
   for (const auto& [name, bytes] : buffers) {
     CUELIGHT_TRY(callers_outputs.find(name));
     CUELIGHT_ASSIGN(const size_t port, all_outputs.find(name));
@@ -73,14 +93,22 @@ Status Call::take_buffers(std::span<const OutputBuffer> buffers) {
     const auto overlaps = [&bytes = bytes](std::span<const std::byte> other) {
       return overlap(bytes, other);
     };
+    const auto cache = std::ranges::find(model_.caches, port, &StatePorts::output);
+    const std::optional<Tensor>* past =
+        cache == model_.caches.end() ? nullptr : &request_->inputs[cache->input];
+    if (past && !(*past && bytes.data() && (*past)->data() == bytes.data())) past = nullptr;
+    if (past) shared.push_back(port);
     if (std::ranges::any_of(request_->buffers, overlaps) ||
-        std::ranges::any_of(request_->inputs,
-                            [&](const auto& input) { return input && overlaps(input->bytes()); })) {
+        std::ranges::any_of(request_->inputs, [&](const auto& input) {
+          return input && &input != past && overlaps(input->bytes());
+        })) {
       return invalid("the buffer for output '{}' overlaps an input or another buffer", printable(name));
     }
     static std::max_align_t nowhere;  // A buffer of no bytes is still one.
     request_->buffers[port] = bytes.data() ? bytes : std::span(reinterpret_cast<std::byte*>(&nowhere), 0);
   }
+  if (!shared.empty()) request_->shared_buffers.resize(ports.size());
+  for (const size_t port : shared) std::swap(request_->shared_buffers[port], request_->buffers[port]);
   return {};
 }
 
@@ -95,7 +123,7 @@ void Call::get_ready(bool is_a_run, std::function<void(Status)> done) {
   if (!needs_ticket()) return continue_in_order(is_a_run, done);
   std::vector<uint64_t> resources;
   if (stream_) resources.push_back(stream_->id());
-  for (const StateTensor& state : model_.states) resources.push_back(state.state().resource);
+  for (const StateTensor& state : states_) resources.push_back(state.state().resource);
   const auto granted = [this, is_a_run, done = std::move(done),
                         asked = std::chrono::steady_clock::now()](const Status& status) {
     request_->time_used = std::chrono::steady_clock::now() - asked;
@@ -114,13 +142,13 @@ Status Call::await_ready(bool is_a_run) {
 void Call::continue_in_order(bool is_a_run, const std::function<void(Status)>& done) {
   if (is_a_run) subscribers_ = model_.subscriber_list->begin_run();
   // Subscribers are shown a run's inputs and outputs, so then the states go by way of this process.
-  if (is_a_run && subscribers_.empty() && !model_.states.empty()) model_.executor->keep_states(*request_);
+  if (is_a_run && subscribers_.empty() && !states_.empty()) model_.executor->keep_states(*request_);
   gather_states(0, done);
 }
 
 void Call::gather_states(size_t first, const std::function<void(Status)>& done) {
-  for (size_t index = first; index < model_.states.size(); ++index) {
-    StateTensor::State& state = model_.states[index].state();
+  for (size_t index = first; index < states_.size(); ++index) {
+    StateTensor::State& state = states_[index].state();
     if (state.remote_value && !request_->remote_states.empty() &&
         state.remote_value->can_serve(model_.executor->actor())) {
       request_->remote_states[index] = state.remote_value;
@@ -136,7 +164,7 @@ void Call::gather_states(size_t first, const std::function<void(Status)>& done) 
 }
 
 void Call::fetch_state(size_t index, const std::function<void(Status)>& done) {
-  StateTensor::State& state = model_.states[index].state();
+  StateTensor::State& state = states_[index].state();
   const Instant used_since = std::chrono::steady_clock::now() - request_->time_used;
   const auto resume = [this, index, done, used_since](const Status& fetched) {
     request_->time_used = std::chrono::steady_clock::now() - used_since;
@@ -152,7 +180,8 @@ Result<Outputs> Call::finish(Result<Answer> answer) {
   if (!answer) return Failure(std::move(answer.error()));
   Outputs outputs{std::move(answer->outputs), gear_};
   for (size_t port = 0; port < request_->buffers.size(); ++port) {
-    const std::span<std::byte> buffer = request_->buffers[port];
+    const bool is_shared = !request_->shared_buffers.empty() && request_->shared_buffers[port].data();
+    const std::span<std::byte> buffer = (is_shared ? request_->shared_buffers : request_->buffers)[port];
     if (!buffer.data() || buffer.data() == outputs[port].data()) continue;
     CUELIGHT_ASSIGN(Tensor placed, tensor_in_buffer(buffer, model_.plan->graph->outputs[port].port,
                                                     outputs[port].type(), outputs[port].bytes().size()));
@@ -165,7 +194,7 @@ Result<Outputs> Call::finish(Result<Answer> answer) {
   std::vector<bool> is_state(outputs.size());
   const ForkGuard guard;  // A child gets all of a run's new values, or none.
   for (size_t index = 0; index < ports.size(); ++index) {
-    StateTensor::State& state = model_.states[index].state();
+    StateTensor::State& state = states_[index].state();
     state.set(std::move(outputs[ports[index].output]));
     if (!answer->remote_states.empty()) state.remote_value = std::move(answer->remote_states[index]);
     is_state[ports[index].output] = true;

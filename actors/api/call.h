@@ -33,11 +33,12 @@ class Call {
   };
 
   Status take_settings(const RunOptions& options, const std::stop_token& also);
+  Status take_states(const std::optional<StateSet>& states);
   Status take_buffers(std::span<const OutputBuffer> buffers);
   // Calls `done` once it has its ticket, its subscribers and its states' values.
   void get_ready(bool is_a_run, std::function<void(Status)> done);
   Status await_ready(bool is_a_run);
-  bool needs_ticket() const { return stream_ || !model_.states.empty(); }
+  bool needs_ticket() const { return stream_ || !states_.empty(); }
   // Once no earlier run has its stream or states.
   void continue_in_order(bool is_a_run, const std::function<void(Status)>& done);
   void gather_states(size_t first, const std::function<void(Status)>& done);
@@ -47,6 +48,8 @@ class Call {
   const Model::State& model_;
   CallCounter::Guard guard_;  // Before all that the model's end may not outlive.
   std::optional<Stream> stream_;
+  std::optional<StateSet> own_states_;
+  std::span<const StateTensor> states_;  // Those, or the model's.
   OrderTicket ticket_;
   RunId id_ = model_.runtime->services.new_run();
   std::shared_ptr<Request> request_ = std::make_shared<Request>();

@@ -89,7 +89,11 @@ Result<ScheduleInfo> describe_by_running(const Model::State& model, RunId id,
 
 Result<Answer> Executor::run(RunId id, const std::shared_ptr<Request>& request, const RunSettings& settings,
                              RunSubscribers subscribers, const LaunchOrder& order) const {
-  if (subscribers.empty() && !order && is_one_request()) return ask(id, request, settings);
+  if (subscribers.empty() && !order) {
+    if (is_one_request()) return ask(id, request, settings);
+    if (std::optional<Result<Answer>> answer = try_in_place(id, *request, settings))
+      return std::move(*answer);
+  }
   // Subscribers and stages read the inputs and the outputs.
   if (const Status copied = copy_inputs_to_host(*request, true); !copied) {
     end_run(subscribers);
@@ -165,7 +169,8 @@ Status Executor::copy_inputs_to_host(Request& request, bool all) const {
     if (!input || input->is_on_host()) continue;
     const Graph& graph = *model_.plan->graph;
     const bool is_known = port < request.known.size() && request.known[port];
-    if (!all && !is_known && !graph.values[graph.inputs[port].value].decides_shape) continue;
+    if (!all && !is_known && !cache_rows_of(*input) && !graph.values[graph.inputs[port].value].decides_shape)
+      continue;
     Result<Tensor> copy = model_.runtime->device->on_host(*input);
     if (!copy)
       return within(fmt::format("the state of input '{}'", printable(graph.inputs[port].port.name)),

@@ -49,7 +49,7 @@ class Executor {
   // Sends one request to the actor, and waits. It sets the request's `answer`.
   Result<Answer> ask(RunId id, const std::shared_ptr<Request>& request, const RunSettings& settings) const;
   Result<Answer> ask_for_schedule(Feeds inputs, const LoadDeadline& deadline, uint32_t stage = 0) const;
-  // Copies from the device `all` inputs, or those that a schedule is made from.
+  // Copies from the device `all` inputs, or those that a schedule is made from or that kernels cannot read.
   Status copy_inputs_to_host(Request& request, bool all) const;
 
   const Model::State& model_;
@@ -57,6 +57,11 @@ class Executor {
  private:
   // Whether a run that is neither observed nor replayed is one request, and so needs no thread of its own.
   virtual bool is_one_request() const { return true; }
+  // For a run that is neither observed nor replayed. Empty if it must take the usual way.
+  virtual std::optional<Result<Answer>> try_in_place(RunId /*id*/, const Request& /*request*/,
+                                                     const RunSettings& /*settings*/) const {
+    return std::nullopt;
+  }
   // Any other run. It begins the request's observation, if there is one.
   virtual Result<Answer> execute(RunId id, const std::shared_ptr<Request>& request,
                                  const RunSettings& settings, const LaunchOrder& order) const = 0;

@@ -29,26 +29,28 @@ Result<ModelLocation> LocalExecutor::locate(const LoadDeadline* /*load*/) const 
 }
 
 void LocalExecutor::keep_states(Request& request) const {
-  if (!model_.runtime->device->has_own_memory()) return;
   request.keep_on_device.resize(model_.plan->graph->outputs.size());
   for (const StatePorts& state : model_.plan->options.states) request.keep_on_device[state.output] = true;
+}
+
+Result<SharedSchedule> LocalExecutor::schedule_for(const Request& request, RunSettings settings) const {
+  const auto first = std::make_shared<Request>();
+  first->stage = request.stage;
+  first->inputs = request.inputs;
+  first->known = request.known;
+  first->account = request.account;
+  first->time_used = request.time_used;
+  if (request.observation) first->time_used -= request.observation->time_on_subscribers();
+  settings.schedule_only = true;
+  CUELIGHT_ASSIGN(Answer scheduled, ask(model_.runtime->services.new_run(), first, settings));
+  return std::move(scheduled.schedule);
 }
 
 Result<Answer> LocalExecutor::ask_with_schedule(
     RunId id, const std::shared_ptr<Request>& request, const RunSettings& settings,
     const std::function<void(const SharedSchedule&)>& use_schedule) const {
   const auto begin = std::chrono::steady_clock::now();
-  const auto first = std::make_shared<Request>();
-  first->stage = request->stage;
-  first->inputs = request->inputs;
-  first->known = request->known;
-  first->account = request->account;
-  first->time_used = request->time_used;
-  if (request->observation) first->time_used -= request->observation->time_on_subscribers();
-  RunSettings for_schedule = settings;
-  for_schedule.schedule_only = true;
-  CUELIGHT_ASSIGN(const Answer scheduled, ask(model_.runtime->services.new_run(), first, for_schedule));
-  request->schedule = scheduled.schedule;
+  CUELIGHT_ASSIGN(request->schedule, schedule_for(*request, settings));
   request->time_used += std::chrono::steady_clock::now() - begin;
   use_schedule(request->schedule);
   return ask(id, request, settings);

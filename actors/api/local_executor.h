@@ -17,6 +17,7 @@ class LocalExecutor : public Executor {
   bool reads_callers_memory() const override { return true; }
 
  protected:
+  Result<SharedSchedule> schedule_for(const Request& request, RunSettings settings) const;
   // Like ask(), in two requests, because observing and replaying need the schedule before the run.
   Result<Answer> ask_with_schedule(RunId id, const std::shared_ptr<Request>& request,
                                    const RunSettings& settings,

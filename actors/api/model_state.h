@@ -47,6 +47,7 @@ struct Model::State {
   std::shared_ptr<const Plan> plan;
   std::optional<StreamPool> pool;
   std::vector<StateTensor> states;           // Beside the plan's.
+  std::vector<StatePorts> caches;            // Those whose present may have the memory of its past.
   std::unique_ptr<const Executor> executor;  // Null once the model has been shut down.
 };
 

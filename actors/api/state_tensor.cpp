@@ -97,7 +97,7 @@ Result<StateTensor> Runtime::inherit(const StateTensor& parents) const {
   return guarded([&]() -> Result<StateTensor> {
     const StateTensor::State& old = parents.state();
     StateTensor::State state{state_, old.name, state_->next_resource++, old.initial, old.value};
-    if (old.remote_value || !old.value.is_on_host()) {
+    if (old.remote_value || old.value.home() == Tensor::Home::kDevice) {
       state.value = old.initial;
       state.remote_value = std::make_shared<RemoteValue>(ActorRef(), 0);
       state.remote_value->arrive(

@@ -14,17 +14,15 @@ void RemoteValue::fetch(std::function<void(const Result<Tensor>&)> done, std::sh
     lock.unlock();
     return done(*fetched_);
   }
-  waiting_ = std::move(done);
-  waiting_run_ = wait ? wait->run : RunId{};
+  waiting_.emplace(wait ? wait->run : RunId{}, std::move(done));
   model_.send(FetchStateMessage::make({}, std::move(wait), id_));
 }
 
 void RemoteValue::end_wait(RunId run, const Error& why) {
   std::unique_lock lock(mutex_);
-  if (waiting_run_ != run) return;
-  const auto waiting = std::exchange(waiting_, nullptr);
+  const auto waiting = waiting_.extract(run);
   lock.unlock();
-  if (waiting) waiting(failure(why.kind, "{}; the value was on its way from a worker", why.message));
+  if (waiting) waiting.mapped()(failure(why.kind, "{}; the value was on its way from a worker", why.message));
 }
 
 std::optional<Result<Tensor>> RemoteValue::fetched() const {
@@ -35,9 +33,9 @@ std::optional<Result<Tensor>> RemoteValue::fetched() const {
 void RemoteValue::arrive(const Result<Tensor>& value) {
   std::unique_lock lock(mutex_);
   fetched_ = value;
-  const auto waiting = std::exchange(waiting_, nullptr);
+  const auto waiting = std::exchange(waiting_, {});
   lock.unlock();
-  if (waiting) waiting(value);
+  for (const auto& [run, done] : waiting) done(value);
 }
 
 std::chrono::steady_clock::time_point FetchWaits::check() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 
 #include "cuelight/actors/model/request.h"
@@ -27,7 +28,7 @@ class RemoteValue {
   // Whether a run of that model might use it where it is.
   bool can_serve(const ActorRef& model) const { return model == model_ && !fetched(); }
   const ActorRef& model() const { return model_; }
-  // Calls `done` once it has been fetched, or `wait` has ended. One caller at a time.
+  // Calls `done` once it has been fetched, or `wait` has ended.
   void fetch(std::function<void(const Result<Tensor>&)> done, std::shared_ptr<FetchWait> wait);
   // The value is still fetched, for the next caller.
   void end_wait(RunId run, const Error& why);
@@ -41,8 +42,8 @@ class RemoteValue {
   uint64_t id_;
   mutable std::mutex mutex_;
   std::optional<Result<Tensor>> fetched_;
-  std::function<void(const Result<Tensor>&)> waiting_;
-  RunId waiting_run_{};
+  // Copies of a conversation share the value, and each may wait for it.
+  std::multimap<RunId, std::function<void(const Result<Tensor>&)>> waiting_;
 };
 
 // The runs that wait for one model's remote values, perhaps to run another model.

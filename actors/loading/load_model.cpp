@@ -1,5 +1,6 @@
 #include <random>
 
+#include "cuelight/actors/api/decoder_executor.h"
 #include "cuelight/actors/api/model_state.h"
 #include "cuelight/actors/api/staged_executor.h"
 #include "cuelight/actors/api/stream_state.h"
@@ -133,8 +134,15 @@ Result<std::unique_ptr<Executor>> make_local_executor(const Model::State& model,
   if (runtime.device->has_own_memory())
     model.fallback_warnings->warn(model.info.between_stages, model.info.device, runtime.log);
   if (!model.info.has_stages) {
+    std::optional<Decoder> decoder = runtime.device->has_own_memory() ? std::nullopt : Decoder::of(plan);
     builder->add_stage(std::move(plan), std::move(options));
-    return std::make_unique<LocalExecutor>(model, std::move(builder));
+    if (!decoder) return std::make_unique<LocalExecutor>(model, std::move(builder));
+    CUELIGHT_ASSIGN(ResolvedOptions own,
+                    resolve_options(*decoder->plan().graph, decoder->plan().options.schedule));
+    // The cost model would take the caches' bounds for their sizes.
+    if (own.streams == ScheduleOptions::kAutoStreams) own.streams = 1;
+    builder->add_stage(decoder->plan(), std::move(own));
+    return std::make_unique<DecoderExecutor>(model, std::move(builder), std::move(*decoder));
   }
   auto staging = std::make_unique<Staging>(plan);
   CUELIGHT_TRY(model.memory->count_tables([&] { return staging->prepare_nodes(); }));
@@ -161,6 +169,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   const auto model = std::make_shared<State>();
   model->memory = std::move(memory);
   std::ranges::transform(options.states, std::back_inserter(model->states), &StateBinding::tensor);
+  model->caches = find_cache_ports(*plan.graph);
   model->runtime = runtime;
   model->pool = options.pool;
   model->priority = options.priority;

@@ -6,6 +6,7 @@
 #include "cuelight/runtime/compiler/half_precision.h"
 #include "cuelight/runtime/compiler/prepare/gear_options.h"
 #include "cuelight/runtime/compiler/prepare/interface.h"
+#include "cuelight/runtime/compiler/prepare/last_rows.h"
 #include "cuelight/runtime/compiler/prepare/resolved_options.h"
 #include "cuelight/runtime/compiler/prepare/simplify.h"
 #include "cuelight/runtime/images/rewrite.h"
@@ -128,6 +129,7 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
   plan.options.fuse &= options.fuse;
   CUELIGHT_TRY(simplify(graph, target.evaluate, rounding_of(plan.options, target),
                         plan.options.fuse && target.kind == DeviceKind::kCpu));
+  CUELIGHT_TRY(keep_last_rows(graph, options.last_rows));
   if (!options.outputs.empty()) drop_unmatched_patterns(graph, plan.options.schedule);
   if (override_options(plan.options.schedule, options.schedule)) plan.schedules.clear();
   return ready_weights(std::move(plan), std::move(graph), spill, target, log,

@@ -310,7 +310,8 @@ class ModelActor final : public ProtocolActor {
     if (!request.buffers.empty() && request.buffers[port].data())
       return tensor_in_buffer(request.buffers[port], program.graph->outputs[port].port, type,
                               type.byte_size());
-    const bool stays = !request.keep_on_device.empty() && request.keep_on_device[port] && type.size() > 0;
+    const bool stays = services_.device.has_own_memory() && !request.keep_on_device.empty() &&
+                       request.keep_on_device[port] && type.size() > 0;
     return stays ? services_.device.allocate_own(type) : output_pool_->allocate(type);
   }
 

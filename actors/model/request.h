@@ -36,7 +36,9 @@ struct Request final : Reply<Answer> {
   Observation* observation = nullptr;    // The caller's, until it is answered.
   std::vector<LaunchId> launch_order;    // For a replay: these start first, and in this order.
   std::vector<std::span<std::byte>> buffers;  // Beside the outputs, or empty. The caller's, unless null.
-  // Beside the outputs, or empty: whether one may stay in the device's own memory.
+  // Likewise, those that are the memory of a cache's past. Only a run in place writes to them.
+  std::vector<std::span<std::byte>> shared_buffers;
+  // Beside the outputs, or empty: whether one may stay in a form that only Device::on_host() reads.
   std::vector<bool> keep_on_device;
   // Beside the plan's states, if their new values may stay on workers: each present one that has stayed
   // there.

@@ -213,8 +213,7 @@ void PartRuns::begin(uint64_t attempt, WaitingRun run) {
   active.schedule_only = settings.schedule_only;
   active.keeps = std::move(run.keeps);
   active.reuses = std::move(run.reuses);
-  if (!active.keeps.empty() && services.device.has_own_memory())
-    run.request->keep_on_device = outputs_that_stay(active);
+  if (!active.keeps.empty()) run.request->keep_on_device = outputs_that_stay(active);
   active.used_since = std::chrono::steady_clock::now() - run.request->time_used;
   active.watch_limit =
       std::make_unique<WatchBudget::Limit>(context_.watch_budget, settings.timeout - run.request->time_used);

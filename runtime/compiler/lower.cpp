@@ -107,6 +107,12 @@ class Lowering {
     }
     for (const ValueId output : operation.outputs)
       step.outputs.push_back(output == kNoValue ? kNoSlot : add_slot(output, layout, add_buffer(output)));
+    if (rule && rule->overwritten_input) {
+      const Buffer& input = program_.buffers[program_.buffer_of(step.inputs[*rule->overwritten_input])];
+      Buffer& output = program_.buffers[program_.buffer_of(step.outputs[0])];
+      output.home = input.home;
+      output.port = input.port;
+    }
     step.nanoseconds = multiply_adds(operation, step, rule) / target_.multiply_adds_per_nanosecond;
     const std::vector<SlotId> results = step.outputs;
     add_step(std::move(step));

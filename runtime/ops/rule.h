@@ -105,6 +105,8 @@ struct OpRule {
   Result<Tensor> (*from_types)(const NodeFacts&) = nullptr;
   // The first output is the first input's bytes. A node with no other output needs no kernel.
   bool is_view = false;
+  // Its output is the bytes of this input of the graph, which its kernel changes and nothing else reads.
+  std::optional<size_t> overwritten_input;
   LayoutUse layout = LayoutUse::kPlain;
   // Multiply-adds, where they far outnumber the elements read and written.
   double (*multiply_adds)(const NodeFacts&, const TensorType& output) = nullptr;

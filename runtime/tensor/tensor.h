@@ -42,8 +42,9 @@ Status check_limits(const TensorType& type);
 // A dense, row-major array in host memory. Copies share their bytes.
 class Tensor {
  public:
-  // Inside the runtime, a state tensor's value may lie in a GPU's memory. Callers get none of those.
-  enum class Home : bool { kHost, kDevice };
+  // Inside the runtime, a state tensor's value may lie in a GPU's memory, or be a CacheRows. Callers get
+  // none of those.
+  enum class Home : uint8_t { kHost, kDevice, kCacheRows };
 
   Tensor() : type_{DType::kFloat32, {0}} {}
   // Views `data`, which `owner` keeps alive; without an owner the caller must.
@@ -76,6 +77,7 @@ class Tensor {
   const Shape& shape() const { return type_.shape; }
   int64_t size() const { return type_.size(); }
 
+  Home home() const { return home_; }
   bool is_on_host() const { return home_ == Home::kHost; }
   bool has_owner() const { return owner_ != nullptr; }
   const std::byte* data() const { return data_; }

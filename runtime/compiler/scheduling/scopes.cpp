@@ -1,8 +1,10 @@
 #include "cuelight/runtime/compiler/scheduling/scopes.h"
 
+#include <cmath>
 #include <map>
 #include <utility>
 
+#include "cuelight/runtime/ops/microsoft/key_value_cache.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -12,6 +14,12 @@ using StrictAction = ScheduleOptions::StrictCheck::Action;
 
 // A super kernel keeps other runs, also those of higher priority, from its cores. A cut costs a few µs.
 constexpr double kLongestAutomaticNanoseconds = 5e6;
+
+// One token of a decoder is the least that such a model can do for its caller, so it is never cut.
+double longest_automatic_launch(const Program& program) {
+  const auto decodes = [](const Step& step) { return step.inner && step.inner->op == CacheChunks::kName; };
+  return std::ranges::any_of(program.steps, decodes) ? INFINITY : kLongestAutomaticNanoseconds;
+}
 
 // A step has the label of its first labelled node. One that only moves data joins a scope that surrounds it.
 Table<StepId, ScopeId> label_steps(const Program& program, const ResolvedOptions& resolved,
@@ -131,11 +139,11 @@ class LaunchFormer {
     Automatic& piece = automatic_[task.stream];
     const Automatic joined{piece.launch, piece.nanoseconds + own.nanoseconds,
                            std::max(piece.cores, own.cores), std::min(piece.tightest, own.tightest)};
-    const Cut cut = piece.launch == kNoLaunch                          ? Cut::kNone
-                    : gaps_[step].obstacle != kNoStep                  ? Cut::kObstacle
-                    : joined.cores > joined.tightest                   ? Cut::kWidth
-                    : piece.nanoseconds > kLongestAutomaticNanoseconds ? Cut::kLength
-                                                                       : Cut::kNone;
+    const Cut cut = piece.launch == kNoLaunch         ? Cut::kNone
+                    : gaps_[step].obstacle != kNoStep ? Cut::kObstacle
+                    : joined.cores > joined.tightest  ? Cut::kWidth
+                    : piece.nanoseconds > longest_    ? Cut::kLength
+                                                      : Cut::kNone;
     if (piece.launch != kNoLaunch && cut == Cut::kNone) {
       piece = joined;
     } else {
@@ -150,6 +158,7 @@ class LaunchFormer {
   const ResolvedOptions& resolved_;
   const Clocks& clocks_;
   Placement& placement_;
+  double longest_ = longest_automatic_launch(program_);
   Table<StepId, ScopeId> labels_;
   Table<StepId, Gap> gaps_;
   Table<ScopeId, Labelled> labelled_;

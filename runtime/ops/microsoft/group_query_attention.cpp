@@ -1,3 +1,7 @@
+#include "cuelight/runtime/ops/microsoft/group_query_attention.h"
+
+#include <cmath>
+
 #include "cuelight/runtime/ops/common/operands.h"
 #include "cuelight/runtime/ops/expansion.h"
 #include "cuelight/runtime/ops/families.h"
@@ -8,26 +12,7 @@
 namespace cuelight {
 namespace {
 
-struct GroupQueryLayer {
-  enum Input : uint8_t {
-    kQuery,
-    kKey,
-    kValue,
-    kPastKey,
-    kPastValue,
-    kLastKeys,
-    kTotalLength,
-    kCosines,
-    kSines,
-    kPositionIds,
-    kScoreBias,
-    kSinks,
-    kKeyScale,
-    kValueScale,
-    kQueryNorm,
-    kKeyNorm,
-    kQueryCounts
-  };
+struct GroupQueryLayer : GroupQueryInput {
   // As qk_output numbers them.
   enum class Scores : uint8_t { kNone, kMasked, kWeights };
 
@@ -109,11 +94,16 @@ Status read_group_cache(const NodeFacts& node, GroupQueryLayer& layer) {
     CUELIGHT_TRY(expect_input_shape(node, kPastKey, "past_key", layer.cache_shape(spans.past_rows)));
     CUELIGHT_TRY(expect_input_shape(node, kPastValue, "past_value", layer.cache_shape(spans.past_rows)));
   }
-  if (!node.has_input(kLastKeys) || !node.has_input(kTotalLength))
+  if (!node.has_input(kLastKeys) || !(node.has_input(kTotalLength) || node.has_input(kLengths)))
     return invalid("seqlens_k and total_sequence_length are required");
   if (node.input(kLastKeys).size() != layer.batch) {
     return invalid("seqlens_k has shape {}, and must have [{}]", to_string(node.input(kLastKeys).shape),
                    layer.batch);
+  }
+  if (node.has_input(kLengths)) {
+    if (spans.new_rows != spans.queries) return unsupported("a layer that adds no rows is not run in place");
+    layer.total_length = layer.present_rows = spans.most_keys = spans.past_rows;
+    return {};
   }
   CUELIGHT_ASSIGN(layer.total_length, single_integer(node, kTotalLength, "total_sequence_length"));
   const bool slides = node.attributes().integer("sliding_window_cache", 0) == 1;
@@ -188,10 +178,11 @@ class GroupQueryExpander {
       : node_(node), layer_(layer), expansion_(expansion) {}
 
   void expand() {
-    const std::vector<ValueId> places = expansion_.add_with_outputs(
-        2, CacheSpans::kName,
-        {input(kLastKeys), input(kQueryCounts), layer_.rotates ? input(kPositionIds) : kNoValue},
-        layer_.spans.attributes());
+    const std::vector<ValueId> places =
+        expansion_.add_with_outputs(2, CacheSpans::kName,
+                                    {input(kLastKeys), input(kQueryCounts),
+                                     layer_.rotates ? input(kPositionIds) : kNoValue, input(kLengths)},
+                                    layer_.spans.attributes());
     spans_ = places[0];
     std::vector<ValueId> parts = unpack();
     if (layer_.rotates) {
@@ -199,7 +190,10 @@ class GroupQueryExpander {
       if (layer_.spans.new_rows > 0) parts[kKey] = rotate(parts[kKey], layer_.key_heads, places[1]);
     }
     const ValueId keys = append(kKey, parts[kKey]);
-    attend(parts[kQuery], keys, append(kValue, parts[kValue]));
+    const ValueId values = append(kValue, parts[kValue]);
+    const bool is_one_token = layer_.spans.queries == 1 && layer_.present_rows > 0 &&
+                              !node_.has_input(kScoreBias) && layer_.scores == GroupQueryLayer::Scores::kNone;
+    is_one_token ? attend_by_chunks(parts[kQuery], keys, values) : attend(parts[kQuery], keys, values);
   }
 
  private:
@@ -229,7 +223,8 @@ class GroupQueryExpander {
                              {{"bits", 8 / numbers_per_element(layer_.cache_type)}});
     }
     const auto cache_of = [&](int64_t rows, int64_t evicts) {
-      return expansion_.add(AppendToCache::kName, {added, spans_, input(cached - kKey + kPastKey)},
+      return expansion_.add(node_.has_input(kLengths) ? AppendToCache::kInPlaceName : AppendToCache::kName,
+                            {added, spans_, input(cached - kKey + kPastKey)},
                             {{"heads", layer_.key_heads}, {"rows", rows}, {"evicts", evicts}});
     };
     ValueId cache = cache_of(layer_.present_rows, 1);
@@ -242,6 +237,21 @@ class GroupQueryExpander {
   ValueId sinks() {
     if (node_.has_input(kSinks) || node_.attributes().integer("smooth_softmax", 0) != 1) return input(kSinks);
     return expansion_.add("Expand", {expansion_.scalar(0), expansion_.integers({layer_.heads})});
+  }
+
+  void attend_by_chunks(ValueId queries, ValueId keys, ValueId values) {
+    const int64_t rows = layer_.present_rows + (layer_.spans.sliding_window > 0 ? layer_.spans.new_rows : 0);
+    const CacheChunks cache{
+        layer_.heads,    layer_.key_heads, layer_.size, rows, layer_.window < 0 ? INT64_MAX : layer_.window,
+        layer_.is_causal};
+    std::vector<Attribute> attributes = cache.attributes();
+    const float scale = node_.attributes().real("scale", 0);
+    attributes.push_back({"scale", scale != 0 ? scale : static_cast<float>(1 / std::sqrt(layer_.size))});
+    attributes.push_back({"softcap", node_.attributes().real("softcap", 0)});
+    const ValueId results =
+        expansion_.add(CacheChunks::kName, {queries, keys, values, spans_}, std::move(attributes));
+    expansion_.set_output(
+        0, expansion_.add(CacheChunks::kJoinName, {results, spans_, sinks()}, cache.attributes()));
   }
 
   void attend(ValueId queries, ValueId keys, ValueId values) {
@@ -279,8 +289,8 @@ Status expand_group_query_layer(const NodeFacts& node, Expansion& expansion) {
 }  // namespace
 
 void add_group_query_attention_rules(Rules& rules) {
-  rules.push_back({.name = "com.microsoft.GroupQueryAttention",
-                   .inputs = {1, 17},
+  rules.push_back({.name = GroupQueryInput::kName,
+                   .inputs = {1, GroupQueryInput::kLengths},
                    .outputs = {1, 4},
                    .attributes = {{"causal", kInt},
                                   {"do_rotary", kInt},

@@ -13,6 +13,22 @@ constexpr IntegerField<CacheSpans> kCacheSpansFields[] = {
     {"past_rows", &CacheSpans::past_rows}, {"most_keys", &CacheSpans::most_keys},
     {"is_prompt", &CacheSpans::is_prompt}, {"sliding_window", &CacheSpans::sliding_window}};
 
+constexpr IntegerField<CacheChunks> kCacheChunksFields[] = {
+    {"heads", &CacheChunks::heads},   {"key_heads", &CacheChunks::key_heads},
+    {"size", &CacheChunks::size},     {"rows", &CacheChunks::rows},
+    {"window", &CacheChunks::window}, {"is_causal", &CacheChunks::is_causal}};
+
+Result<Types> infer_attend_to_chunks(const NodeFacts& node) {
+  CUELIGHT_ASSIGN(const CacheChunks cache, cache_chunks_of(node));
+  return one_output(DType::kFloat32,
+                    {node.input(0).shape[0], cache.heads, cache.chunks(), cache.result_size()});
+}
+
+Result<Types> infer_join_chunks(const NodeFacts& node) {
+  CUELIGHT_ASSIGN(const CacheChunks cache, cache_chunks_of(node));
+  return one_output(DType::kFloat32, {node.input(0).shape[0], 1, cache.heads * cache.size});
+}
+
 Result<Types> infer_cache_spans(const NodeFacts& node) {
   using enum CacheSpans::Input;
   CUELIGHT_ASSIGN(const CacheSpans spans, cache_spans_of(node));
@@ -88,9 +104,23 @@ Result<CacheSpans> cache_spans_of(const NodeFacts& node) {
   return spans;
 }
 
+std::vector<Attribute> CacheChunks::attributes() const {
+  return fields_as_attributes<CacheChunks>(*this, kCacheChunksFields);
+}
+
+Result<CacheChunks> cache_chunks_of(const NodeFacts& node) {
+  return read_fields<CacheChunks>(node, kCacheChunksFields, INT64_MAX);
+}
+
 void add_key_value_cache_rules(Rules& rules) {
+  rules.push_back({.name = CacheChunks::kName, .inputs = {4, 4}, .infer = infer_attend_to_chunks});
+  rules.push_back({.name = CacheChunks::kJoinName, .inputs = {2, 3}, .infer = infer_join_chunks});
+  rules.push_back({.name = AppendToCache::kInPlaceName,
+                   .inputs = {3, 3},
+                   .infer = infer_append_to_cache,
+                   .overwritten_input = AppendToCache::kPast});
   rules.push_back(
-      {.name = CacheSpans::kName, .inputs = {1, 3}, .outputs = {2, 2}, .infer = infer_cache_spans});
+      {.name = CacheSpans::kName, .inputs = {1, 4}, .outputs = {2, 2}, .infer = infer_cache_spans});
   for (const auto& field : kCacheSpansFields) rules.back().attributes.push_back({field.first, kInt});
   rules.push_back({.name = AppendToCache::kName,
                    .inputs = {2, 3},

@@ -10,7 +10,9 @@ namespace cuelight {
 // positions for a rotation as int64 [batch, queries].
 struct CacheSpans {
   static constexpr std::string_view kName = "cuelight.CacheSpans";
-  enum Input : uint8_t { kLastKeys, kQueryCounts, kPositionIds };  // seqlens_k, query_seqlens, position_ids.
+  // seqlens_k, query_seqlens and position_ids. For caches that are written in place, the last has two int64:
+  // total_sequence_length, and KeySpan::rows. `past_rows` and `most_keys` are then only bounds.
+  enum Input : uint8_t { kLastKeys, kQueryCounts, kPositionIds, kLengths };
 
   int64_t queries = 0;
   int64_t new_rows = 0;  // As many, or none if the past has the queries' keys already.
@@ -27,8 +29,29 @@ Result<CacheSpans> cache_spans_of(const NodeFacts& node);
 // If it "evicts", it starts after the evicted rows.
 struct AppendToCache {
   static constexpr std::string_view kName = "cuelight.AppendToCache";
+  // It writes only the added rows, into the past, which is then its output.
+  static constexpr std::string_view kInPlaceName = "cuelight.AppendInPlace";
   enum Input : uint8_t { kAdded, kSpans, kPast };  // The first is [batch, length, heads * size].
 };
+
+// Attention for one query of each sample, in two steps. The first gives each head a result for each chunk of
+// the keys, so that cores can share a head. The second joins those. Both have these fields as attributes,
+// and the first also "scale" and "softcap".
+struct CacheChunks {
+  static constexpr std::string_view kName = "cuelight.AttendToChunks";
+  static constexpr std::string_view kJoinName = "cuelight.JoinChunks";
+  static constexpr int64_t kKeys = 128;  // Their keys and values fit the second-level cache many times.
+  enum Input : uint8_t { kQueries, kKeyCache, kValueCache, kSpans };
+  enum JoinInput : uint8_t { kResults, kJoinedSpans, kHeadSinks };
+
+  int64_t heads = 0, key_heads = 0, size = 0, rows = 0;
+  int64_t window = 0, is_causal = 0;
+
+  int64_t chunks() const { return (rows + kKeys - 1) / kKeys; }
+  int64_t result_size() const { return size + 2; }
+  std::vector<Attribute> attributes() const;
+};
+Result<CacheChunks> cache_chunks_of(const NodeFacts& node);
 
 // A quantised cache has int8 numbers, or uint8 pairs of 4-bit numbers plus 8, the first in the low half. Both
 // operators take the data and the scales: one, or one for each of a token's numbers.

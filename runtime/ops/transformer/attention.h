@@ -15,7 +15,7 @@ constexpr std::string_view kLayerAttention = "cuelight.LayerAttention";
 
 // Where a sample's tokens lie in a cache of keys or values. It is a row of an int64 tensor.
 struct KeySpan {
-  static constexpr int64_t kColumns = 6;
+  static constexpr int64_t kColumns = 7;
 
   int64_t earlier;  // The keys before the first query's own.
   int64_t keys;     // Those after them are padding.
@@ -23,6 +23,9 @@ struct KeySpan {
   int64_t kept;     // The rows of the past that the cache starts with.
   int64_t added;    // The new rows that follow them.
   int64_t evicted;  // The first rows of the cache, which a sliding window leaves out of the present.
+  int64_t rows;     // If positive, each head has so many in memory, whatever the cache's type says.
+
+  int64_t rows_or(int64_t typed) const { return rows > 0 ? rows : typed; }
 };
 static_assert(sizeof(KeySpan) == KeySpan::kColumns * sizeof(int64_t));
 

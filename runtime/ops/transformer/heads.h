@@ -17,6 +17,12 @@ struct Heads {
 
 // The shape has four axes, or three of which the last is a multiple of `heads`.
 Heads heads_in(const Shape& shape, int64_t heads);
+// The same heads, of four axes, where each has room for so many rows.
+inline Heads heads_in_cache(Heads cache, int64_t rows) {
+  cache.head_stride = rows * cache.row_stride;
+  cache.batch_stride = cache.heads * cache.head_stride;
+  return cache;
+}
 // For an input, whose heads the attribute counts if it has three axes.
 Result<Heads> heads_of(const NodeFacts& node, size_t input, std::string_view attribute);
 // For `width` of the columns of a tensor with three axes, from `first` on.

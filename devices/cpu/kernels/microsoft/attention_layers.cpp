@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "cuelight/devices/cpu/kernels/families.h"
+#include "cuelight/devices/cpu/kernels/microsoft/cache_chunks.h"
 #include "cuelight/devices/cpu/kernels/microsoft/key_value_cache.h"
 #include "cuelight/devices/cpu/kernels/microsoft/sparse_attention.h"
 #include "cuelight/runtime/ops/microsoft/key_mask.h"
@@ -36,6 +37,7 @@ Result<Kernel> make_key_mask(const Binding& binding) {
 
 void add_attention_layers_kernels(Kernels& kernels) {
   kernels[KeyMask::kName] = make_key_mask;
+  add_cache_chunks_kernels(kernels);
   add_key_value_cache_kernels(kernels);
   add_sparse_attention_kernels(kernels);
 }

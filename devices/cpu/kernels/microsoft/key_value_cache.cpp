@@ -21,6 +21,7 @@ class SpanFinder {
   SpanFinder(const Binding& binding, const CacheSpans& cache)
       : cache_(cache),
         has_counts_(binding.has_input(kQueryCounts)),
+        has_lengths_(binding.has_input(kLengths)),
         ids_per_sample_(binding.has_input(kPositionIds) ? binding.input(kPositionIds).shape[1] : 0) {}
 
   void run(const Slice& slice, int64_t sample) const {
@@ -29,12 +30,12 @@ class SpanFinder {
     if (queries < 0 || queries > cache_.queries)
       return slice.fail(
           fmt::format("query_seqlens holds {}, but there are {} queries", queries, cache_.queries));
-    const int64_t least = cache_.is_prompt ? 1 : std::max<int64_t>(queries, 1);
+    const int64_t least = is_prompt(slice) ? 1 : std::max<int64_t>(queries, 1);
     if (tokens < least || tokens > cache_.most_keys) {
       return slice.fail(fmt::format("seqlens_k holds {}, and must be from {} to {}", tokens - 1, least - 1,
                                     cache_.most_keys - 1));
     }
-    const int64_t before = cache_.is_prompt ? 0 : tokens - queries;
+    const int64_t before = is_prompt(slice) ? 0 : tokens - queries;
     const int64_t earlier = resident_rows(cache_, before);
     const int64_t keys = earlier + tokens - before;
     const int64_t kept = cache_.new_rows > 0 ? earlier : keys;
@@ -43,8 +44,13 @@ class SpanFinder {
                                     tokens - 1, kept, cache_.past_rows));
     }
     const int64_t added = std::min(queries, cache_.new_rows);
-    slice.out<KeySpan>(0)[sample] = {earlier, keys,  queries,
-                                     kept,    added, keys - resident_rows(cache_, tokens)};
+    slice.out<KeySpan>(0)[sample] = {earlier,
+                                     keys,
+                                     queries,
+                                     kept,
+                                     added,
+                                     keys - resident_rows(cache_, tokens),
+                                     has_lengths_ ? slice.in<int64_t>(kLengths)[1] : 0};
     for_each_index(cache_.queries, [&](int64_t query) {
       slice.out<int64_t>(1)[sample * cache_.queries + query] =
           query < queries ? position_of(slice, sample, before, query) : 0;
@@ -52,16 +58,20 @@ class SpanFinder {
   }
 
  private:
+  bool is_prompt(const Slice& slice) const {
+    return has_lengths_ ? *slice.in<int64_t>(kLengths) == cache_.queries : cache_.is_prompt != 0;
+  }
+
   int64_t position_of(const Slice& slice, int64_t sample, int64_t before, int64_t query) const {
     if (ids_per_sample_ == 0) return before + query;
     const int64_t* ids = slice.in<int64_t>(kPositionIds);
     // For a prompt ONNX Runtime reads only the first. The rotation refuses one that is out of range.
-    if (cache_.is_prompt) return ids[0] < 0 || ids[0] > INT64_MAX - query ? ids[0] : ids[0] + query;
+    if (is_prompt(slice)) return ids[0] < 0 || ids[0] > INT64_MAX - query ? ids[0] : ids[0] + query;
     return ids[sample * ids_per_sample_ + query];
   }
 
   CacheSpans cache_;
-  bool has_counts_;
+  bool has_counts_, has_lengths_;
   int64_t ids_per_sample_;
 };
 
@@ -105,6 +115,18 @@ Result<Kernel> make_append_to_cache(const Binding& binding) {
     }
   };
   return over_range(added.batch * added.heads * rows, 4 * kBytesPerSlice / row_bytes, body);
+}
+
+Result<Kernel> make_append_in_place(const Binding& binding) {
+  using enum AppendToCache::Input;
+  CUELIGHT_ASSIGN(const Heads added, heads_of(binding, kAdded, "heads"));
+  const auto body = [=](const Slice& slice, int64_t index) {
+    const int64_t head = index / added.length, row = index % added.length;
+    const KeySpan& span = slice.in<KeySpan>(kSpans)[head / added.heads];
+    std::copy_n(slice.in<float>(kAdded) + added.offset(head / added.heads, head % added.heads, row),
+                added.size, slice.out<float>(0) + (head * span.rows + span.kept + row) * added.size);
+  };
+  return over_indices(added.batch * added.heads * added.length, kElementsPerSlice / added.size, body);
 }
 
 constexpr int kCacheNibbleZero = 8;
@@ -159,6 +181,7 @@ Result<Kernel> make_dequantize_cache(const Binding& binding) {
 void add_key_value_cache_kernels(Kernels& kernels) {
   kernels[CacheSpans::kName] = make_cache_spans;
   kernels[AppendToCache::kName] = make_append_to_cache;
+  kernels[AppendToCache::kInPlaceName] = make_append_in_place;
   kernels[kQuantizeForCache] = make_quantize_for_cache;
   kernels[kDequantizeCache] = make_dequantize_cache;
 }

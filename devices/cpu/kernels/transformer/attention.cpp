@@ -70,7 +70,7 @@ class AttentionOperator {
       weights.mask = mask_of(slice, sample, own, skipped);
       if (const std::array wanted{block.head / group_, skipped, weights.needed(block.end)};
           wanted != packed) {
-        pack(slice, head, sample, own / group_, skipped, wanted[2]);
+        pack(slice, head, span, sample, own / group_, skipped, wanted[2]);
         packed = wanted;
       }
       head.attend(
@@ -100,15 +100,18 @@ class AttentionOperator {
     return slice.in<std::byte>(kMask) + offset * size_of(*mask_type_);
   }
 
-  void pack(const Slice& slice, AttentionHead<T>& to, int64_t sample, int64_t head, int64_t first,
-            int64_t keys) const {
+  void pack(const Slice& slice, AttentionHead<T>& to, const KeySpan& span, int64_t sample, int64_t head,
+            int64_t first, int64_t keys) const {
     const auto part = [&](size_t index, size_t input, const Heads& k, const Heads& v, int64_t count) {
       to.pack(index, {slice.in<T>(input) + k.offset(sample, head, first), 1, k.row_stride},
               {slice.in<T>(input + 1) + v.offset(sample, head, first), v.row_stride}, count);
     };
     const int64_t early = std::min(keys, node_.past_keys.length);
     if (early > 0) part(0, kPastKeys, node_.past_keys, node_.past_values, early);
-    part(1, kKeys, node_.keys, node_.values, keys - early);
+    const auto in_memory = [&](Heads cache) {
+      return span.rows > 0 ? heads_in_cache(cache, span.rows) : cache;
+    };
+    part(1, kKeys, in_memory(node_.keys), in_memory(node_.values), keys - early);
   }
 
   AttentionNode node_;
