@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t kBytesPerTile = 8192;  // It stays in the first-level cache together with its copy.
 constexpr int64_t kTileColumns = 32;     // Each is a stream of reads, and prefetchers follow only so many.
+constexpr int64_t kTileSquare = 16;      // The side of the largest square that is transposed in registers.
 
 struct Axis {
   int64_t size;
@@ -68,8 +69,12 @@ Kernel copy_tiles(std::vector<Axis> axes, int64_t width, int64_t bytes) {
   axes.erase(contiguous);
 
   const int64_t elements = kBytesPerTile / width;
-  const int64_t rows = std::min(down.size, ceil_div(elements, std::min(across.size, kTileColumns)));
-  const int64_t columns = std::min(across.size, ceil_div(elements, rows));
+  const auto side = [&](int64_t size, int64_t other) {
+    const int64_t length = ceil_div(elements, other);
+    return std::min(size, length > kTileSquare ? round_up(length, kTileSquare) : length);
+  };
+  const int64_t rows = side(down.size, std::min(across.size, kTileColumns));
+  const int64_t columns = side(across.size, rows);
   const int64_t tiles_down = ceil_div(down.size, rows);
   const int64_t tiles_across = ceil_div(across.size, columns);
   const int64_t tiles = bytes / (width * down.size * across.size) * tiles_down * tiles_across;
@@ -102,19 +107,30 @@ Kernel transpose_kernel(const TensorType& input, std::span<const int64_t> permut
   return copy_tiles(std::move(axes), width, bytes);
 }
 
+// For where tiles would be too small to repay their calls.
+Kernel strided_transpose(const Binding& binding, const TensorType& input,
+                         std::span<const int64_t> permutation) {
+  RowPass pass{.function = copy_row(input.dtype)};
+  const Shape strides = byte_strides(input);
+  for (const int64_t axis : permutation) pass.loop.nest(input.shape[axis], {strides[axis]});
+  return pass_kernel(binding, std::move(pass));
+}
+
 Result<Kernel> make_transpose(const Binding& binding) {
-  return transpose_kernel(binding.input(0), transpose_permutation(binding));
+  const TensorType& input = binding.input(0);
+  const auto permutation = transpose_permutation(binding);
+  const std::vector<Axis> axes = collapsed_axes(input.shape, permutation, 1);
+  const bool has_tiny_matrices = axes.size() > 2 && axes[axes.size() - 2].from_stride == 1 &&
+                                 axes[axes.size() - 2].size < 8 && axes.back().size < 8;
+  return has_tiny_matrices ? strided_transpose(binding, input, permutation)
+                           : transpose_kernel(input, permutation);
 }
 
 Result<Kernel> make_block_shuffle(const Binding& binding) {
   CUELIGHT_ASSIGN(const BlockShuffle shuffle, block_shuffle(binding));
   const TensorType input{binding.input(0).dtype, shuffle.input};
   if (binding.node().op == "DepthToSpace") return transpose_kernel(input, shuffle.permutation);
-  // Tiles would be only a block high.
-  RowPass pass{.function = copy_row(input.dtype)};
-  const Shape strides = byte_strides(input);
-  for (const int64_t axis : shuffle.permutation) pass.loop.nest(input.shape[axis], {strides[axis]});
-  return pass_kernel(binding, std::move(pass));
+  return strided_transpose(binding, input, shuffle.permutation);  // Tiles would be only a block high.
 }
 
 Result<Kernel> make_relayout(const Binding& binding) {

@@ -13,32 +13,78 @@ HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
 namespace {
 
-// Squares of one vector a side. Returns how many rows and columns it did, from the first on.
+#if HWY_TARGET != HWY_SCALAR
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Moving bytes asks nothing of the alignment, which an element merged from smaller ones does not have.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_bytes(Tag tag, const std::byte* from) {
+  return hn::BitCast(tag, hn::LoadU(hn::Repartition<uint8_t, Tag>(), reinterpret_cast<const uint8_t*>(from)));
+}
+template <class V>
+HWY_INLINE void store_bytes(V vector, std::byte* to) {
+  const hn::Repartition<uint8_t, hn::DFromV<V>> bytes;
+  hn::StoreU(hn::BitCast(bytes, vector), bytes, reinterpret_cast<uint8_t*>(to));
+}
+
+// In squares of one vector a side. Returns whether the tile is large enough.
+template <class T, int64_t kSide>
+bool transpose_squares(const TransposeTile& tile) {
+  constexpr int64_t kWidth = sizeof(T);
+  if (std::min(tile.rows, tile.columns) < kSide) return false;
+  const hn::FixedTag<T, kSide> tag;
+  const TransposeTile own = tile;  // Stores through bytes could change anything that is not local.
+  // The last square each way may overlap the one before it.
+  for (int64_t top = 0; top < own.rows; top += kSide) {
+    const int64_t row = std::min(top, own.rows - kSide);
+    for (int64_t left = 0; left < own.columns; left += kSide) {
+      const int64_t column = std::min(left, own.columns - kSide);
+      hn::Vec<decltype(tag)> line[kSide];
+      const std::byte* from = own.from + column * own.from_stride + row * kWidth;
+#pragma GCC unroll 16
+      for (int64_t n = 0; n < kSide; ++n, from += own.from_stride) line[n] = load_bytes(tag, from);
+#pragma GCC unroll 4
+      for (int round = 0; round < std::countr_zero(uint64_t{kSide}); ++round) {
+        hn::Vec<decltype(tag)> mixed[kSide];
+#pragma GCC unroll 8
+        for (int64_t n = 0; n < kSide / 2; ++n) {
+          if constexpr (kSide * kWidth <= 16) {
+            mixed[2 * n] = hn::InterleaveLower(tag, line[n], line[n + kSide / 2]);
+            mixed[2 * n + 1] = hn::InterleaveUpper(tag, line[n], line[n + kSide / 2]);
+          } else {  // Those interleave only within 16 bytes.
+            mixed[n] = hn::ConcatEven(tag, line[2 * n + 1], line[2 * n]);
+            mixed[n + kSide / 2] = hn::ConcatOdd(tag, line[2 * n + 1], line[2 * n]);
+          }
+        }
+#pragma GCC unroll 16
+        for (int64_t n = 0; n < kSide; ++n) line[n] = mixed[n];
+      }
+      std::byte* to = own.to + row * own.to_stride + column * kWidth;
+#pragma GCC unroll 16
+      for (int64_t n = 0; n < kSide; ++n, to += own.to_stride) store_bytes(line[n], to);
+    }
+  }
+  return true;
+}
+#endif
+
+// Returns how many rows and columns it did, from the first on.
 template <class T>
-std::pair<int64_t, int64_t> transpose_squares([[maybe_unused]] const TransposeTile& tile) {
+std::pair<int64_t, int64_t> transpose_lanes([[maybe_unused]] const TransposeTile& tile) {
 #if HWY_TARGET == HWY_SCALAR
   return {0, 0};
 #else
-  namespace hn = hwy::HWY_NAMESPACE;
   constexpr int64_t kWidth = sizeof(T);
   constexpr int64_t kSide = 16 / kWidth;
   constexpr int64_t kColours = 3;
   const hn::FixedTag<T, kSide> tag;
-  const hn::Repartition<uint8_t, decltype(tag)> bytes;
-  const TransposeTile own = tile;  // Stores through bytes could change anything that is not local.
-  // Moving bytes asks nothing of the alignment, which an element merged from smaller ones does not have.
-  const auto load = [&](int64_t at) HWY_ATTR {
-    return hn::BitCast(tag, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(own.from + at)));
-  };
-  const auto store = [&](auto vector, int64_t at) HWY_ATTR {
-    hn::StoreU(hn::BitCast(bytes, vector), bytes, reinterpret_cast<uint8_t*>(own.to + at));
-  };
-
+  const TransposeTile own = tile;
   if (own.columns == kColours && own.to_stride == kColours * kWidth &&
       reinterpret_cast<uintptr_t>(own.to) % kWidth == 0) {
     const int64_t rows = own.rows / kSide * kSide;
     for (int64_t at = 0; at < rows * kWidth; at += kSide * kWidth) {
-      hn::StoreInterleaved3(load(at), load(at + own.from_stride), load(at + 2 * own.from_stride), tag,
+      hn::StoreInterleaved3(load_bytes(tag, own.from + at), load_bytes(tag, own.from + own.from_stride + at),
+                            load_bytes(tag, own.from + 2 * own.from_stride + at), tag,
                             reinterpret_cast<T*>(own.to + kColours * at));
     }
     return {rows, kColours};
@@ -50,37 +96,27 @@ std::pair<int64_t, int64_t> transpose_squares([[maybe_unused]] const TransposeTi
       hn::Vec<decltype(tag)> line[kColours];
       hn::LoadInterleaved3(tag, reinterpret_cast<const T*>(own.from + kColours * at), line[0], line[1],
                            line[2]);
-      for (int64_t n = 0; n < kColours; ++n) store(line[n], n * own.to_stride + at);
+      for (int64_t n = 0; n < kColours; ++n) store_bytes(line[n], own.to + n * own.to_stride + at);
     }
     return {kColours, columns};
   }
-  if (own.rows < kSide || own.columns < kSide) return {0, 0};
-  // The last square each way may overlap the one before it.
-  for (int64_t top = 0; top < own.rows; top += kSide) {
-    const int64_t row = std::min(top, own.rows - kSide);
-    for (int64_t left = 0; left < own.columns; left += kSide) {
-      const int64_t column = std::min(left, own.columns - kSide);
-      hn::Vec<decltype(tag)> line[kSide];
-      for (int64_t n = 0; n < kSide; ++n) line[n] = load((column + n) * own.from_stride + row * kWidth);
-#pragma GCC unroll 4
-      for (int round = 0; round < std::countr_zero(uint64_t{kSide}); ++round) {
-        hn::Vec<decltype(tag)> mixed[kSide];
-        for (int64_t n = 0; n < kSide / 2; ++n) {
-          mixed[2 * n] = hn::InterleaveLower(tag, line[n], line[n + kSide / 2]);
-          mixed[2 * n + 1] = hn::InterleaveUpper(tag, line[n], line[n + kSide / 2]);
-        }
-        for (int64_t n = 0; n < kSide; ++n) line[n] = mixed[n];
-      }
-      for (int64_t n = 0; n < kSide; ++n) store(line[n], (row + n) * own.to_stride + column * kWidth);
-    }
-  }
-  return {own.rows, own.columns};
+  // A square of whole vectors of small elements would not fit the registers.
+  constexpr int64_t kWidest = kWidth < 4 ? kSide : hn::MaxLanes(hn::ScalableTag<T>());
+  constexpr int64_t kNarrowest = kWidth < 4 ? kSide / 2 : kSide;
+  // Rows that are whole pages apart evict each other, so few are written at a time.
+  constexpr int64_t kPage = 4096;
+  const bool may_be_wide = own.to_stride % kPage != 0 || own.from_stride % kPage == 0;
+  const bool is_done = (may_be_wide && (transpose_squares<T, kWidest>(own) ||
+                                        transpose_squares<T, std::max(kWidest / 2, kSide)>(own))) ||
+                       transpose_squares<T, kSide>(own) || transpose_squares<T, kNarrowest>(own);
+  return is_done ? std::pair(own.rows, own.columns) : std::pair<int64_t, int64_t>();
 #endif
 }
 
 std::pair<int64_t, int64_t> transpose_vectors(const TransposeTile& tile) {
-  if (tile.width == 1) return transpose_squares<uint8_t>(tile);
-  return tile.width == 2 ? transpose_squares<uint16_t>(tile) : transpose_squares<uint32_t>(tile);
+  if (tile.width == 1) return transpose_lanes<uint8_t>(tile);
+  if (tile.width == 2) return transpose_lanes<uint16_t>(tile);
+  return tile.width == 4 ? transpose_lanes<uint32_t>(tile) : transpose_lanes<uint64_t>(tile);
 }
 
 }  // namespace
@@ -125,7 +161,7 @@ void transpose_tile(const TransposeTile& tile) {
     case 4:
       return transpose_mostly_in_vectors<4>(tile);
     case 8:
-      return transpose_elements<8>(tile);
+      return transpose_mostly_in_vectors<8>(tile);
     default:
       return transpose_elements<0>(tile);
   }
