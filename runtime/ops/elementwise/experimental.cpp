@@ -46,11 +46,17 @@ Result<Types> infer_image_scaler(const NodeFacts& node) {
 }
 
 Status expand_image_scaler(const NodeFacts& node, Expansion& expansion) {
-  ValueId result = add_scaled_input(node, expansion, "scale");
-  if (const auto bias = node.attributes().get<std::vector<float>>("bias", {}); !bias.empty())
-    result =
-        expansion.add("Add", {result, expansion.constant(Tensor::of({1, std::ssize(bias), 1, 1}, bias))});
-  expansion.set_output(0, result);
+  const auto bias = node.attributes().get<std::vector<float>>("bias", {});
+  if (bias.empty()) return expand_scale(node, expansion);
+  const auto each = [&](float value) {
+    return expansion.constant(Tensor::of({std::ssize(bias)}, std::vector(bias.size(), value)));
+  };
+  // That is one pass over the image, where Mul and Add would be two.
+  expansion.set_output(
+      0, expansion.add("BatchNormalization",
+                       {expansion.input(0), each(node.attributes().real("scale", 1)),
+                        expansion.constant(Tensor::of({std::ssize(bias)}, bias)), each(0), each(1)},
+                       {{"epsilon", 0.F}}));
   return {};
 }
 

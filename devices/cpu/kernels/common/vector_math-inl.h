@@ -57,7 +57,9 @@ HWY_INLINE Floats vector_exp(Floats x) {
   const Floats n = hn::Sub(split.rounded, splat(kExponentRounder));
   const Floats half = hn::MulAdd(n, splat(0.5f), splat(kExponentRounder));
   const Floats other_half = hn::Sub(split.rounded, hn::Sub(half, splat(kExponentRounder)));
-  return hn::Mul(hn::Mul(split.fraction, power_of_two(half)), power_of_two(other_half));
+  // A product that underflows is slow, even where it gives 0.
+  const Floats fraction = hn::IfThenZeroElse(hn::Lt(x, splat(-104)), split.fraction);
+  return hn::Mul(hn::Mul(fraction, power_of_two(half)), power_of_two(other_half));
 }
 
 // For x <= 0, where only the absolute error matters. Gives 0 in place of a subnormal, which would slow down

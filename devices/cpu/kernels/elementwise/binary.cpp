@@ -152,12 +152,6 @@ using Equal = Compare<std::equal_to<>, VectorOperation::kEqual>;
 using Less = Compare<std::less<>, VectorOperation::kLess>;
 using LessOrEqual = Compare<std::less_equal<>, VectorOperation::kLessOrEqual>;
 
-// Of two bools.
-template <class Connective>
-struct Logical {
-  static bool of(uint8_t a, uint8_t b) { return Connective()(a != 0, b != 0); }
-};
-
 // Runs `dense`, which takes no repeated element, on a row that may have some. Those are written out first,
 // so each operator and type needs only one loop, which vectorises. `widths` is 0 for an input that is absent.
 [[gnu::noinline]] const char* with_dense_inputs(const StridedRow& row, RowFunction dense, ByteSteps widths,
@@ -232,9 +226,9 @@ RowFunction row_for(const Binding& binding) {
   });
 }
 
-template <class Connective>
+template <VectorOperation kOperation>
 RowFunction logical_row(const Binding&) {
-  return binary_row<Logical<Connective>, uint8_t>;
+  return vector_binary_row(kOperation, DType::kBool);
 }
 
 template <class Operation>
@@ -246,11 +240,6 @@ RowFunction bits_row(const Binding& binding) {
 RowFunction shift_row(const Binding& binding) {
   return binding.attributes().text("direction", "") == "LEFT" ? bits_row<Shift<true>>(binding)
                                                               : bits_row<Shift<false>>(binding);
-}
-
-RowFunction equal_row(const Binding& binding) {
-  return binding.input(0).dtype == DType::kBool ? logical_row<std::equal_to<>>(binding)
-                                                : row_for<Equal>(binding);
 }
 
 RowFunction mod_row(const Binding& binding) {
@@ -364,14 +353,14 @@ void add_binary_kernels(Kernels& kernels) {
   kernels["Mean"] = make_mean;
   kernels["Max"] = make_fold<row_for<Larger>>;
   kernels["Min"] = make_fold<row_for<Smaller>>;
-  kernels["Equal"] = make_fold<equal_row>;
+  kernels["Equal"] = make_fold<row_for<Equal>>;
   kernels["Less"] = make_fold<row_for<Less>>;
   kernels["LessOrEqual"] = make_fold<row_for<LessOrEqual>>;
   kernels["Greater"] = make_swapped<row_for<Less>>;
   kernels["GreaterOrEqual"] = make_swapped<row_for<LessOrEqual>>;
-  kernels["And"] = make_fold<logical_row<std::bit_and<>>>;
-  kernels["Or"] = make_fold<logical_row<std::bit_or<>>>;
-  kernels["Xor"] = make_fold<logical_row<std::not_equal_to<>>>;
+  kernels["And"] = make_fold<logical_row<VectorOperation::kAnd>>;
+  kernels["Or"] = make_fold<logical_row<VectorOperation::kOr>>;
+  kernels["Xor"] = make_fold<logical_row<VectorOperation::kXor>>;
   kernels["BitwiseAnd"] = make_fold<bits_row<Bitwise<std::bit_and<>>>>;
   kernels["BitwiseOr"] = make_fold<bits_row<Bitwise<std::bit_or<>>>>;
   kernels["BitwiseXor"] = make_fold<bits_row<Bitwise<std::bit_xor<>>>>;

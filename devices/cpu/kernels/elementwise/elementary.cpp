@@ -15,7 +15,8 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// A function has of(tag, vector), which holds for sizes up to kLimit, and of(double) for any other number.
+// A function has of(tag, vector), which holds for sizes up to kLimit, and of(number) for any other. With
+// kPassesNan, the first holds for all.
 
 struct Unlimited {
   [[maybe_unused]] static constexpr double kLimit = INFINITY;
@@ -33,8 +34,9 @@ struct Round : Unlimited {
   static double of(double x) { return std::rint(x); }  // Ties go to even, under ComputeScope.
 };
 struct Sign : Unlimited {
+  [[maybe_unused]] static constexpr bool kPassesNan = true;
   static HWY_INLINE auto of(auto tag, auto x) {
-    return hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), x, hn::CopySignToAbs(hn::Set(tag, 1), x));
+    return hn::IfThenElse(hn::Gt(hn::Abs(x), hn::Zero(tag)), hn::CopySignToAbs(hn::Set(tag, 1), x), x);
   }
   static double of(double x) { return std::abs(x) > 0 ? std::copysign(1.0, x) : x; }
 };
@@ -43,17 +45,17 @@ struct Sin {
   static HWY_INLINE auto of(auto tag, auto x) {
     return hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), x, hn::Sin(tag, x));  // Keeps -0.
   }
-  static double of(double x) { return std::sin(x); }
+  static auto of(auto x) { return std::sin(x); }
 };
 struct Cos {
   [[maybe_unused]] static constexpr double kLimit = Sin::kLimit;
   static HWY_INLINE auto of(auto tag, auto x) { return hn::Cos(tag, x); }
-  static double of(double x) { return std::cos(x); }
+  static auto of(auto x) { return std::cos(x); }
 };
 struct Tan {
   [[maybe_unused]] static constexpr double kLimit = Sin::kLimit;
   static HWY_INLINE auto of(auto tag, auto x) { return hn::Div(Sin::of(tag, x), hn::Cos(tag, x)); }
-  static double of(double x) { return std::tan(x); }
+  static auto of(auto x) { return std::tan(x); }
 };
 struct Asin {
   [[maybe_unused]] static constexpr double kLimit = 1;
@@ -97,6 +99,7 @@ void map_elements(const void* from, void* to, int64_t count) {
     const auto given = hn::LoadU(kTag, is_whole ? x + at : last);
     hn::StoreU(Function::of(kTag, given), kTag, is_whole ? y + at : last);
     if (!is_whole) std::copy_n(last, lanes, y + at);
+    if constexpr (requires { Function::kPassesNan; }) continue;
     if (hn::AllTrue(kTag, hn::Le(hn::Abs(given), hn::Set(kTag, kLimit)))) [[likely]]
       continue;
     for (int64_t index = at; index < at + lanes; ++index) {

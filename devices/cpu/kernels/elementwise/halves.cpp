@@ -69,12 +69,23 @@ struct Float16 {
   }
 };
 
+// The processor's own conversions give the same bits, except for a NaN.
+template <class Format>
+constexpr bool kIsNative = std::is_same_v<Format, Float16>&& HWY_ARCH_X86&& HWY_TARGET <= HWY_AVX2;
+
 template <class Format>
 HWY_INLINE void widen_run(const void* from, void* to, int64_t count) {
   over_channels<1>(count, [&]<int>(auto floats, int64_t at) HWY_ATTR {
     const hn::Rebind<int32_t, decltype(floats)> ints;
     const hn::Rebind<uint16_t, decltype(floats)> halves;
-    const auto bits = hn::PromoteTo(ints, hn::LoadU(halves, static_cast<const uint16_t*>(from) + at));
+    const auto given = hn::LoadU(halves, static_cast<const uint16_t*>(from) + at);
+    if constexpr (kIsNative<Format>) {
+      const auto values =
+          hn::PromoteTo(floats, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(floats)>(), given));
+      if (hn::AllFalse(floats, hn::IsNaN(values))) [[likely]]
+        return hn::StoreU(values, floats, static_cast<float*>(to) + at);
+    }
+    const auto bits = hn::PromoteTo(ints, given);
     const auto sign = hn::ShiftLeft<16>(hn::And(bits, hn::Set(ints, kHalfSign)));
     const auto wide = Format::widen(ints, hn::And(bits, hn::Set(ints, kHalfSign - 1)));
     hn::StoreU(hn::BitCast(floats, hn::Or(sign, wide)), floats, static_cast<float*>(to) + at);
@@ -86,7 +97,13 @@ HWY_INLINE void round_run(const void* from, void* to, int64_t count) {
   over_channels<1>(count, [&]<int>(auto floats, int64_t at) HWY_ATTR {
     const hn::Rebind<int32_t, decltype(floats)> ints;
     const hn::Rebind<uint16_t, decltype(floats)> halves;
-    const auto bits = hn::BitCast(ints, hn::LoadU(floats, static_cast<const float*>(from) + at));
+    const auto values = hn::LoadU(floats, static_cast<const float*>(from) + at);
+    if constexpr (kIsNative<Format>) {
+      const auto half = hn::DemoteTo(hn::Rebind<hwy::float16_t, decltype(floats)>(), values);
+      if (hn::AllFalse(floats, hn::IsNaN(values))) [[likely]]
+        return hn::StoreU(hn::BitCast(halves, half), halves, static_cast<uint16_t*>(to) + at);
+    }
+    const auto bits = hn::BitCast(ints, values);
     const auto sign = hn::And(hn::ShiftRight<16>(bits), hn::Set(ints, kHalfSign));
     const auto wide = hn::And(bits, hn::Set(ints, INT32_MAX));
     const auto infinity = hn::Set(ints, kFloatInfinity);

@@ -3,6 +3,7 @@
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/elementwise/common_casts.h"
 #include "cuelight/devices/cpu/kernels/elementwise/transcendental.h"
+#include "cuelight/devices/cpu/kernels/elementwise/vector_binary.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
 #include "cuelight/runtime/ops/elementwise/cast.h"
@@ -22,7 +23,6 @@ constexpr auto kSignOfInteger = []<class T>(T x) {
 };
 constexpr auto kSqrt = [](auto x) { return std::sqrt(x); };
 constexpr auto kReciprocal = [](auto x) { return 1 / x; };
-constexpr auto kIsNan = [](auto x) { return std::isnan(x); };
 // One comparison of bits for all four settings, which keeps the loop short.
 constexpr auto kIsInf = []<class T>(T x, Parameters detects) {
   const bool negative = detects[0] != 0, positive = detects[1] != 0;
@@ -91,9 +91,11 @@ Kernel bytewise_kernel(const Binding& binding, Change change) {
 
 Result<Kernel> make_is_nan(const Binding& binding) {
   const DType dtype = binding.input(0).dtype;
-  if (!is_narrow_float(dtype)) return on_reals<kIsNan>(binding);
+  if (!is_narrow_float(dtype))  // Only a NaN differs from itself.
+    return pass_kernel(binding,
+                       broadcast_pass(binding, vector_binary_row(VectorOperation::kUnequal, dtype), {0, 0}));
   return bytewise_kernel(
-      binding, [values = narrow_float_values(dtype)](uint8_t bits) { return kIsNan(values[bits]); });
+      binding, [values = narrow_float_values(dtype)](uint8_t bits) { return std::isnan(values[bits]); });
 }
 
 Result<Kernel> make_is_inf(const Binding& binding) {
@@ -121,6 +123,20 @@ Result<Kernel> cast_to_narrow_floats(const Binding& binding, DType from, DType t
       });
 }
 
+// To a type of at most 8 bytes that changes no result, and from that.
+std::pair<ConvertRun, ConvertRun> cast_in_two(DType from, DType to) {
+  using enum DType;
+  // Float32 holds every float16, and every integer that is finite as one.
+  if ((from == kFloat16 && common_cast(kFloat32, to)) || (to == kFloat16 && common_cast(from, kFloat32)))
+    return {from == kFloat64 ? round_doubles_to_odd : direct_converter(from, kFloat32),
+            direct_converter(kFloat32, to)};
+  // Int32 holds the smaller integers, and whatever wraps to one of those does so by way of it.
+  const bool has_small_integer = size_of(from) < 4 || (size_of(to) < 4 && to != kBool);
+  if (has_small_integer && common_cast(from, kInt32) && common_cast(kInt32, to))
+    return {common_cast(from, kInt32), common_cast(kInt32, to)};
+  return {widener(from), cast_narrower(from, to)};
+}
+
 Result<Kernel> make_cast(const Binding& binding) {
   const DType from = binding.input(0).dtype;
   const DType to = binding.output(0).dtype;
@@ -134,14 +150,9 @@ Result<Kernel> make_cast(const Binding& binding) {
                                 slice.out<std::byte>(0) + begin * to_width, end - begin);
                       });
   }
-  // Float32 holds every float16, and every integer that is finite as one.
-  const bool passes_float32 = (from == DType::kFloat16 && common_cast(DType::kFloat32, to)) ||
-                              (to == DType::kFloat16 && common_cast(from, DType::kFloat32));
-  ConvertRun widen = passes_float32 ? direct_converter(from, DType::kFloat32) : widener(from);
-  if (passes_float32 && from == DType::kFloat64) widen = round_doubles_to_odd;
-  const ConvertRun narrow = passes_float32 ? direct_converter(DType::kFloat32, to) : cast_narrower(from, to);
+  const auto [widen, narrow] = cast_in_two(from, to);
   return over_range(binding.output(0).size(), kElementsPerSlice,
-                    [widen, narrow, from_width = size_of(from), to_width = size_of(to)](
+                    [widen = widen, narrow = narrow, from_width = size_of(from), to_width = size_of(to)](
                         const Slice& slice, int64_t begin, int64_t end) {
                       alignas(uint64_t) std::array<std::byte, sizeof(WideChunk<uint64_t>)> wide;
                       for (int64_t at = begin; at < end; at += kWideChunk) {

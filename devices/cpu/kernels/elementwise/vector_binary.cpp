@@ -24,8 +24,9 @@ HWY_INLINE int64_t whole_vectors(Tag tag, const T* a, const T* b, T* out, int64_
     if constexpr (kOperation == VectorOperation::kMultiply) hn::StoreU(hn::Mul(x, y), tag, out + index);
     if constexpr (kOperation == VectorOperation::kDivide) hn::StoreU(hn::Div(x, y), tag, out + index);
     if constexpr (kOperation == VectorOperation::kMax || kOperation == VectorOperation::kMin) {
-      const auto is_beaten = kOperation == VectorOperation::kMax ? hn::Lt(x, y) : hn::Lt(y, x);
-      hn::StoreU(hn::IfThenElse(hn::Or(is_beaten, hn::IsNaN(y)), y, x), tag, out + index);
+      auto is_beaten = kOperation == VectorOperation::kMax ? hn::Lt(x, y) : hn::Lt(y, x);
+      if constexpr (std::is_floating_point_v<T>) is_beaten = hn::Or(is_beaten, hn::IsNaN(y));
+      hn::StoreU(hn::IfThenElse(is_beaten, y, x), tag, out + index);
     }
     if constexpr (kOperation == VectorOperation::kPRelu) {
       hn::StoreU(hn::IfThenElse(hn::Lt(x, hn::Zero(tag)), hn::Mul(x, y), x), tag, out + index);
@@ -78,34 +79,49 @@ const char* comparison_row(const StridedRow& row) {
   return nullptr;
 }
 
+// A bool's byte need not be 0 or 1.
+template <class Connective>
+struct OfTruths {
+  bool operator()(uint8_t a, uint8_t b) const { return Connective()(a != 0, b != 0); }
+};
+
+RowFunction logical_row(VectorOperation operation) {
+  using enum VectorOperation;
+  if (operation == kAnd) return comparison_row<OfTruths<std::bit_and<>>, uint8_t>;
+  if (operation == kOr) return comparison_row<OfTruths<std::bit_or<>>, uint8_t>;
+  if (operation == kXor) return comparison_row<OfTruths<std::not_equal_to<>>, uint8_t>;
+  return operation == kEqual ? comparison_row<OfTruths<std::equal_to<>>, uint8_t> : nullptr;
+}
+
 template <class T>
 RowFunction row_of(VectorOperation operation) {
   using enum VectorOperation;
+  // Unsigned integers wrap to the same bits.
+  using Wrapped = std::conditional_t<std::is_integral_v<T>, hwy::MakeUnsigned<T>, T>;
+  if (operation == kAdd) return arithmetic_row<kAdd, Wrapped>;
+  if (operation == kSubtract) return arithmetic_row<kSubtract, Wrapped>;
   if constexpr (!std::is_same_v<T, int64_t>) {
-    if (operation == kAdd) return arithmetic_row<kAdd, T>;
-    if (operation == kSubtract) return arithmetic_row<kSubtract, T>;
-    if (operation == kMultiply) return arithmetic_row<kMultiply, T>;
+    if (operation == kMultiply) return arithmetic_row<kMultiply, Wrapped>;
   }
   if constexpr (std::is_same_v<T, float>) {
     if (operation == kDivide) return arithmetic_row<kDivide, T>;
     if (operation == kPRelu) return arithmetic_row<kPRelu, T>;
   }
   if constexpr (std::is_floating_point_v<T>) {
-    if (operation == kMax) return arithmetic_row<kMax, T>;
-    if (operation == kMin) return arithmetic_row<kMin, T>;
+    if (operation == kUnequal) return comparison_row<std::not_equal_to<>, T>;
   }
-  if constexpr (!std::is_unsigned_v<T>) {
-    if (operation == kEqual) return comparison_row<std::equal_to<>, T>;
-    if (operation == kLess) return comparison_row<std::less<>, T>;
-    if (operation == kLessOrEqual) return comparison_row<std::less_equal<>, T>;
-  }
-  return nullptr;
+  if (operation == kMax) return arithmetic_row<kMax, T>;
+  if (operation == kMin) return arithmetic_row<kMin, T>;
+  if (operation == kEqual) return comparison_row<std::equal_to<>, T>;
+  if (operation == kLess) return comparison_row<std::less<>, T>;
+  return operation == kLessOrEqual ? comparison_row<std::less_equal<>, T> : nullptr;
 }
 
 RowFunction find_vector_row(VectorOperation operation, DType dtype) {
+  if (dtype == DType::kBool) return logical_row(operation);
   if (dtype == DType::kFloat32) return row_of<float>(operation);
   if (dtype == DType::kFloat64) return row_of<double>(operation);
-  if (dtype == DType::kInt32) return row_of<uint32_t>(operation);  // Which wraps to the same bits.
+  if (dtype == DType::kInt32) return row_of<int32_t>(operation);
   return dtype == DType::kInt64 ? row_of<int64_t>(operation) : nullptr;
 }
 

@@ -14,12 +14,17 @@ enum class VectorOperation : uint8_t {
   kMin,
   kEqual,
   kLess,
-  kLessOrEqual
+  kLessOrEqual,
+  kUnequal,
+  // Of bools.
+  kAnd,
+  kOr,
+  kXor
 };
 
 // A row vectorised for this machine, over two inputs that are each dense or one repeated element. There is
-// one for float32's arithmetic, and for what the oldest instruction set does badly on other usual types; else
-// null.
+// one for float32's arithmetic, for bools, and for what the oldest instruction set does badly on other usual
+// types; else null.
 RowFunction vector_binary_row(VectorOperation operation, DType dtype);
 
 }  // namespace cuelight::cpu
