@@ -39,18 +39,21 @@ Kernel normalize_by_batch(const Binding& binding, const Shape& shape) {
   const std::array outputs{Statistic(binding, 1), Statistic(binding, 2), Statistic(binding, 3),
                            Statistic(binding, 4)};
   const Shape parameters{shape[1], 1};
-  return lanes_kernel(binding, {shape, {0, 2}, parameters, parameters},
-                      [=](const Slice& slice, int64_t feature, std::span<double> values) {
-                        const auto [mean, variance] = centre(values);
-                        divide_all(values, std::sqrt(variance + epsilon));
-                        const auto running = [&](BatchInputs::Input input, double current) {
-                          return inputs.at(slice, input, feature) * momentum + current * (1 - momentum);
-                        };
-                        outputs[0].write(slice, feature, running(BatchInputs::kMean, mean));
-                        outputs[1].write(slice, feature, running(BatchInputs::kVariance, variance));
-                        outputs[2].write(slice, feature, mean);
-                        outputs[3].write(slice, feature, variance);
-                      });
+  return lanes_kernel(
+      binding, {shape, {0, 2}, parameters, parameters}, [=](const Slice& slice, const LaneBlock& block) {
+        const auto [means, variances] = centre(block);
+        divide_all(block, variances, [=](double variance) { return std::sqrt(variance + epsilon); });
+        for (int64_t lane = 0; lane < block.count; ++lane) {
+          const int64_t feature = block.first + lane;
+          const auto running = [&](BatchInputs::Input input, double current) {
+            return inputs.at(slice, input, feature) * momentum + current * (1 - momentum);
+          };
+          outputs[0].write(slice, feature, running(BatchInputs::kMean, means[lane]));
+          outputs[1].write(slice, feature, running(BatchInputs::kVariance, variances[lane]));
+          outputs[2].write(slice, feature, means[lane]);
+          outputs[3].write(slice, feature, variances[lane]);
+        }
+      });
 }
 
 // `shape` is as above.
@@ -119,8 +122,9 @@ Result<Kernel> make_group_norm(const Binding& binding) {
   if (x.dtype != DType::kFloat32) {
     const Shape parameters{groups, runs, 1};
     return lanes_kernel(binding, {{x.shape[0], groups, runs, run}, {2, 3}, parameters, parameters},
-                        [=](const Slice&, int64_t, std::span<double> values) {
-                          divide_all(values, std::sqrt(centre(values).variance + epsilon));
+                        [=](const Slice&, const LaneBlock& block) {
+                          divide_all(block, centre(block).variance,
+                                     [=](double variance) { return std::sqrt(variance + epsilon); });
                         });
   }
   const int64_t size = runs * run;
@@ -141,22 +145,23 @@ Result<Kernel> make_group_norm(const Binding& binding) {
 Result<Kernel> make_lp_norm(const Binding& binding) {
   CUELIGHT_ASSIGN(const int64_t axis, axis_attribute(binding, -1));
   const bool squares = binding.attributes().integer("p", 2) == 2;
-  return lanes_kernel(
-      binding, {binding.input(0).shape, {axis}}, [=](const Slice&, int64_t, std::span<double> values) {
-        const double sum = squares ? sum_of(values, [](double value) { return value * value; })
-                                   : sum_of(values, [](double value) { return std::abs(value); });
-        if (sum != 0) divide_all(values, squares ? std::sqrt(sum) : sum);
-      });
+  return lanes_kernel(binding, {binding.input(0).shape, {axis}}, [=](const Slice&, const LaneBlock& block) {
+    divide_all(block, sum_of(block, squares ? LaneTerm::kSquare : LaneTerm::kMagnitude), [=](double sum) {
+      return sum == 0 ? 1 : squares ? std::sqrt(sum) : sum;
+    });
+  });
 }
 
 Result<Kernel> make_mean_variance_norm(const Binding& binding) {
   CUELIGHT_ASSIGN(const Shape axes, mean_variance_axes(binding));
   const bool divides = binding.attributes().integer("normalize_variance", 1) != 0;
   return lanes_kernel(binding, {binding.input(0).shape, axes},
-                      [divides](const Slice&, int64_t, std::span<double> values) {
+                      [divides](const Slice&, const LaneBlock& block) {
                         constexpr double kAddedToDeviation = 1e-9;  // By the operator's function body.
-                        const double variance = centre(values).variance;
-                        if (divides) divide_all(values, std::sqrt(variance) + kAddedToDeviation);
+                        const PerLane variances = centre(block).variance;
+                        if (divides)
+                          divide_all(block, variances,
+                                     [](double variance) { return std::sqrt(variance) + kAddedToDeviation; });
                       });
 }
 

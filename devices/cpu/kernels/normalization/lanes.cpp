@@ -1,18 +1,11 @@
 #include "cuelight/devices/cpu/kernels/normalization/lanes.h"
 
-#include "cuelight/devices/cpu/kernels/common/numbers.h"
-#include "cuelight/devices/cpu/kernels/elementwise/elementary.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
+#include "cuelight/devices/cpu/kernels/normalization/lane_loops.h"
 #include "cuelight/runtime/ops/common/checks.h"
 
 namespace cuelight::cpu {
 namespace {
-
-// Calls body(value, element) for elements that are `step` apart. The compiler vectorises a step of 1.
-template <class T, class Body>
-void along_run(std::span<double> values, T* elements, int64_t step, Body body) {
-  for (int64_t at = 0; at < std::ssize(values); ++at) body(values[at], elements[at * step]);
-}
 
 // The steps of its loops are in elements, of x and y, the scale and the bias.
 class LaneWalk {
@@ -30,59 +23,76 @@ class LaneWalk {
       if (lanes.shape[axis] > 0)
         (is_along ? along_ : across_).nest(lanes.shape[axis], {x[axis], scale[axis], bias[axis]});
     }
+    // The width sets the order of the sums, so it may not depend on how many lanes a batch has.
+    constexpr int64_t kShortLane = 160;
+    constexpr int64_t kCachedLane = 2048;
+    const bool shares_cache_lines = along_.row().steps[0] >= kLanesTogether / 4;
+    width_ = length_ <= (shares_cache_lines ? kCachedLane : kShortLane) ? kLanesTogether : 1;
   }
 
-  int64_t count() const { return count_; }
-  int64_t length() const { return length_; }
+  int64_t blocks() const { return ceil_div(count_, width_); }
+  int64_t block_size() const { return length_ * width_; }
 
-  void run(const Slice& slice, int64_t lane, const LaneFunction& function) const {
-    const std::span values(reinterpret_cast<double*>(slice.scratch), length_);
-    const RowCursor start(across_, lane, lane + 1);
-    const auto each = [&](auto body) {
-      for_each_chunk(length_, [&](int64_t begin, int64_t end) {
-        for (RowCursor row(along_, begin, end); !row.done(); row.advance())
-          body(row, values.subspan(row.position(), row.count()));
-      });
-    };
-    // Calls change(value, element) with the input's element for each value.
-    const auto with_input = [&](size_t input, const RowCursor& row, std::span<double> run, auto change) {
-      const int64_t offset = start.offset(input) + row.offset(input);
-      const int64_t step = along_.row().steps[input];
-      if (types_[input] == DType::kFloat64)
-        return along_run(run, slice.in<double>(input) + offset, step, change);
-      along_run(run, slice.in<float>(input) + offset, step, change);
-    };
-    each([&](const RowCursor& row, std::span<double> run) {
-      with_input(0, row, run, [](double& value, double x) { value = x; });
-    });
-    function(slice, lane, values);
-    each([&](const RowCursor& row, std::span<double> run) {
-      if (types_[1]) with_input(1, row, run, [](double& value, double scale) { value *= scale; });
-      if (types_[2]) with_input(2, row, run, [](double& value, double bias) { value += bias; });
-      const int64_t offset = start.offset(0) + row.offset(0);
-      const auto write = []<class T>(double value, T& y) { y = static_cast<T>(value); };
-      if (y_ == DType::kFloat64)
-        return along_run(run, slice.out<double>(0) + offset, along_.row().steps[0], write);
-      along_run(run, slice.out<float>(0) + offset, along_.row().steps[0], write);
+  void run(const Slice& slice, int64_t index, const LaneFunction& function) const {
+    const LaneBlock block{std::span(reinterpret_cast<double*>(slice.scratch), block_size()), width_,
+                          index * width_, std::min(width_, count_ - index * width_)};
+    if (block.count < width_) std::ranges::fill(block.values, 0);
+    for_each_grid(block, [&](const Place& place) { read(slice, 0, LaneRead::kCopy, place); });
+    function(slice, block);
+    for_each_grid(block, [&](const Place& place) {
+      if (types_[1]) read(slice, 1, LaneRead::kMultiply, place);
+      if (types_[2]) read(slice, 2, LaneRead::kAdd, place);
+      loops_.write(grid_of(place, 0), y_, slice.out<std::byte>(0));
     });
   }
 
  private:
+  // Some positions of some lanes.
+  struct Place {
+    double* values;
+    const RowCursor& lanes;
+    const RowCursor& positions;
+  };
+
+  template <class Body>
+  void for_each_grid(const LaneBlock& block, Body body) const {
+    for (RowCursor lanes(across_, block.first, block.first + block.count); !lanes.done(); lanes.advance()) {
+      double* values = block.values.data() + (lanes.position() - block.first);
+      for_each_chunk(length_, [&](int64_t begin, int64_t end) {
+        for (RowCursor positions(along_, begin, end); !positions.done(); positions.advance())
+          body(Place{values + positions.position() * width_, lanes, positions});
+      });
+    }
+  }
+
+  LaneGrid grid_of(const Place& place, size_t input) const {
+    const int64_t first = place.lanes.offset(input) + place.positions.offset(input);
+    const int64_t along = along_.row().steps[input];
+    if (width_ == 1) return {place.values, 1, place.positions.count(), first, 0, along};
+    return {place.values, place.positions.count(),   place.lanes.count(), first,
+            along,        across_.row().steps[input]};
+  }
+
+  void read(const Slice& slice, size_t input, LaneRead how, const Place& place) const {
+    loops_.read(grid_of(place, input), types_[input].value_or(y_), slice.in<std::byte>(input), how);
+  }
+
   std::array<std::optional<DType>, 3> types_;
   DType y_;
   StridedLoop across_, along_;
-  int64_t count_ = 1, length_ = 1;
+  int64_t count_ = 1, length_ = 1, width_;
+  LaneLoops loops_ = lane_loops();
 };
 
 }  // namespace
 
 Kernel lanes_kernel(const Binding& binding, const Lanes& lanes, LaneFunction function) {
   const LaneWalk walk(binding, lanes);
-  const auto body = [walk, function = std::move(function)](const Slice& slice, int64_t lane) {
-    walk.run(slice, lane, function);
+  const auto body = [walk, function = std::move(function)](const Slice& slice, int64_t block) {
+    walk.run(slice, block, function);
   };
-  return over_indices(walk.count(), kElementsPerSlice / 4 / (walk.length() + 1), body)
-      .with_scratch(walk.length() * sizeof(double));
+  return over_indices(walk.blocks(), kElementsPerSlice / 2 / (walk.block_size() + kLanesTogether), body)
+      .with_scratch(walk.block_size() * sizeof(double));
 }
 
 Statistic::Statistic(const Binding& binding, size_t output) : output_(output) {
@@ -91,41 +101,6 @@ Statistic::Statistic(const Binding& binding, size_t output) : output_(output) {
 
 void Statistic::write(const Slice& slice, int64_t index, double value) const {
   if (dtype_) narrower<double> (*dtype_)(&value, slice.out<std::byte>(output_) + index * size_of(*dtype_), 1);
-}
-
-Moments centre(std::span<double> values, bool centres) {
-  const auto count = static_cast<double>(values.size());
-  double mean = 0;
-  // The second pass takes away what rounding left of a large mean.
-  for (int pass = 0; centres && pass < 2; ++pass) {
-    const double rest = sum_of(values, [](double value) { return value; }) / count;
-    for_each_value(values, [=](double& value) { value -= rest; });
-    mean += rest;
-    if (!std::isfinite(rest)) break;
-  }
-  return {mean, sum_of(values, [](double value) { return value * value; }) / count};
-}
-
-void divide_all(std::span<double> values, double divisor) {
-  for_each_value(values, [=](double& value) { value /= divisor; });
-}
-
-void softmax_of(std::span<double> values, bool logarithm) {
-  double largest = -HUGE_VAL;
-  for_each_value(values, [&](double value) { largest = larger(largest, value); });
-  const ConvertRun exponential = elementary_function("Exp", DType::kFloat64);
-  double sum = 0;
-  WideChunk<double> powers;
-  for_each_index(ceil_div(std::ssize(values), kWideChunk), kWideChunk, [&](int64_t chunk) {
-    const std::span part =
-        values.subspan(chunk * kWideChunk, std::min(kWideChunk, std::ssize(values) - chunk * kWideChunk));
-    for (double& value : part) value -= largest;
-    exponential(part.data(), powers.data(), std::ssize(part));
-    sum += sum_of(std::span(powers).first(part.size()), [](double power) { return power; });
-    if (!logarithm) std::copy_n(powers.begin(), part.size(), part.begin());
-  });
-  if (!logarithm) return divide_all(values, sum);
-  for_each_value(values, [log_sum = std::log(sum)](double& value) { value -= log_sum; });
 }
 
 }  // namespace cuelight::cpu

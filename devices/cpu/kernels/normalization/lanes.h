@@ -21,8 +21,19 @@ struct Lanes {
   Shape scale, bias;
 };
 
-// Changes the values of a lane, which is numbered in row-major order. They may be none.
-using LaneFunction = std::function<void(const Slice&, int64_t lane, std::span<double> values)>;
+constexpr int64_t kLanesTogether = 32;
+using PerLane = std::array<double, kLanesTogether>;  // Only a block's first `count` mean anything.
+
+// Neighbouring lanes, which are numbered in row-major order. Each may have no values.
+struct LaneBlock {
+  std::span<double> values;  // The first of each lane, then the second of each, and so on.
+  int64_t width = 1;         // 1, or kLanesTogether. Lanes past `count` are padding.
+  int64_t first = 0;
+  int64_t count = 1;
+};
+
+// Changes the values.
+using LaneFunction = std::function<void(const Slice&, const LaneBlock&)>;
 
 Kernel lanes_kernel(const Binding& binding, const Lanes& lanes, LaneFunction function);
 
@@ -37,34 +48,22 @@ class Statistic {
   std::optional<DType> dtype_;
 };
 
-// Calls body(value) for each in order, with stop points.
-template <class Body>
-void for_each_value(std::span<double> values, Body body) {
-  for_each_index(std::ssize(values), [&](int64_t index) { body(values[index]); });
-}
-
-// The sum of term(value), in parts that the processor can add at the same time.
-template <class Term>
-double sum_of(std::span<double> values, Term term) {
-  std::array<double, 8> parts{};
-  double sum = 0;
-  for_each_chunk(std::ssize(values), [&](int64_t at, int64_t end) {
-    for (; at + std::ssize(parts) <= end; at += std::ssize(parts)) {
-      for (size_t part = 0; part < parts.size(); ++part) parts[part] += term(values[at + part]);
-    }
-    for (; at < end; ++at) sum += term(values[at]);
-  });
-  for (const double part : parts) sum += part;
-  return sum;
-}
+enum class LaneTerm : uint8_t { kValue, kMagnitude, kSquare };
+PerLane sum_of(const LaneBlock& block, LaneTerm term);
 
 struct Moments {
-  double mean, variance;
+  PerLane mean, variance;
 };
 
 // Subtracts the mean, which is taken to be 0 unless it `centres`.
-Moments centre(std::span<double> values, bool centres = true);
-void divide_all(std::span<double> values, double divisor);
-void softmax_of(std::span<double> values, bool logarithm);
+Moments centre(const LaneBlock& block, bool centres = true);
+void divide_all(const LaneBlock& block, const PerLane& divisors);
+// Divides each lane by divisor_of(its statistic).
+template <class DivisorOf>
+void divide_all(const LaneBlock& block, PerLane statistics, DivisorOf divisor_of) {
+  for (double& statistic : std::span(statistics).first(block.count)) statistic = divisor_of(statistic);
+  divide_all(block, statistics);
+}
+void softmax_of(const LaneBlock& block, bool logarithm);
 
 }  // namespace cuelight::cpu

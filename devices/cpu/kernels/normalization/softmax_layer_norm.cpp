@@ -37,9 +37,8 @@ Result<Kernel> make_softmax(const Binding& binding) {
   const int64_t inner = element_count(shape.subspan(axes.end));
   const bool logarithm = binding.node().op == "LogSoftmax";
   if (binding.input(0).dtype != DType::kFloat32) {
-    return lanes_kernel(
-        binding, {{outer, length, inner}, {1}},
-        [=](const Slice&, int64_t, std::span<double> values) { softmax_of(values, logarithm); });
+    return lanes_kernel(binding, {{outer, length, inner}, {1}},
+                        [=](const Slice&, const LaneBlock& block) { softmax_of(block, logarithm); });
   }
   if (inner == 1 && length <= kShortSoftmax) {
     return over_range(outer, rows_per_slice(length), [=](const Slice& slice, int64_t begin, int64_t end) {
@@ -52,6 +51,18 @@ Result<Kernel> make_softmax(const Binding& binding) {
       softmax_rows({.logarithm = logarithm}, {slice.in<float>(0) + begin * length, length},
                    {slice.out<float>(0) + begin * length, length}, end - begin, length);
     });
+  }
+  if (inner < kShortSoftmax && length > 4 * inner) {
+    // Columns that would leave most of a vector empty are turned into rows.
+    const auto body = [=](const Slice& slice, int64_t line) {
+      auto* row = reinterpret_cast<float*>(slice.scratch);
+      const int64_t start = line / inner * length * inner + line % inner;
+      for_each_index(length, [&, x = slice.in<float>(0) + start](int64_t at) { row[at] = x[at * inner]; });
+      softmax_rows({.logarithm = logarithm}, {row, length}, {row, length}, 1, length);
+      for_each_index(length, [&, y = slice.out<float>(0) + start](int64_t at) { y[at * inner] = row[at]; });
+    };
+    return over_indices(outer * inner, round_up(rows_per_slice(length), inner), body)
+        .with_scratch(length * sizeof(float));
   }
   const int64_t strips = ceil_div(inner, kSoftmaxColumns);
   const auto body = [=](const Slice& slice, int64_t begin, int64_t end) {
@@ -133,12 +144,15 @@ Kernel layer_norm_in_double(const Binding& binding, LayerNormForm form) {
   const bool centres = is_centred(binding.node());
   const Statistic mean(binding, 1);
   const Statistic inverse_deviation(binding, centres ? 2 : 1);
-  return lanes_kernel(binding, lanes, [=](const Slice& slice, int64_t lane, std::span<double> values) {
-    const Moments moments = centre(values, centres);
-    const double deviation = std::sqrt(moments.variance + form.epsilon);
-    divide_all(values, deviation);
-    if (centres) mean.write(slice, lane, moments.mean);
-    inverse_deviation.write(slice, lane, 1 / deviation);
+  return lanes_kernel(binding, lanes, [=](const Slice& slice, const LaneBlock& block) {
+    const Moments moments = centre(block, centres);
+    PerLane deviations = moments.variance;
+    for (int64_t lane = 0; lane < block.count; ++lane) {
+      deviations[lane] = std::sqrt(deviations[lane] + form.epsilon);
+      if (centres) mean.write(slice, block.first + lane, moments.mean[lane]);
+      inverse_deviation.write(slice, block.first + lane, 1 / deviations[lane]);
+    }
+    divide_all(block, deviations);
   });
 }
 

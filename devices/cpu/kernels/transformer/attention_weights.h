@@ -67,7 +67,7 @@ struct AttentionWeights {
     for (int64_t row = 0; row < rows; ++row) {
       T* const values = scores.from(row, 0).data;
       stop_point(keys);
-      if constexpr (std::is_same_v<T, double>) softmax_of({values, values + columns}, false);
+      if constexpr (std::is_same_v<T, double>) softmax_of({std::span(values, values + columns)}, false);
       // Its weights are 0 / 0, and a NaN in a row of padding would reach all rows in the next layer.
       if (keys > 0 && std::isnan(values[0]) && sees_nothing(first + row)) std::fill_n(values, keys, T{0});
       show(Stage::kWeights, values, first + row);
