@@ -1,3 +1,4 @@
+#include <bit>
 #include <numeric>
 
 #include "cuelight/runtime/ops/common/operands.h"
@@ -37,36 +38,18 @@ Result<Tensor> item_keys(const InputAlongAxis& input, WorkMeter& meter) {
   return keys;
 }
 
+// Keys may differ in their high bits alone, as those of floats do, or in their low bits.
+uint64_t mix_key(uint64_t hash, uint64_t key) {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  hash ^= key;
+  for (int round = 0; round < 2; ++round) hash = (hash ^ hash >> 32) * kGoldenRatio;
+  return hash ^ hash >> 32;
+}
+
 struct Grouping {
   Tensor group_of_item;
   int64_t groups = 0;
 };
-
-// Numbers the groups in ascending order.
-Result<Grouping> group_items(const Tensor& keys, WorkMeter& meter) {
-  const int64_t items = keys.shape()[0];
-  const int64_t width = keys.shape()[1];
-  const uint64_t* rows = keys.values<uint64_t>().data();
-  const auto less = [=](int64_t a, int64_t b) {
-    return std::lexicographical_compare(rows + a * width, rows + (a + 1) * width, rows + b * width,
-                                        rows + (b + 1) * width);
-  };
-  CUELIGHT_ASSIGN(Tensor sorted, Tensor::allocate({DType::kInt64, {items}}));
-  Grouping grouping;
-  CUELIGHT_ASSIGN(grouping.group_of_item, Tensor::allocate(sorted.type()));
-  const std::span<int64_t> order = sorted.mutable_values<int64_t>();
-  const std::span<int64_t> groups = grouping.group_of_item.mutable_values<int64_t>();
-  CUELIGHT_TRY(meter.in_chunks(items, [&](int64_t begin, int64_t end) {
-    std::iota(order.begin() + begin, order.begin() + end, begin);
-  }));
-  CUELIGHT_TRY(metered_sort(order, groups, less, width + 1, meter));
-  for (int64_t at = 0; at < items; ++at) {
-    if (at == 0 || less(order[at - 1], order[at])) ++grouping.groups;
-    groups[order[at]] = grouping.groups - 1;
-    CUELIGHT_TRY(meter.spend(width + 1));
-  }
-  return grouping;
-}
 
 Result<Tensor> filled_list(int64_t size, int64_t value, WorkMeter& meter) {
   CUELIGHT_ASSIGN(Tensor list, Tensor::allocate({DType::kInt64, {size}}));
@@ -76,16 +59,59 @@ Result<Tensor> filled_list(int64_t size, int64_t value, WorkMeter& meter) {
   return list;
 }
 
-Status number_by_first_item(Grouping& grouping, WorkMeter& meter) {
-  CUELIGHT_ASSIGN(Tensor list, filled_list(grouping.groups, -1, meter));
-  const std::span<int64_t> numbers = list.mutable_values<int64_t>();
-  int64_t next = 0;
-  for (int64_t& group : grouping.group_of_item.mutable_values<int64_t>()) {
-    if (numbers[group] < 0) numbers[group] = next++;
-    group = numbers[group];
-    CUELIGHT_TRY(meter.spend(1));
+// Numbers the groups in the order of their first items, through a hash table.
+Result<Grouping> group_items(const Tensor& keys, WorkMeter& meter) {
+  const int64_t items = keys.shape()[0];
+  const int64_t width = keys.shape()[1];
+  const uint64_t* rows = keys.values<uint64_t>().data();
+  const uint64_t slots = std::bit_ceil<uint64_t>(items + items / 2 + 1);
+  CUELIGHT_ASSIGN(Tensor table, filled_list(static_cast<int64_t>(slots), -1, meter));
+  const std::span<int64_t> firsts = table.mutable_values<int64_t>();
+  Grouping grouping;
+  CUELIGHT_ASSIGN(grouping.group_of_item, Tensor::allocate({DType::kInt64, {items}}));
+  const std::span<int64_t> groups = grouping.group_of_item.mutable_values<int64_t>();
+  for (int64_t item = 0; item < items; ++item) {
+    const std::span row(rows + item * width, width);
+    uint64_t slot = std::accumulate(row.begin(), row.end(), uint64_t{0}, mix_key) & (slots - 1);
+    for (; firsts[slot] >= 0 && !std::equal(row.begin(), row.end(), rows + firsts[slot] * width);
+         slot = (slot + 1) & (slots - 1))
+      CUELIGHT_TRY(meter.spend(width + 1));
+    if (firsts[slot] < 0) firsts[slot] = item;
+    groups[item] = firsts[slot] == item ? grouping.groups++ : groups[firsts[slot]];
+    CUELIGHT_TRY(meter.spend(width + 1));
   }
-  return {};
+  return grouping;
+}
+
+Result<Tensor> first_items_of(const Grouping& grouping, WorkMeter& meter) {
+  CUELIGHT_ASSIGN(Tensor list, Tensor::allocate({DType::kInt64, {grouping.groups}}));
+  int64_t* firsts = list.mutable_values<int64_t>().data();
+  const std::span<const int64_t> groups = grouping.group_of_item.values<int64_t>();
+  CUELIGHT_TRY(meter.in_chunks(std::ssize(groups), [&](int64_t begin, int64_t end) {
+    for (int64_t item = std::ssize(groups) - begin; item-- > std::ssize(groups) - end;)
+      firsts[groups[item]] = item;
+  }));
+  return list;
+}
+
+// Sorts the first items, and numbers the groups in that order.
+Status sort_groups(const Tensor& keys, std::span<int64_t> firsts, std::span<int64_t> groups,
+                   WorkMeter& meter) {
+  const int64_t width = keys.shape()[1];
+  const uint64_t* rows = keys.values<uint64_t>().data();
+  const auto less = [=](int64_t a, int64_t b) {
+    return std::lexicographical_compare(rows + a * width, rows + (a + 1) * width, rows + b * width,
+                                        rows + (b + 1) * width);
+  };
+  CUELIGHT_ASSIGN(Tensor list, Tensor::allocate({DType::kInt64, {std::ssize(firsts)}}));
+  const std::span<int64_t> numbers = list.mutable_values<int64_t>();
+  CUELIGHT_TRY(metered_sort(firsts, numbers, less, width + 1, meter));
+  CUELIGHT_TRY(meter.in_chunks(std::ssize(firsts), [&](int64_t begin, int64_t end) {
+    for (int64_t rank = begin; rank < end; ++rank) numbers[groups[firsts[rank]]] = rank;
+  }));
+  return meter.in_chunks(std::ssize(groups), [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) groups[item] = numbers[groups[item]];
+  });
 }
 
 Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const StopCheck& stop_check) {
@@ -93,15 +119,15 @@ Result<std::vector<Tensor>> find_unique(const NodeFacts& node, const StopCheck& 
   CUELIGHT_ASSIGN(const InputAlongAxis input, InputAlongAxis::of(node));
   CUELIGHT_ASSIGN(const Tensor keys, item_keys(input, meter));
   CUELIGHT_ASSIGN(Grouping grouping, group_items(keys, meter));
-  if (node.attributes().integer("sorted", 1) == 0) CUELIGHT_TRY(number_by_first_item(grouping, meter));
-
-  CUELIGHT_ASSIGN(Tensor first_items, filled_list(grouping.groups, 0, meter));
-  CUELIGHT_ASSIGN(Tensor group_sizes, filled_list(grouping.groups, 0, meter));
-  const std::span<const int64_t> groups = grouping.group_of_item.values<int64_t>();
+  CUELIGHT_ASSIGN(Tensor first_items, first_items_of(grouping, meter));
+  const std::span<int64_t> groups = grouping.group_of_item.mutable_values<int64_t>();
   const std::span<int64_t> firsts = first_items.mutable_values<int64_t>();
+  if (node.attributes().integer("sorted", 1) != 0) CUELIGHT_TRY(sort_groups(keys, firsts, groups, meter));
+
+  CUELIGHT_ASSIGN(Tensor group_sizes, filled_list(grouping.groups, 0, meter));
   const std::span<int64_t> sizes = group_sizes.mutable_values<int64_t>();
-  for (int64_t item = 0; item < std::ssize(groups); ++item) {
-    if (sizes[groups[item]]++ == 0) firsts[groups[item]] = item;
+  for (const int64_t group : groups) {
+    ++sizes[group];
     CUELIGHT_TRY(meter.spend(1));
   }
   CUELIGHT_ASSIGN(const Tensor unique, input.take(firsts, meter));

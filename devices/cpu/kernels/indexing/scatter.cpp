@@ -31,6 +31,13 @@ void combine_run(std::byte* to, const std::byte* updates, int64_t bytes) {
   for (size_t at = 0; at < bytes / sizeof(T); ++at) out[at] = combine(out[at], in[at]);
 }
 
+// What larger() or smaller() gives, without a branch on the order of two single elements.
+template <class T, bool kLarger>
+T extreme(T a, T b) {
+  const T number = kLarger ? std::max(a, b) : std::min(a, b);
+  return is_nan(b) ? b : number;
+}
+
 Result<ApplyUpdates> update_function(const Binding& binding) {
   using enum ScatterReduction;
   CUELIGHT_ASSIGN(ScatterReduction reduction, scatter_reduction(binding));
@@ -41,7 +48,7 @@ Result<ApplyUpdates> update_function(const Binding& binding) {
   return visit_number(dtype, [&]<class T>(T) -> ApplyUpdates {
     if (reduction == kAdd) return combine_run<T, wrapping_add<T>>;
     if (reduction == kMultiply) return combine_run<T, wrapping_multiply<T>>;
-    return reduction == kMax ? combine_run<T, larger<T>> : combine_run<T, smaller<T>>;
+    return reduction == kMax ? combine_run<T, extreme<T, true>> : combine_run<T, extreme<T, false>>;
   });
 }
 
@@ -139,7 +146,7 @@ Result<Kernel> make_scatter_nd(const Binding& binding) {
   const int64_t blocks = size_between(indices.shape, 0, indices.rank() - 1);
   // Every slice reads all the indices, so it must be long enough to be worth that.
   const int64_t grain =
-      std::max(kElementsPerSlice, 8 * indices.size()) * static_cast<int64_t>(size_of(data.dtype));
+      std::max(kElementsPerSlice, 32 * indices.size()) * static_cast<int64_t>(size_of(data.dtype));
   const int64_t blocks_per_check = ceil_div(kBytesPerSlice, block_bytes);
   return over_range(bytes, grain, [=](const Slice& slice, int64_t begin, int64_t end) {
     copy_data(slice, begin, end - begin);

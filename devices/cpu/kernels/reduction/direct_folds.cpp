@@ -74,7 +74,21 @@ HWY_INLINE TotalOf<T> fold_row(const T* x, int64_t count) {
   if constexpr (kJoin == Join::kSum) {
     return sum_of_reals(x, count);
   } else if constexpr (std::is_integral_v<T>) {
+    constexpr int64_t kShortest = 16 / sizeof(T);
     T total = x[0];
+    // The compiler's loop would leave a long tail of single elements. The last run overlaps the one before
+    // it.
+    if (sizeof(T) < 8 && count >= kShortest && count < 16 * kShortest) {
+      std::array<T, kShortest> best;
+      std::copy_n(x + count - kShortest, kShortest, best.begin());
+      for (int64_t at = 0; at + kShortest < count; at += kShortest) {
+#pragma GCC unroll 1
+        for (int64_t lane = 0; lane < kShortest; ++lane) best[lane] = join<kJoin>(best[lane], x[at + lane]);
+      }
+#pragma GCC unroll 1
+      for (const T lane : best) total = join<kJoin>(total, lane);
+      return total;
+    }
     for (int64_t at = 0; at < count; ++at) total = join<kJoin>(total, x[at]);
     return total;
   } else {
@@ -122,11 +136,13 @@ void fold_each_column(const FoldedBlock& shared, void* untyped) {
     return;
   }
   int64_t row = first;
-  for (; kJoin == Join::kSum && row + kChains <= block.rows; row += kChains) {
+  using Joined = std::conditional_t<kJoin == Join::kSum, Total, T>;  // An extreme is one of the elements.
+  for (; row + kChains <= block.rows; row += kChains) {
     for (int64_t column = 0; column < block.columns; ++column) {
-      Total total = totals[column];
-      for (int64_t next = 0; next < kChains; ++next) total += row_at(row + next)[column];
-      totals[column] = total;
+      auto total = static_cast<Joined>(totals[column]);
+      for (int64_t next = 0; next < kChains; ++next)
+        total = join<kJoin, Joined>(total, row_at(row + next)[column]);
+      totals[column] = total;  // NOLINT(bugprone-signed-char-misuse): int8 is a number here.
     }
   }
   for (; row < block.rows; ++row) {
@@ -144,6 +160,7 @@ std::optional<DirectFolds> folds_by(DType dtype) {
   if (dtype == DType::kFloat32) return kFolds<kJoin, float>;
   if (dtype == DType::kFloat64) return kFolds<kJoin, double>;
   if constexpr (kJoin != Join::kSum) {
+    if (dtype == DType::kInt64) return kFolds<kJoin, int64_t>;
     if (dtype == DType::kInt32) return kFolds<kJoin, int32_t>;
     if (dtype == DType::kInt8) return kFolds<kJoin, int8_t>;
     if (dtype == DType::kUint8) return kFolds<kJoin, uint8_t>;
@@ -167,6 +184,31 @@ void search_doubles(const double* __restrict x, double* __restrict best, int64_t
   }
 }
 
+// Finds the best value first, since a branch for each element that is better than the last costs more.
+template <bool kLargest, bool kLast>
+int64_t place_of_best(const double* x, int64_t count, const double* rival) {
+  constexpr hn::ScalableTag<double> kTag;
+  constexpr auto kCount = static_cast<int64_t>(hn::MaxLanes(kTag));
+  constexpr Join kJoin = kLargest ? Join::kMax : Join::kMin;
+  const double best = fold_row<kJoin>(x, count);
+  if (rival && !replaces_best<kLargest, kLast>(best, *rival)) return -1;
+  for (int64_t at = 0; !kLast && count >= kCount; at = std::min(at + kCount, count - kCount)) {
+    const auto values = hn::LoadU(kTag, x + at);
+    const int64_t lane =
+        hn::FindFirstTrue(kTag, hn::Or(hn::Eq(values, hn::Set(kTag, best)), hn::IsNaN(values)));
+    if (lane >= 0) return at + lane;
+  }
+  int64_t at = kLast ? count - 1 : 0;
+  while (x[at] != best && !is_nan(x[at])) at += kLast ? -1 : 1;
+  return at;
+}
+
+int64_t search_set(bool largest, bool last, const double* x, int64_t count, const double* rival) {
+  constexpr std::array kSearches = {place_of_best<false, false>, place_of_best<false, true>,
+                                    place_of_best<true, false>, place_of_best<true, true>};
+  return kSearches[(largest ? 2 : 0) + (last ? 1 : 0)](x, count, rival);
+}
+
 void search_row(bool largest, bool last, const double* x, double* best, int64_t* positions, int64_t count,
                 int64_t position) {
   constexpr std::array kSearches = {search_doubles<false, false>, search_doubles<false, true>,
@@ -183,6 +225,11 @@ namespace cuelight::cpu {
 
 HWY_EXPORT(find_folds);
 HWY_EXPORT(search_row);
+HWY_EXPORT(search_set);
+
+int64_t search_along(bool largest, bool last, const double* x, int64_t count, const double* rival) {
+  return HWY_DYNAMIC_DISPATCH(search_set)(largest, last, x, count, rival);
+}
 
 void search_across(bool largest, bool last, const double* x, double* best, int64_t* positions, int64_t count,
                    int64_t position) {

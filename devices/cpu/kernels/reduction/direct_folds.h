@@ -36,6 +36,10 @@ bool replaces_best(T value, T best) {
   return (!is_worse) & (is_number | is_later_nan);
 }
 
+// The place of the first or last best of `count` numbers, of which there is at least one. Or -1, if none of
+// them replaces `rival`, which may be null.
+int64_t search_along(bool largest, bool last, const double* x, int64_t count, const double* rival);
+
 // Offers the element at `position` of `count` sets to the best of each so far.
 void search_across(bool largest, bool last, const double* x, double* best, int64_t* positions, int64_t count,
                    int64_t position);

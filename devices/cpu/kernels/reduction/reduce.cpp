@@ -5,6 +5,7 @@
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
 #include "cuelight/devices/cpu/kernels/reduction/direct_folds.h"
+#include "cuelight/devices/cpu/kernels/reduction/first_largest.h"
 
 // Each output folds one set of the input's elements. They are widened first, so float32 sums in double.
 
@@ -156,6 +157,14 @@ template <class Wide, bool kLargest, bool kLast>
 struct Search {
   static void along(Totals& totals, int64_t index, const void* elements, int64_t count, int64_t position) {
     const auto* in = static_cast<const Wide*>(elements);
+    if constexpr (std::is_floating_point_v<Wide>) {
+      Wide& best = totals.values<Wide>()[index];
+      const int64_t place = search_along(kLargest, kLast, in, count, position == 0 ? nullptr : &best);
+      if (place < 0) return;
+      best = in[place];
+      totals.positions[index] = position + place;
+      return;
+    }
     Wide best = position == 0 ? in[0] : totals.values<Wide>()[index];
     if (position == 0) totals.positions[index] = 0;
 #pragma GCC unroll 4
@@ -195,20 +204,28 @@ struct Reducer {
   ReduceFunctions functions;
   ConvertRun widen;
   int64_t in_width;
-  int64_t out_width;
   StridedLoop kept;
   StridedLoop reduced;
   int64_t set_size = 1;
+  // Takes the wide results of `count` sets, from the set `first` on.
+  std::function<void(const Slice&, int64_t first, const void* results, int64_t count)> write;
 
   bool sets_are_rows() const { return reduced.row().steps[0] == in_width; }
   // Slices of shorter ones are short, and a stop point for each would show.
   bool has_long_sets() const { return set_size > kWideChunk; }
 
+  // Columns too few to repay a call for each row are turned into rows.
+  bool has_few_columns() const { return kept.row().size < 8 && reduced.row().size >= 32; }
+
   void fold_along(Totals& totals, int64_t index, const std::byte* in, std::byte* wide) const {
+    alignas(uint64_t) std::array<std::byte, sizeof(WideChunk<uint64_t>)> gathered;
+    const int64_t step = reduced.row().steps[0];
     for (RowCursor row(reduced, 0, set_size); !row.done(); row.advance()) {
       for (int64_t at = 0; at < row.count(); at += kWideChunk) {
         const int64_t count = std::min(kWideChunk, row.count() - at);
-        widen(in + row.offset(0) + at * in_width, wide, count);
+        const std::byte* from = in + row.offset(0) + at * step;
+        if (!sets_are_rows()) copy_grid(gathered.data(), in_width, from, {step, 0}, count, 1, in_width);
+        widen(sets_are_rows() ? from : gathered.data(), wide, count);
         functions.along(totals, index, wide, count, row.position() + at);
         if (has_long_sets()) stop_point(count);
       }
@@ -269,18 +286,39 @@ struct Reducer {
           fold_directly(totals, count, step, in);
         } else if (has_short_rows()) {
           fold_short_rows(totals, count, step, in, wide.data());
-        } else if (sets_are_rows()) {
+        } else if (sets_are_rows() || has_few_columns()) {
           for (int64_t index = 0; index < count; ++index)
             fold_along(totals, index, in + index * step, wide.data());
         } else {
           fold_across(totals, count, in, wide.data());
         }
-        functions.narrow(functions.finish(totals, count, set_size),
-                         slice.out<std::byte>(0) + (row.position() + at) * out_width, count);
+        write(slice, row.position() + at, functions.finish(totals, count, set_size), count);
       }
     }
   }
 };
+
+// Of an input that is not empty.
+Kernel folding_kernel(const TensorType& input, const AxisSet& axes, const ReduceFunctions& functions,
+                      decltype(Reducer::write) write) {
+  const ConvertRun widen =
+      common_cast(input.dtype, is_floating(input.dtype) ? DType::kFloat64 : DType::kInt64);
+  Reducer reducer{.functions = functions,
+                  .widen = widen ? widen : widener(input.dtype),
+                  .in_width = static_cast<int64_t>(size_of(input.dtype)),
+                  .write = std::move(write)};
+  const Shape strides = byte_strides(input);
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    (axes[axis] ? reducer.reduced : reducer.kept).nest(input.shape[axis], {strides[axis]});
+    if (axes[axis]) reducer.set_size *= input.shape[axis];
+  }
+  constexpr int64_t kFewestAcross =
+      kWideChunk;  // Shorter runs spend their time on calls and partial cache lines.
+  const int64_t sets = input.size() / reducer.set_size;
+  const int64_t grain =
+      std::max(kElementsPerSlice / reducer.set_size, reducer.sets_are_rows() ? 1 : kFewestAcross);
+  return over_range(sets, grain, std::move(reducer));
+}
 
 [[gnu::noinline]] Result<Kernel> reduction_kernel(const Binding& binding, ReduceFunctions functions,
                                                   double of_nothing = 0) {
@@ -292,22 +330,11 @@ struct Reducer {
     return fill_kernel(output, element_of(output.dtype, of_nothing));
   }
   CUELIGHT_ASSIGN(const AxisSet axes, reduced_axes(binding));
-  const ConvertRun widen =
-      common_cast(input.dtype, is_floating(input.dtype) ? DType::kFloat64 : DType::kInt64);
-  Reducer reducer{.functions = functions,
-                  .widen = widen ? widen : widener(input.dtype),
-                  .in_width = static_cast<int64_t>(size_of(input.dtype)),
-                  .out_width = static_cast<int64_t>(size_of(output.dtype)),
-                  .set_size = input.size() / output.size()};
-  const Shape strides = byte_strides(input);
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    (axes[axis] ? reducer.reduced : reducer.kept).nest(input.shape[axis], {strides[axis]});
-  }
-  constexpr int64_t kFewestAcross =
-      kWideChunk;  // Shorter runs spend their time on calls and partial cache lines.
-  const int64_t grain =
-      std::max(kElementsPerSlice / reducer.set_size, reducer.sets_are_rows() ? 1 : kFewestAcross);
-  return over_range(output.size(), grain, std::move(reducer));
+  return folding_kernel(input, axes, functions,
+                        [narrow = functions.narrow, width = size_of(output.dtype)](
+                            const Slice& slice, int64_t first, const void* results, int64_t count) {
+                          narrow(results, slice.out<std::byte>(0) + first * width, count);
+                        });
 }
 
 template <class Operation, Join... kDirect>
@@ -345,6 +372,18 @@ Result<Kernel> make_search(const Binding& binding) {
 }
 
 }  // namespace
+
+Kernel first_largest_kernel(DType dtype, const AxisLines& lines, TakePlaces take) {
+  const ReduceFunctions functions =
+      visit_wide(dtype, []<class Wide>(Wide) { return search_functions<Search<Wide, true, false>>(); });
+  AxisSet axes{};
+  axes[1] = true;
+  return folding_kernel(
+      {dtype, {lines.count / lines.step, lines.length, lines.step}}, axes, functions,
+      [take = std::move(take)](const Slice& slice, int64_t first, const void* places, int64_t count) {
+        take(slice, first, std::span(static_cast<const int64_t*>(places), count));
+      });
+}
 
 void add_reduce_kernels(Kernels& kernels) {
   kernels["ReduceSum"] = make_reduce<Sum, Join::kSum>;
