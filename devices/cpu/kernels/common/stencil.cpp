@@ -16,33 +16,21 @@ int64_t padded_pixel(int64_t index, int64_t size, const GridSampling& sampling) 
 
 }  // namespace
 
-void Stencil::place(double coordinate, int64_t size, const GridSampling& sampling) {
+void Stencil::place_anywhere(double coordinate, int64_t size, const GridSampling& sampling) {
   using enum GridSampling::Filter;
   constexpr double kCubicA = -0.75;
   constexpr double kFarthest = 0x1p52;  // Past any image, and still a whole number that converts.
-  // The usual case, between two pixels, needs none of the checks below.
-  if (sampling.filter == kLinear && coordinate > 0 && coordinate < static_cast<double>(size - 1)) {
-    const auto below = static_cast<int64_t>(coordinate);
-    const double lower = 1 - (coordinate - static_cast<double>(below));
-    const double upper = 1 - (static_cast<double>(below + 1) - coordinate);
-    if (lower != 0 && upper != 0) {
-      for (size_t old = count_; old-- > 0;) {
-        const Share share = shares_[old];
-        shares_[2 * old] = {share.pixel * size + below, share.weight * lower};
-        shares_[2 * old + 1] = {share.pixel * size + below + 1, share.weight * upper};
-      }
-      count_ *= 2;
-      return;
-    }
-  }
-  std::array<Share, 4> along{};
+  std::array<Share, 4> along;
   size_t taps = 0;
   if (std::isnan(coordinate) ||
       (std::isinf(coordinate) && sampling.padding == GridSampling::Padding::kReflection)) {
     along[taps++] = {0, NAN};
+  } else if (sampling.filter == kNearest) {
+    const double nearest = std::rint(std::clamp(coordinate, -kFarthest, kFarthest));
+    along[0] = {padded_pixel(static_cast<int64_t>(nearest), size, sampling), 1};
+    taps = along[0].pixel >= 0 ? 1 : 0;
   } else {
     coordinate = std::clamp(coordinate, -kFarthest, kFarthest);
-    if (sampling.filter == kNearest) coordinate = std::rint(coordinate);
     const auto below = static_cast<int64_t>(std::floor(coordinate));
     const int64_t reach = sampling.filter == kCubic ? 2 : 1;
     for (int64_t index = below + 1 - reach; index <= below + reach; ++index) {
@@ -53,14 +41,7 @@ void Stencil::place(double coordinate, int64_t size, const GridSampling& samplin
       if (pixel >= 0 && weight != 0) along[taps++] = {pixel, weight};
     }
   }
-  // From the back, so that each share is read before it is overwritten.
-  for (size_t old = count_; old-- > 0;) {
-    const Share share = shares_[old];
-    for (size_t tap = 0; tap < taps; ++tap) {
-      shares_[old * taps + tap] = {share.pixel * size + along[tap].pixel, share.weight * along[tap].weight};
-    }
-  }
-  count_ *= taps;
+  taps == along.size() ? spread(along, size) : spread(std::span(along).first(taps), size);
 }
 
 }  // namespace cuelight::cpu

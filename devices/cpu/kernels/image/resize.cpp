@@ -46,6 +46,7 @@ struct Resampler {
   DType dtype;
   ElementBytes extrapolation;
   RowFunction copy;
+  double (*read)(const std::byte* element);
   void (Resampler::*write_row)(const std::byte*, const OutputRow&, const Columns&) const;
   bool has_long_slices = false;
 
@@ -112,11 +113,8 @@ struct Resampler {
       return sum;
     }
     if (has_long_slices) stop_point(axes.back().filter.usual_taps());
-    for_each_tap(last, [&](const Tap& tap) {
-      double value = 0;
-      read_doubles(dtype, in + tap.index * strides[axis], &value, 1);
-      sum += tap.exact_weight * value;
-    });
+    for_each_tap(last,
+                 [&](const Tap& tap) { sum += tap.exact_weight * read(in + tap.index * strides[axis]); });
     return sum;
   }
 
@@ -164,6 +162,11 @@ struct Resampler {
   }
 };
 
+template <class T>
+double read_number(const std::byte* element) {
+  return static_cast<double>(*reinterpret_cast<const T*>(element));
+}
+
 template <class Columns>
 Resampler<Columns> make_resampler(const Binding& binding, const ResizePlan& plan) {
   using Made = Resampler<Columns>;
@@ -172,6 +175,7 @@ Resampler<Columns> make_resampler(const Binding& binding, const ResizePlan& plan
                  .dtype = dtype,
                  .extrapolation = element_of(dtype, plan.extrapolation),
                  .copy = copy_row(dtype),
+                 .read = visit_number(dtype, []<class T>(T) { return &read_number<T>; }),
                  .write_row = dtype == DType::kFloat32 ? &Made::mix_row : &Made::mix_wide_row};
   for (const ResizedAxis& axis : plan.axes) resampler.axes.emplace_back(AxisFilter(plan, axis));
   return resampler;

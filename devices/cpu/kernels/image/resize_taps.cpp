@@ -88,6 +88,17 @@ Tap* AxisFilter::list(int64_t index, Tap* to) const {
     *to = {on_input(*centre), 1, 1};
     return to + 1;
   }
+  // The usual case, between two elements, whose weights need no dividing.
+  if (filter_ == ResizePlan::Filter::kLinear && stretch_ == 1 && *centre > 0 && *centre < last_) {
+    const auto below = static_cast<int32_t>(*centre);
+    const double lower = 1 - (*centre - below);
+    const double upper = 1 - (below + 1 - *centre);
+    if (lower != 0 && upper != 0 && lower + upper == 1) {
+      to[0] = {below, static_cast<float>(lower), lower};
+      to[1] = {below + 1, static_cast<float>(upper), upper};
+      return to + 2;
+    }
+  }
   Tap* end = to;
   Tap* const limit = to + most_taps();
   double total = 0;
