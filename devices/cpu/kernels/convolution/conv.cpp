@@ -42,7 +42,7 @@ Result<Kernel> make_conv(const Binding& binding) {
                          .has_residual = binding.has_input(ConvInput::kResidual),
                          .activation = binding.form<NodeForm>().activation};
   if (binding.output(0).dtype == DType::kFloat64) return float64_convolution(conv);
-  if (groups > 1 && conv.channels == 1 && conv.filters == 1) return make_depthwise_convolution(binding, conv);
+  if (suits_depthwise(conv)) return make_depthwise_convolution(binding, conv);
   if (binding.constant(ConvInput::kWeights)) {
     CUELIGHT_ASSIGN(std::optional<Kernel> winograd, make_winograd_convolution(binding, conv));
     if (winograd) return std::move(*winograd);

@@ -34,7 +34,8 @@ const float* constant_scale(const Binding& binding);
 
 // As matrix products. Takes any convolution.
 Result<Kernel> make_product_convolution(const Binding& binding, const Convolution& conv);
-// For one channel and one filter in each group.
+// For one channel and a few filters in each group.
+bool suits_depthwise(const Convolution& conv);
 Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolution& conv);
 // From weights of [taps, channels], for a window that is_3x3().
 Kernel depthwise_3x3_kernel(const Convolution& conv, PackedWeights weights);

@@ -96,13 +96,18 @@ class TransposedScatter {
   void add_row(const BoxSide& side, Rows<float> products, Rows<float> to) const {
     const WindowAxis& axis = conv_.window.axes.back();
     const int64_t taps = conv_.window.taps();
-    for (int64_t position = side.first; position < side.stop; ++position, products.data += products.stride) {
-      const int64_t start = axis.start(position);
-      const int64_t stop = std::min(axis.kernel, side.end - start);
-      for (int64_t tap = std::max<int64_t>(side.begin - start, 0); tap < stop; ++tap) {
-        float* pixel = to.data + (start + tap) * to.stride;
-        for (int64_t filter = 0; filter < conv_.filters; ++filter)
-          pixel[filter] += products.data[filter * taps + tap];
+    // The positions are innermost, as the taps and the filters are few.
+    for (int64_t tap = axis.kernel; tap-- > 0;) {
+      int64_t first = side.first;
+      int64_t stop = side.stop;
+      while (first < stop && axis.start(first) + tap < side.begin) ++first;
+      while (first < stop && axis.start(stop - 1) + tap >= side.end) --stop;
+      for (int64_t filter = 0; filter < conv_.filters && first < stop; ++filter) {
+        float* y = to.from(axis.start(first) + tap, filter).data;
+        const float* x = products.from(first - side.first, filter * taps + tap).data;
+        const int64_t step = axis.stride * to.stride;
+#pragma GCC unroll 4
+        for (int64_t at = 0; at < stop - first; ++at) y[at * step] += x[at * products.stride];
       }
     }
   }

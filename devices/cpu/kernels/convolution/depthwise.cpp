@@ -110,18 +110,37 @@ constexpr int64_t kMultiplyAddsPerSlice =
 
 constexpr int64_t kWidestVector = kTensorAlignment / sizeof(float);
 
+// As [filters of a group, taps, groups].
 const float* pack_taps(const Convolution& conv, const float* weights, const float* scale, std::byte* memory) {
   auto* packed = reinterpret_cast<float*>(memory);
   const int64_t taps = conv.window.taps();
-  for (int64_t channel = 0; channel < conv.groups; ++channel) {
-    const float factor = scale ? scale[channel] : 1;
-    for (int64_t tap = 0; tap < taps; ++tap)
-      packed[tap * conv.groups + channel] = weights[channel * taps + tap] * factor;
+  for (int64_t filter = 0; filter < conv.all_filters(); ++filter) {
+    const float factor = scale ? scale[filter] : 1;
+    float* to = packed + filter % conv.filters * taps * conv.groups + filter / conv.filters;
+    for (int64_t tap = 0; tap < taps; ++tap) to[tap * conv.groups] = weights[filter * taps + tap] * factor;
   }
   return packed;
 }
 
+// Each of a group's filters has a plane of `count` results.
+void interleave_filters(const float* __restrict planes, float* __restrict y, int64_t count, int64_t filters) {
+  const auto interleave = [&](auto known) {
+    for (int64_t at = 0; at < count; ++at) {
+      for (int64_t filter = 0; filter < known; ++filter) y[at * known + filter] = planes[filter * count + at];
+    }
+  };
+  // The usual counts vectorise.
+  if (filters == 2) return interleave(std::integral_constant<int64_t, 2>());
+  filters == 4 ? interleave(std::integral_constant<int64_t, 4>()) : interleave(filters);
+}
+
 }  // namespace
+
+bool suits_depthwise(const Convolution& conv) {
+  constexpr int64_t kMostFilters = 4;  // Of a group. More make a product of their own worth its gathering.
+  return conv.groups > 1 && conv.channels == 1 &&
+         (conv.filters == 1 || (conv.filters <= kMostFilters && conv.groups >= kWidestVector));
+}
 
 Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolution& conv) {
   const TensorType& type = binding.input(ConvInput::kWeights);
@@ -130,25 +149,32 @@ Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolut
     const auto fill = [&](std::byte* to) {
       pack_taps(conv, constant_weights(binding), constant_scale(binding), to);
     };
-    CUELIGHT_ASSIGN(packed, binding.pack("conv.depthwise", {ConvInput::kWeights, ConvInput::kScale},
-                                         type.byte_size(), fill));
+    CUELIGHT_ASSIGN(packed, binding.pack(fmt::format("conv.depthwise/{}", conv.filters),
+                                         {ConvInput::kWeights, ConvInput::kScale}, type.byte_size(), fill));
   }
-  if (packed && conv.groups >= kWidestVector && (conv.is_3x3(1) || conv.is_3x3(2)))
+  if (packed && conv.filters == 1 && conv.groups >= kWidestVector && (conv.is_3x3(1) || conv.is_3x3(2)))
     return depthwise_3x3_kernel(conv, packed);
+  // A few tiles; or enough to repay packing in each slice.
+  const int64_t grain = std::max<int64_t>(kMultiplyAddsPerSlice / type.size(), packed ? 16 : 64);
+  const size_t weight_bytes = packed ? 0 : type.byte_size();
   const auto run = [=](const Slice& slice, int64_t begin, int64_t end) {
     const float* weights =
         packed ? reinterpret_cast<const float*>(packed.get())
                : pack_taps(conv, slice.in<float>(ConvInput::kWeights), nullptr, slice.scratch);
     const Rows<float> y = conv.output(slice, begin, 0);
-    HWY_DYNAMIC_DISPATCH(convolve_channels)
-    (Patch(conv.window, begin), end - begin, slice.in<float>(ConvInput::kX), weights, y.data, conv.groups,
-     conv.window.taps());
-    apply_epilogue(conv.epilogue(slice, begin, 0), {y.data, y.stride}, y, end - begin, conv.groups);
+    const int64_t taps = conv.window.taps();
+    const int64_t count = (end - begin) * conv.groups;
+    float* planes = conv.filters == 1 ? y.data : reinterpret_cast<float*>(slice.scratch + weight_bytes);
+    for (int64_t filter = 0; filter < conv.filters; ++filter) {
+      HWY_DYNAMIC_DISPATCH(convolve_channels)
+      (Patch(conv.window, begin), end - begin, slice.in<float>(ConvInput::kX),
+       weights + filter * taps * conv.groups, planes + filter * count, conv.groups, taps);
+    }
+    if (conv.filters > 1) interleave_filters(planes, y.data, count, conv.filters);
+    apply_epilogue(conv.epilogue(slice, begin, 0), {y.data, y.stride}, y, end - begin, conv.all_filters());
   };
-  // A few tiles; or enough to repay packing in each slice.
-  const int64_t least_pixels = packed ? 16 : 64;
-  return over_range(conv.pixels(), std::max(kMultiplyAddsPerSlice / type.size(), least_pixels), run)
-      .with_scratch(packed ? 0 : type.byte_size());
+  return over_range(conv.pixels(), grain, run)
+      .with_scratch(weight_bytes + (conv.filters == 1 ? 0 : grain * conv.all_filters() * sizeof(float)));
 }
 
 }  // namespace cuelight::cpu

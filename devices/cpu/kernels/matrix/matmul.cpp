@@ -37,7 +37,8 @@ class FloatProduct {
         activation_(binding.form<NodeForm>().activation),
         has_residual_(binding.has_input(MatMulInput::kResidual)) {
     const auto& c = product_.c;
-    const bool c_is_bias = c && product_.beta == 1 && c->row == 0 && c->column == 1;
+    const bool c_is_bias =
+        c && product_.beta == 1 && c->row == 0 && (c->column == 1 || product_.columns == 1);
     scales_ = product_.alpha != 1 || (c && !c_is_bias);
     has_bias_ = binding.node().op == "Gemm" ? c_is_bias && !scales_ : binding.has_input(MatMulInput::kBias);
   }
@@ -139,9 +140,10 @@ Kernel wide_kernel(const Product& product) {
   const int64_t across = ceil_div(product.columns, block_columns);
   const int64_t blocks = ceil_div(product.rows, block_rows) * across;
   const auto run_block = [=](const Slice& slice, int64_t index) {
-    const int64_t matrix = index / blocks;
-    const int64_t top = index % blocks / across * block_rows;
-    const int64_t left = index % blocks % across * block_columns;
+    // The divisions would take as long as a small matrix.
+    const int64_t matrix = blocks == 1 ? index : index / blocks;
+    const int64_t top = blocks == 1 ? 0 : index % blocks / across * block_rows;
+    const int64_t left = blocks == 1 ? 0 : index % blocks % across * block_columns;
     const int64_t rows = std::min(block_rows, product.rows - top);
     const int64_t columns = std::min(block_columns, product.columns - left);
     const Rows<T> y{slice.out<T>(0) + (matrix * product.rows + top) * product.columns + left,

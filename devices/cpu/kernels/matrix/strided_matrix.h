@@ -13,6 +13,7 @@ inline int64_t strided_offset(int64_t index, std::span<const int64_t> shape,
                               std::span<const int64_t> strides) {
   int64_t offset = 0;
   for (size_t axis = shape.size(); axis-- > 0 && index > 0; index /= shape[axis]) {
+    if (index < shape[axis]) return offset + index * strides[axis];  // Spares a division.
     offset += index % shape[axis] * strides[axis];
   }
   return offset;

@@ -1,6 +1,7 @@
 #include "cuelight/devices/cpu/kernels/matrix/wide_product.h"
 
 #include <algorithm>
+#include <array>
 
 #include "cuelight/devices/cpu/stop.h"
 
@@ -40,31 +41,36 @@ HWY_INLINE V multiply_add(V a, V b, V sum) {
 
 // Adds kTileRows rows of `a` times a panel to `y`. Past `rows`, it repeats the last row and drops the result.
 template <int kVectors, class T>
-HWY_NOINLINE void add_tile(Strided<const T> a, const T* panel, Rows<T> y, int64_t rows, int64_t depth,
-                           bool resumes) {
+HWY_INLINE void add_tile(Strided<const T> a, const T* panel, Rows<T> y, int64_t rows, int64_t depth,
+                         bool resumes) {
   constexpr hn::ScalableTag<T> kTag;
   constexpr int64_t kCount = kWideLanes<T>;
   hn::Vec<hn::ScalableTag<T>> sums[kTileRows][kVectors];
   const T* starts[kTileRows];
+  static constexpr T kZeros[kVectors * kCount] = {};  // GCC would clear the sums with a slow memset.
 #pragma GCC unroll 8
   for (int64_t row = 0; row < kTileRows; ++row) {
     const int64_t own = std::min(row, rows - 1);
     starts[row] = &a.at(own, 0);
-    for (int n = 0; n < kVectors; ++n)
-      sums[row][n] = resumes ? hn::LoadU(kTag, y.data + own * y.stride + n * kCount) : hn::Zero(kTag);
+    const T* before = resumes ? y.data + own * y.stride : kZeros;
+#pragma GCC unroll 2
+    for (int n = 0; n < kVectors; ++n) sums[row][n] = hn::LoadU(kTag, before + n * kCount);
   }
   for (int64_t at = 0; depth > 0; --depth, at += a.column_stride, panel += kVectors * kCount) {
 #pragma GCC unroll 8
     for (int64_t row = 0; row < kTileRows; ++row) {
       const auto factor = hn::Set(kTag, starts[row][at]);
+#pragma GCC unroll 2
       for (int n = 0; n < kVectors; ++n)
         sums[row][n] = multiply_add(factor, hn::Load(kTag, panel + n * kCount), sums[row][n]);
     }
   }
 #pragma GCC unroll 8
   for (int64_t row = 0; row < kTileRows; ++row) {
-    for (int n = 0; n < kVectors && row < rows; ++n)
-      hn::StoreU(sums[row][n], kTag, y.data + row * y.stride + n * kCount);
+#pragma GCC unroll 2
+    for (int n = 0; n < kVectors; ++n) {
+      if (row < rows) hn::StoreU(sums[row][n], kTag, y.data + row * y.stride + n * kCount);
+    }
   }
 }
 
@@ -72,13 +78,15 @@ HWY_NOINLINE void add_tile(Strided<const T> a, const T* panel, Rows<T> y, int64_
 template <class T>
 HWY_NOINLINE void copy_narrow(Strided<const T> from, Rows<T> to, int64_t rows, int64_t columns) {
   for (int64_t column = 0; column < columns; ++column) {
+#pragma GCC unroll 4
     for (int64_t row = 0; row < rows; ++row) to.data[row * to.stride + column] = from.at(row, column);
   }
 }
 
 // The product's `columns` columns from `column` on, for `depth` of its depth from `k` on.
 template <int kVectors, class T>
-void add_panel(const WideProduct<T>& p, int64_t k, int64_t depth, int64_t column, int64_t columns) {
+HWY_NOINLINE void add_panel(const WideProduct<T>& p, int64_t k, int64_t depth, int64_t column,
+                            int64_t columns) {
   constexpr hn::ScalableTag<T> kTag;
   constexpr int64_t kWidth = kVectors * kWideLanes<T>;
   HWY_ALIGN T panel[kPanelDepth * kWidth];
@@ -92,20 +100,22 @@ void add_panel(const WideProduct<T>& p, int64_t k, int64_t depth, int64_t column
   if (!is_dense) copy_narrow(b, {panel, kWidth}, depth, columns);
 
   const bool resumes = p.resumes || k > 0;
-  for (int64_t row = 0; row < p.rows; row += kTileRows) {
-    const int64_t rows = std::min(kTileRows, p.rows - row);
-    const Rows<T> y{p.y.data + row * p.y.stride + column, p.y.stride};
-    if (is_whole) {
-      add_tile<kVectors>(p.a.from(row, k), panel, y, rows, depth, resumes);
-      continue;
+  // Part of a panel goes through `edge`, which holds enough tiles to repay the copies.
+  constexpr int64_t kEdgeRows = 16 * kTileRows;
+  HWY_ALIGN T edge[kEdgeRows * kWidth];
+  for (int64_t top = 0; top < p.rows; top += kEdgeRows) {
+    const int64_t rows = std::min(kEdgeRows, p.rows - top);
+    const Rows<T> y{p.y.data + top * p.y.stride + column, p.y.stride};
+    const Rows<T> sums = is_whole ? y : Rows<T>{edge, kWidth};
+    if (!is_whole && resumes) {
+      std::fill_n(edge, rows * kWidth, 0);
+      copy_narrow<T>({y.data, y.stride}, sums, rows, columns);
     }
-    HWY_ALIGN T edge[kTileRows * kWidth];
-    if (resumes) {
-      std::ranges::fill(edge, 0);
-      copy_narrow<T>({y.data, y.stride}, {edge, kWidth}, rows, columns);
+    for (int64_t row = 0; row < rows; row += kTileRows) {
+      add_tile<kVectors>(p.a.from(top + row, k), panel, {sums.data + row * sums.stride, sums.stride},
+                         std::min(kTileRows, rows - row), depth, resumes);
     }
-    add_tile<kVectors>(p.a.from(row, k), panel, {edge, kWidth}, rows, depth, resumes);
-    copy_narrow<T>({edge, kWidth}, y, rows, columns);
+    if (!is_whole) copy_narrow<T>({edge, kWidth}, y, rows, columns);
   }
 }
 
@@ -130,16 +140,18 @@ int64_t multiply_few_rows(const WideProduct<T>& p) {
   return columns;
 }
 
-// Integer sums are the same in any order, so the compiler may vectorise along the depth.
-template <class T>
+// Integer sums are the same in any order, so the compiler may vectorise along the depth. A `kDepth` of 0
+// stands for any.
+template <int64_t kDepth, class T>
 void multiply_by_dots(const WideProduct<T>& shared) {
   const WideProduct<T> p = shared;
   for (int64_t row = 0; row < p.rows; ++row) {
     for (int64_t column = 0; column < p.columns; ++column) {
       T& y = p.y.data[row * p.y.stride + column];
       T sum = p.resumes ? y : 0;
-      for (int64_t k = 0; k < p.depth; ++k) sum += p.a.at(row, k) * p.b.at(k, column);
+      for (int64_t k = 0; k < (kDepth > 0 ? kDepth : p.depth); ++k) sum += p.a.at(row, k) * p.b.at(k, column);
       y = sum;
+      asm("");  // Vectors across so few columns take longer.
     }
   }
 }
@@ -155,7 +167,10 @@ void multiply_in_panels(const WideProduct<T>& p) {
     constexpr int64_t kTiny = 64;  // Multiply-adds that take less time than packing a panel.
     const bool is_vector =
         p.columns == 1 && p.a.column_stride == 1 && p.b.row_stride == 1 && p.depth <= kWorkPerStopCheck;
-    if (is_vector || p.rows * p.depth * p.columns <= kTiny) return multiply_by_dots(p);
+    constexpr std::array kByDepth = {multiply_by_dots<0, T>, multiply_by_dots<1, T>, multiply_by_dots<2, T>,
+                                     multiply_by_dots<3, T>, multiply_by_dots<4, T>};
+    if (is_vector || p.rows * p.depth * p.columns <= kTiny)
+      return kByDepth[p.depth < std::ssize(kByDepth) ? p.depth : 0](p);
   }
   const int64_t first = p.rows <= 2 && p.b.column_stride == 1 ? multiply_few_rows(p) : 0;
   for (int64_t k = 0; k < p.depth; k += kPanelDepth) {

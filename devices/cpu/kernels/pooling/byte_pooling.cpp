@@ -13,7 +13,7 @@ constexpr float kUnscaled = 1;
 struct PooledBytes {
   const Patch& patch;
   const uint8_t* x;  // Null if it is empty.
-  int64_t channels, first, count;
+  int64_t pixel, channels, first, count;
   uint8_t* y;
 
   // Starts each channel at 0, and replaces that by fold(it, byte) for each tap in order.
@@ -22,11 +22,42 @@ struct PooledBytes {
     std::array<Sum, kPooledChannels> sums;
     const int64_t length = count;
     std::fill_n(sums.begin(), length, Sum{0});
-    for_each_pixel(patch, [&](int64_t pixel) {
-      const uint8_t* from = x + pixel * channels + first;
+    for_each_pixel(patch, [&](int64_t source) {
+      const uint8_t* from = x + source * channels + first;
       for (int64_t n = 0; n < length; ++n) sums[n] = fold(sums[n], from[n]);
     });
     return sums;
+  }
+
+  // Of each byte ^ sign, for a window that is the whole image. Runs of pixels are summed in 16 bits, of which
+  // a vector holds the most.
+  std::array<int64_t, kPooledChannels> sum_taps(uint8_t sign) const {
+    constexpr int64_t kRun = 256;
+    constexpr int64_t kTogether = 4;
+    const int64_t length = count;
+    const int64_t step = channels;
+    std::array<int64_t, kPooledChannels> totals;
+    std::array<uint16_t, kPooledChannels> sums;
+    std::fill_n(totals.begin(), length, 0);
+    const auto add = [&](const uint8_t* from, auto taps) {
+      for (int64_t n = 0; n < length; ++n) {
+        uint16_t sum = sums[n];
+        for (int64_t tap = 0; tap < taps; ++tap) sum += static_cast<uint8_t>(from[tap * step + n] ^ sign);
+        sums[n] = sum;
+      }
+    };
+    const int64_t taps = patch.taps();
+    for (int64_t tap = 0; tap < taps;) {
+      const uint8_t* from = x + pixel * taps * channels + first;
+      const int64_t stop = std::min(taps, tap + kRun);
+      std::fill_n(sums.begin(), length, 0);
+      for (; tap + kTogether <= stop; tap += kTogether)
+        add(from + tap * step, std::integral_constant<int64_t, kTogether>());
+      for (; tap < stop; ++tap) add(from + tap * step, std::integral_constant<int64_t, 1>());
+      for (int64_t n = 0; n < length; ++n) totals[n] += sums[n];
+      if (tap < taps) stop_point(kRun * length);
+    }
+    return totals;
   }
 };
 
@@ -42,7 +73,7 @@ Kernel over_pooled_bytes(const Binding& binding, const Window& window, int64_t c
             const int64_t begin = slice.index / blocks * run;
             Patch patch(window, begin);
             for (int64_t pixel = begin; pixel < std::min(pixels, begin + run); ++pixel, patch.advance()) {
-              body(slice, PooledBytes{patch, slice.in<uint8_t>(0), channels, first,
+              body(slice, PooledBytes{patch, slice.in<uint8_t>(0), pixel, channels, first,
                                       std::min(kPooledChannels, channels - first),
                                       slice.out<uint8_t>(0) + pixel * channels + first});
             }
@@ -78,22 +109,11 @@ Kernel quantized_mean_pool_kernel(const Binding& binding, const Window& window, 
     if (is_global) {
       const float factor = x.scale / (y.scale * whole);
       const int64_t excess = part.patch.taps() * (x.zero + range.sign_bit());
-      const auto write_means = [&]<class Sum>(Sum) {
-        const auto sums =
-            part.fold_taps<Sum>([sign = static_cast<uint8_t>(range.sign_bit())](Sum sum, uint8_t byte) {
-              return static_cast<Sum>(sum + static_cast<uint8_t>(byte ^ sign));
-            });
-        std::array<float, kPooledChannels> means;
-        for (int64_t n = 0; n < part.count; ++n)
-          means[n] = static_cast<float>(static_cast<int64_t>(sums[n]) - excess) * factor;
-        const auto zero = static_cast<uint8_t>(y.zero);
-        quantize_bytes(means.data(), {&kUnscaled, &zero, false, range}, part.count, part.y);
-      };
-      // The narrowest sums that hold so many bytes.
-      const int64_t taps = part.patch.taps();
-      taps <= 1 << 8    ? write_means(uint16_t{})
-      : taps <= 1 << 24 ? write_means(uint32_t{})
-                        : write_means(int64_t{});
+      const auto sums = part.sum_taps(static_cast<uint8_t>(range.sign_bit()));
+      std::array<float, kPooledChannels> means;
+      for (int64_t n = 0; n < part.count; ++n) means[n] = static_cast<float>(sums[n] - excess) * factor;
+      const auto zero = static_cast<uint8_t>(y.zero);
+      quantize_bytes(means.data(), {&kUnscaled, &zero, false, range}, part.count, part.y);
       return;
     }
     auto sums = part.fold_taps<float>([=](float sum, uint8_t byte) {

@@ -74,8 +74,8 @@ class SeparablePool {
   }
 
   void operator()(const Slice& slice, int64_t piece) const {
-    const int64_t row = piece / pieces_per_row_;
-    const int64_t first = piece % pieces_per_row_ * piece_pixels_;
+    const int64_t row = pieces_per_row_ == 1 ? piece : piece / pieces_per_row_;
+    const int64_t first = (piece - row * pieces_per_row_) * piece_pixels_;
     const int64_t pixels = std::min(piece_pixels_, across().output - first);
     const int64_t places = (pixels - 1) * across().stride + 1;
     auto* line = reinterpret_cast<float*>(slice.scratch);
@@ -109,8 +109,8 @@ class SeparablePool {
   int64_t fold_rows(const float* x, int64_t row, int64_t left, int64_t pixels, float* line) const {
     const auto& [depth, height, width] = window_.axes;
     const int64_t y = row % height.output;
-    const int64_t z = row / height.output % depth.output;
-    const int64_t image = row / height.output / depth.output;
+    const int64_t image = depth.output == 1 ? row / height.output : row / height.output / depth.output;
+    const int64_t z = row / height.output - image * depth.output;
     std::array<int64_t, kMostRuns> offsets;
     size_t count = 0;
     const int64_t top = height.taps_before(y, 0);
