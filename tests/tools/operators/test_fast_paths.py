@@ -38,6 +38,13 @@ def broadcast_cases():
         yield one_node("Less", a, b, expected=[a < b])
         yield one_node("Where", b > 0, a, b, expected=[np.where(b > 0, a, b)])
         yield one_node("Where", a > 0, b, a, expected=[np.where(a > 0, b, a)])
+    for other in [(), (17001,)]:
+        a, b = sample(17001, np.bool_), sample(other, np.bool_, 1)
+        for op, wanted in {"And": b & a, "Or": b | a, "Xor": b ^ a, "Equal": b == a}.items():
+            yield one_node(op, b, a, expected=[wanted])
+    for dtype in (np.float16, F32, F64):
+        x = with_specials(sample(17001, dtype))
+        yield from (one_node(op, x, expected=[of(x)]) for op, of in [("IsNaN", np.isnan), ("Sign", np.sign)])
     for dtype in INTEGERS:
         a, b = sample(5001, dtype), sample(5001, dtype, 1) >> below(np.iinfo(dtype).bits, 5001, dtype=dtype)
         b[b == 0] = 1
@@ -49,8 +56,12 @@ def broadcast_cases():
 
 def cast_cases():
     dtypes = [F32, F64, np.float16, np.int32, np.int64, np.uint8, np.bool_, np.int16, np.uint16, np.uint32]
+    dtypes.append(np.int8)
     for source, target in product(dtypes, dtypes):
-        x = (below(800, 1001) / 4).astype(source)
+        x = (below(500 if source == np.int8 else 800, 1001) / 4).astype(source)
+        yield one_node("Cast", x, to=code_of(target), expected=[x.astype(target)])
+    for source, target in product(INTEGERS, [*INTEGERS, np.bool_, F64]):
+        x = np.concatenate([sample(1001, source), np.array([2**7, 2**8, 2**16, 2**32]).astype(source)])
         yield one_node("Cast", x, to=code_of(target), expected=[x.astype(target)])
     for source, target in product(REALS, [np.int32, np.int64]):
         low, high = np.iinfo(target).min, np.iinfo(target).max
@@ -79,7 +90,8 @@ def movement_cases():
         for mode, pads in product(["constant", "edge", "reflect", "wrap"], [(2, 9, 0), (0, 1, 2), (3, 0, 0)]):
             padded = np.pad(x, [(pad, pad) for pad in pads], mode)
             yield one_node("Pad", x, [*pads, *pads], mode=mode, expected=[padded])
-        for shape in [(2, 37, 53), (2, 3, 1001), (2, 1001, 3), (1, 300, 290)]:
+        narrow = [(2, 1001, 9), (2, 5, 1001), (1, 1024, 49), (1, 1024, 1024), (5003, 3, 5)]
+        for shape in [*narrow, (2, 37, 53), (2, 3, 1001), (2, 1001, 3), (1, 300, 290)]:
             x = sample(shape, dtype)
             yield one_node("Transpose", x, perm=[0, 2, 1], expected=[x.transpose(0, 2, 1)])
         for index in (np.int32, np.int64):
@@ -89,7 +101,7 @@ def movement_cases():
 
 def search_cases():
     for dtype, shape, axis in product(
-        [F32, F64, np.int32, np.uint8], [(5, 37, 301), (3, 17001, 3)], range(3)
+        [F32, F64, np.int32, np.int64, np.uint8], [(5, 37, 301), (3, 17001, 3), (7, 1, 49)], range(3)
     ):
         x = with_specials(sample(shape, dtype))
         yield one_node("ReduceMax", x, [axis], expected=[x.max(axis, keepdims=True)])
@@ -101,6 +113,21 @@ def search_cases():
         yield one_node(
             "TopK", x, [1], axis=axis, outputs=2, expected=[np.take_along_axis(x, first, axis), first]
         )
+        if dtype in REALS:
+            ones = np.indices(shape)[axis] == first
+            yield one_node("Hardmax", x, axis=axis, expected=[ones.astype(dtype)])
+        # Ranks, among which NaN is the largest.
+        ranks = np.unique(x, return_inverse=True)[1].reshape(shape)
+        for k, largest in product([k for k in (1, 3, 16, 17) if k <= shape[axis]], (0, 1)):
+            places = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(k), axis)
+            wanted = [np.take_along_axis(x, places, axis), places]
+            yield one_node("TopK", x, [k], axis=axis, largest=largest, outputs=2, expected=wanted)
+    for x in (below(300, 5003), F32(below(3000, 5003)), below(5, (5003, 3))):
+        values, firsts, groups, sizes = np.unique(x, True, True, True, axis=0)
+        yield one_node("Unique", x, axis=0, outputs=4, expected=[values, firsts, groups.ravel(), sizes])
+        order = firsts.argsort()
+        wanted = [values[order], firsts[order], order.argsort()[groups.ravel()], sizes[order]]
+        yield one_node("Unique", x, axis=0, sorted=0, outputs=4, expected=wanted)
 
 
 def windows():
@@ -132,7 +159,7 @@ def max_pool_cases():
 
 def product_cases():
     shapes = [((199, 131), (131, 71)), ((2, 300), (300, 531)), ((3, 7, 5), (3, 5, 3)), ((200, 259), (259,))]
-    shapes.append(((9, 4, 4), (9, 4, 3)))
+    shapes += [((9, 4, depth), (9, depth, 3)) for depth in range(1, 6)]
     for (left, right), dtype in product(shapes, [F64, np.int32, np.int64]):
         a, b = (
             below(99, shape, -99, F64) if dtype == F64 else sample(shape, dtype) for shape in (left, right)
@@ -174,6 +201,11 @@ def sum_cases():
     for channels in (2, 3, 7):
         x, w = sample((2, channels, 9, 151)), sample((channels, 1, 3, 5))
         yield one_node("Conv", x, w, group=channels, pads=[1, 3, 1, 2], dilations=[1, 2], constants=[1])
+    for filters, constants in product((2, 3, 4), ([], [1, 2])):
+        x, w, bias = sample((2, 19, 9, 31)), sample((19 * filters, 1, 3, 2)), sample(19 * filters)
+        yield one_node("Conv", x, w, bias, group=19, pads=[1, 0, 1, 2], strides=[2, 1], constants=constants)
+    yield one_node("Gemm", sample((301, 30)), sample((1, 30)), sample(1), transB=1, constants=[1, 2])
+    yield from (one_node(op, sample((2, 5003, 3)), axis=1) for op in ("Softmax", "LogSoftmax"))
     for groups in (1, 3):
         x, w, bias = sample((2, 3, 37, 41)), sample((3, 2, 4, 3)), sample(2 * groups)
         yield one_node(
@@ -188,6 +220,30 @@ def sum_cases():
             "Einsum", x, equation=f"abc->{result}", expected=[dtype(np.einsum(f"abc->{result}", F64(x)))]
         )
     yield one_node("SoftmaxCrossEntropyLoss", sample((3, 601)), below(601, 3))
+
+
+def lane_cases():
+    """Lanes that are short, long, strided and in pieces, and whose count ends inside a block."""
+    for dtype, shape, axes in product(
+        REALS, [(5, 77, 161), (3, 17001, 3), (37, 9, 70)], [(0,), (1,), (2,), (0, 2)]
+    ):
+        x = with_specials(sample(shape, dtype) + 100)
+        wide = F64(x)
+        centred = wide - wide.mean(axes, keepdims=True)
+        wanted = centred / (wide.std(axes, keepdims=True) + 1e-9)
+        yield one_node("MeanVarianceNormalization", x, axes=axes, expected=[dtype(wanted)])
+        if len(axes) > 1:
+            continue
+        for p in (1, 2):
+            wanted = wide / np.linalg.norm(wide, p, axes[0], keepdims=True)
+            yield one_node("LpNormalization", x, axis=axes[0], p=p, expected=[dtype(wanted)])
+        shifted = wide - wide.max(axes, keepdims=True)
+        logarithms = shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))
+        if dtype == F64:
+            yield one_node("LogSoftmax", x, axis=axes[0], expected=[logarithms])
+            yield one_node("Softmax", x, axis=axes[0], expected=[np.exp(logarithms)])
+    for length in (3, 70, 161):
+        yield one_node("LayerNormalization", sample((37, length), F64), *sample((2, length), F64))
 
 
 def resize_cases():
@@ -246,8 +302,33 @@ def test_exact_answers(cases):
     )
 
 
-def test_sums():
-    check(sum_cases(), lambda ours, wanted: mismatch(ours, wanted) is None)
+@pytest.mark.parametrize("cases", [sum_cases, lane_cases])
+def test_sums(cases):
+    check(cases(), lambda ours, wanted: mismatch(ours, wanted) is None)
+
+
+@pytest.mark.parametrize("shape", [(37, 70), (37, 161), (37, 70, 3), (37, 301, 9)])
+def test_a_lane_has_the_same_bits_in_any_batch(shape):
+    x = sample(shape, F64)
+    for op, options in [
+        ("Softmax", {"axis": 1}),
+        ("LpNormalization", {"axis": 1}),
+        ("MeanVarianceNormalization", {"axes": [1]}),
+        ("ReduceL2", {"axes": [1], "opset": 13}),
+    ]:
+        whole, last = (answer(one_node(op, each, **options))[0] for each in (x, x[-1:]))
+        assert whole[-1:].tobytes() == last.tobytes(), op
+
+
+@pytest.mark.parametrize(("padding", "aligns"), list(product(["zeros", "border"], (0, 1))))
+def test_few_channels_are_warped_as_many_are(padding, aligns):
+    x = with_specials(sample((2, 9, 16, 33)))
+    grid = with_specials(sample((2, 41, 43, 2)) / 3, [*SPECIALS, 1, -1, 1e30] * 9)
+    few, many = (
+        answer(one_node("GridSample", each, grid, padding_mode=padding, align_corners=aligns))[0]
+        for each in (x[:, :4].copy(), x)
+    )
+    assert mismatch(few, many[:, :4]) is None
 
 
 def test_resize():

@@ -46,6 +46,7 @@ def unary() -> Iterator[Form]:
         ):
             yield form(op, Drawn(dtype, TOKENS, low, high))
     yield form("IsInf", Drawn(F64, TOKENS))
+    yield form("IsNaN", Drawn(F16, TOKENS))
     yield form("Acosh", Drawn(F32, TOKENS, 1, 9))
     yield form("Gelu", floats(*TOKENS), approximate="tanh")
     yield form("Swish", floats(*TOKENS), since=24)
@@ -73,6 +74,8 @@ def casts() -> Iterator[Form]:
         for other in (F32, I32):
             yield form("Cast", Drawn(dtype, TOKENS, 0), to=code_of(other))
             yield form("Cast", Drawn(other, TOKENS, 0, 100), to=code_of(dtype))
+    for source, target in ((F64, I8), (I8, U8), (BOOL, I8), ("uint16", F64), (I64, "int16")):
+        yield form("Cast", Drawn(source, TOKENS, 0, 100), to=code_of(target))
     yield form("CastLike", Drawn(I64, TOKENS), floats(1))
 
 
@@ -139,7 +142,12 @@ def reduction() -> Iterator[Form]:
         yield from (form(op, Drawn(dtype, TOKENS, 1, 2), [2]) for dtype in (F64, I32, I64))
     yield from (form("ReduceSum", floats(*shape), [1]) for shape in ((5000, 8, 4), (100, 2000, 2), TABLE))
     yield form("ReduceMax", Drawn(I8, TOKENS), [2])
+    yield from (form(op, floats(40000, 3), [0]) for op in ("ReduceL2", "ReduceMax"))
+    yield form("ReduceMax", Drawn(U8, (8, 512, 7, 7)), [2, 3])
+    yield form("CumSum", floats(40000, 3), 1)
     for op in ("ArgMax", "ArgMin"):
+        yield form(op, floats(40000, 3), axis=0)
+        yield form(op, floats(8400, 80), axis=1)
         yield form(op, floats(50000, 2), axis=1)
         yield form(op, Drawn(U8, MAP), axis=1)
         for dtype in (F32, I32):
@@ -177,6 +185,8 @@ def movement() -> Iterator[Form]:
         yield form("Expand", Drawn(dtype, (256, 256, 1)), PIXELS)
         yield from (form("Tile", Drawn(dtype, (128, 96)), repeats) for repeats in ([16, 1], [2, 8]))
         yield form("Tile", Drawn(dtype, (50000, 2)), [1, 2])
+    yield form("Transpose", floats(20000, 3, 3), perm=[0, 2, 1])
+    yield form("Transpose", Drawn(F16, (4, 50000)), perm=[1, 0])
     x = floats(*MAP)
     yield from (form("DepthToSpace", x, blocksize=2, mode=mode) for mode in ("DCR", "CRD"))
     yield form("SpaceToDepth", x, blocksize=2)
@@ -214,10 +224,14 @@ def indexing() -> Iterator[Form]:
     yield form("GatherND", floats(512, 512), Drawn(I64, (50000, 2), 0, 512))
     yield form("ScatterND", floats(2000, 128), np.arange(0, 2000, 2)[:, None], floats(1000, 128))
     yield form("ScatterND", floats(512, 512), Drawn(I64, (50000, 2), 0, 512), floats(50000), reduction="add")
+    rows = floats(2000, 64), floats(5000, 64)
+    yield form("ScatterND", rows[0], Drawn(I64, (5000, 1), 0, 2000), rows[1], reduction="add")
+    yield form("ScatterElements", rows[0], Drawn(I64, (5000, 64), 0, 2000), rows[1], reduction="max")
     yield form("TensorScatter", floats(1, 8, 512, 64), floats(1, 8, 1, 64), [100], since=24)
     yield from (form("TopK", floats(1, 50257), [k], outputs=2) for k in (1, 50, 5000))
     yield from (form("TopK", x, [k], axis=axis, outputs=2) for k in (1, 8) for axis in (1, 2))
     yield from (form("TopK", floats(*TABLE), [k], largest=0, outputs=2) for k in (1, 3))
+    yield form("TopK", floats(8400, 80), [2], outputs=2)
     yield form("TopK", floats(2000, 1000), [5], outputs=2)
     yield form("TopK", Drawn(I64, TABLE), [30], outputs=2)
     yield from (form("Hardmax", x, axis=axis) for axis in (1, 2))
