@@ -91,6 +91,7 @@ def movement_cases():
             padded = np.pad(x, [(pad, pad) for pad in pads], mode)
             yield one_node("Pad", x, [*pads, *pads], mode=mode, expected=[padded])
         narrow = [(2, 1001, 9), (2, 5, 1001), (1, 1024, 49), (1, 1024, 1024), (5003, 3, 5)]
+        narrow += [(2, 2, 1001), (2, 1001, 2), (2, 4, 1001), (2, 1001, 4)]
         for shape in [*narrow, (2, 37, 53), (2, 3, 1001), (2, 1001, 3), (1, 300, 290)]:
             x = sample(shape, dtype)
             yield one_node("Transpose", x, perm=[0, 2, 1], expected=[x.transpose(0, 2, 1)])
@@ -101,7 +102,9 @@ def movement_cases():
 
 def search_cases():
     for dtype, shape, axis in product(
-        [F32, F64, np.int32, np.int64, np.uint8], [(5, 37, 301), (3, 17001, 3), (7, 1, 49)], range(3)
+        [F32, F64, np.int32, np.int64, np.uint8],
+        [(5, 37, 301), (3, 17001, 3), (7, 1, 49), (301, 1, 21)],
+        range(3),
     ):
         x = with_specials(sample(shape, dtype))
         yield one_node("ReduceMax", x, [axis], expected=[x.max(axis, keepdims=True)])
@@ -206,6 +209,14 @@ def sum_cases():
         yield one_node("Conv", x, w, bias, group=19, pads=[1, 0, 1, 2], strides=[2, 1], constants=constants)
     yield one_node("Gemm", sample((301, 30)), sample((1, 30)), sample(1), transB=1, constants=[1, 2])
     yield from (one_node(op, sample((2, 5003, 3)), axis=1) for op in ("Softmax", "LogSoftmax"))
+    yield one_node("Conv", sample((2, 3, 9, 31)), sample((6, 1, 3, 3)), group=3, constants=[1])
+    for pads, extra in [([0] * 4, [0, 0]), ([1, 2, 0, 1], [1, 0])]:
+        x, w = sample((3, 5, 1, 1)), sample((5, 11, 4, 3))
+        yield one_node(
+            "ConvTranspose", x, w, strides=[2, 1], dilations=[1, 2], pads=pads, output_padding=extra
+        )
+    yield one_node("InstanceNormalization", sample((37, 5, 7)), *sample((2, 5)))
+    yield from (one_node(op, sample((301, 21)) / 2, [1]) for op in ("ReduceL1", "ReduceProd"))
     for groups in (1, 3):
         x, w, bias = sample((2, 3, 37, 41)), sample((3, 2, 4, 3)), sample(2 * groups)
         yield one_node(

@@ -84,6 +84,8 @@ def convolution() -> Iterator[Form]:
     yield form("ConvTranspose", floats(*PLANE), weight(1, 1, 4, 4), strides=[2, 2])
     yield form("ConvTranspose", floats(1, 513, 100), weight(513, 1, 1024), strides=[256])
     yield form("ConvTranspose", floats(*MAP), weight(64, 3, 3, 3))
+    yield form("ConvTranspose", floats(16, 100, 1, 1), weight(100, 128, 4, 4))
+    yield form("ConvTranspose", floats(1, 32, 100, 100), weight(32, 1, 2, 2), strides=[2, 2])
     yield form(MS + "FusedConv", x, weight(64, 64, 3, 3), activation="Relu")
     yield from (form("ConvTranspose", x, weight(64, 32, k, k), strides=[2, 2]) for k in (2, 4))
     yield form("ConvTranspose", x, weight(64, 1, 4, 4), strides=[2, 2], group=64)

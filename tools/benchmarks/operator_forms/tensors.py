@@ -147,7 +147,7 @@ def reduction() -> Iterator[Form]:
     yield form("CumSum", floats(40000, 3), 1)
     for op in ("ArgMax", "ArgMin"):
         yield form(op, floats(40000, 3), axis=0)
-        yield form(op, floats(8400, 80), axis=1)
+        yield from (form(op, floats(*shape), axis=1) for shape in ((8400, 80), (5000, 21)))
         yield form(op, floats(50000, 2), axis=1)
         yield form(op, Drawn(U8, MAP), axis=1)
         for dtype in (F32, I32):

@@ -144,13 +144,17 @@ Result<Kernel> make_conv_transpose(const Binding& binding) {
   CUELIGHT_ASSIGN(const Window window, conv_transpose_window(binding));
   const Shape& weights = binding.input(1).shape;
   const int64_t groups = binding.attributes().integer("group", 1);
-  const TransposedConvolution conv{window,     binding.output(0).shape[0], groups, weights[0] / groups,
-                                   weights[1], binding.has_input(2)};
+  TransposedConvolution conv{window,     binding.output(0).shape[0], groups, weights[0] / groups,
+                             weights[1], binding.has_input(2)};
   if (binding.output(0).dtype == DType::kFloat64) return plain_transposed_kernel<double>(conv);
   constexpr int64_t kLeastProduct =
       8;  // Weights in one tap of a group, below which a vector is mostly empty.
   if (conv.channels * conv.filters < kLeastProduct) return plain_transposed_kernel<float>(conv);
   if (binding.constant(1) && suits_scatter(conv)) return make_transposed_scatter(binding, conv);
+  // One input pixel may as well have any stride, and with this one no tap is multiplied by padding.
+  for (WindowAxis& axis : conv.window.axes) {
+    if (axis.output == 1) axis.stride = axis.extent();
+  }
   return make_transposed_product(binding, conv);
 }
 

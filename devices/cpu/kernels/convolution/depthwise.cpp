@@ -138,8 +138,8 @@ void interleave_filters(const float* __restrict planes, float* __restrict y, int
 
 bool suits_depthwise(const Convolution& conv) {
   constexpr int64_t kMostFilters = 4;  // Of a group. More make a product of their own worth its gathering.
-  return conv.groups > 1 && conv.channels == 1 &&
-         (conv.filters == 1 || (conv.filters <= kMostFilters && conv.groups >= kWidestVector));
+  const bool fills_vectors = conv.groups >= kWidestVector || conv.window.axes.back().stride == 1;
+  return conv.groups > 1 && conv.channels == 1 && conv.filters <= (fills_vectors ? kMostFilters : 1);
 }
 
 Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolution& conv) {

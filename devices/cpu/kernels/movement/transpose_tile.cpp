@@ -66,6 +66,43 @@ bool transpose_squares(const TransposeTile& tile) {
   }
   return true;
 }
+
+// For a few planes, such as colours, that are dense on the side where they are interleaved. Returns how many
+// rows and columns it did.
+template <class T, size_t... kPlane>
+std::pair<int64_t, int64_t> transpose_planes(const TransposeTile& tile, std::index_sequence<kPlane...>) {
+  constexpr int64_t kWidth = sizeof(T);
+  constexpr int64_t kSide = 16 / kWidth;
+  constexpr int64_t kPlanes = sizeof...(kPlane);
+  const hn::FixedTag<T, kSide> tag;
+  const TransposeTile own = tile;
+  hn::Vec<decltype(tag)> line[kPlanes];
+  if (own.columns == kPlanes && own.to_stride == kPlanes * kWidth &&
+      reinterpret_cast<uintptr_t>(own.to) % kWidth == 0) {
+    const int64_t rows = own.rows / kSide * kSide;
+    for (int64_t at = 0; at < rows * kWidth; at += kSide * kWidth) {
+      for (int64_t n = 0; n < kPlanes; ++n) line[n] = load_bytes(tag, own.from + n * own.from_stride + at);
+      auto* to = reinterpret_cast<T*>(own.to + kPlanes * at);
+      if constexpr (kPlanes == 2) hn::StoreInterleaved2(line[kPlane]..., tag, to);
+      if constexpr (kPlanes == 3) hn::StoreInterleaved3(line[kPlane]..., tag, to);
+      if constexpr (kPlanes == 4) hn::StoreInterleaved4(line[kPlane]..., tag, to);
+    }
+    return {rows, kPlanes};
+  }
+  if (own.rows == kPlanes && own.from_stride == kPlanes * kWidth &&
+      reinterpret_cast<uintptr_t>(own.from) % kWidth == 0) {
+    const int64_t columns = own.columns / kSide * kSide;
+    for (int64_t at = 0; at < columns * kWidth; at += kSide * kWidth) {
+      const auto* from = reinterpret_cast<const T*>(own.from + kPlanes * at);
+      if constexpr (kPlanes == 2) hn::LoadInterleaved2(tag, from, line[kPlane]...);
+      if constexpr (kPlanes == 3) hn::LoadInterleaved3(tag, from, line[kPlane]...);
+      if constexpr (kPlanes == 4) hn::LoadInterleaved4(tag, from, line[kPlane]...);
+      for (int64_t n = 0; n < kPlanes; ++n) store_bytes(line[n], own.to + n * own.to_stride + at);
+    }
+    return {kPlanes, columns};
+  }
+  return {0, 0};
+}
 #endif
 
 // Returns how many rows and columns it did, from the first on.
@@ -76,40 +113,20 @@ std::pair<int64_t, int64_t> transpose_lanes([[maybe_unused]] const TransposeTile
 #else
   constexpr int64_t kWidth = sizeof(T);
   constexpr int64_t kSide = 16 / kWidth;
-  constexpr int64_t kColours = 3;
-  const hn::FixedTag<T, kSide> tag;
-  const TransposeTile own = tile;
-  if (own.columns == kColours && own.to_stride == kColours * kWidth &&
-      reinterpret_cast<uintptr_t>(own.to) % kWidth == 0) {
-    const int64_t rows = own.rows / kSide * kSide;
-    for (int64_t at = 0; at < rows * kWidth; at += kSide * kWidth) {
-      hn::StoreInterleaved3(load_bytes(tag, own.from + at), load_bytes(tag, own.from + own.from_stride + at),
-                            load_bytes(tag, own.from + 2 * own.from_stride + at), tag,
-                            reinterpret_cast<T*>(own.to + kColours * at));
-    }
-    return {rows, kColours};
-  }
-  if (own.rows == kColours && own.from_stride == kColours * kWidth &&
-      reinterpret_cast<uintptr_t>(own.from) % kWidth == 0) {
-    const int64_t columns = own.columns / kSide * kSide;
-    for (int64_t at = 0; at < columns * kWidth; at += kSide * kWidth) {
-      hn::Vec<decltype(tag)> line[kColours];
-      hn::LoadInterleaved3(tag, reinterpret_cast<const T*>(own.from + kColours * at), line[0], line[1],
-                           line[2]);
-      for (int64_t n = 0; n < kColours; ++n) store_bytes(line[n], own.to + n * own.to_stride + at);
-    }
-    return {kColours, columns};
-  }
   // A square of whole vectors of small elements would not fit the registers.
   constexpr int64_t kWidest = kWidth < 4 ? kSide : hn::MaxLanes(hn::ScalableTag<T>());
   constexpr int64_t kNarrowest = kWidth < 4 ? kSide / 2 : kSide;
   // Rows that are whole pages apart evict each other, so few are written at a time.
   constexpr int64_t kPage = 4096;
-  const bool may_be_wide = own.to_stride % kPage != 0 || own.from_stride % kPage == 0;
-  const bool is_done = (may_be_wide && (transpose_squares<T, kWidest>(own) ||
-                                        transpose_squares<T, std::max(kWidest / 2, kSide)>(own))) ||
-                       transpose_squares<T, kSide>(own) || transpose_squares<T, kNarrowest>(own);
-  return is_done ? std::pair(own.rows, own.columns) : std::pair<int64_t, int64_t>();
+  const bool may_be_wide = tile.to_stride % kPage != 0 || tile.from_stride % kPage == 0;
+  const bool is_done = (may_be_wide && (transpose_squares<T, kWidest>(tile) ||
+                                        transpose_squares<T, std::max(kWidest / 2, kSide)>(tile))) ||
+                       transpose_squares<T, kSide>(tile) || transpose_squares<T, kNarrowest>(tile);
+  if (is_done) return {tile.rows, tile.columns};
+  const int64_t planes = std::min(tile.rows, tile.columns);
+  if (planes == 2) return transpose_planes<T>(tile, std::make_index_sequence<2>());
+  if (planes == 3) return transpose_planes<T>(tile, std::make_index_sequence<3>());
+  return transpose_planes<T>(tile, std::make_index_sequence<4>());
 #endif
 }
 
@@ -134,6 +151,7 @@ template <int64_t Width>
 void transpose_elements(TransposeTile tile, int64_t first_row = 0, int64_t first_column = 0) {
   const int64_t width = Width > 0 ? Width : tile.width;
   for (int64_t row = first_row; row < tile.rows && first_column < tile.columns; ++row) {
+#pragma GCC unroll 4
     for (int64_t column = first_column; column < tile.columns; ++column) {
       std::memcpy(tile.to + row * tile.to_stride + column * width,
                   tile.from + column * tile.from_stride + row * width, width);

@@ -119,7 +119,8 @@ Result<Kernel> make_group_norm(const Binding& binding) {
   // A group is a few runs of elements that share a scale and a bias.
   const int64_t runs = binding.input(1).size() / groups;
   const int64_t run = x.size() / x.shape[0] / groups / runs;
-  if (x.dtype != DType::kFloat32) {
+  constexpr int64_t kShortGroup = 16;  // Shorter ones would leave most of a vector empty.
+  if (x.dtype != DType::kFloat32 || runs * run < kShortGroup) {
     const Shape parameters{groups, runs, 1};
     return lanes_kernel(binding, {{x.shape[0], groups, runs, run}, {2, 3}, parameters, parameters},
                         [=](const Slice&, const LaneBlock& block) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <tuple>
 
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/reduction/direct_folds.cpp"
 #include <hwy/foreach_target.h>
@@ -173,13 +174,13 @@ std::optional<DirectFolds> find_folds(Join join, DType dtype) {
   return join == Join::kMax ? folds_by<Join::kMax>(dtype) : folds_by<Join::kMin>(dtype);
 }
 
-template <bool kLargest, bool kLast>
-void search_doubles(const double* __restrict x, double* __restrict best, int64_t* __restrict positions,
-                    int64_t count, int64_t position) {
+template <bool kLargest, bool kLast, class Wide>
+void offer_each(const Wide* __restrict x, Wide* __restrict best, int64_t* __restrict positions, int64_t count,
+                int64_t position) {
   for (int64_t at = 0; at < count; ++at) {
     const int64_t mask = -int64_t{replaces_best<kLargest, kLast>(x[at], best[at])};
-    best[at] = std::bit_cast<double>((std::bit_cast<int64_t>(x[at]) & mask) |
-                                     (std::bit_cast<int64_t>(best[at]) & ~mask));
+    best[at] = std::bit_cast<Wide>((std::bit_cast<int64_t>(x[at]) & mask) |
+                                   (std::bit_cast<int64_t>(best[at]) & ~mask));
     positions[at] = (position & mask) | (positions[at] & ~mask);
   }
 }
@@ -209,11 +210,15 @@ int64_t search_set(bool largest, bool last, const double* x, int64_t count, cons
   return kSearches[(largest ? 2 : 0) + (last ? 1 : 0)](x, count, rival);
 }
 
-void search_row(bool largest, bool last, const double* x, double* best, int64_t* positions, int64_t count,
-                int64_t position) {
-  constexpr std::array kSearches = {search_doubles<false, false>, search_doubles<false, true>,
-                                    search_doubles<true, false>, search_doubles<true, true>};
-  kSearches[(largest ? 2 : 0) + (last ? 1 : 0)](x, best, positions, count, position);
+template <class Wide>
+constexpr std::array kOffers = {offer_each<false, false, Wide>, offer_each<false, true, Wide>,
+                                offer_each<true, false, Wide>, offer_each<true, true, Wide>};
+
+// For each wide type, and each setting.
+using Offers = std::tuple<decltype(kOffers<double>), decltype(kOffers<int64_t>), decltype(kOffers<uint64_t>)>;
+const Offers* find_offers() {
+  static constexpr Offers kAll = {kOffers<double>, kOffers<int64_t>, kOffers<uint64_t>};
+  return &kAll;
 }
 
 }  // namespace
@@ -224,17 +229,24 @@ HWY_AFTER_NAMESPACE();
 namespace cuelight::cpu {
 
 HWY_EXPORT(find_folds);
-HWY_EXPORT(search_row);
+HWY_EXPORT(find_offers);
 HWY_EXPORT(search_set);
 
 int64_t search_along(bool largest, bool last, const double* x, int64_t count, const double* rival) {
   return HWY_DYNAMIC_DISPATCH(search_set)(largest, last, x, count, rival);
 }
 
-void search_across(bool largest, bool last, const double* x, double* best, int64_t* positions, int64_t count,
+template <class Wide>
+void search_across(bool largest, bool last, const Wide* x, Wide* best, int64_t* positions, int64_t count,
                    int64_t position) {
-  HWY_DYNAMIC_DISPATCH(search_row)(largest, last, x, best, positions, count, position);
+  using Offer = void (*)(const Wide*, Wide*, int64_t*, int64_t, int64_t);
+  const auto& offers = std::get<const std::array<Offer, 4>>(*HWY_DYNAMIC_DISPATCH(find_offers)());
+  offers[(largest ? 2 : 0) + (last ? 1 : 0)](x, best, positions, count, position);
 }
+
+template void search_across(bool, bool, const double*, double*, int64_t*, int64_t, int64_t);
+template void search_across(bool, bool, const int64_t*, int64_t*, int64_t*, int64_t, int64_t);
+template void search_across(bool, bool, const uint64_t*, uint64_t*, int64_t*, int64_t, int64_t);
 
 std::optional<DirectFolds> direct_folds(Join join, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_folds)(join, dtype);

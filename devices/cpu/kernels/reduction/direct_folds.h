@@ -41,7 +41,8 @@ bool replaces_best(T value, T best) {
 int64_t search_along(bool largest, bool last, const double* x, int64_t count, const double* rival);
 
 // Offers the element at `position` of `count` sets to the best of each so far.
-void search_across(bool largest, bool last, const double* x, double* best, int64_t* positions, int64_t count,
+template <class Wide>
+void search_across(bool largest, bool last, const Wide* x, Wide* best, int64_t* positions, int64_t count,
                    int64_t position);
 
 }  // namespace cuelight::cpu

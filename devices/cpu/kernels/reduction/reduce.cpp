@@ -4,6 +4,7 @@
 #include "cuelight/devices/cpu/kernels/elementwise/common_casts.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/movement/strided.h"
+#include "cuelight/devices/cpu/kernels/movement/transpose_tile.h"
 #include "cuelight/devices/cpu/kernels/reduction/direct_folds.h"
 #include "cuelight/devices/cpu/kernels/reduction/first_largest.h"
 
@@ -13,6 +14,8 @@ namespace cuelight::cpu {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+DType wide_dtype(DType dtype) { return is_floating(dtype) ? DType::kFloat64 : DType::kInt64; }
 
 // Up to kWideChunk neighbouring outputs while their sets are folded.
 struct Totals {
@@ -186,15 +189,7 @@ struct Search {
       std::fill_n(totals.positions.begin(), count, 0);
       return;
     }
-    if constexpr (std::is_floating_point_v<Wide>) {
-      search_across(kLargest, kLast, in, best, totals.positions.data(), count, position);
-    } else {
-      for (int64_t at = 0; at < count; ++at) {
-        const int64_t mask = -int64_t{replaces_best<kLargest, kLast>(in[at], best[at])};
-        best[at] = kLargest ? std::max(in[at], best[at]) : std::min(in[at], best[at]);
-        totals.positions[at] = (position & mask) | (totals.positions[at] & ~mask);
-      }
-    }
+    search_across(kLargest, kLast, in, best, totals.positions.data(), count, position);
   }
   static const void* finish(Totals& totals, int64_t, int64_t) { return totals.positions.data(); }
 };
@@ -243,14 +238,19 @@ struct Reducer {
   }
 
   // Rows too short to repay a call each are turned into columns.
-  bool has_short_rows() const { return sets_are_rows() && reduced.outer().empty() && set_size < 16; }
+  bool has_short_rows() const { return sets_are_rows() && reduced.outer().empty() && set_size < 48; }
   void fold_short_rows(Totals& totals, int64_t count, int64_t step, const std::byte* in,
                        std::byte* wide) const {
-    alignas(uint64_t) std::array<std::byte, sizeof(WideChunk<uint64_t>)> column;
-    for (int64_t position = 0; position < set_size; ++position) {
-      copy_grid(column.data(), in_width, in + position * in_width, {step, 0}, count, 1, in_width);
-      widen(column.data(), wide, count);
-      functions.across(totals, wide, count, position);
+    constexpr int64_t kLineBytes = 64;  // Of each row at a time.
+    alignas(kLineBytes) std::array<std::byte, kLineBytes * kWideChunk> columns;
+    const int64_t column_bytes = kWideChunk * in_width;
+    for (int64_t first = 0; first < set_size; first += kLineBytes / in_width) {
+      const int64_t positions = std::min(kLineBytes / in_width, set_size - first);
+      transpose_tile({in + first * in_width, columns.data(), step, column_bytes, positions, count, in_width});
+      for (int64_t at = 0; at < positions; ++at) {
+        widen(&columns[at * column_bytes], wide, count);
+        functions.across(totals, wide, count, first + at);
+      }
     }
   }
 
@@ -301,8 +301,7 @@ struct Reducer {
 // Of an input that is not empty.
 Kernel folding_kernel(const TensorType& input, const AxisSet& axes, const ReduceFunctions& functions,
                       decltype(Reducer::write) write) {
-  const ConvertRun widen =
-      common_cast(input.dtype, is_floating(input.dtype) ? DType::kFloat64 : DType::kInt64);
+  const ConvertRun widen = common_cast(input.dtype, wide_dtype(input.dtype));
   Reducer reducer{.functions = functions,
                   .widen = widen ? widen : widener(input.dtype),
                   .in_width = static_cast<int64_t>(size_of(input.dtype)),
@@ -342,8 +341,11 @@ Result<Kernel> make_reduce(const Binding& binding) {
   const DType dtype = binding.input(0).dtype;
   const ReduceFunctions functions = visit_wide(dtype, [&]<class Wide>(Wide) {
     using Selected = Fold<Operation, Wide>;
+    using Total = typename Selected::Total;
+    // A Cast from a float to an integer would wrap.
+    const ConvertRun cast = std::is_same_v<Total, Wide> ? common_cast(wide_dtype(dtype), dtype) : nullptr;
     return ReduceFunctions{Selected::along, Selected::across, Selected::finish,
-                           narrower<typename Selected::Total>(dtype), direct_folds(kDirect, dtype)...};
+                           cast ? cast : narrower<Total>(dtype), direct_folds(kDirect, dtype)...};
   });
   return reduction_kernel(binding, functions, Operation::kOfNothing);
 }
