@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "cuelight/devices/cpu/stop.h"
 
@@ -39,39 +40,28 @@ HWY_INLINE V multiply_add(V a, V b, V sum) {
   }
 }
 
-// Adds kTileRows rows of `a` times a panel to `y`. Past `rows`, it repeats the last row and drops the result.
-template <int kVectors, class T>
+// Adds a row of `a` for each kRow, times a panel, to `y`. Past `rows`, it repeats the last row. With loops
+// over the rows, GCC would keep the sums in memory, and clear them with a slow memset.
+template <int kVectors, class T, int64_t... kRow>
 HWY_INLINE void add_tile(Strided<const T> a, const T* panel, Rows<T> y, int64_t rows, int64_t depth,
-                         bool resumes) {
+                         bool resumes, std::integer_sequence<int64_t, kRow...>) {
   constexpr hn::ScalableTag<T> kTag;
   constexpr int64_t kCount = kWideLanes<T>;
-  hn::Vec<hn::ScalableTag<T>> sums[kTileRows][kVectors];
-  const T* starts[kTileRows];
-  static constexpr T kZeros[kVectors * kCount] = {};  // GCC would clear the sums with a slow memset.
-#pragma GCC unroll 8
-  for (int64_t row = 0; row < kTileRows; ++row) {
-    const int64_t own = std::min(row, rows - 1);
-    starts[row] = &a.at(own, 0);
-    const T* before = resumes ? y.data + own * y.stride : kZeros;
-#pragma GCC unroll 2
-    for (int n = 0; n < kVectors; ++n) sums[row][n] = hn::LoadU(kTag, before + n * kCount);
-  }
+  const T* const starts[] = {&a.at(std::min(kRow, rows - 1), 0)...};
+  T* const results[] = {y.data + std::min(kRow, rows - 1) * y.stride...};
+  hn::Vec<hn::ScalableTag<T>> left[] = {(resumes ? hn::LoadU(kTag, results[kRow]) : hn::Zero(kTag))...};
+  hn::Vec<hn::ScalableTag<T>> right[] = {
+      (resumes && kVectors == 2 ? hn::LoadU(kTag, results[kRow] + kCount) : hn::Zero(kTag))...};
   for (int64_t at = 0; depth > 0; --depth, at += a.column_stride, panel += kVectors * kCount) {
-#pragma GCC unroll 8
-    for (int64_t row = 0; row < kTileRows; ++row) {
-      const auto factor = hn::Set(kTag, starts[row][at]);
-#pragma GCC unroll 2
-      for (int n = 0; n < kVectors; ++n)
-        sums[row][n] = multiply_add(factor, hn::Load(kTag, panel + n * kCount), sums[row][n]);
-    }
+    const auto add_row = [&](T element, auto& first, auto& second) HWY_ATTR {
+      const auto factor = hn::Set(kTag, element);
+      first = multiply_add(factor, hn::Load(kTag, panel), first);
+      if (kVectors == 2) second = multiply_add(factor, hn::Load(kTag, panel + kCount), second);
+    };
+    (add_row(starts[kRow][at], left[kRow], right[kRow]), ...);
   }
-#pragma GCC unroll 8
-  for (int64_t row = 0; row < kTileRows; ++row) {
-#pragma GCC unroll 2
-    for (int n = 0; n < kVectors; ++n) {
-      if (row < rows) hn::StoreU(sums[row][n], kTag, y.data + row * y.stride + n * kCount);
-    }
-  }
+  (hn::StoreU(left[kRow], kTag, results[kRow]), ...);
+  if (kVectors == 2) (hn::StoreU(right[kRow], kTag, results[kRow] + kCount), ...);
 }
 
 // By columns, as loops over a few of those would become calls of memcpy.
@@ -113,7 +103,8 @@ HWY_NOINLINE void add_panel(const WideProduct<T>& p, int64_t k, int64_t depth, i
     }
     for (int64_t row = 0; row < rows; row += kTileRows) {
       add_tile<kVectors>(p.a.from(top + row, k), panel, {sums.data + row * sums.stride, sums.stride},
-                         std::min(kTileRows, rows - row), depth, resumes);
+                         std::min(kTileRows, rows - row), depth, resumes,
+                         std::make_integer_sequence<int64_t, kTileRows>());
     }
     if (!is_whole) copy_narrow<T>({edge, kWidth}, y, rows, columns);
   }
