@@ -5,6 +5,7 @@
 
 #include "cuelight/devices/cpu/kernels/common/numbers.h"
 #include "cuelight/devices/cpu/kernels/elementwise/transcendental.h"
+#include "cuelight/devices/cpu/kernels/elementwise/vector_binary.h"
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 
@@ -37,18 +38,21 @@ Kernel clip_kernel(const Binding& binding) {
   }
   const bool has_min = binding.has_input(1);
   const bool has_max = binding.has_input(2);
-  return over_range(binding.output(0).size(), kElementsPerSlice,
-                    [=](const Slice& slice, int64_t begin, int64_t end) {
-                      const T min = has_min ? *slice.in<T>(1) : low;
-                      const T max = has_max ? *slice.in<T>(2) : high;
-                      const T* x = slice.in<T>(0);
-                      T* y = slice.out<T>(0);
-                      if (std::isnan(min) || std::isnan(max)) {
-                        return std::fill(y + begin, y + end, Limits::quiet_NaN());
-                      }
-                      // Both return their first argument if it is NaN.
-                      for (int64_t i = begin; i < end; ++i) y[i] = std::min(std::max(x[i], min), max);
-                    });
+  const RowFunction clip = vector_clip_row(binding.input(0).dtype);
+  return over_range(
+      binding.output(0).size(), kElementsPerSlice, [=](const Slice& slice, int64_t begin, int64_t end) {
+        const T min = has_min ? *slice.in<T>(1) : low;
+        const T max = has_max ? *slice.in<T>(2) : high;
+        const T* x = slice.in<T>(0);
+        T* y = slice.out<T>(0);
+        if (std::isnan(min) || std::isnan(max)) {
+          return std::fill(y + begin, y + end, Limits::quiet_NaN());
+        }
+        const auto bytes = [](const T* number) { return reinterpret_cast<const std::byte*>(number); };
+        clip({end - begin,
+              reinterpret_cast<std::byte*>(y + begin),
+              {bytes(x + begin), bytes(&min), bytes(&max)}});
+      });
 }
 
 Result<Kernel> make_operator(const Binding& binding) {

@@ -81,6 +81,7 @@ ConvertRun cast_with(DType rare, DType from, DType to) {
 
 ConvertRun find_common_cast(DType from, DType to) {
   using enum DType;
+  if (from == kBool && to == kInt8) return cast_elements<bool, uint8_t>;
   if (from == kInt8 || to == kInt8) return cast_with<int8_t>(kInt8, from, to);
   if (from == kInt16 || to == kInt16) return cast_with<int16_t>(kInt16, from, to);
   if (from == kUint16 || to == kUint16) return cast_with<uint16_t>(kUint16, from, to);

@@ -140,7 +140,11 @@ std::pair<ConvertRun, ConvertRun> cast_in_two(DType from, DType to) {
 Result<Kernel> make_cast(const Binding& binding) {
   const DType from = binding.input(0).dtype;
   const DType to = binding.output(0).dtype;
-  if (from == to) return unary_kernel(binding, copy_row(to));
+  const auto is_plain_integer = [](DType dtype) {
+    return !is_floating(dtype) && dtype != DType::kBool && bits_of(dtype) >= 8;
+  };
+  if (from == to || (is_plain_integer(from) && is_plain_integer(to) && size_of(from) == size_of(to)))
+    return unary_kernel(binding, copy_row(to));
   if (is_narrow_float(to)) return cast_to_narrow_floats(binding, from, to);
   if (const ConvertRun convert = direct_converter(from, to)) {
     return over_range(binding.output(0).size(), kElementsPerSlice,

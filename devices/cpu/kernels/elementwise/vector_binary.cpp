@@ -1,5 +1,7 @@
 #include "cuelight/devices/cpu/kernels/elementwise/vector_binary.h"
 
+#include "cuelight/devices/cpu/kernels/common/numbers.h"
+
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/elementwise/vector_binary.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
@@ -117,6 +119,24 @@ RowFunction row_of(VectorOperation operation) {
   return operation == kLessOrEqual ? comparison_row<std::less_equal<>, T> : nullptr;
 }
 
+template <class T>
+const char* clip_row(const StridedRow& row) {
+  const T* __restrict x = reinterpret_cast<const T*>(row.in[0]);
+  T* __restrict y = reinterpret_cast<T*>(row.out);
+  const T low = row.read<T>(1, 0);
+  const T high = row.read<T>(2, 0);
+  // A NaN fails both comparisons, and so stays.
+  for (int64_t at = 0, count = row.count; at < count; ++at) {
+    const T above = x[at] < low ? low : x[at];
+    y[at] = high < above ? high : above;
+  }
+  return nullptr;
+}
+
+RowFunction find_clip_row(DType dtype) {
+  return visit_number(dtype, []<class T>(T) -> RowFunction { return clip_row<T>; });
+}
+
 RowFunction find_vector_row(VectorOperation operation, DType dtype) {
   if (dtype == DType::kBool) return logical_row(operation);
   if (dtype == DType::kFloat32) return row_of<float>(operation);
@@ -132,7 +152,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace cuelight::cpu {
 
+HWY_EXPORT(find_clip_row);
 HWY_EXPORT(find_vector_row);
+
+RowFunction vector_clip_row(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_clip_row)(dtype); }
 
 RowFunction vector_binary_row(VectorOperation operation, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_vector_row)(operation, dtype);

@@ -27,4 +27,7 @@ enum class VectorOperation : uint8_t {
 // types; else null.
 RowFunction vector_binary_row(VectorOperation operation, DType dtype);
 
+// Likewise for Clip of any type of number: a dense input, and then its two bounds, which are no NaNs.
+RowFunction vector_clip_row(DType dtype);
+
 }  // namespace cuelight::cpu
