@@ -1,7 +1,5 @@
 #include "cuelight/devices/cpu/cpu_device.h"
 
-#include <hwy/targets.h>
-
 #include "cuelight/devices/cpu/bind.h"
 #include "cuelight/devices/cpu/cores.h"
 #include "cuelight/devices/cpu/evaluate.h"
@@ -43,9 +41,7 @@ class CpuDevice final : public Device {
                 .evaluate = evaluate} {}
 
   std::string name() const override { return "cpu"; }
-  std::string instruction_set() const override {
-    return hwy::TargetName(hwy::SupportedAndGeneratedTargets().front());
-  }
+  std::string instruction_set() const override { return std::string(vector_target()); }
   const Target& target() const override { return target_; }
   std::unique_ptr<Binder> make_binder(std::shared_ptr<WeightSpace> space) override {
     return std::make_unique<CpuBinder>(*cores_, std::move(space));

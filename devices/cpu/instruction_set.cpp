@@ -62,12 +62,24 @@ Extensions& used_extensions() {
   return used;
 }
 
+// Each call of SupportedTargets() sets Highway's dispatch to the best target, whatever was disabled. So this
+// is the only one.
 int64_t uncapped_targets() {
   static const int64_t kTargets = hwy::SupportedTargets();
   return kTargets;
 }
 
+int64_t& disabled_targets() {
+  static int64_t disabled = 0;
+  return disabled;
+}
+
 }  // namespace
+
+std::string_view vector_target() {
+  const int64_t targets = (uncapped_targets() & ~disabled_targets() & HWY_TARGETS) | HWY_STATIC_TARGET;
+  return hwy::TargetName(targets & -targets);
+}
 
 const Extensions& extensions() { return used_extensions(); }
 
@@ -93,7 +105,10 @@ Status cap_instruction_set(std::string_view name) {
     std::ranges::transform(kInstructionSets, std::back_inserter(names), &InstructionSet::name);
     return invalid("'{}' is not one of {}", name, fmt::join(names, ", "));
   }
-  hwy::DisableTargets(uncapped_targets() & (cap->target - 1));
+  disabled_targets() = uncapped_targets() & (cap->target - 1);
+  hwy::DisableTargets(disabled_targets());
+  // Left to the first kernel, this would pass through the best target while other threads dispatch.
+  hwy::GetChosenTarget().Update(uncapped_targets() & ~disabled_targets());
   const Extensions present = detect_extensions();
   used_extensions() = {present.byte_dots_512 && cap->allowed.byte_dots_512,
                        present.byte_dots && cap->allowed.byte_dots,

@@ -16,6 +16,8 @@ struct Extensions {
   bool pair_dots = false;      // AVX-512 BF16
 };
 const Extensions& extensions();
+// Highway's name for the vectors in use.
+std::string_view vector_target();
 
 // The names of those that this processor runs, the best last.
 std::vector<std::string_view> instruction_sets();

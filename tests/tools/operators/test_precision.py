@@ -10,6 +10,8 @@ import pytest
 from builders import parse_model, save_model, save_tensor
 from cuelight import InferenceSession
 from programs import cuelight, report, run
+from reference_cases import check_cases, one_node
+from samples import exactly
 
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 RANDOM = np.random.default_rng(0)
@@ -85,3 +87,13 @@ def test_the_cap_holds_and_a_wrong_name_is_refused(tmp_path, monkeypatch):
     assert (
         "CUELIGHT_MAX_ISA: 'avx9' is not one of baseline, sse4" in cuelight("inspect", model, status=1).stderr
     )
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the names are those of x86-64")
+@pytest.mark.parametrize("cap", ["baseline", "sse4"])
+def test_the_cap_holds_for_the_vectors(tmp_path, monkeypatch, cap):
+    """Only a fused multiply-add, which these two lack, keeps the last bit of the square."""
+    a, b = np.array([[-1, 1 + 2**-30]]), np.array([[1], [1 + 2**-30]])
+    case = one_node("MatMul", a, b, expected=[np.array([[2**-29]])])
+    monkeypatch.setenv("CUELIGHT_MAX_ISA", cap)
+    check_cases(tmp_path, exactly([case]))
