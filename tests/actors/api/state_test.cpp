@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <thread>
+
 #include "actors/support/recording_subscriber.h"
 #include "actors/support/small_cluster.h"
 
@@ -69,6 +71,30 @@ TEST_P(States, GoFromRunToRunAndCanBeReadWrittenAndReset) {
   EXPECT_THAT(error_of(cache_.write(int64s({1, 1}, {5}))), HasSubstr("is float32, and cannot take int64"));
   must(cache_.reset());
   EXPECT_EQ(doubled_sum(model, 0), 2);
+}
+
+TEST_P(States, ComeInSetsThatGoOnByThemselves) {
+  const Model model = model_with(cache_);
+  const auto add = [&](const StateSet& set, int64_t row) {
+    return model.submit(std::vector<NamedTensor>{{"x", int64s({1}, {row})}}, {.states = set});
+  };
+  const auto rows_of = [](const StateSet& set) { return values_of<float>(must(set.tensors()[0].read())); };
+  const StateSet first = must(model.make_states()), second = must(model.make_states());
+  add(first, 0);
+  add(second, 2);
+  add(first, 1);
+  const StateSet branch = must(first.copy()), kept = must(first.copy()), also_kept = must(first.copy());
+  add(branch, 2);
+  EXPECT_EQ(must(add(first, 0).get()).at(0).values<float>()[0], 24);
+  // On a worker, both wait for the one value that they share.
+  std::jthread reader([&] { EXPECT_THAT(rows_of(also_kept), ElementsAre(1, 10)); });
+  EXPECT_THAT(rows_of(kept), ElementsAre(1, 10));
+  EXPECT_THAT(rows_of(branch), ElementsAre(1, 10, 100));
+  EXPECT_THAT(rows_of(second), ElementsAre(100));
+  EXPECT_EQ(must(cache_.read()).size(), 0);
+  must(first.reset());
+  EXPECT_EQ(must(add(first, 1).get()).at(0).values<float>()[0], 20);
+  EXPECT_THAT(error_of(add(StateSet({}), 0).get()), HasSubstr("a model with other state tensors"));
 }
 
 TEST_P(States, AreSharedByModelsInTheOrderOfTheCallsAndOutliveThem) {

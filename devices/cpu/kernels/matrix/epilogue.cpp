@@ -1,6 +1,7 @@
 #include "cuelight/devices/cpu/kernels/matrix/epilogue.h"
 
 #include <cmath>
+#include <utility>
 
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/matrix/epilogue.cpp"
 #include <hwy/foreach_target.h>
@@ -41,6 +42,9 @@ HWY_INLINE Floats hard_sigmoid(Floats x, float alpha, float beta) {
 void finish_block(const Epilogue& epilogue, Rows<const float> from, Rows<float> to, int64_t rows,
                   int64_t columns) {
   using enum Activation::Kind;
+  // Short rows would stall on each other's masked stores.
+  if (!epilogue.bias && !epilogue.residual.data && from.stride == columns && to.stride == columns)
+    columns *= std::exchange(rows, 1);
   const Block block{epilogue.bias, epilogue.residual, from, to, rows, columns};
   const bool is_relu = epilogue.activation.kind == kRelu;
   const float alpha = is_relu ? 0 : epilogue.activation.alpha;
