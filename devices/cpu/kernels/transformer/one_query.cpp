@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "cuelight/devices/cpu/kernels/normalization/normalize_rows.h"
 #include "cuelight/runtime/ops/microsoft/key_value_cache.h"
 
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/transformer/one_query.cpp"
@@ -77,7 +78,7 @@ HWY_INLINE void score_keys(const KeyChunk& chunk, const float* queries, Scores* 
   }
 }
 
-// Turns a head's products into weights that add up to 1.
+// Turns a head's products into weights that add up to kExpGain, so that none is subnormal and slow.
 HWY_INLINE ChunkWeight weigh_scores(const KeyChunk& chunk, float* scores) {
   const int64_t count = chunk.count;
   for (int64_t key = 0; key < count; ++key) scores[key] *= chunk.scale;
@@ -98,12 +99,8 @@ HWY_INLINE ChunkWeight weigh_scores(const KeyChunk& chunk, float* scores) {
     sums = hn::Add(sums, power);
   }
   const float sum = hn::GetLane(hn::SumOfLanes(kFloats, sums));
-  // A subnormal weight would slow the product down on many processors.
-  const Floats least = splat(sum * std::numeric_limits<float>::min());
-  for (int64_t key = 0; key < padded && sum != 0; key += kLanes) {
-    const Floats power = load(scores + key);
-    store(hn::Mul(hn::IfThenZeroElse(hn::Lt(power, least), power), splat(1 / sum)), scores + key);
-  }
+  for (int64_t key = 0; key < padded && sum != 0; key += kLanes)
+    store(hn::Mul(load(scores + key), splat(kExpGain / sum)), scores + key);
   return {hn::GetLane(largest), sum};
 }
 
@@ -126,6 +123,15 @@ HWY_INLINE void sum_values(const KeyChunk& chunk, const Scores* weights, int64_t
   store_first(sums[h][v], to.data + h * to.stride + column + v * kLanes, lanes);
 }
 
+template <int kHeads>
+void sum_all_values(const KeyChunk& chunk, const Scores* weights, Rows<float> to) {
+  int64_t column = 0;
+  for (; column + kVectorsAtOnce * kLanes <= chunk.size; column += kVectorsAtOnce * kLanes)
+    sum_values<kHeads, kVectorsAtOnce>(chunk, weights, column, kLanes, to);
+  for (; column < chunk.size; column += kLanes)
+    sum_values<kHeads, 1>(chunk, weights, column, std::min(kLanes, chunk.size - column), to);
+}
+
 template <int kHeads = kHeadsAtOnce>
 void attend_with_heads(const KeyChunk& chunk, int64_t head, Rows<float> to) {
   if constexpr (kHeads > 1) {
@@ -135,11 +141,14 @@ void attend_with_heads(const KeyChunk& chunk, int64_t head, Rows<float> to) {
   score_keys<kHeads>(chunk, chunk.queries + head * chunk.size, scores);
   for (int h = 0; h < kHeads; ++h)
     *reinterpret_cast<ChunkWeight*>(to.from(h, chunk.size).data) = weigh_scores(chunk, scores[h]);
-  int64_t column = 0;
-  for (; column + kVectorsAtOnce * kLanes <= chunk.size; column += kVectorsAtOnce * kLanes)
-    sum_values<kHeads, kVectorsAtOnce>(chunk, scores, column, kLanes, to);
-  for (; column < chunk.size; column += kLanes)
-    sum_values<kHeads, 1>(chunk, scores, column, std::min(kLanes, chunk.size - column), to);
+  sum_all_values<kHeads>(chunk, scores, to);
+  for (int h = 0; h < kHeads; ++h) {
+    const Rows<float> mean = to.from(h, 0);
+    if (scale_rows(1 / kExpGain, {mean.data}, mean, 1, chunk.size)) continue;
+    // It may have overflowed only by the gain.
+    scale_rows(1 / kExpGain, {scores[h]}, {scores[h]}, 1, chunk.count);
+    sum_all_values<1>(chunk, scores + h, mean);
+  }
 }
 
 void attend_chunk(const KeyChunk& chunk, Rows<float> to) {
@@ -153,7 +162,7 @@ void join_means(Rows<const float> chunks, int64_t count, int64_t size, const flo
   };
   float largest = sink ? *sink : kLowestScore;
   for (int64_t chunk = 0; chunk < count; ++chunk) largest = std::max(largest, weight(chunk).largest);
-  const auto share = [&](ChunkWeight own) { return own.sum * std::exp(own.largest - largest); };
+  const auto share = [&](ChunkWeight own) { return own.sum * std::exp(double{own.largest} - largest); };
   double total = sink ? share({*sink, kExpGain}) : 0;
   for (int64_t chunk = 0; chunk < count; ++chunk) total += share(weight(chunk));
   std::fill_n(to, size, 0.F);
