@@ -242,3 +242,19 @@ time.sleep(1000)
     wait_until(lambda: has_ended(local) and not loaded_models(worker))
     process.close_input()
     assert process.line() == "2.0 2.0\n"
+
+
+def test_a_set_of_states_goes_on_from_the_fork_in_each_process(lines, counting, place):
+    code = f"""
+session = counter({place})
+def count_in(states): return int(session.run(None, {{"x": [1]}}, states=states)[0].item())
+states = session.make_states()
+count_in(states)
+def child():
+    say(count_in(states.copy()), count_in(states), states["q"].read()[0], count_in(session.make_states()))
+    states.reset()
+    say(count_in(states))
+in_child(child)
+say(count_in(states), count(session))
+"""
+    assert lines(code, counting) == ["2 2 2.0 1", "1", "2 1"]

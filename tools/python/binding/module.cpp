@@ -51,6 +51,7 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   read_option(given, "dynamic_dims", options.dynamic_dims);
   read_option(given, "aipp", options.aipp);
   read_option(given, "outputs", options.outputs);
+  read_option(given, "last_rows", options.last_rows);
   read_option(given, "fuse", options.fuse);
   read_option(given, "round_each_node", options.round_each_node);
   std::optional<std::string> precision;
@@ -181,16 +182,19 @@ nb::tuple memory_use_of(const ForkAware<Model>& wrapper) {
   return nb::make_tuple(use.bytes, use.peak_bytes);
 }
 
+ForkAware<StateTensor> inheritable(const ForkAware<Runtime>& wrapper, StateTensor state) {
+  return ForkAware<StateTensor>(std::move(state), Teardown::kQuick,
+                                [&wrapper, kept = nb::find(wrapper)](const StateTensor& parents) {
+                                  return inherited(wrapper.get().inherit(parents));
+                                });
+}
+
 ForkAware<StateTensor> make_state_tensor(const ForkAware<Runtime>& wrapper, const std::string& name,
                                          nb::handle initial) {
   const Runtime& runtime = wrapper.get();
   ArrayViews views;
   const Tensor tensor = views.view_any(initial, name);
-  return ForkAware<StateTensor>(unwrap(without_gil([&] { return runtime.make_state(name, tensor); })),
-                                Teardown::kQuick,
-                                [&wrapper, kept = nb::find(wrapper)](const StateTensor& parents) {
-                                  return inherited(wrapper.get().inherit(parents));
-                                });
+  return inheritable(wrapper, unwrap(without_gil([&] { return runtime.make_state(name, tensor); })));
 }
 
 nb::object read_state(const ForkAware<StateTensor>& wrapper) {
@@ -208,6 +212,41 @@ void write_state(const ForkAware<StateTensor>& wrapper, nb::handle value) {
 void reset_state(const ForkAware<StateTensor>& wrapper) {
   const StateTensor& state = wrapper.get();
   interruptible_result({}, [&](const std::stop_token& stop) { return state.reset(stop); });
+}
+
+nb::list tensors_of(const ForkAware<Runtime>& wrapper, const StateSet& states) {
+  return list_of(states.tensors(), [&](const StateTensor& state) { return inheritable(wrapper, state); });
+}
+
+nb::list make_states(const ForkAware<Runtime>& runtime, const ForkAware<Model>& wrapper) {
+  const Model& model = wrapper.get();
+  return tensors_of(runtime, unwrap(without_gil([&] { return model.make_states(); })));
+}
+
+nb::list copy_states(const ForkAware<Runtime>& runtime, const ForkAware<StateSet>& wrapper) {
+  const StateSet& states = wrapper.get();
+  std::optional<StateSet> copy;
+  interruptible_result({}, [&](const std::stop_token& stop) -> Status {
+    CUELIGHT_ASSIGN(copy, states.copy(stop));
+    return {};
+  });
+  return tensors_of(runtime, *copy);
+}
+
+// In a forked child, it is made again of the tensors that the child inherits.
+void gather_states(ForkAware<StateSet>* self, const nb::tuple& tensors) {
+  const auto gather = [tensors] {
+    std::vector<StateTensor> states;
+    for (const nb::handle item : tensors)
+      states.push_back(nb::cast<const ForkAware<StateTensor>&>(item).get());
+    return std::make_unique<StateSet>(std::move(states));
+  };
+  new (self) ForkAware<StateSet>(gather(), Teardown::kQuick, [gather](const StateSet&) { return gather(); });
+}
+
+void reset_states(const ForkAware<StateSet>& wrapper) {
+  const StateSet& states = wrapper.get();
+  interruptible_result({}, [&](const std::stop_token& stop) { return states.reset(stop); });
 }
 
 using Hold = ForkAware<std::shared_ptr<void>>;
@@ -256,6 +295,9 @@ void bind_module(nb::module_& module) {
       .def("read", read_state)
       .def("write", write_state, nb::arg().none())
       .def("reset", reset_state);
+  nb::class_<ForkAware<StateSet>>(module, "StateSet")
+      .def("__init__", gather_states)
+      .def("reset", reset_states);
   const nb::class_<Hold> hold(module, "Hold");
   nb::class_<ForkAware<Model>> model(module, "Model");
   model.def("name", [](const ForkAware<Model>& self) { return self.peek().info().name; })
@@ -280,6 +322,8 @@ void bind_module(nb::module_& module) {
       .def("hold", hold_states)
       .def("compile", compile_model)
       .def("measure", measure_model)
+      .def("make_states", make_states)
+      .def("copy_states", copy_states)
       .def("make_state", make_state_tensor, nb::arg(), nb::arg().none());
   bind_runs(module, runtime, model);
   bind_observers(module, runtime, model);

@@ -103,9 +103,16 @@ class StopFlag {
 
 std::stop_token token_of(StopFlag* flag) { return flag ? flag->token() : std::stop_token(); }
 
-template <class Run>
-Outputs await_outputs(StopFlag* flag, std::optional<double> timeout, Run run) {
+using States = const ForkAware<StateSet>*;  // Null for the model's own.
+
+RunOptions run_options(std::optional<double> timeout, States states) {
   RunOptions options{.timeout = timeout_of(timeout)};
+  if (states) options.states = states->get();
+  return options;
+}
+
+template <class Run>
+Outputs await_outputs(StopFlag* flag, RunOptions options, Run run) {
   return interruptible_result(token_of(flag), [&](const std::stop_token& stop) {
     options.cancel = stop;
     return run(options);
@@ -113,32 +120,45 @@ Outputs await_outputs(StopFlag* flag, std::optional<double> timeout, Run run) {
 }
 
 nb::list run_model(const ForkAware<Model>& wrapper, nb::handle output_names, nb::handle feed, StopFlag* flag,
-                   std::optional<double> timeout) {
+                   std::optional<double> timeout, States states) {
   const Model& model = wrapper.get();
   const RunArguments arguments(model.info(), output_names, feed);
-  return arguments.arrays(await_outputs(
-      flag, timeout, [&](const RunOptions& options) { return model.run(arguments.inputs(), options); }));
+  return arguments.arrays(await_outputs(flag, run_options(timeout, states), [&](const RunOptions& options) {
+    return model.run(arguments.inputs(), options);
+  }));
 }
 
 // Writes each output to its array in `targets`, or returns it where that has None.
 nb::list run_into(const ForkAware<Model>& wrapper, const nb::list& output_names, const nb::list& targets,
-                  nb::handle feed, StopFlag* flag, std::optional<double> timeout) {
+                  nb::handle feed, StopFlag* flag, std::optional<double> timeout, States states) {
   const Model& model = wrapper.get();
   const RunArguments arguments(model.info(), output_names, feed);
   ArrayViews views;
   std::vector<std::optional<Tensor>> places(targets.size());
-  std::vector<OutputBuffer> buffers;
+  std::vector<OutputBuffer> buffers, shared;
   for (size_t index = 0; index < places.size(); ++index) {
     if (targets[index].is_none()) continue;
     const std::string& name = model.info().outputs[arguments.picked_port(index)].name;
     Tensor& place = places[index].emplace(views.view(targets[index], name));
     const std::span bytes(place.mutable_data(), place.bytes().size());
-    // One that is also an input, as a cache is, can be written only once the run has read it.
-    const auto overlaps = [&](const NamedTensor& input) { return overlap(input.tensor.bytes(), bytes); };
-    if (std::ranges::none_of(arguments.inputs(), overlaps)) buffers.push_back({name, bytes});
+    // One that overlaps an input in any other way than as a cache is written once the run has ended.
+    const auto input = std::ranges::find_if(
+        arguments.inputs(), [&](const NamedTensor& given) { return overlap(given.tensor.bytes(), bytes); });
+    if (input == arguments.inputs().end()) {
+      buffers.push_back({name, bytes});
+    } else if (input->tensor.data() == place.data()) {
+      shared.push_back({name, bytes});
+    }
   }
-  Outputs outputs = await_outputs(flag, timeout, [&](RunOptions options) {
+  Outputs outputs = await_outputs(flag, run_options(timeout, states), [&](RunOptions options) {
     options.outputs = buffers;
+    if (!shared.empty()) {
+      // Only the runtime knows which are caches. It refuses the others before the run begins.
+      options.outputs.insert(options.outputs.end(), shared.begin(), shared.end());
+      Result<Outputs> result = model.run(arguments.inputs(), options);
+      if (result || result.error().cause != ErrorCause::kArgument) return result;
+      options.outputs = buffers;
+    }
     return model.run(arguments.inputs(), options);
   });
   for (size_t index = 0; index < places.size(); ++index) {
@@ -200,13 +220,14 @@ struct SubmittedRun {
 };
 
 SubmittedRun* submit_run(const ForkAware<Model>& wrapper, nb::handle output_names, nb::handle feed,
-                         StopFlag* flag, std::optional<double> timeout, const Mailbox& mailbox,
+                         StopFlag* flag, std::optional<double> timeout, States states, const Mailbox& mailbox,
                          uint64_t run_id) {
   std::unique_ptr<SubmittedRun> submitted(
       new SubmittedRun{RunArguments(wrapper.get().info(), output_names, feed),
                        ForkAware(std::make_unique<RunInFlight>(wrapper.get(), token_of(flag)))});
   RunInFlight& run = submitted->run.get();
-  const RunOptions options{.timeout = timeout_of(timeout), .cancel = run.stop.source.get_token()};
+  RunOptions options = run_options(timeout, states);
+  options.cancel = run.stop.source.get_token();
   RunCallback tell = [ended = mailbox.get(), run_id,
                       activity = std::make_shared<Activity>()](const Result<Outputs>&) {
     activity->end();
@@ -285,10 +306,13 @@ void bind_runs(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
       .def("__init__", [](Mailbox* self) { new (self) Mailbox(std::make_shared<EndedRuns>()); })
       .def("take", [](const Mailbox& self) { return self.get()->take(); });
   nb::class_<SubmittedRun>(module, "SubmittedRun").def("outputs", outputs_of).def("cancel", cancel_run);
-  model.def("run", run_model, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(), "timeout"_a.none())
-      .def("run_into", run_into, "output_names"_a, "targets"_a, "feed"_a, "stop"_a.none(), "timeout"_a.none())
+  model
+      .def("run", run_model, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(), "timeout"_a.none(),
+           "states"_a.none())
+      .def("run_into", run_into, "output_names"_a, "targets"_a, "feed"_a, "stop"_a.none(), "timeout"_a.none(),
+           "states"_a.none())
       .def("submit", submit_run, "output_names"_a.none(), "feed"_a.none(), "stop"_a.none(),
-           "timeout"_a.none(), "mailbox"_a, "run_id"_a);
+           "timeout"_a.none(), "states"_a.none(), "mailbox"_a, "run_id"_a);
   runtime.def("run_operator", run_one_operator);
 }
 

@@ -104,13 +104,13 @@ class IOBinding:
         self._buffers.clear()
         self._handed_out.clear()
 
-    def _run(self, stop: _core.StopFlag | None, timeout: float | None) -> None:
+    def _run(self, stop: _core.StopFlag | None, timeout: float | None, states: _core.StateSet | None) -> None:
         names = list(self._outputs)
         if not names:
             raise BindingError("no output is bound")
         targets = list(map(self._buffers.get, names))
         try:
-            results = self._session._model.run_into(names, targets, self._inputs, stop, timeout)
+            results = self._session._model.run_into(names, targets, self._inputs, stop, timeout, states)
         except InvalidError as error:
             if isinstance(error, Fail):
                 raise

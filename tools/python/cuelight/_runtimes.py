@@ -42,6 +42,7 @@ class ModelOptions(RuntimeOptions, total=False):
     dynamic_dims: str | Sequence[Sequence[int]]
     aipp: PathName
     outputs: Sequence[str]
+    last_rows: Sequence[str]
     fuse: bool
     round_each_node: bool
     precision: Literal["model", "bf16"]

@@ -36,6 +36,7 @@ from cuelight._runtimes import (
     shared_runtime,
     source_of,
 )
+from cuelight._states import StateSet, core_set
 
 UserData = TypeVar("UserData")
 
@@ -180,19 +181,29 @@ class InferenceSession:
         return session
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        run_options: RunOptions | None = None,
+        *,
+        states: StateSet | None = None,
     ) -> list[Array]:
         """The named outputs, or all. Inputs are read in place, so no thread may write to them meanwhile."""
-        if run_options is None:
-            return self._model.run(output_names, input_feed, None, self.timeout)
-        return self._model.run(output_names, input_feed, *self._stop_and_timeout(run_options))
+        if run_options is None and states is None:
+            return self._model.run(output_names, input_feed, None, self.timeout, None)
+        return self._model.run(output_names, input_feed, *self._run_settings(run_options, states))
 
     def submit(
-        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        run_options: RunOptions | None = None,
+        *,
+        states: StateSet | None = None,
     ) -> Future[list[Array]]:
         """Like run(), but returns at once. A run whose future's cancel() returns True changes no state."""
-        limits = self._stop_and_timeout(run_options)
-        return _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *limits, *to), self)
+        settings = self._run_settings(run_options, states)
+        return _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *settings, *to), self)
 
     def run_async(
         self,
@@ -201,6 +212,8 @@ class InferenceSession:
         callback: Callable[[list[Array], UserData, str], object],
         user_data: UserData,
         run_options: RunOptions | None = None,
+        *,
+        states: StateSet | None = None,
     ) -> None:
         """Like submit(), and then calls callback(outputs, user_data, error), where no error is ""."""
 
@@ -208,31 +221,47 @@ class InferenceSession:
             error = done.exception()
             callback([] if error else done.result(), user_data, str(error or ""))
 
-        limits = self._stop_and_timeout(run_options)
-        _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *limits, *to), self, tell)
+        settings = self._run_settings(run_options, states)
+        _futures.submit(lambda *to: self._model.submit(output_names, input_feed, *settings, *to), self, tell)
 
     def run_with_ort_values(
         self,
         output_names: Sequence[str] | None,
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
+        *,
+        states: StateSet | None = None,
     ) -> list[OrtValue]:
         """Like run(). Nothing is copied."""
         feed = {name: value._held for name, value in input_dict_ort_values.items()}
-        return list(map(OrtValue, self._model.run(output_names, feed, *self._stop_and_timeout(run_options))))
+        return list(
+            map(OrtValue, self._model.run(output_names, feed, *self._run_settings(run_options, states)))
+        )
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+    def run_with_iobinding(
+        self,
+        iobinding: IOBinding,
+        run_options: RunOptions | None = None,
+        *,
+        states: StateSet | None = None,
+    ) -> None:
         if iobinding._session is not self:
             raise BindingError("the binding belongs to another session")
-        iobinding._run(*self._stop_and_timeout(run_options))
+        iobinding._run(*self._run_settings(run_options, states))
 
-    def _stop_and_timeout(self, options: RunOptions | None) -> tuple[_core.StopFlag | None, float | None]:
+    def make_states(self) -> StateSet:
+        """A new conversation, which a run takes as `states` in place of the session's own."""
+        return StateSet(self._runtime, self.states, self._runtime.make_states(self._model))
+
+    def _run_settings(
+        self, options: RunOptions | None, states: StateSet | None
+    ) -> tuple[_core.StopFlag | None, float | None, _core.StateSet | None]:
         if options is None:
-            return None, self.timeout
-        return options._stop, self.timeout if options.timeout is None else options.timeout
+            return None, self.timeout, core_set(states)
+        return options._stop, self.timeout if options.timeout is None else options.timeout, core_set(states)
 
     # Programs ask for these in each run, and read them by the names that they have in ONNX Runtime.
     @functools.cached_property
