@@ -175,6 +175,10 @@ void add_model_options(CLI::App& command, ModelArguments& model) {
       ->type_name("NAME,...")
       ->delimiter(',')
       ->allow_extra_args(false);
+  command.add_option("--last-rows", model.options.last_rows, "Outputs of which to compute only the last row")
+      ->type_name("NAME,...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   add_runtime_options(command, model.runtime, model.options);
 }
 
@@ -353,6 +357,20 @@ void add_command(CLI::App& app, Action& action, const char* name, Result<Exit> (
   command->callback([=, &action] { action = [=] { return function(*arguments); }; });
 }
 
+// The Python package's command takes this one before it starts this program.
+void add_generate(CLI::App& app, Action& action) {
+  CLI::App* command =
+      app.add_subcommand("generate", "Stream text from a language model; needs the Python package");
+  command->prefix_command()->set_help_flag();
+  command->callback([&action] {
+    action = []() -> Result<Exit> {
+      return unsupported(
+          "'generate' is in the Python package; install that with its extra, as `pip install '.[generate]'` "
+          "in a checkout, and run `python -m cuelight generate`");
+    };
+  });
+}
+
 Exit wrong_usage(const CLI::App& app, std::string_view cause) {
   const std::vector<CLI::App*> chosen = app.get_subcommands();
   print_error(
@@ -367,6 +385,7 @@ Exit parse_and_run(int count, char** words) {
   Action action;
   add_command(app, action, "compile", compile, "Compile a model into a plan");
   add_command(app, action, "run", run, "Run a model and summarise its outputs");
+  add_generate(app, action);
   add_command(app, action, "bench", bench, "Time a model, making up the inputs that are not given");
   add_command(app, action, "inspect", inspect, "Show a model's inputs, outputs, schedule and memory");
   add_command(app, action, "check", check, "Compare models' outputs with the expected ones");

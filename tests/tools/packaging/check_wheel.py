@@ -23,6 +23,7 @@ from embedding import DEMO, EXAMPLES, call, check_command
 from manylinux.licences import write_licences
 from manylinux.programs import PackagingError
 from programs import run_ort
+from tiny_decoder import OrtDecoder, save_folder
 
 COLD_BUILD_SECONDS = 3600
 PYTHONS = os.environ.get("CUELIGHT_WHEEL_PYTHONS", "/usr/bin/python3").split(":")
@@ -182,6 +183,18 @@ def test_a_bare_root_has_the_command_and_reads_a_photo(root, tmp_path):
     root.call(tmp_path, "cuelight", *arguments, files={DEMO: DEMO})
     (output,) = (tmp_path / "out").glob("*.npy")
     assert np.load(output).argmax() == 7
+
+
+def test_the_extra_generates_text(wheel, tmp_path):
+    python, folder = new_environment(PYTHONS[0], tmp_path / "venv"), save_folder(tmp_path / "model")
+    command = [python.with_name("cuelight"), "generate", folder, "Go", "--raw", "--max-new-tokens=20"]
+    pip("install", "--no-compile", "--only-binary=:all:", wheel, python=python)
+    refused = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (refused.returncode, "cuelight[generate]" in refused.stderr) == (1, True)
+    pip("install", "--no-compile", "--only-binary=:all:", f"{wheel}[generate]", python=python)
+    expected = bytes(token for token in OrtDecoder().greedy(b"Go", 20) if token < 256)
+    printed = subprocess.check_output(command, env={"PYTHONUTF8": "1"})
+    assert printed.decode() == expected.decode(errors="replace") + "\n"
 
 
 def test_a_bare_root_loads_custom_operators(root, example_operators, tmp_path):

@@ -23,6 +23,7 @@ from cuelight._defaults import (
 from cuelight._descriptions import ModelMetadata, NodeArg
 from cuelight._errors import (
     CancelledError,
+    ContextFullError,
     Error,
     InternalError,
     InvalidError,
@@ -31,6 +32,7 @@ from cuelight._errors import (
     UnsupportedError,
 )
 from cuelight._io_binding import IOBinding
+from cuelight._language_model import Conversation, GenerationOptions, LanguageModel, generate
 from cuelight._observers import DumpSummary, InputRange, Observer, Overflow, StepCost, read_dump
 from cuelight._operators import CustomOperator
 from cuelight._ort_values import (
@@ -46,21 +48,26 @@ from cuelight._patch import get_build_info, get_version_string, patch_onnxruntim
 from cuelight._providers import get_all_providers, get_available_providers, get_device
 from cuelight._runtimes import ModelOptions
 from cuelight._session import InferenceSession, MemoryUse, Node, Part
+from cuelight._states import StateSet
 from cuelight._traces import Replay, Trace, TracedModel, TracedRun
 
 __all__ = [
     "CancelledError",
+    "ContextFullError",
+    "Conversation",
     "CustomOperator",
     "DumpSummary",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
+    "GenerationOptions",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
     "InputRange",
     "InternalError",
     "InvalidError",
+    "LanguageModel",
     "MemoryUse",
     "ModelMetadata",
     "ModelOptions",
@@ -80,6 +87,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "SparseTensor",
+    "StateSet",
     "StateTensor",
     "StepCost",
     "TimedOutError",
@@ -93,6 +101,7 @@ __all__ = [
     "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
+    "generate",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",

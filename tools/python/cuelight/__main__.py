@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from cuelight._generate_command import generate_command
 from cuelight._patch import patch_onnxruntime, search_folders
 from cuelight._runtimes import COMMAND
 
@@ -58,6 +59,8 @@ def main() -> None:
     if len(sys.argv) > 1 and _names_a_program(sys.argv[1]):
         _run_patched(sys.argv[1], sys.argv[2:])
         return
+    if sys.argv[1:2] == ["generate"]:
+        sys.exit(generate_command(sys.argv[2:]))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that.
     os.execv(COMMAND, ["cuelight", *sys.argv[1:]])
 

@@ -33,6 +33,10 @@ class InternalError(Fail):
     """A fault in cuelight."""
 
 
+class ContextFullError(InvalidError):
+    """A conversation would have more tokens than its model takes."""
+
+
 class InvalidArgument(InvalidError):
     """An input, an output's name or a buffer does not fit the model."""
 
