@@ -6,6 +6,7 @@ our own in any bit.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import math
@@ -15,7 +16,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from benchmarks import traffic
+from benchmarks import decoding, traffic
 from benchmarks.baselines import OPENVINO, ORT, Result, measure
 from benchmarks.cluster import SCENARIOS as CLUSTER_SCENARIOS
 from benchmarks.command import cuelight
@@ -27,6 +28,7 @@ from benchmarks.models import HubUnreachableError, resnet50
 from benchmarks.operator_table import Timing, operator_lines
 from benchmarks.operators import loop_iteration, single_operator
 from benchmarks.processes import ClusterError, scratch_keys
+from benchmarks.real_files import REPOSITORIES
 from benchmarks.results_table import COLUMNS, summary, table_line
 from benchmarks.rounds import Settings, figure_lines
 from benchmarks.rows import ROWS
@@ -41,7 +43,7 @@ SCENARIOS = {
     "trees": tree_ensemble,
     **CLUSTER_SCENARIOS,
 }
-NAMES = [*ROWS, *traffic.ROWS, *COMPARISONS, *SCENARIOS, "operators"]
+NAMES = [*ROWS, *traffic.ROWS, *COMPARISONS, *SCENARIOS, "operators", "decoding"]
 GROUPS = {"rivals": list(ROWS), "varied": list(traffic.ROWS)}
 AGAINST_ORT = {"rounds": 11, "seconds": 0.25}
 # A machine's speed wanders over seconds, and these differences are small: so many short rounds.
@@ -66,6 +68,7 @@ def parse_arguments() -> argparse.Namespace:
     for key, kind, meaning in (("rounds", int, "timings of each side"), ("seconds", float, "of each timing")):
         defaults = f"{AGAINST_ORT[key]} against ORT, {AGAINST_ITSELF[key]} against itself"
         defaults += f", {OF_CLUSTERS[key]} in most rows of clusters"
+        defaults += f", {decoding.DEFAULTS[key]} in decoding"
         parser.add_argument(f"--{key}", type=kind, help=f"{meaning} (default: {defaults})")
     parser.add_argument(
         "--soak-runs", type=int, default=100_000, help="of cluster-soak (default: %(default)s)"
@@ -75,6 +78,11 @@ def parse_arguments() -> argparse.Namespace:
         type=lambda text: text.split(","),
         default=[],
         help="the operators or families that the row 'operators' times and lists in full (default: all)",
+    )
+    parser.add_argument(
+        "--decoder",
+        default=REPOSITORIES["smollm2"],
+        help="the model of the row 'decoding', on the Hugging Face hub (default: %(default)s)",
     )
     parser.add_argument("--json", action="store_true", help="print only JSON on standard output")
     arguments = parser.parse_args()
@@ -171,6 +179,32 @@ def each_operator(arguments: argparse.Namespace, show: Callable[[str], None]) ->
     return [dataclasses.asdict(timing) | {"speed": timing.speed} for timing in timings]
 
 
+def decoders(arguments: argparse.Namespace, show: Callable[[str], None]) -> list[dict[str, object]]:
+    if "decoding" not in arguments.rows:
+        return []
+    engines, settings = (
+        decoding.prepare_engines(arguments.decoder),
+        settings_for(arguments, decoding.DEFAULTS),
+    )
+    entries: list[dict[str, object]] = []
+    for threads in sorted({arguments.threads or 1, settings["threads"]}):
+        bandwidth, versions, asks = peak_per_second(threads).bytes, {}, {}
+        facts = {"threads": threads, "model": arguments.decoder, "bandwidth": f"{bandwidth / 1e9:.1f} GB/s"}
+        show(table_head(settings | facts, *decoding.COLUMNS))
+        with contextlib.ExitStack() as stack:
+            for name, engine in engines.items():
+                opened = decoding.open_engine(name, engine.model, threads)
+                versions[name], asks[name] = stack.enter_context(opened)
+            for context in decoding.CONTEXTS:
+                speeds = decoding.measure_engines(asks, context, settings["rounds"], settings["seconds"])
+                for name, engine in engines.items():
+                    row = decoding.decoding_row(name, context, speeds, engine, bandwidth)
+                    entries.append(row | {"threads": threads, "version": versions[name]})
+                    show(decoding.decoding_line(row))
+    show("\n" + ", ".join(f"{name} {version}" for name, version in versions.items()))
+    return entries
+
+
 def main() -> int:
     arguments = parse_arguments()
     comparisons = {name: COMPARISONS[name] for name in arguments.rows if name in COMPARISONS}
@@ -190,6 +224,7 @@ def main() -> int:
     report: dict[str, Any] = {"version": version, "cpu": cpu_name(), "comparisons": [], "trials": []}
     report["rows"] = against_baselines(arguments, show) + under_traffic(arguments, show)
     report["operators"] = each_operator(arguments, show)
+    report["decoding"] = decoders(arguments, show)
 
     shown_settings = None
     for name, comparison in comparisons.items():

@@ -112,11 +112,15 @@ def minilm_inputs(batch: int, length: int) -> Inputs:
     }
 
 
+def export_python() -> str:
+    """The one that has PyTorch."""
+    return os.environ.get("CUELIGHT_EXPORT_PYTHON") or interpreter("export")
+
+
 def export_with(script: str, *arguments: str | Path) -> None:
     """Runs a script of this folder in the Python that has PyTorch."""
-    python = os.environ.get("CUELIGHT_EXPORT_PYTHON") or interpreter("export")
     subprocess.run(
-        [python, "-I", Path(__file__).with_name(script), *arguments], stdout=sys.stderr, check=True
+        [export_python(), "-I", Path(__file__).with_name(script), *arguments], stdout=sys.stderr, check=True
     )
 
 

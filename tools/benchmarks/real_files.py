@@ -100,15 +100,20 @@ _OPERATORS = {
 def converted(model: str, form: str) -> Path:
     def convert(folder: Path) -> None:
         source: Path | str
-        if model == "smollm2":
-            source = REPOSITORIES[model]
+        if form.startswith("genai"):
+            source = REPOSITORIES.get(model, model)
         else:
             source = minilm() if model == "minilm" else exported(model, "torchscript")
         folder.mkdir()
         export_with("convert_real.py", form, source, folder)
         _expect_operators(folder / "model.onnx", _OPERATORS[form])
 
-    return cached(f"{model}.{form}", convert) / "model.onnx"
+    return cached(f"{model.replace('/', '--')}.{form}", convert) / "model.onnx"
+
+
+def genai_folder(repository: str) -> Path:
+    """What onnxruntime-genai's builder makes of a model on the Hugging Face hub."""
+    return converted("smollm2" if repository == REPOSITORIES["smollm2"] else repository, "genai-int4").parent
 
 
 def qoperator_resnet() -> Path:

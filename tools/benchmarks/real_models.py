@@ -22,6 +22,7 @@ from benchmarks.classical_models import PIPELINES, pipeline_error
 from benchmarks.generation import PAD, Prompt, carrying_the_cache, generate, states_for
 from benchmarks.huge_model import save_huge_model
 from benchmarks.models import HubUnreachableError, minilm, minilm_inputs, noise
+from benchmarks.real_decoder import DECODER_CHECKS
 from benchmarks.real_files import (
     CONVERSIONS,
     NotConvertedError,
@@ -195,7 +196,7 @@ def all_checks() -> Checks:
         newer = ["dynamo-23"] if name.startswith("distil") else []
         for exporter in ("torchscript", "dynamo", *newer):
             checks[name, exporter] = functools.partial(check, exporter)
-    checks |= minilm_checks() | published_checks()
+    checks |= minilm_checks() | published_checks() | DECODER_CHECKS
     checks |= {row: functools.partial(check_pipeline, *row) for row in PIPELINES}
     checks["huge", "external-data"] = check_huge
     return checks
