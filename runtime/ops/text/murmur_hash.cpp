@@ -22,10 +22,15 @@ Result<std::vector<Tensor>> murmur_hash_elements(const NodeFacts& node, const St
   const size_t width = size_of(input.dtype());
   const auto* numbers = reinterpret_cast<const char*>(input.data());
   WorkMeter meter(stop_check);
+  if (input.dtype() != DType::kString) {
+    CUELIGHT_TRY(meter.in_chunks(std::ssize(hashes), [=](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index)
+        lmmh_x86_32(numbers + index * width, static_cast<unsigned>(width), seed, &hashes[index]);
+    }));
+    return std::vector{std::move(output)};
+  }
   for (int64_t index = 0; index < std::ssize(hashes); ++index) {
-    const std::string_view key = input.dtype() == DType::kString
-                                     ? string_at(input, index)
-                                     : std::string_view(numbers + index * width, width);
+    const std::string_view key = string_at(input, index);
     if (key.size() > INT32_MAX) return unsupported("element {} is past the limit of 2 GiB", index);
     lmmh_x86_32(key.data(), static_cast<unsigned>(key.size()), seed, &hashes[index]);
     CUELIGHT_TRY(meter.spend(1 + std::ssize(key)));

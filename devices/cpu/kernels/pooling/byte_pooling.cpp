@@ -7,6 +7,7 @@ namespace cuelight::cpu {
 namespace {
 
 constexpr int64_t kPooledChannels = 256;  // At a time.
+constexpr int64_t kBytesInRegisters = 64;
 constexpr float kUnscaled = 1;
 
 // Some channels of one output pixel.
@@ -27,6 +28,21 @@ struct PooledBytes {
       for (int64_t n = 0; n < length; ++n) sums[n] = fold(sums[n], from[n]);
     });
     return sums;
+  }
+
+  // By pieces whose maxima stay in registers. The last may overlap.
+  void take_largest(uint8_t sign) const {
+    for (int64_t next = 0; next < count; next += kBytesInRegisters) {
+      const int64_t at = std::min(next, count - kBytesInRegisters);
+      std::array<uint8_t, kBytesInRegisters> best{};
+      for_each_pixel(patch, [&](int64_t source) {
+        const uint8_t* from = x + source * channels + first + at;
+        for (int64_t n = 0; n < kBytesInRegisters; ++n)
+          best[n] = std::max(best[n], static_cast<uint8_t>(from[n] ^ sign));
+      });
+      for (uint8_t& byte : best) byte ^= sign;
+      std::ranges::copy(best, y + at);
+    }
   }
 
   // Of each byte ^ sign, for a window that is the whole image. Runs of pixels are summed in 16 bits, of which
@@ -85,6 +101,7 @@ Kernel over_pooled_bytes(const Binding& binding, const Window& window, int64_t c
 Kernel byte_max_pool_kernel(const Binding& binding, const Window& window, int64_t channels) {
   const auto sign = static_cast<uint8_t>(range_of(binding.input(0).dtype).sign_bit());
   return over_pooled_bytes(binding, window, channels, [sign](const Slice&, const PooledBytes& part) {
+    if (part.count >= kBytesInRegisters) return part.take_largest(sign);
     const auto best = part.fold_taps<uint8_t>(
         [sign](uint8_t before, uint8_t byte) { return std::max(before, static_cast<uint8_t>(byte ^ sign)); });
     std::transform(best.begin(), best.begin() + part.count, part.y,

@@ -13,6 +13,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cuelight/devices/cpu/kernels/common/byte_dots-inl.h"
+#include "cuelight/devices/cpu/kernels/quantized/rounding-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cuelight::cpu::HWY_NAMESPACE {
@@ -41,6 +42,8 @@ struct Tile {
   const int8_t* panel;
   int64_t quads;
   Rows<int32_t> c;
+  const Requantizing* output;  // In place of `c`, from this row and column on.
+  int64_t row, column;
   // Each step of the depth prefetches from `ahead`, and moves it on. An integer, as it may pass B's end.
   uintptr_t ahead, ahead_step;
 };
@@ -57,12 +60,38 @@ HWY_INLINE Quads first_sums(const Tile& tile, int32_t zero, int vector) {
   return hn::Mul(hn::Set(kSums, -zero), hn::LoadU(kSums, column_sums + vector * kSumLanes));
 }
 
+// Two rows at a time.
+template <int kRows>
+HWY_INLINE void store_requantized(const Tile& tile, const Quads (&sums)[kRows][kTileVectors]) {
+  const Requantizing output = *tile.output;
+  uint8_t* const y = output.y.from(tile.row, tile.column).data;
+  Floats factors[kTileVectors], addends[kTileVectors];
+  CUELIGHT_UNROLLED(v, kTileVectors) {
+    factors[v] = load(output.factors + tile.column + v * kLanes);
+    addends[v] = output.addends ? load(output.addends + tile.column + v * kLanes) : splat(0);
+  }
+  CUELIGHT_UNROLLED(pair, (kRows + 1) / 2) {
+    Floats values[2 * kTileVectors];
+    CUELIGHT_UNROLLED(r, 2) CUELIGHT_UNROLLED(v, kTileVectors) {
+      const Quads own = sums[std::min(2 * pair + r, kRows - 1)][v];
+      values[r * kTileVectors + v] = hn::MulAdd(hn::ConvertTo(kFloats, own), factors[v], addends[v]);
+    }
+    uint8_t bytes[2 * kPanel];
+    store_rounded(values, output.zero, output.range, bytes);
+    CUELIGHT_UNROLLED(r, 2) {
+      if (2 * pair + r < kRows) std::memcpy(y + (2 * pair + r) * output.y.stride, bytes + r * kPanel, kPanel);
+    }
+  }
+}
+
 // Of a panel's first kVectors.
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, bool kRequantizes>
 void multiply_dot_tile(const Tile& tile) {
   Quads sums[kRows][kVectors];
   CUELIGHT_UNROLLED(v, kVectors) {
-    const Quads first = first_sums(tile, tile.a_zero - kByteDotShift, v);
+    Quads first = first_sums(tile, tile.a_zero - kByteDotShift, v);
+    if (kRequantizes && tile.output->bias)
+      first = hn::Add(first, hn::LoadU(kSums, tile.output->bias + tile.column + v * kSumLanes));
     CUELIGHT_UNROLLED(r, kRows) sums[r][v] = first;
   }
   const uint8_t* rows[kRows];
@@ -80,6 +109,7 @@ void multiply_dot_tile(const Tile& tile) {
       CUELIGHT_UNROLLED(v, kVectors) add_byte_dots(a, b[v], sums[r][v]);
     }
   }
+  if constexpr (kRequantizes) return store_requantized(tile, sums);
   const Rows<int32_t> c = tile.c;
   CUELIGHT_UNROLLED(r, kRows) CUELIGHT_UNROLLED(v, kVectors) {
     hn::StoreU(sums[r][v], kSums, c.data + r * c.stride + v * kSumLanes);
@@ -178,17 +208,21 @@ void multiply_tile(const Tile& tile) {
 
 using TileFunction = void (*)(const Tile&);
 
-template <int kVectors, int... kRow>
+template <int kVectors, bool kRequantizes, int... kRow>
 constexpr auto dot_tiles(std::integer_sequence<int, kRow...> /*rows*/) {
-  return std::array<TileFunction, sizeof...(kRow)>{&multiply_dot_tile<kRow + 1, kVectors>...};
+  return std::array<TileFunction, sizeof...(kRow)>{&multiply_dot_tile<kRow + 1, kVectors, kRequantizes>...};
 }
 
 // By their rows, from 1, for a panel that has so many columns.
 template <int kDotRows = kMayHaveByteDots ? kDotTileRows : 0>
-std::span<const TileFunction> tile_functions([[maybe_unused]] int64_t columns) {
+std::span<const TileFunction> tile_functions([[maybe_unused]] int64_t columns,
+                                             [[maybe_unused]] bool requantizes) {
   if constexpr (kDotRows > 0) {
-    static constexpr auto kWide = dot_tiles<kTileVectors>(std::make_integer_sequence<int, kDotRows>());
-    static constexpr auto kNarrow = dot_tiles<1>(std::make_integer_sequence<int, kDotRows>());
+    static constexpr auto kWide = dot_tiles<kTileVectors, false>(std::make_integer_sequence<int, kDotRows>());
+    static constexpr auto kNarrow = dot_tiles<1, false>(std::make_integer_sequence<int, kDotRows>());
+    static constexpr auto kRequantizing =
+        dot_tiles<kTileVectors, true>(std::make_integer_sequence<int, kDotRows>());
+    if (requantizes) return kRequantizing;
     if (has_byte_dots()) return columns > kSumLanes ? kWide : kNarrow;
   }
   static constexpr std::array<TileFunction, kTileRows> kTiles = {&multiply_tile<1>, &multiply_tile<2>,
@@ -197,32 +231,43 @@ std::span<const TileFunction> tile_functions([[maybe_unused]] int64_t columns) {
 }
 
 void multiply_panels(Rows<const uint8_t> a, int32_t a_zero, const int8_t* packed, Rows<int32_t> c,
-                     int64_t rows, int64_t quads, int64_t columns) {
+                     const Requantizing* output, int64_t rows, int64_t quads, int64_t columns) {
   // Where a lone tile reads B, this far ahead hides the latency of main memory.
   constexpr int64_t kAheadBytes = 4096;
-  std::span<const TileFunction> functions = tile_functions(columns);
+  std::span<const TileFunction> functions = tile_functions(columns, output != nullptr);
   // Tiles of nearly one height, since a low one has too few sums to hide their latency.
   const int64_t tiles = ceil_div(rows, std::ssize(functions));
   const int64_t height = rows / tiles;
   const int64_t taller = rows % tiles;
   const int64_t stride = panel_bytes(quads);
-  Tile tile{
-      .a_zero = a_zero, .quads = quads, .ahead_step = static_cast<uintptr_t>(ceil_div(kStepBytes, tiles))};
+  Tile tile{.a_zero = a_zero,
+            .quads = quads,
+            .output = output,
+            .ahead_step = static_cast<uintptr_t>(ceil_div(kStepBytes, tiles))};
   for (int64_t column = 0; column < columns; column += kPanel, packed += stride) {
     tile.panel = packed;
-    if (column + kPanel > columns) functions = tile_functions(columns - column);
+    tile.column = column;
+    if (column + kPanel > columns) functions = tile_functions(columns - column, false);
     // Several tiles share the fetching of the next panel.
     tile.ahead = reinterpret_cast<uintptr_t>(packed) + (tiles > 1 ? stride : kAheadBytes);
     for (int64_t index = 0, row = 0; index < tiles; ++index) {
       const int64_t own = height + (index < taller ? 1 : 0);
       tile.a = a.from(row, 0);
       tile.c = c.from(row, column);
+      tile.row = row;
       functions[own - 1](tile);
       tile.ahead += tile.ahead_step * quads;
       row += own;
     }
     stop_point_after_multiply_adds(rows * quads * kStepBytes);
   }
+}
+
+int64_t requantize_panels(Rows<const uint8_t> a, int32_t a_zero, const int8_t* packed,
+                          const Requantizing& output, int64_t rows, int64_t quads, int64_t columns) {
+  const int64_t whole = has_byte_dots() ? columns / kPanel * kPanel : 0;
+  if (whole > 0) multiply_panels(a, a_zero, packed, {}, &output, rows, quads, whole);
+  return whole;
 }
 
 // Adds a step to its columns' sums, and tells whether it is large: 255 * 128 just fits 16 bits.
@@ -285,6 +330,7 @@ HWY_EXPORT(panel_width);
 HWY_EXPORT(panel_bytes);
 HWY_EXPORT(pack);
 HWY_EXPORT(multiply_panels);
+HWY_EXPORT(requantize_panels);
 
 int64_t integer_panel_columns() { return HWY_DYNAMIC_DISPATCH(panel_width)(); }
 
@@ -300,7 +346,14 @@ void pack_integers(Strided<const uint8_t> b, IntegerRange range, int64_t taps, i
 
 void multiply_integers(Rows<const uint8_t> a, int32_t a_zero, const int8_t* packed, Rows<int32_t> c,
                        int64_t rows, int64_t depth, int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(multiply_panels)(a, a_zero, packed, c, rows, depth_in_quads(depth) / 4, columns);
+  HWY_DYNAMIC_DISPATCH(multiply_panels)
+  (a, a_zero, packed, c, nullptr, rows, depth_in_quads(depth) / 4, columns);
+}
+
+int64_t multiply_and_requantize(Rows<const uint8_t> a, int32_t a_zero, const int8_t* packed,
+                                const Requantizing& output, int64_t rows, int64_t depth, int64_t columns) {
+  return HWY_DYNAMIC_DISPATCH(requantize_panels)(a, a_zero, packed, output, rows, depth_in_quads(depth) / 4,
+                                                 columns);
 }
 
 }  // namespace cuelight::cpu

@@ -25,4 +25,17 @@ void pack_integers(Strided<const uint8_t> b, IntegerRange range, int64_t taps, i
 void multiply_integers(Rows<const uint8_t> a, int32_t a_zero, const int8_t* packed, Rows<int32_t> c,
                        int64_t rows, int64_t depth, int64_t columns);
 
+// As requantize_sums() does it, for sums that need only a bias. `bias` and `addends` may be null.
+struct Requantizing {
+  const int32_t* bias;
+  const float *factors, *addends;
+  int32_t zero;
+  IntegerRange range;
+  Rows<uint8_t> y;
+};
+// Where there are dot products, multiplies by B's whole panels and requantises in registers, which overlaps
+// with the next tile's products. Returns the columns that it has done.
+int64_t multiply_and_requantize(Rows<const uint8_t> a, int32_t a_zero, const int8_t* packed,
+                                const Requantizing& output, int64_t rows, int64_t depth, int64_t columns);
+
 }  // namespace cuelight::cpu

@@ -112,7 +112,14 @@ class IntegerBlocks {
         row_sums[r] = sum_bytes(a.from(r, 0).data, p.depth) - static_cast<uint32_t>(a_zero * p.depth);
       if (rows_differ && requantizes) p.read_factors(slice, matrix, row, column, columns, factors);
       const int64_t start = matrix * p.y_matrix_stride + row * p.y_row_stride;
-      for (int64_t n = 0; n < columns; n += kPassColumns) {
+      int64_t n = 0;
+      if (requantizes && !has_zeros) {
+        const Requantizing output{block.bias,    factors,
+                                  block.addends, p.y_range.value_of(*slice.in<uint8_t>(p.at.y_zero)),
+                                  p.y_range,     {slice.out<uint8_t>(0) + start + column, p.y_row_stride}};
+        n = multiply_and_requantize(a, a_zero, panels, output, rows, p.depth, columns);
+      }
+      for (; n < columns; n += kPassColumns) {
         const int64_t width = std::min(kPassColumns, columns - n);
         multiply_integers(a, a_zero, panels + packed_integer_bytes(p.depth, n), {sums.data(), kPassColumns},
                           rows, p.depth, width);
