@@ -36,7 +36,7 @@ bool CacheWrites::is_shared(const StatePorts& cache) const {
   return !request_.shared_buffers.empty() && request_.shared_buffers[cache.output].data();
 }
 
-bool CacheWrites::plan(const Decoder::Lengths& lengths, int64_t new_rows) {
+bool CacheWrites::plan(const RunLengths& lengths, int64_t new_rows) {
   const int64_t past_rows = past(caches_[0]).shape()[2];
   const bool is_prompt = lengths.total == new_rows;
   rows_ = std::max(lengths.total, past_rows);

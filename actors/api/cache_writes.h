@@ -2,13 +2,13 @@
 
 #include "cuelight/actors/memory/output_pool.h"
 #include "cuelight/actors/model/request.h"
-#include "cuelight/runtime/stages/decoder.h"
+#include "cuelight/runtime/decoding/in_place_plan.h"
 #include "cuelight/runtime/tensor/cache_rows.h"
 
 namespace cuelight {
 
-// Finds the memory in which one run of a Decoder adds rows to its caches. The rows that the run starts from
-// are never written, so a run that fails loses nothing.
+// Finds the memory in which one run of an InPlacePlan adds rows to its caches. The rows that the run starts
+// from are never written, so a run that fails loses nothing.
 class CacheWrites {
  public:
   // Whether the pasts are float32, and alike in their samples and rows.
@@ -21,7 +21,7 @@ class CacheWrites {
   ~CacheWrites();
 
   // Whether the lengths and the caller's buffers fit the pasts.
-  bool plan(const Decoder::Lengths& lengths, int64_t new_rows);
+  bool plan(const RunLengths& lengths, int64_t new_rows);
   // Then each of blocks() starts with the rows that the run keeps, and all have as many rows.
   Status prepare(OutputPool& pool, size_t memory_cap, const std::stop_token& cancel);
   std::span<const Tensor> blocks() const { return blocks_; }

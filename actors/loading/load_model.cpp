@@ -134,15 +134,10 @@ Result<std::unique_ptr<Executor>> make_local_executor(const Model::State& model,
   if (runtime.device->has_own_memory())
     model.fallback_warnings->warn(model.info.between_stages, model.info.device, runtime.log);
   if (!model.info.has_stages) {
-    std::optional<Decoder> decoder = runtime.device->has_own_memory() ? std::nullopt : Decoder::of(plan);
     builder->add_stage(std::move(plan), std::move(options));
-    if (!decoder) return std::make_unique<LocalExecutor>(model, std::move(builder));
-    CUELIGHT_ASSIGN(ResolvedOptions own,
-                    resolve_options(*decoder->plan().graph, decoder->plan().options.schedule));
-    // The cost model would take the caches' bounds for their sizes.
-    if (own.streams == ScheduleOptions::kAutoStreams) own.streams = 1;
-    builder->add_stage(decoder->plan(), std::move(own));
-    return std::make_unique<DecoderExecutor>(model, std::move(builder), std::move(*decoder));
+    CUELIGHT_ASSIGN(std::unique_ptr<Executor> decoder, DecoderExecutor::create(model, builder));
+    if (decoder) return decoder;
+    return std::make_unique<LocalExecutor>(model, std::move(builder));
   }
   auto staging = std::make_unique<Staging>(plan);
   CUELIGHT_TRY(model.memory->count_tables([&] { return staging->prepare_nodes(); }));

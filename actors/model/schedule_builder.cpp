@@ -50,21 +50,28 @@ ScheduleBuilder::ScheduleBuilder(const PoolLimits& limits, ActorRef device,
       memory_(std::move(memory)),
       fallback_warnings_(std::move(fallback_warnings)) {}
 
-void ScheduleBuilder::add_stage(Plan plan, ResolvedOptions resolved) {
+uint32_t ScheduleBuilder::add_stage(Plan plan, ResolvedOptions resolved) {
+  const std::lock_guard lock(stages_mutex_);
   StagePlan& stage_plan = stage_plans_.emplace_back();
   stage_plan.shape_inputs = find_shape_inputs(*plan.graph);
   stage_plan.plan = std::move(plan);
   stage_plan.resolved = std::move(resolved);
+  return stage_plans_.size() - 1;
+}
+
+ScheduleBuilder::StagePlan& ScheduleBuilder::stage_at(uint32_t stage) const {
+  const std::lock_guard lock(stages_mutex_);
+  return stage_plans_[stage];
 }
 
 std::vector<bool> ScheduleBuilder::known_inputs(const Request& request) const {
-  std::vector<bool> known = stage_plans_[request.stage].shape_inputs;
+  std::vector<bool> known = stage_at(request.stage).shape_inputs;
   for (size_t port = 0; port < request.known.size(); ++port) known[port] = known[port] || request.known[port];
   return known;
 }
 
 std::string ScheduleBuilder::key_of(const Request& request) const {
-  if (request.known.empty()) return signature_key(request.inputs, stage_plans_[request.stage].shape_inputs);
+  if (request.known.empty()) return signature_key(request.inputs, stage_at(request.stage).shape_inputs);
   const std::vector<bool> known = known_inputs(request);
   return "\xff" + std::string(known.begin(), known.end()) + signature_key(request.inputs, known);
 }
@@ -75,7 +82,7 @@ Result<ScheduleBuilder::Spec> ScheduleBuilder::spec_for(const Request& request) 
 }
 
 void ScheduleBuilder::make(RunId run, Spec spec, Done done) {
-  const auto job = std::make_shared<Job>(Job{std::move(done), stage_plans_[spec.stage], std::move(spec)});
+  const auto job = std::make_shared<Job>(Job{std::move(done), stage_at(spec.stage), std::move(spec)});
   const auto self = shared_from_this();
   const auto after_loop = [self, job, run](Result<DeadlockLoop> loop) {
     job->loop = std::move(loop);

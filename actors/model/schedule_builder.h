@@ -20,11 +20,11 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
 
   ScheduleBuilder(const PoolLimits& limits, ActorRef device, std::shared_ptr<ModelMemory> memory,
                   std::shared_ptr<FallbackWarnings> fallback_warnings, const Services& services);
-  // Before all else. A model without stages has one.
-  void add_stage(Plan plan, ResolvedOptions resolved);
+  // Before any request for it. Returns its number. A model without stages has at least one.
+  uint32_t add_stage(Plan plan, ResolvedOptions resolved);
 
   const std::shared_ptr<ModelMemory>& memory() const { return memory_; }
-  size_t gear_count(uint32_t stage) const { return stage_plans_[stage].plan.options.gears.size(); }
+  size_t gear_count(uint32_t stage) const { return stage_at(stage).plan.options.gears.size(); }
   // Equal for inputs that one schedule serves.
   std::string key_of(const Request& request) const;
   // It holds nothing of the caller's, so it may outlive the run.
@@ -45,6 +45,7 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
     std::once_flag first_finished;
   };
   struct Job;
+  StagePlan& stage_at(uint32_t stage) const;
   std::vector<bool> known_inputs(const Request& request) const;
   std::shared_ptr<Binder> take_binder(Job& job);
   Result<Program> program_for(const Job& job, const Target& target) const;
@@ -52,7 +53,8 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
   Status prepare(Job& job);
   Result<SharedSchedule> finish(Job& job);
 
-  std::deque<StagePlan> stage_plans_;  // By stage.
+  mutable std::mutex stages_mutex_;
+  mutable std::deque<StagePlan> stage_plans_;  // By stage. A decoder adds some while others run.
   PoolLimits limits_;
   ActorRef device_;
   const Services& services_;

@@ -17,7 +17,10 @@ constexpr double kLongestAutomaticNanoseconds = 5e6;
 
 // One token of a decoder is the least that such a model can do for its caller, so it is never cut.
 double longest_automatic_launch(const Program& program) {
-  const auto decodes = [](const Step& step) { return step.inner && step.inner->op == CacheChunks::kName; };
+  const auto decodes = [&](const Step& step) {
+    const std::string& op = program.node_of(step).op;
+    return op == CacheChunks::kName || op == AttendToCache::kName;
+  };
   return std::ranges::any_of(program.steps, decodes) ? INFINITY : kLongestAutomaticNanoseconds;
 }
 

@@ -29,6 +29,12 @@ Result<Types> infer_join_chunks(const NodeFacts& node) {
   return one_output(DType::kFloat32, {node.input(0).shape[0], 1, cache.heads * cache.size});
 }
 
+Result<Types> infer_append_in_place(const NodeFacts& node) { return Types{node.input(AppendToCache::kPast)}; }
+
+Result<Types> infer_attend_to_cache(const NodeFacts& node) {
+  return one_output(DType::kFloat32, node.attributes().integers("shape"));
+}
+
 Result<Types> infer_cache_spans(const NodeFacts& node) {
   using enum CacheSpans::Input;
   CUELIGHT_ASSIGN(const CacheSpans spans, cache_spans_of(node));
@@ -113,11 +119,12 @@ Result<CacheChunks> cache_chunks_of(const NodeFacts& node) {
 }
 
 void add_key_value_cache_rules(Rules& rules) {
+  rules.push_back({.name = AttendToCache::kName, .inputs = {4, 5}, .infer = infer_attend_to_cache});
   rules.push_back({.name = CacheChunks::kName, .inputs = {4, 4}, .infer = infer_attend_to_chunks});
   rules.push_back({.name = CacheChunks::kJoinName, .inputs = {2, 3}, .infer = infer_join_chunks});
   rules.push_back({.name = AppendToCache::kInPlaceName,
                    .inputs = {3, 3},
-                   .infer = infer_append_to_cache,
+                   .infer = infer_append_in_place,
                    .overwritten_input = AppendToCache::kPast});
   rules.push_back(
       {.name = CacheSpans::kName, .inputs = {1, 4}, .outputs = {2, 2}, .infer = infer_cache_spans});

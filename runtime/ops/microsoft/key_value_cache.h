@@ -53,6 +53,14 @@ struct CacheChunks {
 };
 Result<CacheChunks> cache_chunks_of(const NodeFacts& node);
 
+// AttentionForm for one query of each head, with its bits, on caches that are written in place. The queries
+// and the result are [batch, heads, size] in any shape; the attribute "shape" is the result's. The mask is
+// [batch or 1, heads or 1, 1, keys], and its type has the caches' bound in place of the keys.
+struct AttendToCache {
+  static constexpr std::string_view kName = "cuelight.AttendToCache";
+  enum Input : uint8_t { kQueries, kKeyCache, kValueCache, kSpans, kMask };
+};
+
 // A quantised cache has int8 numbers, or uint8 pairs of 4-bit numbers plus 8, the first in the low half. Both
 // operators take the data and the scales: one, or one for each of a token's numbers.
 constexpr std::string_view kQuantizeForCache =

@@ -1,4 +1,4 @@
-"""GroupQueryAttention's caches, which a model writes in place under one schedule for many lengths."""
+"""The caches of decoders, which a model writes in place under one schedule for many lengths."""
 
 import numpy as np
 import onnx
@@ -44,6 +44,63 @@ def decoder(size=16, heads=6, attributes="", sinks=""):
     model = parse_model(graph, weights | {"axes": np.array([1]), "one": np.array(1)})
     model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     return model.SerializeToString()
+
+
+def concat_decoder(repeats=3, factor="factor = Identity(quarter)"):
+    """As PyTorch exports one. `factor` scales the scores, and may depend on `length`."""
+    random = np.random.default_rng(0)
+    heads, cache = KEY_HEADS * repeats, f"float[batch,{KEY_HEADS},?,16]"
+
+    def split(name, layer):
+        return f"""{name}p{layer} = MatMul(h{layer}, w{name}{layer})  {name}r{layer} = Reshape({name}p{layer}, by_head)
+            {name}{layer} = Transpose<perm=[0,2,1,3]>({name}r{layer}) """
+
+    def repeated(own):
+        return f"""present_{own} = Concat<axis=-2>(past_{own}, {own})
+            {own}u = Unsqueeze(present_{own}, two)  {own}e = Expand({own}u, repeats)
+            {own}s = Shape<start=2>(present_{own})  {own}t = Concat<axis=0>(all_heads, {own}s)
+            {own}all = Reshape({own}e, {own}t) """
+
+    layers = "".join(
+        f"""{split("q", n)} {split("k", n)} {split("v", n)} {repeated(f"k{n}")} {repeated(f"v{n}")}
+        kt{n} = Transpose<perm=[0,1,3,2]>(k{n}all)  p{n} = MatMul(q{n}, kt{n})  s{n} = Mul(p{n}, factor)
+        m{n} = Add(s{n}, bias)  a{n} = Softmax(m{n})  o{n} = MatMul(a{n}, v{n}all)
+        t{n} = Transpose<perm=[0,2,1,3]>(o{n})  h{n + 1} = Reshape(t{n}, flat) """
+        for n in (0, 1)
+    )
+    graph = f"""(int64[batch,?] ids, int64[batch,?] mask, {", ".join(f"{cache} {name}" for name in CACHES)})
+        => (float[batch,?,{WORDS}] logits, {", ".join(f"{cache} {name}" for name in CACHES.values())}) {{
+        past_shape = Shape(past_k0)  before = Gather(past_shape, second)
+        ids_shape = Shape(ids)  added = Gather(ids_shape, one)  total = Add(before, added)
+        length = Cast<to=1>(total)  {factor}
+        positions = Range(before, total, one)  columns = Range(zero, total, one)  rows = Unsqueeze(positions, axes)
+        causal = LessOrEqual(columns, rows)  given = Cast<to=9>(mask)  wide = Unsqueeze(given, middle)
+        open = And(causal, wide)  bias = Where(open, nothing, lowest)
+        words = Gather(table, ids)  places = Gather(place_table, positions)  h0 = Add(words, places)
+        {layers}  logits = MatMul(h2, head) }}"""
+    width = heads * 16
+    sizes = {"table": (WORDS, width), "place_table": (2200, width), "head": (width, WORDS)}
+    sizes |= {
+        f"w{name}{n}": (width, width if name == "q" else KEY_HEADS * 16) for name in "qkv" for n in (0, 1)
+    }
+    weights = {
+        name: np.float32(random.normal(0, 1 if "table" in name else width**-0.5, size))
+        for name, size in sizes.items()
+    }
+    weights |= {
+        name: np.array(value, np.float32)
+        for name, value in {"quarter": 0.25, "ten": 10, "nothing": 0, "lowest": -1e30}.items()
+    }
+    integers = {"zero": 0, "one": 1, "second": 2, "axes": [1], "two": [2], "middle": [1, 2]}
+    integers |= {
+        "by_head": [0, 0, -1, 16],
+        "flat": [0, 0, -1],
+        "repeats": [repeats, 1, 1],
+        "all_heads": [0, heads],
+    }
+    return parse_model(
+        graph, weights | {name: np.array(value) for name, value in integers.items()}
+    ).SerializeToString()
 
 
 def empty_caches(batch=1, rows=0, size=16):
@@ -130,6 +187,45 @@ def test_other_lengths(tmp_path, steps, batch, rows):
     check_all_ways(tmp_path, decoder(), feeds(steps, batch), empty_caches(batch, rows))
 
 
+CONCAT_VARIANTS = {
+    "groups": {},
+    "no groups": {"repeats": 1},
+    "a scale that follows the length": {"factor": "factor = Div(quarter, length)"},
+    # Short lengths do not show it.
+    "a scale that changes later": {"factor": "most = Max(length, ten)  factor = Reciprocal(most)"},
+}
+
+
+@pytest.mark.parametrize("variant", CONCAT_VARIANTS.values(), ids=CONCAT_VARIANTS)
+@pytest.mark.parametrize("batch", [1, 2])
+def test_the_concat_form(tmp_path, variant, batch):
+    all_feeds = feeds([*generation(1, 12), (13, 240), *((length, 1) for length in range(253, 259))], batch)
+    for feed in all_feeds[3:]:
+        feed["mask"][-1, 1] = 0
+    check_all_ways(tmp_path, concat_decoder(**variant), all_feeds, empty_caches(batch))
+
+
+@pytest.mark.parametrize("options", [{}, {"local_workers": 1}, {"local_workers": 2}])
+def test_the_concat_form_past_a_bucket(tmp_path, options):
+    check_all_ways(tmp_path, concat_decoder(), feeds(generation(2045, 6)), empty_caches(), **options)
+
+
+def test_the_concat_form_names_a_fault_and_keeps_its_caches():
+    model, all_feeds = concat_decoder(), feeds(generation(2197, 4))
+    session = with_states(model, empty_caches())
+    right, caches = fed_back(cuelight.InferenceSession(model), all_feeds[:-1], empty_caches())
+    session.run(None, all_feeds[0])
+    for feed, logits in zip(all_feeds[1:], right[1:], strict=False):
+        for bad, cause in [({"ids": feed["ids"] + WORDS}, "Gather"), ({"mask": feed["mask"][:, 1:]}, "And")]:
+            with pytest.raises(cuelight.Error, match=cause):
+                session.run(None, feed | bad)
+        np.testing.assert_array_equal(session.run(None, feed)[0], logits)
+    with pytest.raises(cuelight.Error, match="2200"):
+        session.run(None, all_feeds[-1])
+    for name in CACHES:
+        np.testing.assert_array_equal(session.states[name].read(), caches[name])
+
+
 def test_samples_of_unequal_length(tmp_path):
     all_feeds = feeds(generation(6, 4), 2)
     for feed in all_feeds:
@@ -145,10 +241,11 @@ def test_on_a_worker(tmp_path):
     check_all_ways(tmp_path, decoder(), feeds(generation(5, 4)), empty_caches(), local_workers=1)
 
 
-def test_tokens_share_one_schedule_of_one_launch(capfd):
+@pytest.mark.parametrize("make", [decoder, concat_decoder])
+def test_tokens_share_one_schedule_of_one_launch(capfd, make):
     options = cuelight.SessionOptions()
     options.log_severity_level = 1
-    session = with_states(decoder(), empty_caches(), sess_options=options)
+    session = with_states(make(), empty_caches(), sess_options=options)
     for feed in feeds(generation(3, 300)):
         session.run(None, feed)
     schedules = [line for line in capfd.readouterr().err.splitlines() if "new schedule" in line]

@@ -2,6 +2,8 @@
 
 #include "cuelight/devices/cpu/kernels/families.h"
 #include "cuelight/runtime/ops/common/checks.h"
+#include "cuelight/runtime/ops/microsoft/key_value_cache.h"
+#include "cuelight/runtime/ops/transformer/attention.h"
 
 namespace cuelight::cpu {
 namespace {
@@ -9,6 +11,31 @@ namespace {
 // A head is cut only if it is long, or if there are too few heads to share out.
 constexpr int64_t kMostBlockQueries = 256;
 constexpr int64_t kFewestBlocks = 8;
+
+struct HeadOperands {
+  Strided<const float> queries, keys, values, mask;  // The last may be null.
+  Strided<float> y;
+};
+
+void attend_with_mask(const AttentionSizes& sizes, const HeadOperands& operands, const ScoreScale& scale,
+                      bool zeroes_nan, const AttentionBlocks::Block& block, std::byte* scratch) {
+  AttentionHead<float> head(sizes, scratch);
+  head.pack(1, operands.keys, operands.values, sizes.all_keys());
+  head.attend(
+      operands.queries, scale.of_queries, operands.y, block, [&](int64_t) { return sizes.all_keys(); },
+      [&](Rows<float> scores, int64_t row, int64_t rows, int64_t keys) {
+        const Softmax softmax{.scale = static_cast<float>(scale.of_products),
+                              .mask = operands.mask.from(row, 0),
+                              .gain = kWeightGain};
+        softmax_rows(softmax, {scores.data, scores.stride}, scores, rows, keys);
+        // One NaN makes a whole row of them.
+        for (int64_t own = 0; zeroes_nan && keys > 0 && own < rows; ++own) {
+          if (float* weights = scores.from(own, 0).data; std::isnan(*weights))
+            std::fill_n(weights, keys, 0.F);
+        }
+        return softmax.gain;
+      });
+}
 
 class FusedAttention {
  public:
@@ -44,25 +71,11 @@ class FusedAttention {
   void run(const Slice& slice, const AttentionBlocks::Block& block) const {
     const auto mask = mask_strides_.empty() ? Strided<const float>{nullptr, 0, 0}
                                             : matrix(slice.in<float>(3), mask_strides_, block.head);
-    AttentionHead<float> head(sizes_, slice.scratch);
-    head.pack(1, matrix(slice.in<float>(1), k_strides_, block.head),
-              matrix(slice.in<float>(2), v_strides_, block.head), sizes_.all_keys());
-    head.attend(
-        matrix(slice.in<float>(0), q_strides_, block.head), scale_.of_queries,
-        matrix(slice.out<float>(0), y_strides_, block.head), block,
-        [&](int64_t) { return sizes_.all_keys(); },
-        [&](Rows<float> scores, int64_t row, int64_t rows, int64_t keys) {
-          const Softmax softmax{.scale = static_cast<float>(scale_.of_products),
-                                .mask = mask.from(row, 0),
-                                .gain = kWeightGain};
-          softmax_rows(softmax, {scores.data, scores.stride}, scores, rows, keys);
-          // One NaN makes a whole row of them.
-          for (int64_t own = 0; zeroes_nan_ && keys > 0 && own < rows; ++own) {
-            if (float* weights = scores.from(own, 0).data; std::isnan(*weights))
-              std::fill_n(weights, keys, 0.F);
-          }
-          return softmax.gain;
-        });
+    const HeadOperands operands{matrix(slice.in<float>(0), q_strides_, block.head),
+                                matrix(slice.in<float>(1), k_strides_, block.head),
+                                matrix(slice.in<float>(2), v_strides_, block.head), mask,
+                                matrix(slice.out<float>(0), y_strides_, block.head)};
+    attend_with_mask(sizes_, operands, scale_, zeroes_nan_, block, slice.scratch);
   }
 
  private:
@@ -87,6 +100,39 @@ Result<Kernel> make_attention(const Binding& binding) {
       .with_scratch(AttentionHead<float>::scratch_bytes(attention.sizes()));
 }
 
+Result<Kernel> make_attend_to_cache(const Binding& binding) {
+  using enum AttendToCache::Input;
+  const Heads keys = heads_in(binding.input(kKeyCache).shape, 0),
+              values = heads_in(binding.input(kValueCache).shape, 0);
+  const AttentionSizes bound{
+      binding.output(0).size() / values.size, 1, keys.size, values.size, {0, keys.length}};
+  const int64_t heads = bound.heads / keys.batch;
+  const ScoreScale scale = ScoreScale::split(binding.attributes().real("scale", 1));
+  const bool zeroes_nan = binding.attributes().integer("zeroes_nan", 0) != 0;
+  const Shape mask = binding.has_input(kMask) ? binding.input(kMask).shape : Shape();
+  const auto run = [=](const Slice& slice) {
+    const int64_t sample = slice.index / heads, head = slice.index % heads;
+    const KeySpan& span = slice.in<KeySpan>(kSpans)[sample];
+    const auto start = [&](size_t input, const Heads& cache) {
+      return slice.in<float>(input) +
+             heads_in_cache(cache, span.rows).offset(sample, head / (heads / cache.heads));
+    };
+    AttentionSizes sizes = bound;
+    sizes.keys[1] = span.keys;
+    const float* own_mask =
+        mask.empty() ? nullptr
+                     : slice.in<float>(kMask) + (sample % mask[0] * mask[1] + head % mask[1]) * span.keys;
+    attend_with_mask(sizes,
+                     {{slice.in<float>(kQueries) + slice.index * keys.size, keys.size, 1},
+                      {start(kKeyCache, keys), 1, keys.size},
+                      {start(kValueCache, values), values.size, 1},
+                      {own_mask, 0, own_mask ? 1 : 0},
+                      {slice.out<float>(0) + slice.index * values.size, values.size, 1}},
+                     scale, zeroes_nan, {slice.index, 0, 1}, slice.scratch);
+  };
+  return Kernel{bound.heads, AttentionHead<float>::scratch_bytes(bound), run};
+}
+
 }  // namespace
 
 ScoreScale ScoreScale::split(double scale) {
@@ -107,6 +153,9 @@ AttentionBlocks::Block AttentionBlocks::operator[](int64_t index) const {
   return {index / per_head, first, std::min(first + block_queries_, queries_)};
 }
 
-void add_fused_attention_kernels(Kernels& kernels) { kernels[AttentionForm::kName] = make_attention; }
+void add_fused_attention_kernels(Kernels& kernels) {
+  kernels[AttentionForm::kName] = make_attention;
+  kernels[AttendToCache::kName] = make_attend_to_cache;
+}
 
 }  // namespace cuelight::cpu
