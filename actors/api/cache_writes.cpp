@@ -6,8 +6,11 @@
 namespace cuelight {
 namespace {
 
-// A cache grows by half, so that each row is copied twice at most, on average.
-int64_t capacity_for(int64_t rows) { return round_up(rows + rows / 2, 256); }
+// A cache grows by a share of its length, so that moving it costs little for each row. The spare rows count
+// against a memory cap, so under one they are fewer.
+int64_t capacity_for(int64_t rows, size_t memory_cap) {
+  return memory_cap == SIZE_MAX ? round_up(rows + rows / 2, 64) : round_up(rows + rows / 16, 16);
+}
 
 }  // namespace
 
@@ -77,25 +80,19 @@ void CacheWrites::release_blocks() {
   for (const CacheRows* rows : std::exchange(claimed_, {})) rows->is_extended = false;
 }
 
-size_t CacheWrites::counted_bytes() const {
-  size_t bytes = 0;
-  for (const StatePorts& cache : caches_) {
-    const Shape& shape = past(cache).shape();
-    if (!is_shared(cache) && !buffer_for(cache).data())
-      bytes += shape[0] * shape[1] * rows_ * shape[3] * sizeof(float);
-  }
-  return bytes;
-}
-
 Status CacheWrites::prepare(OutputPool& pool, size_t memory_cap, const std::stop_token& cancel) {
-  if (counted_bytes() > memory_cap)
-    return unavailable("the caches need {}, and the memory cap is {}", size_text(counted_bytes()),
-                       size_text(memory_cap));
   blocks_.reserve(caches_.size());
   if (stay_ && claim_blocks()) {
-    for (const CacheRows* rows : claimed_) blocks_.push_back(rows->block);
+    for (const CacheRows* claimed : claimed_) blocks_.push_back(claimed->block);
     return {};
   }
+  const int64_t rows = stay_ ? capacity_for(std::ranges::max(filled_), memory_cap) : rows_;
+  for (const StatePorts& cache : caches_) {
+    if (!is_shared(cache) && !buffer_for(cache).data()) new_bytes_ += with_rows(cache, rows).byte_size();
+  }
+  if (new_bytes_ > memory_cap)
+    return unavailable("the caches need {}, and the memory cap is {}", size_text(new_bytes_),
+                       size_text(memory_cap));
   for (const StatePorts& cache : caches_) {
     if (cancel.stop_requested())
       return failure(ErrorKind::kCancelled, "the run was cancelled before it began");
@@ -103,7 +100,7 @@ Status CacheWrites::prepare(OutputPool& pool, size_t memory_cap, const std::stop
       blocks_.push_back(past(cache));
       continue;
     }
-    const TensorType type = with_rows(cache, stay_ ? capacity_for(std::ranges::max(filled_)) : rows_);
+    const TensorType type = with_rows(cache, rows);
     std::byte* const buffer = buffer_for(cache).data();
     CUELIGHT_ASSIGN(Tensor block, buffer  ? Tensor(type, buffer)
                                   : stay_ ? Tensor::allocate(type)

@@ -25,8 +25,8 @@ class CacheWrites {
   // Then each of blocks() starts with the rows that the run keeps, and all have as many rows.
   Status prepare(OutputPool& pool, size_t memory_cap, const std::stop_token& cancel);
   std::span<const Tensor> blocks() const { return blocks_; }
-  // What the presents count against the memory cap.
-  size_t counted_bytes() const;
+  // Of the blocks that it has allocated, which count against the memory cap as a run's outputs do.
+  size_t new_bytes() const { return new_bytes_; }
   // After a run that has succeeded: sets the presents among the model's outputs.
   void finish(std::vector<Tensor>& outputs);
 
@@ -45,6 +45,7 @@ class CacheWrites {
   std::vector<int64_t> kept_, filled_;  // For each sample, before and after the run.
   std::vector<const CacheRows*> claimed_;
   std::vector<Tensor> blocks_;
+  size_t new_bytes_ = 0;
 };
 
 }  // namespace cuelight

@@ -148,7 +148,7 @@ std::optional<Result<Answer>> DecoderExecutor::run_in_place(
     }
     const std::array<int64_t, 2> run_lengths{lengths.total, writes.blocks()[0].shape()[2]};
     request->inputs.back() = Tensor(request->inputs.back()->type(), run_lengths.data());
-    request->input_bytes += writes.counted_bytes();
+    request->input_bytes += writes.new_bytes();
     request->schedule = *schedule;
     request->time_used += std::chrono::steady_clock::now() - begin;
     CUELIGHT_ASSIGN(Answer own, ask(id, request, settings));

@@ -11,6 +11,11 @@ namespace {
 // For watchers to fetch a new part's weights and subscribe: some 500 MB at 1 Gbit/s.
 constexpr std::chrono::seconds kWatcherSubscribeTimeout{5};
 
+std::span<const std::byte> memory_of(const Tensor& value) {
+  const CacheRows* const rows = cache_rows_of(value);
+  return (rows ? rows->block : value).bytes();
+}
+
 std::vector<TensorTransfer> transfers_along(std::span<const Routes::Edge> edges, const Answer& answer,
                                             bool schedule_only) {
   std::vector<TensorTransfer> transfers;
@@ -265,43 +270,58 @@ void PartRuns::end(uint64_t attempt, Result<Answer> answer) {
 
 // The outputs outlive their run. One that stays as a state counts like a weight, and the others wait for a
 // link.
-Result<PartRuns::Claims> PartRuns::find_room(const ActiveRun& run, Answer& answer) const {
+Result<PartRuns::Claims> PartRuns::find_room(const ActiveRun& run, Answer& answer) {
   std::vector<bool> stays(answer.outputs.size());
   for (const auto& [output, port] : routes_.to_client) {
     if (!run.schedule_only && run.keeps.contains(port)) stays[output] = true;
   }
   Claims claims(stays.size());
   std::vector<uint64_t> replaced = run.reuses;
-  DeviceMemory& memory = context_.runtime->memory;
+  if (std::ranges::count(stays, true) > 0) CUELIGHT_TRY(settle_lent_claims());
   for (size_t output = 0; output < stays.size(); ++output) {
     Tensor& tensor = answer.outputs[output];
     if (!stays[output]) {
       CUELIGHT_ASSIGN(tensor, context_.waiting_tensors.admit(tensor));
       continue;
     }
-    const size_t bytes = tensor.bytes().size();
-    claims[output] = take_over_claim(replaced, bytes);
+    claims[output] = take_over_claim(replaced, tensor);
     if (claims[output]) continue;
-    Result<DeviceMemory::Claim> claim = memory.claim_weights(bytes);
-    if (!claim) {
-      return unavailable("a state tensor needs {}, and the memory cap of {} leaves {}", size_text(bytes),
-                         size_text(memory.cap()), size_text(memory.claimable_bytes({})));
-    }
-    claims[output] = std::move(*claim);
+    CUELIGHT_ASSIGN(claims[output], claim_state(tensor));
   }
   return claims;
 }
 
-// A value shares the claim of one of its size that it replaces, and that the client is about to forget.
+Result<DeviceMemory::Claim> PartRuns::claim_state(const Tensor& value) const {
+  DeviceMemory& memory = context_.runtime->memory;
+  const size_t bytes = memory_of(value).size();
+  Result<DeviceMemory::Claim> claim = memory.claim_weights(bytes);
+  if (claim) return claim;
+  return unavailable("a state tensor needs {}, and the memory cap of {} leaves {}", size_text(bytes),
+                     size_text(memory.cap()), size_text(memory.claimable_bytes({})));
+}
+
+// A value shares the claim of one in its block, or of one of its size that the client is likely to forget.
 // Otherwise another client's large run could take the room that it needs from one run to the next.
-DeviceMemory::Claim PartRuns::take_over_claim(std::vector<uint64_t>& replaced, size_t bytes) const {
+DeviceMemory::Claim PartRuns::take_over_claim(std::vector<uint64_t>& replaced, const Tensor& value) {
+  const std::span<const std::byte> own = memory_of(value);
   const auto found = std::ranges::find_if(replaced, [&](uint64_t id) {
-    return state_claims_.contains(id) && states_.contains(id) && states_.at(id).bytes().size() == bytes;
+    return state_claims_.contains(id) && states_.contains(id) &&
+           memory_of(states_.at(id)).size() == own.size();
   });
   if (found == replaced.end()) return nullptr;
+  if (memory_of(states_.at(*found)).data() != own.data()) lent_claims_.insert(*found);
   DeviceMemory::Claim claim = state_claims_.at(*found);
   replaced.erase(found);
   return claim;
+}
+
+// A value that a copy of its conversation has kept needs a claim of its own again.
+Status PartRuns::settle_lent_claims() {
+  for (auto id = lent_claims_.begin(); id != lent_claims_.end(); id = lent_claims_.erase(id)) {
+    if (!states_.contains(*id)) continue;
+    CUELIGHT_ASSIGN(state_claims_[*id], claim_state(states_.at(*id)));
+  }
+  return {};
 }
 
 void PartRuns::pass_on(uint64_t attempt, const ActiveRun& run, const Answer& answer) {

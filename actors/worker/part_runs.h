@@ -98,8 +98,10 @@ class PartRuns {
   void end(uint64_t attempt, Result<Answer> answer);
   Status admit_transfers(WaitingRun& run, const LinkMessage& incoming);
   using Claims = std::vector<DeviceMemory::Claim>;  // Beside the outputs, and null unless one stays.
-  Result<Claims> find_room(const ActiveRun& run, Answer& answer) const;
-  DeviceMemory::Claim take_over_claim(std::vector<uint64_t>& replaced, size_t bytes) const;
+  Result<Claims> find_room(const ActiveRun& run, Answer& answer);
+  Result<DeviceMemory::Claim> claim_state(const Tensor& value) const;
+  DeviceMemory::Claim take_over_claim(std::vector<uint64_t>& replaced, const Tensor& value);
+  Status settle_lent_claims();
   void pass_on(uint64_t attempt, const ActiveRun& run, const Answer& answer);
   void answer_with_error(uint64_t attempt, const Error& error) const;
 
@@ -114,6 +116,7 @@ class PartRuns {
   std::map<uint64_t, ActiveRun> active_;
   std::map<uint64_t, Tensor> states_;
   std::map<uint64_t, DeviceMemory::Claim> state_claims_;
+  std::set<uint64_t> lent_claims_;  // Of the values whose claims later ones have taken over.
   Backlog backlog_;
   std::optional<Instant> awaits_watchers_until_;
   uint64_t last_submitted_ = 0;         // Every attempt up to this one has been submitted, or never will be.

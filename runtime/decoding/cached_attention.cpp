@@ -18,9 +18,8 @@ class CachedAttentionFinder {
       : program_(program), view_(*program.graph), rows_(rows) {}
 
   std::optional<CachedAttention> find(const Step& step) const {
-    const auto* form = std::get_if<AttentionForm>(&step.form);
-    if (!form || step.inner || form->key != Shape{0, 1, 3, 2} || form->value != Shape{0, 1, 2, 3})
-      return std::nullopt;
+    const std::optional<AttentionForm> form = form_of(step);
+    if (!form || form->key != Shape{0, 1, 3, 2} || form->value != Shape{0, 1, 2, 3}) return std::nullopt;
     std::vector<ValueId> operands;
     for (const auto* slots : {&step.inputs, &step.outputs}) {
       for (const SlotId slot : *slots) {
@@ -29,15 +28,18 @@ class CachedAttentionFinder {
           return std::nullopt;  // It stands for a half.
       }
     }
+    const ValueId result = operands[step.inputs.size()];
+    operands.resize(step.inputs.size());
+    operands.resize(5, kNoValue);
     const CachedAttention attention{.nodes = step.nodes,
-                                    .softmax = step.main,
+                                    .main = step.main,
                                     .queries = operands[0],
                                     .mask = operands[3],
                                     .zero = operands[4],
-                                    .result = operands.back(),
+                                    .result = result,
                                     .keys = concat_behind(operands[1]),
                                     .values = concat_behind(operands[2]),
-                                    .result_shape = shape(operands.back()),
+                                    .result_shape = shape(result),
                                     .scale = form->scale};
     const Shape queries = permuted(shape(attention.queries), form->query);
     const Shape results{queries[0], queries[1], 1, shape(operands[2])[3]};
@@ -52,6 +54,17 @@ class CachedAttentionFinder {
  private:
   const Shape& shape(ValueId value) const { return program_.facts[value].type.shape; }
   const Node& node(NodeId id) const { return program_.graph->nodes[id]; }
+
+  // The operator counts as that form where it has no cache of its own, and no use for a query's position.
+  std::optional<AttentionForm> form_of(const Step& step) const {
+    if (step.inner) return std::nullopt;
+    if (const auto* form = std::get_if<AttentionForm>(&step.form)) return *form;
+    if (!view_.is(step.main, {"Attention"}) || step.inputs.size() > 4 || step.outputs.size() != 1 ||
+        program_.type_of(step.inputs[0]).rank() != 4 ||
+        node(step.main).attributes.integer("is_causal", 0) != 0)
+      return std::nullopt;
+    return AttentionForm{{0, 1, 2, 3}, {0, 1, 3, 2}, {0, 1, 2, 3}, {0, 1, 2, 3}};
+  }
 
   ValueId before_views(ValueId value) const {
     while (view_.is(view_.producer(value), {"Identity", "Reshape", "Unsqueeze"}))

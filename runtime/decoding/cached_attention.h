@@ -4,10 +4,11 @@
 
 namespace cuelight {
 
-// A fused attention of one query for each head, whose keys and values are each a Concat's result.
+// A fused attention or an Attention node, of one query for each head, whose keys and values are each a
+// Concat's result.
 struct CachedAttention {
   std::vector<NodeId> nodes;
-  NodeId softmax = kNoNode;
+  NodeId main = kNoNode;  // The Softmax, or the operator.
   ValueId queries = kNoValue, mask = kNoValue, zero = kNoValue, result = kNoValue;
   NodeId keys = kNoNode, values = kNoNode;  // The Concats. Each of their heads serves a run of the queries'.
   Shape result_shape;

@@ -3,13 +3,35 @@
 #include "cuelight/runtime/compiler/compile.h"
 #include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/decoding/cached_attention.h"
+#include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/ops/microsoft/key_value_cache.h"
+#include "cuelight/runtime/ops/transformer/attention.h"
 
 namespace cuelight {
 namespace {
 
 // Past the lengths at which an axis broadcasts, and within any model's context.
 constexpr int64_t kProbedRows = 5;
+
+// TorchScript joins the past to an empty tensor first, which leaves a Concat of one input.
+ValueId past_of(const Graph& graph, const Table<ValueId, NodeId>& producers, const Node& concat) {
+  const NodeId before = producers[concat.inputs[0]];
+  const bool is_copy =
+      before != kNoNode && graph.nodes[before].op == "Concat" && graph.nodes[before].inputs.size() == 1;
+  return (is_copy ? graph.nodes[before] : concat).inputs[0];
+}
+
+// With zeros after each row, up to so many columns.
+Result<Tensor> padded_mask(const Tensor& mask, int64_t columns) {
+  TensorType type = mask.type();
+  const size_t given = std::exchange(type.shape.back(), columns) * size_of(type.dtype);
+  CUELIGHT_ASSIGN(Tensor padded, Tensor::allocate(std::move(type)));
+  const size_t wanted = columns * size_of(mask.dtype());
+  for (size_t row = 0; row < mask.bytes().size() / given; ++row)
+    std::fill_n(std::copy_n(mask.data() + row * given, given, padded.mutable_data() + row * wanted),
+                wanted - given, std::byte{0});
+  return padded;
+}
 
 Result<Program> probe_program(const Plan& plan, std::span<const StatePorts> caches, const Feeds& feeds,
                               const TokenShapes& shapes, int64_t past_rows, const Target& target) {
@@ -32,11 +54,12 @@ Result<Program> probe_program(const Plan& plan, std::span<const StatePorts> cach
 
 std::vector<StatePorts> find_concat_caches(const Graph& graph) {
   std::vector<StatePorts> caches;
+  const Table<ValueId, NodeId> producers = find_producers(graph);
   for (const Node& node : graph.nodes) {
     const int64_t axis =
         node.op == "Concat" && node.inputs.size() == 2 ? node.attributes.integer("axis", 0) : 0;
     if (axis != 2 && axis != -2) continue;
-    const auto input = only_port_of(graph.inputs, node.inputs[0]);
+    const auto input = only_port_of(graph.inputs, past_of(graph, producers, node));
     const auto output = only_port_of(graph.outputs, node.outputs[0]);
     if (input && output) caches.push_back({*input, *output});
   }
@@ -152,7 +175,8 @@ class ConcatDecoder::Rewriter {
     graph_.nodes.add(std::move(node));
   }
 
-  // For a node that AttendToCache stands for, data may vary only in the mask, or where it gives just a type.
+  // For a node that an attention in place stands for, data may vary only in the mask, or where it gives just
+  // a type.
   bool assume_operands(const Node& node, const CachedAttention* attention) {
     if (!attention && std::ranges::all_of(
                           node.outputs, [&](ValueId value) { return value == kNoValue || has_data(value); }))
@@ -172,7 +196,8 @@ class ConcatDecoder::Rewriter {
   ValueId append(NodeId concat) {
     const Node& node = whole_.nodes[concat];
     const ValueId cache = graph_.values.add({whole_.values[node.outputs[0]].name});
-    add(concat, AppendToCache::kInPlaceName, {stand_in_for(node.inputs[1]), spans_, node.inputs[0]}, {cache});
+    add(concat, AppendToCache::kInPlaceName,
+        {stand_in_for(node.inputs[1]), spans_, past_of(whole_, producers_, node)}, {cache});
     return cache;
   }
 
@@ -180,9 +205,16 @@ class ConcatDecoder::Rewriter {
     const ValueId mask = attention.mask;
     if (mask != kNoValue && !(analysis_.varies(mask) && has_data(mask))) return false;
     const ValueId keys = append(attention.keys), values = append(attention.values);
-    add(attention.softmax, AttendToCache::kName,
-        {stand_in_for(attention.queries), keys, values, spans_, mask == kNoValue ? mask : give(mask, true)},
-        {attention.result},
+    const ValueId queries = stand_in_for(attention.queries),
+                  given_mask = mask == kNoValue ? mask : give(mask, true);
+    if (const Node& main = whole_.nodes[attention.main]; main.op == "Attention") {
+      add(attention.main, kLayerAttention,
+          {queries, keys, values, given_mask, kNoValue, kNoValue, kNoValue, spans_}, {attention.result},
+          main.attributes.all);
+      graph_.nodes.back().opset = main.opset;
+      return true;
+    }
+    add(attention.main, AttendToCache::kName, {queries, keys, values, spans_, given_mask}, {attention.result},
         {{"scale", attention.scale},
          {"shape", attention.result_shape},
          {"zeroes_nan", int64_t{attention.zero != kNoValue}}});
@@ -193,6 +225,7 @@ class ConcatDecoder::Rewriter {
   LengthAnalysis& analysis_;
   const Graph& whole_;
   Graph graph_;
+  Table<ValueId, NodeId> producers_ = find_producers(whole_);
   const Facts &first_, &second_;
   ValueId spans_ = kNoValue;
   std::vector<ValueId> given_;
@@ -244,9 +277,9 @@ std::optional<RunLengths> ConcatDecoder::lengths_for(const Feeds& feeds, const T
   for (const auto& [kind, is_mask] : given_) {
     const std::optional<Tensor>& data = (*facts)[kind].data;
     if (!data) return std::nullopt;
-    Shape shape = data->shape();
-    if (is_mask) shape.back() = lengths.bucket();
-    lengths.values.push_back(data->reshaped(std::move(shape)));
+    Result<Tensor> value = is_mask ? padded_mask(*data, lengths.bucket()) : *data;
+    if (!value) return std::nullopt;
+    lengths.values.push_back(std::move(*value));
   }
   return lengths;
 }

@@ -25,8 +25,8 @@ bool can_write_in_place(const Node& node) {
 
 // The caller's thread computes these with no deadline, so none can make more than it is given.
 bool is_cheap_for_a_length(const CutConstraints& graph, NodeId id) {
-  return graph.is(id, {"Add", "Cast", "Gather", "Identity", "ReduceMax", "ReduceSum", "Reshape", "Shape",
-                       "Slice", "Squeeze", "Sub", "Unsqueeze"}) &&
+  return graph.is(id, {"Add", "Cast", "Gather", "Identity", "Mul", "ReduceMax", "ReduceSum", "Reshape",
+                       "Shape", "Slice", "Squeeze", "Sub", "Unsqueeze"}) &&
          !graph.graph().nodes[id].custom_rule;
 }
 
@@ -105,7 +105,14 @@ std::optional<InPlacePlan> GroupQueryDecoder::rewrite(const Plan& whole,
     node.inputs[Layer::kLengths] = lengths;
     node.outputs.resize(1);
   }
-  return make_in_place_plan(whole, std::move(graph), std::move(caches), std::array{last_keys, lengths});
+  // A part of a split model passes both on.
+  const ValueId total = graph.values.add({graph_->values[total_].name});
+  for (GraphPort& output : graph.outputs) {
+    if (output.value == last_keys_ || output.value == total_)
+      output.value = output.value == total_ ? total : last_keys;
+  }
+  return make_in_place_plan(whole, std::move(graph), std::move(caches),
+                            std::array{total, last_keys, lengths});
 }
 
 std::optional<RunLengths> GroupQueryDecoder::lengths_for(const Feeds& feeds, const Evaluate& evaluate) const {
@@ -138,7 +145,7 @@ std::optional<RunLengths> GroupQueryDecoder::lengths_for(const Feeds& feeds, con
   if (!last_keys || !total || !last_keys->is_on_host() || last_keys->dtype() != DType::kInt32 ||
       total->dtype() != DType::kInt32 || total->size() != 1)
     return std::nullopt;
-  return RunLengths{std::move(*last_keys), total->values<int32_t>()[0]};
+  return RunLengths{std::move(*last_keys), total->values<int32_t>()[0], {*total}};
 }
 
 std::optional<int64_t> GroupQueryDecoder::new_rows_in(const Program& program) const {

@@ -19,7 +19,8 @@ constexpr double kLongestAutomaticNanoseconds = 5e6;
 double longest_automatic_launch(const Program& program) {
   const auto decodes = [&](const Step& step) {
     const std::string& op = program.node_of(step).op;
-    return op == CacheChunks::kName || op == AttendToCache::kName;
+    // Only one token of a Concat has that step outside an expansion.
+    return op == (step.inner ? CacheChunks::kName : AppendToCache::kInPlaceName);
   };
   return std::ranges::any_of(program.steps, decodes) ? INFINITY : kLongestAutomaticNanoseconds;
 }

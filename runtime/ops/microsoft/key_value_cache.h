@@ -55,7 +55,7 @@ Result<CacheChunks> cache_chunks_of(const NodeFacts& node);
 
 // AttentionForm for one query of each head, with its bits, on caches that are written in place. The queries
 // and the result are [batch, heads, size] in any shape; the attribute "shape" is the result's. The mask is
-// [batch or 1, heads or 1, 1, keys], and its type has the caches' bound in place of the keys.
+// [batch or 1, heads or 1, 1, the caches' bound].
 struct AttendToCache {
   static constexpr std::string_view kName = "cuelight.AttendToCache";
   enum Input : uint8_t { kQueries, kKeyCache, kValueCache, kSpans, kMask };

@@ -1,5 +1,7 @@
 """The caches of decoders, which a model writes in place under one schedule for many lengths."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -46,7 +48,7 @@ def decoder(size=16, heads=6, attributes="", sinks=""):
     return model.SerializeToString()
 
 
-def concat_decoder(repeats=3, factor="factor = Identity(quarter)"):
+def concat_decoder(repeats=3, factor="factor = Identity(quarter)", has_operator=False):
     """As PyTorch exports one. `factor` scales the scores, and may depend on `length`."""
     random = np.random.default_rng(0)
     heads, cache = KEY_HEADS * repeats, f"float[batch,{KEY_HEADS},?,16]"
@@ -56,15 +58,21 @@ def concat_decoder(repeats=3, factor="factor = Identity(quarter)"):
             {name}{layer} = Transpose<perm=[0,2,1,3]>({name}r{layer}) """
 
     def repeated(own):
-        return f"""present_{own} = Concat<axis=-2>(past_{own}, {own})
+        return f"""{own}copy = Concat<axis=-2>(past_{own})
+            present_{own} = Concat<axis=-2>({f"past_{own}" if has_operator else f"{own}copy"}, {own})
             {own}u = Unsqueeze(present_{own}, two)  {own}e = Expand({own}u, repeats)
             {own}s = Shape<start=2>(present_{own})  {own}t = Concat<axis=0>(all_heads, {own}s)
             {own}all = Reshape({own}e, {own}t) """
 
+    def attend(n):
+        if has_operator:
+            return f"o{n} = Attention(q{n}, present_k{n}, present_v{n}, open)"
+        return f"""kt{n} = Transpose<perm=[0,1,3,2]>(k{n}all)  p{n} = MatMul(q{n}, kt{n})  s{n} = Mul(p{n}, factor)
+        m{n} = Add(s{n}, bias)  a{n} = Softmax(m{n})  o{n} = MatMul(a{n}, v{n}all)"""
+
     layers = "".join(
         f"""{split("q", n)} {split("k", n)} {split("v", n)} {repeated(f"k{n}")} {repeated(f"v{n}")}
-        kt{n} = Transpose<perm=[0,1,3,2]>(k{n}all)  p{n} = MatMul(q{n}, kt{n})  s{n} = Mul(p{n}, factor)
-        m{n} = Add(s{n}, bias)  a{n} = Softmax(m{n})  o{n} = MatMul(a{n}, v{n}all)
+        {attend(n)}
         t{n} = Transpose<perm=[0,2,1,3]>(o{n})  h{n + 1} = Reshape(t{n}, flat) """
         for n in (0, 1)
     )
@@ -99,7 +107,7 @@ def concat_decoder(repeats=3, factor="factor = Identity(quarter)"):
         "all_heads": [0, heads],
     }
     return parse_model(
-        graph, weights | {name: np.array(value) for name, value in integers.items()}
+        graph, weights | {name: np.array(value) for name, value in integers.items()}, opset=23
     ).SerializeToString()
 
 
@@ -189,6 +197,7 @@ def test_other_lengths(tmp_path, steps, batch, rows):
 
 CONCAT_VARIANTS = {
     "groups": {},
+    "the operator": {"has_operator": True},
     "no groups": {"repeats": 1},
     "a scale that follows the length": {"factor": "factor = Div(quarter, length)"},
     # Short lengths do not show it.
@@ -241,7 +250,7 @@ def test_on_a_worker(tmp_path):
     check_all_ways(tmp_path, decoder(), feeds(generation(5, 4)), empty_caches(), local_workers=1)
 
 
-@pytest.mark.parametrize("make", [decoder, concat_decoder])
+@pytest.mark.parametrize("make", [decoder, concat_decoder, partial(concat_decoder, has_operator=True)])
 def test_tokens_share_one_schedule_of_one_launch(capfd, make):
     options = cuelight.SessionOptions()
     options.log_severity_level = 1
@@ -294,3 +303,22 @@ def test_one_buffer_as_past_and_present(options):
         np.testing.assert_allclose(buffers[name][:, :, :9], caches[name], atol=1e-4)
         # Only a run in place leaves the later rows alone.
         assert (buffers[name][:, :, -1] == (0 if options else 7)).all()
+
+
+@pytest.mark.parametrize("rows", [0, 1000], ids=["in place", "copied"])
+def test_copies_of_a_conversation_count_against_a_workers_cap(rows):
+    attributes = ", sliding_window_cache=1, local_window_size=1000" if rows else ""
+    session = with_states(
+        decoder(attributes=attributes), empty_caches(rows=rows), local_workers=1, memory_cap=16 << 20
+    )
+    root = session.make_states()
+    for feed in feeds([(length, 200) for length in range(0, 1000, 200)]):
+        session.run(None, feed, states=root)
+    token, copies = feeds([(1000, 1)])[0], []
+    with pytest.raises(cuelight.Error, match="memory cap"):
+        for _ in range(40):  # Each holds half a MiB.
+            copies.append(root.copy())
+            session.run(None, token, states=copies[-1])
+    assert len(copies) > 10
+    copies.clear()
+    session.run(None, token, states=root)

@@ -99,9 +99,11 @@ def test_float16_caches_are_as_near_to_float32_as_those_of_ort(tmp_path, ort):
 def test_a_raw_completion_is_the_greedy_one_of_ort(model, ort):
     expected = ort.greedy("Déjà".encode(), 60)
     conversation = model.conversation()
-    assert "".join(conversation.complete("Déjà", max_new_tokens=60)) == text_of(expected)
+    # It may go on, so it holds back the last bytes that are no character yet.
+    text = text_of(expected).rstrip("\N{REPLACEMENT CHARACTER}")
+    assert "".join(conversation.complete("Déjà", max_new_tokens=60)) == text
     assert conversation.tokens == [*"Déjà".encode(), *expected]
-    assert "".join(cuelight.generate(model, "Déjà", raw=True, max_new_tokens=60)) == text_of(expected)
+    assert "".join(cuelight.generate(model, "Déjà", raw=True, max_new_tokens=60)) == text
 
 
 def test_a_chat_reads_each_token_once(model, ort, monkeypatch):
@@ -305,6 +307,10 @@ def test_streamed_text_has_whole_characters_and_all_its_spaces(tmp_path, content
         stream = TextStream(tokenizer, before)
         assert "".join(map(stream.step, tokens[len(before) :])) == text[length:]
         assert stream.rest() == ""
+    for cut in range(len(tokens)):  # Also within a character.
+        first, second = TextStream(tokenizer, []), TextStream(tokenizer, tokens[:cut])
+        start = "".join(map(first.step, tokens[:cut])) + first.whole_rest()
+        assert start + "".join(map(second.step, tokens[cut:])) == text
     stream = TextStream(tokenizer, [])
     assert [stream.step(byte) for byte in "🙂".encode()[:2]] == ["", ""]
     assert set(stream.rest()) == {"\N{REPLACEMENT CHARACTER}"}

@@ -287,13 +287,13 @@ class Conversation:
         expect_turn()
         model, tokens = self._model, self._tokens
         text = TextStream(model._tokenizer, tokens if answer is None else [])
-        end = len(tokens) + limit
+        end = len(tokens) + float(limit)
         while len(tokens) < min(end, model.context_length):
             token = sampler.choose(self._catch_up(), tokens)
             if token in model.end_tokens:  # The template writes its own before the next message.
                 break
             tokens.append(token)  # It is run only if another is wanted.
             yield from give(text.step(token))
-        yield from give(text.rest())
+        yield from give(text.whole_rest() if answer is None and len(tokens) == end else text.rest())
         if end > len(tokens) == model.context_length:
             self._expect_room(len(tokens) + 1)

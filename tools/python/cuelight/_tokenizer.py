@@ -49,10 +49,15 @@ class TextStream:
 
     def __init__(self, tokenizer: Tokenizer, before: list[int]) -> None:
         self._decode = tokenizer.decode
-        tails = (before[-count:] for count in range(1, _LONGEST_CHARACTER + 1))
-        self._window = next((tail for tail in tails if _INCOMPLETE not in self._decode(tail)), [])
-        self._given_tokens = len(self._window)
-        self._given_characters = len(self._decode(self._window))
+        # The last of those may have begun a character, which is then this stream's to give.
+        ends = range(len(before), max(len(before) - _LONGEST_CHARACTER, -1), -1)
+        spans = ((max(end - count, 0), end) for end in ends for count in range(1, _LONGEST_CHARACTER + 1))
+        whole = (span for span in spans if _INCOMPLETE not in self._decode(before[span[0] : span[1]]))
+        start, end = next(whole, (len(before), len(before)))
+        self._window = before[start:]
+        self._given_tokens = end - start
+        self._given_characters = len(self._decode(before[start:end]))
+        self._given_characters += len(self.whole_rest())
 
     def step(self, token: int) -> str:
         """The new text, which is empty until a character is complete."""
@@ -68,3 +73,7 @@ class TextStream:
     def rest(self) -> str:
         """What step() has held back."""
         return self._decode(self._window)[self._given_characters :]
+
+    def whole_rest(self) -> str:
+        """Likewise, without a character that a later stream may complete."""
+        return self.rest().rstrip(_INCOMPLETE)

@@ -121,7 +121,7 @@ Result<Kernel> make_attend_to_cache(const Binding& binding) {
     sizes.keys[1] = span.keys;
     const float* own_mask =
         mask.empty() ? nullptr
-                     : slice.in<float>(kMask) + (sample % mask[0] * mask[1] + head % mask[1]) * span.keys;
+                     : slice.in<float>(kMask) + (sample % mask[0] * mask[1] + head % mask[1]) * mask[3];
     attend_with_mask(sizes,
                      {{slice.in<float>(kQueries) + slice.index * keys.size, keys.size, 1},
                       {start(kKeyCache, keys), 1, keys.size},
