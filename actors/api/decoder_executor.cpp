@@ -19,7 +19,7 @@ Result<uint32_t> add_in_place_stage(ScheduleBuilder& builder, const InPlacePlan&
 // The caches and CacheSpans::kLengths have their types, but no data yet. Null if a type is past the limits.
 std::shared_ptr<Request> in_place_request(const Request& whole, const InPlacePlan& plan, uint32_t stage,
                                           const RunLengths& lengths, Instant begin) {
-  const auto request = std::make_shared<Request>();
+  auto request = std::make_shared<Request>();
   request->stage = stage;
   request->time_used = whole.time_used + (std::chrono::steady_clock::now() - begin);
   request->input_bytes = whole.input_bytes;

@@ -54,7 +54,8 @@ def concat_decoder(repeats=3, factor="factor = Identity(quarter)", has_operator=
     heads, cache = KEY_HEADS * repeats, f"float[batch,{KEY_HEADS},?,16]"
 
     def split(name, layer):
-        return f"""{name}p{layer} = MatMul(h{layer}, w{name}{layer})  {name}r{layer} = Reshape({name}p{layer}, by_head)
+        return f"""{name}p{layer} = MatMul(h{layer}, w{name}{layer})
+            {name}r{layer} = Reshape({name}p{layer}, by_head)
             {name}{layer} = Transpose<perm=[0,2,1,3]>({name}r{layer}) """
 
     def repeated(own):
@@ -67,7 +68,8 @@ def concat_decoder(repeats=3, factor="factor = Identity(quarter)", has_operator=
     def attend(n):
         if has_operator:
             return f"o{n} = Attention(q{n}, present_k{n}, present_v{n}, open)"
-        return f"""kt{n} = Transpose<perm=[0,1,3,2]>(k{n}all)  p{n} = MatMul(q{n}, kt{n})  s{n} = Mul(p{n}, factor)
+        return f"""kt{n} = Transpose<perm=[0,1,3,2]>(k{n}all)  p{n} = MatMul(q{n}, kt{n})
+        s{n} = Mul(p{n}, factor)
         m{n} = Add(s{n}, bias)  a{n} = Softmax(m{n})  o{n} = MatMul(a{n}, v{n}all)"""
 
     layers = "".join(
@@ -81,7 +83,8 @@ def concat_decoder(repeats=3, factor="factor = Identity(quarter)", has_operator=
         past_shape = Shape(past_k0)  before = Gather(past_shape, second)
         ids_shape = Shape(ids)  added = Gather(ids_shape, one)  total = Add(before, added)
         length = Cast<to=1>(total)  {factor}
-        positions = Range(before, total, one)  columns = Range(zero, total, one)  rows = Unsqueeze(positions, axes)
+        positions = Range(before, total, one)  columns = Range(zero, total, one)
+        rows = Unsqueeze(positions, axes)
         causal = LessOrEqual(columns, rows)  given = Cast<to=9>(mask)  wide = Unsqueeze(given, middle)
         open = And(causal, wide)  bias = Where(open, nothing, lowest)
         words = Gather(table, ids)  places = Gather(place_table, positions)  h0 = Add(words, places)
@@ -315,10 +318,14 @@ def test_copies_of_a_conversation_count_against_a_workers_cap(rows):
     for feed in feeds([(length, 200) for length in range(0, 1000, 200)]):
         session.run(None, feed, states=root)
     token, copies = feeds([(1000, 1)])[0], []
-    with pytest.raises(cuelight.Error, match="memory cap"):
+
+    def branch():
         for _ in range(40):  # Each holds half a MiB.
             copies.append(root.copy())
             session.run(None, token, states=copies[-1])
+
+    with pytest.raises(cuelight.Error, match="memory cap"):
+        branch()
     assert len(copies) > 10
     copies.clear()
     session.run(None, token, states=root)

@@ -70,10 +70,10 @@ constexpr int64_t kWarpedChannels = 4;
     const Stencil::Share row = rows[tap / 2];
     const Stencil::Share column = columns[tap % 2];
     weights[tap] = static_cast<float>(row.weight * column.weight);
-    // A weight of 0 would still spread an infinity as NaN.
-    const bool is_read = (static_cast<uint64_t>(row.pixel) < static_cast<uint64_t>(sizes[0])) &
-                         (static_cast<uint64_t>(column.pixel) < static_cast<uint64_t>(sizes[1])) &
-                         (weights[tap] > 0);
+    const bool has_row = static_cast<uint64_t>(row.pixel) < static_cast<uint64_t>(sizes[0]);
+    const bool has_column = static_cast<uint64_t>(column.pixel) < static_cast<uint64_t>(sizes[1]);
+    const bool has_weight = weights[tap] > 0;  // One of 0 would still spread an infinity as NaN.
+    const bool is_read = has_row & has_column & has_weight;
     const std::array<const float*, 2> starts = {kZeros.data(), image};
     pixels[tap] = starts[is_read] + ((row.pixel * sizes[1] + column.pixel) * channels & -int64_t{is_read});
   }
