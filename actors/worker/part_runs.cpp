@@ -309,18 +309,28 @@ DeviceMemory::Claim PartRuns::take_over_claim(std::vector<uint64_t>& replaced, c
            memory_of(states_.at(id)).size() == own.size();
   });
   if (found == replaced.end()) return nullptr;
-  if (memory_of(states_.at(*found)).data() != own.data()) lent_claims_.insert(*found);
   DeviceMemory::Claim claim = state_claims_.at(*found);
+  if (memory_of(states_.at(*found)).data() != own.data()) lent_claims_[claim.get()] = claim;
   replaced.erase(found);
   return claim;
 }
 
-// A value that a copy of its conversation has kept needs a claim of its own again.
+// Where copies of a conversation have kept values in several blocks under one claim, each block needs its
+// own.
 Status PartRuns::settle_lent_claims() {
-  for (auto id = lent_claims_.begin(); id != lent_claims_.end(); id = lent_claims_.erase(id)) {
-    if (!states_.contains(*id)) continue;
-    CUELIGHT_ASSIGN(state_claims_[*id], claim_state(states_.at(*id)));
+  std::erase_if(lent_claims_, [](const auto& entry) { return entry.second.use_count() <= 1; });
+  if (lent_claims_.empty()) return {};
+  std::set<const DeviceMemory::Share*> kept;
+  std::map<const std::byte*, DeviceMemory::Claim> by_block;
+  for (auto& [id, claim] : state_claims_) {
+    if (!lent_claims_.contains(claim.get()) || !states_.contains(id)) continue;
+    DeviceMemory::Claim& own = by_block[memory_of(states_.at(id)).data()];
+    if (!own) {
+      CUELIGHT_ASSIGN(own, kept.insert(claim.get()).second ? claim : claim_state(states_.at(id)));
+    }
+    claim = own;
   }
+  lent_claims_.clear();
   return {};
 }
 

@@ -116,7 +116,8 @@ class PartRuns {
   std::map<uint64_t, ActiveRun> active_;
   std::map<uint64_t, Tensor> states_;
   std::map<uint64_t, DeviceMemory::Claim> state_claims_;
-  std::set<uint64_t> lent_claims_;  // Of the values whose claims later ones have taken over.
+  // Those that a value in another block has taken over.
+  std::map<const DeviceMemory::Share*, std::weak_ptr<DeviceMemory::Share>> lent_claims_;
   Backlog backlog_;
   std::optional<Instant> awaits_watchers_until_;
   uint64_t last_submitted_ = 0;         // Every attempt up to this one has been submitted, or never will be.

@@ -65,9 +65,9 @@ LengthAnalysis::LengthAnalysis(const Graph& graph, std::array<const Facts*, 2> p
       return value != kNoValue &&
              (first[value].data || second[value].data || first[value].type != second[value].type);
     };
-    if (std::ranges::none_of(node.inputs, input_varies) || std::ranges::none_of(node.outputs, output_varies))
-      continue;
-    nodes_that_vary_[id] = true;
+    if (std::ranges::none_of(node.inputs, input_varies)) continue;
+    // Any other is kept only so that each run checks its types, from which shapes may follow.
+    nodes_that_vary_[id] = std::ranges::any_of(node.outputs, output_varies);
     Node own = node;
     for (ValueId& input : own.inputs) {
       if (input == kNoValue) continue;
@@ -84,7 +84,7 @@ LengthAnalysis::LengthAnalysis(const Graph& graph, std::array<const Facts*, 2> p
       }
       entry->second = graph_.nodes.add(std::move(own));
     }
-    for (size_t index = 0; index < node.outputs.size(); ++index) {
+    for (size_t index = 0; index < node.outputs.size() && varies(id); ++index) {
       if (node.outputs[index] != kNoValue)
         kinds_[node.outputs[index]] = graph_.nodes[entry->second].outputs[index];
     }

@@ -102,7 +102,8 @@ def concat_decoder(repeats=3, factor="factor = Identity(quarter)", has_operator=
         name: np.array(value, np.float32)
         for name, value in {"quarter": 0.25, "ten": 10, "nothing": 0, "lowest": -1e30}.items()
     }
-    integers = {"zero": 0, "one": 1, "second": 2, "axes": [1], "two": [2], "middle": [1, 2]}
+    integers = {"zeros": [0], "far": [9999], "eight": [8]}
+    integers |= {"zero": 0, "one": 1, "second": 2, "axes": [1], "two": [2], "middle": [1, 2]}
     integers |= {
         "by_head": [0, 0, -1, 16],
         "flat": [0, 0, -1],
@@ -204,6 +205,10 @@ CONCAT_VARIANTS = {
     "no groups": {"repeats": 1},
     "a scale that follows the length": {"factor": "factor = Div(quarter, length)"},
     # Short lengths do not show it.
+    "a size that changes later": {
+        "factor": """some = Slice(past_k0, zeros, far, two, eight)  sizes = Shape(some)
+            count = Gather(sizes, second)  real = Cast<to=1>(count)  factor = Mul(real, quarter)"""
+    },
     "a scale that changes later": {"factor": "most = Max(length, ten)  factor = Reciprocal(most)"},
 }
 
@@ -309,7 +314,8 @@ def test_one_buffer_as_past_and_present(options):
 
 
 @pytest.mark.parametrize("rows", [0, 1000], ids=["in place", "copied"])
-def test_copies_of_a_conversation_count_against_a_workers_cap(rows):
+@pytest.mark.parametrize("both_go_on", [False, True])
+def test_copies_of_a_conversation_count_against_a_workers_cap(rows, both_go_on):
     attributes = ", sliding_window_cache=1, local_window_size=1000" if rows else ""
     session = with_states(
         decoder(attributes=attributes), empty_caches(rows=rows), local_workers=1, memory_cap=16 << 20
@@ -317,15 +323,18 @@ def test_copies_of_a_conversation_count_against_a_workers_cap(rows):
     root = session.make_states()
     for feed in feeds([(length, 200) for length in range(0, 1000, 200)]):
         session.run(None, feed, states=root)
-    token, copies = feeds([(1000, 1)])[0], []
+    copies, length = [], 1000
 
     def branch():
+        nonlocal length
         for _ in range(40):  # Each holds half a MiB.
             copies.append(root.copy())
-            session.run(None, token, states=copies[-1])
+            for states in (copies[-1], root) if both_go_on else (copies[-1],):
+                session.run(None, feeds([(length, 1)])[0], states=states)
+            length += both_go_on
 
     with pytest.raises(cuelight.Error, match="memory cap"):
         branch()
     assert len(copies) > 10
     copies.clear()
-    session.run(None, token, states=root)
+    session.run(None, feeds([(length, 1)])[0], states=root)
