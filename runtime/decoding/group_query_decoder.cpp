@@ -5,6 +5,7 @@
 #include "cuelight/runtime/compiler/evaluate.h"
 #include "cuelight/runtime/compiler/fusion/cut_constraints.h"
 #include "cuelight/runtime/ops/microsoft/group_query_attention.h"
+#include "cuelight/runtime/ops/transformer/attention.h"
 
 namespace cuelight {
 namespace {
@@ -16,10 +17,9 @@ ValueId operand_at(const std::vector<ValueId>& operands, size_t index) {
 }
 
 bool can_write_in_place(const Node& node) {
-  constexpr size_t kScores = 3;
   return operand_at(node.inputs, Layer::kScoreBias) == kNoValue &&
          operand_at(node.inputs, Layer::kQueryCounts) == kNoValue &&
-         operand_at(node.outputs, kScores) == kNoValue &&
+         operand_at(node.outputs, AttentionNode::kScores) == kNoValue &&
          node.attributes.integer("sliding_window_cache", 0) != 1;
 }
 

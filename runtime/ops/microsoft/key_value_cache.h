@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuelight/runtime/ops/rule.h"
+#include "cuelight/runtime/support/round_up.h"
 
 // The inner operators that keep GroupQueryAttention's caches, which are [batch, heads, rows, size].
 
@@ -47,7 +48,7 @@ struct CacheChunks {
   int64_t heads = 0, key_heads = 0, size = 0, rows = 0;
   int64_t window = 0, is_causal = 0;
 
-  int64_t chunks() const { return (rows + kKeys - 1) / kKeys; }
+  int64_t chunks() const { return ceil_div(rows, kKeys); }
   int64_t result_size() const { return size + 2; }
   std::vector<Attribute> attributes() const;
 };

@@ -107,7 +107,7 @@ HWY_INLINE void sum_chunk(std::span<const ChannelTap> taps, const ChannelTerms& 
 
 template <int kWidth, bool kUsesDots>
 void sum_pixels(std::span<const ChannelTap> taps, const ChannelTerms terms, int64_t pixels, std::byte* to) {
-  const int64_t padded = (terms.chunks.channels + kWidth - 1) / kWidth * kWidth;
+  const int64_t padded = round_up(terms.chunks.channels, kWidth);
   int64_t pixel = 0;
   // Where most of it is new, the last group overlaps the one before.
   for (; pixels >= kPixelsAtOnce && pixel < pixels - 1; pixel += kPixelsAtOnce) {

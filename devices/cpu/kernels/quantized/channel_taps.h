@@ -3,6 +3,7 @@
 #include <span>
 
 #include "cuelight/devices/cpu/kernels/quantized/byte_runs.h"
+#include "cuelight/runtime/support/round_up.h"
 
 // The sums of a depthwise convolution of bytes, for pixels whose channels are side by side.
 
@@ -15,7 +16,7 @@ struct ChannelChunks {
   bool uses_dots = false;
   int32_t x_shift = 0;  // What the kernel takes off each x, once it has made it unsigned.
 
-  int64_t padded_channels() const { return (channels + width - 1) / width * width; }
+  int64_t padded_channels() const { return round_up(channels, width); }
   // Calls visit(place, channel) for each of those.
   template <class Visit>
   void for_each_place(Visit visit) const {

@@ -6,6 +6,7 @@
 
 #include "cuelight/devices/cpu/kernels/normalization/normalize_rows.h"
 #include "cuelight/runtime/ops/microsoft/key_value_cache.h"
+#include "cuelight/runtime/support/round_up.h"
 
 #define HWY_TARGET_INCLUDE "cuelight/devices/cpu/kernels/transformer/one_query.cpp"
 #include <hwy/foreach_target.h>
@@ -87,7 +88,7 @@ HWY_INLINE ChunkWeight weigh_scores(const KeyChunk& chunk, float* scores) {
     apply_epilogue({.activation = {Activation::Kind::kTanh}}, {scores}, {scores}, 1, count);
     for (int64_t key = 0; key < count; ++key) scores[key] *= chunk.softcap;
   }
-  const int64_t padded = (count + kLanes - 1) / kLanes * kLanes;
+  const int64_t padded = round_up(count, kLanes);
   std::fill(scores + count, scores + padded, -INFINITY);
   Floats largest = splat(kLowestScore);
   for (int64_t key = 0; key < padded; key += kLanes) largest = hn::Max(largest, load(scores + key));
