@@ -43,6 +43,7 @@ Result<SharedSchedule> LocalExecutor::schedule_for(const Request& request, RunSe
   if (request.observation) first->time_used -= request.observation->time_on_subscribers();
   settings.schedule_only = true;
   CUELIGHT_ASSIGN(Answer scheduled, ask(model_.runtime->services.new_run(), first, settings));
+  first->inputs.clear();  // See CarriedBlocks.
   return std::move(scheduled.schedule);
 }
 

@@ -1,5 +1,6 @@
 #include "cuelight/actors/api/staged_executor.h"
 
+#include "cuelight/actors/api/carried_blocks.h"
 #include "cuelight/actors/api/model_state.h"
 #include "cuelight/actors/observe/observation.h"
 
@@ -29,7 +30,6 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
   Result<Results> compute(uint32_t stage, Feeds inputs, std::vector<bool> known,
                           Iteration iteration) override {
     CUELIGHT_TRY(stop_check());
-    const LimitScope lent({});
     const auto request = std::make_shared<Request>();
     request->stage = stage;
     request->account = account_;
@@ -37,15 +37,11 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
     request->known = std::move(known);
     request->time_used = std::chrono::steady_clock::now() - begin_;
     request->observation = observation_;
-    // An id of its own, so that a late event of the pass before is not taken for one of this.
-    const RunId id = model_.runtime->services.new_run();
-    const auto begin_pass = [&](const SharedSchedule& bound) {
-      observation_->begin_pass(id, stage, {&executor_.staging_->stages()[stage], iteration}, bound,
-                               request->inputs);
-    };
-    Result<Answer> answer = observation_ ? executor_.ask_with_schedule(id, request, settings_, begin_pass)
-                                         : executor_.ask(id, request, settings_);
-    if (observation_) observation_->end_pass();
+    const bool is_in_place = !observation_ && executor_.staging_->stages()[stage].updates_in_loop &&
+                             CarriedBlocks::suit(request->inputs);
+    Result<Answer> answer = is_in_place ? pass_in_place(request) : pass(request, iteration);
+    // The model's actor may keep the request a little longer, and a block must have one holder.
+    request->inputs.clear();
     CUELIGHT_TRY(answer);
 
     Results results{std::move(answer->outputs)};
@@ -71,12 +67,42 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
   }
 
  private:
+  Result<Answer> pass(const std::shared_ptr<Request>& request, Iteration iteration) {
+    const LimitScope lent({});
+    // An id of its own, so that a late event of the pass before is not taken for one of this.
+    const RunId id = model_.runtime->services.new_run();
+    if (!observation_) return executor_.ask(id, request, settings_);
+    Result<Answer> answer =
+        executor_.ask_with_schedule(id, request, settings_, [&](const SharedSchedule& bound) {
+          observation_->begin_pass(id, request->stage,
+                                   {&executor_.staging_->stages()[request->stage], iteration}, bound,
+                                   request->inputs);
+        });
+    observation_->end_pass();
+    return answer;
+  }
+
+  Result<Answer> pass_in_place(const std::shared_ptr<Request>& request) {
+    {
+      const LimitScope lent({});
+      CUELIGHT_ASSIGN(request->schedule, executor_.schedule_for(*request, settings_));
+    }
+    CUELIGHT_ASSIGN(auto placed, carried_.place_outputs(request->schedule->schedule(), *request));
+    request->time_used = std::chrono::steady_clock::now() - begin_;
+    CUELIGHT_ASSIGN(Answer answer, pass(request, {}));
+    for (size_t port = 0; port < placed.size(); ++port) {
+      if (placed[port]) answer.outputs[port] = std::move(*placed[port]);
+    }
+    return answer;
+  }
+
   const StagedExecutor& executor_;
   const Model::State& model_;
   const RunSettings& settings_;
   Observation* observation_;
   Instant begin_;
   std::shared_ptr<MemoryAccount> account_;
+  CarriedBlocks carried_;
 };
 
 Result<Executor::ScheduleAhead> StagedExecutor::schedule_ahead(Feeds inputs,

@@ -393,7 +393,9 @@ class ModelActor final : public ProtocolActor {
 
   void finish(RunId id, Run& run, Result<Answer> answer) {
     if (answer && run.request.account) {
-      for (Tensor& output : answer->outputs) output = run.request.account->adopt(output);
+      for (Tensor& output : answer->outputs) {
+        if (output.has_owner()) output = run.request.account->adopt(output);
+      }
     }
     memory_->give_back(std::move(run.arena), run.other_bytes);
     runs_.erase(id);

@@ -50,15 +50,11 @@ std::optional<InPlacePlan> make_in_place_plan(const Plan& whole, Graph graph, st
     if (reads[value] > 0 && !is_defined[value]) return std::nullopt;
   }
 
-  made.plan = {.options = {whole.options.fuse, whole.options.round_each_node, whole.options.schedule,
-                           whole.options.precision},
-               .weight_files = whole.weight_files};
+  made.plan = plan_of_piece(whole, std::move(graph));
   ScheduleOptions& schedule = made.plan.options.schedule;
-  drop_unmatched_patterns(graph, schedule);
   // The cost model would take the caches' bounds for their sizes.
   if (schedule.streams.value_or(ScheduleOptions::kAutoStreams) == ScheduleOptions::kAutoStreams)
     schedule.streams = 1;
-  made.plan.graph = std::make_shared<Graph>(std::move(graph));
   return made;
 }
 

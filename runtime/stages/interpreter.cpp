@@ -100,14 +100,14 @@ class StageInterpreter {
   Status take_actions(BodyId body) {
     CUELIGHT_TRY(callbacks_.stop_check());
     for (const Action& action : staging_.actions_of(body)) {
-      CUELIGHT_TRY(action.node == kNoNode ? run_stage(action.stage) : run_node(action.node));
+      CUELIGHT_TRY(action.node == kNoNode ? run_stage(action) : run_node(action.node));
       for (const ValueId value : action.last_reads) live_.erase(value);
     }
     return {};
   }
 
-  Status run_stage(uint32_t index) {
-    const Stage& stage = staging_.stages()[index];
+  Status run_stage(const Action& action) {
+    const Stage& stage = staging_.stages()[action.stage];
     const Graph& graph = *stage.plan.graph;
     Feeds inputs(graph.inputs.size());
     std::vector<bool> known;
@@ -120,8 +120,10 @@ class StageInterpreter {
       known.resize(inputs.size());
       known[port] = true;
     }
+    // Already, so that the pass may write over an input that nothing else refers to.
+    for (const ValueId value : action.last_reads) live_.erase(value);
     CUELIGHT_ASSIGN(Results results,
-                    callbacks_.compute(index, std::move(inputs), std::move(known), iteration_));
+                    callbacks_.compute(action.stage, std::move(inputs), std::move(known), iteration_));
     for (size_t port = 0; port < graph.outputs.size(); ++port) {
       StageValue output(std::move(results.tensors[port]));
       output.is_known = results.known[port];
@@ -202,6 +204,7 @@ class StageInterpreter {
     if (iteration) iteration_.pop_back();
     if (ran) {
       CUELIGHT_ASSIGN(StageValues outputs, read(node.outputs_of(body)));
+      for (const ValueId value : staging_.own_outputs_of(body.id)) live_.erase(value);
       return iteration ? as_elements(std::move(outputs)) : std::move(outputs);
     }
     const std::string place = iteration ? fmt::format("iteration {}", *iteration) : body.name;

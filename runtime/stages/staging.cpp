@@ -7,6 +7,7 @@
 #include "cuelight/runtime/custom/custom_rule.h"
 #include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/ops/control/bodies.h"
+#include "cuelight/runtime/plan/in_place_outputs.h"
 #include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
@@ -32,9 +33,7 @@ Table<ValueId, bool> find_stage_outputs(const Graph& graph) {
 
 Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes,
                     const Table<ValueId, bool>& is_stage_output, const Table<ValueId, const Port*>& ports) {
-  Stage stage{.plan = {.options = {whole.options.fuse, whole.options.round_each_node, whole.options.schedule,
-                                   whole.options.precision},
-                       .weight_files = whole.weight_files}};
+  Stage stage;
   Graph graph{.name = whole.graph->name};
   std::unordered_map<ValueId, ValueId> own_ids;
   const auto add_value = [&](ValueId value) {
@@ -43,6 +42,7 @@ Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes,
   };
   for (const NodeId id : nodes) {
     Node node = whole.graph->nodes[id];
+    if (node.within != kMainGraph && updates_first_input(node)) stage.updates_in_loop = true;
     node.within = kMainGraph;
     for (ValueId& input : node.inputs) {
       if (input == kNoValue) continue;
@@ -66,8 +66,7 @@ Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes,
     graph.nodes.add(std::move(node));
     stage.whole_nodes.add(id);
   }
-  drop_unmatched_patterns(graph, stage.plan.options.schedule);
-  stage.plan.graph = std::make_shared<Graph>(std::move(graph));
+  stage.plan = plan_of_piece(whole, std::move(graph));
   return stage;
 }
 
@@ -127,6 +126,8 @@ std::span<const Action> Staging::actions_of(BodyId body) const {
 std::vector<ValueId> Staging::find_last_reads(BodyId body, std::span<const ValueId> outputs,
                                               const Table<ValueId, BodyId>& homes) {
   std::unordered_set<ValueId> read_later(outputs.begin(), outputs.end());
+  std::ranges::copy_if(outputs, std::back_inserter(own_outputs_[body]),
+                       [&](ValueId value) { return value != kNoValue && homes[value] == body; });
   std::vector<Action>& actions = actions_[body];
   for (auto action = actions.rbegin(); action != actions.rend(); ++action) {
     const auto note = [&](ValueId value) {

@@ -14,6 +14,7 @@ struct Stage {
   Plan plan;
   Table<NodeId, NodeId> whole_nodes;     // What its ids are in the whole graph.
   Table<ValueId, ValueId> whole_values;  // Likewise.
+  bool updates_in_loop = false;          // It is in a body, and may write an output over an input.
 };
 
 // One thing for a run to do: a node that stands between stages, or else a stage.
@@ -37,6 +38,8 @@ class Staging {
   const std::vector<Stage>& stages() const { return stages_; }
   // In order. Of the main graph too.
   std::span<const Action> actions_of(BodyId body) const;
+  // Those of a body's outputs that it makes or takes itself.
+  std::span<const ValueId> own_outputs_of(BodyId body) const { return own_outputs_.at(body); }
 
   // The main graph's first stage, if it reads only the model's inputs, so that their shapes decide its
   // schedule.
@@ -60,6 +63,7 @@ class Staging {
   std::unordered_map<NodeId, PreparedPtr> prepared_;  // They may hold views of the graph.
   std::vector<Stage> stages_;
   std::unordered_map<BodyId, std::vector<Action>> actions_;
+  std::unordered_map<BodyId, std::vector<ValueId>> own_outputs_;
   std::optional<uint32_t> opening_;
   std::vector<size_t> opening_ports_;
 };

@@ -125,6 +125,15 @@ void drop_unmatched_patterns(const Graph& graph, ScheduleOptions& options) {
   drop_checks_of_no_scope(options);
 }
 
+Plan plan_of_piece(const Plan& whole, Graph graph) {
+  Plan piece{.options = whole.options, .weight_files = whole.weight_files};
+  piece.options.gears.clear();
+  piece.options.states.clear();
+  drop_unmatched_patterns(graph, piece.options.schedule);
+  piece.graph = std::make_shared<Graph>(std::move(graph));
+  return piece;
+}
+
 bool override_options(ScheduleOptions& options, const ScheduleOptions& given) {
   const ScheduleOptions before = options;
   if (given.streams) options.streams = given.streams;

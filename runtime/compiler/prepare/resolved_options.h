@@ -1,7 +1,6 @@
 #pragma once
 
-#include "cuelight/runtime/graph/graph.h"
-#include "cuelight/runtime/plan/options.h"
+#include "cuelight/runtime/plan/plan.h"
 
 namespace cuelight {
 
@@ -31,6 +30,8 @@ Result<ResolvedOptions> resolve_options(const Graph& graph, const ScheduleOption
 
 // For a plan's own options, once other outputs have left some of its nodes out.
 void drop_unmatched_patterns(const Graph& graph, ScheduleOptions& options);
+// For a graph that has some of a model's nodes: the model's options, but no gears, states or schedules.
+Plan plan_of_piece(const Plan& whole, Graph graph);
 
 // Replaces the fields of `options` that `given` sets. Whether that changed any.
 bool override_options(ScheduleOptions& options, const ScheduleOptions& given);

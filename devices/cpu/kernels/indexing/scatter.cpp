@@ -52,7 +52,11 @@ Result<ApplyUpdates> update_function(const Binding& binding) {
   });
 }
 
+// See updates_first_input().
+bool is_in_place(const Slice& slice) { return slice.out<std::byte>(0) == slice.in<std::byte>(0); }
+
 void copy_data(const Slice& slice, int64_t offset, int64_t bytes) {
+  if (is_in_place(slice)) return;
   copy_in_chunks(slice.out<std::byte>(0) + offset, slice.in<std::byte>(0) + offset, bytes);
 }
 
@@ -87,7 +91,7 @@ struct ElementScatter {
     const int64_t start = lines.start(line) * width;
     if (count == lines.step) {
       copy_data(slice, start, indexed.bytes());
-    } else {
+    } else if (!is_in_place(slice)) {
       for_each_index(lines.length, count,
                      [&](int64_t at) { copy_data(slice, start + at * indexed.stride(), count * width); });
     }

@@ -95,13 +95,16 @@ Result<Kernel> make_concat(const Binding& binding) {
   for (size_t input = 0; input < binding.input_count(); ++input) rows.add(input, binding.input(input));
   if (rows.are_short())
     return rows.short_rows_kernel(static_cast<int64_t>(binding.output(0).byte_size()), true);
-  return over_range(
-      binding.output(0).byte_size(), kBytesPerSlice,
-      [rows = std::move(rows)](const Slice& slice, int64_t begin, int64_t end) {
-        rows.for_each_run(begin, end, [&](int64_t to, size_t input, int64_t from, int64_t length) {
-          std::memcpy(slice.out<std::byte>(0) + to, slice.in<std::byte>(input) + from, length);
-        });
-      });
+  return over_range(binding.output(0).byte_size(), kBytesPerSlice,
+                    [rows = std::move(rows)](const Slice& slice, int64_t begin, int64_t end) {
+                      rows.for_each_run(
+                          begin, end, [&](int64_t to, size_t input, int64_t from, int64_t length) {
+                            std::byte* const target = slice.out<std::byte>(0) + to;
+                            const std::byte* const source = slice.in<std::byte>(input) + from;
+                            if (target != source)
+                              std::memcpy(target, source, length);  // See updates_first_input().
+                          });
+                    });
 }
 
 Result<Kernel> make_split(const Binding& binding) {

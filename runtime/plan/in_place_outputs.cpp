@@ -1,0 +1,57 @@
+#include "cuelight/runtime/plan/in_place_outputs.h"
+
+#include "cuelight/runtime/plan/clocks.h"
+
+namespace cuelight {
+namespace {
+
+// Whether the first input's bytes are the start of the output's.
+bool keeps_first_input(const Program& program, const Step& step) {
+  const Shape &before = program.type_of(step.inputs[0]).shape,
+              &after = program.type_of(step.outputs[0]).shape;
+  if (step.layout != Layout::kPlain || before.size() != after.size()) return false;
+  const auto longer = std::ranges::mismatch(before, after).in1;
+  if (longer == before.end()) return program.node_of(step).op != "Concat";
+  return element_count({before.begin(), longer}) == 1;
+}
+
+bool is_last_reader(const Schedule& schedule, StepId writer, BufferId buffer) {
+  const Clocks clocks(schedule.placement);
+  size_t unordered_reads = 0;
+  for (const StepId step : schedule.program.steps.ids()) {
+    schedule.program.for_each_read(step, [&](BufferId read) {
+      if (read == buffer && !clocks.precedes(step, writer)) ++unordered_reads;
+    });
+  }
+  return unordered_reads == 1;
+}
+
+}  // namespace
+
+bool updates_first_input(const Node& node) {
+  constexpr std::array<std::string_view, 5> kUpdates{"Concat", "Scatter", "ScatterElements", "ScatterND",
+                                                     "TensorScatter"};
+  return !node.custom_rule && std::ranges::count(kUpdates, node.op) > 0;
+}
+
+std::vector<InPlaceOutput> find_in_place_outputs(const Schedule& schedule) {
+  const Program& program = schedule.program;
+  std::vector<InPlaceOutput> found;
+  if (program.device != DeviceKind::kCpu) return found;
+  for (uint32_t port = 0; port < program.outputs.size(); ++port) {
+    const StepId writer = program.buffers[program.buffer_of(program.outputs[port])].writer;
+    const Step& step = program.steps[writer];
+    if (!std::holds_alternative<NodeForm>(step.form) || !updates_first_input(program.node_of(step))) continue;
+    const BufferId first = program.buffer_of(step.inputs[0]);
+    const Buffer& input = program.buffers[first];
+    if (input.home != Buffer::Home::kInput || !keeps_first_input(program, step)) continue;
+    // Appending changes nothing that another step reads.
+    const bool appends = program.node_of(step).op == "Concat";
+    if (!appends && !is_last_reader(schedule, writer, first)) continue;
+    if (std::ranges::count(found, input.port, &InPlaceOutput::input) == 0)
+      found.push_back({input.port, port});
+  }
+  return found;
+}
+
+}  // namespace cuelight
