@@ -13,6 +13,7 @@ from benchmarks.decoding import open_engine
 from benchmarks.decoding_session import GENAI, greedily
 from benchmarks.real_files import converted
 from benchmarks.session import resident_mb
+from benchmarks.tensor_files import Inputs
 from benchmarks.verdicts import LOSS_ALLOWANCE, Arrays, Verdict, ort_session
 
 STEPS = 100
@@ -41,15 +42,19 @@ def _prompt(model: cuelight.LanguageModel, question: str) -> list[int]:
     return conversation.tokens
 
 
-def _ort_feeder(folder: Path) -> Callable[[list[int]], np.ndarray]:
-    """Like Conversation.feed."""
+def _ort_feeder(
+    folder: Path, before_step: Callable[[Inputs], object] = lambda _: None
+) -> Callable[[list[int]], np.ndarray]:
+    """Like Conversation.feed. `before_step` may change the step's inputs."""
     session = ort_session(folder / "model.onnx")
     empty = np.zeros((1, 3, 0, 64), np.float32)
     cache = {port.name: empty for port in session.get_inputs() if port.name.startswith("past")}
 
     def feed(tokens: list[int]) -> np.ndarray:
         mask = np.ones((1, next(iter(cache.values())).shape[2] + len(tokens)), np.int64)
-        logits, *presents = session.run(None, cache | {"input_ids": [tokens], "attention_mask": mask})
+        inputs = cache | {"input_ids": np.array([tokens]), "attention_mask": mask}
+        before_step(inputs)
+        logits, *presents = session.run(None, inputs)
         cache.update(zip(cache, presents, strict=True))
         return np.asarray(logits[0, -1])
 
@@ -60,16 +65,20 @@ def _logits_along(feed: Callable[[list[int]], np.ndarray], prompt: list[int], to
     return [feed(step) for step in (prompt, *([token] for token in tokens[:-1]))]
 
 
+@functools.cache
+def _unrounded_text() -> tuple[list[int], list[int]]:
+    """A prompt, and the tokens that follow it in ORT without rounding."""
+    exact = _folder("genai-int4-level1")
+    prompt = _prompt(cuelight.LanguageModel(exact), QUESTIONS[0])
+    return prompt, list(itertools.islice(greedily(_ort_feeder(exact), prompt), STEPS))
+
+
 def _step_logits(form: str) -> tuple[Arrays, Arrays, Arrays]:
-    """Ours and ORT's for that form, and ORT's without rounding. All follow the greedy text of the last."""
-    model = cuelight.LanguageModel(_folder(form))
-    prompt, exact = _prompt(model, QUESTIONS[0]), _folder("genai-int4-level1")
-    tokens = list(itertools.islice(greedily(_ort_feeder(exact), prompt), STEPS))
-    ours, theirs, unrounded = (
-        _logits_along(feed, prompt, tokens)
-        for feed in (model.conversation().feed, _ort_feeder(_folder(form)), _ort_feeder(exact))
-    )
-    return ours, theirs, unrounded
+    """Ours and ORT's for that form, and ORT's without rounding."""
+    ours = cuelight.LanguageModel(_folder(form)).conversation().feed
+    feeds = (ours, _ort_feeder(_folder(form)), _ort_feeder(_folder("genai-int4-level1")))
+    own, theirs, unrounded = (_logits_along(feed, *_unrounded_text()) for feed in feeds)
+    return own, theirs, unrounded
 
 
 def check_unrounded_steps() -> Verdict:
@@ -78,22 +87,46 @@ def check_unrounded_steps() -> Verdict:
     return Verdict(error, error <= TOLERANCE, f"at each of {STEPS} steps")
 
 
+def _by_step(first: Arrays, second: Arrays) -> list[float]:
+    return [rms_error([one], [other]) for one, other in zip(first, second, strict=True)]
+
+
+def _spread(errors: list[float]) -> str:
+    return f"median {np.median(errors):.2e}, worst {max(errors):.2e}"
+
+
+def _change_last_bits(inputs: Inputs) -> None:
+    for name in inputs:
+        if name.startswith("past"):
+            inputs[name] = (inputs[name].view(np.int32) ^ 1).view(np.float32)
+
+
 def check_rounded_steps() -> Verdict:
     """No step may be further from ORT than its two accuracy levels are from each other at their worst."""
     ours, theirs, unrounded = _step_logits("genai-int4")
-
-    def by_step(first: Arrays, second: Arrays) -> list[float]:
-        return [rms_error([one], [other]) for one, other in zip(first, second, strict=True)]
-
-    apart, levels = by_step(ours, theirs), by_step(theirs, unrounded)
+    changed = _logits_along(_ort_feeder(_folder("genai-int4"), _change_last_bits), *_unrounded_text())
+    apart, levels = _by_step(ours, theirs), _by_step(theirs, unrounded)
     our_loss, their_loss = rms_error(ours, unrounded), rms_error(theirs, unrounded)
     remark = (
-        f"in {STEPS} steps, from ORT: median {np.median(apart):.2e}, worst {max(apart):.2e}; "
-        f"between its levels: {np.median(levels):.2e}, {max(levels):.2e}; "
+        f"in {STEPS} steps, from ORT: {_spread(apart)}; between its levels: {_spread(levels)}; "
+        f"ORT from itself with its cache's last bits changed: {_spread(_by_step(changed, theirs))}; "
         f"from float32: {our_loss:.2e}, ORT {their_loss:.2e}"
     )
     matches = max(apart) <= max(levels) and our_loss <= LOSS_ALLOWANCE * their_loss
     return Verdict(relative_error(ours, theirs), matches, remark)
+
+
+def check_single_steps() -> Verdict:
+    """Likewise, but each of our steps starts from ORT's cache, so that differences do not add up."""
+    folder = _folder("genai-int4")
+    session = cuelight.InferenceSession(folder / "model.onnx")
+    ours: Arrays = []
+    feed = _ort_feeder(folder, lambda inputs: ours.append(session.run(["logits"], inputs)[0][0, -1]))
+    theirs = _logits_along(feed, *_unrounded_text())
+    unrounded = _logits_along(_ort_feeder(_folder("genai-int4-level1")), *_unrounded_text())
+    apart, levels = _by_step(ours, theirs), _by_step(theirs, unrounded)
+    remark = f"in {STEPS} steps, from ORT: {_spread(apart)}; between its levels: {_spread(levels)}"
+    return Verdict(relative_error(ours, theirs), max(apart) <= max(levels), remark)
 
 
 def _greedy_logits(conversation: cuelight.Conversation, tokens: list[int]) -> Iterator[np.ndarray]:
@@ -157,6 +190,7 @@ def check_text(form: str) -> Verdict:
 DECODER_CHECKS: dict[tuple[str, str], Callable[[], Verdict]] = {
     ("generation", "steps-level1"): check_unrounded_steps,
     ("generation", "steps"): check_rounded_steps,
+    ("generation", "single-steps"): check_single_steps,
     ("generation", "interleaved"): check_interleaving,
     ("generation", "memory"): check_memory,
     ("generation", "text-level1"): functools.partial(check_text, "genai-int4-level1"),
