@@ -148,6 +148,13 @@ struct RuntimeOptions {
 enum class Spread : uint8_t {
   kSplit,      // A part on each.
   kReplicate,  // All of it on each.
+  kShard,      // A share of its large nodes on each, so that they compute one run together.
+};
+
+// For Spread::kShard.
+struct ShardOptions {
+  bool shares_memory = true;             // Between workers on one host, in place of TLS.
+  std::optional<LinkCost> assumed_link;  // To decide by, in place of what the workers measure.
 };
 
 // Feeds an output of each run to an input of the next. Callers then neither give the one nor get the other.
@@ -194,6 +201,7 @@ struct ModelOptions {
   // Outputs, such as a decoder's logits, of which only the last row is computed. A row is an index of the
   // second-last axis. A plan keeps this.
   std::vector<std::string> last_rows;
+  ShardOptions shard;
 };
 
 // Where a run is to write one of its outputs. It may be larger than that, and overlap no input or other

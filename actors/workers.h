@@ -54,6 +54,7 @@ struct HostedModel {
   uint64_t runs_ended = 0;
   size_t runs_waiting = 0;  // For their tensors.
   size_t runs_in_hand = 0;  // Queued or running.
+  bool is_shard = false;    // Then the part has the whole graph, and a share of its weights.
 };
 
 struct WorkerStatus {

@@ -50,6 +50,19 @@ class StepObserver {
   virtual void step_ended(StepId step, const StepMemory& memory, const Status& status) = 0;
 };
 
+// The other shards of a model, for one run.
+class Peers {
+ public:
+  virtual Status send(const SendForm& form, std::span<const std::byte> share) = 0;
+  // Spins briefly. Whether receive() can be called.
+  virtual bool await(const ReceiveForm& form) = 0;
+  // Writes their shares into the whole tensor.
+  virtual Status receive(const ReceiveForm& form, std::byte* whole) = 0;
+
+ protected:
+  ~Peers() = default;
+};
+
 // What one run computes on. All that it points to must outlive the run's launches.
 struct RunOperands {
   const Arena& arena;
@@ -59,6 +72,7 @@ struct RunOperands {
   // Called in the middle of a launch, for an event that has fired and that some stream waits for by message.
   std::function<void(EventId)> announce;
   StepObserver* observer = nullptr;
+  Peers* peers = nullptr;  // Only the CPU runs shards.
 };
 
 // One run's work on one device.
@@ -70,6 +84,8 @@ class DeviceRun {
   // the cores while a step waits for an event. The launches that a device runs at one time may not take more
   // cores than it has. A failed step is named in the error.
   virtual Status execute(LaunchId launch, size_t begin, size_t end) = 0;
+  // Set if execute() returned early, before this step of the launch, which waits for another shard.
+  virtual std::optional<size_t> suspended_at() const { return std::nullopt; }
   // Makes launches end soon, now and from now on, with a kCancelled that says what they were doing.
   virtual void stop() = 0;
 };

@@ -69,6 +69,7 @@ Result<Tensor> Probe::read_as_inferred(SlotId slot) const {
 }
 
 Result<std::optional<Tensor>> Probe::fetch(ValueId value) const {
+  if (program_.graph->values[value].share) return whole_weight_(value);
   if (program_.facts[value].data) return program_.facts[value].data;
   if (memory_) {
     const Step& step = program_.steps[step_];

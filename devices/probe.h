@@ -35,13 +35,17 @@ class LiveSlots {
 // fusion, is computed on the side from the same inputs, so that the run itself does nothing differently.
 class Probe {
  public:
+  // For a weight of which the program has only a share.
+  using WholeWeight = std::function<Result<Tensor>(ValueId)>;
+
   // Before the steps, `step` is kNoStep and `memory` is null.
   Probe(const Program& program, const NodesByStep& nodes_by_step, const Feeds& inputs,
-        const Evaluate& evaluate, StepId step, const StepMemory* memory)
+        const Evaluate& evaluate, WholeWeight whole_weight, StepId step, const StepMemory* memory)
       : program_(program),
         nodes_by_step_(nodes_by_step),
         inputs_(inputs),
         evaluate_(evaluate),
+        whole_weight_(std::move(whole_weight)),
         step_(step),
         memory_(memory) {}
 
@@ -61,6 +65,7 @@ class Probe {
   const NodesByStep& nodes_by_step_;
   const Feeds& inputs_;
   const Evaluate& evaluate_;
+  WholeWeight whole_weight_;
   StepId step_;
   const StepMemory* memory_;
   std::map<ValueId, Tensor> known_;  // Unrounded where the run has them so.

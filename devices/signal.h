@@ -32,9 +32,9 @@ class Signal {
     --sleepers_;
   }
 
- private:
+  // Whether it became ready within kSpinTime.
   template <class Ready>
-  static bool spin(Ready& ready) {
+  static bool spin(Ready ready) {
     constexpr int kPollsBetweenYields = 128;
     std::chrono::steady_clock::time_point give_up;
     for (bool first = true;; first = false) {
@@ -50,6 +50,7 @@ class Signal {
     }
   }
 
+ private:
   static void relax() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

@@ -27,7 +27,7 @@ struct ObservedModel {
   std::string instruction_set;  // "AVX2". With the version, it decides the bits.
   std::string version;
   int cores = 0;
-  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<const Plan> plan;  // Null for a shard that is watched.
   bool is_watched = false;  // It is one of a worker's models, and perhaps a part, so a name may mean another.
   bool is_operator = false;  // It is a single operator.
 };

@@ -26,6 +26,27 @@ struct Part {
   results @6 :List(Edge);  # To the model's outputs.
   client @7 :UInt64;  # Drawn by each runtime. Its pools and streams are named within it.
   pool @8 :Pool;  # Null for the device's own.
+  shard @9 :Shard;  # Null unless the model is sharded. There is then a route, without edges, to each other part.
+
+  struct Shard {
+    # What the plan does not say, as in runtime/graph/graph.h.
+    nodes @0 :List(NodeShares);
+    weights @1 :List(WeightShare);
+    sharesMemory @2 :Bool;  # Whether it may, with a worker on its own host.
+  }
+
+  struct NodeShares {
+    node @0 :UInt32;
+    bounds @1 :List(Int64);  # Empty if it has an owner.
+    owner @2 :UInt32;
+    dividesWeights @3 :Bool;
+  }
+
+  struct WeightShare {
+    value @0 :UInt32;
+    axis @1 :UInt32;
+    wholeSize @2 :Int64;
+  }
 
   struct Route {
     part @0 :UInt32;
@@ -55,6 +76,31 @@ struct Transfer {
   shape @3 :List(Int64);
 }
 
+struct Share {
+  # One shard's share of a tensor.
+  pass @0 :UInt64;  # Counts the run's passes through stages from 1. It is 0 for a weight.
+  exchange @1 :UInt32;  # Counts the tensors that the pass exchanges, or is the weight's id.
+  digest @2 :UInt64;  # Of which tensor that is, and how it is divided.
+}
+
+struct MemoryRequest {
+  # Asks for memory to write to, if both ends are on one host. Its descriptor is sent with the secret to the abstract
+  # Unix socket "cuelight-" and the name in hexadecimal, ahead of the answer on the link.
+  name @0 :UInt64;
+  secret @1 :UInt64;
+}
+
+struct LinkQuestion {
+  address @0 :Text;
+  sharesMemory @1 :Bool;  # Whether it may.
+}
+
+struct LinkCost {
+  latencySeconds @0 :Float64;
+  bytesPerSecond @1 :Float64;
+  sharesMemory @2 :Bool;
+}
+
 struct StateSlot {
   # One value of a state tensor, which stays on a worker from the run that makes it until it is forgotten.
   id @0 :UInt64;
@@ -81,6 +127,7 @@ struct HostedModel {
   runsEnded @8 :UInt64;
   runsWaiting @9 :UInt64;
   runsInHand @10 :UInt64;
+  isShard @11 :Bool;
 }
 
 struct DeviceStatus {

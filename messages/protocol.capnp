@@ -33,6 +33,9 @@ struct Message {
     credit @7 :UInt64;  # That the report took.
     keeps @8 :List(Cluster.StateSlot);  # Of a submit: the model's outputs that stay on the worker.
     reuses @9 :List(Cluster.StateSlot);  # Of a submit: the part's inputs that stayed there.
+    share @10 :Cluster.Share;  # Of a notify between shards: what its payload is.
+    gathersEachStep @11 :Bool;  # Between shards: some subscriber is to see this run's tensors.
+    memory @12 :Cluster.MemoryRequest;  # Of a feed or a ping.
   }
 
   union {
@@ -55,6 +58,7 @@ struct Message {
     # The thread that compiled tells the model. The schedule that the run waited for is attached, or why there is none.
     leased :group {
       # The device answers a model's `lease`, with the stream actors and the events' flags attached.
+      # Across a link, a shard tells the next that the run has its turn on all workers so far.
       streams @8 :List(UInt64);  # The real stream for each logical one.
       fault @9 :Fault;  # If the run was aborted first: what it waited for.
     }
@@ -134,7 +138,8 @@ struct Message {
     # The stream whose step fired this event tells the streams that wait for it. In the middle of a super kernel its
     # cores do. The event's flag is set first, so a stream that has not reached the wait yet, or has left the run, drops
     # the message. Between workers, the part with this index tells a later part that it has ended the run, with that
-    # part's inputs as the payload.
+    # part's inputs as the payload. A shard tells the first one that it has the run's inputs. With `remote.share`, it
+    # gives another its share of a tensor; with no payload then, the share is in their shared memory.
 
     # ---- To a deadlock actor.
 
@@ -220,11 +225,22 @@ struct Message {
       # for each run.
       epoch @68 :UInt64;
       partId @69 :UInt64;
+      sender @102 :UInt32;  # Its own part. Each shard feeds all the others.
     }
     feedAnswered :group {
       # The later part's worker answers `feed`. With a fault, it is not that worker or has no such part.
       fault @70 :Fault;
     }
+    fetchWeight @103 :UInt32;
+    # A shard asks another for its share of the weight with this id, for a subscriber. The answer is a `notify`.
+    measureLink @104 :Cluster.LinkQuestion;
+    # A client asks a worker to time a link to another worker, and gets `linkMeasured`.
+    linkMeasured :group {
+      # A worker answers `measureLink`.
+      cost @105 :Cluster.LinkCost;
+      fault @106 :Fault;  # If it cannot reach the other.
+    }
+    ping @107 :Void;  # The worker that measures sends this, and the other sends it back with the same payload.
 
     # ---- Between a watcher and a worker, beside the messages of subscriptions.
 
@@ -292,7 +308,8 @@ struct Message {
       fault @36 :Fault;
     }
     abort @37 :Void;
-    # A model tells the device and the run's streams to stop: what waits ends now, and what runs ends soon.
+    # A model tells the device and the run's streams to stop: what waits ends now, and what runs ends soon. Across a link,
+    # a shard whose run has failed tells the others to expect no more of it.
     backgroundTaskDone @80 :Void;
     # A thread that did long work for an actor tells that actor, with the function that takes the result attached.
     quit @38 :Void;

@@ -70,6 +70,8 @@ struct Outline {
     part @10 :UInt32;  # Of the model, on a cluster.
     stage @11 :UInt32;
     device @12 :Text;  # "cpu" also for a step that a GPU has no kernel for.
+    exchange @13 :UInt32;  # Counts from 1 the tensors that shards exchange. 0 for any other step.
+    sentBytes @14 :UInt64;  # To each receiver.
   }
 
   struct Launch {

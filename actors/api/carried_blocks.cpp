@@ -36,10 +36,10 @@ Result<std::vector<std::optional<Tensor>>> CarriedBlocks::place_outputs(const Sc
     std::shared_ptr<Tensor> block = block_held_only_by(*request.inputs[input]);
     if (!block || block->bytes().size() < bytes) {
       // Spare room makes the copies of a growing tensor rare. It counts against a cap, so there it is less.
-      const bool grows = block != nullptr;
-      const size_t spare = grows ? bytes / (request.account ? 16 : 2) : 0;
-      CUELIGHT_ASSIGN(Tensor memory,
-                      Tensor::allocate({DType::kUint8, {static_cast<int64_t>(bytes + spare)}}));
+      const size_t spare = bytes / (request.account ? 16 : 2);
+      Result<Tensor> roomy = Failure(Error());
+      if (block) roomy = Tensor::allocate({DType::kUint8, {static_cast<int64_t>(bytes + spare)}});
+      CUELIGHT_ASSIGN(Tensor memory, roomy ? std::move(roomy) : Tensor::allocate(type));
       blocks_.push_back(block = std::make_shared<Tensor>(std::move(memory)));
     }
     request.buffers[output] = {block->mutable_data(), bytes};

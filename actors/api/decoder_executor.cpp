@@ -21,6 +21,7 @@ std::shared_ptr<Request> in_place_request(const Request& whole, const InPlacePla
                                           const RunLengths& lengths, Instant begin) {
   auto request = std::make_shared<Request>();
   request->stage = stage;
+  request->shard = whole.shard;
   request->time_used = whole.time_used + (std::chrono::steady_clock::now() - begin);
   request->input_bytes = whole.input_bytes;
   request->inputs.reserve(plan.plan.graph->inputs.size());
@@ -53,7 +54,8 @@ Result<std::unique_ptr<Executor>> DecoderExecutor::create(const Model::State& mo
   std::optional<GroupQueryDecoder> group_query = GroupQueryDecoder::of(plan);
   std::vector<StatePorts> caches =
       group_query ? group_query->in_place().caches : find_concat_caches(*plan.graph);
-  if (caches.size() < 2) return nullptr;
+  // Which of its graphs the Concat form takes depends on earlier runs, in which shards need not agree.
+  if (caches.size() < 2 || (plan.options.shard && !group_query)) return nullptr;
   uint32_t stage = 0;
   if (group_query) {
     CUELIGHT_ASSIGN(stage, add_in_place_stage(*builder, group_query->in_place()));

@@ -39,6 +39,7 @@ Result<SharedSchedule> LocalExecutor::schedule_for(const Request& request, RunSe
   first->inputs = request.inputs;
   first->known = request.known;
   first->account = request.account;
+  first->shard = request.shard;
   first->time_used = request.time_used;
   if (request.observation) first->time_used -= request.observation->time_on_subscribers();
   settings.schedule_only = true;

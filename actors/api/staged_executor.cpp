@@ -13,6 +13,7 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
         model_(executor.model_),
         settings_(settings),
         observation_(request.observation),
+        shard_(request.shard),
         begin_(std::chrono::steady_clock::now() - request.time_used) {}
 
   // Each attempt has an account of its own.
@@ -33,11 +34,12 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
     const auto request = std::make_shared<Request>();
     request->stage = stage;
     request->account = account_;
+    request->shard = shard_;
     request->inputs = std::move(inputs);
     request->known = std::move(known);
     request->time_used = std::chrono::steady_clock::now() - begin_;
     request->observation = observation_;
-    const bool is_in_place = !observation_ && executor_.staging_->stages()[stage].updates_in_loop &&
+    const bool is_in_place = !observation_ && executor_.staging_->stages()[stage].is_in_body &&
                              CarriedBlocks::suit(request->inputs);
     Result<Answer> answer = is_in_place ? pass_in_place(request) : pass(request, iteration);
     // The model's actor may keep the request a little longer, and a block must have one holder.
@@ -100,6 +102,7 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
   const Model::State& model_;
   const RunSettings& settings_;
   Observation* observation_;
+  std::shared_ptr<ShardRun> shard_;
   Instant begin_;
   std::shared_ptr<MemoryAccount> account_;
   CarriedBlocks carried_;
@@ -118,9 +121,10 @@ Result<Answer> StagedExecutor::execute(RunId /*id*/, const std::shared_ptr<Reque
   if (settings.schedule_only) return invalid("a part that has stages has no schedule ahead of a run");
   if (request->observation) request->observation->begin(nullptr);
   StageRunner runner(*this, *request, settings);
-  // A run changes nothing before its end, so it can begin again, unless subscribers have seen part of it.
+  // A run changes nothing before its end, so it can begin again, unless others have seen part of it.
   MemoryAccount::StartOrder start_order;
-  if (!request->observation) start_order = static_cast<uint64_t>(model_.runtime->services.new_run());
+  if (!request->observation && !request->shard)
+    start_order = static_cast<uint64_t>(model_.runtime->services.new_run());
   while (true) {
     const MemoryAccount::Owner account = model_.runtime->memory.open_account(start_order);
     Result<Results> results = runner.run(*request, account.get());

@@ -74,9 +74,9 @@ class ClusterExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_cluster_executor(const Model::State& model, Spread spread) {
+std::unique_ptr<Executor> make_cluster_executor(const Model::State& model, const ModelOptions& options) {
   Runtime::State& runtime = *model.runtime;
-  ModelToPlace placed{model.plan, model.info.name, model.file_stem, spread};
+  ModelToPlace placed{model.plan, model.info.name, model.file_stem, options.placement, options.shard};
   if (model.pool) placed.pool = {model.pool->state().id, model.pool->state().limits};
   return std::make_unique<ClusterExecutor>(
       model,

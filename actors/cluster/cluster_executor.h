@@ -5,6 +5,6 @@
 namespace cuelight {
 
 // For a model on the runtime's workers. It spawns the model's actor, which begins to place the model.
-std::unique_ptr<Executor> make_cluster_executor(const Model::State& model, Spread spread);
+std::unique_ptr<Executor> make_cluster_executor(const Model::State& model, const ModelOptions& options);
 
 }  // namespace cuelight

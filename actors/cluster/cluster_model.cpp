@@ -285,8 +285,7 @@ class ClusterModel final : public LinkedActor {
     std::vector<size_t> there;
     std::ranges::copy_if(group.workers, std::back_inserter(there), is_there);
     group.deployment = std::make_unique<Deployment>(
-        Deployment::Setting{*this, cluster_, model_, services_.device.target(), digests_}, there,
-        group.token);
+        Deployment::Setting{*this, cluster_, model_, services_.device, digests_}, there, group.token);
     group.considered = std::move(there);
     group.placement_error.reset();
   }
@@ -359,7 +358,8 @@ class ClusterModel final : public LinkedActor {
   }
 
   ModelLocation location() const {
-    ModelLocation found{.device = last_offer_.host.device, .instruction_set = last_offer_.instruction_set};
+    ModelLocation found{.device = last_offer_.host.device,
+                        .instruction_set = last_offer_.host.instruction_set};
     for (const WorkerGroup& group : groups_) {
       if (group.is_serving())
         std::ranges::transform(group.pipeline->partition().parts, std::back_inserter(found.parts),

@@ -15,6 +15,7 @@ struct ModelToPlace {
   std::string name;
   std::string file_stem;
   Spread spread = Spread::kSplit;
+  ShardOptions shard;
   std::optional<Pool> pool;
 };
 

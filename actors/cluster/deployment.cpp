@@ -3,6 +3,7 @@
 #include <set>
 
 #include "cuelight/actors/link/digest.h"
+#include "cuelight/actors/link/shard_wire.h"
 
 namespace cuelight {
 namespace {
@@ -15,10 +16,13 @@ constexpr uint64_t kDeploymentTag = ~uint64_t{0};
 
 std::chrono::nanoseconds own_clock() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
-// By receiving part, with the caller last. The next part is among them even if no tensor goes there.
+// By receiving part, with the caller last. The next part, or each other shard, is among them in any case.
 std::map<uint32_t, std::vector<Crossing>> crossings_from(const Partition& partition, uint32_t part) {
   std::map<uint32_t, std::vector<Crossing>> by_receiver;
   if (part + 1 < partition.parts.size()) by_receiver[part + 1];
+  for (uint32_t shard = 0; partition.is_sharded() && shard < partition.parts.size(); ++shard) {
+    if (shard != part) by_receiver[shard];
+  }
   for (const Crossing& crossing : partition.crossings) {
     if (crossing.from.part == part) by_receiver[crossing.to.part].push_back(crossing);
   }
@@ -30,6 +34,12 @@ void write_edges(capnp::List<wire::Part::Edge>::Builder out, std::span<const Cro
     out[index].setOutput(crossings[index].from.port);
     out[index].setPort(crossings[index].to.port);
   }
+}
+
+Loss out_of_reach(const PartLink& lost, const PartLink& reporter, const Error& why) {
+  return {lost.worker,
+          unavailable("worker {} cannot reach it: {}", reporter.offer.host.name, why.message).value(),
+          reporter.worker};
 }
 
 }  // namespace
@@ -45,11 +55,7 @@ Result<Loss> read_part_failure(const LinkMessage& incoming, std::span<const Part
   const Status status = read_status(failed);
   if (status || failed.getBlamed() >= links.size()) return incoming.unexpected();
   if (failed.getBlamed() == sender) return Loss{links[sender].worker, status.error()};
-  return Loss{
-      links[failed.getBlamed()].worker,
-      unavailable("worker {} cannot reach it: {}", links[sender].offer.host.name, status.error().message)
-          .value(),
-      links[sender].worker};
+  return out_of_reach(links[failed.getBlamed()], links[sender], status.error());
 }
 
 Deployment::Deployment(Setting setting, std::span<const size_t> workers, uint64_t token)
@@ -74,6 +80,7 @@ Status Deployment::handle(const LinkMessage& incoming) {
   }
   if (phase_ == Phase::kDialling) return handle_offer(index, incoming);
   if (message.isDraining()) return unavailable("it is draining");
+  if (phase_ == Phase::kMeasuring) return handle_link_cost(index, incoming);
   if (phase_ == Phase::kCutting) return incoming.unexpected();
   switch (message.which()) {
     case wire::Message::WANT_WEIGHTS:
@@ -88,7 +95,7 @@ Status Deployment::handle(const LinkMessage& incoming) {
       send_weights(index);
       return {};
     case wire::Message::PART_STAGED:
-      setting_.model.plan->release_weight_pages();
+      partition_->parts[index].plan.release_weight_pages();
       return count_answer(Phase::kStaging, Phase::kStaged, incoming);
     case wire::Message::PART_LOADED:
       return count_answer(Phase::kLoading, Phase::kLoaded, incoming);
@@ -111,7 +118,7 @@ void Deployment::handle_link_loss(const ActorRef& link, const Error& why) {
     return;
   }
   links_.erase(links_.begin() + static_cast<ptrdiff_t>(index));
-  cut_once_all_have_answered();
+  go_on_once_all_have_answered();
 }
 
 Status Deployment::handle_offer(size_t index, const LinkMessage& incoming) {
@@ -123,23 +130,45 @@ Status Deployment::handle_offer(size_t index, const LinkMessage& incoming) {
   }
   answered.clock_offset += (own_clock() - answered.clock_offset) / 2 - offer.clock;
   answered.offer = std::move(offer);
-  cut_once_all_have_answered();
+  go_on_once_all_have_answered();
   return {};
 }
 
-void Deployment::cut_once_all_have_answered() {
-  std::vector<Host> hosts;
-  for (const PartLink& part_link : links_) {
-    if (part_link.offer.epoch == 0) return;
-    hosts.push_back(part_link.offer.host);
+void Deployment::go_on_once_all_have_answered() {
+  if (std::ranges::any_of(links_, [](const PartLink& part_link) { return part_link.offer.epoch == 0; }))
+    return;
+  phase_ = links_.empty() ? Phase::kFailed : Phase::kMeasuring;
+  if (links_.empty()) return;
+  if (setting_.model.spread != Spread::kShard) return cut();
+  // A run takes its turns in the shards' order, which must therefore be the same for all clients.
+  std::ranges::sort(links_, {}, [](const PartLink& part_link) { return part_link.offer.epoch; });
+  if (links_.size() == 1 || !link_costs_.are_measured()) return cut();
+  for (size_t next = 1; next < links_.size(); ++next)
+    links_[next - 1].link.actor().send(link_costs_.question(links_[next].offer.host.name));
+}
+
+Status Deployment::handle_link_cost(size_t index, const LinkMessage& incoming) {
+  if (!incoming.message.isLinkMeasured() || index + 1 == links_.size()) return incoming.unexpected();
+  if (const Status measured = link_costs_.take(incoming.message); !measured) {
+    losses_.push_back(out_of_reach(links_[index + 1], links_[index], measured.error()));
+    phase_ = Phase::kFailed;
+  } else if (++answers_ + 1 == links_.size()) {
+    cut();
   }
-  phase_ = hosts.empty() ? Phase::kFailed : Phase::kCutting;
-  if (hosts.empty()) return;
+  return {};
+}
+
+void Deployment::cut() {
+  phase_ = Phase::kCutting;
+  answers_ = 0;
+  std::vector<Host> hosts;
+  for (const PartLink& part_link : links_) hosts.push_back(part_link.offer.host);
+  const auto sharding =
+      setting_.model.spread == Spread::kShard ? std::optional(link_costs_.setting()) : std::nullopt;
   setting_.actor.background_task(
       alive_,
-      [plan = setting_.model.plan, hosts, &target = setting_.target, digests = setting_.digests] {
-        return pack(*plan, hosts, target, *digests);
-      },
+      [plan = setting_.model.plan, hosts, &target = setting_.device.target(), sharding,
+       digests = setting_.digests] { return pack(*plan, hosts, target, sharding, *digests); },
       [this](Result<Packed> packed) {
         if (packed) return stage(std::move(*packed));
         placement_error_ = packed.error();
@@ -148,15 +177,23 @@ void Deployment::cut_once_all_have_answered() {
 }
 
 Result<Deployment::Packed> Deployment::pack(const Plan& plan, std::span<const Host> hosts,
-                                            const Target& target, Digests& digests) {
-  CUELIGHT_ASSIGN(Partition cut, partition(plan, hosts, target));
+                                            const Target& target, const std::optional<ShardSetting>& sharding,
+                                            Digests& digests) {
+  CUELIGHT_ASSIGN(Partition cut,
+                  sharding ? shard_model(plan, hosts, target, *sharding) : partition(plan, hosts, target));
+  for (Part& part : cut.parts) {
+    if (part.plan.options.shard) CUELIGHT_TRY(keep_own_weights(part.plan));
+  }
   Packed packed{std::make_shared<Partition>(std::move(cut))};
+  // Shares do not outlive this placement, so a later one may have others at the same addresses.
+  Digests of_shares;
   for (const Part& part : packed.partition->parts) {
     PartUpload& upload = packed.uploads.emplace_back();
     CUELIGHT_ASSIGN(upload.skeleton, encode_skeleton(part.plan));
     for (const Tensor& weight : upload.skeleton.weights) {
       CUELIGHT_TRY(check_stop());
-      std::string& digest = digests[{weight.data(), weight.bytes().size()}];
+      std::string& digest =
+          (part.plan.options.shard ? of_shares : digests)[{weight.data(), weight.bytes().size()}];
       if (digest.empty()) {
         CUELIGHT_ASSIGN(digest, digest_of_weight(weight.bytes()));
       }
@@ -198,7 +235,11 @@ void Deployment::write_part(wire::Part::Builder out, uint32_t part) const {
   for (const auto& [from, to] : partition_->crossings) {
     if (to.part == part && from.part != Terminal::kCaller) senders.insert(from.part);
   }
-  out.setAwaited(senders.size());
+  out.setAwaited(partition_->is_sharded() ? 0 : senders.size());
+  if (partition_->is_sharded()) {
+    write_shares(out.initShard(), *partition_->parts[part].plan.graph);
+    out.getShard().setSharesMemory(setting_.model.shard.shares_memory);
+  }
 
   auto by_receiver = crossings_from(*partition_, part);
   if (const auto results = by_receiver.extract(Terminal::kCaller))

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cuelight/actors/cluster/cluster_model.h"
+#include "cuelight/actors/cluster/link_costs.h"
 #include "cuelight/actors/cluster/offer.h"
 #include "cuelight/actors/link/linked_actor.h"
 #include "cuelight/runtime/plan/plan_file.h"
@@ -44,13 +45,22 @@ using Digests = std::map<std::pair<const std::byte*, size_t>, std::string>;
 // has them dial each other. Until load(), the parts that these replace can go on running.
 class Deployment {
  public:
-  enum class Phase : uint8_t { kDialling, kCutting, kStaging, kStaged, kLoading, kLoaded, kFailed };
+  enum class Phase : uint8_t {
+    kDialling,
+    kMeasuring,
+    kCutting,
+    kStaging,
+    kStaged,
+    kLoading,
+    kLoaded,
+    kFailed
+  };
 
   struct Setting {
     LinkedActor& actor;
     const Cluster& cluster;
     const ModelToPlace& model;
-    const Target& target;
+    const Device& device;
     std::shared_ptr<Digests> digests;
   };
 
@@ -83,9 +93,11 @@ class Deployment {
   };
 
   static Result<Packed> pack(const Plan& plan, std::span<const Host> hosts, const Target& target,
-                             Digests& digests);
+                             const std::optional<ShardSetting>& sharding, Digests& digests);
   Status handle_offer(size_t index, const LinkMessage& incoming);
-  void cut_once_all_have_answered();
+  void go_on_once_all_have_answered();
+  Status handle_link_cost(size_t index, const LinkMessage& incoming);
+  void cut();
   void stage(Packed packed);
   void write_part(wire::Part::Builder out, uint32_t part) const;
   void send_weights(size_t part);
@@ -94,6 +106,7 @@ class Deployment {
   Setting setting_;
   std::shared_ptr<const void> alive_ = std::make_shared<int>();
   Phase phase_ = Phase::kDialling;
+  LinkCosts link_costs_{setting_.model.shard, setting_.device};
   std::vector<PartLink> links_;  // From staging on, by part.
   std::shared_ptr<const Partition> partition_;
   std::vector<PartUpload> uploads_;

@@ -10,10 +10,9 @@ Result<Offer> read_offer(wire::Message::Reader message, const std::string& addre
     return invalid("it answered with '{}', and not with an offer", variant_name(message));
   const wire::Offer::Reader in = message.getOffer();
   return Offer{{address, std::clamp(in.getCores(), 1, RuntimeOptions::kMaxThreads), in.getRoomBytes(),
-                from_wire(in.getDevice())},
+                from_wire(in.getDevice()), from_wire(in.getInstructionSet())},
                in.getEpoch(),
                in.getPartId(),
-               from_wire(in.getInstructionSet()),
                std::chrono::nanoseconds(in.getClockNanos())};
 }
 

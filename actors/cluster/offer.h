@@ -12,7 +12,6 @@ struct Offer {
   Host host;
   uint64_t epoch = 0;
   uint64_t part_id = 0;
-  std::string instruction_set;
   std::chrono::nanoseconds clock{};
 };
 

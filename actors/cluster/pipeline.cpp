@@ -213,18 +213,22 @@ Status Pipeline::handle_reply(size_t part, const LinkMessage& incoming) {
                                                               std::chrono::days(1)));
   }
 
-  Status status;
-  for (; status && attempt.turn < links_.size() && attempt.replies[attempt.turn]; ++attempt.turn) {
+  // A shard that fails ends the others, which then only say that they were cancelled.
+  const auto goes_on = [&] { return attempt.status || partition_->is_sharded(); };
+  for (; goes_on() && attempt.turn < links_.size() && attempt.replies[attempt.turn]; ++attempt.turn) {
     const Reply& counted = *attempt.replies[attempt.turn];
-    messages_.note(attempt.run, actor_name_, counted.frame);
-    if (!counted.status) {
+    const bool is_cause =
+        attempt.status || (!counted.status && attempt.status.error().kind == ErrorKind::kCancelled);
+    if (!counted.status && is_cause) {
       const Error& error = counted.status.error();
-      status = failure(error.kind, "{}{}{})", error.message, kOnWorker, links_[attempt.turn].offer.host.name);
-    } else if (attempt.observed) {
-      attempt.observed->pass_turn();
+      attempt.status =
+          failure(error.kind, "{}{}{})", error.message, kOnWorker, links_[attempt.turn].offer.host.name);
     }
+    if (attempt.observed) attempt.observed->note_reply(actor_name_, counted.frame);
+    if (attempt.observed && goes_on()) attempt.observed->pass_turn();
   }
-  if (status && attempt.turn < links_.size()) return {};
+  if (goes_on() && attempt.turn < links_.size()) return {};
+  const Status status = attempt.status;
   if (status) note_success(attempt);
   if (!status && status.error().kind == ErrorKind::kTimedOut) note_timeout(attempt);
   if (!attempt.is_probe())
@@ -274,6 +278,9 @@ std::optional<std::string> Pipeline::withdraw(RunId run, bool is_overdue) {
   const size_t turn = found->second.turn;
   if (is_overdue) note_timeout(found->second);
   end(found);
+  if (partition_->is_sharded())
+    return fmt::format("it had not ended on worker {}, one of its {}", links_[turn].offer.host.name,
+                       links_.size());
   return fmt::format("it was at part {} of {}, on worker {}", turn + 1, links_.size(),
                      links_[turn].offer.host.name);
 }

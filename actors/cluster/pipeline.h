@@ -78,6 +78,7 @@ class Pipeline {
     std::vector<std::optional<Tensor>> outputs;
     std::vector<std::optional<Reply>> replies;  // By part. They count in that order, however they come.
     size_t turn = 0;                            // The first part whose reply has not counted.
+    Status status;                              // Of those that have.
     std::unique_ptr<ReportMerger::Run> observed;
     std::vector<std::shared_ptr<RemoteValue>> new_states;
     size_t input_bytes = 0;

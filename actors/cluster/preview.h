@@ -8,7 +8,7 @@ namespace cuelight {
 
 // The parts that the runtime's workers would get now, with their sizes for these inputs.
 Result<std::vector<PartInfo>> preview_parts(Runtime::State& runtime, const Plan& plan,
-                                            std::span<const NamedTensor> inputs, Spread spread,
+                                            std::span<const NamedTensor> inputs, const ModelOptions& options,
                                             const LoadDeadline& deadline);
 
 }  // namespace cuelight

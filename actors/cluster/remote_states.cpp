@@ -29,16 +29,18 @@ RemoteStates::RemoteStates(const Partition& partition, const std::vector<PartLin
       if (from.part == Terminal::kCaller && from.port == input) readers.push_back(to);
       if (to.part == Terminal::kCaller && to.port == output) maker = from.part;
     }
-    slots_.push_back(readers.size() == 1 && readers[0].part == maker ? Slot(readers[0]) : std::nullopt);
+    const bool stays = partition.is_sharded() || (readers.size() == 1 && readers[0].part == maker);
+    slots_.push_back(stays ? std::move(readers) : Slot());
   }
 }
 
 std::vector<std::shared_ptr<RemoteValue>> RemoteStates::prepare(const Request& request) {
   std::vector<std::shared_ptr<RemoteValue>> made(request.remote_states.size());
   for (size_t state = 0; state < made.size(); ++state) {
-    if (!slots_[state]) continue;
+    if (slots_[state].empty()) continue;
     made[state] = std::make_shared<RemoteValue>(model_, static_cast<uint64_t>(services_.new_run()));
-    entries_[made[state]->id()] = {slots_[state]->part, made[state]};
+    Entry& entry = entries_[made[state]->id()] = {.value = made[state]};
+    std::ranges::transform(slots_[state], std::back_inserter(entry.parts), &Terminal::part);
   }
   return made;
 }
@@ -49,11 +51,11 @@ void RemoteStates::write(wire::Message::Remote::Builder out, size_t part, const 
   std::vector<StateSlot> keeps;
   std::vector<StateSlot> reuses;
   for (size_t state = 0; state < made.size(); ++state) {
-    if (!made[state] || slots_[state]->part != part) continue;
+    const auto slot = std::ranges::find(slots_[state], part, &Terminal::part);
+    if (!made[state] || slot == slots_[state].end()) continue;
     keeps.push_back({made[state]->id(), states_[state].output, false});
     if (request.remote_states[state])
-      reuses.push_back(
-          {request.remote_states[state]->id(), slots_[state]->port, request.known[states_[state].input]});
+      reuses.push_back({request.remote_states[state]->id(), slot->port, request.known[states_[state].input]});
   }
   write_state_slots(out.initKeeps(keeps.size()), keeps);
   write_state_slots(out.initReuses(reuses.size()), reuses);
@@ -61,11 +63,12 @@ void RemoteStates::write(wire::Message::Remote::Builder out, size_t part, const 
 
 void RemoteStates::fetch(Entries::value_type& entry) {
   if (std::exchange(entry.second.is_asked_for, true)) return;
-  links_[entry.second.part].link.send([&](auto out) { out.setFetchState(entry.first); });
+  links_[entry.second.parts.front()].link.send([&](auto out) { out.setFetchState(entry.first); });
 }
 
 void RemoteStates::forget(Entries::iterator entry) {
-  links_[entry->second.part].link.send([&](auto out) { out.setForgetState(entry->first); });
+  for (const size_t part : entry->second.parts)
+    links_[part].link.send([&](auto out) { out.setForgetState(entry->first); });
   entries_.erase(entry);
 }
 
@@ -93,10 +96,18 @@ Status RemoteStates::handle(const LinkMessage& incoming) {
 
 void RemoteStates::handle_part_loss(size_t part, const Error& why) {
   std::vector<std::shared_ptr<RemoteValue>> lost;
-  std::erase_if(entries_, [&](const auto& entry) {
-    if (entry.second.part == part) lost.push_back(entry.second.value.lock());
-    return entry.second.part == part;
-  });
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    auto& [parts, value, is_asked_for] = entry->second;
+    const bool was_first = parts.front() == part;
+    std::erase(parts, part);
+    if (parts.empty()) {
+      lost.push_back(value.lock());
+      entries_.erase(entry);
+    } else if (was_first && std::exchange(is_asked_for, false)) {
+      fetch(*entry);
+    }
+  }
   for (const std::shared_ptr<RemoteValue>& value : lost) {
     if (value) {
       value->arrive(unavailable("it was lost with worker {}: {}; write or reset it to go on",

@@ -29,10 +29,10 @@ class RemoteStates {
   void handle_part_loss(size_t part, const Error& why);
 
  private:
-  // The part that a state stays on, and its input there.
-  using Slot = std::optional<Terminal>;
+  // The parts that a state stays on, with its input there: none, one, or every shard.
+  using Slot = std::vector<Terminal>;
   struct Entry {
-    size_t part = 0;
+    std::vector<size_t> parts;  // The first is asked for it.
     std::weak_ptr<RemoteValue> value;
     bool is_asked_for = false;
   };

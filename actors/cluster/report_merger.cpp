@@ -9,6 +9,11 @@ Interest interest_in(const Part& part, const Interest& whole) {
   Interest interest = whole;
   interest.nodes.clear();
   interest.records_tensors = false;  // The client has the model's, and is to carry no others.
+  // The first shard sees all tensors. Another may be the only one in which a node fails.
+  if (part.plan.options.shard && part.plan.options.shard->index > 0) {
+    interest.scan = Interest::Scan::kNone;
+    return interest;
+  }
   std::map<ValueId, ValueId> own_values;
   for (const ValueId value : part.whole_values.ids()) own_values.emplace(part.whole_values[value], value);
   for (const NodeId node : part.whole_nodes.ids()) {
@@ -126,7 +131,9 @@ Status ReportMerger::handle(size_t part, const LinkMessage& incoming) {
     if (part < run->turn_) return incoming.unexpected();
     ReceivedReport received{listener, std::move(report), acknowledger_for(incoming),
                             std::chrono::steady_clock::now()};
-    part == run->turn_ ? run->deliver(std::move(received)) : run->held_[part].push_back(std::move(received));
+    // The first shard may be waiting for this one, which must therefore get its credit back.
+    const bool is_due = part == run->turn_ || (partition_.is_sharded() && incoming.message.isNodeRan());
+    is_due ? run->deliver(part, std::move(received)) : run->held_[part].push_back(std::move(received));
     return {};
   }
   acknowledger_for(incoming)();  // Its run has left.
@@ -147,6 +154,9 @@ ReportMerger::Run::Run(ReportMerger& merger, RunId id, Observation& observation)
 
 ReportMerger::Run::~Run() {
   merger_.runs_.remove(this);
+  std::ranges::stable_sort(shard_messages_, {}, [](const auto& entry) { return entry.first; });
+  for (const auto& [exchange, message] : shard_messages_)
+    merger_.messages_.note(id_, message.actor, message.frame);
   for (const std::vector<ReceivedReport>& reports : held_) {
     for (const ReceivedReport& received : reports) received.acknowledge();
   }
@@ -160,17 +170,37 @@ void ReportMerger::Run::write_listeners(wire::Message::Remote::Builder out) cons
   }
 }
 
-void ReportMerger::Run::pass_turn() {
-  has_messages_ = false;
-  earliest_ = latest_end_;
-  if (++turn_ == held_.size()) return;
-  for (ReceivedReport& received : std::exchange(held_[turn_], {})) deliver(std::move(received));
+// A shard sends a tensor before it receives that or any later one, so this order respects cause and effect.
+void ReportMerger::Run::note(RunMessage message) {
+  if (!merger_.partition_.is_sharded()) return merger_.messages_.note(id_, message.actor, message.frame);
+  FrameReader reader(message.frame);
+  const wire::Message::Reader read = reader.message();
+  if (read.getRemote().hasShare()) {
+    const wire::Share::Reader share = read.getRemote().getShare();
+    latest_exchange_ = std::max(latest_exchange_, {share.getPass(), share.getExchange()});
+  }
+  shard_messages_.emplace_back(latest_exchange_, std::move(message));
+  // All shards have their submits before the first takes its turn.
+  latest_exchange_ = std::max(latest_exchange_, {0, 1});
 }
 
-void ReportMerger::Run::deliver(ReceivedReport received) {
+void ReportMerger::Run::note_reply(const std::string& actor, const Frame& frame) {
+  latest_exchange_ = {UINT64_MAX, 0};
+  note({actor, frame});
+}
+
+void ReportMerger::Run::pass_turn() {
+  has_messages_ = false;
+  latest_exchange_ = {};
+  if (!merger_.partition_.is_sharded()) earliest_ = latest_end_;
+  if (++turn_ == held_.size()) return;
+  for (ReceivedReport& received : std::exchange(held_[turn_], {})) deliver(turn_, std::move(received));
+}
+
+void ReportMerger::Run::deliver(size_t part, ReceivedReport received) {
   if (auto* node = std::get_if<NodeReport>(&received.report)) {
-    use_whole_ids(merger_.partition_.parts[turn_], *node);
-    const Host& host = merger_.links_[turn_].offer.host;
+    use_whole_ids(merger_.partition_.parts[part], *node);
+    const Host& host = merger_.links_[part].offer.host;
     node->worker = host.name;
     if (node->device.empty()) node->device = host.device;
     if (observation_.is_first_report(received.listener, *node)) {
@@ -188,8 +218,7 @@ void ReportMerger::Run::merge_part_report(size_t listener, RunReport report, Ins
   PartLink& part_link = merger_.links_[turn_];
   if (report.is_recorded && !std::exchange(has_messages_, true)) {
     for (const RunMessage& message : report.messages)
-      merger_.messages_.note(id_, fmt::format("{} on {}", message.actor, part_link.offer.host.name),
-                             message.frame);
+      note({fmt::format("{} on {}", message.actor, part_link.offer.host.name), message.frame});
   }
   if (report.parts.empty()) return;
   // Clocks drift, but a part begins after the one before has ended, and ends before its report comes.

@@ -34,12 +34,15 @@ class ReportMerger {
     ~Run();
 
     void write_listeners(wire::Message::Remote::Builder out) const;
+    // Of the part whose turn it is.
+    void note_reply(const std::string& actor, const Frame& frame);
     // A part has replied, so the next one's reports may follow.
     void pass_turn();
 
    private:
     friend class ReportMerger;
-    void deliver(ReceivedReport received);
+    void deliver(size_t part, ReceivedReport received);
+    void note(RunMessage message);
     void merge_part_report(size_t listener, RunReport report, Instant arrival);
 
     ReportMerger& merger_;
@@ -54,6 +57,10 @@ class ReportMerger {
     // By part, where a timeline is wanted: the place of its last report among the run's, and its outputs'
     // types.
     std::vector<std::pair<size_t, std::vector<TensorType>>> senders_;
+    // Of shards, which ran at the same time. Each has the latest exchange that its shard had received by
+    // then.
+    std::vector<std::pair<std::pair<uint64_t, uint64_t>, RunMessage>> shard_messages_;
+    std::pair<uint64_t, uint64_t> latest_exchange_;
   };
 
   ReportMerger(const Partition& partition, std::vector<PartLink>& links, MessageLog& messages)

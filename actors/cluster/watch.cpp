@@ -82,7 +82,7 @@ class Watch {
     const auto part = std::make_shared<WatchedPart>();
     part->part_id = added.model.id;
     part->graph = added.observed.graph = plan.graph;
-    added.observed.plan = std::make_shared<Plan>(std::move(plan));
+    if (!added.model.is_shard) added.observed.plan = std::make_shared<Plan>(std::move(plan));
     part_ids_.insert(part->part_id);
     CUELIGHT_TRY(watcher_.model_came(added.model, [&](std::shared_ptr<Subscriber> subscriber) {
       return guarded([&]() -> Result<Subscription> {

@@ -208,9 +208,10 @@ class DeviceActor final : public ProtocolActor {
     const CoreQueue::Ticket ticket = cores_.end(run, static_cast<LaunchId>(ended.getIndex()));
     // First, so that the run's model knows why by the time that its streams have drained.
     if (ended.hasFault() && services_.device.has_failed()) begin_recovery();
+    const bool is_followed = ticket.is_followed && !ended.hasFault() && !ticket.work->is_suspended();
     notify_end(ticket, frame);
     // Otherwise the launch that follows sets off the next grant, and so competes for it with its priority.
-    if (!ticket.is_followed || ended.hasFault()) grant_cores();
+    if (!is_followed) grant_cores();
   }
 
   void abort(RunId run) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuelight/actors/device/shard_run.h"
 #include "cuelight/actors/system/actor.h"
 #include "cuelight/actors/system/typed_message.h"
 #include "cuelight/devices/device.h"
@@ -22,6 +23,7 @@ struct RunWork final : Attachment {
   std::shared_ptr<const Lease> lease;
   std::unique_ptr<DeviceRun> on_device;
   Observation* observation = nullptr;
+  std::shared_ptr<ShardRun> shard;
   // Set if it is one launch. The device then starts that with the lease, ends both together, and tells the
   // model by `launchEnded`, which saves five of a small run's nine messages.
   std::optional<RunOperands> single_launch;
@@ -30,6 +32,8 @@ struct RunWork final : Attachment {
   std::vector<LaunchId> launches_due;  // What is left of a replay's order, the next one last.
 
   const Schedule& schedule() const { return bound->schedule(); }
+  // Its launch has given up its cores until another shard has sent something.
+  bool is_suspended() const { return on_device->suspended_at().has_value(); }
   // One of the steps that `step` waits for whose event has not fired, or kNoStep.
   StepId awaited_by(StepId step) const;
 };
@@ -51,6 +55,9 @@ class GrantedLaunch {
       : run_(run), launch_(launch), work_(std::move(work)), device_(std::move(device)) {}
 
   RunId run() const { return run_; }
+  // After the first only if the launch was suspended.
+  size_t first_step() const { return work_->on_device->suspended_at().value_or(0); }
+  bool is_suspended() const { return work_->is_suspended(); }
   size_t step_count() const { return steps().size(); }
   // Whether executing that step would not wait. For a scheduler that also runs the actors on this thread.
   bool can_run(size_t step) const { return work_->is_stopped || work_->awaited_by(steps()[step]) == kNoStep; }

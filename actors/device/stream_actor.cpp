@@ -55,6 +55,7 @@ class StreamActor final : public ProtocolActor {
 
   void advance() {
     if (assignment_.launches.empty()) return drain({});
+    if (assignment_.work->is_suspended()) return await_other_shard();
     const StepId first = launch_at(0).steps.front();
     const StepId awaited = runs(first) ? assignment_.work->awaited_by(first) : kNoStep;
     assignment_.awaits_event = awaited != kNoStep;
@@ -63,6 +64,19 @@ class StreamActor final : public ProtocolActor {
       drain(failure(ErrorKind::kCancelled, "stream {} held no cores while {}", index_of(assignment_.logical),
                     schedule().describe_wait(first, awaited)));
     }
+  }
+
+  void await_other_shard() {
+    ShardRun& shard = *assignment_.work->shard;
+    if (assignment_.is_aborted) {
+      const StepId step = launch_at(0).steps[*assignment_.work->on_device->suspended_at()];
+      return drain(failure(ErrorKind::kCancelled, "stream {} held no cores while {} waited for {}",
+                           index_of(assignment_.logical), schedule().describe_task(step),
+                           shard.awaited_worker()));
+    }
+    assignment_.awaits_event = shard.call_on_arrival(
+        [stream = self(), run = assignment_.run] { stream.send(notify_frame(run, kNoEvent)); });
+    if (!assignment_.awaits_event) ask_for_cores();
   }
 
   void ask_for_cores() {
@@ -80,6 +94,7 @@ class StreamActor final : public ProtocolActor {
 
   void end_launch(const Status& status) {
     if (!status) return drain(status);
+    if (assignment_.work->is_suspended()) return advance();
     const StepId last = launch_at(0).steps.back();
     if (const EventId event = schedule().wiring.notifies[last]; event != kNoEvent && runs(last)) {
       for (const StreamId listener : schedule().wiring.events[event].listeners) {

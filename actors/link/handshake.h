@@ -9,7 +9,7 @@
 namespace cuelight {
 
 // Raise it when the framing changes, or a message changes its meaning.
-constexpr uint32_t kProtocolVersion = 2;
+constexpr uint32_t kProtocolVersion = 3;
 
 // TLS's handshake, and then a greeting from each end.
 class Handshake {

@@ -75,6 +75,9 @@ class Network {
   // Peers that are refused never reach `owner`.
   virtual Result<std::unique_ptr<Listener>> listen(const std::string& address, const ActorRef& owner) = 0;
 
+  // Whether the processes at the ends of a link can share memory, if they are on one host.
+  virtual bool can_share_memory() const { return false; }
+
   // Of one frame, on the links of the listeners that it makes from now on.
   size_t most_payload_bytes = SIZE_MAX;
 };

@@ -74,6 +74,8 @@ class TlsNetwork final : public Network {
                                          std::move(bound));
   }
 
+  bool can_share_memory() const override { return true; }
+
  private:
   std::shared_ptr<const ClusterKeys> keys_;
   Log log_;

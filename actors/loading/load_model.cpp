@@ -5,6 +5,7 @@
 #include "cuelight/actors/api/staged_executor.h"
 #include "cuelight/actors/api/stream_state.h"
 #include "cuelight/actors/cluster/cluster_executor.h"
+#include "cuelight/actors/cluster/link_costs.h"
 #include "cuelight/actors/cluster/preview.h"
 #include "cuelight/actors/loading/model_info.h"
 #include "cuelight/actors/loading/open_model.h"
@@ -155,6 +156,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
                                                            const ModelOptions& options, Use use) {
   if (options.pool && options.pool->state().runtime != runtime)
     return invalid("the pool belongs to another runtime");
+  CUELIGHT_TRY(check_shard_options(options.shard));
   CUELIGHT_ASSIGN(ResolvedOptions resolved,
                   naming(path, resolve_options(*plan.graph, plan.options.schedule)));
   CUELIGHT_ASSIGN(plan.options.states, naming(path, find_state_ports(*plan.graph, options.states, *runtime)));
@@ -176,7 +178,7 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   model->seed_input = find_seed_input(*plan.graph);
   if (options.seed) model->first_seed = std::mt19937_64(*options.seed)();  // Seeds 1 and 2 share no run.
   if (use == Use::kRunOnWorkers) {
-    model->executor = make_cluster_executor(*model, options.placement);
+    model->executor = make_cluster_executor(*model, options);
     return model;
   }
   const ActorRef& deadlock_checker =
@@ -263,7 +265,7 @@ Result<std::vector<PartInfo>> Runtime::preview(const ModelSource& source, std::s
   return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<std::vector<PartInfo>> {
     CUELIGHT_ASSIGN(const Plan plan,
                     open_within_limits(*state_, source, options, PlanLifetime::kForTheCall, deadline));
-    return naming(path, preview_parts(*state_, plan, inputs, options.placement, deadline));
+    return naming(path, preview_parts(*state_, plan, inputs, options, deadline));
   });
 }
 

@@ -261,11 +261,12 @@ class ModelActor final : public ProtocolActor {
     run.work = std::make_shared<RunWork>();
     run.work->bound = run.bound;
     run.work->observation = run.request.observation;
+    run.work->shard = run.request.shard;
     run.work->launches_due.assign(run.request.launch_order.rbegin(), run.request.launch_order.rend());
     // Records and the log of bindings are of the full way.
     const bool is_single_launch = schedule.wiring.launches.size() == 1 &&
                                   schedule.wiring.streams.size() == 1 && !run.request.observation &&
-                                  !services_.log.shows(LogLevel::kInfo);
+                                  !run.request.shard && !services_.log.shows(LogLevel::kInfo);
     if (is_single_launch)
       run.work->single_launch.emplace(RunOperands{run.arena, run.request.inputs, run.outputs});
     const auto ask = [&](auto lease) {
@@ -339,8 +340,9 @@ class ModelActor final : public ProtocolActor {
     run.phase = Phase::kRunning;
     RunWork& work = *run.work;
     work.lease = std::move(lease);
+    if (work.shard) work.shard->begin_pass(id);
     work.on_device = work.bound->begin_run({run.arena, run.request.inputs, run.outputs, work.lease->events,
-                                            event_notifier(id, work), work.observation});
+                                            event_notifier(id, work), work.observation, work.shard.get()});
     run.busy_streams = work.lease->streams.size();
     for (const StreamId logical : work.lease->streams.ids()) {
       const auto start = [&](auto fields) {

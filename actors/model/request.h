@@ -47,6 +47,7 @@ struct Request final : Reply<Answer> {
   size_t capacity = 1;                     // How many runs may hold each of those at once.
   size_t input_bytes = 0;                  // Of those that this process holds for it, as a worker does.
   std::shared_ptr<MemoryAccount> account;  // For a pass through a stage under a memory cap: its run's.
+  std::shared_ptr<ShardRun> shard;         // Of a run that several workers compute together.
   StopCallback on_cancel;
 };
 

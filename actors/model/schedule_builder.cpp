@@ -27,6 +27,8 @@ void warn_of_unformed_scopes(const ResolvedOptions& resolved, const Schedule& sc
   }
 }
 
+bool gathers_each_step(const Request& request) { return request.shard && request.shard->gathers_each_step; }
+
 }  // namespace
 
 struct ScheduleBuilder::Job {
@@ -71,14 +73,16 @@ std::vector<bool> ScheduleBuilder::known_inputs(const Request& request) const {
 }
 
 std::string ScheduleBuilder::key_of(const Request& request) const {
-  if (request.known.empty()) return signature_key(request.inputs, stage_at(request.stage).shape_inputs);
+  if (request.known.empty() && !gathers_each_step(request))
+    return signature_key(request.inputs, stage_at(request.stage).shape_inputs);
   const std::vector<bool> known = known_inputs(request);
-  return "\xff" + std::string(known.begin(), known.end()) + signature_key(request.inputs, known);
+  return (gathers_each_step(request) ? "\xfe" : "\xff") + std::string(known.begin(), known.end()) +
+         signature_key(request.inputs, known);
 }
 
 Result<ScheduleBuilder::Spec> ScheduleBuilder::spec_for(const Request& request) const {
   CUELIGHT_ASSIGN(Signature signature, signature_of(request.inputs, known_inputs(request)));
-  return Spec{request.stage, std::move(signature), request.account};
+  return Spec{request.stage, std::move(signature), request.account, gathers_each_step(request)};
 }
 
 void ScheduleBuilder::make(RunId run, Spec spec, Done done) {
@@ -113,7 +117,10 @@ Result<Program> ScheduleBuilder::program_for(const Job& job, const Target& targe
   const Spec& spec = job.spec;
   const MemoryAccount::Owner own = spec.account ? MemoryAccount::Owner() : services_.memory.open_account();
   const LimitScope limits({spec.stop_check, spec.account ? spec.account : own.get(), services_.memory.cap()});
-  return make_program(job.stage_plan.plan, spec.signature, target);
+  if (!spec.gathers_each_step) return make_program(job.stage_plan.plan, spec.signature, target);
+  Plan observed = job.stage_plan.plan;
+  observed.options.shard->gathers_each_step = true;
+  return make_program(observed, spec.signature, target);
 }
 
 Status ScheduleBuilder::prepare(Job& job) {

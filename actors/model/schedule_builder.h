@@ -32,6 +32,7 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
     uint32_t stage = 0;
     Signature signature;
     std::shared_ptr<MemoryAccount> account;  // The run's, if it has one.
+    bool gathers_each_step = false;
     StopCheck stop_check;
   };
   Result<Spec> spec_for(const Request& request) const;

@@ -149,13 +149,14 @@ struct NodeReporter::StepContext {
 };
 
 NodeReporter::NodeReporter(RunId run, const RunSubscribers& subscribers, const BoundSchedule& bound,
-                           const Feeds& inputs, const Evaluate& evaluate, std::stop_token cancel,
-                           StagePass pass)
+                           const Feeds& inputs, const Evaluate& evaluate, Probe::WholeWeight whole_weight,
+                           std::stop_token cancel, StagePass pass)
     : run_(run),
       bound_(bound),
       program_(bound.schedule().program),
       inputs_(inputs),
       evaluate_(evaluate),
+      whole_weight_(std::move(whole_weight)),
       cancel_(std::move(cancel)),
       pass_(pass) {
   for (const auto& [channel, number] : subscribers) {
@@ -171,7 +172,7 @@ NodeReporter::NodeReporter(RunId run, const RunSubscribers& subscribers, const B
 
 NodeReporter::StepContext NodeReporter::context_of(StepId step, const StepMemory* memory) {
   std::call_once(nodes_by_step_made_, [this] { nodes_by_step_.emplace(program_); });
-  StepContext context{step, {program_, *nodes_by_step_, inputs_, evaluate_, step, memory}};
+  StepContext context{step, {program_, *nodes_by_step_, inputs_, evaluate_, whole_weight_, step, memory}};
   if (step == kNoStep) return context;
   const Schedule& schedule = bound_.schedule();
   context.place = {index_of(schedule.placement.tasks[step].stream), schedule.wiring.task_index[step]};

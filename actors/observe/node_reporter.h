@@ -31,7 +31,8 @@ void report_node_between_stages(RunId run, const RunSubscribers& subscribers, co
 class NodeReporter {
  public:
   NodeReporter(RunId run, const RunSubscribers& subscribers, const BoundSchedule& bound, const Feeds& inputs,
-               const Evaluate& evaluate, std::stop_token cancel, StagePass pass);
+               const Evaluate& evaluate, Probe::WholeWeight whole_weight, std::stop_token cancel,
+               StagePass pass);
 
   // Whether that was a hit.
   bool report_start(bool has_bad_input);
@@ -67,6 +68,7 @@ class NodeReporter {
   const Program& program_;
   const Feeds& inputs_;
   const Evaluate& evaluate_;
+  Probe::WholeWeight whole_weight_;
   std::stop_token cancel_;
   StagePass pass_;
   std::vector<Recipient> recipients_;

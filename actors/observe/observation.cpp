@@ -44,6 +44,7 @@ Observation::Observation(RunId run, RunSubscribers subscribers, const Graph& gra
       graph_(graph),
       inputs_(request.inputs),
       known_(request.known),
+      shard_(request.shard),
       cancel_(std::move(cancel)),
       services_(services),
       parts_(subscribers_.size()) {}
@@ -81,8 +82,11 @@ void Observation::watch_steps(const SharedSchedule& schedule) {
   const auto wants_timeline = [](const auto& subscriber) { return subscriber.channel->interest().timeline; };
   if (passes_ <= kMostTimedPasses && std::ranges::any_of(subscribers_, wants_timeline))
     timeline_.resize(bound_->schedule().program.steps.size());
+  const auto whole_weight = [this](ValueId value) {
+    return shard_->whole_weight(pass_.whole(value), cancel_);
+  };
   nodes_.emplace(run_, subscribers_, *bound_, pass_.stage ? pass_inputs_ : inputs_,
-                 services_.device.target().evaluate, cancel_, pass_);
+                 services_.device.target().evaluate, whole_weight, cancel_, pass_);
   report([&] {
     if (nodes_->report_start(has_met_non_finite_)) has_met_non_finite_ = true;
     return Status();

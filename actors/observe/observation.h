@@ -62,6 +62,7 @@ class Observation final : public StepObserver {
   const Graph& graph_;
   Feeds inputs_;
   std::vector<bool> known_;
+  std::shared_ptr<ShardRun> shard_;
   std::stop_token cancel_;
   const Services& services_;
   Instant begin_ = std::chrono::steady_clock::now();

@@ -211,6 +211,11 @@ void SubscriberList::remove(const std::shared_ptr<ReportChannel>& channel) {
   std::erase(channels_, channel);
 }
 
+bool SubscriberList::is_empty() {
+  const std::lock_guard lock(mutex_);
+  return channels_.empty();
+}
+
 RunSubscribers SubscriberList::begin_run() {
   const std::lock_guard lock(mutex_);
   RunSubscribers subscribers;

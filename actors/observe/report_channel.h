@@ -118,6 +118,7 @@ class SubscriberList {
  public:
   void add(std::shared_ptr<ReportChannel> channel);
   void remove(const std::shared_ptr<ReportChannel>& channel);
+  bool is_empty();
   // Begins a run on each.
   RunSubscribers begin_run();
 

@@ -84,7 +84,7 @@ class LendingScheduler final : public Scheduler {
         std::exchange(thread.compiling, nullptr)();
       } else {
         const GrantedLaunch launch = *std::exchange(thread.launch, std::nullopt);
-        launch.end(launch.execute(0, launch.step_count()));
+        launch.end(launch.execute(launch.first_step(), launch.step_count()));
       }
     }
   }

@@ -22,7 +22,7 @@ class SeededScheduler final : public Scheduler {
   }
 
   void compile(RunId, std::function<void()> work) override { add({.work = std::move(work)}); }
-  void compute(GrantedLaunch launch, Device&) override { add_step(launch, 0); }
+  void compute(GrantedLaunch launch, Device&) override { add_step(launch, launch.first_step()); }
 
   void lend(RunId, const std::function<void()>& send) override {
     if (is_driving()) return send();
@@ -48,7 +48,8 @@ class SeededScheduler final : public Scheduler {
     add({[launch, step] { return launch.can_run(step); },
          [this, launch, step] {
            const Status status = launch.execute(step, step + 1);
-           status&& step + 1 < launch.step_count() ? add_step(launch, step + 1) : launch.end(status);
+           const bool goes_on = status && !launch.is_suspended() && step + 1 < launch.step_count();
+           goes_on ? add_step(launch, step + 1) : launch.end(status);
          }});
   }
 

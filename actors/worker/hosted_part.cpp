@@ -47,10 +47,9 @@ Status HostedPart::handle(const LinkMessage& incoming) {
   return incoming.unexpected();
 }
 
-Status HostedPart::handle_notify(const LinkMessage& incoming) {
-  if (!incoming.message.isNotify()) return incoming.unexpected();
-  if (phase_ != Phase::kServing) return {};  // It has failed or closed, which earlier parts are not told.
-  return runs_->handle_notify(incoming);
+Status HostedPart::handle_from_part(uint32_t sender, const LinkMessage& incoming) {
+  if (phase_ != Phase::kServing) return {};  // It has failed or closed, which other parts are not told.
+  return runs_->handle_from_part(sender, incoming);
 }
 
 Status HostedPart::stage(const LinkMessage& incoming) {
@@ -60,6 +59,9 @@ Status HostedPart::stage(const LinkMessage& incoming) {
   summary_.name = from_wire(in.getName());
   summary_.part = routes_.own_part = in.getIndex();
   summary_.parts = in.getCount();
+  summary_.is_shard = in.hasShard();
+  if (in.hasShard() && (in.getRoutes().size() + 1 != in.getCount() || in.getIndex() >= in.getCount()))
+    return incoming.unexpected();
   client_token_ = in.getClient();
   if (in.hasPool()) {
     const PoolLimits limits{in.getPool().getStreams(), in.getPool().getEvents()};
@@ -69,13 +71,22 @@ Status HostedPart::stage(const LinkMessage& incoming) {
   routes_.awaited = in.getAwaited();
   routes_.to_client = read_edges(in.getResults());
   for (const auto route : in.getRoutes()) {
-    Link link(context_.runtime->network->dial(from_wire(route.getAddress()), context_.actor.self()));
-    link.send([&](auto out) {
+    const std::string address = from_wire(route.getAddress());
+    Network& network = *context_.runtime->network;
+    Routes::Route& added = routes_.to_parts.emplace_back(
+        Routes::Route{.part = route.getPart(),
+                      .edges = read_edges(route.getEdges()),
+                      .link = Link(network.dial(address, context_.actor.self())),
+                      .address = address});
+    if (in.getShard().getSharesMemory() && network.can_share_memory())
+      added.ring_request = RingRequest::make();
+    added.link.send([&](auto out) {
       auto feed = out.initFeed();
       feed.setEpoch(route.getEpoch());
       feed.setPartId(route.getPartId());
+      feed.setSender(routes_.own_part);
+      if (added.ring_request) added.ring_request->write(out.initRemote().initMemory());
     });
-    routes_.to_parts.push_back({route.getPart(), read_edges(route.getEdges()), std::move(link)});
   }
   return receiver_.begin(incoming);
 }
@@ -93,7 +104,9 @@ Status HostedPart::handle_on_route(const LinkMessage& incoming) {
   if (incoming.message.isLinkUp()) return {};
   if (!incoming.message.isFeedAnswered()) return incoming.unexpected();
   CUELIGHT_TRY(read_status(incoming.message.getFeedAnswered()));
-  route_of(incoming.link).is_accepted = true;
+  Routes::Route& route = route_of(incoming.link);
+  route.is_accepted = true;
+  if (const auto request = std::move(route.ring_request)) route.ring = request->take();
   return {};
 }
 
@@ -135,6 +148,19 @@ void HostedPart::advance() {
   client_.send([](auto out) { out.setPartStaged(); });
 }
 
+std::shared_ptr<ShardPeers> HostedPart::make_peers(const Plan& plan) const {
+  if (!plan.options.shard) return nullptr;
+  std::vector<ShardPeers::Peer> peers(summary_.parts);
+  for (uint32_t shard = 0; const Routes::Route& route : routes_.to_parts) {
+    shard += shard == routes_.own_part;
+    const auto incoming = rings_.find(shard);
+    peers[shard++] = {route.address, route.link.actor(), route.ring,
+                      incoming == rings_.end() ? nullptr : incoming->second};
+  }
+  return std::make_shared<ShardPeers>(routes_.own_part, std::move(peers), plan.graph,
+                                      context_.runtime->services);
+}
+
 void HostedPart::load() {
   // The name is only a label: no file is opened by it.
   auto model = guarded([&] {
@@ -142,7 +168,7 @@ void HostedPart::load() {
   });
   if (!model) return fail(routes_.own_part, model.error());
   share_ = (*model)->memory->share();
-  runs_.emplace(context_, std::move(*model), client_, client_token_, routes_);
+  runs_.emplace(context_, std::move(*model), client_, client_token_, routes_, make_peers(**receiver_.plan()));
   phase_ = Phase::kServing;
   context_.runtime->log.write(LogLevel::kInfo, "part {} of {} of '{}' is loaded for {}", summary_.part + 1,
                               summary_.parts, printable(summary_.name), summary_.client);

@@ -35,7 +35,9 @@ class HostedPart {
   std::optional<HostedModel> summary() const;
 
   Status handle(const LinkMessage& incoming);
-  Status handle_notify(const LinkMessage& incoming);
+  Status handle_from_part(uint32_t sender, const LinkMessage& incoming);
+  // That another shard writes to.
+  void add_ring(uint32_t sender, std::shared_ptr<SharedRing> ring) { rings_[sender] = std::move(ring); }
   // The links that it has dialled, to later parts.
   size_t route_count() const { return routes_.to_parts.size(); }
   bool has_route(const ActorRef& link) const;
@@ -55,6 +57,7 @@ class HostedPart {
   Status stage(const LinkMessage& incoming);
   Routes::Route& route_of(const ActorRef& link);
   Status check_routes(const Graph& graph) const;
+  std::shared_ptr<ShardPeers> make_peers(const Plan& plan) const;
   void fail(uint32_t blamed, const Error& why);
 
   WorkerContext& context_;
@@ -65,6 +68,7 @@ class HostedPart {
   uint64_t client_token_ = 0;
   ModelOptions options_;
   Routes routes_;
+  std::map<uint32_t, std::shared_ptr<SharedRing>> rings_;
   PartReceiver receiver_{context_, client_};
   std::optional<PartRuns> runs_;
   std::optional<Error> why_giving_up_;

@@ -7,6 +7,7 @@ namespace cuelight {
 Status PartReceiver::begin(const LinkMessage& incoming) {
   if (incoming.payload().size() != 1) return incoming.unexpected();
   message_ = incoming.payload().front();
+  if (incoming.message.getStagePart().hasShard()) shares_ = read_shares(incoming.message.getStagePart());
   std::vector<uint32_t> wanted;
   for (const capnp::Data::Reader listed : incoming.message.getStagePart().getDigests()) {
     const std::string& digest = digests_.emplace_back(listed.begin(), listed.end());
@@ -61,12 +62,17 @@ void PartReceiver::assemble_if_whole() {
   for (const std::string& digest : digests_) skeleton.weights.push_back(*held.at(digest));
   context_.actor.background_task(
       alive_,
-      [skeleton, files, &services = context_.runtime->services,
+      [skeleton, files, shares = shares_, &services = context_.runtime->services,
        &custom = context_.runtime->custom_operators]() -> Result<Plan> {
         CUELIGHT_ASSIGN(Plan plan, read_skeleton(skeleton));
         CUELIGHT_ASSIGN(plan.graph, custom.resolve(plan.graph));
         plan.weight_files = files;
         Graph graph = *plan.graph;
+        if (shares) {
+          CUELIGHT_TRY(apply_shares(*shares, graph));
+          plan.options.shard = shares->place;
+          plan.options.schedule.streams = 1;
+        }
         return ready_weights(std::move(plan), std::move(graph), true, services.device.target(), services.log);
       },
       [this](Result<Plan> plan) { plan_ = std::move(plan); });

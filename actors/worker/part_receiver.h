@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "cuelight/actors/link/shard_wire.h"
 #include "cuelight/actors/worker/worker_context.h"
 #include "cuelight/runtime/plan/plan_file.h"
 
@@ -25,6 +26,7 @@ class PartReceiver {
   WorkerContext& context_;
   const Link& client_;
   std::shared_ptr<const void> alive_ = std::make_shared<int>();
+  std::optional<ReceivedShares> shares_;
   Tensor message_;
   std::vector<std::string> digests_;
   std::set<std::string> missing_;

@@ -39,12 +39,13 @@ std::vector<TensorTransfer> transfers_along(std::span<const Routes::Edge> edges,
 }  // namespace
 
 PartRuns::PartRuns(WorkerContext& context, std::shared_ptr<Model::State> model, const Link& client,
-                   uint64_t client_token, const Routes& routes)
+                   uint64_t client_token, const Routes& routes, std::shared_ptr<ShardPeers> peers)
     : context_(context),
       model_(std::move(model)),
       client_(client),
       client_token_(client_token),
       routes_(routes),
+      peers_(std::move(peers)),
       shape_inputs_(find_shape_inputs(*model_->plan->graph)),
       backlog_(context.actor.self()),
       awaits_watchers_until_(std::chrono::steady_clock::now() + kWatcherSubscribeTimeout) {}
@@ -72,6 +73,7 @@ Status PartRuns::handle_submit(uint64_t attempt, const LinkMessage& incoming) {
   cancelled_early_.erase(cancelled_early_.begin(), cancelled_early_.upper_bound(attempt));
   WaitingRun& run = waiting_[attempt];
   run.settings = read_settings(incoming.message.getSubmit());
+  if (peers_ && !run.settings->schedule_only) run.request->shard = peers_->open(attempt);
   for (const auto listener : incoming.message.getRemote().getListeners()) {
     const auto found = subscriptions_.channels().find(listener.getSubscription());
     if (found == subscriptions_.channels().end()) return incoming.unexpected();
@@ -82,13 +84,23 @@ Status PartRuns::handle_submit(uint64_t attempt, const LinkMessage& incoming) {
   return add_inputs(attempt, incoming);
 }
 
-Status PartRuns::handle_notify(const LinkMessage& incoming) {
+Status PartRuns::handle_from_part(uint32_t sender, const LinkMessage& incoming) {
+  const wire::Message::Reader message = incoming.message;
+  const wire::Message::Remote::Reader remote = message.getRemote();
+  const bool is_arrival = (message.isNotify() && !remote.hasShare()) || (peers_ && message.isLeased());
+  if (!is_arrival) {
+    CUELIGHT_TRY(peers_ ? peers_->handle(sender, incoming, context_.waiting_tensors) : incoming.unexpected());
+    if (!message.isAbort()) return {};
+  }
   // It may be ahead of its submit, which has another link. If it is behind and finds nothing, that was
-  // cancelled.
-  const uint64_t attempt = incoming.message.getRemote().getAttempt();
+  // cancelled or has begun.
+  const uint64_t attempt = remote.getAttempt();
   if ((attempt <= last_submitted_ && !waiting_.contains(attempt)) || cancelled_early_.contains(attempt))
     return {};
-  ++waiting_[attempt].notifies;
+  WaitingRun& run = waiting_[attempt];
+  ++run.notifies;
+  run.gathers_each_step |= remote.getGathersEachStep();
+  if (message.isAbort() && !run.refusal) run.refusal = peers_->ended_on(sender);
   return add_inputs(attempt, incoming);
 }
 
@@ -141,7 +153,8 @@ Status PartRuns::add_inputs(uint64_t attempt, const LinkMessage& incoming) {
   }
   request.time_used = std::max(request.time_used, read_duration(incoming.message.getRemote().getUsedNanos()));
   run.received.push_back(incoming.frame.words_only());
-  if (run.settings && run.notifies >= routes_.awaited) run.ready_since = std::chrono::steady_clock::now();
+  if (run.settings && !run.ready_since && run.notifies >= routes_.awaited)
+    run.ready_since = std::chrono::steady_clock::now();
   return {};
 }
 
@@ -165,12 +178,29 @@ PartRuns::Begun PartRuns::begin_ready_runs(bool is_watched) {
     const auto entry = next++;
     WaitingRun& run = entry->second;
     if (!run.ready_since || (awaits_watchers_until_ && !run.settings->schedule_only)) continue;
+    if (run.request->shard && !has_heard_from_shards(entry->first, run)) continue;
     run.request->time_used += now - *run.ready_since;
     begun.runs += !run.settings->schedule_only;
     auto taken = waiting_.extract(entry);
     begin(taken.key(), std::move(taken.mapped()));
   }
   return begun;
+}
+
+// No shard takes its turn until all have the run, so a client that stalls between its submits holds up
+// nobody.
+bool PartRuns::has_heard_from_shards(uint64_t attempt, WaitingRun& run) {
+  if (run.refusal) return true;
+  if (!std::exchange(run.is_announced, true)) {
+    const auto sees_tensors = [](const auto& subscriber) {
+      const Interest& interest = subscriber.first->interest();
+      return !interest.nodes.empty() || interest.scan != Interest::Scan::kNone || interest.failures;
+    };
+    run.gathers_each_step |=
+        std::ranges::any_of(run.subscribers, sees_tensors) || !model_->subscriber_list->is_empty();
+    peers_->announce(attempt, run.gathers_each_step);
+  }
+  return run.notifies >= peers_->awaited_arrivals();
 }
 
 void PartRuns::stop_waiting_for_subscribers() const {
@@ -211,8 +241,6 @@ std::vector<bool> PartRuns::outputs_that_stay(const ActiveRun& run) const {
 
 void PartRuns::begin(uint64_t attempt, WaitingRun run) {
   if (const Status whole = check_inputs(run); !whole) return answer_with_error(attempt, whole.error());
-  const Services& services = context_.runtime->services;
-  const RunId id = services.new_run();
   RunSettings& settings = *run.settings;
   ActiveRun& active = active_[attempt];
   active.schedule_only = settings.schedule_only;
@@ -227,10 +255,39 @@ void PartRuns::begin(uint64_t attempt, WaitingRun run) {
     active.stream = context_.pool(client_token_, settings.own_stream, Stream::State::kLimits);
     settings.own_stream = active.stream->id;
   }
+  run.request->shard ? start_in_turn(attempt, std::move(run)) : start(attempt, std::move(run));
+}
 
+// Runs take their turns on the workers in one order, so none can hold a turn that an earlier one waits for.
+void PartRuns::start_in_turn(uint64_t attempt, WaitingRun run) {
+  // Only the first shard knows how long its subscribers keep the others waiting.
+  if (routes_.own_part > 0 && !run.subscribers.empty()) run.settings->timeout = read_duration(UINT64_MAX);
+  const auto held = std::make_shared<WaitingRun>(std::move(run));
+  const auto on_turn = [this, attempt, held](const Status& turn) {
+    if (!turn || held->settings->cancel.stop_requested()) {
+      return end(attempt, failure(ErrorKind::kTimedOut, "{}; it waited for another sharded run",
+                                  past_deadline(held->settings->timeout).message));
+    }
+    held->request->time_used = std::chrono::steady_clock::now() - active_.at(attempt).used_since;
+    held->request->shard->gathers_each_step = held->gathers_each_step;
+    peers_->pass_lease(attempt, held->gathers_each_step);
+    start(attempt, std::move(*held));
+  };
+  std::unique_ptr<OrderTicket>& ticket = active_.at(attempt).shard_turn;
+  ticket = std::make_unique<OrderTicket>(*context_.runtime);
+  ticket->request_access({context_.shard_turn}, *held->settings,
+                         context_.actor.make_callback<Status>(model_, on_turn), 1, held->request->time_used);
+}
+
+void PartRuns::start(uint64_t attempt, WaitingRun run) {
+  const Services& services = context_.runtime->services;
+  const RunId id = services.new_run();
+  const RunSettings& settings = *run.settings;
+  ActiveRun& active = active_.at(attempt);
   RunSubscribers subscribers;
   if (!settings.schedule_only) {
-    subscribers = model_->subscriber_list->begin_run();
+    // A watcher that has come since the shards agreed on this run must wait for the next.
+    if (!peers_ || run.gathers_each_step) subscribers = model_->subscriber_list->begin_run();
     for (auto& [channel, number] : run.subscribers) {
       channel->begin_run();
       channel->tag_run(number, attempt);
@@ -242,9 +299,11 @@ void PartRuns::begin(uint64_t attempt, WaitingRun run) {
   };
   if (std::ranges::any_of(subscribers, records)) {
     services.messages.open(id);
+    if (run.request->shard) run.request->shard->is_recorded = true;
     for (const Frame& frame : run.received) services.messages.note(id, "worker", frame);
   }
-  active.is_observed = !settings.schedule_only && !run.subscribers.empty();
+  active.is_observed =
+      !settings.schedule_only && !run.subscribers.empty() && (!peers_ || routes_.own_part == 0);
   if (active.is_observed) send_transfers(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
   run.request->answer = context_.actor.make_callback<Result<Answer>>(
       model_, [this, attempt](Result<Answer> answer) { end(attempt, std::move(answer)); });
@@ -337,7 +396,7 @@ Status PartRuns::settle_lent_claims() {
 void PartRuns::pass_on(uint64_t attempt, const ActiveRun& run, const Answer& answer) {
   const auto uncounted = run.is_observed ? answer.time_on_subscribers : std::chrono::nanoseconds();
   const auto used = std::chrono::steady_clock::now() - run.used_since - uncounted;
-  for (const Routes::Route& route : routes_.to_parts) {
+  for (const Routes::Route& route : peers_ ? std::span<const Routes::Route>() : routes_.to_parts) {
     send_transfers(
         route.link, attempt, transfers_along(route.edges, answer, run.schedule_only),
         [&](auto out) {
@@ -365,6 +424,7 @@ void PartRuns::pass_on(uint64_t attempt, const ActiveRun& run, const Answer& ans
 }
 
 void PartRuns::answer_with_error(uint64_t attempt, const Error& error) const {
+  if (peers_) peers_->abort(attempt);
   send_transfers(client_, attempt, {}, [&](auto out) { write_status(out.initAnswered(), Failure(error)); });
 }
 

@@ -2,8 +2,10 @@
 
 #include <set>
 
+#include "cuelight/actors/api/run_order.h"
 #include "cuelight/actors/link/backlog.h"
 #include "cuelight/actors/worker/link_channel.h"
+#include "cuelight/actors/worker/shard_peers.h"
 #include "cuelight/actors/worker/worker_context.h"
 
 namespace cuelight {
@@ -19,6 +21,10 @@ struct Routes {
     std::vector<Edge> edges;
     Link link;
     bool is_accepted = false;
+    // Between shards.
+    std::string address;
+    std::unique_ptr<RingRequest> ring_request;
+    std::shared_ptr<SharedRing> ring;
   };
 
   uint32_t own_part = 0;
@@ -32,12 +38,12 @@ struct Routes {
 class PartRuns {
  public:
   PartRuns(WorkerContext& context, std::shared_ptr<Model::State> model, const Link& client,
-           uint64_t client_token, const Routes& routes);
+           uint64_t client_token, const Routes& routes, std::shared_ptr<ShardPeers> peers);
 
   const Model::State& model() const { return *model_; }
   // From the client.
   Status handle(const LinkMessage& incoming);
-  Status handle_notify(const LinkMessage& incoming);
+  Status handle_from_part(uint32_t sender, const LinkMessage& incoming);
   // `fetchState` or `forgetState`, also after cancel_all().
   Status handle_state_message(const LinkMessage& incoming);
   struct Begun {
@@ -77,6 +83,8 @@ class PartRuns {
     std::vector<Frame> received;
     std::map<uint32_t, uint64_t> keeps;  // The id for each of the model's outputs that stays here.
     std::vector<uint64_t> reuses;        // The ids of the remote values that it reads.
+    bool is_announced = false;           // To the first shard.
+    bool gathers_each_step = false;
   };
   struct ActiveRun {
     std::stop_source cancel;
@@ -87,6 +95,7 @@ class PartRuns {
     std::map<uint32_t, uint64_t> keeps;
     std::vector<uint64_t> reuses;
     Instant used_since;  // As if all the time that earlier parts took had passed here.
+    std::unique_ptr<OrderTicket> shard_turn;
   };
 
   Status handle_submit(uint64_t attempt, const LinkMessage& incoming);
@@ -94,7 +103,10 @@ class PartRuns {
   Status add_inputs(uint64_t attempt, const LinkMessage& incoming);
   Status check_inputs(const WaitingRun& run) const;
   std::vector<bool> outputs_that_stay(const ActiveRun& run) const;  // Beside the part's outputs.
+  bool has_heard_from_shards(uint64_t attempt, WaitingRun& run);
   void begin(uint64_t attempt, WaitingRun run);
+  void start_in_turn(uint64_t attempt, WaitingRun run);
+  void start(uint64_t attempt, WaitingRun run);
   void end(uint64_t attempt, Result<Answer> answer);
   Status admit_transfers(WaitingRun& run, const LinkMessage& incoming);
   using Claims = std::vector<DeviceMemory::Claim>;  // Beside the outputs, and null unless one stays.
@@ -110,6 +122,7 @@ class PartRuns {
   const Link& client_;
   uint64_t client_token_;
   const Routes& routes_;
+  std::shared_ptr<ShardPeers> peers_;  // Null unless it is a shard.
   std::vector<bool> shape_inputs_;
   LinkSubscriptions subscriptions_;
   std::map<uint64_t, WaitingRun> waiting_;

@@ -14,6 +14,7 @@ void write_hosted_model(wire::HostedModel::Builder out, const HostedModel& model
   out.setRunsEnded(model.runs_ended);
   out.setRunsWaiting(model.runs_waiting);
   out.setRunsInHand(model.runs_in_hand);
+  out.setIsShard(model.is_shard);
 }
 
 HostedModel read_hosted_model(wire::HostedModel::Reader in) {
@@ -27,7 +28,8 @@ HostedModel read_hosted_model(wire::HostedModel::Reader in) {
           .is_loaded = in.getIsLoaded(),
           .runs_ended = in.getRunsEnded(),
           .runs_waiting = in.getRunsWaiting(),
-          .runs_in_hand = in.getRunsInHand()};
+          .runs_in_hand = in.getRunsInHand(),
+          .is_shard = in.getIsShard()};
 }
 
 WorkerStatus read_worker_status(wire::WorkerStatus::Reader in) {

@@ -11,6 +11,7 @@ class WaitingTensors {
  public:
   explicit WaitingTensors(size_t memory_cap) : most_bytes_(memory_cap / kSharesOfTheCap) {}
 
+  size_t most_bytes() const { return most_bytes_; }
   // The same tensor, or a copy in a temporary file if too much waits already.
   Result<Tensor> admit(const Tensor& tensor);
 

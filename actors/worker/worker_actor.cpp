@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "cuelight/actors/worker/link_meter.h"
 #include "cuelight/actors/worker/process_memory.h"
 #include "cuelight/actors/worker/status_wire.h"
 #include "cuelight/actors/worker/watch_session.h"
@@ -36,6 +37,7 @@ class WorkerActor final : public LinkedActor {
     Link link;  // Unless its part or its watch session has it.
     std::string address;
     uint64_t part_id = 0;
+    uint32_t sender = 0;  // Which earlier part it is.
   };
   struct Question {
     ActorRef link;
@@ -57,6 +59,7 @@ class WorkerActor final : public LinkedActor {
       case wire::Message::QUIT:
         for (auto& [part_id, part] : parts_) part.close();
         watch_sessions_.clear();
+        meters_.clear();
         peers_.clear();
         return retire();
       default:
@@ -92,6 +95,11 @@ class WorkerActor final : public LinkedActor {
     const auto found = peers_.find(incoming.link.native());
     if (found == peers_.end()) {
       if (HostedPart* part = part_with_route(incoming.link)) return part->handle_on_route(incoming);
+      if (const auto meter = meters_.find(incoming.link.native()); meter != meters_.end()) {
+        CUELIGHT_ASSIGN(const bool is_done, meter->second.handle(incoming));
+        if (is_done) meters_.erase(meter);
+        return {};
+      }
       if (!incoming.message.isLinkUp()) return {};  // A late message from a link that is closed.
       peers_[incoming.link.native()] = {.actor = incoming.link,
                                         .link = Link(incoming.link),
@@ -104,11 +112,17 @@ class WorkerActor final : public LinkedActor {
       if (runs) runs->stop_waiting_for_subscribers();
       return {};
     }
+    if (incoming.message.isMeasureLink()) {
+      LinkMeter meter(*context_.runtime->network, self(), incoming);
+      const LinkKey key = meter.link().native();
+      meters_.emplace(key, std::move(meter));
+      return {};
+    }
     switch (peer.role) {
       case Peer::Role::kClient:
         return parts_.at(peer.part_id).handle(incoming);
       case Peer::Role::kEarlierPart:
-        return parts_.at(peer.part_id).handle_notify(incoming);
+        return parts_.at(peer.part_id).handle_from_part(peer.sender, incoming);
       case Peer::Role::kWatcher:
         return watch_sessions_.at(found->first).handle(incoming);
       case Peer::Role::kNone:
@@ -124,7 +138,12 @@ class WorkerActor final : public LinkedActor {
                      : offer(peer, incoming.message.getHello());
         return {};
       case wire::Message::FEED:
-        handle_feed(peer, incoming.message.getFeed());
+        handle_feed(peer, incoming.message);
+        return {};
+      case wire::Message::PING:
+        std::ignore = offer_ring(incoming.message);
+        peer.link.send([](auto out) { out.setPing(); },
+                       {incoming.payload().begin(), incoming.payload().end()});
         return {};
       case wire::Message::WATCH:
         peer.role = Peer::Role::kWatcher;
@@ -169,7 +188,14 @@ class WorkerActor final : public LinkedActor {
     parts_.try_emplace(peer.part_id, context_, peer.part_id, token, std::move(peer.link), peer.address);
   }
 
-  void handle_feed(Peer& peer, wire::Message::Feed::Reader feed) {
+  // Null unless it was asked for, from this host.
+  std::shared_ptr<SharedRing> offer_ring(wire::Message::Reader message) const {
+    if (!message.getRemote().hasMemory()) return nullptr;
+    return SharedRing::offer(message.getRemote().getMemory(), context_.waiting_tensors.most_bytes());
+  }
+
+  void handle_feed(Peer& peer, wire::Message::Reader message) {
+    const wire::Message::Feed::Reader feed = message.getFeed();
     Status status;
     if (feed.getEpoch() != epoch_) {
       status = invalid("another worker answers there; list the workers by addresses that they can all reach");
@@ -178,6 +204,8 @@ class WorkerActor final : public LinkedActor {
     } else {
       peer.role = Peer::Role::kEarlierPart;
       peer.part_id = feed.getPartId();
+      peer.sender = feed.getSender();
+      parts_.at(peer.part_id).add_ring(peer.sender, offer_ring(message));
     }
     peer.link.send([&](auto out) { write_status(out.initFeedAnswered(), status); });
   }
@@ -224,6 +252,7 @@ class WorkerActor final : public LinkedActor {
     const auto lost = peers_.extract(link.native());
     if (!lost) {
       if (HostedPart* part = part_with_route(link)) part->lose_route(link, why);
+      if (const auto meter = meters_.extract(link.native())) meter.mapped().fail(why);
       return;
     }
     const Peer& peer = lost.mapped();
@@ -315,6 +344,7 @@ class WorkerActor final : public LinkedActor {
   std::map<LinkKey, Peer> peers_;
   std::map<uint64_t, HostedPart> parts_;  // By part id.
   std::map<LinkKey, WatchSession> watch_sessions_;
+  std::map<LinkKey, LinkMeter> meters_;
   std::map<RunId, Question> questions_;
 };
 

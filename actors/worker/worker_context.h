@@ -29,6 +29,8 @@ class WorkerContext {
   WeightStore weights;
   const std::shared_ptr<WatchBudget> watch_budget = std::make_shared<WatchBudget>();
   WaitingTensors waiting_tensors{runtime->memory.cap()};
+  // In the run order. A worker has one sharded run at a time.
+  const uint64_t shard_turn = runtime->next_resource++;
 
  private:
   std::map<std::pair<uint64_t, uint64_t>, std::weak_ptr<StreamPool::State>> pools_;

@@ -57,6 +57,8 @@ class CpuProgram final : public BoundProgram {
       bound.input_count = step.inputs.size();
       bound.cores = task.cores;
       bound.has_events = !task.waits.empty() || schedule.wiring.notifies[id] != kNoEvent;
+      bound.has_peers =
+          std::holds_alternative<SendForm>(step.form) || std::holds_alternative<ReceiveForm>(step.form);
     }
     return std::make_shared<CpuSchedule>(std::move(schedule), std::move(steps_), cores_);
   }

@@ -18,6 +18,7 @@ struct BoundStep {
   size_t input_count = 0;
   int cores = 1;
   bool has_events = false;
+  bool has_peers = false;
 };
 
 // kNoValue unless it is one of the graph's weights. A default that this schedule overrides is none.

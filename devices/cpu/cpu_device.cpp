@@ -4,6 +4,7 @@
 #include "cuelight/devices/cpu/cores.h"
 #include "cuelight/devices/cpu/evaluate.h"
 #include "cuelight/devices/cpu/instruction_set.h"
+#include "cuelight/devices/cpu/kernels/convolution/conv.h"
 #include "cuelight/devices/cpu/pages.h"
 #include "cuelight/devices/cpu/process_limits.h"
 #include "cuelight/devices/cpu/weight_cache.h"
@@ -38,7 +39,8 @@ class CpuDevice final : public Device {
                 .bytes_per_nanosecond = 20,
                 .nanoseconds_per_step = 20,
                 .nanoseconds_per_event = 10000,
-                .evaluate = evaluate} {}
+                .evaluate = evaluate,
+                .divide_filters = divide_filters} {}
 
   std::string name() const override { return "cpu"; }
   std::string instruction_set() const override { return std::string(vector_target()); }

@@ -34,7 +34,8 @@ struct Slice {
   FirstFault* fault;
 
   // Operands are aligned to their element type only, and may not be read past their end. Outputs overlap
-  // nothing. An omitted operand is null; one past the Binding's count may not be asked for.
+  // nothing, but see updates_first_input(). An omitted operand is null; one past the Binding's count may not
+  // be asked for.
   template <class T>
   const T* in(size_t operand) const {
     return reinterpret_cast<const T*>(bases[inputs[operand].base] + inputs[operand].offset);

@@ -25,7 +25,11 @@ class CpuRun final : public StepRun, private StepMemory {
  public:
   CpuRun(const BoundSchedule& bound, const Table<StepId, BoundStep>& steps, RunOperands operands,
          Cores& cores)
-      : StepRun(bound, operands), steps_(steps), bases_(base_addresses(operands)), cores_(cores) {}
+      : StepRun(bound, operands),
+        steps_(steps),
+        bases_(base_addresses(operands)),
+        cores_(cores),
+        peers_(operands.peers) {}
 
   Status execute(LaunchId id, size_t begin, size_t end) override {
     const Launch& launch = schedule_.wiring.launches[id];
@@ -34,15 +38,23 @@ class CpuRun final : public StepRun, private StepMemory {
     const StopScope stop_scope(stop_);
     FirstFault fault;
     Job job{.slice = {.bases = bases_.data(), .fault = &fault}, .stop = &stop_};
-    for (const StepId step_id : std::span(launch.steps).subspan(begin, end - begin)) {
+    if (peers_) suspended_at_.reset();
+    for (size_t index = begin; index < end; ++index) {
+      const StepId step_id = launch.steps[index];
       const BoundStep& step = steps_[step_id];
       if (step.has_events) CUELIGHT_TRY(wait_for_events(launch, step_id));
+      if (step.has_peers && !peers_are_ready(step_id)) [[unlikely]] {
+        suspended_at_ = index;
+        return {};
+      }
       job.kernel = &step.kernel;
       job.slice.inputs = step.operands.data();
       job.slice.outputs = step.operands.data() + step.input_count;
       if (observer_) [[unlikely]]
         observer_->step_begins(step_id);
       team.run(job, step.cores);
+      if (step.has_peers) [[unlikely]]
+        CUELIGHT_TRY(exchange(step_id));
       if (fault.happened()) [[unlikely]]
         return failed(step_id, fault.message(), *this);
       if (is_stopped()) [[unlikely]]
@@ -54,7 +66,21 @@ class CpuRun final : public StepRun, private StepMemory {
     return {};
   }
 
+  std::optional<size_t> suspended_at() const override { return suspended_at_; }
+
  private:
+  bool peers_are_ready(StepId step) const {
+    const auto* receive = std::get_if<ReceiveForm>(&schedule_.program.steps[step].form);
+    return !receive || peers_->await(*receive);
+  }
+
+  Status exchange(StepId id) const {
+    const Step& step = schedule_.program.steps[id];
+    if (const auto* send = std::get_if<SendForm>(&step.form))
+      return peers_->send(*send, view(step.inputs[0]).bytes());
+    return peers_->receive(std::get<ReceiveForm>(step.form), view(step.outputs[0]).mutable_data());
+  }
+
   // As it lies in memory.
   Tensor view(SlotId slot) const {
     const Address address = address_of(schedule_, slot);
@@ -77,6 +103,8 @@ class CpuRun final : public StepRun, private StepMemory {
   const Table<StepId, BoundStep>& steps_;
   std::vector<uintptr_t> bases_;
   Cores& cores_;
+  Peers* peers_;
+  std::optional<size_t> suspended_at_;  // A shard has one stream.
 };
 
 }  // namespace

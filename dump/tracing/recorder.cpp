@@ -49,6 +49,7 @@ class TraceRecorder final : public Subscriber {
       : path_(std::move(path)), record_(record) {}
 
   Result<Interest> attach(const ObservedModel& model) override {
+    if (!model.plan) return invalid("one shard's runs cannot be replayed; record the model at its client");
     model_ = model;
     if (record_ == Interest::Record::kAlways) CUELIGHT_TRY(begin_section());
     return Interest{.record = record_};

@@ -121,6 +121,21 @@ void Timeline::add(const RunReport& report) {
     }
     earlier.push_back(slice);
   }
+  add_exchanges();
+}
+
+void Timeline::add_exchanges() {
+  for (const auto& [key, ends] : exchanges_) {
+    for (const ExchangeEnd& sender : ends) {
+      for (const ExchangeEnd& receiver : ends) {
+        if (sender.sent_bytes > 0 && receiver.sent_bytes == 0 &&
+            sender.slice.track.process != receiver.slice.track.process)
+          add_transfer(sender.sent_bytes, sender.slice, receiver.slice);
+      }
+    }
+  }
+  exchanges_.clear();
+  passes_.clear();
 }
 
 std::vector<StepCost> Timeline::costs() const {
@@ -210,9 +225,11 @@ void Timeline::add_steps(const PartReport& part, uint64_t run, Process& process,
   const ScheduleInfo& schedule = *part.schedule;
   Labels& labels = labels_of(process, part.schedule);
   std::vector<Slice> slices(schedule.steps.size());
+  const size_t pass = part.stage ? passes_[process.number]++ : 0;
   for (const StepTime& time : part.timeline) {
     const StepInfo& step = schedule.steps[time.step];
     slices[time.step] = {lane.streams[step.stream], time.begin, time.end};
+    if (step.exchange > 0) exchanges_[{pass, step.exchange}].push_back({slices[time.step], step.sent_bytes});
     StepCost*& cost = labels.steps[time.step].cost;
     if (!cost) cost = &cost_of(step, time.node);
     cost->calls += 1;

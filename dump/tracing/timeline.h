@@ -64,6 +64,12 @@ class Timeline {
     Instant end;
   };
 
+  // A step that sends or receives a tensor between shards.
+  struct ExchangeEnd {
+    Slice slice;
+    size_t sent_bytes = 0;
+  };
+
   static Labels& labels_of(Process& process, const std::shared_ptr<const ScheduleInfo>& schedule);
   StepCost& cost_of(const StepInfo& step, NodeId main);
   Process& process_of(const std::string& worker);
@@ -75,6 +81,7 @@ class Timeline {
   void add_slice(std::string_view label, const Slice& slice, uint64_t run);
   void add_event(size_t event, const Slice& from, const Slice& to);
   void add_transfer(size_t bytes, const Slice& from, const Slice& to);
+  void add_exchanges();
   template <class... Label>
   void add_arrow(Track from, Instant leaves, Track to, Instant arrives, const Label&... label);
 
@@ -84,6 +91,9 @@ class Timeline {
   std::map<std::string, Process> workers_;
   int last_number_ = 1;  // Of processes and tracks alike, as a thread with its process's number is special.
   uint64_t arrows_ = 0;
+  // Of the run that is being added: by process, how many passes it has had; and by pass and number.
+  std::map<int, size_t> passes_;
+  std::map<std::pair<size_t, size_t>, std::vector<ExchangeEnd>> exchanges_;
   std::map<std::tuple<NodeId, std::string, std::string>, StepCost> costs_;  // By main node, name and kernel.
 };
 

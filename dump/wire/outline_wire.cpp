@@ -24,6 +24,8 @@ void write_outline_step(wire::Outline::Step::Builder out, const StepInfo& step) 
   out.setPart(step.part);
   out.setStage(step.stage);
   out.setDevice(to_wire(step.device));
+  out.setExchange(step.exchange);
+  out.setSentBytes(step.sent_bytes);
 }
 
 void write_outline_launch(wire::Outline::Launch::Builder out, const LaunchInfo& launch) {
@@ -70,7 +72,9 @@ Result<StepInfo> read_outline_step(wire::Outline::Step::Reader in, const Outline
                 .name = from_wire(in.getName()),
                 .part = in.getPart(),
                 .stage = in.getStage(),
-                .device = from_wire(in.getDevice())};
+                .device = from_wire(in.getDevice()),
+                .exchange = in.getExchange(),
+                .sent_bytes = in.getSentBytes()};
   CUELIGHT_ASSIGN(step.after, read_indices<size_t>(in.getAfter(), "step", counts.steps));
   CUELIGHT_TRY(check_index("stream", step.stream, counts.streams));
   CUELIGHT_TRY(check_index("task", step.task, counts.steps));

@@ -6,6 +6,7 @@
 #include "cuelight/runtime/compiler/scheduling/launch_graph.h"
 #include "cuelight/runtime/compiler/scheduling/scopes.h"
 #include "cuelight/runtime/compiler/scheduling/streams.h"
+#include "cuelight/runtime/compiler/shards/insert_exchanges.h"
 #include "cuelight/runtime/plan/verify.h"
 #include "cuelight/runtime/support/work_limits.h"
 
@@ -65,7 +66,7 @@ Failure unsafe(const VerifiedPlacement& verified, std::string_view why) {
 
 }  // namespace
 
-Result<Program> make_program(const Plan& plan, const Signature& signature, const Target& target) {
+Result<FusedFlow> make_fused_flow(const Plan& plan, const Signature& signature, const Target& target) {
   const Rounding rounding = rounding_of(plan.options, target);
   CUELIGHT_ASSIGN(Facts facts, infer_graph(*plan.graph, signature, rounding, target.evaluate));
   Dataflow flow(*plan.graph, std::move(facts));
@@ -75,7 +76,13 @@ Result<Program> make_program(const Plan& plan, const Signature& signature, const
     for (Operation& operation : flow.operations()) allow_bfloat16(operation);
   }
   CUELIGHT_TRY(check_stop());
-  return lower(plan.graph, std::move(flow), retyped, target);
+  return FusedFlow{std::move(flow), std::move(retyped)};
+}
+
+Result<Program> make_program(const Plan& plan, const Signature& signature, const Target& target) {
+  CUELIGHT_ASSIGN(FusedFlow fused, make_fused_flow(plan, signature, target));
+  if (plan.options.shard) CUELIGHT_TRY(insert_exchanges(fused, *plan.options.shard));
+  return lower(plan.graph, std::move(fused.flow), fused.retyped, target);
 }
 
 Result<VerifiedPlacement> choose_placement(const Plan& plan, const ResolvedOptions& resolved,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuelight/runtime/compiler/half_precision.h"
 #include "cuelight/runtime/compiler/prepare/resolved_options.h"
 #include "cuelight/runtime/compiler/signature.h"
 #include "cuelight/runtime/compiler/target.h"
@@ -11,6 +12,12 @@
 
 namespace cuelight {
 
+// A model's operations after fusion. It refers to the plan's graph.
+struct FusedFlow {
+  Dataflow flow;
+  RetypedValues retyped;
+};
+Result<FusedFlow> make_fused_flow(const Plan& plan, const Signature& signature, const Target& target);
 Result<Program> make_program(const Plan& plan, const Signature& signature, const Target& target);
 
 // What the device offers to one run of a program.

@@ -28,7 +28,7 @@ constexpr double kMostFoldedMultiplyAdds = 1e9;
 
 bool is_folded(const OpRule& rule, const NodeFacts& node, const Types& types, size_t fold_bytes) {
   if (needs_no_data(rule, types)) return true;
-  if (rule.custom) return false;
+  if (rule.custom || node.node().shares.divides_weights) return false;
   for (size_t input = 0; input < node.input_count(); ++input) {
     if (node.has_input(input) && !node.constant(input)) return false;
   }
@@ -79,7 +79,8 @@ Status infer_outputs(const Graph& graph, const Node& node, Facts& facts, size_t 
 Facts constant_facts(const Graph& graph) {
   Facts facts(graph.values.size());
   for (const ValueId value : graph.values.ids()) {
-    if (const auto& constant = graph.values[value].constant) facts[value] = {constant->type(), constant};
+    if (const auto& constant = graph.values[value].constant)
+      facts[value] = {graph.values[value].whole_type(), constant};
   }
   return facts;
 }

@@ -7,7 +7,8 @@ namespace cuelight {
 
 using Facts = Table<ValueId, Fact>;
 
-// Those of the graph's constants, defaults included. The rest are blank.
+// Those of the graph's constants, defaults included. The rest are blank. A share of a weight has the
+// whole weight's type until insert_exchanges(), so that a shard is typed and fused as the whole model is.
 Facts constant_facts(const Graph& graph);
 // Null for an omitted value.
 std::vector<const Fact*> facts_of(const std::vector<ValueId>& values, const Facts& facts);

@@ -10,6 +10,13 @@ bool layout_matters(const Shape& shape, int64_t rank) {
   return shape[channel_axis] > 1 && element_count(std::span(shape).subspan(channel_axis + 1)) > 1;
 }
 
+const DividedRows* divided_rows_of(const Form& form) {
+  if (const auto* send = std::get_if<SendForm>(&form)) return &send->exchange.divided;
+  if (const auto* receive = std::get_if<ReceiveForm>(&form)) return &receive->exchange.divided;
+  const auto* share = std::get_if<ShareForm>(&form);
+  return share ? &share->divided : nullptr;
+}
+
 class Lowering {
  public:
   Lowering(std::shared_ptr<const Graph> graph, Facts facts, const RetypedValues& retyped,
@@ -84,7 +91,8 @@ class Lowering {
     const Node& node = operation.inner ? *operation.inner : program_.graph->nodes[operation.main];
     const OpRule* rule = std::holds_alternative<NodeForm>(operation.form) ? &rule_of(node) : nullptr;
     const LayoutUse use = rule ? rule->layout : layout_use(operation.form);
-    const int64_t rank = first_output(operation).rank();
+    const int64_t rank =
+        operation.outputs.empty() ? std::ssize(shape(operation.inputs[0])) : first_output(operation).rank();
     const Layout layout = choose_layout(operation, use, rank);
 
     if (rule && rule->is_view && operation.outputs.size() == 1) {
@@ -123,6 +131,8 @@ class Lowering {
   }
 
   static LayoutUse layout_use(const Form& form) {
+    if (const DividedRows* divided = divided_rows_of(form))
+      return divided->layout == Layout::kPlain ? LayoutUse::kPlain : LayoutUse::kChannelsLast;
     const bool takes_either = std::holds_alternative<ActivationForm>(form) ||
                               std::holds_alternative<ChannelAffineForm>(form) ||
                               std::holds_alternative<ChannelShuffleForm>(form);
@@ -259,7 +269,7 @@ Program lower(std::shared_ptr<const Graph> graph, Dataflow flow, const RetypedVa
               const Target& target) {
   Lowering lowering(std::move(graph), std::move(flow.facts()), retyped, target);
   for (Operation& operation : flow.operations()) {
-    if (!operation.nodes.empty()) lowering.add(std::move(operation));
+    if (operation.main != kNoNode) lowering.add(std::move(operation));
   }
   return std::move(lowering).finish();
 }

@@ -22,6 +22,9 @@ struct Target {
   // If it then cannot bind the program, that is made again without this.
   bool (*takes_halves)(const NodeFacts&) = nullptr;
   DeviceKind kind = DeviceKind::kCpu;
+  // The bounds nearest to `wanted` at which a convolution's filters can be divided without changing a bit.
+  // Empty if there are none.
+  Bounds (*divide_filters)(const Tensor& weights, Bounds wanted) = nullptr;
 };
 
 }  // namespace cuelight

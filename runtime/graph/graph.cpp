@@ -45,6 +45,12 @@ std::span<const ValueId> Node::outputs_of(const Body& body) const {
   return std::span(inputs).subspan(first, body.outputs.size());
 }
 
+TensorType Value::whole_type() const {
+  TensorType type = constant->type();
+  if (share) type.shape[share->axis] = share->whole_size;
+  return type;
+}
+
 std::string describe(const Node& node) {
   return fmt::format("node '{}' ({})", printable(node.name), printable(node.op));
 }

@@ -14,12 +14,34 @@
 
 namespace cuelight {
 
+// How the shards of a model divide an axis: shard i has the indices from bounds[i] up to bounds[i + 1].
+using Bounds = std::vector<int64_t>;
+
+// A weight of which this shard holds only its own range of one axis, which may be all or nothing.
+struct WeightShare {
+  int64_t axis = 0;
+  int64_t whole_size = 0;
+};
+
+// Who computes a node of a sharded model. With neither field, every shard computes all of it.
+struct NodeShares {
+  Bounds bounds;  // Of a product's columns, a convolution's filters or an attention's heads.
+  std::optional<uint32_t> owner;
+  bool divides_weights = false;  // Its weights are shares.
+
+  bool operator==(const NodeShares&) const = default;
+};
+
 // One ONNX tensor. It is a model input, a constant, an input of a body, or the output of exactly one node.
 struct Value {
   std::string name;
-  std::optional<Tensor> constant;  // For a model input, its default.
-  std::optional<Tensor> widened;   // A 16-bit float constant as float32, made at load and in no plan file.
-  bool decides_shape = false;      // Schedules depend on its data. Set by assign_stages().
+  std::optional<Tensor> constant;    // For a model input, its default.
+  std::optional<Tensor> widened;     // A 16-bit float constant as float32, made at load and in no plan file.
+  bool decides_shape = false;        // Schedules depend on its data. Set by assign_stages().
+  std::optional<WeightShare> share;  // In no plan file.
+
+  // Of a constant.
+  TensorType whole_type() const;
 };
 
 // Names a subgraph within its model.
@@ -51,6 +73,7 @@ struct Node {
   uint32_t stage = 1;  // Within that graph: see assign_stages().
   // Of a custom operator, from the registry of the runtime that read the node. It is in no plan file.
   std::shared_ptr<const OpRule> custom_rule;
+  NodeShares shares;  // In no plan file.
 
   // Without its bodies' outputs.
   std::span<const ValueId> own_inputs() const;

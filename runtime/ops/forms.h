@@ -109,8 +109,48 @@ struct ConvertForm {
   static constexpr std::string_view kName = "Convert";
 };
 
-using Form = std::variant<NodeForm, ActivationForm, ChannelAffineForm, LayerNormForm, AttentionForm,
-                          ChannelShuffleForm, RelayoutForm, CopyForm, ConvertForm>;
+enum class Layout : uint8_t;  // The CUDA compiler reads this file, and cannot read layout.h.
+
+// A tensor as it lies in memory, seen as rows. Shard i has the bytes of each from bounds[i] to bounds[i + 1].
+struct DividedRows {
+  Layout layout{};
+  int64_t rows = 1;
+  std::vector<int64_t> bounds;
+  uint32_t shard = 0;  // This one.
+
+  int64_t row_bytes() const { return bounds.back(); }
+  int64_t width_of(uint32_t other) const { return bounds[other + 1] - bounds[other]; }
+};
+
+// A tensor that goes between the shards of a model. All number them alike.
+struct Exchange {
+  uint32_t number = 0;
+  uint64_t digest = 0;  // Of what it is, so that shards which disagree fail.
+  DividedRows divided;
+};
+
+// Gives this shard's share of a tensor to the others that need it, and does not wait. It has no output.
+struct SendForm {
+  static constexpr std::string_view kName = "shard.Send";
+  Exchange exchange;
+  std::vector<uint32_t> receivers;
+};
+
+// Waits for the other shards' shares, and joins them with its input, which is this one's if it has any.
+struct ReceiveForm {
+  static constexpr std::string_view kName = "shard.Receive";
+  Exchange exchange;
+};
+
+// Copies this shard's share out of a whole tensor.
+struct ShareForm {
+  static constexpr std::string_view kName = "shard.Share";
+  DividedRows divided;
+};
+
+using Form =
+    std::variant<NodeForm, ActivationForm, ChannelAffineForm, LayerNormForm, AttentionForm,
+                 ChannelShuffleForm, RelayoutForm, CopyForm, ConvertForm, SendForm, ReceiveForm, ShareForm>;
 
 // What a step is called, whose main node has the operator `op`.
 inline std::string_view form_name(const Form& form, std::string_view op) {

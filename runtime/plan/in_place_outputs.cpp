@@ -11,8 +11,7 @@ bool keeps_first_input(const Program& program, const Step& step) {
               &after = program.type_of(step.outputs[0]).shape;
   if (step.layout != Layout::kPlain || before.size() != after.size()) return false;
   const auto longer = std::ranges::mismatch(before, after).in1;
-  if (longer == before.end()) return program.node_of(step).op != "Concat";
-  return element_count({before.begin(), longer}) == 1;
+  return longer == before.end() || element_count({before.begin(), longer}) == 1;
 }
 
 bool is_last_reader(const Schedule& schedule, StepId writer, BufferId buffer) {
@@ -26,12 +25,18 @@ bool is_last_reader(const Schedule& schedule, StepId writer, BufferId buffer) {
   return unordered_reads == 1;
 }
 
+bool scatters(const Node& node) {
+  constexpr std::array<std::string_view, 4> kScatters{"Scatter", "ScatterElements", "ScatterND",
+                                                      "TensorScatter"};
+  return std::ranges::count(kScatters, node.op) > 0;
+}
+
 }  // namespace
 
-bool updates_first_input(const Node& node) {
-  constexpr std::array<std::string_view, 5> kUpdates{"Concat", "Scatter", "ScatterElements", "ScatterND",
-                                                     "TensorScatter"};
-  return !node.custom_rule && std::ranges::count(kUpdates, node.op) > 0;
+bool updates_first_input(const Form& form, const Node& node) {
+  return std::holds_alternative<CopyForm>(form) ||
+         (std::holds_alternative<NodeForm>(form) && !node.custom_rule &&
+          (node.op == "Concat" || scatters(node)));
 }
 
 std::vector<InPlaceOutput> find_in_place_outputs(const Schedule& schedule) {
@@ -41,13 +46,12 @@ std::vector<InPlaceOutput> find_in_place_outputs(const Schedule& schedule) {
   for (uint32_t port = 0; port < program.outputs.size(); ++port) {
     const StepId writer = program.buffers[program.buffer_of(program.outputs[port])].writer;
     const Step& step = program.steps[writer];
-    if (!std::holds_alternative<NodeForm>(step.form) || !updates_first_input(program.node_of(step))) continue;
+    if (!updates_first_input(step.form, program.node_of(step))) continue;
     const BufferId first = program.buffer_of(step.inputs[0]);
     const Buffer& input = program.buffers[first];
     if (input.home != Buffer::Home::kInput || !keeps_first_input(program, step)) continue;
-    // Appending changes nothing that another step reads.
-    const bool appends = program.node_of(step).op == "Concat";
-    if (!appends && !is_last_reader(schedule, writer, first)) continue;
+    // Only a scatter changes what another step reads.
+    if (scatters(program.node_of(step)) && !is_last_reader(schedule, writer, first)) continue;
     if (std::ranges::count(found, input.port, &InPlaceOutput::input) == 0)
       found.push_back({input.port, port});
   }

@@ -4,9 +4,9 @@
 
 namespace cuelight {
 
-// Whether its output can be its first input with some elements changed or appended. Its CPU kernel then
+// Whether a step's output is its first input, with any elements changed or appended. Its CPU kernel then
 // copies nothing if both begin at the same address.
-bool updates_first_input(const Node& node);
+bool updates_first_input(const Form& form, const Node& node);
 
 // An output that a run may write over an input which nothing needs afterwards.
 struct InPlaceOutput {

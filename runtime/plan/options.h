@@ -14,6 +14,12 @@ enum class Precision : uint8_t {
   kBfloat16,
 };
 
+// What it takes to bring a tensor from one worker to another.
+struct LinkCost {
+  double latency_seconds = 0;
+  double bytes_per_second = 0;
+};
+
 // How steps are put on streams and into super kernels. None of it changes a bit of the outputs.
 // Patterns are RE2 expressions, and may match any part of a node's name.
 struct ScheduleOptions {

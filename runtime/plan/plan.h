@@ -25,13 +25,21 @@ struct StatePorts {
   uint32_t output = 0;
 };
 
+// Which shard of a model a plan is.
+struct ShardPlace {
+  uint32_t index = 0;
+  uint32_t count = 1;
+  bool gathers_each_step = false;  // So that observers find the tensors that they would in one process.
+};
+
 struct PlanOptions {
   bool fuse = true;
   bool round_each_node = false;
   ScheduleOptions schedule;
   Precision precision = Precision::kOfModel;
-  std::vector<Gear> gears;         // If there are any, it takes no other shapes.
-  std::vector<StatePorts> states;  // In no plan file.
+  std::vector<Gear> gears;          // If there are any, it takes no other shapes.
+  std::vector<StatePorts> states;   // In no plan file.
+  std::optional<ShardPlace> shard;  // Likewise.
 };
 
 // A program is cheap to make again from the graph, so a plan holds only its digest and its placement.

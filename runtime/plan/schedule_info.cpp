@@ -23,6 +23,12 @@ StepInfo step_info(const Schedule& schedule, StepId id) {
                 .cores = task.cores};
   info.name =
       step.main == kNoNode ? program.tensor_name(step.outputs[0]) : program.graph->nodes[step.main].name;
+  if (const auto* send = std::get_if<SendForm>(&step.form)) {
+    info.exchange = send->exchange.number + 1;
+    info.sent_bytes = program.type_of(step.inputs[0]).byte_size();
+  }
+  if (const auto* receive = std::get_if<ReceiveForm>(&step.form))
+    info.exchange = receive->exchange.number + 1;
   for (const NodeId node : step.nodes) info.nodes.push_back(program.graph->nodes[node].name);
   for (const SlotId slot : step.inputs) {
     if (slot == kNoSlot) continue;

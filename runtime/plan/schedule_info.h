@@ -25,6 +25,9 @@ struct StepInfo {
   size_t part = 0;     // On a cluster.
   size_t stage = 0;    // Counts the stages in the order in which a run first came to them.
   std::string device;  // "cpu" also for a step that a GPU has no kernel for.
+  // Between shards: counts from 1 the tensors that they exchange, and is 0 for any other step.
+  size_t exchange = 0;
+  size_t sent_bytes = 0;  // To each receiver. Only the step that sends has any.
 };
 
 // One step, or a super kernel of several.

@@ -7,7 +7,6 @@
 #include "cuelight/runtime/custom/custom_rule.h"
 #include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/ops/control/bodies.h"
-#include "cuelight/runtime/plan/in_place_outputs.h"
 #include "cuelight/runtime/support/work_limits.h"
 
 namespace cuelight {
@@ -42,7 +41,7 @@ Stage extract_stage(const Plan& whole, std::span<const NodeId> nodes,
   };
   for (const NodeId id : nodes) {
     Node node = whole.graph->nodes[id];
-    if (node.within != kMainGraph && updates_first_input(node)) stage.updates_in_loop = true;
+    stage.is_in_body = node.within != kMainGraph;
     node.within = kMainGraph;
     for (ValueId& input : node.inputs) {
       if (input == kNoValue) continue;
@@ -92,7 +91,7 @@ Staging::Staging(const Plan& plan) : graph_(plan.graph) {
 
   std::vector<ValueId> outputs;
   std::ranges::transform(graph.outputs, std::back_inserter(outputs), &GraphPort::value);
-  find_last_reads(kMainGraph, outputs, homes_of_values(graph));
+  find_last_reads(kMainGraph, outputs, homes_of_values(graph), [](ValueId) { return false; });
   find_opening();
   if (!opening_) return;
   Plan& opening = stages_[*opening_].plan;
@@ -124,14 +123,16 @@ std::span<const Action> Staging::actions_of(BodyId body) const {
 }
 
 std::vector<ValueId> Staging::find_last_reads(BodyId body, std::span<const ValueId> outputs,
-                                              const Table<ValueId, BodyId>& homes) {
+                                              const Table<ValueId, BodyId>& homes,
+                                              const ValueTest& ends_inside) {
+  const auto may_free = [&](ValueId value) { return homes[value] == body || ends_inside(value); };
   std::unordered_set<ValueId> read_later(outputs.begin(), outputs.end());
   std::ranges::copy_if(outputs, std::back_inserter(own_outputs_[body]),
                        [&](ValueId value) { return value != kNoValue && homes[value] == body; });
   std::vector<Action>& actions = actions_[body];
   for (auto action = actions.rbegin(); action != actions.rend(); ++action) {
     const auto note = [&](ValueId value) {
-      if (value != kNoValue && read_later.insert(value).second && homes[value] == body)
+      if (value != kNoValue && read_later.insert(value).second && may_free(value))
         action->last_reads.push_back(value);
     };
     if (action->node == kNoNode) {
@@ -140,10 +141,17 @@ std::vector<ValueId> Staging::find_last_reads(BodyId body, std::span<const Value
       continue;
     }
     const Node& node = graph_->nodes[action->node];
-    std::ranges::for_each(node.own_inputs(), note);
+    // A branch runs once, so it may free what nothing needs after its If.
+    const auto ends_in_branch = [&](ValueId value) {
+      return node.op == "If" && !read_later.contains(value) && may_free(value);
+    };
+    std::vector<ValueId> read(node.own_inputs().begin(), node.own_inputs().end());
+    for (const Body& inner : node.bodies) {
+      std::ranges::copy(find_last_reads(inner.id, node.outputs_of(inner), homes, ends_in_branch),
+                        std::back_inserter(read));
+    }
+    std::ranges::for_each(read, note);
     std::ranges::for_each(node.outputs, note);  // Those that nothing reads.
-    for (const Body& inner : node.bodies)
-      std::ranges::for_each(find_last_reads(inner.id, node.outputs_of(inner), homes), note);
   }
   std::vector<ValueId> outer(read_later.begin(), read_later.end());
   std::erase_if(outer, [&](ValueId value) { return homes[value] == body; });

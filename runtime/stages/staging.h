@@ -14,7 +14,7 @@ struct Stage {
   Plan plan;
   Table<NodeId, NodeId> whole_nodes;     // What its ids are in the whole graph.
   Table<ValueId, ValueId> whole_values;  // Likewise.
-  bool updates_in_loop = false;          // It is in a body, and may write an output over an input.
+  bool is_in_body = false;
 };
 
 // One thing for a run to do: a node that stands between stages, or else a stage.
@@ -54,9 +54,10 @@ class Staging {
   }
 
  private:
-  // Returns what the body reads of the graphs around it.
+  using ValueTest = std::function<bool(ValueId)>;
+  // Returns what the body reads of the graphs around it. It may free those of them that end inside it.
   std::vector<ValueId> find_last_reads(BodyId body, std::span<const ValueId> outputs,
-                                       const Table<ValueId, BodyId>& homes);
+                                       const Table<ValueId, BodyId>& homes, const ValueTest& ends_inside);
   void find_opening();
 
   std::shared_ptr<const Graph> graph_;

@@ -93,7 +93,7 @@ CUELIGHT_SPELL(decltype(Interest::nodes)::value_type, node, wish)
 CUELIGHT_SPELL(Interest, nodes, runs, scan, failures, timeline, record, records_tensors)
 CUELIGHT_SPELL(TensorType, dtype, shape)
 CUELIGHT_SPELL(StepInfo, kernel, nodes, inputs, outputs, after, stream, task, launch, cores, name, part,
-               stage, device)
+               stage, device, exchange, sent_bytes)
 CUELIGHT_SPELL(LaunchInfo, scope, steps, streams, cores, cut, cut_detail)
 CUELIGHT_SPELL(EventInfo::Wait, step, in_memory)
 CUELIGHT_SPELL(EventInfo, after_step, waits)

@@ -90,7 +90,8 @@ TEST(Partition, SendsEachTensorStraightToEveryPartThatReadsIt) {
   EXPECT_EQ(type_text(cut.parts[0].plan.graph->inputs[0].port), "float32[n,4]");
   EXPECT_EQ(type_text(cut.parts[1].plan.graph->inputs[0].port), "?[...]");
   EXPECT_THAT(cut.parts[1].info, testing::FieldsAre("here", 2, "b", "size", 16, 72, 4096, testing::Gt(0.2),
-                                                    ElementsAre(testing::FieldsAre("a", 0, 48)), "cpu"));
+                                                    ElementsAre(testing::FieldsAre("a", 0, 48)), "cpu",
+                                                    testing::Eq(std::nullopt)));
   EXPECT_EQ(cut.parts[0].info.weight_bytes, 20);
   EXPECT_EQ(cut.parts[2].info.weight_bytes, 4);
 }

@@ -1,20 +1,27 @@
 """What a cluster costs, and how it bears a loss. A new scenario is one function here."""
 
 import itertools
+import random
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from benchmarks import models
 from benchmarks.command import bench
-from benchmarks.processes import Client, Process, Worker, hashes, hashes_in_one_process
+from benchmarks.environments import ROOT
+from benchmarks.processes import Client, Process, Worker, hashes, hashes_in_one_process, wait_until
 from benchmarks.proxy import Proxy
+from benchmarks.real_files import converted
 from benchmarks.rounds import Findings, Settings, take_turns
 
 FAILOVER_RUNS = 1000
 IDLE_CLIENTS = 16
+PROMPT = range(100, 228)
+KILLED_RUNS, RUNS_FOR_A_KILL = 2000, 50
 
 
 @contextmanager
@@ -72,6 +79,73 @@ def failover(settings: Settings) -> Findings:
         pauses[fault].append(pause)
         are_right &= answers == expected
     return Findings({f"time to resume after {fault}, s": pauses[fault] for fault in pauses}, are_right)
+
+
+def wide_layers() -> Path:
+    """Wide enough to gain from a third shard."""
+    return models.layers("wide-layers", 768)
+
+
+def random_kills(model: Path, runs: int, seed: int = 0) -> tuple[list[tuple[int, str]], list[float]]:
+    """The answers of a model on three shards, of which one is killed and replaced in each batch of runs.
+
+    Also the seconds that each of those batches took."""
+    draw = random.Random(seed)
+    answers, seconds = [], []
+    with ExitStack() as stack:
+        workers = [stack.enter_context(Worker()) for _ in range(3)]
+        client = stack.enter_context(Client(model, [worker.address for worker in workers], "shard"))
+
+        def is_a_shard(worker: Worker) -> bool:
+            return any(hosted["loaded"] and hosted["shard"] for hosted in worker.status()["models"])
+
+        for first in range(0, runs, RUNS_FOR_A_KILL):
+            wait_until(lambda: all(map(is_a_shard, workers)))
+            begin, before, victim = time.monotonic(), draw.randrange(RUNS_FOR_A_KILL - 8), draw.randrange(3)
+            client.ask(range(first, first + RUNS_FOR_A_KILL))
+            answers += client.answers(before)
+            workers[victim].kill()
+            answers += client.answers(RUNS_FOR_A_KILL - before)
+            seconds.append(time.monotonic() - begin)
+            workers[victim] = stack.enter_context(Worker(listen=workers[victim].address))
+        client.finish()
+    return hashes(answers), seconds
+
+
+def shard_kills(settings: Settings) -> Findings:
+    answers, seconds = random_kills(wide_layers(), KILLED_RUNS)
+    are_right = answers == hashes_in_one_process(wide_layers(), range(KILLED_RUNS))
+    return Findings({f"{RUNS_FOR_A_KILL} runs with a kill among them, s": seconds}, are_right)
+
+
+def shard_decoding(settings: Settings) -> Findings:
+    """Tokens a second of a 4-bit decoder. The TLS row is sharded whether or not that pays."""
+    sys.path.append(str(ROOT / "build/python"))
+    import cuelight  # It is built only now.
+
+    shard: dict[str, Any] = {"local_workers": 2, "placement": "shard"}
+    options = {
+        "one worker": {"local_workers": 1},
+        "two shards": shard,
+        "two shards over TLS": shard | {"shared_memory": False, "assume_link": (1, 100)},
+    }
+    folder = converted("smollm2", "genai-int4").parent
+    loaded = {name: cuelight.LanguageModel(folder, threads=1, **own) for name, own in options.items()}
+    speeds: dict[str, list[float]] = {
+        f"{name}, {phase}": [] for phase in ("prompt", "decoding") for name in loaded
+    }
+    logits = set()
+    for name in take_turns(list(loaded), settings.rounds):
+        conversation = loaded[name].conversation()
+        loaded[name].conversation().feed(list(PROMPT))  # The first run of a shape makes its schedule.
+        times = [time.perf_counter()]
+        conversation.feed(list(PROMPT))
+        times.append(time.perf_counter())
+        logits.add(b"".join(conversation.feed([token]).tobytes() for token in PROMPT))
+        times.append(time.perf_counter())
+        speeds[f"{name}, prompt"].append(len(PROMPT) / (times[1] - times[0]))
+        speeds[f"{name}, decoding"].append(len(PROMPT) / (times[2] - times[1]))
+    return Findings({f"{name}, tokens/s": values for name, values in speeds.items()}, len(logits) == 1)
 
 
 def soak(settings: Settings) -> Findings:
@@ -137,4 +211,6 @@ SCENARIOS: dict[str, Callable[[Settings], Findings]] = {
     "cluster-failover": failover,
     "cluster-soak": soak,
     "cluster-costs": costs,
+    "shard-decoding": shard_decoding,
+    "shard-kills": shard_kills,
 }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from benchmarks import models
+from benchmarks.real_files import exported
 from benchmarks.rows import ROWS, Row
 
 Speeds = Mapping[str, float]  # Of each variant, in one round.
@@ -55,6 +56,21 @@ def _processes_gain(speed: Speeds) -> float:
     return speed["2 processes"] / speed["1 process"]
 
 
+def _sharded(row: Row) -> Comparison:
+    shard = "--local-workers=2 --placement=shard"
+    options = {"shared memory": shard, "TLS": f"{shard} --no-shared-memory"}
+    variants = {name: Variant(option, threads=1) for name, option in options.items()}
+    variants |= {"1 worker": Variant("--local-workers=1", threads=1), "2 threads": Variant("", threads=2)}
+    gains: dict[str, Callable[[Speeds], float]] = {
+        "two 1-thread shards with shared memory, over one worker": lambda speed: (
+            speed["shared memory"] / speed["1 worker"]
+        ),
+        "the same over TLS": lambda speed: speed["TLS"] / speed["1 worker"],
+        "one process with 2 threads, over that worker": lambda speed: speed["2 threads"] / speed["1 worker"],
+    }
+    return Comparison(row, variants, gains, defaults={"rounds": 7, "seconds": 2})
+
+
 COMPARISONS = {
     "super-kernels": _pair("chain-1000", "--super-kernels", "auto", "off"),
     **{
@@ -89,6 +105,10 @@ COMPARISONS = {
         )
         for row in ("resnet50", "minilm-128")
     },
+    "shard-vit": _sharded(
+        Row(lambda: exported("vit", "torchscript"), lambda: {"images": models.noise(1, 3, 224, 224)})
+    ),
+    "shard-resnet50": _sharded(ROWS["resnet50"]),
     "cluster-split": Comparison(
         ROWS["resnet50"],
         {

@@ -195,16 +195,16 @@ def branches() -> Path:
     return cached("branches.onnx", write)
 
 
-def layers() -> Path:
+def layers(name: str = "layers", width: int = 64) -> Path:
     """Twelve small layers, which can be cut anywhere. Different inputs give different answers."""
 
     def write(path: Path) -> None:
         random = np.random.default_rng(0)
         tensors = ["x", *(f"t{index}" for index in range(1, 12)), "y"]
         nodes = [f"[layer{at}] {tensors[at + 1]} = MatMul({tensors[at]}, w{at})" for at in range(12)]
-        save_graph(path, "[1,64]", nodes, {f"w{at}": _rotation(random, 64) for at in range(12)})
+        save_graph(path, f"[1,{width}]", nodes, {f"w{at}": _rotation(random, width) for at in range(12)})
 
-    return cached("layers.onnx", write)
+    return cached(f"{name}.onnx", write)
 
 
 def wide_input() -> Path:

@@ -120,13 +120,16 @@ void add_cluster_options(CLI::App& command, RuntimeOptions& runtime, Spread& pla
   cluster.program = std::filesystem::read_symlink("/proc/self/exe", unknown);
 
   const auto take_placement = [=, &placement](const std::string& text) -> Status {
-    if (text != "split" && text != "replicate") return invalid("'{}' is not split or replicate", text);
+    static const std::map<std::string, Spread> spreads = {
+        {"split", Spread::kSplit}, {"replicate", Spread::kReplicate}, {"shard", Spread::kShard}};
+    if (!spreads.contains(text)) return invalid("'{}' is not split, replicate or shard", text);
     if (remote->empty() && local->empty()) return invalid("it needs --workers or --local-workers");
-    placement = text == "split" ? Spread::kSplit : Spread::kReplicate;
+    placement = spreads.at(text);
     return {};
   };
-  add_parsed(command, "--placement", "split|replicate", take_placement,
-             "A part of the model on each worker, which is the default, or all of it");
+  add_parsed(
+      command, "--placement", "split|replicate|shard", take_placement,
+      "Each worker gets a part of the model, which is the default; all of it; or a share of its nodes");
   add_keys(command, runtime);
   add_memory_cap(command, runtime,
                  "For weights and all tensors of runs, in this process or in each local worker")
@@ -134,6 +137,21 @@ void add_cluster_options(CLI::App& command, RuntimeOptions& runtime, Spread& pla
         return !remote->empty() && local->empty() ? "each of --workers has its own, from 'cuelight worker'"
                                                   : "";
       });
+}
+
+void add_shard_options(CLI::App& command, ModelOptions& model) {
+  const auto needs_shards = [&command](const std::string&) -> std::string {
+    const CLI::results_t& given = command.get_option("--placement")->results();
+    return given == CLI::results_t{"shard"} ? "" : "it needs --placement shard";
+  };
+  command
+      .add_flag_callback(
+          "--no-shared-memory", [&model] { model.shard.shares_memory = false; },
+          "Have shards on one host exchange their tensors over TLS")
+      ->check(needs_shards);
+  add_parsed(command, "--assume-link", "MICROSECONDS,GBIT_PER_S", into(model.shard.assumed_link, parse_link),
+             "Choose the shards for links of this latency and bandwidth, and measure none")
+      ->check(needs_shards);
 }
 
 void add_runtime_options(CLI::App& command, RuntimeOptions& runtime, ModelOptions& model) {
@@ -158,6 +176,7 @@ void add_runtime_options(CLI::App& command, RuntimeOptions& runtime, ModelOption
     if (option.is_repeatable) added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   }
   add_cluster_options(command, runtime, model.placement);
+  add_shard_options(command, model);
 }
 
 void add_model_options(CLI::App& command, ModelArguments& model) {

@@ -84,11 +84,14 @@ int main(int count, char** pointers) {
   const std::vector<std::string> words(pointers, pointers + count);
   uint8_t in_flight = 0;
   if (count >= 4) std::from_chars(words[2].data(), words[2].data() + words[2].size(), in_flight);
-  if (in_flight == 0 || (words[3] != "split" && words[3] != "replicate")) {
-    fmt::print(stderr, "usage: answer_requests MODEL IN_FLIGHT split|replicate [HOST:PORT]...\n");
+  const std::map<std::string, cuelight::Spread> placements = {{"split", cuelight::Spread::kSplit},
+                                                              {"replicate", cuelight::Spread::kReplicate},
+                                                              {"shard", cuelight::Spread::kShard}};
+  if (in_flight == 0 || !placements.contains(words[3])) {
+    fmt::print(stderr, "usage: answer_requests MODEL IN_FLIGHT split|replicate|shard [HOST:PORT]...\n");
     return 2;
   }
-  const auto placement = words[3] == "split" ? cuelight::Spread::kSplit : cuelight::Spread::kReplicate;
+  const auto placement = placements.at(words[3]);
   const cuelight::Result<cuelight::Model> model = load(words[1], placement, {words.begin() + 4, words.end()});
   if (!model) fmt::print(stderr, "answer_requests: {}\n", model.error().message);
   return model && serve(*model, in_flight) ? 0 : 1;

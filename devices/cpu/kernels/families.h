@@ -14,7 +14,8 @@ AddKernels add_activation_kernels, add_binary_kernels, add_transcendental_kernel
 AddKernels add_grid_sample_kernels, add_preprocess_kernels, add_resize_kernels, add_roi_kernels;
 AddKernels add_gather_kernels, add_one_hot_kernels, add_scatter_kernels, add_top_k_kernels;
 AddKernels add_determinant_kernels, add_einsum_kernels, add_matmul_kernels;
-AddKernels add_shape_kernels, add_slice_concat_pad_kernels, add_transpose_kernels, add_trilu_kernels;
+AddKernels add_shape_kernels, add_share_kernels, add_slice_concat_pad_kernels, add_transpose_kernels,
+    add_trilu_kernels;
 AddKernels add_batch_group_norm_kernels, add_channel_affine_kernels, add_lrn_kernels,
     add_softmax_layer_norm_kernels;
 AddKernels add_max_unpool_kernels, add_pooling_kernels;
@@ -36,7 +37,8 @@ inline constexpr AddKernels* kKernelFiles[] = {
     add_grid_sample_kernels, add_preprocess_kernels, add_resize_kernels, add_roi_kernels,
     add_gather_kernels, add_one_hot_kernels, add_scatter_kernels, add_top_k_kernels,
     add_determinant_kernels, add_einsum_kernels, add_matmul_kernels,
-    add_shape_kernels, add_slice_concat_pad_kernels, add_transpose_kernels, add_trilu_kernels,
+    add_shape_kernels, add_share_kernels, add_slice_concat_pad_kernels, add_transpose_kernels,
+    add_trilu_kernels,
     add_batch_group_norm_kernels, add_channel_affine_kernels, add_lrn_kernels, add_softmax_layer_norm_kernels,
     add_max_unpool_kernels, add_pooling_kernels,
     add_matmul_conv_kernels, add_quantize_linear_kernels,

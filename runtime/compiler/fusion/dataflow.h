@@ -27,7 +27,9 @@ class Dataflow {
 
   const Graph& graph() const { return graph_; }
   Facts& facts() { return facts_; }
+  const Facts& facts() const { return facts_; }
   Table<OperationId, Operation>& operations() { return operations_; }
+  const Table<OperationId, Operation>& operations() const { return operations_; }
   const Operation& operator[](OperationId id) const { return operations_[id]; }
   const Node& node(OperationId id) const { return graph_.nodes[operations_[id].main]; }
   const Fact& fact(ValueId value) const { return facts_[value]; }

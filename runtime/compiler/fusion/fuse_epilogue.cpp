@@ -213,8 +213,11 @@ Status fuse_after_convolution(Dataflow& flow, OperationId id) {
     Affine affine(flow.shape(inputs[ConvInput::kWeights])[0]);
     if (inputs[ConvInput::kBias] != kNoValue)
       std::ranges::copy(flow.fact(inputs[ConvInput::kBias]).data->values<float>(), affine.shift.begin());
+    // A shard lacks some filters. It is given a share of only those convolutions that pass as a whole.
+    const bool is_shared = flow.node(id).shares.divides_weights;
     if (chain.take_affines(affine) &&
-        weights_take_scales(flow.fact(inputs[ConvInput::kWeights]).data->values<float>(), affine.scale)) {
+        (is_shared ||
+         weights_take_scales(flow.fact(inputs[ConvInput::kWeights]).data->values<float>(), affine.scale))) {
       CUELIGHT_ASSIGN(inputs[ConvInput::kBias], flow.add_constant(affine.shift));
       CUELIGHT_ASSIGN(inputs[ConvInput::kScale], flow.add_constant(affine.scale));
     } else {

@@ -16,6 +16,7 @@ struct Host {
   int cores = 1;
   size_t room_bytes = SIZE_MAX;  // For weights and arenas.
   std::string device = "cpu";
+  std::string instruction_set;
 };
 
 // An input or output of a part, or of the model.
@@ -46,6 +47,9 @@ struct Part {
 struct Partition {
   std::vector<Part> parts;
   std::vector<Crossing> crossings;
+
+  // Then each part has the whole graph, and all run at once: see shards/shard_model.h.
+  bool is_sharded() const { return parts.front().plan.options.shard.has_value(); }
 };
 
 // One part for each host, or as many as the graph has places to cut. It balances the computing and the bytes

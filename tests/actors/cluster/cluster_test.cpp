@@ -17,14 +17,18 @@ using testing::HasSubstr;
 
 constexpr std::chrono::seconds kRoomyTimeout{4};
 
+// Over such links, three layers of this width are sharded over three workers.
+constexpr int64_t kShardedWidth = 192;
+const ShardOptions kFreeLinks{.assumed_link = LinkCost{0, 1e15}};
+
 // Three products. The first one's result skips a part, the input is read again late, and an early tensor is
 // an output.
-Plan three_layers() {
+Plan three_layers(int64_t width = 32) {
   GraphBuilder builder;
-  const ValueId x = builder.input("x", {-1, 32});
+  const ValueId x = builder.input("x", {-1, width});
   std::vector<ValueId> layers = {x};
   for (unsigned layer = 0; layer < 3; ++layer) {
-    const ValueId weights = builder.constant(random_floats({32, 32}, layer));
+    const ValueId weights = builder.constant(random_floats({width, width}, layer));
     layers.push_back(builder.node("Relu", {builder.node("MatMul", {layers.back(), weights})}));
   }
   Graph graph =
@@ -40,8 +44,9 @@ bool same_outputs(const std::vector<Tensor>& actual, const std::vector<Tensor>& 
 class ClusterDeaths : public testing::TestWithParam<Spread> {};
 
 TEST_P(ClusterDeaths, EachRunGetsOneRightAnswerWhicheverMessageAWorkerDiesAt) {
-  const Plan plan = three_layers();
-  const std::vector<Tensor> inputs = {random_floats({2, 32}, 7), random_floats({3, 32}, 8)};
+  const int64_t width = GetParam() == Spread::kShard ? kShardedWidth : 32;
+  const Plan plan = three_layers(width);
+  const std::vector<Tensor> inputs = {random_floats({2, width}, 7), random_floats({3, width}, 8)};
   const Model here = load(runtime_with(1), plan);
   const std::vector<std::vector<Tensor>> expected = {must(run(here, inputs[0])), must(run(here, inputs[1]))};
 
@@ -58,7 +63,7 @@ TEST_P(ClusterDeaths, EachRunGetsOneRightAnswerWhicheverMessageAWorkerDiesAt) {
       });
       std::vector<std::vector<Result<Answer>>> answers(inputs.size());
       {
-        const Model model = must(cluster.place(plan, {.placement = GetParam()}));
+        const Model model = must(cluster.place(plan, {.placement = GetParam(), .shard = kFreeLinks}));
         const Model::State& state = *cluster.last_model.lock();
         // It returns when no message is left.
         cluster.state->services.scheduler.lend({}, [&] {
@@ -90,7 +95,48 @@ TEST_P(ClusterDeaths, EachRunGetsOneRightAnswerWhicheverMessageAWorkerDiesAt) {
   EXPECT_GT(deaths, 150);
 }
 
-INSTANTIATE_TEST_SUITE_P(Placements, ClusterDeaths, testing::Values(Spread::kSplit, Spread::kReplicate));
+INSTANTIATE_TEST_SUITE_P(Placements, ClusterDeaths,
+                         testing::Values(Spread::kSplit, Spread::kReplicate, Spread::kShard));
+
+// Two models stand for two clients. Their runs reach the workers in every order that the seeds give.
+TEST(Cluster, ShardedRunsOfTwoClientsNeverHoldEachOtherUp) {
+  const Plan plan = three_layers(kShardedWidth);
+  const Tensor input = random_floats({2, kShardedWidth}, 7);
+  const std::vector<Tensor> expected = must(run(load(runtime_with(1), plan), input));
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    SCOPED_TRACE(seed);
+    SmallCluster cluster(seed);
+    std::vector<Model> models;
+    for (int client = 0; client < 2; ++client) {
+      models.push_back(must(cluster.place(plan, {.placement = Spread::kShard, .shard = kFreeLinks})));
+      ASSERT_EQ(workers_of(models.back()).size(), 3);
+      ASSERT_TRUE(must(models.back().parts())[0].shard->is_sharded);
+    }
+    std::vector<Result<Answer>> answers;
+    std::stop_source stop;
+    size_t seen = 0;
+    // It returns when no message is left, so a run that waits for ever has no answer.
+    cluster.state->services.scheduler.lend({}, [&] {
+      cluster.on_message = [&](auto, auto) {
+        if (seen++ == 2 * seed) stop.request_stop();
+      };
+      for (size_t index = 0; index < 6; ++index) {
+        const auto request = std::make_shared<Request>();
+        request->inputs = {input};
+        request->answer = [&](Result<Answer> answer) { answers.push_back(std::move(answer)); };
+        const std::stop_token cancel = index == 0 ? stop.get_token() : std::stop_token();
+        models[index % 2].state().executor->start(cluster.state->services.new_run(), request,
+                                                  {.timeout = RunOptions().timeout, .cancel = cancel}, {});
+      }
+    });
+    cluster.state->services.scheduler.lend({}, [&] { cluster.on_message = nullptr; });
+    ASSERT_EQ(answers.size(), 6);
+    std::erase_if(answers,
+                  [](const auto& answer) { return !answer && kind_of(answer) == ErrorKind::kCancelled; });
+    ASSERT_GE(answers.size(), 5);
+    for (const Result<Answer>& answer : answers) ASSERT_TRUE(same_outputs(must(answer).outputs, expected));
+  }
+}
 
 TEST(Cluster, ASubscriberSeesEachNodeOnceAndInOrderThroughARetry) {
   const Plan plan = three_layers();

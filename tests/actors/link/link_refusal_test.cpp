@@ -74,7 +74,7 @@ TEST_F(Links, ADialSaysWhyItFailed) {
     };
   };
   const std::vector<std::pair<std::string, std::function<void(RawPeer&)>>> servers = {
-      {"protocol version 999, and this end version 2", greets(greeting(999))},
+      {"protocol version 2, and this end version 3", greets(greeting(2))},
       {"not a cuelight worker (it sent another greeting)", greets("220 mail service ready")},
       {"not a cuelight worker (TLS", [](RawPeer& peer) { peer.write("HTTP/1.1 400 Bad Request\r\n\r\n"); }},
       {"it refused the keys in " + keys.string(),

@@ -121,7 +121,7 @@ template <class T>
 std::string wire_bytes(std::initializer_list<T> numbers) {
   return {reinterpret_cast<const char*>(numbers.begin()), numbers.size() * sizeof(T)};
 }
-inline std::string greeting(uint32_t version = 2) { return "cuelight" + wire_bytes({version}); }
+inline std::string greeting(uint32_t version = 3) { return "cuelight" + wire_bytes({version}); }
 // `payload` is 0, or one more than the number of tensors.
 inline std::string framed(const Frame& frame, uint32_t payload = 0) {
   const std::span<const uint64_t> words = frame.words();

@@ -9,6 +9,7 @@ import pytest
 
 import cuelight
 from builders import parse_model
+from sharded_models import FREE_LINKS
 
 WORDS, KEY_HEADS = 50, 2
 CACHES = {f"past_{name}{layer}": f"present_{name}{layer}" for layer in (0, 1) for name in "kv"}
@@ -256,6 +257,13 @@ def test_samples_of_unequal_length(tmp_path):
 
 def test_on_a_worker(tmp_path):
     check_all_ways(tmp_path, decoder(), feeds(generation(5, 4)), empty_caches(), local_workers=1)
+
+
+@pytest.mark.parametrize("make", [decoder, concat_decoder])
+def test_on_shards(tmp_path, make):
+    options = {"local_workers": 2, "threads": 1, **FREE_LINKS}
+    assert len(with_states(make(), empty_caches(), **options).parts()) == 2
+    check_all_ways(tmp_path, make(), feeds(generation(5, 4)), empty_caches(), **options)
 
 
 @pytest.mark.parametrize("make", [decoder, concat_decoder, partial(concat_decoder, has_operator=True)])

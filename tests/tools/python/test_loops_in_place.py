@@ -73,6 +73,16 @@ def test_two_tensors_that_grow_from_one_keep_their_own_rows():
     check_like_ort(loop(body, "v, old", "next, other"))
 
 
+@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize("update", ["rows", "appended"])
+def test_an_update_in_one_branch(update, read):
+    changed = UPDATES[update].replace("next", "changed")
+    body = f"""three = Constant <value = int64 {{3}}> ()  rest = Mod(i, three)  is_odd = Cast <to = 9> (rest)
+        next = If(is_odd) <then_branch = a () => (float[?,?] changed) {{ {changed} }},
+                           else_branch = b () => (float[?,?] same) {{ same = Identity(v) }}>"""
+    check_like_ort(loop(f"{body}  {READS[read]}"))
+
+
 def test_a_stacked_value_is_not_written_over():
     check_like_ort(loop(f"{UPDATES['rows']}  seen = Identity(next)"))
 

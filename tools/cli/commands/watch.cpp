@@ -37,6 +37,9 @@ class ObservingWatcher final : public Watcher {
     ObserverArguments wanted = arguments_.observers;
     wanted.profile = numbered_path(wanted.profile, models_.size());
     wanted.trace = numbered_path(wanted.trace, models_.size());
+    if (model.is_shard && !std::exchange(wanted.trace, {}).empty())
+      print_error(
+          fmt::format("warning: {} is a shard, which only its client can record", hosted_text(model)));
     models_.push_back(model);
     CUELIGHT_TRY(observers_[model.id].attach(attach, hosted_text(model), wanted));
     print_note(fmt::format("Attached to {}", hosted_text(model)));

@@ -36,6 +36,16 @@ Result<size_t> parse_size(std::string_view text) {
   return static_cast<size_t>(std::ceil(number * *unit));
 }
 
+Result<std::optional<LinkCost>> parse_link(std::string_view text) {
+  double microseconds = -1, gigabits = 0;
+  const char* const end = text.data() + text.size();
+  const char* const comma = std::from_chars(text.data(), end, microseconds).ptr;
+  if (comma == end || *comma != ',' || std::from_chars(comma + 1, end, gigabits).ptr != end ||
+      !(microseconds >= 0 && gigabits > 0 && std::isfinite(microseconds + gigabits)))
+    return invalid("'{}' is not a latency in microseconds and a bandwidth in Gbit/s, such as 30,10", text);
+  return LinkCost{microseconds / 1e6, gigabits * 1e9 / 8};
+}
+
 Result<std::string> parse_address(std::string_view text) {
   const size_t colon = text.rfind(':');
   if (colon != std::string_view::npos && colon > 0 && parse_integer<uint16_t>(text.substr(colon + 1)))

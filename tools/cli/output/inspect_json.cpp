@@ -71,6 +71,20 @@ Json arrival_json(const PartInfo::Arrival& arrival) {
   return Json::object({{"tensor", arrival.tensor}, {"from", arrival.from}, {"bytes", arrival.bytes}});
 }
 
+Json shard_json(const ShardInfo& shard) {
+  return Json::object({{"is_sharded", shard.is_sharded},
+                       {"reason", shard.reason},
+                       {"link", shard.link_kind},
+                       {"latency_seconds", shard.link.latency_seconds},
+                       {"bytes_per_second", shard.link.bytes_per_second},
+                       {"seconds_alone", shard.seconds_alone},
+                       {"seconds_sharded", shard.seconds_sharded},
+                       {"divided_nodes", shard.divided_nodes},
+                       {"own_nodes", shard.own_nodes},
+                       {"sends", shard.sends},
+                       {"sent_bytes", shard.sent_bytes}});
+}
+
 Json part_json(const PartInfo& part) {
   return Json::object({{"worker", part.worker},
                        {"nodes", part.nodes},
@@ -82,7 +96,8 @@ Json part_json(const PartInfo& part) {
                        {"device", part.device},
                        {"share", part.share},
                        {"cut_bytes", arriving_bytes(part)},
-                       {"arrivals", Json::list(part.arrivals, arrival_json)}});
+                       {"arrivals", Json::list(part.arrivals, arrival_json)},
+                       {"shard", part.shard ? shard_json(*part.shard) : Json()}});
 }
 
 }  // namespace

@@ -130,9 +130,39 @@ void print_cuts(const ScheduleInfo& schedule) {
 }
 
 // Parts are numbered from 1 here, as in "part 1 of 2".
+void print_shard_choice(const ShardInfo& shard) {
+  print_line("{}", shard.reason);
+  if (shard.seconds_alone == 0) return;
+  print_line("  links ({}): {:.3g} µs and {:.3g} Gbit/s", shard.link_kind, 1e6 * shard.link.latency_seconds,
+             8e-9 * shard.link.bytes_per_second);
+  print_line(
+      "  a run is estimated at {:.3g} ms on one worker{}", 1e3 * shard.seconds_alone,
+      shard.seconds_sharded > 0 ? fmt::format(", and {:.3g} ms sharded", 1e3 * shard.seconds_sharded) : "");
+}
+
+void print_shard(size_t index, const PartInfo& part) {
+  print_line("Shard {} on {}: {:.0f}% of the computing", index + 1, part.worker, 100 * part.share);
+  print_line("  weights {}, work memory {}, room for {}", bytes_text(part.weight_bytes),
+             bytes_text(part.work_bytes), bytes_text(part.room_bytes));
+  const auto print_nodes = [](std::string_view what, const std::vector<std::string>& nodes) {
+    if (!nodes.empty())
+      print_line("  computes {} {}: {}", what, count_text(nodes.size(), "node"),
+                 range_text(nodes.front(), nodes.back()));
+  };
+  print_nodes("a share of", part.shard->divided_nodes);
+  print_nodes("alone", part.shard->own_nodes);
+  print_line("  sends {} in {}", bytes_text(part.shard->sent_bytes),
+             count_text(part.shard->sends, "exchange"));
+}
+
 void print_parts(const std::vector<PartInfo>& parts) {
+  if (!parts.empty() && parts.front().shard) print_shard_choice(*parts.front().shard);
   for (size_t index = 0; index < parts.size(); ++index) {
     const PartInfo& part = parts[index];
+    if (part.shard && part.shard->is_sharded) {
+      print_shard(index, part);
+      continue;
+    }
     print_line("Part {} on {}: {}, {:.0f}% of the computing: {}", index + 1, part.worker,
                count_text(part.nodes, "node"), 100 * part.share, range_text(part.first_node, part.last_node));
     print_line("  weights {}, work memory {}, room for {}", bytes_text(part.weight_bytes),

@@ -5,8 +5,9 @@
 namespace cuelight::cli {
 
 std::string hosted_text(const HostedModel& model) {
-  const std::string part =
-      model.parts > 1 ? fmt::format(", part {} of {},", model.part + 1, model.parts) : "";
+  const std::string part = model.parts > 1 ? fmt::format(", {} {} of {},", model.is_shard ? "shard" : "part",
+                                                         model.part + 1, model.parts)
+                                           : "";
   return fmt::format("'{}'{} for {}", model.name, part, model.client);
 }
 
@@ -16,6 +17,7 @@ Json hosted_json(const HostedModel& model) {
                        {"client", model.client},
                        {"part", model.part},
                        {"parts", model.parts},
+                       {"shard", model.is_shard},
                        {"nodes", model.nodes},
                        {"weight_bytes", model.weight_bytes},
                        {"loaded", model.is_loaded},

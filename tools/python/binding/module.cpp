@@ -66,9 +66,14 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   std::optional<double> seconds;
   read_option(given, "load_timeout", seconds);
   if (seconds) options.timeout = timeout_of(seconds);
-  bool replicates = false;
-  read_option(given, "replicate", replicates);
-  if (replicates) options.placement = Spread::kReplicate;
+  std::string placement;
+  read_option(given, "placement", placement);
+  if (placement == "replicate") options.placement = Spread::kReplicate;
+  if (placement == "shard") options.placement = Spread::kShard;
+  read_option(given, "shared_memory", options.shard.shares_memory);
+  std::vector<double> link;
+  read_option(given, "assume_link", link);
+  if (link.size() == 2) options.shard.assumed_link = LinkCost{link[0] / 1e6, link[1] * 1e9 / 8};
   for (const nb::handle item : given.get("states", nb::list())) {
     options.states.push_back({nb::cast<std::string>(item[0]), nb::cast<std::string>(item[1]),
                               nb::cast<const ForkAware<StateTensor>&>(item[2]).get()});

@@ -52,7 +52,7 @@ def _parser() -> _Parser:
     add("--device", help="cpu, or cuda:N for a GPU")
     add("--workers", metavar="HOST:PORT,...", help="Use these workers")
     add("--local-workers", metavar="N", type=int, help="Start this many workers, which end with the command")
-    add("--placement", choices=("split", "replicate"), help="A part of the model on each worker, or all")
+    add("--placement", choices=("split", "replicate", "shard"), help="How the model is put on the workers")
     add("--keys", metavar="DIR", help="The cluster's keys; by default CUELIGHT_KEYS, or else the user's own")
     return parser
 

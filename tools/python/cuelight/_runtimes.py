@@ -51,7 +51,9 @@ class ModelOptions(RuntimeOptions, total=False):
     priority: int
     seed: int
     load_timeout: float
-    placement: Literal["split", "replicate"]
+    placement: Literal["split", "replicate", "shard"]
+    shared_memory: bool
+    assume_link: tuple[float, float]
     external_data: Mapping[str, Bytes]
 
 
@@ -130,13 +132,17 @@ def model_settings(options: Mapping[str, Any]) -> dict[str, object]:
     if "aipp" in settings:
         settings["aipp"] = path_bytes(settings["aipp"])
     placement = settings.get("placement", "split")
-    if placement not in ("split", "replicate"):
-        raise InvalidError(f"placement must be 'split' or 'replicate', not {placement!r}")
+    if placement not in ("split", "replicate", "shard"):
+        raise InvalidError(f"placement must be 'split', 'replicate' or 'shard', not {placement!r}")
+    if placement != "shard" and (for_shards := sorted(settings.keys() & {"shared_memory", "assume_link"})):
+        raise InvalidError(f"{for_shards[0]} needs placement='shard'")
+    if np.shape(settings.get("assume_link", (0, 1))) != (2,):
+        raise InvalidError("assume_link must be a latency in microseconds and a bandwidth in Gbit/s")
     if settings.get("precision", "model") not in ("model", "bf16"):
         raise InvalidError(f"precision must be 'model' or 'bf16', not {settings['precision']!r}")
     files = settings.get("external_data", {})
     external_data = [(name, np.frombuffer(data, np.uint8)) for name, data in files.items()]
-    return settings | {"replicate": placement == "replicate", "external_data": external_data}
+    return settings | {"external_data": external_data}
 
 
 States: TypeAlias = Mapping[str, tuple[str, Array | list[Array] | _core.StateTensor | None]]

@@ -41,5 +41,7 @@ Result<Kernel> make_depthwise_convolution(const Binding& binding, const Convolut
 Kernel depthwise_3x3_kernel(const Convolution& conv, PackedWeights weights);
 // For constant weights. Empty unless it is 3x3 with no stride, and large enough to gain.
 Result<std::optional<Kernel>> make_winograd_convolution(const Binding& binding, const Convolution& conv);
+// As Target::divide_filters.
+Bounds divide_filters(const Tensor& weights, Bounds wanted);
 
 }  // namespace cuelight::cpu

@@ -29,6 +29,10 @@ int64_t tile_count(const Convolution& conv, int m) {
   return conv.images * ceil_div(conv.window.axes[1].output, m) * ceil_div(conv.window.axes[2].output, m);
 }
 
+Blocking filter_blocks(int64_t filters) {
+  return {1, filters, 1, std::max<int64_t>(kBlockFilters / panel_columns(), 2) * panel_columns()};
+}
+
 class Winograd {
  public:
   Winograd(const Convolution& conv, int m, bool has_scale)
@@ -36,13 +40,13 @@ class Winograd {
     tiles_down_ = ceil_div(down().output, m);
     tiles_across_ = ceil_div(across().output, m);
     const int64_t tiles = tile_count(conv, m);
-    const int64_t columns = std::max<int64_t>(kBlockFilters / panel_columns(), 2) * panel_columns();
+    columns_ = filter_blocks(conv.filters);
+    const int64_t columns = columns_.block_columns;
     const int64_t most_tiles =
         std::max(kBlockFloats / (points_ * (conv.channels + columns)), 2 * kLeastTiles);
     // A power of two, which most core counts share evenly.
     const auto row_parts = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(tiles, most_tiles)));
     rows_ = {tiles, 1, ceil_div(tiles, row_parts), 1};
-    columns_ = {1, conv.filters, 1, columns};
     // Each slice transforms its tiles anew, so it takes all filters where there are slices enough.
     const int64_t work = rows_.block_rows * points_ * conv.channels * conv.filters;
     column_parts_ = std::min(
@@ -244,21 +248,52 @@ int tile_side(const Convolution& conv) {
 
 // Filters that count, dilate or blur give exact integers or exact zeros, which the transforms would round.
 // Trained ones have both signs and long fractions. It reads only a few, as each new shape asks again.
-bool looks_trained(const float* weights, const Convolution& conv) {
+bool looks_trained(const float* weights, int64_t filters, int64_t depth) {
   constexpr int64_t kSamples = 4;
   for (int64_t sample = 0; sample < kSamples; ++sample) {
-    const std::span filter(weights + sample * conv.filters / kSamples * conv.depth(), conv.depth());
+    const std::span filter(weights + sample * filters / kSamples * depth, depth);
     const auto [least, most] = std::ranges::minmax(filter);
     if (least < 0 && most > 0 && !sums_exactly(filter)) return true;
   }
   return false;
 }
 
+// Where each block of these filters ends.
+Bounds block_ends(int64_t first, int64_t end) {
+  const Blocking blocks = filter_blocks(end - first);
+  Bounds ends;
+  for (int64_t index = 0; index < blocks.count(); ++index)
+    ends.push_back(first + blocks.block(index).column + blocks.block(index).columns);
+  return ends;
+}
+
 }  // namespace
+
+// A tile is summed again for a whole block of filters, so the shares must have the blocks of the whole.
+Bounds divide_filters(const Tensor& weights, Bounds wanted) {
+  const Shape& shape = weights.shape();
+  const int64_t filters = shape[0], depth = weights.size() / filters;
+  if (depth != 9 * shape[1] || shape[1] < winograd::kLeastChannels) return wanted;
+  const Bounds whole_ends = block_ends(0, filters);
+  const float* const values = weights.values<float>().data();
+  Bounds ends;
+  for (size_t shard = 1; shard < wanted.size(); ++shard) {
+    const int64_t first = wanted[shard - 1];
+    int64_t& end = wanted[shard];
+    end = std::ranges::min(whole_ends, {}, [&](int64_t other) { return std::abs(other - end); });
+    if (end == first) continue;
+    if (end - first < winograd::kLeastChannels ||
+        looks_trained(values + first * depth, end - first, depth) != looks_trained(values, filters, depth))
+      return {};
+    std::ranges::copy(block_ends(first, end), std::back_inserter(ends));
+  }
+  return ends == whole_ends ? wanted : Bounds();
+}
 
 Result<std::optional<Kernel>> make_winograd_convolution(const Binding& binding, const Convolution& conv) {
   const int m = tile_side(conv);
-  if (m == 0 || binding.form<NodeForm>().is_literal || !looks_trained(constant_weights(binding), conv))
+  if (m == 0 || binding.form<NodeForm>().is_literal ||
+      !looks_trained(constant_weights(binding), conv.filters, conv.depth()))
     return std::nullopt;
   Winograd winograd(conv, m, binding.has_input(ConvInput::kScale));
   CUELIGHT_TRY(winograd.pack_weights(binding));

@@ -130,7 +130,8 @@ Kernel plain_block_kernel(const Binding& binding, const BlockProduct& product, c
 }
 
 Result<Kernel> make_block_product(const Binding& binding) {
-  CUELIGHT_ASSIGN(const BlockProduct product, block_product_of(binding));
+  CUELIGHT_ASSIGN(BlockProduct product, block_product_of(binding));
+  if (product.is_transposed) product.columns = binding.output(0).shape.back();  // A shard has fewer than N.
   const BlockWeights weights = block_weights_of(binding, product);
   const int64_t rows = binding.output(0).size() / binding.output(0).shape.back();
   if (!block_panels(weights, nullptr) || !product.is_transposed || product.depth == 0 ||

@@ -171,7 +171,10 @@ Result<Kernel> make_channel_shuffle(const Binding& binding) {
 
 Result<Kernel> make_copy(const Binding& binding) {
   const auto bytes = static_cast<int64_t>(binding.output(0).byte_size());
-  return copy_runs({}, bytes, bytes);
+  return over_range(bytes, kBytesPerSlice, [](const Slice& slice, int64_t begin, int64_t end) {
+    if (slice.out<std::byte>(0) == slice.in<std::byte>(0)) return;  // See updates_first_input().
+    std::memcpy(slice.out<std::byte>(0) + begin, slice.in<std::byte>(0) + begin, end - begin);
+  });
 }
 
 }  // namespace
