@@ -42,7 +42,9 @@ Result<bool> LinkMeter::handle(const LinkMessage& incoming) {
   const std::span empty = std::span(round_trips_).first(kEmptyPings);
   std::ranges::sort(empty);
   const Seconds full = std::ranges::min(std::span(round_trips_).last(kFullPings));
-  answer(empty[kEmptyPings / 2] / 2, std::max(full - empty.front(), full / 2) / 2, false);
+  // Both ends work on a ping at once. A shard sends and receives on the same cores, so it takes the round
+  // trip.
+  answer(empty[kEmptyPings / 2] / 2, std::max(full - empty.front(), full / 2), false);
   return true;
 }
 

@@ -10,7 +10,7 @@
 namespace cuelight {
 namespace {
 
-// The estimates are rough, and one worker fails less often than several.
+// The estimates are rough, and fewer workers fail less often.
 constexpr double kLeastShardGain = 1.1;
 
 struct WeightRange {
@@ -99,7 +99,8 @@ class ShardPlanner {
       std::vector<int> cores;
       for (const size_t host : candidate.hosts) cores.push_back(hosts_[host].cores);
       candidate.choice = chooser_.choose({std::move(cores), link_, target_}, divides_all);
-      if ((!best || candidate.choice.nanoseconds() < best->choice.nanoseconds()) && fits(candidate))
+      if ((!best || kLeastShardGain * candidate.choice.nanoseconds() < best->choice.nanoseconds()) &&
+          fits(candidate))
         best = std::move(candidate);
       count = count < usable_.size() ? std::min(count + count / 2, usable_.size()) : count + 1;
     }
@@ -200,10 +201,14 @@ Result<Partition> shard_model(const Plan& plan, std::span<const Host> hosts, con
   if (info.reason.empty()) {
     const ShardPlanner planner(plan, hosts, std::move(usable), target, setting);
     CUELIGHT_ASSIGN(auto best, planner.quickest_that_fits(false));
-    if (!best && !unsharded) {
-      CUELIGHT_ASSIGN(best, planner.quickest_that_fits(true));
-    }
-    info.seconds_alone = planner.nanoseconds_alone() / 1e9;
+    CUELIGHT_ASSIGN(auto smallest, planner.quickest_that_fits(true));
+    // Dividing all that can be leaves each worker the fewest weights, which is worth a little time.
+    const double alone = planner.nanoseconds_alone();
+    const double limit =
+        best ? std::min(kLeastShardGain * best->choice.nanoseconds(), alone / kLeastShardGain) : 0;
+    if (smallest && (smallest->choice.nanoseconds() < limit || (!best && !unsharded)))
+      best = std::move(smallest);
+    info.seconds_alone = alone / 1e9;
     info.seconds_sharded = best ? best->choice.nanoseconds() / 1e9 : 0;
     const bool is_quicker = best && kLeastShardGain * info.seconds_sharded < info.seconds_alone;
     info.is_sharded = is_quicker || (best && !unsharded);

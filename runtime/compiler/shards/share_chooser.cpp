@@ -14,6 +14,19 @@ constexpr int64_t kColumnUnit = 16;  // The widest vector.
 // Dividing a table saves no time. It is worth an exchange if it is more than this part of the weights.
 constexpr size_t kLargeTablesInAModel = 16;
 
+// The target's rates only have to rank steps. Against a link they must be right, and large products are
+// faster.
+constexpr double kSpeedOfLargeProducts = 2;
+constexpr double kSpeedOfWinograd = 2.5;
+
+bool may_take_winograd(const Dataflow& flow, const Operation& operation) {
+  const Node& node = flow.graph().nodes[operation.main];
+  if (node.op != "Conv" || node.attributes.integer("group", 1) != 1) return false;
+  const Shape& filters = flow.shape(operation.inputs[ConvInput::kWeights]);
+  return Shape(filters.begin() + 2, filters.end()) == Shape{3, 3} &&
+         node.attributes.integers("strides", {1, 1}) == Shape{1, 1};
+}
+
 // What no schedule can have ahead of its run. A node that might be folded needs all its weights.
 Table<ValueId, bool> find_run_time_values(const Graph& graph) {
   Table<ValueId, bool> is_run_time(graph.values.size());
@@ -45,6 +58,7 @@ ShareChooser::ShareChooser(const Plan& plan, const Target& target, bool knows_ke
       weight_bytes_(resident_weight_bytes(graph_)),
       is_sized_(graph_.nodes.size()),
       products_(graph_.nodes.size()) {
+  target_.multiply_adds_per_nanosecond *= kSpeedOfLargeProducts;
   find_sizes();
   find_products();
   check_convolutions();
@@ -68,8 +82,9 @@ void ShareChooser::find_sizes() {
     const Dataflow& flow = sized_.emplace(SizedNodes{plan, std::move(*fused), std::move(*costs)}).fused.flow;
     for (const NodeId node : plan.graph->nodes.ids()) is_sized_[whole(node)] = true;
     for (const OperationId id : flow.operations().ids()) {
-      const auto heads = flow[id].nodes.empty() ? std::nullopt : attention_heads(flow, id);
-      if (heads) head_sizes_[heads->count * heads->size] = heads->size;
+      if (flow[id].nodes.empty()) continue;
+      if (may_take_winograd(flow, flow[id])) sized_->costs.nanoseconds[flow[id].main] /= kSpeedOfWinograd;
+      if (const auto heads = attention_heads(flow, id)) head_sizes_[heads->count * heads->size] = heads->size;
     }
     return;
   }

@@ -50,7 +50,7 @@ class ShareChooser {
 
   const Plan& plan_;
   const Graph& graph_;
-  const Target& target_;
+  Target target_;
   bool knows_kernels_;
   bool is_decoder_;
   size_t weight_bytes_;

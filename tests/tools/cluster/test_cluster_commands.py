@@ -17,7 +17,7 @@ from programs import cuelight, failure, report
     ("words", "cause"),
     [
         ("run m --placement=split", "needs --workers or --local-workers"),
-        ("run m --local-workers=2 --placement=both", "not split or replicate"),
+        ("run m --local-workers=2 --placement=both", "not split, replicate or shard"),
         ("run m --local-workers=0", "above 0"),
         ("run m --local-workers=257", "at most 256"),
         ("run m --workers=127.0.0.1", "not HOST:PORT"),
