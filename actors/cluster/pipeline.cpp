@@ -1,5 +1,7 @@
 #include "cuelight/actors/cluster/pipeline.h"
 
+#include <fmt/format.h>
+
 #include "cuelight/actors/link/tensor_transfer.h"
 #include "cuelight/actors/system/message_log.h"
 
@@ -276,11 +278,17 @@ std::optional<std::string> Pipeline::withdraw(RunId run, bool is_overdue) {
   const auto found = std::ranges::find(attempts_, run, [](const auto& entry) { return entry.second.run; });
   if (found == attempts_.end()) return std::nullopt;
   const size_t turn = found->second.turn;
+  std::vector<std::string_view> busy;
+  for (size_t part = 0; part < links_.size(); ++part) {
+    if (!found->second.replies[part]) busy.push_back(links_[part].offer.host.name);
+  }
   if (is_overdue) note_timeout(found->second);
   end(found);
-  if (partition_->is_sharded())
-    return fmt::format("it had not ended on worker {}, one of its {}", links_[turn].offer.host.name,
-                       links_.size());
+  if (partition_->is_sharded()) {
+    return fmt::format(
+        "its shards on {} were computing, or waiting for each other or for another sharded run",
+        fmt::join(busy, ", "));
+  }
   return fmt::format("it was at part {} of {}, on worker {}", turn + 1, links_.size(),
                      links_[turn].offer.host.name);
 }

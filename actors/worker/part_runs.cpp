@@ -433,6 +433,9 @@ bool PartRuns::has_observed_runs() const {
 }
 
 void PartRuns::keep_deadlines() const {
+  // That wait counts as time on subscribers, but the other shard may have stopped. The client then takes
+  // over.
+  if (peers_ && peers_->is_waiting_for_weights()) return;
   for (const auto& [attempt, run] : active_) {
     if (run.is_observed && !run.cancel.stop_requested())
       send_transfers(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });

@@ -127,8 +127,10 @@ class ShardPeers::Run final : public ShardRun {
       if (sender == all_->own_) continue;
       const ShareId id{kWeightPass, index_of(weight), sender};
       std::unique_lock lock(all_->mutex_);
-      if (!all_->changed_.wait(lock, cancel, [&] { return mailbox_.shares.contains(id); }))
-        return failure(ErrorKind::kCancelled, "the run was cancelled");
+      ++all_->weight_waits_;
+      const bool has_come = all_->changed_.wait(lock, cancel, [&] { return mailbox_.shares.contains(id); });
+      --all_->weight_waits_;
+      if (!has_come) return failure(ErrorKind::kCancelled, "the run was cancelled");
       shares[sender] = take(id)->tensor;
     }
     CUELIGHT_ASSIGN(Tensor whole, concatenate(shares, value.share->axis, "share", check_stop));

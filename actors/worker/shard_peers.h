@@ -2,7 +2,6 @@
 
 #include <condition_variable>
 #include <map>
-#include <set>
 
 #include "cuelight/actors/device/shard_run.h"
 #include "cuelight/actors/link/linked_actor.h"
@@ -40,6 +39,8 @@ class ShardPeers : public std::enable_shared_from_this<ShardPeers> {
   // The error of a run that another shard has aborted.
   Error ended_on(uint32_t shard) const;
 
+  bool is_waiting_for_weights() const { return weight_waits_ > 0; }
+
   // A share, an `abort` or a `fetchWeight`.
   Status handle(uint32_t sender, const LinkMessage& incoming, WaitingTensors& waiting);
 
@@ -50,7 +51,7 @@ class ShardPeers : public std::enable_shared_from_this<ShardPeers> {
     uint64_t exchange = 0;
     uint32_t sender = 0;
 
-    auto operator<=>(const ShareId&) const = default;
+    auto operator<=>(const ShareId&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
   };
   struct Share {
     uint64_t digest = 0;
@@ -76,6 +77,7 @@ class ShardPeers : public std::enable_shared_from_this<ShardPeers> {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::atomic<uint64_t> changes_ = 0;  // For those who poll.
+  std::atomic<int> weight_waits_ = 0;
   std::map<uint64_t, Mailbox> mailboxes_;
 };
 

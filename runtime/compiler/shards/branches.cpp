@@ -11,7 +11,7 @@ constexpr size_t kMostBranches = 256;  // As many as a cluster has workers.
 // The tree of post-dominators, whose root stands for the model's outputs. A subtree is a branch.
 class BranchTree {
  public:
-  BranchTree(const Dataflow& flow, std::span<const ValueId> outputs, const Distribution& distribution,
+  BranchTree(const Dataflow& flow, std::span<const ValueId> outputs, const ShardDistribution& distribution,
              const Costs& costs, const ShardCosts& shards)
       : flow_(flow), shards_(shards), items_(flow.operations().size() + 1) {
     const auto root = static_cast<OperationId>(items_.size() - 1);
@@ -130,8 +130,9 @@ class BranchTree {
 
 }  // namespace
 
-void assign_branches(const Dataflow& flow, std::span<const ValueId> outputs, const Distribution& distribution,
-                     const Costs& costs, const ShardCosts& shards, Table<NodeId, NodeShares>& shares) {
+void assign_branches(const Dataflow& flow, std::span<const ValueId> outputs,
+                     const ShardDistribution& distribution, const Costs& costs, const ShardCosts& shards,
+                     Table<NodeId, NodeShares>& shares) {
   BranchTree(flow, outputs, distribution, costs, shards).assign(shares);
 }
 

@@ -2,7 +2,8 @@
 
 namespace cuelight {
 
-Distribution::Distribution(const FusedFlow& fused, const SharesOf& shares_of, const ShardPlace& place)
+ShardDistribution::ShardDistribution(const FusedFlow& fused, const SharesOf& shares_of,
+                                     const ShardPlace& place)
     : fused_(fused),
       place_(place),
       divided_(fused.flow.operations().size()),
@@ -32,7 +33,7 @@ Distribution::Distribution(const FusedFlow& fused, const SharesOf& shares_of, co
   for (const ValueId output : fused.retyped.outputs) need_whole(output, kNoOperation);
 }
 
-std::optional<DividedOperation> Distribution::divide(OperationId id, const NodeShares& shares) const {
+std::optional<DividedOperation> ShardDistribution::divide(OperationId id, const NodeShares& shares) const {
   const Dataflow& flow = fused_.flow;
   const Operation& operation = flow[id];
   if (!shares.bounds.empty()) return divide_at(flow, id, shares.bounds);
@@ -51,23 +52,23 @@ std::optional<DividedOperation> Distribution::divide(OperationId id, const NodeS
   return std::nullopt;
 }
 
-ValueId Distribution::source_of(ValueId value) const {
+ValueId ShardDistribution::source_of(ValueId value) const {
   const auto& sources = fused_.retyped.sources;
   for (auto found = sources.find(value); found != sources.end(); found = sources.find(value))
     value = found->second;
   return value;
 }
 
-OperationId Distribution::writer_of(ValueId value) const {
+OperationId ShardDistribution::writer_of(ValueId value) const {
   return value == kNoValue ? kNoOperation : writers_[source_of(value)];
 }
 
-const Division* Distribution::division_of(ValueId value) const {
+const Division* ShardDistribution::division_of(ValueId value) const {
   const OperationId writer = writer_of(value);
   return writer != kNoOperation && divided_[writer] ? &divided_[writer]->output : nullptr;
 }
 
-bool Distribution::reads_own_share(OperationId id, size_t slot) const {
+bool ShardDistribution::reads_own_share(OperationId id, size_t slot) const {
   const ValueId input = fused_.flow[id].inputs[slot];
   const Division* const division = division_of(input);
   return division && divided_[id] && divided_[id]->inputs[slot] == *division && source_of(input) == input &&
@@ -75,7 +76,7 @@ bool Distribution::reads_own_share(OperationId id, size_t slot) const {
 }
 
 // With no reader, all shards need it.
-void Distribution::need_whole(ValueId value, OperationId reader) {
+void ShardDistribution::need_whole(ValueId value, OperationId reader) {
   const Division* const division = division_of(value);
   if (!division) return;
   std::vector<bool>& receivers = receivers_[source_of(value)];
@@ -86,7 +87,7 @@ void Distribution::need_whole(ValueId value, OperationId reader) {
   }
 }
 
-std::vector<uint32_t> Distribution::receivers_of(ValueId value) const {
+std::vector<uint32_t> ShardDistribution::receivers_of(ValueId value) const {
   std::vector<uint32_t> shards;
   const auto found = receivers_.find(value);
   for (uint32_t shard = 0; found != receivers_.end() && shard < place_.count; ++shard) {

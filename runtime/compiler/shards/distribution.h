@@ -7,11 +7,11 @@ namespace cuelight {
 
 // Which shards compute each operation of a model, and which tensors they must exchange for that. It follows
 // from the nodes' shares and the shapes, so each shard arrives at the same.
-class Distribution {
+class ShardDistribution {
  public:
   using SharesOf = std::function<const NodeShares&(NodeId)>;
 
-  Distribution(const FusedFlow& fused, const SharesOf& shares_of, const ShardPlace& place);
+  ShardDistribution(const FusedFlow& fused, const SharesOf& shares_of, const ShardPlace& place);
 
   // Those that fusion has left, in order.
   const std::vector<OperationId>& order() const { return order_; }

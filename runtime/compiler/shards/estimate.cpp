@@ -51,7 +51,7 @@ double ShardCosts::all_gather(size_t bytes) const {
   return (count() - 1) * (at_sender(share) + at_receiver(share)) + in_flight() + copy(share);
 }
 
-std::vector<ShardLoad> estimate_run(const Dataflow& flow, const Distribution& distribution,
+std::vector<ShardLoad> estimate_run(const Dataflow& flow, const ShardDistribution& distribution,
                                     const Costs& costs, const ShardCosts& shards) {
   std::vector<ShardLoad> loads(shards.count());
   std::map<std::pair<uint32_t, ValueId>, double> arrivals;  // Of what a shard has yet to receive.

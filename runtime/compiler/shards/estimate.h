@@ -42,7 +42,7 @@ struct ShardLoad {
   size_t sent_bytes = 0;
 };
 
-std::vector<ShardLoad> estimate_run(const Dataflow& flow, const Distribution& distribution,
+std::vector<ShardLoad> estimate_run(const Dataflow& flow, const ShardDistribution& distribution,
                                     const Costs& costs, const ShardCosts& shards);
 
 }  // namespace cuelight

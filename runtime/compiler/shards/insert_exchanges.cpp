@@ -184,7 +184,7 @@ class ExchangeInserter {
   Dataflow& flow_;
   RetypedValues& retyped_;
   ShardPlace place_;
-  const Distribution distribution_;
+  const ShardDistribution distribution_;
   Table<OperationId, Operation> made_;
   std::unordered_set<ValueId> channels_last_;
   std::unordered_map<ValueId, ValueId> shares_;  // This shard's, by the whole tensor.

@@ -18,10 +18,11 @@ struct WeightRange {
   int64_t first = 0;
   int64_t count = 0;
 
-  auto operator<=>(const WeightRange&) const = default;
+  auto operator<=>(const WeightRange&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
-std::map<ValueId, WeightRange> own_weight_ranges(const Graph& graph, const Distribution::SharesOf& shares_of,
+std::map<ValueId, WeightRange> own_weight_ranges(const Graph& graph,
+                                                 const ShardDistribution::SharesOf& shares_of,
                                                  const ShardPlace& place) {
   std::map<ValueId, WeightRange> ranges;
   for (const NodeId id : graph.nodes.ids()) {

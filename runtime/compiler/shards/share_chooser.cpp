@@ -166,7 +166,7 @@ Bounds ShareChooser::bounds_for(NodeId id, const ShardCosts& shards) const {
   return can_tell ? target_.divide_filters(filters, std::move(bounds)) : Bounds();
 }
 
-Distribution ShareChooser::distribute(const ShareChoice& choice, const ShardCosts& shards) const {
+ShardDistribution ShareChooser::distribute(const ShareChoice& choice, const ShardCosts& shards) const {
   return {sized_->fused,
           [&](NodeId node) -> const NodeShares& { return choice.shares[whole(node)]; },
           {.count = shards.count()}};
@@ -175,7 +175,7 @@ Distribution ShareChooser::distribute(const ShareChoice& choice, const ShardCost
 // Operations that pass shares to each other pay for their exchanges together.
 void ShareChooser::drop_unprofitable(const ShardCosts& shards, ShareChoice& choice) const {
   const Dataflow& flow = sized_->fused.flow;
-  const Distribution distribution = distribute(choice, shards);
+  const ShardDistribution distribution = distribute(choice, shards);
   Table<OperationId, OperationId> leaders(flow.operations().size());
   const auto leader_of = [&](OperationId id) {
     while (leaders[id] != id) id = leaders[id] = leaders[leaders[id]];

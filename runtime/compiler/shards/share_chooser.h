@@ -42,7 +42,7 @@ class ShareChooser {
   double unsized_nanoseconds(NodeId id) const;
   bool is_large_table(NodeId id) const;
   Bounds bounds_for(NodeId id, const ShardCosts& shards) const;
-  Distribution distribute(const ShareChoice& choice, const ShardCosts& shards) const;
+  ShardDistribution distribute(const ShareChoice& choice, const ShardCosts& shards) const;
   void drop_unprofitable(const ShardCosts& shards, ShareChoice& choice) const;
   void add_branches(const ShardCosts& shards, ShareChoice& choice) const;
   void settle_weights(ShareChoice& choice) const;

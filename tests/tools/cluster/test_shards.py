@@ -2,6 +2,7 @@
 
 import json
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -147,6 +148,19 @@ def test_a_stopped_shard_costs_neither_an_answer_nor_a_state(trio, tmp_path):
         for session in (alone, sharded):
             session.run(None, {})
     assert same_bits([sharded.states["x"].read()], [alone.states["x"].read()])
+
+
+def test_an_observed_run_keeps_its_deadline_when_a_shard_stops(trio, tmp_path):
+    case = SHARDED["control flow"]
+    endless = type(case)(case.graph.replace("{3}", "{1000000000}"), case.weights, []).save(tmp_path)
+    session = package.InferenceSession(endless, workers=addresses(trio[:2]), **FREE_LINKS)
+    second = next(worker for worker in trio if worker.address == session.parts()[1].worker)
+    options = package.RunOptions()
+    options.timeout = 0.7
+    threading.Timer(0.2, second.signal, [signal.SIGSTOP]).start()
+    with session.check_overflow(), pytest.raises(TimeoutError, match="deadline of 0.7 s"):
+        session.run(None, case.feeds[0], options)
+    assert len(session.parts()) == 2  # The run ended before the worker counted as lost.
 
 
 def test_each_run_gets_one_right_answer_through_kills():

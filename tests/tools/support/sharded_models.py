@@ -70,7 +70,8 @@ def _convolutions():
     graph = """(float[b,32,24,24] x) => (float[b,?] y) {
         [wide] a = Conv <pads = [1, 1, 1, 1]> (x, w1)  n = BatchNormalization(a, s, m, m, s)  r = Relu(n)
         [point] p = Conv(r, w2, m)  added = Add(p, r)  [strided] c = Conv <strides = [2, 2]> (added, w3)
-        pooled = GlobalAveragePool(c)  flat = Flatten(pooled)  [last] y = Gemm <transB = 1> (flat, w4, c4) }"""
+        pooled = GlobalAveragePool(c)  flat = Flatten(pooled)
+        [last] y = Gemm <transB = 1> (flat, w4, c4) }"""
     weights = {"w1": normal(384, 32, 3, 3), "w2": normal(384, 384, 1, 1), "w3": normal(100, 384, 2, 2)}
     weights |= {"s": 1 + abs(normal(384)), "m": normal(384), "w4": normal(1000, 100), "c4": normal(1000)}
     weights["w1"][:96, 0] = 0  # So only some filters meet the outlier.
@@ -110,10 +111,12 @@ def _towers():
 def _control_flow():
     graph = f"""(float[b,n,{WIDTH}] x) => (float[b,n,{WIDTH}] y) <int64 three = {{3}}, bool yes = {{1}}> {{
         [first] a = MatMul(x, w)
-        y = Loop(three, yes, a) <body = body (int64 i, bool go, float[?,?,?] v) => (bool on, float[?,?,?] next) {{
+        y = Loop(three, yes, a) <body = body (int64 i, bool go, float[?,?,?] v)
+            => (bool on, float[?,?,?] next) {{
             on = Identity(go)  is_later = Cast <to = 9> (i)
             next = If(is_later) <then_branch = p () => (float[?,?,?] t) {{ [later] t = MatMul(v, u) }},
-                                 else_branch = q () => (float[?,?,?] e) {{ [again] e = MatMul(v, w) }}> }}> }}"""
+                                 else_branch = q () => (float[?,?,?] e) {{ [again] e = MatMul(v, w) }}>
+        }}> }}"""
     weights = {"w": normal(WIDTH, WIDTH), "u": normal(WIDTH, WIDTH)}
     return Sharded(graph, weights, rows(), {"first", "later", "again"})
 
