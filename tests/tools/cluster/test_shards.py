@@ -158,7 +158,7 @@ def test_an_observed_run_keeps_its_deadline_when_a_shard_stops(trio, tmp_path):
     options = package.RunOptions()
     options.timeout = 0.7
     threading.Timer(0.2, second.signal, [signal.SIGSTOP]).start()
-    with session.check_overflow(), pytest.raises(TimeoutError, match="deadline of 0.7 s"):
+    with session.check_overflow(), pytest.raises(TimeoutError, match=r"deadline of 0\.7 s"):
         session.run(None, case.feeds[0], options)
     assert len(session.parts()) == 2  # The run ended before the worker counted as lost.
 
