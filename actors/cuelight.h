@@ -81,6 +81,7 @@ class Model {
   struct State;
   explicit Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
   const State& state() const { return *state_; }
+  const std::shared_ptr<State>& shared_state() const { return state_; }
 
   const ModelInfo& info() const;
   // Those of info(), with the sizes that follow from the inputs' where the model leaves them open.
@@ -150,9 +151,21 @@ class Runtime {
 
   Result<Model> load(const ModelSource& source, const ModelOptions& options = {}) const;
   Result<Model> load(const Trace& trace, size_t model) const;
+
+  // Has each of its workers load all of the model, and keep it under that name after this runtime has ended.
+  // It replaces a model of that name. The error lists the workers that do not keep it; the others do.
+  Status keep(const std::string& name, const ModelSource& source, const ModelOptions& options = {}) const;
+  // Fails if no worker had such a model, or if one could not be asked.
+  Status forget(const std::string& name) const;
+  // The model of that name that its workers keep, or that a Publication among them offers. It has no nodes
+  // here, so it takes no subscriber. Of the options, only the priority, the seed, the states, the timeout and
+  // the cancel token may be set.
+  Result<Model> connect(const std::string& name, const ModelOptions& options = {}) const;
+
   // Without loading it.
   Result<ModelSizes> measure(const ModelSource& source, const ModelOptions& options = {}) const;
-  // Writes a plan, which replaces no file but another plan. On failure, that stays as it was.
+  // Writes a plan, which replaces no file but another plan. On failure, that stays as it was. With workers,
+  // its schedules are for their cores, and their devices check them.
   Status compile(const ModelSource& source, const std::filesystem::path& plan_path,
                  const ModelOptions& options = {}) const;
   // Where load() would put the model now, and the sizes that it would have for these inputs, whose data is

@@ -41,6 +41,28 @@ class Worker {
   std::shared_ptr<State> state_;
 };
 
+// Lets the holders of its keys run one model of this program, through Runtime::connect(). They can do nothing
+// else here. Copies share it, and keep the model; the last one cuts all links at once.
+class Publication {
+ public:
+  struct Options {
+    std::string name;
+    std::string listen;          // As a worker's.
+    std::filesystem::path keys;  // As in ClusterOptions.
+  };
+  static Result<Publication> start(const Model& model, const Options& options);
+
+  // "HOST:PORT", with the port that it got.
+  const std::string& address() const { return listener_.address(); }
+  // As a worker's.
+  void drain(const std::stop_token& give_up = {}) const { listener_.drain(give_up); }
+
+ private:
+  explicit Publication(Worker listener) : listener_(std::move(listener)) {}
+
+  Worker listener_;
+};
+
 // A model, or a part of one, on a worker.
 struct HostedModel {
   uint64_t id = 0;  // Unique on the worker. A model that is placed again gets a new one.
@@ -52,9 +74,11 @@ struct HostedModel {
   size_t weight_bytes = 0;
   bool is_loaded = false;
   uint64_t runs_ended = 0;
-  size_t runs_waiting = 0;  // For their tensors.
-  size_t runs_in_hand = 0;  // Queued or running.
-  bool is_shard = false;    // Then the part has the whole graph, and a share of its weights.
+  size_t runs_waiting = 0;     // For their tensors.
+  size_t runs_in_hand = 0;     // Queued or running.
+  bool is_shard = false;       // Then the part has the whole graph, and a share of its weights.
+  std::string kept_as;         // Of a named model: see Runtime::keep().
+  bool is_connection = false;  // A client's runs of that model, which have no weights of their own.
 };
 
 struct WorkerStatus {

@@ -25,7 +25,12 @@ class Signal {
   // `ready` reads with sequential consistency.
   template <class Ready>
   void wait(Ready ready) {
-    if (spin(ready)) return;
+    if (!spin(ready)) sleep(ready);
+  }
+
+  // Likewise, for a thread that has spun already.
+  template <class Ready>
+  void sleep(Ready ready) {
     std::unique_lock lock(mutex_);
     ++sleepers_;
     woken_.wait(lock, ready);

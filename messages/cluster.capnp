@@ -27,6 +27,7 @@ struct Part {
   client @7 :UInt64;  # Drawn by each runtime. Its pools and streams are named within it.
   pool @8 :Pool;  # Null for the device's own.
   shard @9 :Shard;  # Null unless the model is sharded. There is then a route, without edges, to each other part.
+  model @10 :UInt64;  # Tells the client's models apart.
 
   struct Shard {
     # What the plan does not say, as in runtime/graph/graph.h.
@@ -128,6 +129,15 @@ struct HostedModel {
   runsWaiting @9 :UInt64;
   runsInHand @10 :UInt64;
   isShard @11 :Bool;
+  keptAs @12 :Text;
+  isConnection @13 :Bool;
+}
+
+struct ModelSummary {
+  # As in ModelInfo, in actors/info.h.
+  nodes @0 :UInt64;
+  weightBytes @1 :UInt64;
+  hasStages @2 :Bool;
 }
 
 struct DeviceStatus {

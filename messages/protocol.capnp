@@ -36,6 +36,8 @@ struct Message {
     share @10 :Cluster.Share;  # Of a notify between shards: what its payload is.
     gathersEachStep @11 :Bool;  # Between shards: some subscriber is to see this run's tensors.
     memory @12 :Cluster.MemoryRequest;  # Of a feed or a ping.
+    takesTurn @13 :Bool;
+    # Of a submit to a shard. Only a run that has the workers' turns may wait for memory or streams. Any other fails.
   }
 
   union {
@@ -58,7 +60,7 @@ struct Message {
     # The thread that compiled tells the model. The schedule that the run waited for is attached, or why there is none.
     leased :group {
       # The device answers a model's `lease`, with the stream actors and the events' flags attached.
-      # Across a link, a shard tells the next that the run has its turn on all workers so far.
+      # Across a link, a shard tells the next that the run has begun on all workers so far.
       streams @8 :List(UInt64);  # The real stream for each logical one.
       fault @9 :Fault;  # If the run was aborted first: what it waited for.
     }
@@ -98,6 +100,7 @@ struct Message {
       events @19 :UInt32;
       reservedCores @20 :Int32;  # That the deadlock check assumed, if the run's super kernels wait in memory.
       priority @21 :Int32;
+      cannotWait @108 :Bool;  # The answer has a fault unless all are free now.
     }
     release @22 :Void;  # A model gives the device back all that the run leased.
     launch :group {
@@ -217,6 +220,32 @@ struct Message {
     draining @67 :Void;
     # A worker tells a model that it finishes the runs that it has, and wants no more. To a watcher, it is the last
     # message. The worker's own process sends it to the worker to begin the drain.
+
+    # ---- About named models, which outlive their clients.
+
+    keepModel :group {
+      # A client tells a worker to keep a part that it has loaded on another link, in place of any model of that name.
+      # The worker answers with `modelKept`.
+      name @109 :Text;
+      client @110 :UInt64;  # These two are the part's.
+      model @111 :UInt64;
+    }
+    forgetModel @112 :Text;  # A client tells a worker to unload the model of this name, and gets `modelKept`.
+    modelKept :group {
+      # A worker answers `keepModel` or `forgetModel`.
+      fault @113 :Fault;
+    }
+    openModel :group {
+      # A client asks a worker or a publisher for a named model, and gets `modelOpened`. After a `hello`, the link then
+      # takes runs as if its part were loaded, until `draining` says that the name has been taken away.
+      name @114 :Text;
+      client @115 :UInt64;  # As in a part.
+    }
+    modelOpened :group {
+      # A worker answers `openModel`. The payload is a plan that has the model's inputs and outputs, and no nodes.
+      summary @116 :Cluster.ModelSummary;
+      fault @117 :Fault;
+    }
 
     # ---- Between workers.
 

@@ -73,6 +73,7 @@ class ScheduleJoiner final : public Subscriber {
 Result<ScheduleInfo> describe_by_running(const Model::State& model, RunId id,
                                          const std::shared_ptr<Request>& request,
                                          const RunSettings& settings) {
+  CUELIGHT_TRY(model.expect_graph());
   const auto joiner = std::make_shared<ScheduleJoiner>();
   CUELIGHT_ASSIGN(const auto subscription,
                   Subscription::State::create(model.runtime, {model.plan->graph}, joiner));

@@ -1,5 +1,6 @@
 #include "cuelight/actors/api/call.h"
 #include "cuelight/actors/system/guarded.h"
+#include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
 
@@ -35,6 +36,12 @@ void Model::State::unload(Runs runs) {
     pool.reset();
   });
   gone.request_stop();
+}
+
+Status Model::State::expect_graph() const {
+  if (!is_connected) return {};
+  return unsupported("'{}' is a named model, whose nodes only its worker or publisher has; observe it there",
+                     printable(file_stem));
 }
 
 const ModelInfo& Model::info() const { return state_->info; }

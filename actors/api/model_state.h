@@ -14,6 +14,8 @@ struct Model::State {
   enum class Use : uint8_t {
     kRunHere,
     kRunOnWorkers,
+    kKeepOnWorkers,
+    kConnect,  // To a named model. The plan is its interface, and the path its name.
     kCompile,  // It claims no memory, and a worker checks its deadlock loops if the runtime has any.
   };
   // Errors name `path`.
@@ -26,7 +28,11 @@ struct Model::State {
   // Once it has no runs. Calls `done` in a handler, when the actor has let go of its memory.
   void shut_down(std::function<void()> done);
 
+  // For the calls that need its nodes.
+  Status expect_graph() const;
+
   std::shared_ptr<Runtime::State> runtime;
+  bool is_connected = false;
   uint64_t run_threads_resource = 0;  // In the run order.
   int priority = 0;
   std::optional<size_t> seed_input;

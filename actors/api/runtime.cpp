@@ -3,6 +3,7 @@
 #include "cuelight/actors/api/operator_cache.h"
 #include "cuelight/actors/api/run_order.h"
 #include "cuelight/actors/api/stream_state.h"
+#include "cuelight/actors/cluster/remote_deadlock_check.h"
 #include "cuelight/actors/device/deadlock_actor.h"
 #include "cuelight/actors/device/device_actor.h"
 #include "cuelight/actors/link/tls_network.h"
@@ -55,6 +56,8 @@ Result<std::shared_ptr<Runtime::State>> Runtime::State::create(const RuntimeOpti
   }
   if (has_workers) {
     CUELIGHT_ASSIGN(state->cluster, open_cluster(options, keys, *state->network, state->services));
+    state->remote_checker = state->actors->spawn(
+        make_remote_deadlock_check(*state->network, state->cluster->workers, state->services));
   }
   return state;
 }
@@ -76,7 +79,7 @@ Runtime::State::~State() {
   run_threads.stop();
   callbacks.stop();
   tell(std::exchange(run_order, {}), quit_frame());
-  if (cluster) tell(std::exchange(cluster->deadlock_checker, {}), quit_frame());
+  if (remote_checker) tell(std::exchange(remote_checker, {}), quit_frame());
   // A model may still be making the schedule of a run that has ended, and needs the device to check it.
   quitting_models.close();
   tell(std::exchange(device_actor, {}), quit_frame());

@@ -25,7 +25,7 @@ struct Runtime::State {
   ~State();
 
   // The actor that checks task graphs for verify() and compile().
-  const ActorRef& deadlock_checker() const { return cluster ? cluster->deadlock_checker : device_actor; }
+  const ActorRef& deadlock_checker() const { return remote_checker ? remote_checker : device_actor; }
   // For a message that gets no answer. It is handled on this thread where possible.
   void tell(const ActorRef& actor, const Frame& frame);
   // Returns its id, which is also that of its first stream.
@@ -47,7 +47,8 @@ struct Runtime::State {
         slot->filled.raise();
       });
     });
-    slot->filled.wait([&] { return slot->full.load(); });
+    const auto is_full = [&] { return slot->full.load(); };
+    if (!is_full() && !services.scheduler.spin(is_full)) slot->filled.sleep(is_full);
     return std::move(slot->result);
   }
 
@@ -60,6 +61,7 @@ struct Runtime::State {
   Services services;
   ActorRef device_actor;
   ActorRef run_order;
+  ActorRef remote_checker;  // Has a worker's device check task graphs.
   PoolLimits device_pool;
   std::unique_ptr<Network> network;
   std::unique_ptr<Cluster> cluster;  // Null without workers.

@@ -63,7 +63,9 @@ class StagedExecutor::StageRunner final : public StageCallbacks {
 
   void node_ran(NodeId node, Iteration iteration, const StageValues& inputs,
                 const Result<StageValues>& outputs) override {
-    if (!observation_) return;
+    const bool begins_again =
+        shard_ && !outputs && !shard_->has_turn && account_ && account_->was_preempted();
+    if (!observation_ || begins_again) return;
     const LimitScope for_subscribers({});
     observation_->node_ran(node, iteration, inputs, outputs);
   }
@@ -126,7 +128,8 @@ Result<Answer> StagedExecutor::execute(RunId /*id*/, const std::shared_ptr<Reque
   if (!request->observation && !request->shard)
     start_order = static_cast<uint64_t>(model_.runtime->services.new_run());
   while (true) {
-    const MemoryAccount::Owner account = model_.runtime->memory.open_account(start_order);
+    const MemoryAccount::Owner account =
+        model_.runtime->memory.open_account(start_order, request->can_wait());
     Result<Results> results = runner.run(*request, account.get());
     if (!results && start_order && account.get() && account.get()->was_preempted()) continue;
     if (!results) return Failure(results.error());

@@ -57,6 +57,7 @@ Status Subscription::detach() const {
 Result<Subscription> Model::attach(std::shared_ptr<Subscriber> subscriber) const {
   return guarded([&]() -> Result<Subscription> {
     CUELIGHT_ASSIGN(const CallCounter::Guard guard, state_->calls.enter());
+    CUELIGHT_TRY(state_->expect_graph());
     CUELIGHT_ASSIGN(const ModelLocation location, state_->executor->locate());
     ObservedModel model{.graph = state_->plan->graph,
                         .file_stem = state_->file_stem,

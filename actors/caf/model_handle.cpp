@@ -108,6 +108,12 @@ class Facade final : public caf::event_based_actor {
           unsubscribe(request.subscriber.address(), answer_later<void>());
         },
         [this](UnloadRequest request) { model_thread_->unload(request.runs, answer_later<void>()); },
+        [this](PublishRequest& request) {
+          model_thread_->publish(std::move(request.options), [answer = answer_later<Published>()](
+                                                                 const Result<std::string>& address) {
+            answer(address.map([](const std::string& bound) { return Published{bound}; }));
+          });
+        },
         [this](const FacadeTask& task) { task.work(*this); },
     };
   }
@@ -236,6 +242,13 @@ ModelHandle spawn_model(caf::actor_system& system, std::function<Result<Model>()
 
 ModelHandle spawn_model(caf::actor_system& system, Model model) {
   return spawn_model(system, [model = std::move(model)]() -> Result<Model> { return model; });
+}
+
+ModelHandle connect_model(caf::actor_system& system, std::string name, ClusterOptions cluster) {
+  return spawn_model(system, [name = std::move(name), cluster = std::move(cluster)]() -> Result<Model> {
+    CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create({.threads = 1, .cluster = cluster}));
+    return runtime.connect(name);
+  });
 }
 
 // Codes begin at 1, as 0 is no error.

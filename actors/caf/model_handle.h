@@ -2,15 +2,16 @@
 
 // A model as an actor of a CAF program's own system. Link cuelight::caf.
 //
-// Messages carry their tensors by reference, and cannot leave the process. So they have no type ids, which
-// could clash with the program's, and need no entry in its configuration.
+// Messages carry their tensors by reference, and CAF never serialises them. So they have no type ids, which
+// could clash with the program's, and need no entry in its configuration. To reach another process, a handle
+// is published over cuelight's own links.
 
 #include <caf/actor.hpp>
 #include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/error.hpp>
 #include <caf/typed_actor.hpp>
 
-#include "cuelight/actors/cuelight.h"
+#include "cuelight/actors/workers.h"
 #include "cuelight/dump/report_wire.h"
 
 namespace cuelight {
@@ -49,6 +50,15 @@ struct UnloadRequest {
   Model::Runs runs = Model::Runs::kAwait;
 };
 
+// Like Publication::start(). The model stays published until the handle goes down.
+struct PublishRequest {
+  Publication::Options options;
+};
+
+struct Published {
+  std::string address;
+};
+
 // The root of `frame` is a Report of report.capnp. ReportReader reads it.
 struct ReportFrame {
   Frame frame;
@@ -65,6 +75,8 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::AttachRequest)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::ObservedModel)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::DetachRequest)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::UnloadRequest)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::PublishRequest)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::Published)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::InputReport)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::NodeReport)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(cuelight::RunReport)
@@ -77,14 +89,18 @@ namespace cuelight {
 // It goes down once it has answered all that it has taken on: when the model fails to load or is unloaded, by
 // whoever; or at an exit message, which cancels its runs. It then lets go of the model, as it does when the
 // last handle is dropped.
-using ModelHandle = caf::typed_actor<caf::replies_to<RunRequest>::with<Outputs>,
-                                     caf::replies_to<InfoRequest>::with<ModelInfo>,
-                                     caf::replies_to<AttachRequest>::with<ObservedModel>,
-                                     caf::reacts_to<DetachRequest>, caf::reacts_to<UnloadRequest>>;
+using ModelHandle =
+    caf::typed_actor<caf::replies_to<RunRequest>::with<Outputs>,
+                     caf::replies_to<InfoRequest>::with<ModelInfo>,
+                     caf::replies_to<AttachRequest>::with<ObservedModel>, caf::reacts_to<DetachRequest>,
+                     caf::reacts_to<UnloadRequest>, caf::replies_to<PublishRequest>::with<Published>>;
 
 // Both return at once. `load` is called on a thread of the handle's own, and requests wait for it.
 ModelHandle spawn_model(caf::actor_system& system, std::function<Result<Model>()> load);
 ModelHandle spawn_model(caf::actor_system& system, Model model);
+// A handle to the model of that name which another program has published at one of `cluster.workers`, or
+// which those workers keep. It takes no subscriber, and an UnloadRequest ends only this handle.
+ModelHandle connect_model(caf::actor_system& system, std::string name, ClusterOptions cluster);
 
 // In the category "cuelight", with the message as its context.
 caf::error to_caf_error(const Error& error);

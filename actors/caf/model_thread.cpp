@@ -16,6 +16,7 @@ Error ModelThread::serve(std::function<Result<Model>()> load) {
     while (const Job job = next_job()) job();
   }
   blocking_.stop();
+  publications_.clear();
   model_.reset();
   return *closed_by_;
 }
@@ -98,6 +99,14 @@ void ModelThread::detach(std::shared_ptr<Subscriber> subscriber, Answer<void> an
 void ModelThread::unload(Model::Runs runs, Answer<void> answer) {
   while_open(std::move(answer), [this, runs](const Answer<void>& done) {
     run_blocking([this, runs, done] { done(guarded([&] { return model_->unload(runs), Status(); })); });
+  });
+}
+
+void ModelThread::publish(Publication::Options options, Answer<std::string> answer) {
+  while_open(std::move(answer), [this, options = std::move(options)](const Answer<std::string>& done) {
+    done(Publication::start(*model_, options).map([&](const Publication& started) {
+      return publications_.emplace_back(started).address();
+    }));
   });
 }
 

@@ -4,8 +4,8 @@
 #include <deque>
 #include <mutex>
 
-#include "cuelight/actors/cuelight.h"
 #include "cuelight/actors/system/work_queue.h"
+#include "cuelight/actors/workers.h"
 
 namespace cuelight {
 
@@ -24,6 +24,8 @@ class ModelThread : public std::enable_shared_from_this<ModelThread> {
   void attach(std::shared_ptr<Subscriber> subscriber, Answer<void> answer);
   void detach(std::shared_ptr<Subscriber> subscriber, Answer<void> answer);
   void unload(Model::Runs runs, Answer<void> answer);
+  // The answer is its address.
+  void publish(Publication::Options options, Answer<std::string> answer);
   // Cancels its runs, and ends.
   void cancel_and_end();
 
@@ -52,6 +54,7 @@ class ModelThread : public std::enable_shared_from_this<ModelThread> {
   std::map<uint64_t, PendingRun> runs_;
   uint64_t next_run_ = 0;
   std::map<std::shared_ptr<Subscriber>, Subscription> subscriptions_;
+  std::vector<Publication> publications_;
   size_t blocking_jobs_ = 0;
   WorkQueue blocking_{"cuelight.caf", 64, 0};  // One thread for each wait; past this many they queue.
 };

@@ -1,6 +1,5 @@
 #include "cuelight/actors/cluster/cluster.h"
 
-#include "cuelight/actors/cluster/remote_deadlock_check.h"
 #include "cuelight/actors/link/linked_actor.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/devices/device.h"
@@ -33,7 +32,6 @@ Result<std::unique_ptr<Cluster>> open_cluster(const RuntimeOptions& options,
     const std::vector<std::string> local = cluster->processes->addresses();
     cluster->workers.insert(cluster->workers.begin(), local.begin(), local.end());
   }
-  cluster->deadlock_checker = services.actors.spawn(make_remote_deadlock_check(*cluster, services));
   return cluster;
 }
 

@@ -14,7 +14,6 @@ struct Cluster {
   Network& network;
   std::vector<std::string> workers;
   uint64_t client = 0;                      // Tells this runtime's pools and streams from those of others.
-  ActorRef deadlock_checker;                // Has a worker's device check task graphs.
   std::unique_ptr<LocalWorkers> processes;  // They are the first of the workers.
 
   bool shares_log_with(size_t worker) const { return processes && worker < processes->addresses().size(); }

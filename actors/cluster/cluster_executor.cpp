@@ -2,7 +2,6 @@
 
 #include "cuelight/actors/api/model_state.h"
 #include "cuelight/actors/api/stream_state.h"
-#include "cuelight/actors/cluster/cluster_model.h"
 #include "cuelight/actors/observe/observation.h"
 
 namespace cuelight {
@@ -74,9 +73,13 @@ class ClusterExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_cluster_executor(const Model::State& model, const ModelOptions& options) {
+std::unique_ptr<Executor> make_cluster_executor(const Model::State& model, const ModelOptions& options,
+                                                ModelToPlace::Purpose purpose) {
   Runtime::State& runtime = *model.runtime;
-  ModelToPlace placed{model.plan, model.info.name, model.file_stem, options.placement, options.shard};
+  ModelToPlace placed{model.plan,      model.info.name,
+                      model.file_stem, options.placement,
+                      options.shard,   model.run_threads_resource,
+                      purpose};
   if (model.pool) placed.pool = {model.pool->state().id, model.pool->state().limits};
   return std::make_unique<ClusterExecutor>(
       model,

@@ -118,6 +118,7 @@ class ClusterModel final : public LinkedActor {
 
   // A load that has a replica does not fail for the sake of the others, so it leaves time for what follows.
   Instant end_of_wait_for_replicas() const {
+    if (model_.purpose == ModelToPlace::Purpose::kKeep) return Instant::max();
     auto end = *first_service_ +
                std::max<WorkerHealth::Clock::duration>(*first_service_ - created_, kLeastWaitForReplicas);
     for (const auto& [run, load] : loads_)
@@ -202,6 +203,7 @@ class ClusterModel final : public LinkedActor {
                             printable(notice, kLongestNotice));
     }
     for (auto& [run, answer] : pipeline.take_answers()) queue_.finish(run, std::move(answer));
+    for (const RunId run : pipeline.take_refused_runs()) queue_.put_back(run);
     const std::vector<Loss> losses = pipeline.take_losses();
     for (const Loss& loss : losses) {
       note_loss(group, loss);
@@ -250,9 +252,9 @@ class ClusterModel final : public LinkedActor {
       if (group.pipeline) group.pipeline->retire();
       if (group.pipeline && group.pipeline->wind_down()) group.pipeline.reset();
       if (!group.pipeline) group.deployment->load();
-    } else if (phase == Deployment::Phase::kLoaded) {
-      begin_service(group, std::move(*std::exchange(group.deployment, nullptr)).finish());
     }
+    if (group.deployment && group.deployment->phase() == Deployment::Phase::kLoaded)
+      begin_service(group, std::move(*std::exchange(group.deployment, nullptr)).finish());
   }
 
   void begin_service(WorkerGroup& group, Placed placed) {

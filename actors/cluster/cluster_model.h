@@ -11,11 +11,19 @@ struct ModelToPlace {
     PoolLimits limits;
   };
 
+  enum class Purpose : uint8_t {
+    kRun,
+    kKeep,     // Each worker gets the very graph, and the load waits for all.
+    kConnect,  // To the model that workers keep as `file_stem`. The plan is its interface.
+  };
+
   std::shared_ptr<const Plan> plan;
   std::string name;
   std::string file_stem;
   Spread spread = Spread::kSplit;
   ShardOptions shard;
+  uint64_t id = 0;  // Within its runtime.
+  Purpose purpose = Purpose::kRun;
   std::optional<Pool> pool;
 };
 

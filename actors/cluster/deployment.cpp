@@ -3,7 +3,9 @@
 #include <set>
 
 #include "cuelight/actors/link/digest.h"
+#include "cuelight/actors/link/model_interface.h"
 #include "cuelight/actors/link/shard_wire.h"
+#include "cuelight/runtime/compiler/parts/extract.h"
 
 namespace cuelight {
 namespace {
@@ -80,6 +82,8 @@ Status Deployment::handle(const LinkMessage& incoming) {
   }
   if (phase_ == Phase::kDialling) return handle_offer(index, incoming);
   if (message.isDraining()) return unavailable("it is draining");
+  if (phase_ == Phase::kOpening) return handle_opened(incoming);
+  if (setting_.model.purpose == ModelToPlace::Purpose::kConnect) return incoming.unexpected();
   if (phase_ == Phase::kMeasuring) return handle_link_cost(index, incoming);
   if (phase_ == Phase::kCutting) return incoming.unexpected();
   switch (message.which()) {
@@ -139,17 +143,20 @@ void Deployment::go_on_once_all_have_answered() {
     return;
   phase_ = links_.empty() ? Phase::kFailed : Phase::kMeasuring;
   if (links_.empty()) return;
-  if (setting_.model.spread != Spread::kShard) return cut();
-  // A run takes its turns in the shards' order, which must therefore be the same for all clients.
-  std::ranges::sort(links_, {}, [](const PartLink& part_link) { return part_link.offer.epoch; });
-  if (links_.size() == 1 || !link_costs_.are_measured()) return cut();
+  if (setting_.model.purpose == ModelToPlace::Purpose::kConnect) {
+    phase_ = Phase::kOpening;
+    return links_.front().link.actor().send(
+        open_model_frame(setting_.model.file_stem, setting_.cluster.client));
+  }
+  placer_.sort(links_, [](const PartLink& part_link) { return part_link.offer.epoch; });
+  if (links_.size() == 1 || !placer_.measures_links()) return cut();
   for (size_t next = 1; next < links_.size(); ++next)
-    links_[next - 1].link.actor().send(link_costs_.question(links_[next].offer.host.name));
+    links_[next - 1].link.actor().send(placer_.question(links_[next].offer.host.name));
 }
 
 Status Deployment::handle_link_cost(size_t index, const LinkMessage& incoming) {
   if (!incoming.message.isLinkMeasured() || index + 1 == links_.size()) return incoming.unexpected();
-  if (const Status measured = link_costs_.take(incoming.message); !measured) {
+  if (const Status measured = placer_.take(incoming.message); !measured) {
     losses_.push_back(out_of_reach(links_[index + 1], links_[index], measured.error()));
     phase_ = Phase::kFailed;
   } else if (++answers_ + 1 == links_.size()) {
@@ -158,17 +165,45 @@ Status Deployment::handle_link_cost(size_t index, const LinkMessage& incoming) {
   return {};
 }
 
+Status Deployment::handle_opened(const LinkMessage& incoming) {
+  if (!incoming.message.isModelOpened()) return incoming.unexpected();
+  const Host& host = links_.front().offer.host;
+  Result<ModelInterface> opened = ModelInterface::read(incoming.message, incoming.frame);
+  if (opened && !have_same_ports(opened->plan, *setting_.model.plan))
+    opened =
+        invalid("its model of that name has other inputs, outputs or gears than when this one connected");
+  if (!opened) {
+    placement_error_ = within("worker " + host.name, opened.error()).value();
+    phase_ = Phase::kFailed;
+    return {};
+  }
+  Partition whole = unsplit(*setting_.model.plan);
+  whole.parts.front().info = {.worker = host.name,
+                              .nodes = opened->nodes,
+                              .weight_bytes = opened->weight_bytes,
+                              .room_bytes = host.room_bytes,
+                              .share = 1,
+                              .device = host.device};
+  partition_ = std::make_shared<Partition>(std::move(whole));
+  phase_ = Phase::kStaged;
+  return {};
+}
+
 void Deployment::cut() {
   phase_ = Phase::kCutting;
   answers_ = 0;
   std::vector<Host> hosts;
   for (const PartLink& part_link : links_) hosts.push_back(part_link.offer.host);
-  const auto sharding =
-      setting_.model.spread == Spread::kShard ? std::optional(link_costs_.setting()) : std::nullopt;
+  const auto kept = setting_.model.purpose == ModelToPlace::Purpose::kKeep ? setting_.model.plan : nullptr;
   setting_.actor.background_task(
       alive_,
-      [plan = setting_.model.plan, hosts, &target = setting_.device.target(), sharding,
-       digests = setting_.digests] { return pack(*plan, hosts, target, sharding, *digests); },
+      [placer = placer_, hosts, kept, digests = setting_.digests]() -> Result<Packed> {
+        CUELIGHT_ASSIGN(Partition cut, placer.place(hosts));
+        if (!kept) return pack(std::move(cut), *digests);
+        Partition whole = unsplit(*kept);
+        whole.parts.front().info = std::move(cut.parts.front().info);
+        return pack(std::move(whole), *digests);
+      },
       [this](Result<Packed> packed) {
         if (packed) return stage(std::move(*packed));
         placement_error_ = packed.error();
@@ -176,11 +211,7 @@ void Deployment::cut() {
       });
 }
 
-Result<Deployment::Packed> Deployment::pack(const Plan& plan, std::span<const Host> hosts,
-                                            const Target& target, const std::optional<ShardSetting>& sharding,
-                                            Digests& digests) {
-  CUELIGHT_ASSIGN(Partition cut,
-                  sharding ? shard_model(plan, hosts, target, *sharding) : partition(plan, hosts, target));
+Result<Deployment::Packed> Deployment::pack(Partition cut, Digests& digests) {
   for (Part& part : cut.parts) {
     if (part.plan.options.shard) CUELIGHT_TRY(keep_own_weights(part.plan));
   }
@@ -220,6 +251,7 @@ void Deployment::write_part(wire::Part::Builder out, uint32_t part) const {
   out.setIndex(part);
   out.setCount(links_.size());
   out.setClient(setting_.cluster.client);
+  out.setModel(setting_.model.id);
   if (const auto& pool = setting_.model.pool) {
     out.initPool().setId(pool->id);
     out.getPool().setStreams(pool->limits.streams);
@@ -282,7 +314,8 @@ Status Deployment::count_answer(Phase during, Phase after, const LinkMessage& in
 }
 
 void Deployment::load() {
-  phase_ = Phase::kLoading;
+  phase_ = setting_.model.purpose == ModelToPlace::Purpose::kConnect ? Phase::kLoaded : Phase::kLoading;
+  if (phase_ == Phase::kLoaded) return;
   answers_ = 0;
   for (const PartLink& part_link : links_) part_link.link.send([](auto out) { out.setLoadPart(); });
 }

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "cuelight/actors/cluster/cluster_model.h"
-#include "cuelight/actors/cluster/link_costs.h"
 #include "cuelight/actors/cluster/offer.h"
+#include "cuelight/actors/cluster/placer.h"
 #include "cuelight/actors/link/linked_actor.h"
 #include "cuelight/runtime/plan/plan_file.h"
 
@@ -42,11 +42,13 @@ Result<Loss> read_part_failure(const LinkMessage& incoming, std::span<const Part
 using Digests = std::map<std::pair<const std::byte*, size_t>, std::string>;
 
 // Puts a model on some workers: dials them, cuts it for those that answer, sends what their caches lack, and
-// has them dial each other. Until load(), the parts that these replace can go on running.
+// has them dial each other. Until load(), the parts that these replace can go on running. For a named
+// model it has one worker, and only opens the model there.
 class Deployment {
  public:
   enum class Phase : uint8_t {
     kDialling,
+    kOpening,
     kMeasuring,
     kCutting,
     kStaging,
@@ -92,11 +94,11 @@ class Deployment {
     std::vector<PartUpload> uploads;
   };
 
-  static Result<Packed> pack(const Plan& plan, std::span<const Host> hosts, const Target& target,
-                             const std::optional<ShardSetting>& sharding, Digests& digests);
+  static Result<Packed> pack(Partition cut, Digests& digests);
   Status handle_offer(size_t index, const LinkMessage& incoming);
   void go_on_once_all_have_answered();
   Status handle_link_cost(size_t index, const LinkMessage& incoming);
+  Status handle_opened(const LinkMessage& incoming);
   void cut();
   void stage(Packed packed);
   void write_part(wire::Part::Builder out, uint32_t part) const;
@@ -106,7 +108,7 @@ class Deployment {
   Setting setting_;
   std::shared_ptr<const void> alive_ = std::make_shared<int>();
   Phase phase_ = Phase::kDialling;
-  LinkCosts link_costs_{setting_.model.shard, setting_.device};
+  Placer placer_{*setting_.model.plan, setting_.model.spread, setting_.model.shard, setting_.device};
   std::vector<PartLink> links_;  // From staging on, by part.
   std::shared_ptr<const Partition> partition_;
   std::vector<PartUpload> uploads_;

@@ -12,6 +12,8 @@ namespace {
 constexpr std::chrono::seconds kDeadlineNoteLifetime{1};
 // After a replica's last run or probe. It bounds what probes take of the client's own bandwidth.
 constexpr std::chrono::seconds kTimeBetweenProbes{1};
+// After a sharded run was refused, the next ones would most likely be too, and waste what they had computed.
+constexpr std::chrono::seconds kTimeOfTurns{10};
 
 }  // namespace
 
@@ -76,6 +78,7 @@ Pipeline::Attempts::iterator Pipeline::add_attempt(RunId id, const RunQueue::Adm
   share_out_time();
   Attempt attempt{.run = id,
                   .schedule_only = run.settings.schedule_only,
+                  .takes_turn = shared_out_until_ < takes_turns_until_,
                   .input_bytes = input_bytes(run.request),
                   .timeout = run.settings.timeout,
                   .began = shared_out_until_};
@@ -97,6 +100,7 @@ void Pipeline::send_submits(const Attempts::value_type& entry, const Request& re
     const auto fill = [&](wire::Message::Builder out) {
       write_settings(out.initSubmit(), settings);
       out.getRemote().setUsedNanos(std::max<int64_t>(time_used.count(), 0));
+      out.getRemote().setTakesTurn(attempt.takes_turn);
       if (attempt.observed) attempt.observed->write_listeners(out.getRemote());
       remote_states_.write(out.getRemote(), part, request, attempt.new_states);
     };
@@ -233,8 +237,13 @@ Status Pipeline::handle_reply(size_t part, const LinkMessage& incoming) {
   const Status status = attempt.status;
   if (status) note_success(attempt);
   if (!status && status.error().kind == ErrorKind::kTimedOut) note_timeout(attempt);
-  if (!attempt.is_probe())
+  if (!status && status.error().kind == ErrorKind::kUnavailable && partition_->is_sharded() &&
+      !attempt.takes_turn && !attempt.schedule_only) {
+    takes_turns_until_ = std::chrono::steady_clock::now() + kTimeOfTurns;
+    refused_runs_.push_back(attempt.run);
+  } else if (!attempt.is_probe()) {
     answers_.emplace_back(attempt.run, status ? assemble(attempt) : Failure(status.error()));
+  }
   end(found);
   return {};
 }
@@ -285,9 +294,8 @@ std::optional<std::string> Pipeline::withdraw(RunId run, bool is_overdue) {
   if (is_overdue) note_timeout(found->second);
   end(found);
   if (partition_->is_sharded()) {
-    return fmt::format(
-        "its shards on {} were computing, or waiting for each other or for another sharded run",
-        fmt::join(busy, ", "));
+    return fmt::format("its shards on {} were computing, or waiting for each other or for other runs",
+                       fmt::join(busy, ", "));
   }
   return fmt::format("it was at part {} of {}, on worker {}", turn + 1, links_.size(),
                      links_[turn].offer.host.name);

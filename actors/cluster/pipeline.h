@@ -43,6 +43,8 @@ class Pipeline {
   // What the run was doing, if it was here.
   std::optional<std::string> withdraw(RunId run, bool is_overdue);
   std::vector<RunId> withdraw_all(const std::string& why);
+  // Sharded runs that found a worker's memory or streams in use. They take turns when they come again.
+  std::vector<RunId> take_refused_runs() { return std::exchange(refused_runs_, {}); }
   std::vector<std::pair<RunId, Result<Answer>>> take_answers() { return std::exchange(answers_, {}); }
   // Each is a worker, and what its device leaves to the CPU.
   std::vector<std::pair<size_t, std::string>> take_cpu_notices() { return std::exchange(cpu_notices_, {}); }
@@ -75,6 +77,7 @@ class Pipeline {
   struct Attempt {
     RunId run{};  // None for a probe.
     bool schedule_only = false;
+    bool takes_turn = false;
     std::vector<std::optional<Tensor>> outputs;
     std::vector<std::optional<Reply>> replies;  // By part. They count in that order, however they come.
     size_t turn = 0;                            // The first part whose reply has not counted.
@@ -121,6 +124,8 @@ class Pipeline {
   Latency latency_;
   Instant shared_out_until_;
   Instant next_probe_;
+  Instant takes_turns_until_;
+  std::vector<RunId> refused_runs_;
   bool has_timed_out_ = false;
   bool is_last_run_alone_ = false;
   std::vector<std::pair<RunId, Result<Answer>>> answers_;

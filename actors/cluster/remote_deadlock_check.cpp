@@ -12,8 +12,8 @@ namespace {
 
 class RemoteDeadlockCheck final : public LinkedActor {
  public:
-  RemoteDeadlockCheck(const Cluster& cluster, const Services& services)
-      : LinkedActor("remote deadlock check", services), cluster_(cluster) {}
+  RemoteDeadlockCheck(Network& network, std::vector<std::string> workers, const Services& services)
+      : LinkedActor("remote deadlock check", services), network_(network), workers_(std::move(workers)) {}
 
  private:
   struct Question {
@@ -29,7 +29,7 @@ class RemoteDeadlockCheck final : public LinkedActor {
   }
 
   void dial() {
-    link_ = Link(cluster_.network.dial(cluster_.workers[worker_], self()));
+    link_ = Link(network_.dial(workers_[worker_], self()));
     for (const auto& [run, question] : questions_) link_.actor().send(question.frame);
   }
 
@@ -51,15 +51,16 @@ class RemoteDeadlockCheck final : public LinkedActor {
     if (link != link_.actor()) return;
     link_ = {};
     if (questions_.empty()) return;
-    reasons_.push_back(fmt::format("worker {}: {}", cluster_.workers[worker_], why.message));
-    worker_ = (worker_ + 1) % cluster_.workers.size();
-    if (reasons_.size() < cluster_.workers.size()) return dial();
+    reasons_.push_back(fmt::format("worker {}: {}", workers_[worker_], why.message));
+    worker_ = (worker_ + 1) % workers_.size();
+    if (reasons_.size() < workers_.size()) return dial();
     const Status status = unavailable("{}", fmt::join(std::exchange(reasons_, {}), "; "));
     for (const auto& [run, question] : std::exchange(questions_, {}))
       send(question.asker, make_frame(run, [&](auto out) { write_status(out.initGraphChecked(), status); }));
   }
 
-  const Cluster& cluster_;
+  Network& network_;
+  std::vector<std::string> workers_;
   size_t worker_ = 0;
   Link link_;
   std::vector<std::string> reasons_;  // One for each worker that has failed the open questions.
@@ -68,8 +69,9 @@ class RemoteDeadlockCheck final : public LinkedActor {
 
 }  // namespace
 
-std::unique_ptr<Actor> make_remote_deadlock_check(const Cluster& cluster, const Services& services) {
-  return std::make_unique<RemoteDeadlockCheck>(cluster, services);
+std::unique_ptr<Actor> make_remote_deadlock_check(Network& network, std::vector<std::string> workers,
+                                                  const Services& services) {
+  return std::make_unique<RemoteDeadlockCheck>(network, std::move(workers), services);
 }
 
 }  // namespace cuelight

@@ -77,6 +77,24 @@ Replies query_workers(Runtime::State& runtime, std::span<const std::string> addr
   });
 }
 
+std::vector<Offer> gather_offers(Runtime::State& runtime, const LoadDeadline& deadline,
+                                 std::vector<std::string>& faults) {
+  const std::vector<std::string>& addresses = runtime.cluster->workers;
+  const std::vector<Result<Frame>> replies = query_workers(
+      runtime, addresses, make_frame({}, [](auto out) { out.setHello(random_token()); }), deadline);
+  std::vector<Offer> offers;
+  for (size_t index = 0; index < addresses.size(); ++index) {
+    const Result<Offer> offer =
+        read_answer(addresses[index], replies[index], [&](auto message) -> Result<Offer> {
+          CUELIGHT_ASSIGN(Offer read, read_offer(message, addresses[index]));
+          const auto duplicate = std::ranges::find(offers, read.epoch, &Offer::epoch);
+          return duplicate == offers.end() ? Result<Offer>(std::move(read)) : same_worker(*duplicate);
+        });
+    offer ? offers.push_back(*offer) : faults.push_back(offer.error().message);
+  }
+  return offers;
+}
+
 Result<WorkerStatus> query_status(Runtime::State& runtime, const std::string& address) {
   const Replies replies =
       query_workers(runtime, {&address, 1}, make_frame({}, [](auto out) { out.setAskStatus(); }));

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "cuelight/actors/api/runtime_state.h"
+#include "cuelight/actors/cluster/offer.h"
+#include "cuelight/actors/loading/load_deadline.h"
 #include "cuelight/actors/workers.h"
 
 namespace cuelight {
@@ -10,6 +12,9 @@ namespace cuelight {
 std::vector<Result<Frame>> query_workers(Runtime::State& runtime, std::span<const std::string> addresses,
                                          const Frame& question, const LoadDeadline& deadline = {});
 
+// Of the runtime's workers. Adds to `faults` for each that is left out.
+std::vector<Offer> gather_offers(Runtime::State& runtime, const LoadDeadline& deadline,
+                                 std::vector<std::string>& faults);
 Result<WorkerStatus> query_status(Runtime::State& runtime, const std::string& address);
 
 // Calls `read` with the answer's message.

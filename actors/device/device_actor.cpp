@@ -132,6 +132,8 @@ class DeviceActor final : public ProtocolActor {
                  .single_launch = std::move(single_launch)});
     if (health_ == Health::kBroken) begin_recovery();
     grant_leases();
+    if (const auto withdrawn = lease.getCannotWait() ? leases_.withdraw(run) : std::nullopt)
+      refuse_lease(withdrawn->model, run, unavailable("it would have to wait for {}", withdrawn->waited_for));
   }
 
   void refuse_lease(const ActorRef& model, RunId run, const Status& why) {
@@ -201,6 +203,9 @@ class DeviceActor final : public ProtocolActor {
       if (!work.launches_due.empty()) work.launches_due.pop_back();
       if (work.observation) work.observation->launch_starts(ticket->launch);
       services_.scheduler.compute({ticket->run, ticket->launch, ticket->work, self()}, services_.device);
+    }
+    for (const CoreQueue::Ticket& ticket : cores_.running()) {
+      if (ticket.work->shard) ticket.work->shard->are_cores_wanted = cores_.waiting() > 0;
     }
   }
 

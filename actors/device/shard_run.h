@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <stop_token>
 
 #include "cuelight/devices/device.h"
@@ -25,6 +26,12 @@ class ShardRun : public Peers {
   // These are set before it begins.
   bool gathers_each_step = false;  // As in ShardPlace, and the same on all shards.
   bool is_recorded = false;
+  // Runs that held memory or streams on one worker while they waited for them on another could deadlock. So
+  // only the run that has the workers' turns waits. Any other fails with kUnavailable, and its client
+  // sends it again to take a turn.
+  bool has_turn = false;
+
+  std::atomic<bool> are_cores_wanted = false;  // By a launch that waits for the device.
 };
 
 }  // namespace cuelight

@@ -20,6 +20,10 @@ struct Brokers::Registry {
   std::mutex mutex;
   std::condition_variable shrank;
   std::unordered_map<caf::actor_control_block*, ActorRef> links;
+  std::shared_ptr<SocketSet> sockets;
+  std::shared_ptr<caf::io::network::event_handler>
+      handler;  // Of those. Only the multiplexer's thread uses it.
+  bool has_handler = true;
 };
 
 namespace {
@@ -27,12 +31,9 @@ namespace {
 using caf::io::network::default_multiplexer;
 using caf::io::network::operation;
 
-// No run has this id, so the multiplexer's thread is lent to actors alone: it never compiles or computes.
-constexpr RunId kNoRun{~uint64_t{0}};
-
 // From the network to a link, on a frame without words.
 struct LinkEvent final : Attachment {
-  enum class Kind : uint8_t { kConnected, kTick, kCutIfOpen, kCut };
+  enum class Kind : uint8_t { kConnected, kTick, kCutIfOpen, kCut, kEnded };
   Kind kind = Kind::kTick;
   Result<std::unique_ptr<TlsSocket>> socket;
 };
@@ -49,30 +50,29 @@ std::shared_ptr<LinkEvent> link_event_of(const Frame& frame) {
   return frame.words().empty() ? frame.attached<LinkEvent>() : nullptr;
 }
 
-// Stands where CAF's scribe would. A scribe copies all bytes through its buffers, and goes round the
-// multiplexer's loop, with two changes to its epoll set, before each write.
-class SocketHandler final : public caf::io::network::event_handler {
+// Stands where CAF's scribes would. A scribe copies all bytes through its buffers, and only the multiplexer's
+// thread may serve it.
+class SocketSetHandler final : public caf::io::network::event_handler {
  public:
-  SocketHandler(default_multiplexer& multiplexer, int socket, std::function<void(operation)> ready)
-      : event_handler(multiplexer, socket), ready_(std::move(ready)) {
+  SocketSetHandler(default_multiplexer& multiplexer, SocketSet& sockets, Scheduler& scheduler)
+      : event_handler(multiplexer, sockets.descriptor()), sockets_(sockets), scheduler_(scheduler) {
     activate();
   }
-  ~SocketHandler() override { fd_ = caf::io::network::invalid_native_socket; }  // The connection closes it.
+  ~SocketSetHandler() override { fd_ = caf::io::network::invalid_native_socket; }  // The set closes it.
 
-  void want_writes(bool wanted) {
-    wanted ? backend().add(operation::write, fd(), this) : backend().del(operation::write, fd(), this);
+  void handle_event(operation) override {
+    scheduler_.lend(kNoRun, [this] { sockets_.poll(); });
   }
-  void handle_event(operation event) override { ready_(event); }
   void removed_from_loop(operation) override {}
-  void graceful_shutdown() override {
-    passivate();
-    want_writes(false);
-  }
+  void graceful_shutdown() override { passivate(); }
 
  private:
-  std::function<void(operation)> ready_;
+  SocketSet& sockets_;
+  Scheduler& scheduler_;
 };
 
+// Its socket is also served by threads that poll, and a sender writes its own frame unless another thread is
+// at the link. Both save waking the multiplexer. The actors that a link wakes run once its mutex is free.
 class LinkBroker final : public TsanVisible<caf::io::broker> {
  public:
   LinkBroker(caf::actor_config& config, Brokers::Settings settings, Scheduler& scheduler,
@@ -85,19 +85,35 @@ class LinkBroker final : public TsanVisible<caf::io::broker> {
 
   caf::behavior make_behavior() override {
     set_error_handler([](caf::error&) {});
-    return {[this](const Frame& frame) { in_order([&] { receive(frame); }); }};
+    return {[this](const Frame& frame) {
+      in_order([&] {
+        scheduler_.lend(kNoRun, [&] {
+          const std::lock_guard lock(mutex_);
+          receive(frame);
+          --in_mailbox_;
+        });
+      });
+    }};
+  }
+
+  using TsanVisible::enqueue;
+  void enqueue(caf::mailbox_element_ptr message, caf::execution_unit* unit) override {
+    const bool is_frame = message->content().match_elements<Frame>();
+    if (is_frame && send_at_once(message->content().get_as<Frame>(0))) return;
+    in_mailbox_ += is_frame;
+    TsanVisible::enqueue(std::move(message), unit);
   }
 
   // Here and not in the destructor, which the next tick puts off.
   void on_exit() override {
     settings_.dial.request_stop();
-    settings_.owner = {};
-    queued_ = {};
-    if (socket_handler_) socket_handler_->graceful_shutdown();
-    // The multiplexer points to the socket handler until this round of its loop is over.
     backend().post([this, keep = ActorRef(ctrl())] {
-      socket_handler_.reset();
-      connection_.reset();
+      {
+        const std::lock_guard lock(mutex_);
+        settings_.owner = {};
+        queued_ = {};
+        connection_.reset();
+      }
       const std::lock_guard lock(registry_->mutex);
       registry_->links.erase(ctrl());
       registry_->shrank.notify_all();
@@ -105,10 +121,19 @@ class LinkBroker final : public TsanVisible<caf::io::broker> {
   }
 
  private:
-  // CAF would end the actor in silence at an exception, and the owner would wait for ever.
+  // It never waits for the mutex, as the sender may hold one that a withdrawn payload needs.
+  bool send_at_once(const Frame& frame) noexcept {
+    if (frame.words().empty() || in_mailbox_ > 0) return false;
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (lock) receive(frame);
+    return lock.owns_lock();
+  }
+
+  // The rest need the mutex. CAF would end the actor in silence at an exception, and the owner would wait for
+  // ever.
   void receive(const Frame& frame) noexcept {
     if (const auto event = link_event_of(frame)) return handle_event(*event);
-    if (is_closing_) return;  // Frames that follow `closeLink` are dropped.
+    if (is_closing_ || has_ended_) return;  // Frames that follow `closeLink` are dropped.
     if (!handle_command(frame)) continue_or_end(connection_ ? connection_->send(frame) : queued_.push(frame));
   }
 
@@ -137,11 +162,12 @@ class LinkBroker final : public TsanVisible<caf::io::broker> {
     await_tick();
     const Status status = connection_->tick();
     if (status && connection_->has_just_fallen_silent())
-      scheduler_.lend(kNoRun, [&] { send_to_owner(make_frame({}, [](auto out) { out.setLinkSilent(); })); });
+      send_to_owner(make_frame({}, [](auto out) { out.setLinkSilent(); }));
     continue_or_end(status);
   }
 
   void handle_event(LinkEvent& event) {
+    if (has_ended_ && event.kind != LinkEvent::Kind::kEnded) return;
     switch (event.kind) {
       case LinkEvent::Kind::kConnected:
         return event.socket ? start_connection(std::move(*event.socket))
@@ -153,6 +179,10 @@ class LinkBroker final : public TsanVisible<caf::io::broker> {
         [[fallthrough]];
       case LinkEvent::Kind::kCut:
         return continue_or_end(unavailable("this end's network has shut down"));
+      case LinkEvent::Kind::kEnded:
+        if (!why_down_)
+          send_to_owner(make_frame({}, [&](auto out) { write_status(out.initLinkDown(), why_down_); }));
+        return quit();
     }
   }
 
@@ -161,47 +191,31 @@ class LinkBroker final : public TsanVisible<caf::io::broker> {
                                                settings_.most_payload_bytes);
     connection_->write();
 
-    bool is_admitted = true;
-    scheduler_.lend(kNoRun, [&] {
+    {
       std::unique_lock<std::mutex> lock;
-      if (settings_.admission) {
-        lock = std::unique_lock(settings_.admission->mutex);
-        is_admitted = settings_.admission->is_open;
-      }
-      if (is_admitted)
-        send_to_owner(make_frame({}, [&](auto message) { message.setLinkUp(to_wire(settings_.peer)); }));
-    });
-    if (!is_admitted) return end();
-
-    socket_handler_ =
-        std::make_unique<SocketHandler>(static_cast<default_multiplexer&>(backend()), connection_->socket(),
-                                        [this](operation event) { serve_socket(event); });
-    await_tick();
-    continue_or_end(read_frames());  // Some may have come with the greeting.
-  }
-
-  // The multiplexer calls this outside any handler, so CAF has to be told of the end.
-  void serve_socket(operation event) noexcept {
-    if (has_ended_) return;
-    Status status;
-    if (event == operation::write) {
-      connection_->write();
-    } else {
-      status = read_frames();
-      if (status && event == operation::propagate_error) status = unavailable("the connection was lost");
+      if (settings_.admission) lock = std::unique_lock(settings_.admission->mutex);
+      if (settings_.admission && !settings_.admission->is_open) return end();
+      send_to_owner(make_frame({}, [&](auto message) { message.setLinkUp(to_wire(settings_.peer)); }));
     }
-    continue_or_end(status);
-    if (has_ended_) finalize();
+    const Status added =
+        registry_->sockets->add(connection_->socket(), [this, keep = ActorRef(ctrl())](auto ready) {
+          const std::lock_guard lock(mutex_);
+          serve_socket(ready);
+        });
+    await_tick();
+    continue_or_end(added ? read_frames() : added);  // Some may have come with the greeting.
   }
 
-  // What the owner sends us meanwhile waits in our mailbox, as only the multiplexer's loop resumes a broker.
+  void serve_socket(SocketSet::Readiness ready) noexcept {
+    if (has_ended_) return;
+    if (ready.can_write) connection_->write();
+    continue_or_end(ready.can_read ? read_frames() : Status());
+  }
+
   Status read_frames() {
     std::vector<Frame> frames;
     Status status = connection_->read(frames);
-    if (frames.empty()) return status;
-    scheduler_.lend(kNoRun, [&] {
-      for (Frame& frame : frames) send_to_owner(std::move(frame));
-    });
+    for (Frame& frame : frames) send_to_owner(std::move(frame));
     return status;
   }
 
@@ -213,20 +227,20 @@ class LinkBroker final : public TsanVisible<caf::io::broker> {
   }
 
   void continue_or_end(const Status& status) {
-    if (status) {
-      if (socket_handler_) socket_handler_->want_writes(connection_->wants_to_write());
-      return;
+    if (!status) {
+      if (!is_closing_) why_down_ = status;
+      return end();
     }
-    if (!is_closing_) {
-      const Frame down = make_frame({}, [&](auto message) { write_status(message.initLinkDown(), status); });
-      scheduler_.lend(kNoRun, [&] { send_to_owner(down); });
-    }
-    end();
+    const bool is_wanted = connection_ && connection_->wants_to_write();
+    if (std::exchange(wants_writes_, is_wanted) != is_wanted)
+      registry_->sockets->want_writes(connection_->socket(), is_wanted);
   }
 
+  // Only the multiplexer's thread may make the actor quit.
   void end() {
     has_ended_ = true;
-    quit();
+    if (connection_) registry_->sockets->remove(connection_->socket());
+    ActorRef(ctrl()).send(link_event_frame(LinkEvent::Kind::kEnded));
   }
 
   void send_to_owner(Frame frame) {
@@ -244,17 +258,29 @@ class LinkBroker final : public TsanVisible<caf::io::broker> {
   Scheduler& scheduler_;
   std::chrono::milliseconds tick_;
   std::shared_ptr<Brokers::Registry> registry_;
+  std::atomic<size_t> in_mailbox_ = 0;  // No frame may overtake these.
+  std::mutex mutex_;
   FrameEncoder queued_;
   std::unique_ptr<Connection> connection_;
-  std::unique_ptr<SocketHandler> socket_handler_;
+  Status why_down_;  // Unless the owner is not to be told.
+  bool wants_writes_ = false;
   bool is_closing_ = false;
   bool has_ended_ = false;
 };
 
 }  // namespace
 
-Brokers::Brokers(ActorSystem& actors, const LinkTimings& timings)
-    : actors_(actors), timings_(timings), registry_(std::make_shared<Registry>()) {}
+Brokers::Brokers(ActorSystem& actors, const LinkTimings& timings, std::shared_ptr<SocketSet> sockets)
+    : actors_(actors), timings_(timings), registry_(std::make_shared<Registry>()) {
+  actors.scheduler().set_poller(sockets);
+  registry_->sockets = std::move(sockets);
+  auto& multiplexer = static_cast<default_multiplexer&>(actors.native().middleman().backend());
+  const std::lock_guard lock(registry_->mutex);
+  multiplexer.post([&multiplexer, &scheduler = actors.scheduler(), registry = registry_] {
+    const std::lock_guard created(registry->mutex);
+    registry->handler = std::make_shared<SocketSetHandler>(multiplexer, *registry->sockets, scheduler);
+  });
+}
 
 Brokers::~Brokers() {
   std::unique_lock lock(registry_->mutex);
@@ -266,9 +292,21 @@ Brokers::~Brokers() {
   };
   const auto have_ended = [&] { return registry_->links.empty(); };
   notify_all(LinkEvent::Kind::kCutIfOpen);
-  if (registry_->shrank.wait_for(lock, timings_.linger, have_ended)) return;
-  notify_all(LinkEvent::Kind::kCut);
+  if (!registry_->shrank.wait_for(lock, timings_.linger, have_ended)) notify_all(LinkEvent::Kind::kCut);
   registry_->shrank.wait(lock, have_ended);
+
+  auto& multiplexer = actors_.native().middleman().backend();
+  multiplexer.post([&multiplexer, registry = registry_] {
+    registry->handler->graceful_shutdown();
+    // The multiplexer points to the handler until this round of its loop is over.
+    multiplexer.post([registry] {
+      const std::lock_guard removed(registry->mutex);
+      registry->handler.reset();
+      registry->has_handler = false;
+      registry->shrank.notify_all();
+    });
+  });
+  registry_->shrank.wait(lock, [&] { return !registry_->has_handler; });
 }
 
 ActorRef Brokers::spawn(Settings settings) {

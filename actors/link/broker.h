@@ -3,6 +3,7 @@
 #include <mutex>
 #include <stop_token>
 
+#include "cuelight/actors/link/socket_set.h"
 #include "cuelight/actors/link/tls_network.h"
 #include "cuelight/actors/link/tls_socket.h"
 
@@ -26,7 +27,7 @@ class Brokers {
     size_t most_payload_bytes = SIZE_MAX;
   };
 
-  Brokers(ActorSystem& actors, const LinkTimings& timings);
+  Brokers(ActorSystem& actors, const LinkTimings& timings, std::shared_ptr<SocketSet> sockets);
   // Cuts the open links, gives those that are closing time to linger, and waits for all.
   ~Brokers();
 

@@ -27,6 +27,7 @@ Status check_payload(wire::Message::Reader message, const Frame& frame) {
     case wire::Message::NODE_RAN:
     case wire::Message::RUN_ENDED:
     case wire::Message::QUEUE_ITEM:
+    case wire::Message::MODEL_OPENED:
     case wire::Message::PING:
       return {};
     default:

@@ -36,12 +36,13 @@ class TlsListener final : public Network::Listener {
 class TlsNetwork final : public Network {
  public:
   TlsNetwork(ActorSystem& actors, std::shared_ptr<const ClusterKeys> keys, Log log,
-             const LinkTimings& timings, std::shared_ptr<HandshakeThread> handshake_thread)
+             const LinkTimings& timings, std::shared_ptr<HandshakeThread> handshake_thread,
+             std::shared_ptr<SocketSet> sockets)
       : keys_(std::move(keys)),
         log_(std::move(log)),
         timings_(timings),
         handshake_thread_(std::move(handshake_thread)),
-        brokers_(actors, timings) {}
+        brokers_(actors, timings, std::move(sockets)) {}
 
   ~TlsNetwork() override { handshake_thread_->stop(); }
 
@@ -90,8 +91,10 @@ Result<std::unique_ptr<Network>> make_tls_network(ActorSystem& actors, const std
                                                   const Log& log, const LinkTimings& timings) {
   const ForkGuard guard;  // OpenSSL takes locks of the whole process.
   CUELIGHT_ASSIGN(auto loaded, load_keys(keys, log));
+  CUELIGHT_ASSIGN(auto sockets, SocketSet::create());
   CUELIGHT_ASSIGN(auto handshake_thread, HandshakeThread::start());
-  return std::make_unique<TlsNetwork>(actors, std::move(loaded), log, timings, std::move(handshake_thread));
+  return std::make_unique<TlsNetwork>(actors, std::move(loaded), log, timings, std::move(handshake_thread),
+                                      std::move(sockets));
 }
 
 }  // namespace cuelight

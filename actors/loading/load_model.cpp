@@ -5,15 +5,15 @@
 #include "cuelight/actors/api/staged_executor.h"
 #include "cuelight/actors/api/stream_state.h"
 #include "cuelight/actors/cluster/cluster_executor.h"
-#include "cuelight/actors/cluster/link_costs.h"
+#include "cuelight/actors/cluster/placer.h"
 #include "cuelight/actors/cluster/preview.h"
+#include "cuelight/actors/loading/load_steps.h"
 #include "cuelight/actors/loading/model_info.h"
 #include "cuelight/actors/loading/open_model.h"
 #include "cuelight/actors/loading/precompile.h"
 #include "cuelight/actors/loading/state_binding.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/runtime/ops/random/random.h"
-#include "cuelight/runtime/plan/plan_file.h"
 #include "cuelight/runtime/support/size_text.h"
 
 namespace cuelight {
@@ -22,65 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 using Use = Model::State::Use;
 
-// The model may be a plan itself, and its weights may begin like one.
-Status check_not_an_input(const fs::path& plan_path, const ModelSource& model, const Graph& graph) {
-  std::error_code absent;
-  const auto is_target = [&](const fs::path& source) { return fs::equivalent(source, plan_path, absent); };
-  if ((model.bytes || !is_target(model.path)) && std::ranges::none_of(graph.data_files, is_target)) return {};
-  return invalid("the plan would replace '{}', which is the model or its weights; give it another name",
-                 plan_path.string());
-}
-
-template <class T>
-Result<T> naming(const fs::path& path, Result<T> result) {
-  if (!result) return within(path.string(), result.error());
-  return result;
-}
-
-// Whichever of its steps a load was stopped in, the error says only why.
-template <class Load>
-auto within_deadline(const fs::path& path, const ModelOptions& options, Load load) {
-  const LoadDeadline deadline(options);
-  return guarded([&]() -> decltype(load(deadline)) {
-    if (options.timeout && options.timeout->count() <= 0)
-      return invalid("the timeout must be more than zero");
-    CUELIGHT_TRY(naming(path, deadline.check()));
-    auto loaded = load(deadline);
-    if (!loaded) CUELIGHT_TRY(naming(path, deadline.check()));
-    return loaded;
-  });
-}
-
-// What it reads and folds draws on the cap only if the weights will: where they stay in this process's
-// memory.
-Result<Plan> open_within_limits(Runtime::State& runtime, const ModelSource& source,
-                                const ModelOptions& options, PlanLifetime lifetime,
-                                const LoadDeadline& deadline) {
-  const bool counts = lifetime == PlanLifetime::kUntilUnload && options.weight_memory.empty() &&
-                      !runtime.device->has_own_memory();
-  const MemoryAccount::Owner account = counts ? runtime.memory.open_account() : MemoryAccount::Owner();
-  const LimitScope limits({[&] { return deadline.check(); }, account.get(),
-                           counts ? runtime.memory.claimable_bytes({}) : runtime.memory.cap()});
-  return open_model(source, options, lifetime, runtime.custom_operators, runtime.device->target(),
-                    runtime.log);
-}
-
-// Preparing its nodes' tables may take long.
-Result<std::shared_ptr<Model::State>> create_in_time(const std::shared_ptr<Runtime::State>& runtime,
-                                                     Plan plan, const fs::path& path,
-                                                     const ModelOptions& options, Use use,
-                                                     const LoadDeadline& deadline) {
-  const LimitScope limits({[&] { return deadline.check(); }});
-  return Model::State::create(runtime, std::move(plan), path, options, use);
-}
-
-// A schedule that was stopped may still be reading the caller's bytes, so this waits for that.
-struct Unload {
-  void operator()(Model::State* model) const {
-    if (model->executor->reads_callers_memory()) model->unload(Model::Runs::kCancel);
-  }
-};
-using UnloadGuard = std::unique_ptr<Model::State, Unload>;
+Use use_of(const Runtime::State& runtime) { return runtime.cluster ? Use::kRunOnWorkers : Use::kRunHere; }
 
 Status check_blocks(const ModelOptions& options, const Runtime::State& runtime) {
   const std::span<std::byte> weights = options.weight_memory;
@@ -104,25 +46,6 @@ Status check_weight_block(const std::shared_ptr<Runtime::State>& runtime, const 
   if (needed <= options.weight_memory.size()) return {};
   return unavailable("{}: the weight memory of {} is too small; the gears need {}", path.string(),
                      size_text(options.weight_memory.size()), size_text(needed));
-}
-
-// In a forked child, `parents` is the model that it inherits.
-Result<Model> load_to_run(const std::shared_ptr<Runtime::State>& runtime, Plan plan, const fs::path& path,
-                          const ModelOptions& options, const LoadDeadline& deadline,
-                          const Model::State* parents = nullptr) {
-  CUELIGHT_ASSIGN(auto model,
-                  create_in_time(runtime, std::move(plan), path, options,
-                                 runtime->cluster ? Use::kRunOnWorkers : Use::kRunHere, deadline));
-  if (parents) model->memory->inherit(*parents->memory);
-  UnloadGuard unload_guard(model.get());
-  CUELIGHT_ASSIGN(const ModelLocation location, naming(path, model->executor->locate(&deadline)));
-  model->info.device = location.device;
-  const size_t copies =
-      options.placement == Spread::kReplicate ? std::max<size_t>(location.parts.size(), 1) : 1;
-  CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline, copies)));
-  CUELIGHT_TRY(naming(path, model->memory->reserve_arena(ahead.arena_bytes)));
-  std::ignore = unload_guard.release();
-  return Model(std::move(model));
 }
 
 Result<std::unique_ptr<Executor>> make_local_executor(const Model::State& model, Plan plan,
@@ -177,8 +100,14 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   model->info.device = runtime->device->name();
   model->seed_input = find_seed_input(*plan.graph);
   if (options.seed) model->first_seed = std::mt19937_64(*options.seed)();  // Seeds 1 and 2 share no run.
-  if (use == Use::kRunOnWorkers) {
-    model->executor = make_cluster_executor(*model, options);
+  if (use != Use::kRunHere && use != Use::kCompile) {
+    using Purpose = ModelToPlace::Purpose;
+    model->is_connected = use == Use::kConnect;
+    if (model->is_connected) model->info.name = model->file_stem = path.string();
+    model->executor = make_cluster_executor(*model, options,
+                                            model->is_connected          ? Purpose::kConnect
+                                            : use == Use::kKeepOnWorkers ? Purpose::kKeep
+                                                                         : Purpose::kRun);
     return model;
   }
   const ActorRef& deadlock_checker =
@@ -197,7 +126,9 @@ Result<Model> Runtime::load(const ModelSource& source, const ModelOptions& optio
     const PlanLifetime lifetime = state_->cluster ? PlanLifetime::kForLinks : PlanLifetime::kUntilUnload;
     CUELIGHT_ASSIGN(Plan plan, open_within_limits(*state_, source, options, lifetime, deadline));
     CUELIGHT_TRY(check_weight_block(state_, plan, path, options, deadline));
-    return load_to_run(state_, std::move(plan), path, options, deadline);
+    CUELIGHT_ASSIGN(auto model,
+                    create_in_time(state_, std::move(plan), path, options, use_of(*state_), deadline));
+    return make_ready(std::move(model), path, options, deadline);
   });
 }
 
@@ -221,10 +152,13 @@ Result<Model> Runtime::load(const Trace& trace, size_t model) const {
 Result<Model> Runtime::inherit(const Model& parents, const ModelOptions& options) const {
   const Model::State& old = parents.state();
   if (!old.plan) return invalid("the model was unloaded before the fork");
+  if (old.is_connected) return connect(old.file_stem, options);
   const fs::path path = old.file_stem + ".plan";
   return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<Model> {
     CUELIGHT_TRY(naming(path, check_blocks(options, *state_)));
-    return load_to_run(state_, *old.plan, path, options, deadline, &old);
+    CUELIGHT_ASSIGN(auto model, create_in_time(state_, *old.plan, path, options, use_of(*state_), deadline));
+    model->memory->inherit(*old.memory);
+    return make_ready(std::move(model), path, options, deadline);
   });
 }
 
@@ -236,25 +170,6 @@ Result<ModelSizes> Runtime::measure(const ModelSource& source, const ModelOption
                     create_in_time(state_, std::move(plan), source.path, options, Use::kCompile, deadline));
     const UnloadGuard unload_guard(model.get());
     return naming(source.path, sizes_of(*model, deadline));
-  });
-}
-
-Status Runtime::compile(const ModelSource& source, const fs::path& plan_path,
-                        const ModelOptions& options) const {
-  const fs::path& path = source.path;
-  return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Status {
-    CUELIGHT_TRY(check_plan_destination(plan_path));  // Before the long part.
-    CUELIGHT_ASSIGN(Plan plan,
-                    open_within_limits(*state_, source, options, PlanLifetime::kForTheCall, deadline));
-    CUELIGHT_TRY(check_not_an_input(plan_path, source, *plan.graph));
-    CUELIGHT_ASSIGN(const auto model, create_in_time(state_, plan, path, options, Use::kCompile, deadline));
-    const UnloadGuard unload_guard(model.get());
-    CUELIGHT_ASSIGN(const Precompiled ahead, naming(path, precompile(*model, deadline)));
-    if (ahead.schedules.empty()) CUELIGHT_TRY(naming(path, try_strict_checks(*model, deadline)));
-    plan.schedules.clear();
-    for (const SharedSchedule& bound : ahead.schedules) plan.schedules.push_back(store(bound->schedule()));
-    const LimitScope limits({[&] { return deadline.check(); }});
-    return write_plan(plan_path, plan);
   });
 }
 

@@ -92,6 +92,7 @@ Result<std::vector<Port>> Model::infer_outputs() const {
     CUELIGHT_ASSIGN(const CallCounter::Guard guard, state_->calls.enter());
     const Plan& plan = *state_->plan;
     if (!plan.options.gears.empty()) return info().outputs;  // The gears have told all.
+    if (state_->is_connected) return info().outputs;
     const Target& target = state_->runtime->device->target();
     std::vector<Port> all =
         infer_output_ports(*plan.graph, rounding_of(plan.options, target), target.evaluate);
@@ -107,6 +108,7 @@ Result<std::vector<Port>> Model::infer_outputs() const {
 Result<NodeInfo> Model::node(std::string_view name) const {
   return guarded([&]() -> Result<NodeInfo> {
     CUELIGHT_ASSIGN(const CallCounter::Guard guard, state_->calls.enter());
+    CUELIGHT_TRY(state_->expect_graph());
     const Graph& graph = *state_->plan->graph;
     const auto node = std::ranges::find(graph.nodes, name, &Node::name);
     if (node == graph.nodes.end()) {

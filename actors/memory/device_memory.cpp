@@ -113,7 +113,7 @@ Status DeviceMemory::reserve(Share& share, const RunNeed& need) {
   return reserve_locked(share, need);
 }
 
-Status DeviceMemory::await_free_memory(const MemoryAccount* own) {
+Status DeviceMemory::await_free_memory(const MemoryAccount* own, bool can_wait) {
   constexpr std::chrono::seconds kLongestWait{30};  // Other models' schedules may be waiting behind this one.
   const auto give_up = std::chrono::steady_clock::now() + kLongestWait;
   const auto has_space = [&] { return own ? weight_bytes_ + busy_bytes_ <= cap_ : fits(0); };
@@ -121,7 +121,7 @@ Status DeviceMemory::await_free_memory(const MemoryAccount* own) {
     CUELIGHT_TRY(check_stop());
     std::unique_lock lock(*mutex_);
     if (memory_freed_.wait_for(lock, kStopCheckInterval, has_space)) return {};
-    if (std::chrono::steady_clock::now() < give_up) continue;
+    if (can_wait && std::chrono::steady_clock::now() < give_up) continue;
     return unavailable("other runs still hold {} of the memory cap of {}",
                        size_text(busy_bytes_ + held_bytes_), size_text(cap_));
   }
@@ -134,9 +134,9 @@ void DeviceMemory::drop_idle_for(size_t bytes) {
   }
 }
 
-MemoryAccount::Owner DeviceMemory::open_account(MemoryAccount::StartOrder start_order) {
+MemoryAccount::Owner DeviceMemory::open_account(MemoryAccount::StartOrder start_order, bool can_wait) {
   if (!has_cap()) return MemoryAccount::Owner();
-  auto account = std::make_shared<MemoryAccount>(*this, mutex_, start_order);
+  auto account = std::make_shared<MemoryAccount>(*this, mutex_, start_order, can_wait);
   const std::lock_guard lock(*mutex_);
   accounts_.push_back(account.get());
   return MemoryAccount::Owner(std::move(account));
@@ -153,7 +153,9 @@ Result<bool> DeviceMemory::grant(MemoryAccount& account, size_t bytes) {
   const size_t total = account.counted() + bytes;
   const bool is_too_large = total > cap_ - weight_bytes_;
   const bool has_waited = account.wanted_ > 0;
-  if (!is_too_large && !account.was_preempted_ && !(fits(bytes) && (has_waited || !is_anyone_ahead()))) {
+  const bool is_free = fits(bytes) && (has_waited || !is_anyone_ahead());
+  account.was_preempted_ |= !is_too_large && !is_free && !account.can_wait_;
+  if (!is_too_large && !account.was_preempted_ && !is_free) {
     account.wanted_ = bytes;
     break_deadlock();
     return false;

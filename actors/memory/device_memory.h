@@ -59,7 +59,7 @@ class DeviceMemory {
   Status resize_claim(Share& share, size_t bytes);
   // Before weights are packed: waits until the runs in flight leave space for all that is claimed. A run that
   // has an account does not wait for the others that have one, as they may be waiting for it.
-  Status await_free_memory(const MemoryAccount* own);
+  Status await_free_memory(const MemoryAccount* own, bool can_wait);
   // Reserves the memory for such a run, if it can ever be had beside the weights.
   Status reserve(Share& share, const RunNeed& need);
   // Empty if other runs must end first. `model` then gets a `memoryFreed` for `run`, and asks again.
@@ -68,7 +68,7 @@ class DeviceMemory {
   void drop_idle_arenas();
   // Its work fails if it needs more than the weights leave, and otherwise waits for memory. When all accounts
   // that hold any wait for each other, the youngest that can begin again is refused, or else the largest.
-  MemoryAccount::Owner open_account(MemoryAccount::StartOrder start_order = {});
+  MemoryAccount::Owner open_account(MemoryAccount::StartOrder start_order = {}, bool can_wait = true);
 
   // From the user's allocator, or else the device. It counts for nothing yet.
   Result<std::shared_ptr<std::byte>> allocate(size_t bytes);

@@ -37,8 +37,9 @@ class MemoryAccount final : public MemoryBudget, public std::enable_shared_from_
 
   // For work that can begin again if it is preempted: when it first began. Earlier work goes first.
   using StartOrder = std::optional<uint64_t>;
-  MemoryAccount(DeviceMemory& memory, std::shared_ptr<std::mutex> mutex, StartOrder start_order)
-      : mutex_(std::move(mutex)), memory_(&memory), start_order_(start_order) {}
+  MemoryAccount(DeviceMemory& memory, std::shared_ptr<std::mutex> mutex, StartOrder start_order,
+                bool can_wait)
+      : mutex_(std::move(mutex)), memory_(&memory), start_order_(start_order), can_wait_(can_wait) {}
 
   // It waits until the bytes are free, or check_stop() fails.
   Status take(size_t bytes) override;
@@ -60,6 +61,7 @@ class MemoryAccount final : public MemoryBudget, public std::enable_shared_from_
   std::shared_ptr<std::mutex> mutex_;
   std::atomic<DeviceMemory*> memory_;  // Null once it is closed.
   StartOrder start_order_;
+  bool can_wait_;  // If not, it is preempted where it would have to.
   size_t held_ = 0;
   size_t wanted_ = 0;  // While it waits.
   size_t peak_ = 0;

@@ -24,8 +24,8 @@ class ModelMemory {
   // In a forked child, before that: its binders take the weights that the parent had packed.
   void inherit(const ModelMemory& parents);
   // As DeviceMemory's.
-  Status await_free_memory(const MemoryAccount* own) const {
-    return packs_ ? shared_.await_free_memory(own) : Status();
+  Status await_free_memory(const MemoryAccount* own, bool can_wait) const {
+    return packs_ ? shared_.await_free_memory(own, can_wait) : Status();
   }
   Status reserve_arena(size_t bytes) const;
   // Keeps later models from taking the memory for such a run, if it fits now.

@@ -153,9 +153,12 @@ class ModelActor final : public ProtocolActor {
   }
 
   // A pass that waits for memory takes no slot, as the runs that hold that memory need one to free it.
+  // Nor does a shard's run, as another worker may have given its slots to other runs. Its client bounds
+  // those.
   bool has_free_slot() const {
     const auto takes_slot = [](const auto& entry) {
-      return entry.second.phase != Phase::kAwaitingMemory || !entry.second.request.account;
+      const Run& run = entry.second;
+      return !run.request.shard && (run.phase != Phase::kAwaitingMemory || !run.request.account);
     };
     return std::cmp_less(std::ranges::count_if(runs_, takes_slot), kMaxRunsInFlight);
   }
@@ -256,6 +259,8 @@ class ModelActor final : public ProtocolActor {
     run.phase = Phase::kAwaitingMemory;
     const Result<bool> has_memory = take_memory(id, run, schedule);
     if (!has_memory) return fail_before_launch(id, run, has_memory.error());
+    if (!*has_memory && !run.request.can_wait())
+      return finish(id, run, unavailable("other runs have the memory that it needs"));
     if (!*has_memory) return;
     run.phase = Phase::kLeasing;
     run.work = std::make_shared<RunWork>();
@@ -276,6 +281,7 @@ class ModelActor final : public ProtocolActor {
       lease.setEvents(schedule.wiring.events.size());
       lease.setReservedCores(schedule.wiring.reserved_cores);
       lease.setPriority(run.settings.priority);
+      lease.setCannotWait(!run.request.can_wait());
     };
     send(device_, LeaseMessage::make(id, is_single_launch ? run.work : nullptr, ask));
   }

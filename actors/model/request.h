@@ -49,6 +49,8 @@ struct Request final : Reply<Answer> {
   std::shared_ptr<MemoryAccount> account;  // For a pass through a stage under a memory cap: its run's.
   std::shared_ptr<ShardRun> shard;         // Of a run that several workers compute together.
   StopCallback on_cancel;
+
+  bool can_wait() const { return !shard || shard->has_turn; }
 };
 
 using SubmitMessage = TypedMessage<wire::Message::SUBMIT, &wire::Message::Builder::initSubmit, Request>;

@@ -82,7 +82,8 @@ std::string ScheduleBuilder::key_of(const Request& request) const {
 
 Result<ScheduleBuilder::Spec> ScheduleBuilder::spec_for(const Request& request) const {
   CUELIGHT_ASSIGN(Signature signature, signature_of(request.inputs, known_inputs(request)));
-  return Spec{request.stage, std::move(signature), request.account, gathers_each_step(request)};
+  return Spec{request.stage, std::move(signature), request.account, gathers_each_step(request),
+              request.can_wait()};
 }
 
 void ScheduleBuilder::make(RunId run, Spec spec, Done done) {
@@ -115,7 +116,8 @@ std::shared_ptr<Binder> ScheduleBuilder::take_binder(Job& job) {
 // Only what it folds draws on an account. Packed weights count as the model's.
 Result<Program> ScheduleBuilder::program_for(const Job& job, const Target& target) const {
   const Spec& spec = job.spec;
-  const MemoryAccount::Owner own = spec.account ? MemoryAccount::Owner() : services_.memory.open_account();
+  const MemoryAccount::Owner own =
+      spec.account ? MemoryAccount::Owner() : services_.memory.open_account({}, spec.can_wait);
   const LimitScope limits({spec.stop_check, spec.account ? spec.account : own.get(), services_.memory.cap()});
   if (!spec.gathers_each_step) return make_program(job.stage_plan.plan, spec.signature, target);
   Plan observed = job.stage_plan.plan;
@@ -127,7 +129,7 @@ Status ScheduleBuilder::prepare(Job& job) {
   const LimitScope limits({job.spec.stop_check});
   const Target& target = services_.device.target();
   CUELIGHT_ASSIGN(job.program, program_for(job, target));
-  CUELIGHT_TRY(memory_->await_free_memory(job.spec.account.get()));
+  CUELIGHT_TRY(memory_->await_free_memory(job.spec.account.get(), job.spec.can_wait));
   const std::shared_ptr<Binder> binder = take_binder(job);
   Result<std::unique_ptr<BoundProgram>> kernels = binder->bind(job.program);
   if (!kernels && kernels.error().kind == ErrorKind::kUnsupported && target.takes_halves) {

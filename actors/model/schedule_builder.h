@@ -33,6 +33,7 @@ class ScheduleBuilder : public std::enable_shared_from_this<ScheduleBuilder> {
     Signature signature;
     std::shared_ptr<MemoryAccount> account;  // The run's, if it has one.
     bool gathers_each_step = false;
+    bool can_wait = true;  // For memory.
     StopCheck stop_check;
   };
   Result<Spec> spec_for(const Request& request) const;

@@ -2,8 +2,10 @@
 #include <vector>
 
 #include "cuelight/actors/device/launch.h"
+#include "cuelight/actors/system/poller.h"
 #include "cuelight/actors/system/scheduler.h"
 #include "cuelight/actors/system/work_queue.h"
+#include "cuelight/devices/signal.h"
 
 namespace cuelight {
 namespace {
@@ -54,16 +56,29 @@ class LendingScheduler final : public Scheduler {
   }
 
   void compute(GrantedLaunch launch, Device& device) override {
+    ++granted_launches_;
     LentThread* lent = lent_thread();
     if (lent && lent->is_free() && lent->run.value_or(launch.run()) == launch.run()) {
       lent->launch = std::move(launch);
       return;
     }
-    device.start([this, launch = std::move(launch)] { serve({.scheduler = this, .launch = launch}, [] {}); });
+    device.start([this, launch = std::move(launch)]() mutable { lead(std::move(launch)); });
   }
 
   void lend(RunId run, const std::function<void()>& send) override {
-    serve({.scheduler = this, .run = run}, send);
+    LentThread thread{.scheduler = this, .run = run};
+    const LendingScope scope(&thread);
+    send();
+    serve(thread);
+  }
+
+  void set_poller(std::shared_ptr<Poller> poller) override { poller_ = std::move(poller); }
+
+  bool spin(const std::function<bool()>& ready) override {
+    if (!poller_ || !poller_->begin_polling()) return Signal::spin(ready);
+    LentThread thread{.scheduler = this, .run = kNoRun};
+    const LendingScope scope(&thread);
+    return poll_until(thread, ready);
   }
 
   void stop() override {
@@ -76,15 +91,35 @@ class LendingScheduler final : public Scheduler {
     return this_lent_thread && this_lent_thread->scheduler == this ? this_lent_thread : nullptr;
   }
 
-  void serve(LentThread thread, const std::function<void()>& send) {
+  // On one of a device's threads. While the device is idle after that, the next run may come over a link.
+  void lead(GrantedLaunch launch) {
+    LentThread thread{.scheduler = this, .launch = std::move(launch)};
     const LendingScope scope(&thread);
-    send();
+    while (!thread.is_free()) {
+      serve(thread);
+      if (poller_ && granted_launches_ == 0 && poller_->begin_polling())
+        poll_until(thread, [this] { return granted_launches_ > 0; });
+    }
+  }
+
+  // From begin_polling() to end_polling(), for as long as a thread may spin.
+  bool poll_until(LentThread& thread, const std::function<bool()>& ready) {
+    const auto give_up = std::chrono::steady_clock::now() + Signal::kSpinTime;
+    bool is_ready = ready();
+    for (; !is_ready && std::chrono::steady_clock::now() < give_up; is_ready = ready())
+      poller_->poll() ? resume_actors(thread) : std::this_thread::yield();
+    poller_->end_polling();
+    return is_ready;
+  }
+
+  void serve(LentThread& thread) {
     for (resume_actors(thread); !thread.is_free(); resume_actors(thread)) {
       if (thread.compiling) {
         std::exchange(thread.compiling, nullptr)();
       } else {
         const GrantedLaunch launch = *std::exchange(thread.launch, std::nullopt);
         launch.end(launch.execute(launch.first_step(), launch.step_count()));
+        --granted_launches_;
       }
     }
   }
@@ -108,6 +143,8 @@ class LendingScheduler final : public Scheduler {
   }
 
   Resume resume_;
+  std::shared_ptr<Poller> poller_;
+  std::atomic<size_t> granted_launches_ = 0;  // That have not ended.
   WorkQueue background_{"cuelight.actors"};
   WorkQueue compiler_{"cuelight.shapes"};
 };

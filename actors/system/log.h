@@ -17,6 +17,7 @@ class Log {
  public:
   explicit Log(LogLevel level);
 
+  LogLevel level() const { return level_; }
   bool shows(LogLevel level) const { return level >= level_; }
 
   template <class... Args>

@@ -13,6 +13,10 @@ namespace cuelight {
 enum class RunId : uint64_t;
 class Device;
 class GrantedLaunch;
+class Poller;
+
+// No run has this id, so a thread that is lent to it only resumes actors: it never compiles or computes.
+constexpr RunId kNoRun{~uint64_t{0}};
 
 // Decides which thread resumes an actor, and which does the work that a handler may not: no handler
 // compiles or computes, so that a cancel is always seen.
@@ -29,6 +33,11 @@ class Scheduler {
   // Calls `send`, and then lends the calling thread to the actors that this wakes and to the work of `run`.
   // Returns when all that is done, or is in other threads' hands.
   virtual void lend(RunId run, const std::function<void()>& send) = 0;
+
+  // Once, before any thread waits. Threads that wait then serve its sockets.
+  virtual void set_poller(std::shared_ptr<Poller> poller) = 0;
+  // As Signal::spin(). Meanwhile it may lend the thread to the actors that messages from links wake.
+  virtual bool spin(const std::function<bool()>& ready) = 0;
 
   // Returns when its threads have ended.
   virtual void stop() = 0;

@@ -7,6 +7,7 @@
 #include "cuelight/actors/device/launch.h"
 #include "cuelight/actors/system/scheduler.h"
 #include "cuelight/actors/system/work_queue.h"
+#include "cuelight/devices/signal.h"
 
 namespace cuelight {
 namespace {
@@ -32,6 +33,9 @@ class SeededScheduler final : public Scheduler {
     while (const std::function<void()> item = draw()) item();
     driver_ = std::thread::id();
   }
+
+  void set_poller(std::shared_ptr<Poller>) override {}
+  bool spin(const std::function<bool()>& ready) override { return Signal::spin(ready); }
 
   void stop() override { background_.stop(); }
 

@@ -36,6 +36,7 @@ std::optional<HostedModel> HostedPart::summary() const {
 Status HostedPart::handle(const LinkMessage& incoming) {
   if (runs_ && (incoming.message.isFetchState() || incoming.message.isForgetState()))
     return runs_->handle_state_message(incoming);
+  if (connected_ && incoming.message.isSubscribe()) return incoming.unexpected();  // Its client has no nodes.
   if (phase_ == Phase::kServing) return runs_->handle(incoming);
   if (phase_ == Phase::kOffered && incoming.message.isStagePart()) return stage(incoming);
   if (phase_ == Phase::kStaging && incoming.message.isWeights()) return receiver_.handle_weights(incoming);
@@ -63,6 +64,7 @@ Status HostedPart::stage(const LinkMessage& incoming) {
   if (in.hasShard() && (in.getRoutes().size() + 1 != in.getCount() || in.getIndex() >= in.getCount()))
     return incoming.unexpected();
   client_token_ = in.getClient();
+  model_token_ = in.getModel();
   if (in.hasPool()) {
     const PoolLimits limits{in.getPool().getStreams(), in.getPool().getEvents()};
     if (limits.streams < 1 || limits.streams > PoolLimits::kMaxStreams) return incoming.unexpected();
@@ -134,7 +136,11 @@ Status HostedPart::check_routes(const Graph& graph) const {
 }
 
 void HostedPart::advance() {
-  if (phase_ == Phase::kClosed && (!runs_ || runs_->unload())) phase_ = Phase::kGone;
+  if (phase_ == Phase::kClosed && !is_kept() &&
+      (!runs_ || (connected_ ? runs_->active() == 0 : runs_->unload()))) {
+    phase_ = Phase::kGone;
+    connected_.reset();
+  }
   if (why_giving_up_ && phase_ < Phase::kFailed && (!runs_ || runs_->active() == 0))
     fail(routes_.own_part, *why_giving_up_);
   if (phase_ != Phase::kStaging || !receiver_.plan()) return;
@@ -168,11 +174,30 @@ void HostedPart::load() {
   });
   if (!model) return fail(routes_.own_part, model.error());
   share_ = (*model)->memory->share();
-  runs_.emplace(context_, std::move(*model), client_, client_token_, routes_, make_peers(**receiver_.plan()));
+  runs_.emplace(context_, *model, (*model)->plan->graph, client_, client_token_, routes_,
+                make_peers(**receiver_.plan()));
   phase_ = Phase::kServing;
   context_.runtime->log.write(LogLevel::kInfo, "part {} of {} of '{}' is loaded for {}", summary_.part + 1,
                               summary_.parts, printable(summary_.name), summary_.client);
   client_.send([](auto out) { out.setPartLoaded(); });
+}
+
+Result<std::shared_ptr<const NamedModel>> HostedPart::keep_as(const std::string& name) {
+  if (is_kept()) return invalid("it is kept as '{}' already", printable(summary_.kept_as));
+  CUELIGHT_ASSIGN(auto named, NamedModel::create(name, runs_->model(), summary_.id));
+  kept_ = named;
+  summary_.kept_as = name;
+  return named;
+}
+
+void HostedPart::connect(std::shared_ptr<const NamedModel> named, uint64_t client_token) {
+  const std::shared_ptr<const Graph>& ports = named->interface.plan.graph;
+  for (uint32_t port = 0; port < ports->outputs.size(); ++port) routes_.to_client.push_back({port, port});
+  runs_.emplace(context_, named->model, ports, client_, client_token, routes_, nullptr);
+  summary_.name = summary_.kept_as = named->name;
+  summary_.is_connection = true;
+  connected_ = std::move(named);
+  phase_ = Phase::kServing;
 }
 
 void HostedPart::drain() const {

@@ -1,12 +1,15 @@
 #pragma once
 
+#include "cuelight/actors/worker/named_models.h"
 #include "cuelight/actors/worker/part_receiver.h"
 #include "cuelight/actors/worker/part_runs.h"
 #include "cuelight/actors/workers.h"
 
 namespace cuelight {
 
-// A part on a worker, from its client's `hello` until that link has ended and its last run with it.
+// A part on a worker, from its client's `hello` until that link has ended and its last run with it. One that
+// is kept under a name lasts as long as its NamedModel. A *connection* has no model of its own, and runs a
+// named one.
 class HostedPart {
  public:
   enum class Phase : uint8_t {
@@ -33,6 +36,18 @@ class HostedPart {
   const DeviceMemory::Share* share() const { return share_; }
   // Empty until its client has said what it is.
   std::optional<HostedModel> summary() const;
+
+  // Whether it is that model of that client, and takes runs.
+  bool serves(uint64_t client, uint64_t model) const {
+    return phase_ == Phase::kServing && !connected_ && client_token_ == client && model_token_ == model &&
+           summary_.parts == 1;
+  }
+  Result<std::shared_ptr<const NamedModel>> keep_as(const std::string& name);
+  bool is_kept() const { return !kept_.expired(); }
+  // In place of staging.
+  void connect(std::shared_ptr<const NamedModel> named, uint64_t client_token);
+  // Null unless it is a connection.
+  const NamedModel* connected() const { return connected_.get(); }
 
   Status handle(const LinkMessage& incoming);
   Status handle_from_part(uint32_t sender, const LinkMessage& incoming);
@@ -66,6 +81,9 @@ class HostedPart {
   Phase phase_ = Phase::kOffered;
   HostedModel summary_;
   uint64_t client_token_ = 0;
+  uint64_t model_token_ = 0;
+  std::weak_ptr<const NamedModel> kept_;
+  std::shared_ptr<const NamedModel> connected_;
   ModelOptions options_;
   Routes routes_;
   std::map<uint32_t, std::shared_ptr<SharedRing>> rings_;

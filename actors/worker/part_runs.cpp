@@ -21,7 +21,12 @@ std::vector<TensorTransfer> transfers_along(std::span<const Routes::Edge> edges,
   std::vector<TensorTransfer> transfers;
   for (const auto& [output, port] : edges) {
     if (!answer.schedule) {
-      transfers.push_back({port, answer.outputs[output], answer.known[output]});
+      // A model that is itself on workers has only an outline, and only stages tell what they knew.
+      if (!schedule_only)
+        transfers.push_back(
+            {port, answer.outputs[output], output < answer.known.size() && answer.known[output]});
+      if (schedule_only)
+        transfers.push_back({port, Tensor(answer.outline->output_types[output], nullptr), false, false});
       continue;
     }
     const Program& program = answer.schedule->schedule().program;
@@ -38,29 +43,31 @@ std::vector<TensorTransfer> transfers_along(std::span<const Routes::Edge> edges,
 
 }  // namespace
 
-PartRuns::PartRuns(WorkerContext& context, std::shared_ptr<Model::State> model, const Link& client,
-                   uint64_t client_token, const Routes& routes, std::shared_ptr<ShardPeers> peers)
+PartRuns::PartRuns(WorkerContext& context, std::shared_ptr<Model::State> model,
+                   std::shared_ptr<const Graph> graph, const Link& client, uint64_t client_token,
+                   const Routes& routes, std::shared_ptr<ShardPeers> peers)
     : context_(context),
       model_(std::move(model)),
+      graph_(std::move(graph)),
       client_(client),
       client_token_(client_token),
       routes_(routes),
       peers_(std::move(peers)),
-      shape_inputs_(find_shape_inputs(*model_->plan->graph)),
+      shape_inputs_(find_shape_inputs(*graph_)),
       backlog_(context.actor.self()),
       awaits_watchers_until_(std::chrono::steady_clock::now() + kWatcherSubscribeTimeout) {}
 
 Status PartRuns::handle(const LinkMessage& incoming) {
   const uint64_t attempt = incoming.message.getRemote().getAttempt();
   if (incoming.message.isSubmit()) return handle_submit(attempt, incoming);
-  if (!incoming.message.isCancel()) return subscriptions_.handle(incoming, *model_->plan->graph);
+  if (!incoming.message.isCancel()) return subscriptions_.handle(incoming, *graph_);
   handle_cancel(attempt);
   return {};
 }
 
 void PartRuns::handle_cancel(uint64_t attempt) {
   waiting_.erase(attempt);
-  if (const auto found = active_.find(attempt); found != active_.end()) found->second.cancel.request_stop();
+  if (const auto found = active_.find(attempt); found != active_.end()) found->second.withdraw();
   if (attempt > last_submitted_) cancelled_early_.insert(attempt);
   while (cancelled_early_.erase(last_submitted_ + 1) > 0) ++last_submitted_;
   client_.withdraw(attempt);
@@ -73,7 +80,10 @@ Status PartRuns::handle_submit(uint64_t attempt, const LinkMessage& incoming) {
   cancelled_early_.erase(cancelled_early_.begin(), cancelled_early_.upper_bound(attempt));
   WaitingRun& run = waiting_[attempt];
   run.settings = read_settings(incoming.message.getSubmit());
-  if (peers_ && !run.settings->schedule_only) run.request->shard = peers_->open(attempt);
+  if (peers_ && !run.settings->schedule_only) {
+    run.request->shard = peers_->open(attempt);
+    run.request->shard->has_turn = incoming.message.getRemote().getTakesTurn();
+  }
   for (const auto listener : incoming.message.getRemote().getListeners()) {
     const auto found = subscriptions_.channels().find(listener.getSubscription());
     if (found == subscriptions_.channels().end()) return incoming.unexpected();
@@ -187,7 +197,7 @@ PartRuns::Begun PartRuns::begin_ready_runs(bool is_watched) {
   return begun;
 }
 
-// No shard takes its turn until all have the run, so a client that stalls between its submits holds up
+// No shard begins until all have the run, so a client that stalls between its submits holds up
 // nobody.
 bool PartRuns::has_heard_from_shards(uint64_t attempt, WaitingRun& run) {
   if (run.refusal) return true;
@@ -216,9 +226,8 @@ void PartRuns::stop_waiting_for_subscribers() const {
 
 Status PartRuns::check_inputs(const WaitingRun& run) const {
   if (run.refusal) return Failure(*run.refusal);
-  const Graph& graph = *model_->plan->graph;
-  for (size_t port = 0; port < graph.inputs.size(); ++port) {
-    const Port& input = graph.inputs[port].port;
+  for (size_t port = 0; port < graph_->inputs.size(); ++port) {
+    const Port& input = graph_->inputs[port].port;
     if (run.request->inputs[port] ? run.lacks_data[port] && !run.settings->schedule_only : !input.has_default)
       return invalid("tensor '{}' did not arrive", printable(input.name));
     if (run.lacks_data[port] && shape_inputs_[port]) {
@@ -230,7 +239,7 @@ Status PartRuns::check_inputs(const WaitingRun& run) const {
 }
 
 std::vector<bool> PartRuns::outputs_that_stay(const ActiveRun& run) const {
-  std::vector<bool> stays(model_->plan->graph->outputs.size(), true);
+  std::vector<bool> stays(graph_->outputs.size(), true);
   for (const auto& [output, port] : routes_.to_client)
     stays[output] = stays[output] && run.keeps.contains(port);
   for (const Routes::Route& route : routes_.to_parts) {
@@ -241,8 +250,13 @@ std::vector<bool> PartRuns::outputs_that_stay(const ActiveRun& run) const {
 
 void PartRuns::begin(uint64_t attempt, WaitingRun run) {
   if (const Status whole = check_inputs(run); !whole) return answer_with_error(attempt, whole.error());
+  Result<CallCounter::Guard> guard = model_->calls.enter();
+  if (!guard) return answer_with_error(attempt, guard.error());
   RunSettings& settings = *run.settings;
   ActiveRun& active = active_[attempt];
+  active.guard = std::move(*guard);
+  active.on_unload = std::make_unique<std::stop_callback<std::function<void()>>>(
+      model_->unloading.get_token(), [cancel = active.cancel]() mutable { cancel.request_stop(); });
   active.schedule_only = settings.schedule_only;
   active.keeps = std::move(run.keeps);
   active.reuses = std::move(run.reuses);
@@ -255,17 +269,18 @@ void PartRuns::begin(uint64_t attempt, WaitingRun run) {
     active.stream = context_.pool(client_token_, settings.own_stream, Stream::State::kLimits);
     settings.own_stream = active.stream->id;
   }
-  run.request->shard ? start_in_turn(attempt, std::move(run)) : start(attempt, std::move(run));
+  run.request->shard ? start_shard(attempt, std::move(run)) : start(attempt, std::move(run));
 }
 
 // Runs take their turns on the workers in one order, so none can hold a turn that an earlier one waits for.
-void PartRuns::start_in_turn(uint64_t attempt, WaitingRun run) {
+void PartRuns::start_shard(uint64_t attempt, WaitingRun run) {
   // Only the first shard knows how long its subscribers keep the others waiting.
   if (routes_.own_part > 0 && !run.subscribers.empty()) run.settings->timeout = read_duration(UINT64_MAX);
   const auto held = std::make_shared<WaitingRun>(std::move(run));
   const auto on_turn = [this, attempt, held](const Status& turn) {
     if (!turn || held->settings->cancel.stop_requested()) {
-      return end(attempt, failure(ErrorKind::kTimedOut, "{}; it waited for another sharded run",
+      return end(attempt, failure(ErrorKind::kTimedOut,
+                                  "{}; it waited for its turn at the workers' memory and streams",
                                   past_deadline(held->settings->timeout).message));
     }
     held->request->time_used = std::chrono::steady_clock::now() - active_.at(attempt).used_since;
@@ -273,6 +288,7 @@ void PartRuns::start_in_turn(uint64_t attempt, WaitingRun run) {
     peers_->pass_lease(attempt, held->gathers_each_step);
     start(attempt, std::move(*held));
   };
+  if (!held->request->shard->has_turn) return on_turn({});
   std::unique_ptr<OrderTicket>& ticket = active_.at(attempt).shard_turn;
   ticket = std::make_unique<OrderTicket>(*context_.runtime);
   ticket->request_access({context_.shard_turn}, *held->settings,
@@ -313,7 +329,7 @@ void PartRuns::start(uint64_t attempt, WaitingRun run) {
 void PartRuns::end(uint64_t attempt, Result<Answer> answer) {
   const ActiveRun run = std::move(active_.extract(attempt).mapped());
   ended_ += !run.schedule_only;
-  if (run.cancel.stop_requested()) {
+  if (run.is_withdrawn) {
     if (client_) client_.withdraw(attempt);  // Reports that it made after the cancel.
     return;
   }
@@ -418,7 +434,9 @@ void PartRuns::pass_on(uint64_t attempt, const ActiveRun& run, const Answer& ans
       [&](auto out) {
         auto answered = out.initAnswered();
         answered.setNanosOnSubscribers(uncounted.count());
-        if (run.schedule_only) write_schedule_info(answered.initSchedule(), *answer.schedule->info());
+        if (run.schedule_only)
+          write_schedule_info(answered.initSchedule(),
+                              answer.outline ? *answer.outline : *answer.schedule->info());
       },
       &backlog_);
 }
@@ -437,7 +455,7 @@ void PartRuns::keep_deadlines() const {
   // over.
   if (peers_ && peers_->is_waiting_for_weights()) return;
   for (const auto& [attempt, run] : active_) {
-    if (run.is_observed && !run.cancel.stop_requested())
+    if (run.is_observed && !run.is_withdrawn)
       send_transfers(client_, attempt, {}, [](auto out) { out.setKeepsDeadline(); });
   }
 }
@@ -454,7 +472,7 @@ bool PartRuns::unload() {
 void PartRuns::cancel_all() {
   waiting_.clear();
   subscriptions_.abandon();
-  for (auto& [attempt, run] : active_) run.cancel.request_stop();
+  for (auto& [attempt, run] : active_) run.withdraw();
 }
 
 }  // namespace cuelight

@@ -37,10 +37,12 @@ struct Routes {
 // model's actor like any other, and is passed on.
 class PartRuns {
  public:
-  PartRuns(WorkerContext& context, std::shared_ptr<Model::State> model, const Link& client,
-           uint64_t client_token, const Routes& routes, std::shared_ptr<ShardPeers> peers);
+  // `graph` is the model's, or its interface's. Other clients may have runs of the same model.
+  PartRuns(WorkerContext& context, std::shared_ptr<Model::State> model, std::shared_ptr<const Graph> graph,
+           const Link& client, uint64_t client_token, const Routes& routes,
+           std::shared_ptr<ShardPeers> peers);
 
-  const Model::State& model() const { return *model_; }
+  const std::shared_ptr<Model::State>& model() const { return model_; }
   // From the client.
   Status handle(const LinkMessage& incoming);
   Status handle_from_part(uint32_t sender, const LinkMessage& incoming);
@@ -87,7 +89,10 @@ class PartRuns {
     bool gathers_each_step = false;
   };
   struct ActiveRun {
+    CallCounter::Guard guard;  // The program that has published a model may unload it.
     std::stop_source cancel;
+    std::unique_ptr<std::stop_callback<std::function<void()>>> on_unload;
+    bool is_withdrawn = false;  // Its client wants no answer.
     std::shared_ptr<StreamPool::State> stream;
     bool schedule_only = false;
     bool is_observed = false;  // By its client.
@@ -96,6 +101,11 @@ class PartRuns {
     std::vector<uint64_t> reuses;
     Instant used_since;  // As if all the time that earlier parts took had passed here.
     std::unique_ptr<OrderTicket> shard_turn;
+
+    void withdraw() {
+      is_withdrawn = true;
+      cancel.request_stop();
+    }
   };
 
   Status handle_submit(uint64_t attempt, const LinkMessage& incoming);
@@ -105,7 +115,7 @@ class PartRuns {
   std::vector<bool> outputs_that_stay(const ActiveRun& run) const;  // Beside the part's outputs.
   bool has_heard_from_shards(uint64_t attempt, WaitingRun& run);
   void begin(uint64_t attempt, WaitingRun run);
-  void start_in_turn(uint64_t attempt, WaitingRun run);
+  void start_shard(uint64_t attempt, WaitingRun run);
   void start(uint64_t attempt, WaitingRun run);
   void end(uint64_t attempt, Result<Answer> answer);
   Status admit_transfers(WaitingRun& run, const LinkMessage& incoming);
@@ -119,6 +129,7 @@ class PartRuns {
 
   WorkerContext& context_;
   std::shared_ptr<Model::State> model_;
+  std::shared_ptr<const Graph> graph_;
   const Link& client_;
   uint64_t client_token_;
   const Routes& routes_;

@@ -11,6 +11,8 @@ namespace cuelight {
 namespace {
 
 constexpr uint64_t kWeightPass = 0;
+// Where another launch could use the cores. Most waits of shards that are in step are shorter.
+constexpr std::chrono::microseconds kSpinWhileCoresAreWanted{200};
 
 template <class Fill>
 Frame attempt_frame(uint64_t attempt, bool gathers_each_step, Fill fill) {
@@ -73,8 +75,16 @@ class ShardPeers::Run final : public ShardRun {
       seen = all_->changes_;
       return is_ready();
     };
+    if (has_come()) return true;
     // Under the seeded scheduler nothing else happens meanwhile.
-    return all_->services_.seams.seed ? has_come() : Signal::spin(has_come);
+    if (all_->services_.seams.seed) return false;
+    const auto gives_way = std::chrono::steady_clock::now() + kSpinWhileCoresAreWanted;
+    bool is_there = false;
+    const auto is_over = [&] {
+      return (is_there = has_come()) || (are_cores_wanted && std::chrono::steady_clock::now() > gives_way);
+    };
+    all_->peers_[missing_].incoming ? Signal::spin(is_over) : all_->services_.scheduler.spin(is_over);
+    return is_there;
   }
 
   bool call_on_arrival(std::function<void()> wake) override {
@@ -253,6 +263,7 @@ void ShardPeers::read_rings() {
     const std::shared_ptr<SharedRing>& ring = peers_[sender].incoming;
     while (std::optional<SharedRing::Block> block = ring ? ring->read() : std::nullopt) {
       const auto [attempt, pass, exchange, digest] = block->label;
+      ++changes_;  // It may be for another run, which is polling too.
       if (const auto found = mailboxes_.find(attempt); found != mailboxes_.end())
         found->second.shares[{pass, exchange, sender}] = {digest, std::move(block->bytes)};
     }

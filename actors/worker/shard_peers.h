@@ -12,8 +12,8 @@ namespace cuelight {
 
 // One shard's dealings with the others. The worker's actor and the cores of a run both use it.
 //
-// A run begins in two rounds. Each shard tells the first that it has the run's inputs. Then the shards take
-// their workers' turns one after another, and each tells the next with a `leased`.
+// A run begins in two rounds. Each shard tells the first that it has the run's inputs. Then the shards begin
+// one after another, each with its worker's turn if the run takes turns, and tell the next with a `leased`.
 class ShardPeers : public std::enable_shared_from_this<ShardPeers> {
  public:
   struct Peer {
@@ -32,7 +32,7 @@ class ShardPeers : public std::enable_shared_from_this<ShardPeers> {
   // Shares for the attempt are kept for as long as the result is.
   std::shared_ptr<ShardRun> open(uint64_t attempt);
   void announce(uint64_t attempt, bool gathers_each_step) const;
-  // How many of those, or of `leased`, this shard needs before it takes its turn.
+  // How many of those, or of `leased`, this shard needs before it begins.
   size_t awaited_arrivals() const { return own_ == 0 ? peers_.size() - 1 : 1; }
   void pass_lease(uint64_t attempt, bool gathers_each_step) const;
   void abort(uint64_t attempt) const;

@@ -15,6 +15,8 @@ void write_hosted_model(wire::HostedModel::Builder out, const HostedModel& model
   out.setRunsWaiting(model.runs_waiting);
   out.setRunsInHand(model.runs_in_hand);
   out.setIsShard(model.is_shard);
+  out.setKeptAs(to_wire(model.kept_as));
+  out.setIsConnection(model.is_connection);
 }
 
 HostedModel read_hosted_model(wire::HostedModel::Reader in) {
@@ -29,7 +31,9 @@ HostedModel read_hosted_model(wire::HostedModel::Reader in) {
           .runs_ended = in.getRunsEnded(),
           .runs_waiting = in.getRunsWaiting(),
           .runs_in_hand = in.getRunsInHand(),
-          .is_shard = in.getIsShard()};
+          .is_shard = in.getIsShard(),
+          .kept_as = from_wire(in.getKeptAs()),
+          .is_connection = in.getIsConnection()};
 }
 
 WorkerStatus read_worker_status(wire::WorkerStatus::Reader in) {

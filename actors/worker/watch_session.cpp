@@ -47,7 +47,7 @@ Status WatchSession::handle(const LinkMessage& incoming) {
 
 void WatchSession::announce(uint64_t part_id, const HostedPart& part) {
   if (is_leaving_ || parts_.contains(part_id)) return;
-  const Model::State& model = part.runs()->model();
+  const Model::State& model = *part.runs()->model();
   Watched& watched = parts_[part_id];
   watched.graph = model.plan->graph;
   watched.subscribers = model.subscriber_list;

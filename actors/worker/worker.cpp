@@ -5,16 +5,19 @@
 namespace cuelight {
 
 Result<std::shared_ptr<Worker::State>> Worker::State::create(std::shared_ptr<Runtime::State> runtime,
-                                                             const WorkerOptions& options) {
+                                                             const WorkerOptions& options,
+                                                             std::shared_ptr<const NamedModel> published) {
   auto state = std::make_shared<State>();
+  state->published = std::move(published);
   state->runtime = std::move(runtime);
-  state->actor =
-      state->runtime->actors->spawn(make_worker_actor(state->runtime, options.cache_bytes, state->progress));
+  state->actor = state->runtime->actors->spawn(
+      make_worker_actor(state->runtime, options.cache_bytes, state->published, state->progress));
   state->runtime->tell(state->runtime->device_actor,
                        WatchDeviceMessage::make({}, std::make_shared<ReturnAddress>(state->actor)));
   // Under the smallest cap, a part's graph and a batch of its weights must still arrive.
   constexpr size_t kLeastPayloadBytes = size_t{32} << 20;
-  state->runtime->network->most_payload_bytes = std::max(state->runtime->memory.cap(), kLeastPayloadBytes);
+  const Runtime::State& computing = state->published ? *state->published->model->runtime : *state->runtime;
+  state->runtime->network->most_payload_bytes = std::max(computing.memory.cap(), kLeastPayloadBytes);
   CUELIGHT_ASSIGN(state->listener, state->runtime->network->listen(options.listen, state->actor));
   state->address = state->listener->address();
   return state;
@@ -41,6 +44,18 @@ Result<Worker> Worker::start(const WorkerOptions& options) {
     runtime->memory.default_cap_to(runtime->device->memory_bytes());
     CUELIGHT_ASSIGN(auto state, State::create(std::move(runtime), options));
     return Worker(std::move(state));
+  });
+}
+
+Result<Publication> Publication::start(const Model& model, const Options& options) {
+  return guarded([&]() -> Result<Publication> {
+    CUELIGHT_ASSIGN(auto named, NamedModel::create(options.name, model.shared_state(), 0));
+    const RuntimeOptions for_links{
+        .threads = 1, .log_level = model.state().runtime->log.level(), .cluster = {.keys = options.keys}};
+    CUELIGHT_ASSIGN(auto runtime, Runtime::State::create(for_links, {}, Runtime::State::Links::kAlways));
+    CUELIGHT_ASSIGN(auto state,
+                    Worker::State::create(std::move(runtime), {.listen = options.listen}, std::move(named)));
+    return Publication(Worker(std::move(state)));
   });
 }
 

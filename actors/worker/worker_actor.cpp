@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 
+#include <ranges>
+
 #include "cuelight/actors/worker/link_meter.h"
 #include "cuelight/actors/worker/process_memory.h"
 #include "cuelight/actors/worker/status_wire.h"
@@ -21,11 +23,15 @@ constexpr std::chrono::milliseconds kDeadlineNoteInterval{100};
 class WorkerActor final : public LinkedActor {
  public:
   WorkerActor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
+              const std::shared_ptr<const NamedModel>& published,
               const std::shared_ptr<WorkerProgress>& progress)
       : LinkedActor("worker", runtime->services),
         on_end_(nullptr, [progress](void*) { progress->set(&WorkerProgress::has_ended, true); }),
         progress_(progress),
-        context_(*this, runtime, cache_bytes) {}
+        context_(*this, published ? published->model->runtime : runtime, cache_bytes),
+        is_publication_(published) {
+    if (published) named_.add(published);
+  }
 
  private:
   // The other end of a link that it has accepted. The first message gives it a role, unless that is a
@@ -58,6 +64,7 @@ class WorkerActor final : public LinkedActor {
         return;
       case wire::Message::QUIT:
         for (auto& [part_id, part] : parts_) part.close();
+        named_.clear();
         watch_sessions_.clear();
         meters_.clear();
         peers_.clear();
@@ -69,6 +76,7 @@ class WorkerActor final : public LinkedActor {
 
   void drain() {
     is_draining_ = true;
+    named_.clear();
     for (const auto& [key, peer] : peers_) set_grace(peer);
     for (const auto& [part_id, part] : parts_) part.drain();
   }
@@ -112,6 +120,8 @@ class WorkerActor final : public LinkedActor {
       if (runs) runs->stop_waiting_for_subscribers();
       return {};
     }
+    if (incoming.message.isOpenModel()) return open_model(peer, incoming);
+    if (is_publication_) CUELIGHT_TRY(check_request_to_publisher(peer, incoming));
     if (incoming.message.isMeasureLink()) {
       LinkMeter meter(*context_.runtime->network, self(), incoming);
       const LinkKey key = meter.link().native();
@@ -136,6 +146,12 @@ class WorkerActor final : public LinkedActor {
       case wire::Message::HELLO:
         is_draining_ ? peer.link.send([](auto out) { out.setDraining(); })
                      : offer(peer, incoming.message.getHello());
+        return {};
+      case wire::Message::KEEP_MODEL:
+        answer_change(peer, keep_model(incoming.message.getKeepModel()));
+        return {};
+      case wire::Message::FORGET_MODEL:
+        answer_change(peer, named_.remove(from_wire(incoming.message.getForgetModel())));
         return {};
       case wire::Message::FEED:
         handle_feed(peer, incoming.message);
@@ -165,12 +181,58 @@ class WorkerActor final : public LinkedActor {
     }
   }
 
+  static Status check_request_to_publisher(const Peer& peer, const LinkMessage& incoming) {
+    const wire::Message::Reader message = incoming.message;
+    const bool is_allowed = peer.role == Peer::Role::kClient
+                                ? !message.isStagePart() && !message.isMeasureLink()
+                                : message.isHello() || message.isAskStatus();
+    if (is_allowed) return {};
+    const Status refusal = invalid("it is no worker, but a program that has published one model");
+    peer.actor.send(make_frame({}, [&](auto out) {
+      message.isStagePart() ? write_status(out.initPartFailed(), refusal)
+                            : write_status(out.initModelKept(), refusal);
+    }));
+    return refusal;
+  }
+
+  Status keep_model(wire::Message::KeepModel::Reader request) {
+    const auto found = std::ranges::find_if(parts_, [&](const auto& entry) {
+      return entry.second.serves(request.getClient(), request.getModel());
+    });
+    if (is_draining_) return unavailable("it is draining");
+    if (found == parts_.end()) return unavailable("it has not loaded the model");
+    CUELIGHT_ASSIGN(const auto named, found->second.keep_as(from_wire(request.getName())));
+    named_.add(named);
+    return {};
+  }
+
+  // Clients of a model that has lost its name finish their runs, and then ask for the name again.
+  void answer_change(const Peer& peer, const Status& status) {
+    for (const auto& [part_id, part] : parts_) {
+      if (part.connected() && !named_.has(*part.connected())) part.drain();
+    }
+    peer.link.send([&](auto out) { write_status(out.initModelKept(), status); });
+  }
+
+  Status open_model(const Peer& peer, const LinkMessage& incoming) {
+    HostedPart* const part = peer.role == Peer::Role::kClient ? &parts_.at(peer.part_id) : nullptr;
+    if (part ? part->phase() != Phase::kOffered : peer.role != Peer::Role::kNone)
+      return incoming.unexpected();
+    const wire::Message::OpenModel::Reader request = incoming.message.getOpenModel();
+    const auto named =
+        is_draining_ ? unavailable("it is draining") : named_.find(from_wire(request.getName()));
+    if (named && part) part->connect(*named, request.getClient());
+    const auto refuse = [&](auto out) { write_status(out.initModelOpened(), Failure(named.error())); };
+    peer.actor.send(named ? (*named)->interface.answer() : make_frame({}, refuse));
+    return {};
+  }
+
   void offer(Peer& peer, uint64_t token) {
     std::vector<const DeviceMemory::Share*> replaced;
     for (const auto& [part_id, part] : parts_) {
       if (part.token() == token && part.share()) replaced.push_back(part.share());
     }
-    const size_t room = services_.memory.claimable_bytes(replaced);
+    const size_t room = context_.runtime->memory.claimable_bytes(replaced);
     peer.role = Peer::Role::kClient;
     peer.part_id = ++last_part_id_;
     set_grace(peer);
@@ -178,10 +240,10 @@ class WorkerActor final : public LinkedActor {
       auto fields = out.initOffer();
       fields.setEpoch(epoch_);
       fields.setPartId(peer.part_id);
-      fields.setCores(services_.device.target().cores);
+      fields.setCores(context_.runtime->device->target().cores);
       fields.setRoomBytes(room);
-      fields.setDevice(to_wire(services_.device.name()));
-      fields.setInstructionSet(to_wire(services_.device.instruction_set()));
+      fields.setDevice(to_wire(context_.runtime->device->name()));
+      fields.setInstructionSet(to_wire(context_.runtime->device->instruction_set()));
       fields.setClockNanos(
           std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
     });
@@ -241,8 +303,8 @@ class WorkerActor final : public LinkedActor {
     out.setIsDraining(is_draining_);
     out.setLinks(links);
     out.setDevice(device);
-    out.setMemoryCap(services_.memory.cap());
-    out.setMemoryUsed(services_.memory.used());
+    out.setMemoryCap(context_.runtime->memory.cap());
+    out.setMemoryUsed(context_.runtime->memory.used());
     out.setResidentBytes(resident_memory());
     out.setCachedBytes(context_.weights.cached_bytes());
     out.setReceivedWeightBytes(context_.weights.received_bytes());
@@ -266,11 +328,12 @@ class WorkerActor final : public LinkedActor {
     for (auto& [part_id, part] : parts_) {
       if (part.phase() == Phase::kAwaitingRoom) close_predecessors(part_id, part.token());
     }
-    for (auto& [part_id, part] : parts_) part.advance();
+    // A kept part can go once its connections have, which are younger.
+    for (auto& [part_id, part] : std::views::reverse(parts_)) part.advance();
     remove_parts_that_have_gone();
     for (auto& [part_id, part] : parts_) {
       if (part.phase() == Phase::kAwaitingRoom && !has_predecessor(part_id, part.token())) part.load();
-      if (part.phase() == Phase::kServing) begin_runs(part_id, part);
+      if (part.phase() == Phase::kServing || part.is_kept()) begin_runs(part_id, part);
     }
     keep_deadlines();
     const bool has_drained = is_draining_ && parts_.empty();
@@ -280,10 +343,11 @@ class WorkerActor final : public LinkedActor {
       progress_->set(&WorkerProgress::has_drained, true);
   }
 
-  void begin_runs(uint64_t part_id, HostedPart& part) {
+  void begin_runs(uint64_t own_id, HostedPart& part) {
+    const uint64_t part_id = part.connected() ? part.connected()->part_id : own_id;  // As watchers know it.
     bool is_watched = true;
     for (auto& [key, session] : watch_sessions_) {
-      session.announce(part_id, part);
+      if (!part.connected()) session.announce(part_id, part);
       is_watched &= session.is_ready_for(part_id);
     }
     const PartRuns::Begun begun = part.runs()->begin_ready_runs(is_watched);
@@ -337,6 +401,8 @@ class WorkerActor final : public LinkedActor {
   std::shared_ptr<void> on_end_;  // First, so that its deleter runs when all the rest has gone.
   std::shared_ptr<WorkerProgress> progress_;
   WorkerContext context_;
+  const bool is_publication_;
+  NamedModels named_;
   const uint64_t epoch_ = random_token();
   uint64_t last_part_id_ = 0;
   bool is_draining_ = false;
@@ -351,8 +417,9 @@ class WorkerActor final : public LinkedActor {
 }  // namespace
 
 std::unique_ptr<Actor> make_worker_actor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
+                                         const std::shared_ptr<const NamedModel>& published,
                                          const std::shared_ptr<WorkerProgress>& progress) {
-  return std::make_unique<WorkerActor>(runtime, cache_bytes, progress);
+  return std::make_unique<WorkerActor>(runtime, cache_bytes, published, progress);
 }
 
 }  // namespace cuelight

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuelight/actors/api/runtime_state.h"
+#include "cuelight/actors/worker/named_models.h"
 
 namespace cuelight {
 
@@ -23,6 +23,7 @@ struct WorkerProgress {
 
 // Owns a worker's links and parts. It takes `draining`, `restarted` and `quit` from its own process.
 std::unique_ptr<Actor> make_worker_actor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
+                                         const std::shared_ptr<const NamedModel>& published,
                                          const std::shared_ptr<WorkerProgress>& progress);
 
 }  // namespace cuelight

@@ -29,7 +29,7 @@ class WorkerContext {
   WeightStore weights;
   const std::shared_ptr<WatchBudget> watch_budget = std::make_shared<WatchBudget>();
   WaitingTensors waiting_tensors{runtime->memory.cap()};
-  // In the run order. A worker has one sharded run at a time.
+  // In the run order: see ShardRun::has_turn.
   const uint64_t shard_turn = runtime->next_resource++;
 
  private:

@@ -6,13 +6,15 @@
 namespace cuelight {
 
 struct Worker::State {
-  // `runtime` has links.
+  // `runtime` has links. Given a model, which has a runtime of its own, it serves only that.
   static Result<std::shared_ptr<State>> create(std::shared_ptr<Runtime::State> runtime,
-                                               const WorkerOptions& options);
+                                               const WorkerOptions& options,
+                                               std::shared_ptr<const NamedModel> published = {});
   ~State();
 
   void stop_listening();
 
+  std::shared_ptr<const NamedModel> published;  // So that the actor is not the last to hold it.
   std::shared_ptr<Runtime::State> runtime;
   std::shared_ptr<WorkerProgress> progress = std::make_shared<WorkerProgress>();
   ActorRef actor;

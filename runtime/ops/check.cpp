@@ -123,27 +123,6 @@ Status check_input(const Port& port, const std::optional<Tensor>& default_value,
   return {};
 }
 
-Status check_types(const Graph& graph, InputTypes input_types) {
-  for (const Value& value : graph.values) {
-    if (!value.constant) continue;
-    if (auto status = check_type({rounded(value.constant->dtype()), value.constant->shape()}); !status) {
-      return within(fmt::format("tensor '{}'", printable(value.name)), status.error());
-    }
-  }
-  std::set<std::string_view> names;
-  for (const GraphPort& input : graph.inputs) {
-    if (!names.insert(input.port.name).second)
-      return invalid("two inputs are named '{}'", printable(input.port.name));
-    if (auto status = check_input(input.port, graph.values[input.value].constant, input_types); !status) {
-      return within_port("input", input, status.error());
-    }
-  }
-  for (const GraphPort& output : graph.outputs) {
-    if (auto status = check_port(output.port); !status) return within_port("output", output, status.error());
-  }
-  return {};
-}
-
 std::string arity_text(Arity arity, int64_t count) {
   if (arity.min == arity.max) return std::to_string(arity.min);
   if (arity.max == kVariadic && count < arity.min) return fmt::format("at least {}", arity.min);
@@ -224,6 +203,27 @@ Status check_node(const Node& node, const OpRule& rule) {
 }
 
 }  // namespace
+
+Status check_types(const Graph& graph, InputTypes input_types) {
+  for (const Value& value : graph.values) {
+    if (!value.constant) continue;
+    if (auto status = check_type({rounded(value.constant->dtype()), value.constant->shape()}); !status) {
+      return within(fmt::format("tensor '{}'", printable(value.name)), status.error());
+    }
+  }
+  std::set<std::string_view> names;
+  for (const GraphPort& input : graph.inputs) {
+    if (!names.insert(input.port.name).second)
+      return invalid("two inputs are named '{}'", printable(input.port.name));
+    if (auto status = check_input(input.port, graph.values[input.value].constant, input_types); !status) {
+      return within_port("input", input, status.error());
+    }
+  }
+  for (const GraphPort& output : graph.outputs) {
+    if (auto status = check_port(output.port); !status) return within_port("output", output, status.error());
+  }
+  return {};
+}
 
 Status check_graph(const Graph& graph, InputTypes input_types) {
   CUELIGHT_TRY(check_definitions(graph));

@@ -14,5 +14,7 @@ enum class InputTypes : uint8_t { kDeclared, kMayBeOpen };
 // defined once and before its uses, none is read outside its body, and each node fits its operator's rule.
 // Unsupported operators are reported together.
 Status check_graph(const Graph& graph, InputTypes input_types = InputTypes::kDeclared);
+// Of that, only the ports and the constants.
+Status check_types(const Graph& graph, InputTypes input_types);
 
 }  // namespace cuelight

@@ -39,4 +39,11 @@ Result<PlanSkeleton> encode_skeleton(const Plan& plan);
 // Only the weights' bytes count, not their types. The graph has passed check_graph.
 Result<Plan> read_skeleton(const PlanSkeleton& skeleton);
 
+// What a caller needs of a model that runs elsewhere: a skeleton's message with only the ports, the gears and
+// the metadata. As it is read, its graph has no nodes, and the inputs' defaults have no data.
+Result<Tensor> encode_interface(const Plan& plan);
+Result<Plan> read_interface(const Tensor& message);
+// Whether a run that suits one of two such plans suits the other.
+bool have_same_ports(const Plan& one, const Plan& other);
+
 }  // namespace cuelight

@@ -250,6 +250,30 @@ Result<Plan> read_plan_in_memory(Tensor bytes) {
   return read_plan({std::move(bytes)});
 }
 
+Result<Plan> read_interface(const Tensor& message) {
+  if (!is_aligned_to(message, sizeof(capnp::word))) return invalid("its message is misaligned");
+  CUELIGHT_ASSIGN(Plan plan, read_plan_message(message.bytes(), [](TensorType type, uint64_t) {
+                    return Tensor(std::move(type), nullptr);
+                  }));
+  if (!plan.graph->nodes.empty()) return invalid("it has nodes");
+  CUELIGHT_TRY(check_types(*plan.graph, InputTypes::kDeclared));
+  return plan;
+}
+
+bool have_same_ports(const Plan& one, const Plan& other) {
+  const auto traits_in = [](const Graph& graph) {
+    return [&graph](const GraphPort& end) {
+      return std::tuple(end.port.name, type_text(end.port), end.port.has_default,
+                        graph.values[end.value].decides_shape);
+    };
+  };
+  const auto are_same = [&](std::vector<GraphPort> Graph::*side) {
+    return std::ranges::equal(*one.graph.*side, *other.graph.*side, {}, traits_in(*one.graph),
+                              traits_in(*other.graph));
+  };
+  return are_same(&Graph::inputs) && are_same(&Graph::outputs) && one.options.gears == other.options.gears;
+}
+
 Result<Plan> read_skeleton(const PlanSkeleton& skeleton) {
   return checked_plan(read_skeleton_contents(skeleton), InputTypes::kMayBeOpen);
 }

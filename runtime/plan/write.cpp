@@ -192,6 +192,17 @@ Status write_plan(const std::filesystem::path& path, const Plan& plan) {
   return write_file(path, encode_plan(plan).pieces);
 }
 
+Result<Tensor> encode_interface(const Plan& plan) {
+  const Graph& whole = *plan.graph;
+  Graph graph{
+      .name = whole.name, .inputs = whole.inputs, .outputs = whole.outputs, .metadata = whole.metadata};
+  for (GraphPort& input : graph.inputs) input.value = graph.values.add(whole.values[input.value]);
+  for (GraphPort& output : graph.outputs) output.value = graph.values.add({output.port.name});
+  CUELIGHT_ASSIGN(PlanSkeleton skeleton, encode_skeleton({std::make_shared<Graph>(std::move(graph)),
+                                                          {.gears = plan.options.gears}}));
+  return std::move(skeleton.message);
+}
+
 Result<PlanSkeleton> encode_skeleton(const Plan& plan) {
   PlanSkeleton skeleton;
   std::map<std::pair<const std::byte*, size_t>, uint64_t> places;  // A reshaped weight shares its bytes.

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "cuelight/runtime/compiler/evaluate.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 #include "cuelight/runtime/stages/control_flow.h"
 #include "cuelight/runtime/stages/custom_nodes.h"
 #include "cuelight/runtime/stages/sequences.h"
@@ -78,9 +79,9 @@ class StageInterpreter {
   }
 
   // What a loop carries changes each time, so no schedule is to depend on it.
-  void write(std::span<const ValueId> values, StageValues data) {
+  void write(std::span<const ValueId> values, StageValues data, bool stays_known = false) {
     for (size_t index = 0; index < values.size(); ++index) {
-      data[index].is_known = false;
+      data[index].is_known &= stays_known;
       if (values[index] != kNoValue) live_.insert_or_assign(values[index], std::move(data[index]));
     }
   }
@@ -155,9 +156,10 @@ class StageInterpreter {
       if (const Status fits = (*outputs)[index].count_list(); !fits) outputs = Failure(fits.error());
     }
     if (!outputs) outputs = within(describe(node), outputs.error());
-    callbacks_.node_ran(id, iteration_, inputs, outputs);
+    const bool is_piece = outputs && node.op == "If" && node.attributes.find<int64_t>(kIsPiece);
+    if (!is_piece) callbacks_.node_ran(id, iteration_, inputs, outputs);
     CUELIGHT_TRY(outputs);
-    write(node.outputs, std::move(*outputs));
+    write(node.outputs, std::move(*outputs), is_piece);
     return {};
   }
 

@@ -129,8 +129,8 @@ class Process:
 
 
 class Worker(Process):
-    def __init__(self, *options: str | Path, listen: str = "127.0.0.1:0") -> None:
-        super().__init__(CUELIGHT, "worker", f"--listen={listen}", "--threads=1", *options)
+    def __init__(self, *options: str | Path, listen: str = "127.0.0.1:0", threads: int = 1) -> None:
+        super().__init__(CUELIGHT, "worker", f"--listen={listen}", f"--threads={threads}", *options)
         try:
             self.address = self.line().removeprefix("listening on ").strip()
         except BaseException:

@@ -22,6 +22,7 @@ struct ModelArguments {
   std::string path;
   RuntimeOptions runtime;
   ModelOptions options;
+  bool connects = false;  // Then the path is the name of a model that the workers keep.
 };
 
 struct CompileArguments {
@@ -112,6 +113,19 @@ struct WatchArguments {
 };
 Result<Exit> watch(const WatchArguments& arguments);
 
+struct KeepArguments {
+  ModelArguments model;
+  std::string name;            // Unless given, the stem of the model's file.
+  double timeout_seconds = 0;  // 0 is no limit.
+};
+Result<Exit> keep(const KeepArguments& arguments);
+
+struct ForgetArguments {
+  std::string name;
+  RuntimeOptions runtime = {.threads = 1};
+};
+Result<Exit> forget(const ForgetArguments& arguments);
+
 struct KeygenArguments {
   std::string folder;
 };
@@ -126,7 +140,7 @@ Result<Exit> operators(const OperatorsArguments& arguments);
 inline FilesInUse files_read(const ModelInfo& model, const ModelArguments& source,
                              const InputArguments& inputs) {
   FilesInUse files;
-  files.add(source.path);
+  if (!source.connects) files.add(source.path);
   files.add(source.options.aipp);
   for (const std::filesystem::path& path : source.runtime.operator_libraries) files.add(path);
   for (const std::string& path : model.data_files) files.add(path);
@@ -134,9 +148,14 @@ inline FilesInUse files_read(const ModelInfo& model, const ModelArguments& sourc
   return files;
 }
 
+inline Result<Model> load(const Runtime& runtime, const ModelArguments& arguments) {
+  return arguments.connects ? runtime.connect(arguments.path, arguments.options)
+                            : runtime.load(arguments.path, arguments.options);
+}
+
 inline Result<Model> load(const ModelArguments& arguments) {
   CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create(arguments.runtime));
-  return runtime.load(arguments.path, arguments.options);
+  return load(runtime, arguments);
 }
 
 }  // namespace cuelight::cli

@@ -201,6 +201,13 @@ void add_model_options(CLI::App& command, ModelArguments& model) {
   add_runtime_options(command, model.runtime, model.options);
 }
 
+// After the model's options.
+void add_connect(CLI::App& command, ModelArguments& model) {
+  command.add_flag("--connect", model.connects, "MODEL is the name of a model that the workers keep")
+      ->needs("--workers")
+      ->excludes("--local-workers", "--placement");
+}
+
 void add_inputs(CLI::App& command, InputArguments& inputs) {
   command
       .add_option("-i,--input", inputs.files,
@@ -269,6 +276,7 @@ void add_options(CLI::App& command, RunArguments& arguments) {
                      ->capture_default_str(),
                 arguments.model.options, kLeastLoadSeconds);
   add_model_options(command, arguments.model);
+  add_connect(command, arguments.model);
   add_observers(command, arguments.observers);
   add_json(command, arguments.json);
 }
@@ -280,6 +288,7 @@ void add_options(CLI::App& command, BenchArguments& arguments) {
   add_number(command, "--in-flight", arguments.in_flight, kMaxInFlight, "Callers that run the model at once")
       ->capture_default_str();
   add_model_options(command, arguments.model);
+  add_connect(command, arguments.model);
   add_observers(command, arguments.observers);
   add_json(command, arguments.json);
 }
@@ -358,6 +367,31 @@ void add_options(CLI::App& command, WatchArguments& arguments) {
   add_json(command, arguments.json);
 }
 
+void add_options(CLI::App& command, KeepArguments& arguments) {
+  const auto take_name = [&arguments](const std::string& text) -> Status {
+    arguments.name = text;
+    return text.empty() ? invalid("the name is empty") : Status();
+  };
+  add_parsed(command, "--name", "NAME", take_name,
+             "What clients ask for; by default, the file's name without its extension");
+  apply_to_load(*add_timeout(command, arguments.timeout_seconds, "Seconds that it may take"),
+                arguments.model.options);
+  add_model_options(command, arguments.model);
+  command.get_option("--workers")->required();
+  for (const char* name :
+       {"--local-workers", "--placement", "--memory-cap", "--no-shared-memory", "--assume-link"})
+    command.get_option(name)->group("")->excludes("--workers");
+}
+
+void add_options(CLI::App& command, ForgetArguments& arguments) {
+  command.add_option("NAME", arguments.name, "A model that the workers keep")->required();
+  add_parsed(command, "--workers", "HOST:PORT,...", into(arguments.runtime.cluster.workers, parse_addresses),
+             "The workers to unload it from")
+      ->required();
+  add_keys(command, arguments.runtime);
+  add_log_level(command, arguments.runtime);
+}
+
 void add_options(CLI::App& command, KeygenArguments& arguments) {
   add_path(command, "DIR", "DIR", arguments.folder, "The folder to write them in")->required();
 }
@@ -414,6 +448,8 @@ Exit parse_and_run(int count, char** words) {
   add_command(app, action, "worker", worker,
               "Offer this machine's device to the holders of a cluster's keys");
   add_command(app, action, "watch", watch, "Show a live worker's state, or observe the models on it");
+  add_command(app, action, "keep", keep, "Leave a model loaded on workers, under a name");
+  add_command(app, action, "forget", forget, "Unload a named model from workers");
   add_command(app, action, "keygen", keygen, "Write a new cluster's keys");
   add_command(app, action, "operators", operators, "List the supported ONNX operators");
 

@@ -2,6 +2,7 @@
 
 #include "cuelight/runtime/compiler/compile.h"
 #include "cuelight/runtime/compiler/prepare/gears.h"
+#include "cuelight/runtime/ops/control/bodies.h"
 #include "cuelight/runtime/stages/staging.h"
 
 namespace cuelight {
@@ -33,6 +34,31 @@ Table<StepId, size_t> arena_in_use(const Program& program) {
   return in_use;
 }
 
+// How often a run goes through each body.
+std::unordered_map<BodyId, double> likely_repeats(const Graph& graph) {
+  constexpr double kLikelyTrips = 16;
+  // A larger trip count is only a bound, such as that of a while loop.
+  constexpr double kMostLikelyTrips = 1024;
+  const BodyOwners owners = owners_of_bodies(graph);
+  const auto repeats_of = [&](const Node& node) {
+    double own = node.op == "If" ? 0.5 : kLikelyTrips;
+    if (node.op == "Loop" && node.inputs[0] != kNoValue) {
+      const std::optional<Tensor>& trips = graph.values[node.inputs[0]].constant;
+      if (trips && trips->dtype() == DType::kInt64 && trips->size() == 1 &&
+          trips->as_double(0) <= kMostLikelyTrips)
+        own = std::max(trips->as_double(0), 1.0);
+    }
+    return own;
+  };
+  std::unordered_map<BodyId, double> repeats{{kMainGraph, 1}};
+  for (const auto& [body, owner] : owners) {
+    double& product = repeats[body] = 1;
+    for (BodyId outer = body; outer != kMainGraph; outer = graph.nodes[owners.at(outer)].within)
+      product *= repeats_of(graph.nodes[owners.at(outer)]);
+  }
+  return repeats;
+}
+
 Costs costs_without_sizes(const Graph& graph, const Target& target) {
   // Little beside any weight, and enough to prefer even node counts and cuts that few tensors cross.
   constexpr double kNodeNanoseconds = 1000;
@@ -40,11 +66,10 @@ Costs costs_without_sizes(const Graph& graph, const Target& target) {
   Costs costs{.arena_bytes = Table<NodeId, size_t>(graph.nodes.size()),
               .bytes = Table<ValueId, size_t>(graph.values.size(), kTensorBytes),
               .has_sizes = false};
+  const std::unordered_map<BodyId, double> repeats = likely_repeats(graph);
   for (const Node& node : graph.nodes) {
-    size_t weights = 0;
-    for (const ValueId input : node.inputs)
-      weights += input == kNoValue ? 0 : resident_bytes(graph.values[input]);
-    costs.nanoseconds.add(kNodeNanoseconds + static_cast<double>(weights) / target.bytes_per_nanosecond);
+    const double reading = static_cast<double>(weight_bytes_read(graph, node)) / target.bytes_per_nanosecond;
+    costs.nanoseconds.add(repeats.at(node.within) * (kNodeNanoseconds + reading));
   }
   return costs;
 }
@@ -96,6 +121,27 @@ Costs assumed_costs(const Plan& plan, const Target& target, std::span<const int6
     if (Result<Costs> costs = costs_at(plan, *signature, target)) return std::move(*costs);
   }
   return costs_without_sizes(*plan.graph, target);
+}
+
+size_t weight_bytes_read(const Graph& graph, const Node& node) {
+  const bool looks_up = node.op == "Gather" || node.op == "com.microsoft.GatherBlockQuantized";
+  size_t bytes = 0;
+  for (const ValueId input : std::span(node.inputs).subspan(looks_up))
+    bytes += input == kNoValue ? 0 : resident_bytes(graph.values[input]);
+  return bytes;
+}
+
+std::unordered_map<BodyId, size_t> weight_bytes_read_in_bodies(const Graph& graph) {
+  const BodyOwners owners = owners_of_bodies(graph);
+  std::unordered_map<BodyId, size_t> bytes{{kMainGraph, 0}};
+  for (const auto& [body, owner] : owners) bytes[body] = 0;
+  for (const Node& node : graph.nodes) {
+    const size_t own = weight_bytes_read(graph, node);
+    for (BodyId body = node.within; body != kMainGraph; body = graph.nodes[owners.at(body)].within)
+      bytes[body] += own;
+    bytes[kMainGraph] += own;
+  }
+  return bytes;
 }
 
 Table<ValueId, ValueId> first_holders(const Graph& graph) {

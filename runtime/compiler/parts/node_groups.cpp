@@ -1,6 +1,9 @@
 #include "cuelight/runtime/compiler/parts/node_groups.h"
 
+#include <ranges>
+
 #include "cuelight/runtime/compiler/fusion/fusions.h"
+#include "cuelight/runtime/compiler/parts/branch_order.h"
 #include "cuelight/runtime/ops/control/bodies.h"
 
 namespace cuelight {
@@ -16,10 +19,12 @@ void keep_together_shape_readers(CutConstraints& constraints) {
   }
 }
 
-void keep_together_bodies(CutConstraints& constraints) {
+// But for the branches of the Ifs that may be cut.
+void keep_together_bodies(CutConstraints& constraints, std::span<const IfBranches> cut_ifs) {
   const BodyOwners owners = owners_of_bodies(constraints.graph());
   for (const NodeId id : constraints.graph().nodes.ids()) {
-    if (const BodyId body = constraints.graph().nodes[id].within; body != kMainGraph)
+    const BodyId body = constraints.graph().nodes[id].within;
+    if (body != kMainGraph && !std::ranges::binary_search(cut_ifs, owners.at(body), {}, &IfBranches::owner))
       constraints.join(id, owners.at(body));
   }
 }
@@ -48,8 +53,9 @@ void keep_together_states(CutConstraints& constraints, std::span<const StatePort
 }
 
 // The graph's order, with two exceptions. An input's shape is read first, where the input mostly goes anyway.
-// What follows from weights alone comes last, so that it is placed only once a reader asks for it.
-std::vector<NodeId> preferred_order(const CutConstraints& constraints) {
+// What follows from weights alone comes last, so that it is placed only once a reader asks for it. That is
+// also when the nodes of bodies are placed that this leaves out.
+std::vector<NodeId> preferred_order(const CutConstraints& constraints, std::span<const IfBranches> cut_ifs) {
   enum class Priority : uint8_t { kFirst, kInOrder, kLast };
   const Graph& graph = constraints.graph();
   Table<NodeId, Priority> priorities(graph.nodes.size(), Priority::kInOrder);
@@ -66,21 +72,35 @@ std::vector<NodeId> preferred_order(const CutConstraints& constraints) {
     } else if (!reads_data(node) && constraints.producer(node.inputs[0]) == kNoNode) {
       priorities[id] = Priority::kFirst;
     }
-    order.push_back(id);
+  }
+  for (const NodeId id : graph.nodes.ids()) {
+    const auto cut_if = std::ranges::lower_bound(cut_ifs, id, {}, &IfBranches::owner);
+    if (cut_if != cut_ifs.end() && cut_if->owner == id) {
+      std::ranges::copy_if(interleave(graph, *cut_if), std::back_inserter(order),
+                           [&](NodeId inner) { return priorities[inner] == Priority::kInOrder; });
+    }
+    if (graph.nodes[id].within == kMainGraph) order.push_back(id);
   }
   std::ranges::stable_sort(order, {}, [&](NodeId id) { return priorities[id]; });
   return order;
 }
 
-// A node can be no earlier than the producers of its inputs, nor than its partners. The groups are the
+// A node can be no earlier than the producers of its inputs, nor than its partners, nor than the
+// condition of its If. The groups are the
 // strongly connected components of that relation, which Tarjan's search closes in just the order wanted. It
 // has a stack of its own, as a chain may be as long as the model.
 class ComponentSearch {
  public:
-  explicit ComponentSearch(const CutConstraints& constraints)
+  ComponentSearch(const CutConstraints& constraints, std::span<const IfBranches> cut_ifs)
       : constraints_(constraints),
+        conditions_(constraints.graph().nodes.size(), kNoNode),
         entered_(constraints.graph().nodes.size(), kUnnumbered),
-        groups_{Table<NodeId, uint32_t>(entered_.size(), kUnnumbered), 0} {}
+        groups_{Table<NodeId, uint32_t>(entered_.size(), kUnnumbered), 0} {
+    for (const auto& [owner, branches] : cut_ifs) {
+      for (const NodeId id : std::views::join(branches))
+        conditions_[id] = constraints.producer(constraints.graph().nodes[owner].inputs[0]);
+    }
+  }
 
   void place(NodeId root) {
     if (entered_[root] == kUnnumbered) enter(root);
@@ -93,6 +113,8 @@ class ComponentSearch {
         if (inputs[edge] != kNoValue) follow(constraints_.producer(inputs[edge]));
       } else if (edge < inputs.size() + partners.size()) {
         follow(partners[edge - inputs.size()]);
+      } else if (edge == inputs.size() + partners.size()) {
+        follow(conditions_[visit.node]);
       } else {
         leave();
       }
@@ -133,6 +155,7 @@ class ComponentSearch {
   }
 
   const CutConstraints& constraints_;
+  Table<NodeId, NodeId> conditions_;  // Their producers.
   Table<NodeId, uint32_t> entered_;
   Grouping groups_;
   uint32_t clock_ = 0;
@@ -153,10 +176,11 @@ Grouping find_atomic_groups(const Graph& graph, const PlanOptions& options, cons
   }
   keep_together_states(constraints, options.states);
   keep_together_shape_readers(constraints);
-  keep_together_bodies(constraints);
+  const std::vector<IfBranches> cut_ifs = find_ifs_to_cut(graph);
+  keep_together_bodies(constraints, cut_ifs);
   keep_together_strict_scopes(constraints, resolved);
-  ComponentSearch search(constraints);
-  for (const NodeId root : preferred_order(constraints)) search.place(root);
+  ComponentSearch search(constraints, cut_ifs);
+  for (const NodeId root : preferred_order(constraints, cut_ifs)) search.place(root);
   return std::move(search).groups();
 }
 

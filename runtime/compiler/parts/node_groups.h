@@ -12,7 +12,8 @@ struct Grouping {
 };
 
 // The smallest groups that a model may be cut between, near its own order. None divides a possible fusion or
-// a scope with a strict check, or parts a tensor from the nodes that read only its shape.
+// a scope with a strict check, or parts a tensor from the nodes that read only its shape. Of all
+// bodies, only the branches of a large If in the main graph are divided.
 Grouping find_atomic_groups(const Graph& graph, const PlanOptions& options, const ResolvedOptions& resolved);
 
 // For each group its nodes, in the graph's order.

@@ -11,10 +11,11 @@ constexpr double kSenderShareOfLatency = 0.25;
 
 }  // namespace
 
-ShardCosts::ShardCosts(std::vector<int> cores, const LinkCost& link, const Target& target)
+ShardCosts::ShardCosts(std::vector<int> cores, const LinkCost& link, bool is_one_host, const Target& target)
     : cores_(std::move(cores)),
       latency_(link.latency_seconds * 1e9),
       bytes_per_nanosecond_(link.bytes_per_second / 1e9),
+      is_one_host_(is_one_host),
       target_(target) {}
 
 Bounds ShardCosts::divide(int64_t size, int64_t unit) const {

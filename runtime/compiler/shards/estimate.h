@@ -8,7 +8,7 @@ namespace cuelight {
 // The workers of a sharded model, as its cost model sees them. Times are in nanoseconds.
 class ShardCosts {
  public:
-  ShardCosts(std::vector<int> cores, const LinkCost& link, const Target& target);
+  ShardCosts(std::vector<int> cores, const LinkCost& link, bool is_one_host, const Target& target);
 
   uint32_t count() const { return cores_.size(); }
   int cores_of(uint32_t shard) const { return cores_[shard]; }
@@ -18,6 +18,10 @@ class ShardCosts {
   // For work that takes one core this long.
   double repeated(double nanoseconds) const;
   double divided(double nanoseconds, const Bounds& bounds) const;
+  // For work that is bound by reading its weights, of which one host gives no more to several workers.
+  double divided_reading(double nanoseconds, const Bounds& bounds) const {
+    return is_one_host_ ? repeated(nanoseconds) : divided(nanoseconds, bounds);
+  }
   // Until every shard has a tensor of which each had a share.
   double all_gather(size_t bytes) const;
 
@@ -31,6 +35,7 @@ class ShardCosts {
   std::vector<int> cores_;
   double latency_;
   double bytes_per_nanosecond_;
+  bool is_one_host_;
   const Target& target_;
 };
 

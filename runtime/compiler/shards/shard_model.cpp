@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "cuelight/runtime/compiler/parts/extract.h"
 #include "cuelight/runtime/compiler/shards/share_chooser.h"
 #include "cuelight/runtime/stages/slices.h"
 #include "cuelight/runtime/support/work_limits.h"
@@ -40,10 +41,10 @@ std::map<ValueId, WeightRange> own_weight_ranges(const Graph& graph,
   return ranges;
 }
 
-size_t own_weight_bytes(const Graph& graph, const ShareChoice& choice, const ShardPlace& place) {
+size_t own_weight_bytes(const Graph& graph, const Table<ValueId, ValueId>& holders, const ShareChoice& choice,
+                        const ShardPlace& place) {
   const auto ranges = own_weight_ranges(
       graph, [&](NodeId id) -> const NodeShares& { return choice.shares[id]; }, place);
-  const Table<ValueId, ValueId> holders = first_holders(graph);
   std::set<std::pair<ValueId, std::optional<WeightRange>>> counted;
   size_t bytes = 0;
   for (const ValueId id : graph.values.ids()) {
@@ -80,7 +81,8 @@ class ShardPlanner {
         hosts_(hosts),
         usable_(std::move(usable)),
         target_(target),
-        link_(setting.link),
+        setting_(setting),
+        holders_(first_holders(*plan.graph)),
         chooser_(plan, target, hosts[usable_.front()].instruction_set == setting.instruction_set) {}
 
   struct Candidate {
@@ -99,7 +101,8 @@ class ShardPlanner {
       std::ranges::sort(candidate.hosts);
       std::vector<int> cores;
       for (const size_t host : candidate.hosts) cores.push_back(hosts_[host].cores);
-      candidate.choice = chooser_.choose({std::move(cores), link_, target_}, divides_all);
+      candidate.choice =
+          chooser_.choose({std::move(cores), setting_.link, setting_.is_one_host, target_}, divides_all);
       if ((!best || kLeastShardGain * candidate.choice.nanoseconds() < best->choice.nanoseconds()) &&
           fits(candidate))
         best = std::move(candidate);
@@ -111,9 +114,9 @@ class ShardPlanner {
   Partition partition_for(const Candidate& candidate, const ShardInfo& info) const {
     Graph graph = *plan_.graph;
     for (const NodeId id : graph.nodes.ids()) graph.nodes[id].shares = candidate.choice.shares[id];
-    Part whole{.plan = {std::make_shared<Graph>(std::move(graph)), plan_.options, {}, plan_.weight_files}};
-    for (const NodeId id : plan_.graph->nodes.ids()) whole.whole_nodes.add(id);
-    for (const ValueId id : plan_.graph->values.ids()) whole.whole_values.add(id);
+    const Part whole =
+        unsplit({std::make_shared<Graph>(std::move(graph)), plan_.options, {}, plan_.weight_files})
+            .parts.front();
 
     Partition partition;
     const auto count = static_cast<uint32_t>(candidate.hosts.size());
@@ -136,7 +139,8 @@ class ShardPlanner {
   bool fits(const Candidate& candidate) const {
     const auto count = static_cast<uint32_t>(candidate.hosts.size());
     for (uint32_t shard = 0; shard < count; ++shard) {
-      if (own_weight_bytes(*plan_.graph, candidate.choice, {shard, count}) + chooser_.arena_bytes() >
+      if (own_weight_bytes(*plan_.graph, holders_, candidate.choice, {shard, count}) +
+              chooser_.arena_bytes() >
           hosts_[candidate.hosts[shard]].room_bytes)
         return false;
     }
@@ -159,7 +163,7 @@ class ShardPlanner {
             .nodes = graph.nodes.size(),
             .first_node = graph.nodes.front().name,
             .last_node = graph.nodes.back().name,
-            .weight_bytes = own_weight_bytes(graph, candidate.choice, place),
+            .weight_bytes = own_weight_bytes(graph, holders_, candidate.choice, place),
             .work_bytes = chooser_.arena_bytes(),
             .room_bytes = host.room_bytes,
             .share = load.computing / chooser_.nanoseconds(),
@@ -171,7 +175,8 @@ class ShardPlanner {
   std::span<const Host> hosts_;
   std::vector<size_t> usable_;
   const Target& target_;
-  LinkCost link_;
+  const ShardSetting& setting_;
+  Table<ValueId, ValueId> holders_;
   ShareChooser chooser_;
 };
 
@@ -186,6 +191,15 @@ std::string_view what_forbids_shards(const Graph& graph, size_t usable_hosts) {
 }
 
 }  // namespace
+
+bool is_mostly_one_loop(const Graph& graph) {
+  constexpr size_t kLeastLoopBytes = size_t{1} << 20;  // No link is quick enough for a smaller one.
+  const std::unordered_map<BodyId, size_t> bytes = weight_bytes_read_in_bodies(graph);
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return node.bodies.size() == 1 &&
+           bytes.at(node.bodies[0].id) > std::max(bytes.at(kMainGraph) / 2, kLeastLoopBytes);
+  });
+}
 
 Result<Partition> shard_model(const Plan& plan, std::span<const Host> hosts, const Target& target,
                               const ShardSetting& setting, const Signature* measured) {
@@ -219,7 +233,7 @@ Result<Partition> shard_model(const Plan& plan, std::span<const Host> hosts, con
                                     : "The shards do not fit the workers.";
     if (info.is_sharded) return planner.partition_for(*best, info);
   }
-  if (!unsharded) unsharded = partition(plan, hosts, target, measured);
+  if (!unsharded || setting.is_for_split) unsharded = partition(plan, hosts, target, measured);
   CUELIGHT_TRY(unsharded);
   for (Part& part : unsharded->parts) part.info.shard = info;
   return unsharded;

@@ -77,8 +77,9 @@ void ShareChooser::find_sizes() {
     if (!signature) continue;
     if (stage_) signature = staging_->for_opening(*signature);
     Result<FusedFlow> fused = make_fused_flow(plan, *signature, target_);
+    if (!fused) continue;
     Result<Costs> costs = costs_at(plan, *signature, target_);
-    if (!fused || !costs) continue;
+    if (!costs) continue;
     const Dataflow& flow = sized_.emplace(SizedNodes{plan, std::move(*fused), std::move(*costs)}).fused.flow;
     for (const NodeId node : plan.graph->nodes.ids()) is_sized_[whole(node)] = true;
     for (const OperationId id : flow.operations().ids()) {
@@ -255,7 +256,9 @@ void ShareChooser::add_unsized_loads(const ShardCosts& shards, ShareChoice& choi
       ShardLoad& load = choice.loads[shard];
       const double work = unsized_nanoseconds(id) * (is_divided ? division.fraction_on(shard) : 1);
       load.computing += work;
-      load.end += work / shards.cores_of(shard) + (is_divided ? shards.all_gather(bytes) : 0);
+      load.end += is_divided ? shards.divided_reading(unsized_nanoseconds(id), division.bounds) +
+                                   shards.all_gather(bytes)
+                             : work / shards.cores_of(shard);
       load.sends += is_divided;
       load.sent_bytes += is_divided ? division.size_on(shard) * sizeof(float) * (shards.count() - 1) : 0;
     }
@@ -270,7 +273,7 @@ ShareChoice ShareChooser::choose(const ShardCosts& shards, bool all) const {
     const double work = unsized_nanoseconds(id);
     if (all || is_sized_[id] || is_large_table(id) ||
         shards.repeated(work) >
-            shards.divided(work, bounds) + shards.all_gather(bounds.back() * sizeof(float)))
+            shards.divided_reading(work, bounds) + shards.all_gather(bounds.back() * sizeof(float)))
       choice.shares[id].bounds = std::move(bounds);
   }
   if (sized_) {

@@ -21,6 +21,10 @@ Status check_nesting(const Graph& graph);
 // The body gets it in that shape.
 constexpr std::string_view kConditionRank = "cuelight.condition_rank";
 
+// An attribute of an If that is cut: this one has some nodes of each branch, and a later part has the If
+// itself. Its outputs are those nodes' tensors, just as they are. No subscriber is told of it.
+constexpr std::string_view kIsPiece = "cuelight.is_piece";
+
 // Scan of opset 8 has the lengths of a batch before its other inputs.
 inline bool is_batched_scan(const Node& node) { return node.op == "Scan" && node.opset < 9; }
 

@@ -11,7 +11,10 @@ void add_control_rules(Rules& rules) {
     rules.push_back(std::move(rule));
   };
   constexpr Arity kSome{1, kVariadic};
-  add({.name = "If", .outputs = kSome, .bodies = {"then_branch", "else_branch"}});
+  add({.name = "If",
+       .outputs = kSome,
+       .attributes = {{kIsPiece, kInt}},
+       .bodies = {"then_branch", "else_branch"}});
   add({.name = "Loop",
        .inputs = {2, kVariadic},
        .outputs = kSome,

@@ -139,6 +139,63 @@ class Handle : public testing::Test {
   caf::scoped_actor inbox_{system_};
 };
 
+TEST_F(Handle, APublishedHandleServesOthersUntilItGoesDown) {
+  const ScratchFolder folder;
+  must(make_keys(folder / "keys"));
+  const ModelHandle own = serve(negation());
+  const std::string address =
+      must(ask<Published>(own, PublishRequest{{"minus", "127.0.0.1:0", folder / "keys"}})).address;
+  const ClusterOptions there{.workers = {address}, .keys = folder / "keys"};
+
+  const ModelHandle remote = connect_model(system_, "minus", there);
+  EXPECT_EQ(must(ask<ModelInfo>(remote, InfoRequest{})).nodes, 1);
+  EXPECT_TRUE(same_bits(must(ask<Outputs>(remote, run_of(floats({2}, {1, -2}))))[0], floats({2}, {-1, 2})));
+  EXPECT_THAT(
+      error_of(ask<ObservedModel>(remote, AttachRequest{.subscriber = caf::actor_cast<caf::actor>(inbox_)})),
+      HasSubstr("observe it there"));
+  EXPECT_THAT(error_of(ask<ModelInfo>(connect_model(system_, "plus", there), InfoRequest{})),
+              HasSubstr("no model named 'plus', only 'minus'"));
+
+  const Runtime other = must(Runtime::create({.threads = 1, .log_level = LogLevel::kOff, .cluster = there}));
+  EXPECT_THAT([&] { load(other, negation()); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("it is no worker")));
+  EXPECT_THAT(error_of(other.forget("minus")), HasSubstr("it is no worker"));
+
+  must(ask<void>(own, UnloadRequest{}));
+  EXPECT_FALSE(ask<Outputs>(remote, run_of(floats({1}, {1}))));
+}
+
+TEST(Publications, AnUnloadCancelsTheRunsOfOtherPrograms) {
+  const ScratchFolder folder;
+  must(make_keys(folder / "keys"));
+  const Model model = load(runtime_with(1), slow_plan());
+  const Publication publication = must(Publication::start(model, {"slow", "127.0.0.1:0", folder / "keys"}));
+  const RuntimeOptions options{.threads = 1,
+                               .cluster = {.workers = {publication.address()}, .keys = folder / "keys"}};
+  const Model remote = must(must(Runtime::create(options)).connect("slow"));
+  const PendingRun pending = remote.submit(endless_run().inputs);
+  while (must(worker_status(publication.address(), {.cluster = {.keys = folder / "keys"}})).busy_cores == 0)
+    std::this_thread::yield();
+  model.unload(Model::Runs::kCancel);
+  EXPECT_EQ(kind_of(pending.get()), ErrorKind::kCancelled);
+}
+
+TEST(Publications, AModelThatIsItselfOnWorkersCanBePublished) {
+  const ScratchFolder folder;
+  must(make_keys(folder / "keys"));
+  const auto at = [&](const std::string& address) {
+    return must(Runtime::create({.threads = 1, .cluster = {.workers = {address}, .keys = folder / "keys"}}));
+  };
+  const Worker worker = must(Worker::start(
+      {.listen = "127.0.0.1:0", .runtime = {.threads = 1, .cluster = {.keys = folder / "keys"}}}));
+  const Publication publication = must(
+      Publication::start(load(at(worker.address()), negation()), {"minus", "127.0.0.1:0", folder / "keys"}));
+  const Model model = must(at(publication.address()).connect("minus"));
+  const RunRequest request = run_of(floats({2}, {1, -2}));
+  EXPECT_TRUE(same_bits(must(model.run(request.inputs))[0], floats({2}, {-1, 2})));
+  EXPECT_EQ(must(model.describe(request.inputs)).steps.size(), 1);
+}
+
 TEST_F(Handle, AnswersWithTheBitsOfInfinitiesAndNaNInTheCallersBuffer) {
   const ModelHandle model = serve(negation());
   EXPECT_EQ(must(ask<ModelInfo>(model, InfoRequest{})).inputs.at(0).name, "x");

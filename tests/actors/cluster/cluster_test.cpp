@@ -98,17 +98,21 @@ TEST_P(ClusterDeaths, EachRunGetsOneRightAnswerWhicheverMessageAWorkerDiesAt) {
 INSTANTIATE_TEST_SUITE_P(Placements, ClusterDeaths,
                          testing::Values(Spread::kSplit, Spread::kReplicate, Spread::kShard));
 
-// Two models stand for two clients. Their runs reach the workers in every order that the seeds give.
+// Two models stand for two clients. Their runs reach the workers in every order that the seeds give. With odd
+// seeds they have one stream between them on each worker.
 TEST(Cluster, ShardedRunsOfTwoClientsNeverHoldEachOtherUp) {
   const Plan plan = three_layers(kShardedWidth);
   const Tensor input = random_floats({2, kShardedWidth}, 7);
   const std::vector<Tensor> expected = must(run(load(runtime_with(1), plan), input));
+  std::array<size_t, 2> turns{};
   for (uint64_t seed = 0; seed < 100; ++seed) {
     SCOPED_TRACE(seed);
     SmallCluster cluster(seed);
+    const StreamPool pool = must(Runtime(cluster.state).make_pool({.streams = seed % 2 == 1 ? 1U : 6U}));
     std::vector<Model> models;
     for (int client = 0; client < 2; ++client) {
-      models.push_back(must(cluster.place(plan, {.placement = Spread::kShard, .shard = kFreeLinks})));
+      models.push_back(
+          must(cluster.place(plan, {.pool = pool, .placement = Spread::kShard, .shard = kFreeLinks})));
       ASSERT_EQ(workers_of(models.back()).size(), 3);
       ASSERT_TRUE(must(models.back().parts())[0].shard->is_sharded);
     }
@@ -117,7 +121,8 @@ TEST(Cluster, ShardedRunsOfTwoClientsNeverHoldEachOtherUp) {
     size_t seen = 0;
     // It returns when no message is left, so a run that waits for ever has no answer.
     cluster.state->services.scheduler.lend({}, [&] {
-      cluster.on_message = [&](auto, auto) {
+      cluster.on_message = [&](auto, auto message) {
+        turns[seed % 2] += message.getRemote().getTakesTurn();
         if (seen++ == 2 * seed) stop.request_stop();
       };
       for (size_t index = 0; index < 6; ++index) {
@@ -136,6 +141,38 @@ TEST(Cluster, ShardedRunsOfTwoClientsNeverHoldEachOtherUp) {
     ASSERT_GE(answers.size(), 5);
     for (const Result<Answer>& answer : answers) ASSERT_TRUE(same_outputs(must(answer).outputs, expected));
   }
+  EXPECT_THAT(turns, testing::ElementsAre(0, testing::Gt(0)));
+}
+
+TEST(Cluster, ANamedModelGivesEachRunOneRightAnswerWhicheverMessageAWorkerDiesAt) {
+  const ScratchFolder folder;
+  must(write_plan(folder / "m.plan", three_layers()));
+  const Tensor input = random_floats({2, 32}, 7);
+  const std::vector<Tensor> expected = must(run(load(runtime_with(1), three_layers()), input));
+  size_t messages = 1;
+  for (size_t fatal = 0; fatal < messages; ++fatal) {
+    SCOPED_TRACE(fatal);
+    SmallCluster cluster(fatal);
+    const Runtime runtime(cluster.state);
+    must(runtime.keep("m", folder / "m.plan"));
+    size_t seen = 0;
+    cluster.state->services.scheduler.lend({}, [&] {
+      cluster.on_message = [&](auto, auto) {
+        if (seen++ == fatal) cluster.network->kill("a:1");
+      };
+    });
+    EXPECT_TRUE(same_outputs(must(run(must(runtime.connect("m")), input)), expected));
+    cluster.state->services.scheduler.lend({}, [&] {
+      cluster.on_message = nullptr;
+      messages = std::max(messages, seen);
+    });
+    cluster.network->revive("a:1");
+    must(runtime.forget("m"));
+    for (const std::string& address : kThreeWorkers)
+      ASSERT_THAT(cluster.status(address).models, testing::IsEmpty());
+    ASSERT_EQ(cluster.state->memory.used(), 0);
+  }
+  EXPECT_GT(messages, 30);
 }
 
 TEST(Cluster, ASubscriberSeesEachNodeOnceAndInOrderThroughARetry) {

@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.environments import CUELIGHT
 from benchmarks.processes import WAIT_LIMIT_SECONDS, Process, Worker, wait_until
+from clusters import on, save_heavy
 from programs import cuelight, failure, report
 
 
@@ -45,6 +46,15 @@ def test_wrong_usage(words, cause):
 )
 def test_sizes(start, size, count):
     assert start(Worker(f"--memory-cap={size}")).status()["memory_cap"] == count
+
+
+def test_a_plan_that_is_compiled_for_workers_has_schedules_for_their_cores(start, tmp_path):
+    model = save_heavy(tmp_path / "m.onnx", 2, 256)
+    pair = [start(Worker(threads=threads)) for threads in (3, 5)]
+    for name, options in (("pair", [on(*pair)]), ("three", [on(pair[0])]), ("here", ["--threads=3"])):
+        cuelight("compile", model, "-o", tmp_path / name, *options)
+    assert (tmp_path / "three").read_bytes() == (tmp_path / "here").read_bytes()
+    assert (tmp_path / "pair").stat().st_size > (tmp_path / "three").stat().st_size
 
 
 def test_a_port_that_is_taken_is_an_error(worker):

@@ -13,7 +13,7 @@ import cuelight as package
 from benchmarks import models
 from benchmarks.accuracy import same_bits
 from benchmarks.cluster import random_kills, wide_layers
-from benchmarks.processes import Worker, hashes_in_one_process
+from benchmarks.processes import Worker, hashes_in_one_process, wait_until
 from benchmarks.tensor_files import input_arguments
 from clusters import MB, addresses, loaded_models, on, save_heavy, start_watch
 from dumps import read_index
@@ -133,6 +133,34 @@ def test_clients_that_list_the_workers_in_other_orders_all_get_on(trio, tmp_path
     sessions = [package.InferenceSession(model, workers=addresses(own), **FREE_LINKS) for own in orders]
     with ThreadPoolExecutor(8) as pool:
         for outputs in pool.map(lambda session: session.run(None, feed), 50 * sessions):
+            assert same_bits(outputs, expected)
+
+
+def test_a_long_run_holds_up_no_other_clients(trio, tmp_path):
+    case = SHARDED["control flow"]
+    (tmp_path / "long").mkdir()
+    endless = type(case)(case.graph.replace("{3}", "{1000000000}"), case.weights, []).save(tmp_path / "long")
+    greedy = package.InferenceSession(endless, workers=addresses(trio), **FREE_LINKS)
+    long_run = greedy.submit(None, case.feeds[0])
+    wait_until(lambda: all(loaded_models(worker)[0]["runs_in_hand"] for worker in trio))
+    model = case.save(tmp_path)
+    other = package.InferenceSession(model, workers=addresses(trio[::-1]), timeout=30, **FREE_LINKS)
+    assert same_bits(other.run(None, case.feeds[0]), package.InferenceSession(model).run(None, case.feeds[0]))
+    assert long_run.cancel()
+
+
+@pytest.mark.parametrize("name", ["encoder", "control flow"])
+def test_runs_that_fit_the_cap_only_one_at_a_time_all_end(start, tmp_path, name):
+    model = SHARDED[name].save(tmp_path)
+    feed = {"x": models.noise(*{"encoder": (48, 64), "control flow": (1, 12000)}[name], 192)}
+    expected = package.InferenceSession(model).run(None, feed)
+    pair = [start(Worker("--memory-cap=48M")) for _ in range(2)]
+    sessions = [
+        package.InferenceSession(model, workers=addresses(own), timeout=60, **FREE_LINKS)
+        for own in (pair, pair[::-1])
+    ]
+    with ThreadPoolExecutor(8) as pool:
+        for outputs in pool.map(lambda session: session.run(None, feed), 12 * sessions):
             assert same_bits(outputs, expected)
 
 

@@ -28,6 +28,8 @@ add_executable(classify cpp/classify.cpp)
 target_link_libraries(classify PRIVATE cuelight::cuelight)
 add_executable(ask_model caf/ask_model.cpp)
 target_link_libraries(ask_model PRIVATE cuelight::caf)
+add_executable(share_model caf/share_model.cpp)
+target_link_libraries(share_model PRIVATE cuelight::caf)
 """
 
 # ccache serves what build/ has compiled only to a compiler that runs in the build/ of its own clone.
@@ -60,7 +62,7 @@ def test_a_host_gets_an_optimised_library_and_nothing_else(tmp_path):
 
     units = json.loads((build / "compile_commands.json").read_text())
     flags = {unit["file"]: unit["command"].split() for unit in units}
-    for example in ("cpp/classify.cpp", "caf/ask_model.cpp"):
+    for example in ("cpp/classify.cpp", "caf/ask_model.cpp", "caf/share_model.cpp"):
         own = flags.pop(str(host / example))
         assert [flag for flag in own if flag.startswith(("-O", "-W", "-f", "-DNDEBUG", "-DHWY"))] == []
     assert all("-O2" in guest for guest in flags.values())

@@ -55,6 +55,16 @@ def check_caf_example(build):
     assert "run 0 took" in told
     assert "the model went down: the model has been unloaded" in told
 
+    program, environment = build / "share_model", {**os.environ, "XDG_CONFIG_HOME": str(build)}
+    publish = [program, "publish", DEMO / "digits.onnx", "127.0.0.1:0"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(publish, text=True, env=environment, **pipes) as publisher:
+        asked = call(
+            program, "ask", publisher.stdout.readline().strip(), DEMO / "digits.npy", env=environment
+        )
+    assert asked.stdout.split() == [str(label) for label in np.load(DEMO / "labels.npy")]
+    assert publisher.returncode == 0
+
 
 def headers_read(build):
     lines = call("ninja", "-C", build, "-t", "deps").stdout.splitlines()

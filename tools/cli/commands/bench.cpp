@@ -125,7 +125,7 @@ Result<Measurement> warm_up_and_measure(const Model& model, const std::vector<Na
 Result<Exit> bench(const BenchArguments& arguments) {
   const Clock::time_point load_start = Clock::now();
   CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create(arguments.model.runtime));
-  CUELIGHT_ASSIGN(const Model model, runtime.load(arguments.model.path, arguments.model.options));
+  CUELIGHT_ASSIGN(const Model model, load(runtime, arguments.model));
   const double load_seconds = seconds_since(load_start);
   CUELIGHT_ASSIGN(const std::vector<NamedTensor> given,
                   read_inputs(model, arguments.inputs, Missing::kAreMadeUp));

@@ -5,6 +5,8 @@
 namespace cuelight::cli {
 
 std::string hosted_text(const HostedModel& model) {
+  if (model.is_connection) return fmt::format("a connection to '{}' from {}", model.kept_as, model.client);
+  if (!model.kept_as.empty()) return fmt::format("'{}', kept as '{}'", model.name, model.kept_as);
   const std::string part = model.parts > 1 ? fmt::format(", {} {} of {},", model.is_shard ? "shard" : "part",
                                                          model.part + 1, model.parts)
                                            : "";
@@ -18,6 +20,8 @@ Json hosted_json(const HostedModel& model) {
                        {"part", model.part},
                        {"parts", model.parts},
                        {"shard", model.is_shard},
+                       {"kept_as", model.kept_as.empty() ? Json() : Json(model.kept_as)},
+                       {"connection", model.is_connection},
                        {"nodes", model.nodes},
                        {"weight_bytes", model.weight_bytes},
                        {"loaded", model.is_loaded},
@@ -32,8 +36,9 @@ std::string status_text(const std::string& address, const WorkerStatus& status) 
                                status.is_draining ? ", draining" : "");
   text += status.models.empty() ? "No models\n" : "Models\n";
   for (const HostedModel& model : status.models) {
-    text += text_line("  {}: {}, weights {}", hosted_text(model), count_text(model.nodes, "node"),
-                      bytes_text(model.weight_bytes));
+    text += model.is_connection ? text_line("  {}", hosted_text(model))
+                                : text_line("  {}: {}, weights {}", hosted_text(model),
+                                            count_text(model.nodes, "node"), bytes_text(model.weight_bytes));
     text += model.is_loaded
                 ? text_line("    {} ended, {} queued or running, {} waiting for tensors",
                             count_text(model.runs_ended, "run"), model.runs_in_hand, model.runs_waiting)

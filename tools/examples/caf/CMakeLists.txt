@@ -3,5 +3,7 @@ project(ask_model LANGUAGES CXX)
 
 find_package(cuelight 0.1 REQUIRED COMPONENTS caf)
 
-add_executable(ask_model ask_model.cpp)
-target_link_libraries(ask_model PRIVATE cuelight::caf)
+foreach(program ask_model share_model)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE cuelight::caf)
+endforeach()

@@ -113,16 +113,36 @@ auto with_model(const ForkAware<Runtime>& wrapper, nb::handle source, const nb::
 
 // It keeps `given`, which holds its external data. A model on workers has a copy of that, and so may be left
 // to end alone.
-ForkAware<Model> load_model(const ForkAware<Runtime>& wrapper, nb::handle source, const nb::dict& given) {
-  Model loaded = with_model(wrapper, source, given, [](auto& runtime, auto& model, auto& options) {
-    return runtime.load(model, options);
-  });
+ForkAware<Model> inheritable(Model loaded, const ForkAware<Runtime>& wrapper, const nb::dict& given) {
   return ForkAware<Model>(std::move(loaded), wrapper.teardown(),
                           [&wrapper, kept = nb::find(wrapper), given](const Model& parents) {
                             return inherited(with_options(wrapper, given, [&](auto& runtime, auto& options) {
                               return runtime.inherit(parents, options);
                             }));
                           });
+}
+
+ForkAware<Model> load_model(const ForkAware<Runtime>& wrapper, nb::handle source, const nb::dict& given) {
+  Model loaded = with_model(wrapper, source, given, [](auto& runtime, auto& model, auto& options) {
+    return runtime.load(model, options);
+  });
+  return inheritable(std::move(loaded), wrapper, given);
+}
+
+ForkAware<Model> connect_to_model(const ForkAware<Runtime>& wrapper, const std::string& name,
+                                  const nb::dict& given) {
+  const auto connect = [&](auto& runtime, auto& options) { return runtime.connect(name, options); };
+  return inheritable(unwrap(with_options(wrapper, given, connect)), wrapper, given);
+}
+
+void keep_model(const ForkAware<Runtime>& wrapper, nb::handle source, const std::string& name,
+                const nb::dict& given) {
+  with_model(wrapper, source, given,
+             [&](auto& runtime, auto& model, auto& options) { return runtime.keep(name, model, options); });
+}
+
+void forget_model(const ForkAware<Runtime>& wrapper, const std::string& name) {
+  unwrap(with_options(wrapper, nb::dict(), [&](auto& runtime, auto&) { return runtime.forget(name); }));
 }
 
 void compile_model(const ForkAware<Runtime>& wrapper, nb::handle source, const std::string& plan,
@@ -323,6 +343,9 @@ void bind_module(nb::module_& module) {
   runtime.def_static("create", make_runtime)
       .def("threads", [](const ForkAware<Runtime>& self) { return self.get().threads(); })
       .def("load", load_model)
+      .def("connect", connect_to_model)
+      .def("keep", keep_model)
+      .def("forget", forget_model)
       .def("has_workers", [](const ForkAware<Runtime>& self) { return self.teardown() == Teardown::kSlow; })
       .def("hold", hold_states)
       .def("compile", compile_model)

@@ -33,6 +33,7 @@ from cuelight._errors import (
 )
 from cuelight._io_binding import IOBinding
 from cuelight._language_model import Conversation, GenerationOptions, LanguageModel, generate
+from cuelight._named_models import connect, forget, keep
 from cuelight._observers import DumpSummary, InputRange, Observer, Overflow, StepCost, read_dump
 from cuelight._operators import CustomOperator
 from cuelight._ort_values import (
@@ -98,15 +99,18 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "compile",
+    "connect",
     "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
+    "forget",
     "generate",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",
     "get_device",
     "get_version_string",
+    "keep",
     "measure",
     "patch_onnxruntime",
     "preload_dlls",

@@ -1,4 +1,4 @@
-#include "cuelight/actors/cluster/link_costs.h"
+#include "cuelight/actors/cluster/placer.h"
 
 #include <cmath>
 
@@ -16,19 +16,29 @@ Status check_shard_options(const ShardOptions& options) {
   return invalid("an assumed link needs a latency of 0 or more, and a bandwidth of more than 0");
 }
 
-LinkCosts::LinkCosts(const ShardOptions& options, const Device& device)
-    : options_(options),
-      setting_{options.assumed_link ? "assumed" : "", options.assumed_link.value_or(LinkCost()),
-               device.instruction_set()} {}
+Placer::Placer(const Plan& plan, Spread spread, const ShardOptions& options, const Device& device)
+    : plan_(plan),
+      target_(device.target()),
+      may_shard_(spread == Spread::kShard || (spread == Spread::kSplit && is_mostly_one_loop(*plan.graph))),
+      options_(options),
+      setting_{.link_kind = options.assumed_link ? "assumed" : "",
+               .link = options.assumed_link.value_or(LinkCost()),
+               .instruction_set = device.instruction_set(),
+               .is_for_split = spread == Spread::kSplit} {}
 
-Frame LinkCosts::question(const std::string& address) const {
+Result<Partition> Placer::place(std::span<const Host> hosts, const Signature* measured) const {
+  return may_shard_ ? shard_model(plan_, hosts, target_, setting_, measured)
+                    : partition(plan_, hosts, target_, measured);
+}
+
+Frame Placer::question(const std::string& address) const {
   return make_frame({}, [&](auto out) {
     out.initMeasureLink().setAddress(to_wire(address));
     out.getMeasureLink().setSharesMemory(options_.shares_memory);
   });
 }
 
-Status LinkCosts::take(wire::Message::Reader answer) {
+Status Placer::take(wire::Message::Reader answer) {
   if (!answer.isLinkMeasured()) return invalid("it answered with '{}'", variant_name(answer));
   CUELIGHT_TRY(read_status(answer.getLinkMeasured()));
   const wire::LinkCost::Reader in = answer.getLinkMeasured().getCost();
@@ -39,6 +49,7 @@ Status LinkCosts::take(wire::Message::Reader answer) {
   worst = {std::max(worst.latency_seconds, cost.latency_seconds),
            std::min(worst.bytes_per_second, cost.bytes_per_second)};
   if (setting_.link_kind != "TLS") setting_.link_kind = in.getSharesMemory() ? "shared memory" : "TLS";
+  setting_.is_one_host = setting_.link_kind != "TLS";
   return {};
 }
 
