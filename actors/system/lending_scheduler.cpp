@@ -14,6 +14,11 @@ constexpr size_t kMessagesPerResume = 32;  // So that a busy actor cannot keep a
 // Several times what one launch takes. Past it the thread is only serving other callers' messages.
 constexpr size_t kMostResumesInARow = 256;
 
+// A thread that loses its CPU while it polls leaves the links unserved, where their own thread would have
+// been woken at once. So on a host whose CPUs are all busy, threads seldom poll.
+constexpr std::chrono::milliseconds kLongYield{1};
+constexpr std::chrono::milliseconds kPauseAfterLongYield{100};
+
 // One lent thread.
 struct LentThread {
   const Scheduler* scheduler;
@@ -75,7 +80,7 @@ class LendingScheduler final : public Scheduler {
   void set_poller(std::shared_ptr<Poller> poller) override { poller_ = std::move(poller); }
 
   bool spin(const std::function<bool()>& ready) override {
-    if (!poller_ || !poller_->begin_polling()) return Signal::spin(ready);
+    if (!begin_polling()) return Signal::spin(ready);
     LentThread thread{.scheduler = this, .run = kNoRun};
     const LendingScope scope(&thread);
     return poll_until(thread, ready);
@@ -87,6 +92,8 @@ class LendingScheduler final : public Scheduler {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   LentThread* lent_thread() const {
     return this_lent_thread && this_lent_thread->scheduler == this ? this_lent_thread : nullptr;
   }
@@ -97,17 +104,23 @@ class LendingScheduler final : public Scheduler {
     const LendingScope scope(&thread);
     while (!thread.is_free()) {
       serve(thread);
-      if (poller_ && granted_launches_ == 0 && poller_->begin_polling())
+      if (granted_launches_ == 0 && begin_polling())
         poll_until(thread, [this] { return granted_launches_ > 0; });
     }
   }
 
+  bool begin_polling() { return poller_ && Clock::now() > polls_from_.load() && poller_->begin_polling(); }
+
   // From begin_polling() to end_polling(), for as long as a thread may spin.
   bool poll_until(LentThread& thread, const std::function<bool()>& ready) {
-    const auto give_up = std::chrono::steady_clock::now() + Signal::kSpinTime;
+    Clock::time_point now = Clock::now();
     bool is_ready = ready();
-    for (; !is_ready && std::chrono::steady_clock::now() < give_up; is_ready = ready())
-      poller_->poll() ? resume_actors(thread) : std::this_thread::yield();
+    for (const auto give_up = now + Signal::kSpinTime; !is_ready && now < give_up; is_ready = ready()) {
+      const bool has_served = poller_->poll();
+      has_served ? resume_actors(thread) : std::this_thread::yield();
+      const Clock::time_point before = std::exchange(now, Clock::now());
+      if (!has_served && now - before > kLongYield) polls_from_ = now + kPauseAfterLongYield;
+    }
     poller_->end_polling();
     return is_ready;
   }
@@ -144,6 +157,7 @@ class LendingScheduler final : public Scheduler {
 
   Resume resume_;
   std::shared_ptr<Poller> poller_;
+  std::atomic<Clock::time_point> polls_from_{};
   std::atomic<size_t> granted_launches_ = 0;  // That have not ended.
   WorkQueue background_{"cuelight.actors"};
   WorkQueue compiler_{"cuelight.shapes"};

@@ -119,15 +119,15 @@ def shard_kills(settings: Settings) -> Findings:
 
 
 def shard_decoding(settings: Settings) -> Findings:
-    """Tokens a second of a 4-bit decoder. The TLS row is sharded whether or not that pays."""
+    """Tokens a second of a 4-bit decoder. The assumed link has it sharded, whether or not that pays."""
     sys.path.append(str(ROOT / "build/python"))
     import cuelight  # It is built only now.
 
-    shard: dict[str, Any] = {"local_workers": 2, "placement": "shard"}
+    shard: dict[str, Any] = {"local_workers": 2, "placement": "shard", "assume_link": (1, 100)}
     options = {
         "one worker": {"local_workers": 1},
         "two shards": shard,
-        "two shards over TLS": shard | {"shared_memory": False, "assume_link": (1, 100)},
+        "two shards over TLS": shard | {"shared_memory": False},
     }
     folder = converted("smollm2", "genai-int4").parent
     loaded = {name: cuelight.LanguageModel(folder, threads=1, **own) for name, own in options.items()}

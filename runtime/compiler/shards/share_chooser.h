@@ -10,7 +10,10 @@ struct ShareChoice {
   Table<NodeId, NodeShares> shares;
   std::vector<ShardLoad> loads;
 
-  double nanoseconds() const { return std::ranges::max(loads, {}, &ShardLoad::end).end; }
+  // Cores are never quite in step, and each exchange waits for the slowest. Measured runs take this much
+  // longer.
+  static constexpr double kUnevenness = 1.1;
+  double nanoseconds() const { return kUnevenness * std::ranges::max(loads, {}, &ShardLoad::end).end; }
 };
 
 // Decides which nodes of a model to divide among some shards, and which to give to one alone. It goes by the

@@ -167,12 +167,15 @@ void print_parts(const std::vector<PartInfo>& parts) {
                count_text(part.nodes, "node"), 100 * part.share, range_text(part.first_node, part.last_node));
     print_line("  weights {}, work memory {}, room for {}", bytes_text(part.weight_bytes),
                bytes_text(part.work_bytes), bytes_text(part.room_bytes));
+    const bool has_sizes = arriving_bytes(part) > 0;
     std::vector<std::string> lines(part.arrivals.size());
-    std::ranges::transform(part.arrivals, lines.begin(), [](const PartInfo::Arrival& arrival) {
-      return fmt::format("  {}: {} from part {}", arrival.tensor, bytes_text(arrival.bytes),
-                         arrival.from + 1);
+    std::ranges::transform(part.arrivals, lines.begin(), [&](const PartInfo::Arrival& arrival) {
+      return fmt::format("  {}{} from part {}", arrival.tensor,
+                         has_sizes ? ": " + bytes_text(arrival.bytes) : "", arrival.from + 1);
     });
-    print_list(fmt::format("  {} cross the cut before it", bytes_text(arriving_bytes(part))), lines);
+    print_list(has_sizes ? fmt::format("  {} cross the cut before it", bytes_text(arriving_bytes(part)))
+                         : "  these tensors cross the cut before it",
+               lines);
   }
 }
 
