@@ -103,6 +103,10 @@ class Model {
   // The schedule that run() would use for these inputs. A model that has stages is run to find out, and
   // this joins the first schedule of each stage that the run came to.
   Result<ScheduleInfo> describe(std::span<const NamedTensor> inputs) const;
+  // Succeeds only if it is proven that runs like this one can be joined along the first axis of their inputs,
+  // into one of `rows` rows, in which each gets the bits that it would get alone. The error says what stands
+  // in the way. It reads only the inputs' types, and takes about as long as making two schedules.
+  Status check_joining(std::span<const NamedTensor> inputs, int64_t rows) const;
   // Where it runs at present. Empty without workers, and while it is being placed again.
   Result<std::vector<PartInfo>> parts() const;
 

@@ -22,6 +22,8 @@ struct WorkerOptions {
   size_t cache_bytes = size_t{4} << 30;  // Of temporary files, for weights that no model uses at present.
 };
 
+struct WorkerStatus;
+
 // Offers a device to the holders of its keys. Copies share it; the last one cuts all links at once.
 class Worker {
  public:
@@ -31,6 +33,8 @@ class Worker {
 
   // "HOST:PORT", with the port that it got.
   const std::string& address() const;
+  // As worker_status(). It fails once the worker drains.
+  Result<WorkerStatus> status() const;
   // Returns on `stop`, or with an error once its device has failed and cannot be restarted. It has then sent
   // its clients on to their other workers, and takes no more models.
   Status wait(const std::stop_token& stop) const;

@@ -20,6 +20,10 @@ set_target_properties(cuelight_caf PROPERTIES EXCLUDE_FROM_ALL OFF)
 
 install(TARGETS cuelight cuelight_shared cuelight_caf)
 
+if(TARGET cuelight_grpc)
+  install(TARGETS cuelight_grpc LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+
 # Only on request, and so not in the Debian package: Debian has no package of the libraries that it needs.
 if(TARGET cuelight_cuda)
   install(TARGETS cuelight_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda EXCLUDE_FROM_ALL)

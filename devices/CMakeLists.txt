@@ -5,9 +5,6 @@ target_link_libraries(cuelight_devices
   PUBLIC cuelight_runtime
   PRIVATE hwy::hwy cuelight_external::xxhash Threads::Threads ${CMAKE_DL_LIBS})
 
-include(GNUInstallDirs)
-file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_source_files_properties(cuda/load_module.cpp PROPERTIES COMPILE_DEFINITIONS CUELIGHT_BIN_TO_LIB="${bin_to_lib}")
 if(CUELIGHT_CUDA AND NOT CUELIGHT_SANITIZE)
   add_subdirectory(cuda/module)
 endif()

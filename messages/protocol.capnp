@@ -232,12 +232,12 @@ struct Message {
     }
     forgetModel @112 :Text;  # A client tells a worker to unload the model of this name, and gets `modelKept`.
     modelKept :group {
-      # A worker answers `keepModel` or `forgetModel`.
+      # A worker answers `keepModel` or `forgetModel`, and tells the clients of the model that had the name.
       fault @113 :Fault;
     }
     openModel :group {
       # A client asks a worker or a publisher for a named model, and gets `modelOpened`. After a `hello`, the link then
-      # takes runs as if its part were loaded, until `draining` says that the name has been taken away.
+      # takes runs as if its part were loaded, until a `modelKept` says that the name has been taken away.
       name @114 :Text;
       client @115 :UInt64;  # As in a part.
     }

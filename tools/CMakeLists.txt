@@ -2,13 +2,15 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CUELIGHT_PHOTOS REQUIRED IMPORTED_TARGET stb libexif)
 
+add_subdirectory(server)
+
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(cuelight ${cli_sources})
 add_executable(cuelight::command ALIAS cuelight)
 target_include_directories(cuelight PRIVATE cli)
 cuelight_group_by_folder(cuelight ${cli_sources})
 cuelight_use_precompiled_headers(cuelight)
-target_link_libraries(cuelight PRIVATE cuelight::cuelight CLI11::CLI11 Threads::Threads)
+target_link_libraries(cuelight PRIVATE cuelight::cuelight cuelight_server CLI11::CLI11 Threads::Threads)
 target_link_libraries(cuelight PRIVATE PkgConfig::CUELIGHT_PHOTOS)
 # Optimising CLI11's templates takes long, and they run once.
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O1>)
@@ -16,9 +18,11 @@ set_target_properties(cuelight PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 
 # What the command loads on demand, where that can be built.
 add_custom_target(cuelight_modules)
-if(TARGET cuelight_cuda)
-  add_dependencies(cuelight_modules cuelight_cuda)
-endif()
+foreach(module cuda grpc)
+  if(TARGET cuelight_${module})
+    add_dependencies(cuelight_modules cuelight_${module})
+  endif()
+endforeach()
 
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()

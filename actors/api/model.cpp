@@ -1,5 +1,6 @@
 #include "cuelight/actors/api/call.h"
 #include "cuelight/actors/system/guarded.h"
+#include "cuelight/runtime/compiler/batching/independent_rows.h"
 #include "cuelight/runtime/support/printable.h"
 
 namespace cuelight {
@@ -59,6 +60,20 @@ Result<ScheduleInfo> Model::describe(std::span<const NamedTensor> inputs) const 
     Call call(*state_);
     CUELIGHT_TRY(call.prepare(inputs, {}));
     return call.describe();
+  });
+}
+
+Status Model::check_joining(std::span<const NamedTensor> inputs, int64_t rows) const {
+  return guarded([&]() -> Status {
+    CUELIGHT_ASSIGN(const CallCounter::Guard guard, state_->calls.enter());
+    CUELIGHT_TRY(state_->expect_graph());
+    CUELIGHT_ASSIGN(const ModelLocation location, state_->executor->locate());
+    const auto is_on_cpu = [](const PartInfo& part) { return part.device == "cpu"; };
+    if (location.device != "cpu" || !std::ranges::all_of(location.parts, is_on_cpu))
+      return unsupported("a GPU's sums depend on the size of the batch");
+    const Plan& plan = *state_->plan;
+    CUELIGHT_ASSIGN(const Feeds feeds, match_inputs(*plan.graph, inputs, plan.options.states));
+    return prove_rows_independent(plan, feeds, rows, state_->runtime->device->target());
   });
 }
 

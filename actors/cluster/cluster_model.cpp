@@ -118,11 +118,12 @@ class ClusterModel final : public LinkedActor {
 
   // A load that has a replica does not fail for the sake of the others, so it leaves time for what follows.
   Instant end_of_wait_for_replicas() const {
-    if (model_.purpose == ModelToPlace::Purpose::kKeep) return Instant::max();
-    auto end = *first_service_ +
-               std::max<WorkerHealth::Clock::duration>(*first_service_ - created_, kLeastWaitForReplicas);
+    const bool awaits_all = model_.purpose == ModelToPlace::Purpose::kKeep;
+    auto end = awaits_all ? Instant::max()
+                          : *first_service_ + std::max<WorkerHealth::Clock::duration>(
+                                                  *first_service_ - created_, kLeastWaitForReplicas);
     for (const auto& [run, load] : loads_)
-      end = std::min(end, *first_service_ + (load->deadline - *first_service_) / 4);
+      end = std::min(end, *first_service_ + (load->deadline - *first_service_) / 4 * (awaits_all ? 3 : 1));
     return end;
   }
 
@@ -204,6 +205,7 @@ class ClusterModel final : public LinkedActor {
     }
     for (auto& [run, answer] : pipeline.take_answers()) queue_.finish(run, std::move(answer));
     for (const RunId run : pipeline.take_refused_runs()) queue_.put_back(run);
+    if (pipeline.take_name_change()) group.considered.clear();
     const std::vector<Loss> losses = pipeline.take_losses();
     for (const Loss& loss : losses) {
       note_loss(group, loss);

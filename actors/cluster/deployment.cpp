@@ -82,6 +82,10 @@ Status Deployment::handle(const LinkMessage& incoming) {
   }
   if (phase_ == Phase::kDialling) return handle_offer(index, incoming);
   if (message.isDraining()) return unavailable("it is draining");
+  if (message.isModelKept()) {  // The name has changed hands again, so it must be opened anew.
+    phase_ = Phase::kFailed;
+    return {};
+  }
   if (phase_ == Phase::kOpening) return handle_opened(incoming);
   if (setting_.model.purpose == ModelToPlace::Purpose::kConnect) return incoming.unexpected();
   if (phase_ == Phase::kMeasuring) return handle_link_cost(index, incoming);
@@ -169,9 +173,8 @@ Status Deployment::handle_opened(const LinkMessage& incoming) {
   if (!incoming.message.isModelOpened()) return incoming.unexpected();
   const Host& host = links_.front().offer.host;
   Result<ModelInterface> opened = ModelInterface::read(incoming.message, incoming.frame);
-  if (opened && !have_same_ports(opened->plan, *setting_.model.plan))
-    opened =
-        invalid("its model of that name has other inputs, outputs or gears than when this one connected");
+  if (const Status same = opened ? check_same_ports(*setting_.model.plan, opened->plan) : Status(); !same)
+    opened = within("the model of that name has been replaced, so connect again", same.error());
   if (!opened) {
     placement_error_ = within("worker " + host.name, opened.error()).value();
     phase_ = Phase::kFailed;

@@ -165,6 +165,9 @@ Status Pipeline::handle(const LinkMessage& incoming) {
       losses_.push_back({links_[part].worker, unavailable("it is draining").value()});
       retire();
       return {};
+    case wire::Message::MODEL_KEPT:
+      has_name_changed_ |= !std::exchange(is_retiring_, true);
+      return {};
     case wire::Message::PART_FAILED: {
       CUELIGHT_ASSIGN(Loss loss, read_part_failure(incoming, links_, part));
       note_break(std::move(loss));

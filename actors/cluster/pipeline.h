@@ -59,6 +59,8 @@ class Pipeline {
   bool is_retiring() const { return is_retiring_ || is_broken_; }
   // Its runs will get no answers. The last of its losses is why.
   bool is_broken() const { return is_broken_; }
+  // Whether it is retiring because its named model has been replaced or forgotten.
+  bool take_name_change() { return std::exchange(has_name_changed_, false); }
   std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
 
   bool owns(const ActorRef& link) const { return find_link(links_, link) < links_.size(); }
@@ -131,6 +133,7 @@ class Pipeline {
   std::vector<std::pair<RunId, Result<Answer>>> answers_;
   std::vector<std::pair<size_t, std::string>> cpu_notices_;
   std::vector<Loss> losses_;
+  bool has_name_changed_ = false;
   bool is_retiring_ = false;
   bool is_broken_ = false;
 };

@@ -11,12 +11,13 @@ using Replies = std::vector<Result<Frame>>;
 class WorkerQuery final : public LinkedActor {
  public:
   WorkerQuery(Runtime::State& runtime, std::span<const std::string> addresses, Frame question,
-              Instant deadline, std::function<void(Replies)> done)
+              Instant deadline, bool (*is_enough)(wire::Message::Reader), std::function<void(Replies)> done)
       : LinkedActor("worker query", runtime.services),
         network_(*runtime.network),
         addresses_(addresses),
         question_(std::move(question)),
         deadline_(deadline),
+        is_enough_(is_enough),
         replies_(addresses.size()),
         done_(std::move(done)) {}
 
@@ -37,6 +38,7 @@ class WorkerQuery final : public LinkedActor {
 
   Status handle_link_message(const LinkMessage& incoming) override {
     if (!incoming.message.isLinkUp()) note(incoming.link, incoming.frame);
+    if (is_enough_ && is_enough_(incoming.message)) give_up();
     return {};
   }
 
@@ -59,6 +61,7 @@ class WorkerQuery final : public LinkedActor {
   std::span<const std::string> addresses_;
   Frame question_;
   Instant deadline_;
+  bool (*is_enough_)(wire::Message::Reader);
   std::vector<Link> links_;
   Replies replies_;
   std::function<void(Replies)> done_;
@@ -67,11 +70,11 @@ class WorkerQuery final : public LinkedActor {
 }  // namespace
 
 Replies query_workers(Runtime::State& runtime, std::span<const std::string> addresses, const Frame& question,
-                      const LoadDeadline& deadline) {
+                      const LoadDeadline& deadline, bool (*is_enough)(wire::Message::Reader)) {
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   return *runtime.await<Replies>(runtime.services.new_run(), [&](auto answer) {
-    const ActorRef query = runtime.actors->spawn(
-        std::make_unique<WorkerQuery>(runtime, addresses, question, deadline.end(), std::move(answer)));
+    const ActorRef query = runtime.actors->spawn(std::make_unique<WorkerQuery>(
+        runtime, addresses, question, deadline.end(), is_enough, std::move(answer)));
     query.send(make_frame({}, [](auto out) { out.setAskStatus(); }));
     on_cancel.emplace(deadline.cancel(), [query] { query.send(cancel_frame()); });
   });

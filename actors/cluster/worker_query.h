@@ -8,9 +8,11 @@
 namespace cuelight {
 
 // Sends one question to each address over a link of its own, and waits for all the first answers. They may be
-// malformed. Errors name the worker. The deadline fails those that have not answered.
+// malformed. Errors name the worker. The deadline fails those that have not answered, and so does
+// an answer that `is_enough`.
 std::vector<Result<Frame>> query_workers(Runtime::State& runtime, std::span<const std::string> addresses,
-                                         const Frame& question, const LoadDeadline& deadline = {});
+                                         const Frame& question, const LoadDeadline& deadline = {},
+                                         bool (*is_enough)(wire::Message::Reader) = nullptr);
 
 // Of the runtime's workers. Adds to `faults` for each that is left out.
 std::vector<Offer> gather_offers(Runtime::State& runtime, const LoadDeadline& deadline,

@@ -16,9 +16,8 @@ Status check_named_call(const Runtime::State& runtime, const std::string& name) 
 }
 
 // Beside the workers: the answer to a `keepModel` or a `forgetModel`, or why there is none.
-std::vector<Result<Status>> change_names(Runtime::State& runtime, const Frame& request,
-                                         const LoadDeadline& deadline) {
-  const std::vector<std::string>& workers = runtime.cluster->workers;
+std::vector<Result<Status>> change_names(Runtime::State& runtime, std::span<const std::string> workers,
+                                         const Frame& request, const LoadDeadline& deadline) {
   std::vector<Result<Status>> answers;
   for (const Result<Frame>& reply : query_workers(runtime, workers, request, deadline)) {
     const std::string& worker = workers[answers.size()];
@@ -58,9 +57,12 @@ bool takes_resources(const ModelOptions& options) {
 Result<ModelInterface> ask_for_interface(Runtime::State& runtime, const std::string& name,
                                          const LoadDeadline& deadline) {
   const std::vector<std::string>& workers = runtime.cluster->workers;
+  const auto has_it = [](wire::Message::Reader answer) {
+    return answer.isModelOpened() && !answer.getModelOpened().hasFault();
+  };
   std::vector<std::string> faults;
   for (const Result<Frame>& reply :
-       query_workers(runtime, workers, open_model_frame(name, runtime.cluster->client), deadline)) {
+       query_workers(runtime, workers, open_model_frame(name, runtime.cluster->client), deadline, has_it)) {
     Result<ModelInterface> interface = read_answer(
         workers[faults.size()], reply, [&](auto message) { return ModelInterface::read(message, *reply); });
     if (interface) return interface;
@@ -73,6 +75,8 @@ Result<ModelInterface> ask_for_interface(Runtime::State& runtime, const std::str
 
 Status Runtime::keep(const std::string& name, const ModelSource& source, const ModelOptions& given) const {
   CUELIGHT_TRY(check_named_call(*state_, name));
+  if (state_->cluster->processes)
+    return invalid("local workers end with their runtime, so they can keep no model");
   if (takes_resources(given))
     return invalid("a named model is whole on each worker, and takes no pool and no memory of the caller's");
   if (!given.states.empty() || given.seed || given.priority != 0)
@@ -92,7 +96,14 @@ Status Runtime::keep(const std::string& name, const ModelSource& source, const M
       keep.setClient(state_->cluster->client);
       keep.setModel(model.state().run_threads_resource);
     });
-    const std::vector<std::string> faults = faults_among(change_names(*state_, request, deadline));
+    CUELIGHT_ASSIGN(const std::vector<PartInfo> parts, model.parts());
+    std::vector<std::string> loaded;
+    std::ranges::transform(parts, std::back_inserter(loaded), &PartInfo::worker);
+    std::vector<std::string> faults = faults_among(change_names(*state_, loaded, request, deadline));
+    for (const std::string& worker : state_->cluster->workers) {
+      if (!std::ranges::count(loaded, worker))
+        faults.push_back(fmt::format("worker {} has not loaded it", worker));
+    }
     model.unload();
     if (faults.empty()) return {};
     return unavailable("{} of {} workers do not keep '{}': {}", faults.size(),
@@ -104,7 +115,8 @@ Status Runtime::forget(const std::string& name) const {
   CUELIGHT_TRY(check_named_call(*state_, name));
   return guarded([&]() -> Status {
     std::vector<Result<Status>> answers =
-        change_names(*state_, make_frame({}, [&](auto out) { out.setForgetModel(to_wire(name)); }), {});
+        change_names(*state_, state_->cluster->workers,
+                     make_frame({}, [&](auto out) { out.setForgetModel(to_wire(name)); }), {});
     if (faults_among(answers).size() < answers.size())  // Then it is no fault that some lacked it.
       std::erase_if(answers, [](const Result<Status>& answer) { return answer.has_value(); });
     return answers.empty() ? Status() : unavailable("{}", fmt::join(faults_among(answers), "; "));

@@ -190,9 +190,15 @@ Result<std::shared_ptr<const NamedModel>> HostedPart::keep_as(const std::string&
   return named;
 }
 
+void HostedPart::note_names(const NamedModels& names) {
+  if (const auto kept = kept_.lock(); kept && !names.has(*kept)) summary_.kept_as.clear();
+  if (connected_ && client_ && !names.has(*connected_)) client_.send([](auto out) { out.initModelKept(); });
+}
+
 void HostedPart::connect(std::shared_ptr<const NamedModel> named, uint64_t client_token) {
   const std::shared_ptr<const Graph>& ports = named->interface.plan.graph;
   for (uint32_t port = 0; port < ports->outputs.size(); ++port) routes_.to_client.push_back({port, port});
+  routes_.is_connection = true;
   runs_.emplace(context_, named->model, ports, client_, client_token, routes_, nullptr);
   summary_.name = summary_.kept_as = named->name;
   summary_.is_connection = true;

@@ -44,6 +44,8 @@ class HostedPart {
   }
   Result<std::shared_ptr<const NamedModel>> keep_as(const std::string& name);
   bool is_kept() const { return !kept_.expired(); }
+  // After a name has been given or taken away.
+  void note_names(const NamedModels& names);
   // In place of staging.
   void connect(std::shared_ptr<const NamedModel> named, uint64_t client_token);
   // Null unless it is a connection.

@@ -252,6 +252,7 @@ void PartRuns::begin(uint64_t attempt, WaitingRun run) {
   if (const Status whole = check_inputs(run); !whole) return answer_with_error(attempt, whole.error());
   Result<CallCounter::Guard> guard = model_->calls.enter();
   if (!guard) return answer_with_error(attempt, guard.error());
+  if (routes_.is_connection) run.request->known = shape_inputs_;
   RunSettings& settings = *run.settings;
   ActiveRun& active = active_[attempt];
   active.guard = std::move(*guard);

@@ -27,6 +27,7 @@ struct Routes {
     std::shared_ptr<SharedRing> ring;
   };
 
+  bool is_connection = false;  // Its client may have connected to an earlier model of the same name.
   uint32_t own_part = 0;
   uint32_t awaited = 0;  // How many parts notify this one.
   std::vector<Route> to_parts;

@@ -1,3 +1,4 @@
+#include "cuelight/actors/cluster/worker_query.h"
 #include "cuelight/actors/system/guarded.h"
 #include "cuelight/actors/worker/worker_actor.h"
 #include "cuelight/actors/worker/worker_state.h"
@@ -60,6 +61,10 @@ Result<Publication> Publication::start(const Model& model, const Options& option
 }
 
 const std::string& Worker::address() const { return state_->address; }
+
+Result<WorkerStatus> Worker::status() const {
+  return guarded([&] { return query_status(*state_->runtime, state_->address); });
+}
 
 Status Worker::wait(const std::stop_token& stop) const {
   WorkerProgress& progress = *state_->progress;

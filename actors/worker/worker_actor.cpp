@@ -208,9 +208,7 @@ class WorkerActor final : public LinkedActor {
 
   // Clients of a model that has lost its name finish their runs, and then ask for the name again.
   void answer_change(const Peer& peer, const Status& status) {
-    for (const auto& [part_id, part] : parts_) {
-      if (part.connected() && !named_.has(*part.connected())) part.drain();
-    }
+    for (auto& [part_id, part] : parts_) part.note_names(named_);
     peer.link.send([&](auto out) { write_status(out.initModelKept(), status); });
   }
 

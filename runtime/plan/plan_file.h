@@ -43,7 +43,7 @@ Result<Plan> read_skeleton(const PlanSkeleton& skeleton);
 // the metadata. As it is read, its graph has no nodes, and the inputs' defaults have no data.
 Result<Tensor> encode_interface(const Plan& plan);
 Result<Plan> read_interface(const Tensor& message);
-// Whether a run that suits one of two such plans suits the other.
-bool have_same_ports(const Plan& one, const Plan& other);
+// Whether the runs that suit `before` suit `now`. The error names what differs.
+Status check_same_ports(const Plan& before, const Plan& now);
 
 }  // namespace cuelight

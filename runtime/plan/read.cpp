@@ -260,18 +260,24 @@ Result<Plan> read_interface(const Tensor& message) {
   return plan;
 }
 
-bool have_same_ports(const Plan& one, const Plan& other) {
-  const auto traits_in = [](const Graph& graph) {
-    return [&graph](const GraphPort& end) {
-      return std::tuple(end.port.name, type_text(end.port), end.port.has_default,
-                        graph.values[end.value].decides_shape);
-    };
+Status check_same_ports(const Plan& before, const Plan& now) {
+  const auto text_of = [](std::span<const GraphPort> ports, size_t index) {
+    if (index >= ports.size()) return std::string("none");
+    Port port = ports[index].port;
+    for (Dim& dim : port.dims ? std::span(*port.dims) : std::span<Dim>())
+      dim.symbol.clear();  // Only a label.
+    return fmt::format("'{}' of {}{}", port.name, type_text(port), port.has_default ? " with a default" : "");
   };
-  const auto are_same = [&](std::vector<GraphPort> Graph::*side) {
-    return std::ranges::equal(*one.graph.*side, *other.graph.*side, {}, traits_in(*one.graph),
-                              traits_in(*other.graph));
-  };
-  return are_same(&Graph::inputs) && are_same(&Graph::outputs) && one.options.gears == other.options.gears;
+  for (const auto& [role, side] :
+       {std::pair("input", &Graph::inputs), std::pair("output", &Graph::outputs)}) {
+    const std::span<const GraphPort> old_ports = *before.graph.*side, new_ports = *now.graph.*side;
+    for (size_t index = 0; index < std::max(old_ports.size(), new_ports.size()); ++index) {
+      if (text_of(old_ports, index) != text_of(new_ports, index))
+        return invalid("{} {} was {}, and is {}", role, index, text_of(old_ports, index),
+                       text_of(new_ports, index));
+    }
+  }
+  return before.options.gears == now.options.gears ? Status() : invalid("its gears have changed");
 }
 
 Result<Plan> read_skeleton(const PlanSkeleton& skeleton) {

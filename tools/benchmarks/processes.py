@@ -142,6 +142,16 @@ class Worker(Process):
         return dict(json.loads(subprocess.check_output(command, timeout=WAIT_LIMIT_SECONDS)))
 
 
+class Server(Process):
+    def __init__(self, *options: str | Path, host: str = "127.0.0.1", program: Path = CUELIGHT) -> None:
+        super().__init__(program, "serve", f"--listen={host}:0", f"--grpc-listen={host}:0", *options)
+        try:
+            self.http, self.grpc = (self.line().split()[-1] for _ in range(2))
+        except BaseException:
+            self.kill()
+            raise
+
+
 @dataclass(frozen=True)
 class Answer:
     number: int

@@ -10,6 +10,7 @@
 #include "options/observers.h"
 #include "output/outputs.h"
 #include "output/terminal.h"
+#include "server/options.h"
 
 namespace cuelight::cli {
 
@@ -96,8 +97,18 @@ struct DiffArguments {
 };
 Result<Exit> diff(const DiffArguments& arguments);
 
+struct ServeArguments {
+  ModelArguments model;
+  server::ServerOptions options;  // But for what the rest says.
+  double timeout_seconds = default_timeout_seconds();
+  double drain_seconds = 25;  // Kubernetes kills a process 30 s after its SIGTERM.
+};
+Result<Exit> serve(const ServeArguments& arguments);
+
 struct WorkerArguments {
   WorkerOptions options;
+  std::string metrics_address;
+  server::AccessOptions access;  // To that.
   // Of a runtime with local workers: it ends when standard input does, and says on standard output why it
   // cannot start.
   bool is_child = false;

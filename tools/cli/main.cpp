@@ -109,6 +109,13 @@ CLI::Option* add_memory_cap(CLI::App& command, RuntimeOptions& runtime, const ch
   return add_parsed(command, "--memory-cap", "SIZE", take, help);
 }
 
+bool discovers_workers(CLI::App& command) {
+  return std::ranges::any_of(std::array{"--discover", "--discover-file"}, [&](const char* name) {
+    const CLI::Option* option = command.get_option_no_throw(name);
+    return option && !option->empty();
+  });
+}
+
 void add_cluster_options(CLI::App& command, RuntimeOptions& runtime, Spread& placement) {
   ClusterOptions& cluster = runtime.cluster;
   const CLI::Option* remote = add_parsed(command, "--workers", "HOST:PORT,...",
@@ -119,11 +126,12 @@ void add_cluster_options(CLI::App& command, RuntimeOptions& runtime, Spread& pla
   std::error_code unknown;  // Then the runtime looks in PATH.
   cluster.program = std::filesystem::read_symlink("/proc/self/exe", unknown);
 
-  const auto take_placement = [=, &placement](const std::string& text) -> Status {
+  const auto take_placement = [=, &placement, &command](const std::string& text) -> Status {
     static const std::map<std::string, Spread> spreads = {
         {"split", Spread::kSplit}, {"replicate", Spread::kReplicate}, {"shard", Spread::kShard}};
     if (!spreads.contains(text)) return invalid("'{}' is not split, replicate or shard", text);
-    if (remote->empty() && local->empty()) return invalid("it needs --workers or --local-workers");
+    if (remote->empty() && local->empty() && !discovers_workers(command))
+      return invalid("it needs --workers or --local-workers");
     placement = spreads.at(text);
     return {};
   };
@@ -336,6 +344,81 @@ void add_options(CLI::App& command, DiffArguments& arguments) {
   add_json(command, arguments.json);
 }
 
+void add_access(CLI::App& command, server::AccessOptions& access) {
+  add_path(command, "--tls-cert", "FILE", access.certificate,
+           "The certificate for TLS, in PEM, with its chain");
+  add_path(command, "--tls-key", "FILE", access.key, "Its key");
+  add_path(command, "--client-ca", "FILE", access.client_authority,
+           "Take only clients with a certificate from this authority");
+  add_path(command, "--token-file", "FILE", access.token_file,
+           "Take only requests that have one of its lines as a bearer token");
+  command.add_flag("--open", access.is_open,
+                   "Listen beyond loopback even without TLS and a check of the clients");
+}
+
+CLI::Option* add_size(CLI::App& command, const char* name, size_t& bytes, size_t limit, const char* help) {
+  const auto take = [&bytes, limit](const std::string& text) -> Status {
+    CUELIGHT_ASSIGN(bytes, parse_size(text));
+    return bytes > 0 && bytes <= limit ? Status()
+                                       : invalid("'{}' is not from 1 byte to {}", text, bytes_text(limit));
+  };
+  return add_parsed(command, name, "SIZE", take, help)->default_str(bytes_text(bytes));
+}
+
+void add_traffic_limits(CLI::App& command, server::TrafficLimits& limits) {
+  constexpr double kMostOfAny = 1e6;
+  add_size(command, "--max-request", limits.request_bytes, std::numeric_limits<int>::max(),
+           "Of one request's body");
+  add_size(command, "--request-memory", limits.held_bytes, SIZE_MAX / 2,
+           "For all requests and responses in hand");
+  add_number(command, "--max-connections", limits.connections, kMostOfAny,
+             "Over HTTP, and as many calls over gRPC")
+      ->capture_default_str();
+  add_number(command, "--max-queue", limits.waiting_requests, kMostOfAny,
+             "Requests that may wait for each model")
+      ->capture_default_str();
+  add_number(command, "--max-sequences", limits.sequences, kMostOfAny, "That may be open for each model")
+      ->capture_default_str();
+}
+
+void add_options(CLI::App& command, ServeArguments& arguments) {
+  server::ServerOptions& options = arguments.options;
+  add_parsed(command, "--listen", "HOST:PORT", into(options.http_address, parse_address),
+             "For HTTP; with neither address, 127.0.0.1:8000 and 127.0.0.1:8001");
+  add_parsed(command, "--grpc-listen", "HOST:PORT", into(options.grpc_address, parse_address), "For gRPC");
+  add_access(command, options.access);
+  add_traffic_limits(command, options.limits);
+  add_timeout(command, arguments.timeout_seconds, "Seconds that a request may take")->capture_default_str();
+  add_number(command, "--drain-timeout", arguments.drain_seconds, kMaxSeconds,
+             "Seconds to finish the requests in hand after SIGTERM")
+      ->capture_default_str();
+  command.add_flag_callback(
+      "--no-batching", [&options] { options.joins_requests = false; }, "Give each request a run of its own");
+  command.add_flag("--allow-loading", options.allows_loading,
+                   "Let clients load and unload the folder's models");
+  const auto take_state = [&options](const std::string& text) -> Status {
+    const size_t equals = text.find('=');
+    options.states.push_back(text);
+    return equals > 0 && equals < text.size() - 1 ? Status() : invalid("'{}' is not INPUT=OUTPUT", text);
+  };
+  add_parsed(command, "--state", "INPUT=OUTPUT", take_state,
+             R"(Feed an output to an input within each sequence: "past.*=present.*"; may be repeated)")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  CLI::Option* traces = add_path(command, "--traces", "DIR", options.traces.folder,
+                                 "Keep a trace of each request that fails or gives a NaN");
+  add_number(command, "--trace-slow", options.traces.slow_seconds, kMaxSeconds,
+             "Also of each that takes more seconds than this")
+      ->needs(traces);
+  add_size(command, "--trace-budget", options.traces.most_bytes, SIZE_MAX / 2,
+           "For all those traces; the oldest go first")
+      ->needs(traces);
+  add_parsed(command, "--discover", "NAME:PORT", into(options.worker_name, parse_address),
+             "Use the workers that this DNS name has, as they come and go");
+  add_path(command, "--discover-file", "FILE", options.worker_file, "Likewise, those that this file lists");
+  add_model_options(command, arguments.model);
+  command.get_option("MODEL")->description("An ONNX file, a plan, a folder of those, or a Triton repository");
+}
+
 void add_options(CLI::App& command, WorkerArguments& arguments) {
   WorkerOptions& options = arguments.options;
   add_parsed(command, "--listen", "HOST:PORT", into(options.listen, parse_address),
@@ -350,6 +433,9 @@ void add_options(CLI::App& command, WorkerArguments& arguments) {
   add_parsed(command, "--cache", "SIZE", into(options.cache_bytes, parse_size),
              "Temporary files to keep of weights that no model uses")
       ->default_str(bytes_text(options.cache_bytes));
+  add_parsed(command, "--metrics-listen", "HOST:PORT", into(arguments.metrics_address, parse_address),
+             "Answer /metrics and probes of health over HTTP");
+  add_access(command, arguments.access);
   command.add_flag("--child", arguments.is_child)->group("");  // Hidden.
 }
 
@@ -380,7 +466,7 @@ void add_options(CLI::App& command, KeepArguments& arguments) {
   command.get_option("--workers")->required();
   for (const char* name :
        {"--local-workers", "--placement", "--memory-cap", "--no-shared-memory", "--assume-link"})
-    command.get_option(name)->group("")->excludes("--workers");
+    command.get_option(name)->description("Not for this command")->excludes("--workers");
 }
 
 void add_options(CLI::App& command, ForgetArguments& arguments) {
@@ -445,6 +531,7 @@ Exit parse_and_run(int count, char** words) {
   add_command(app, action, "verify", verify, "Split the scopes of task graphs until none can deadlock");
   add_command(app, action, "replay", replay, "Run a trace's runs again, and compare the bits");
   add_command(app, action, "diff", diff, "Find the first tensor that differs between two dumps");
+  add_command(app, action, "serve", serve, "Serve models to the clients of Triton and KServe");
   add_command(app, action, "worker", worker,
               "Offer this machine's device to the holders of a cluster's keys");
   add_command(app, action, "watch", watch, "Show a live worker's state, or observe the models on it");

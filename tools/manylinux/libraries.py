@@ -45,7 +45,9 @@ def _check_bindings(files: Iterable[Path]) -> None:
 def bundle(tree: Path) -> dict[str, Path]:
     """The name of each copy, with the build host's file."""
     modules, command = sorted(tree.glob("cuelight/_core*.so")), tree / "cuelight/bin/cuelight"
-    needed, in_python = _loaded_by([*modules, command]), _loaded_by(modules)
+    # gRPC shares libraries with the binding, so all of its own are treated alike.
+    grpc = list(tree.glob("cuelight/bin/libcuelight_grpc.so"))
+    needed, in_python = _loaded_by([*modules, *grpc, command]), _loaded_by([*modules, *grpc])
     system = {name for name in needed if _SYSTEM_LIBRARY.fullmatch(name)}
     # What only the command loads meets no other code. It stays unchanged, so that a user can replace
     # libexif, as the LGPL demands.
@@ -63,13 +65,13 @@ def bundle(tree: Path) -> dict[str, Path]:
     with tempfile.NamedTemporaryFile("w") as renaming:
         renaming.writelines(f"{symbol} {symbol}.{_MARK}\n" for symbol in sorted(symbols))
         renaming.flush()
-        for file in (*modules, command, *libraries):
+        for file in (*modules, *grpc, command, *libraries):
             accept_old_libstdcxx(file)
             run_path = "$ORIGIN" + "/.." * (len(file.relative_to(tree).parts) - 1) + f"/{FOLDER}"
             own_name = ["--set-soname", file.name] if file in libraries else []
             run("patchelf", *own_name, *replacements, "--set-rpath", run_path, file)
             run("patchelf", "--rename-dynamic-symbols", renaming.name, file)
-    _check_bindings([*modules, command])
+    _check_bindings([*modules, *grpc, command])
 
     for module in tree.glob("cuelight/bin/libcuelight_cuda.so"):
         accept_old_libstdcxx(module)

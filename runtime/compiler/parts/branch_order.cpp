@@ -29,7 +29,7 @@ ValueId placed_weight_of(const Graph& graph, NodeId id) {
 std::vector<IfBranches> find_ifs_to_cut(const Graph& graph) {
   std::unordered_map<BodyId, std::vector<NodeId>> members;
   for (const NodeId id : graph.nodes.ids()) members[graph.nodes[id].within].push_back(id);
-  const std::unordered_map<BodyId, size_t> bytes = weight_bytes_read_in_bodies(graph);
+  const std::unordered_map<BodyId, size_t> bytes = weight_bytes_in_bodies(graph);
   std::vector<IfBranches> found;
   for (const NodeId id : members[kMainGraph]) {
     const std::vector<Body>& bodies = graph.nodes[id].bodies;

@@ -34,6 +34,18 @@ Table<StepId, size_t> arena_in_use(const Program& program) {
   return in_use;
 }
 
+size_t weight_bytes_among(const Graph& graph, std::span<const ValueId> inputs) {
+  size_t bytes = 0;
+  for (const ValueId input : inputs) bytes += input == kNoValue ? 0 : resident_bytes(graph.values[input]);
+  return bytes;
+}
+
+// Of a table, a Gather reads only a few rows.
+size_t weight_bytes_read(const Graph& graph, const Node& node) {
+  const bool looks_up = node.op == "Gather" || node.op == "com.microsoft.GatherBlockQuantized";
+  return weight_bytes_among(graph, std::span(node.inputs).subspan(looks_up));
+}
+
 // How often a run goes through each body.
 std::unordered_map<BodyId, double> likely_repeats(const Graph& graph) {
   constexpr double kLikelyTrips = 16;
@@ -123,20 +135,12 @@ Costs assumed_costs(const Plan& plan, const Target& target, std::span<const int6
   return costs_without_sizes(*plan.graph, target);
 }
 
-size_t weight_bytes_read(const Graph& graph, const Node& node) {
-  const bool looks_up = node.op == "Gather" || node.op == "com.microsoft.GatherBlockQuantized";
-  size_t bytes = 0;
-  for (const ValueId input : std::span(node.inputs).subspan(looks_up))
-    bytes += input == kNoValue ? 0 : resident_bytes(graph.values[input]);
-  return bytes;
-}
-
-std::unordered_map<BodyId, size_t> weight_bytes_read_in_bodies(const Graph& graph) {
+std::unordered_map<BodyId, size_t> weight_bytes_in_bodies(const Graph& graph) {
   const BodyOwners owners = owners_of_bodies(graph);
   std::unordered_map<BodyId, size_t> bytes{{kMainGraph, 0}};
   for (const auto& [body, owner] : owners) bytes[body] = 0;
   for (const Node& node : graph.nodes) {
-    const size_t own = weight_bytes_read(graph, node);
+    const size_t own = weight_bytes_among(graph, node.inputs);
     for (BodyId body = node.within; body != kMainGraph; body = graph.nodes[owners.at(body)].within)
       bytes[body] += own;
     bytes[kMainGraph] += own;

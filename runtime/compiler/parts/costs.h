@@ -22,10 +22,8 @@ Costs assumed_costs(const Plan& plan, const Target& target, std::span<const int6
 
 // 0 unless it is a constant.
 size_t resident_bytes(const Value& value);
-// Of all its inputs that are constants. Of a table, a Gather reads only a few rows, which count for nothing.
-size_t weight_bytes_read(const Graph& graph, const Node& node);
-// The sum of that over each body and the bodies inside it, and over the whole model for kMainGraph.
-std::unordered_map<BodyId, size_t> weight_bytes_read_in_bodies(const Graph& graph);
+// What the nodes of each body read, with the bodies inside it. For kMainGraph, that is the whole model.
+std::unordered_map<BodyId, size_t> weight_bytes_in_bodies(const Graph& graph);
 // For each constant, the first whose resident bytes are the same ones. Any other value stands for itself.
 Table<ValueId, ValueId> first_holders(const Graph& graph);
 

@@ -194,7 +194,7 @@ std::string_view what_forbids_shards(const Graph& graph, size_t usable_hosts) {
 
 bool is_mostly_one_loop(const Graph& graph) {
   constexpr size_t kLeastLoopBytes = size_t{1} << 20;  // No link is quick enough for a smaller one.
-  const std::unordered_map<BodyId, size_t> bytes = weight_bytes_read_in_bodies(graph);
+  const std::unordered_map<BodyId, size_t> bytes = weight_bytes_in_bodies(graph);
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
     return node.bodies.size() == 1 &&
            bytes.at(node.bodies[0].id) > std::max(bytes.at(kMainGraph) / 2, kLeastLoopBytes);
@@ -206,8 +206,9 @@ Result<Partition> shard_model(const Plan& plan, std::span<const Host> hosts, con
   if (hosts.empty()) return partition(plan, hosts, target);
   const auto strongest =
       static_cast<size_t>(std::ranges::max_element(hosts, {}, &Host::cores) - hosts.begin());
-  Result<Partition> unsharded = partition(plan, hosts.subspan(strongest, 1), target, measured);
-  if (unsharded) unsharded->parts.front().host = strongest;
+  Result<Partition> unsharded =
+      partition(plan, setting.is_for_split ? hosts : hosts.subspan(strongest, 1), target, measured);
+  if (unsharded && !setting.is_for_split) unsharded->parts.front().host = strongest;
 
   std::vector<size_t> usable = hosts_of_one_kind(hosts);
   ShardInfo info{.reason = std::string(what_forbids_shards(*plan.graph, usable.size())),
@@ -233,7 +234,7 @@ Result<Partition> shard_model(const Plan& plan, std::span<const Host> hosts, con
                                     : "The shards do not fit the workers.";
     if (info.is_sharded) return planner.partition_for(*best, info);
   }
-  if (!unsharded || setting.is_for_split) unsharded = partition(plan, hosts, target, measured);
+  if (!unsharded && !setting.is_for_split) unsharded = partition(plan, hosts, target, measured);
   CUELIGHT_TRY(unsharded);
   for (Part& part : unsharded->parts) part.info.shard = info;
   return unsharded;

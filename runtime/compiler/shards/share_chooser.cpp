@@ -5,6 +5,7 @@
 #include "cuelight/runtime/compiler/parts/partition.h"
 #include "cuelight/runtime/compiler/prepare/gears.h"
 #include "cuelight/runtime/compiler/shards/branches.h"
+#include "cuelight/runtime/compiler/winograd.h"
 #include "cuelight/runtime/decoding/group_query_decoder.h"
 
 namespace cuelight {
@@ -18,14 +19,6 @@ constexpr size_t kLargeTablesInAModel = 16;
 // faster.
 constexpr double kSpeedOfLargeProducts = 2;
 constexpr double kSpeedOfWinograd = 2.5;
-
-bool may_take_winograd(const Dataflow& flow, const Operation& operation) {
-  const Node& node = flow.graph().nodes[operation.main];
-  if (node.op != "Conv" || node.attributes.integer("group", 1) != 1) return false;
-  const Shape& filters = flow.shape(operation.inputs[ConvInput::kWeights]);
-  return Shape(filters.begin() + 2, filters.end()) == Shape{3, 3} &&
-         node.attributes.integers("strides", {1, 1}) == Shape{1, 1};
-}
 
 // What no schedule can have ahead of its run. A node that might be folded needs all its weights.
 Table<ValueId, bool> find_run_time_values(const Graph& graph) {
@@ -84,7 +77,9 @@ void ShareChooser::find_sizes() {
     for (const NodeId node : plan.graph->nodes.ids()) is_sized_[whole(node)] = true;
     for (const OperationId id : flow.operations().ids()) {
       if (flow[id].nodes.empty()) continue;
-      if (may_take_winograd(flow, flow[id])) sized_->costs.nanoseconds[flow[id].main] /= kSpeedOfWinograd;
+      if (flow.node(id).op == "Conv" &&
+          may_take_winograd(flow.node(id), flow.shape(flow[id].inputs[ConvInput::kWeights])))
+        sized_->costs.nanoseconds[flow[id].main] /= kSpeedOfWinograd;
       if (const auto heads = attention_heads(flow, id)) head_sizes_[heads->count * heads->size] = heads->size;
     }
     return;

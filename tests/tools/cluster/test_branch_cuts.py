@@ -120,3 +120,26 @@ def test_a_loop_that_fits_no_worker_is_sharded(start, tmp_path):
     session = package.InferenceSession(model, workers=addresses(pair))
     assert [part.weight_bytes for part in session.parts()] == pytest.approx([12 << 20] * 2, rel=0.01)
     assert same_bits(session.run(None, feed), package.InferenceSession(model).run(None, feed))
+
+
+def test_a_loop_that_a_cut_can_fit_is_not_sharded_at_a_loss(start, tmp_path):
+    graph = """(float[1,1024] x) => (float[1,1024] y) <int64 trips = {100}, bool yes = {1}> {
+        a = MatMul(x, w0)  b = MatMul(a, w1)
+        y = Loop(trips, yes, b) <body = body (int64 i, bool go, float[1,1024] h)
+            => (bool on, float[1,1024] next) {
+            on = Identity(go)  c = MatMul(h, w2)  d = MatMul(c, w3)  e = MatMul(d, w4)  next = MatMul(e, w5) }> }"""
+    model = save_model(tmp_path / "m.onnx", graph, weights_named("w", 1024))
+    parts = report("inspect", model, on(*(start(Worker("--memory-cap=20M")) for _ in range(2))))["parts"]
+    assert [part["weight_bytes"] >> 20 for part in parts] == [8, 16]
+
+
+def test_tables_inside_an_if_are_divided_too(trio, tmp_path):
+    lookups = " ".join(f"r{at} = Gather(w{at}, ids)  s{at + 1} = Add(s{at}, r{at})" for at in range(LAYERS))
+    graph = f"""(int64[n] ids, float[1] s0, bool flag) => (float[?,?] y) {{
+        y = If(flag) <then_branch = a () => (float[?,?] s{LAYERS}) {{ {lookups} }},
+                      else_branch = b () => (float[?,?] e) {{ e = Neg(s0) }}> }}"""
+    model = save_model(tmp_path / "m.onnx", graph, weights_named("w"))
+    feed = {"ids": np.array([3, 1]), "s0": np.float32([1]), "flag": np.array(True)}
+    split = package.InferenceSession(model, workers=addresses(trio))
+    assert len(split.parts()) == 3
+    assert same_bits(split.run(None, feed), package.InferenceSession(model).run(None, feed))

@@ -77,7 +77,7 @@ def test_ports_defaults_gears_and_states_work_as_in_one_process(trio, tmp_path):
         first.run(None, feed | {"x": np.ones((3, 2), np.float32)})
 
 
-def test_replacing_a_model_fails_no_run_unless_its_ports_change(trio, tmp_path):
+def test_replacing_a_model_fails_no_run_unless_its_ports_change(trio, tmp_path, capfd):
     there = {"workers": addresses(trio[:2])}
     package.keep(save_scaling(tmp_path / "m.onnx", 1), "m", **there)
     session, done = package.connect("m", **there), threading.Event()
@@ -97,12 +97,13 @@ def test_replacing_a_model_fails_no_run_unless_its_ports_change(trio, tmp_path):
         for caller in callers:
             caller.result()
 
+    assert "goes on without" not in capfd.readouterr().err
     (tmp_path / "broken.onnx").write_bytes(b"not a model")
     failure("keep", tmp_path / "broken.onnx", "--name=m", on(*trio[:2]))
     assert session.run(None, X)[0][1] == 5
     package.keep(save_scaling(tmp_path / "m.onnx", 6, "z"), "m", **there)
     wait_until(lambda: all(len(loaded_models(worker)) == 1 for worker in trio[:2]))
-    with pytest.raises(package.UnavailableError, match="other inputs, outputs or gears"):
+    with pytest.raises(package.UnavailableError, match=r"connect again: output 0 was 'y' .* and is 'z'"):
         session.run(None, X)
 
 
@@ -116,6 +117,14 @@ def test_runs_move_on_when_a_worker_dies_or_drains(trio, tmp_path):
     assert (
         "2 of 3 workers do not keep 'm'" in cuelight("keep", tmp_path / "m.onnx", on(*trio), status=1).stderr
     )
+
+
+def test_a_stopped_worker_holds_up_neither_a_keep_nor_a_connect(trio, tmp_path):
+    trio[0].signal(signal.SIGSTOP)
+    there = {"workers": addresses(trio[:2]), "load_timeout": 2}
+    with pytest.raises(package.UnavailableError, match=f"worker {trio[0].address} has not loaded it"):
+        package.keep(save_scaling(tmp_path / "m.onnx", 2), "m", **there)
+    assert package.connect("m", **there).run(None, X)[0][2] == 4
 
 
 def test_a_watcher_sees_the_runs_of_all_connections_once(start, trio, tmp_path):

@@ -18,11 +18,14 @@ from PIL import Image
 from bare_root import BareRoot, libraries_of
 from benchmarks import models
 from benchmarks.environments import ROOT, interpreter
+from benchmarks.processes import Server
+from builders import floats
 from custom_models import build_library
 from embedding import DEMO, EXAMPLES, call, check_command
 from manylinux.licences import write_licences
 from manylinux.programs import PackagingError
 from programs import run_ort
+from serving import PROTOCOLS, Caller
 from tiny_decoder import OrtDecoder, save_folder
 
 COLD_BUILD_SECONDS = 3600
@@ -237,13 +240,20 @@ def test_cuda_is_found_in_nvidias_wheels(root, torch_python, tmp_path):
 
 
 def test_it_needs_only_glibc_and_libstdcxx(site):
-    bundled = list((site / "cuelight.libs").iterdir())
-    for file in (*site.glob("cuelight/_core*.so"), site / "cuelight/bin/cuelight", *bundled):
+    bundled, command = list((site / "cuelight.libs").iterdir()), site / "cuelight/bin/cuelight"
+    for file in (*site.glob("cuelight/_core*.so"), *site.glob("cuelight/bin/*grpc.so"), command, *bundled):
         outside = set(dynamic_entries(file, "NEEDED")) - {library.name for library in bundled}
         assert [name for name in outside if not SYSTEM_LIBRARY.fullmatch(name)] == [], file
         paths = [path for entry in dynamic_entries(file, "R(?:UN)?PATH") for path in entry.split(":")]
         assert all(path.startswith("$ORIGIN") or path == "/usr/local/cuda/lib64" for path in paths), file
         assert ".symtab" not in call("readelf", "--sections", file).stdout, file
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_it_serves_tritons_clients(site, subtract, protocol):
+    with Server(subtract, program=site / "cuelight/bin/cuelight") as server:
+        answer = Caller(server, protocol).infer("model", {"a": floats(5, 7), "b": floats(1, 2)})
+    assert answer["y"].tolist() == [4, 5]
 
 
 def test_it_holds_no_library_of_cudas(site, cuda_module):

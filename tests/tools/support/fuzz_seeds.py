@@ -1,5 +1,6 @@
 """Writes sound files for the fuzzers to start from, into a folder for each under the one that it is given."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def models():
 
 
 def write_seeds(root):
-    for name in ("npy", "onnx", "plan", "trace", "frames", "scratch"):
+    for name in ("npy", "onnx", "plan", "trace", "frames", "requests", "scratch"):
         (root / name).mkdir(parents=True, exist_ok=True)
     for number, model in enumerate(models()):
         onnx.save(model, root / f"onnx/{number}.onnx")
@@ -53,6 +54,17 @@ def write_seeds(root):
         with (root / f"npy/{number}").open("wb") as file:
             values = np.arange(24).reshape(2, 3, 4).astype(dtype, order="CF"[number % 2])
             np.lib.format.write_array(file, values, (number % 3 + 1, 0))
+    for datatype, data in {
+        "FP32": [[1.5], [-2]],
+        "INT8": [1, 2],
+        "BOOL": [True, False],
+        "BYTES": ["a", ""],
+    }.items():
+        tensor = {"name": "x", "shape": [2, 1], "datatype": datatype}
+        rest = {"id": "1", "outputs": [{"name": "y"}], "parameters": {"sequence_id": 1, "timeout": 5}}
+        (root / f"requests/{datatype}").write_text(json.dumps({"inputs": [tensor | {"data": data}], **rest}))
+        binary = {"inputs": [tensor | {"parameters": {"binary_data_size": 8}}]}
+        (root / f"requests/{datatype}.binary").write_text(json.dumps(binary) + "\0" * 9)
 
 
 if __name__ == "__main__":

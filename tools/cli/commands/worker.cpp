@@ -5,21 +5,10 @@
 
 #include "commands.h"
 #include "output/terminal.h"
+#include "server/server.h"
 
 namespace cuelight::cli {
 namespace {
-
-// A worker outlives whoever reads its output. And were a standard stream left closed, a link would get its
-// number, and the log's lines with it.
-void survive_closed_streams() {
-  std::signal(SIGPIPE, SIG_IGN);
-  int spare = 0;
-  while (spare >= 0 && spare <= STDERR_FILENO) spare = open("/dev/null", O_RDWR);
-  if (spare >= 0) close(spare);
-}
-
-// Past stdio, where a line that nobody reads would be kept as an error.
-void announce(int output, const std::string& line) { std::ignore = write(output, line.data(), line.size()); }
 
 // A parent reads one line of a child's standard output, and no more. So what custom operators print goes to
 // standard error, and this returns the descriptor for that line.
@@ -55,7 +44,13 @@ Result<Exit> worker(const WorkerArguments& arguments) {
     announce(output, text_line("cannot start: {}", started.error().message));  // The parent reports it.
     return Exit::kFailed;
   }
+  std::unique_ptr<server::WorkerMonitor> monitor;
+  if (!arguments.metrics_address.empty()) {
+    CUELIGHT_ASSIGN(monitor,
+                    server::WorkerMonitor::start(*started, arguments.metrics_address, arguments.access));
+  }
   announce(output, text_line("listening on {}", started->address()));
+  if (monitor) announce(output, text_line("metrics on {}", monitor->address()));
   const Status served = started->wait(interrupts.token());
   started->drain();
   CUELIGHT_TRY(served);

@@ -1,5 +1,6 @@
 #include "output/terminal.h"
 
+#include <fcntl.h>
 #include <semaphore.h>
 #include <unistd.h>
 
@@ -61,6 +62,15 @@ std::string count_text(size_t count, std::string_view noun) {
 void print_error(std::string_view message) { to_stderr(text_line("cuelight: {}", message)); }
 
 void print_note(std::string_view line) { to_stderr(text_line("{}", line)); }
+
+void survive_closed_streams() {
+  std::signal(SIGPIPE, SIG_IGN);
+  int spare = 0;
+  while (spare >= 0 && spare <= STDERR_FILENO) spare = open("/dev/null", O_RDWR);
+  if (spare >= 0) close(spare);
+}
+
+void announce(int output, const std::string& line) { std::ignore = write(output, line.data(), line.size()); }
 
 Progress::Progress(std::string_view label) : label_(label), on_terminal_(isatty(STDERR_FILENO) != 0) {}
 

@@ -53,6 +53,12 @@ void print_error(std::string_view message);
 // A line on standard error.
 void print_note(std::string_view line);
 
+// A service outlives whoever reads its output. And were a standard stream left closed, a socket would get its
+// number, and the log's lines with it.
+void survive_closed_streams();
+// Past stdio, where a line that nobody reads would be kept as an error.
+void announce(int output, const std::string& line);
+
 // A bar on standard error, if that is a terminal and the work lasts long enough to need one.
 class Progress {
  public:

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <condition_variable>
+#include <thread>
+
+#include "server/models/joining.h"
+#include "server/models/statistics.h"
+
+namespace cuelight::server {
+
+// Takes one model's requests to the runtime. They wait only while it has enough runs, and those that wait
+// together are joined where that is proven to change no bit.
+class Dispatcher {
+ public:
+  struct Ended {
+    Result<std::vector<Tensor>> outputs;
+    Clock::duration computing{};
+    bool has_run = false;
+  };
+  struct Job {
+    Inputs inputs;
+    std::optional<StateSet> states;
+    uint64_t priority = 0;  // The least goes first, and equal ones in the order that they came.
+    Clock::time_point deadline;
+    std::function<bool()> is_abandoned;
+    bool goes_alone = false;
+    std::function<void(const Inputs&, Ended)> done;  // Called once, on any thread, but never within submit().
+  };
+  struct Settings {
+    size_t most_running = 1;
+    size_t most_waiting = 0;
+    int64_t most_rows = 1;  // Of a joined run.
+    std::function<void(std::string_view)> note;
+  };
+
+  Dispatcher(const Model& model, Statistics& statistics, Settings settings);
+  ~Dispatcher();
+
+  // If it is refused, `done` is not called.
+  Status submit(Job job);
+  bool is_idle() const;
+  // Ends all jobs as cancelled, and returns when they have been told. It refuses later ones.
+  void close();
+
+ private:
+  using Queue = std::multimap<uint64_t, Job>;
+  using Batch = std::vector<Job>;
+
+  // These need the mutex.
+  void enqueue(Job job, bool goes_first);
+  Job take(Queue::iterator place);
+  Batch take_overdue();
+  std::vector<Queue::iterator> find_mates();
+  void start(Batch batch, const Inputs& inputs);
+
+  void dispatch();
+  void start_next(std::unique_lock<std::mutex>& lock);
+  void end(Batch& batch, Clock::time_point began, const Result<Outputs>& outputs);
+
+  const Model& model_;
+  Statistics& statistics_;
+  const Settings settings_;
+  JoiningProofs proofs_;
+  std::stop_source cancel_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  Queue waiting_;
+  Clock::time_point next_deadline_ = Clock::time_point::max();
+  size_t running_ = 0;
+  bool is_closed_ = false;
+  std::thread thread_;
+};
+
+}  // namespace cuelight::server
