@@ -127,7 +127,8 @@ def test_a_loop_that_a_cut_can_fit_is_not_sharded_at_a_loss(start, tmp_path):
         a = MatMul(x, w0)  b = MatMul(a, w1)
         y = Loop(trips, yes, b) <body = body (int64 i, bool go, float[1,1024] h)
             => (bool on, float[1,1024] next) {
-            on = Identity(go)  c = MatMul(h, w2)  d = MatMul(c, w3)  e = MatMul(d, w4)  next = MatMul(e, w5) }> }"""
+            on = Identity(go)  c = MatMul(h, w2)  d = MatMul(c, w3)
+            e = MatMul(d, w4)  next = MatMul(e, w5) }> }"""
     model = save_model(tmp_path / "m.onnx", graph, weights_named("w", 1024))
     parts = report("inspect", model, on(*(start(Worker("--memory-cap=20M")) for _ in range(2))))["parts"]
     assert [part["weight_bytes"] >> 20 for part in parts] == [8, 16]

@@ -50,7 +50,8 @@ APART = {
 
 def save(path, nodes):
     """The products make a run last long enough for others to wait."""
-    graph = f"(float[n, 5, 37] x) => (float[] y) {{ h = MatMul(x, wide) g = Tanh(h) a = MatMul(g, narrow) {nodes} }}"
+    graph = f"""(float[n, 5, 37] x) => (float[] y) {{
+        h = MatMul(x, wide) g = Tanh(h) a = MatMul(g, narrow) {nodes} }}"""
     return save_model(path, graph, WEIGHTS, opset=20)
 
 

@@ -12,10 +12,19 @@ from tritonclient.utils import InferenceServerException
 from benchmarks.processes import Server, Worker, wait_until
 from builders import floats
 from programs import cuelight, failure
-from serving import Caller, Traffic, fetch, metric, request_json, save_counting, save_scaling
+from serving import (
+    TOKEN,
+    Caller,
+    Traffic,
+    fetch,
+    metric,
+    request_json,
+    save_certificate,
+    save_counting,
+    save_scaling,
+)
 
 INFER = "/v2/models/model/infer"
-TOKEN = "0123456789abcdef"
 ENDLESS = 1e15
 X = {"x": floats(1)}
 
@@ -27,11 +36,7 @@ def model(tmp_path):
 
 @pytest.fixture
 def tls(tmp_path):
-    """A certificate that is its own authority, and its key."""
-    files = tmp_path / "cert.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-out", files[0], "-keyout", files[1]], check=True, capture_output=True)
-    return files
+    return save_certificate(tmp_path)
 
 
 def curl_status(server, certificate, *options):

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +15,7 @@ from benchmarks.processes import wait_until
 from builders import save_model
 
 PROTOCOLS = ["json", "binary", "grpc"]
+TOKEN = "0123456789abcdef"
 
 
 class Caller:
@@ -64,6 +66,14 @@ def metric(address, name, **labels):
         if sample.name.removesuffix("_total") == name and labels.items() <= sample.labels.items()
     )
     return value
+
+
+def save_certificate(folder):
+    """A certificate that is its own authority, and its key."""
+    files = folder / "cert.pem", folder / "key.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", files[0], "-keyout", files[1]], check=True, capture_output=True)
+    return files
 
 
 def save_scaling(path, factor):
