@@ -46,13 +46,6 @@ job "cuelight" {
       port "http" { static = 8000 }
       port "grpc" { static = 8001 }
     }
-    # It does not start before its workers do.
-    restart {
-      attempts = 30
-      delay    = "2s"
-      interval = "2m"
-      mode     = "delay"
-    }
     task "server" {
       driver       = "raw_exec"
       kill_signal  = "SIGTERM"

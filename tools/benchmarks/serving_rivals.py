@@ -1,25 +1,53 @@
 """The servers that `cuelight serve` is timed against. Usage: triton|fastapi MODEL PORT."""
 
+import os
+import shutil
+import signal
+import subprocess
 import sys
+import sysconfig
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 import uvicorn
 from fastapi import FastAPI, Response
-from pytriton.model_config import ModelConfig, Tensor
-from pytriton.triton import Triton, TritonConfig
+
+IDENTITY_CONFIG = """backend: "python"
+input [{ name: "x" data_type: TYPE_FP32 dims: [-1] }]
+output [{ name: "y" data_type: TYPE_FP32 dims: [-1] }]
+max_batch_size: 64
+dynamic_batching {}
+instance_group [{ kind: KIND_CPU }]"""
+IDENTITY_MODEL = """import triton_python_backend_utils as pb
+class TritonPythonModel:
+    def execute(self, requests):
+        return [pb.InferenceResponse([pb.Tensor("y", it.inputs()[0].as_numpy())]) for it in requests]"""
 
 
 def serve_identity_with_triton(port: int) -> None:
-    def identity(requests: list[Any]) -> list[Any]:
-        return [{"y": request["x"]} for request in requests]
-
-    config = TritonConfig(http_address="127.0.0.1", http_port=port, allow_grpc=False, allow_metrics=False)
-    with Triton(config=config) as triton:
-        ports = [[Tensor(name=name, dtype=np.float32, shape=(-1,))] for name in "xy"]
-        triton.bind("identity", identity, *ports, config=ModelConfig(max_batch_size=64))
-        triton.serve()
+    """With the package's own server program, as PyTriton's proxy to another process would slow it."""
+    packages = Path(sysconfig.get_path("platlib"))
+    triton = packages / "pytriton/tritonserver"
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "models/identity")
+        (model / "1").mkdir(parents=True)
+        (model / "config.pbtxt").write_text(IDENTITY_CONFIG)
+        (model / "1/model.py").write_text(IDENTITY_MODEL)
+        stubs = triton / "python_backend_stubs" / sysconfig.get_python_version()
+        shutil.copytree(triton / "backends", f"{folder}/backends")
+        shutil.copy(stubs / "triton_python_backend_stub", f"{folder}/backends/python")
+        options = [f"--model-repository={folder}/models", f"--backend-directory={folder}/backends"]
+        options += f"--http-address=127.0.0.1 --http-port={port} --allow-grpc=0 --allow-metrics=0".split()
+        paths = {
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",  # Its Python finds NumPy by this.
+            "LD_LIBRARY_PATH": str(packages / "nvidia_pytriton.libs"),
+        }
+        with subprocess.Popen([triton / "bin/tritonserver", *options], env=os.environ | paths) as server:
+            signal.signal(signal.SIGINT, lambda *_: server.terminate())
+            server.wait()
 
 
 def serve_with_fastapi(model: str, port: int) -> None:

@@ -44,6 +44,8 @@ struct ServerOptions {
   bool allows_loading = false;
   std::chrono::nanoseconds timeout = RunOptions().timeout;  // Of a request that gives no shorter one.
   std::function<void(std::string_view)> note;               // Takes a line for the operator, on any thread.
+
+  bool discovers_workers() const { return !worker_name.empty() || !worker_file.empty(); }
 };
 
 }  // namespace cuelight::server

@@ -11,18 +11,13 @@ import cuelight as package
 from benchmarks.accuracy import same_bits
 from benchmarks.processes import Worker, wait_until
 from benchmarks.tensor_files import input_arguments
-from builders import save_model
+from builders import save_model, save_scaling
 from clusters import addresses, loaded_models, on, save_heavy, start_watch
 from dumps import read_index
 from programs import cuelight, failure, report
 from sharded_models import SHARDED
 
 X = {"x": np.arange(3, dtype=np.float32)}
-
-
-def save_scaling(path, factor, output="y"):
-    graph = f"(float[n] x) => (float[n] {output}) {{ [scale] {output} = Mul(x, factor) }}"
-    return save_model(path, graph, {"factor": np.float32(factor)})
 
 
 @pytest.mark.parametrize("name", SHARDED)

@@ -15,9 +15,9 @@ from tritonclient.utils import InferenceServerException
 
 from benchmarks.environments import CUELIGHT, ROOT
 from benchmarks.processes import Process, wait_until
-from builders import floats
+from builders import floats, save_scaling
 from programs import cuelight
-from serving import TOKEN, Caller, save_certificate, save_scaling
+from serving import TOKEN, Caller, save_certificate
 
 NOBODY = 65534
 AGENT = """
@@ -101,6 +101,8 @@ def test_no_request_is_lost_when_each_worker_is_killed_and_replaced(folder):
         notes = nomad("alloc", "logs", "-stderr", *running("server")).rpartition("the workers are ")[2]
         return set(notes.partition("\n")[0].split(", ")), "has been loaded" in notes
 
+    # Nomad replaces nothing while a deployment is in progress.
+    wait_until(lambda: '"successful"' in nomad("job", "deployments", "-json", "-latest", "cuelight"))
     wait_until(lambda: len(running("workers")) == 2 and is_ready() and len(server_workers()[0]) == 2)
     with ThreadPoolExecutor() as pool:
         calls = [pool.submit(call) for _ in range(4)]

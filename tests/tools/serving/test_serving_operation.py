@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from benchmarks.processes import Server, Worker, wait_until
-from builders import floats
+from benchmarks.environments import CUELIGHT
+from benchmarks.processes import Process, Server, Worker, wait_until
+from builders import floats, save_scaling
 from programs import cuelight, failure
 from serving import (
     TOKEN,
@@ -21,7 +22,6 @@ from serving import (
     request_json,
     save_certificate,
     save_counting,
-    save_scaling,
 )
 
 INFER = "/v2/models/model/infer"
@@ -113,6 +113,23 @@ def test_a_timeout_and_a_full_queue(start, tmp_path):
     assert server.wait() == 0
 
 
+def test_a_request_with_a_priority_passes_those_that_wait(start, tmp_path):
+    server = start(Server(save_counting(tmp_path / "model.onnx"), "--timeout=1000"))
+    caller = Caller(server)
+
+    def send_endless():
+        return caller.client.async_infer("model", caller.inputs({"x": floats(ENDLESS)}), lambda **_: None)
+
+    with ThreadPoolExecutor(5) as pool:
+        for _ in range(5):
+            pool.submit(fetch, server.http, INFER, request_json([ENDLESS], timeout=5000000))
+        wait_for_queue(server, 1)  # Four run at once.
+        for _ in range(5):  # Without a priority, it would never get past these.
+            send_endless()
+        wait_for_queue(server, 6)
+        assert caller.infer("model", X, priority=1, client_timeout=100)["y"].tolist() == [-1]
+
+
 def test_sigterm_finishes_the_requests_in_hand(start, tmp_path):
     server = start(Server(save_counting(tmp_path / "model.onnx"), "--drain-timeout=100"))
     caller, results, slow = Caller(server), [], request_json([ENDLESS], timeout=5000000)
@@ -178,6 +195,18 @@ def test_workers_come_and_go(start, model, tmp_path):
         second.kill()
         traffic.wait_for([2])
     assert {answer for (answer,) in traffic.answers} == {2}
+
+
+def test_the_server_waits_for_its_first_worker(start, model, tmp_path):
+    listing = tmp_path / "workers"
+    listing.touch()
+    command = [CUELIGHT, "serve", model, "--listen=127.0.0.1:0", "--discover-file", listing]
+    server, stopped = start(Process(*command)), start(Process(*command))
+    wait_until(lambda: all("waits for workers" in it.errors for it in (server, stopped)))
+    stopped.signal(signal.SIGTERM)
+    assert stopped.wait() == 0
+    listing.write_text(start(Worker()).address)
+    assert fetch(server.line().split()[-1], INFER, request_json([1]))[0] == 200
 
 
 def test_a_worker_is_found_by_name_and_has_metrics(start, model):

@@ -13,9 +13,9 @@ import cuelight as package
 from benchmarks import models
 from benchmarks.processes import Server
 from benchmarks.real_files import converted_minilm
-from builders import floats, save_model
+from builders import floats, save_model, save_scaling
 from programs import cuelight, failure, run_ort
-from serving import PROTOCOLS, Caller, fetch, request_json, save_scaling
+from serving import PROTOCOLS, Caller, fetch, request_json
 
 TYPES = {
     "bool": np.bool_,
@@ -192,6 +192,40 @@ def test_a_triton_repository(start, tmp_path):
         caller.infer("scale", {"x": floats(1, 2, 3)})
     with pytest.raises(InferenceServerException, match="no model"):
         caller.client.load_model("../scale")
+
+
+def serve_with_config(start, folder, graph, config):
+    (folder / "model/1").mkdir(parents=True)
+    save_model(folder / "model/1/model.onnx", graph)
+    (folder / "model/config.pbtxt").write_text(config)
+    return start(Server(folder))
+
+
+def test_max_batch_size_and_reshape(start, tmp_path):
+    config = """max_batch_size: 2
+        input [{ name: "x" data_type: TYPE_FP32 dims: [1] reshape { shape: [] } }]
+        output [{ name: "y" data_type: TYPE_FP32 dims: [1, 1] reshape { shape: [] } }]"""
+    caller = Caller(serve_with_config(start, tmp_path, "(float[n] x) => (float[n] y) { y = Neg(x) }", config))
+    assert caller.client.get_model_metadata("model").inputs[0].shape == [-1, 1]
+    assert caller.infer("model", {"x": floats(1, 2)[:, None]})["y"].tolist() == [[[-1]], [[-2]]]
+    for refused in (floats(1, 2, 3)[:, None], floats(1, 2)):
+        with pytest.raises(InferenceServerException, match="INVALID_ARGUMENT"):
+            caller.infer("model", {"x": refused})
+
+
+def test_control_inputs_describe_the_sequence(start, tmp_path):
+    graph = """(float[1] x, float[1] first, int32[1] last, uint64[1] id) => (float[4] y) {
+        b = Cast <to = 1> (last)  c = Cast <to = 1> (id)  y = Concat <axis = 0> (x, first, b, c) }"""
+    config = """sequence_batching { control_input [
+        { name: "first" control [{ kind: CONTROL_SEQUENCE_START fp32_false_true: [-1, 5] }] },
+        { name: "last" control [{ kind: CONTROL_SEQUENCE_END int32_false_true: [0, 1] }] },
+        { name: "id" control [{ kind: CONTROL_SEQUENCE_CORRID data_type: TYPE_UINT64 }] }] }"""
+    caller = Caller(serve_with_config(start, tmp_path, graph, config))
+    answers = [
+        caller.infer("model", {"x": floats(3)}, sequence_id=7, **flags)["y"].tolist()
+        for flags in ({"sequence_start": True}, {}, {"sequence_end": True})
+    ]
+    assert answers == [[3, 5, 0, 7], [3, -1, 0, 7], [3, -1, 1, 7]]
 
 
 @pytest.mark.parametrize(

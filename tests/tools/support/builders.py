@@ -76,3 +76,9 @@ def save_branches(path, names, length, width):
     nodes.append(f"[join] y = Concat<axis = 0>({', '.join(f'{name}{length - 1}' for name in names)})")
     weights = {name: random.standard_normal((width, width), np.float32) / width**0.5 for name in names}
     return save_model(path, f"(float[n,{width}] x) => (float[?,{width}] y) {{ {' '.join(nodes)} }}", weights)
+
+
+def save_scaling(path, factor, output="y"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    graph = f"(float[n] x) => (float[n] {output}) {{ [scale] {output} = Mul(x, factor) }}"
+    return save_model(path, graph, {"factor": np.float32(factor)})

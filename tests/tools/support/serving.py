@@ -5,7 +5,6 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import tritonclient.grpc
 import tritonclient.http
 from prometheus_client.parser import text_string_to_metric_families
@@ -74,12 +73,6 @@ def save_certificate(folder):
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*command.split(), "-out", files[0], "-keyout", files[1]], check=True, capture_output=True)
     return files
-
-
-def save_scaling(path, factor):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    graph = "(float[n] x) => (float[n] y) { [scale] y = Mul(x, factor) }"
-    return save_model(path, graph, {"factor": np.float32(factor)})
 
 
 def save_counting(path):

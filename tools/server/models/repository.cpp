@@ -14,25 +14,44 @@ namespace {
 constexpr std::chrono::milliseconds kLookInterval{500};
 // After a load that lacked memory or workers.
 constexpr std::chrono::seconds kLoadRetryInterval{5};
+constexpr std::chrono::seconds kStartRetryInterval{1};
 constexpr size_t kMostWaitingChanges = 64;
 
 Failure missing_model(std::string message) {
   return Failure(Error{ErrorKind::kInvalid, std::move(message), ErrorCause::kMissingModel});
 }
 
+bool may_pass(const Error& error) {
+  return error.kind == ErrorKind::kUnavailable || error.kind == ErrorKind::kTimedOut;
+}
+
 }  // namespace
 
 Status Repository::start(const std::stop_token& cancel) {
+  // A cluster manager starts the server and its workers in any order.
+  for (Status loaded = load_missing(cancel); !loaded; loaded = load_missing(cancel)) {
+    if (!options_.discovers_workers() || !may_pass(loaded.error())) return loaded;
+    note_once(last_discovery_error_, loaded, "the server waits for workers");
+    std::unique_lock lock(changes_mutex_);
+    asked_.wait_for(lock, cancel, kStartRetryInterval, [] { return false; });
+    if (cancel.stop_requested()) return loaded;
+  }
+  has_started_ = true;
+  thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
+  return {};
+}
+
+Status Repository::load_missing(const std::stop_token& cancel) {
   CUELIGHT_ASSIGN(const auto models, find_models(options_.models));
   if (models.empty())
     return invalid("{} has no model: no NAME.onnx, NAME.plan or NAME/1/model.onnx", options_.models.string());
   CUELIGHT_TRY(update_runtime());
   for (const auto& [name, files] : models) {
-    progress_[name].seen_stamp = files.stamp;
-    CUELIGHT_TRY(reload(name, files, cancel));
+    Progress& progress = progress_[name];
+    progress.seen_stamp = files.stamp;
+    if (progress.tried_stamp != files.stamp || progress.retry != Clock::time_point::max())
+      CUELIGHT_TRY(reload(name, files, cancel));
   }
-  has_started_ = true;
-  thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
   return {};
 }
 
@@ -123,22 +142,22 @@ void Repository::watch(const std::stop_token& stop) {
   }
 }
 
-void Repository::note_once(std::string& last, const Status& status) const {
+void Repository::note_once(std::string& last, const Status& status, std::string_view outcome) const {
   const std::string now = status ? "" : status.error().message;
-  if (std::exchange(last, now) != now && !status) options_.note(now + "; the server goes on as it is");
+  if (std::exchange(last, now) != now && !status) options_.note(fmt::format("{}; {}", now, outcome));
 }
 
 // A runtime has a fixed list of workers, so another list takes a new one, and every model is loaded there.
 Status Repository::update_runtime() {
-  const bool discovers = !options_.worker_name.empty() || !options_.worker_file.empty();
   RuntimeOptions options = options_.runtime;
-  if (discovers) {
+  if (options_.discovers_workers()) {
     CUELIGHT_ASSIGN(options.cluster.workers, discover_workers(options_));
   }
   if (runtime_ && options.cluster.workers == workers_) return {};
   CUELIGHT_ASSIGN(runtime_, Runtime::create(options));
   workers_ = options.cluster.workers;
-  if (discovers) options_.note(fmt::format("the workers are {}", fmt::join(workers_, ", ")));
+  if (options_.discovers_workers())
+    options_.note(fmt::format("the workers are {}", fmt::join(workers_, ", ")));
   for (auto& [name, progress] : progress_) progress.tried_stamp.reset();
   return {};
 }
@@ -210,9 +229,8 @@ Status Repository::reload(const std::string& name, const ModelFiles& files, cons
   auto loaded = load_versions(name, files, stop);
   Progress& progress = progress_[name];
   progress.tried_stamp = files.stamp;
-  const bool may_pass = !loaded && (loaded.error().kind == ErrorKind::kUnavailable ||
-                                    loaded.error().kind == ErrorKind::kTimedOut);
-  progress.retry = may_pass ? Clock::now() + kLoadRetryInterval : Clock::time_point::max();
+  progress.retry =
+      !loaded && may_pass(loaded.error()) ? Clock::now() + kLoadRetryInterval : Clock::time_point::max();
   if (loaded) {
     swap_in(name, std::move(*loaded), "");
     return {};

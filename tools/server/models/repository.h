@@ -20,7 +20,7 @@ class Repository {
   Repository(const ServerOptions& options, TraceKeeper* traces) : options_(options), traces_(traces) {}
   ~Repository() { close(); }
 
-  // Loads all, and fails if any model does.
+  // Loads all, and fails if any model does. It waits for workers that are still to be discovered.
   Status start(const std::stop_token& cancel);
   bool has_started() const { return has_started_; }
   // Ends all requests.
@@ -54,6 +54,7 @@ class Repository {
     std::function<void(Status)> done;
   };
 
+  Status load_missing(const std::stop_token& cancel);
   void watch(const std::stop_token& stop);
   Status update_runtime();
   void refresh(const std::stop_token& stop);
@@ -65,7 +66,8 @@ class Repository {
   void swap_in(const std::string& name, std::vector<std::shared_ptr<ServedModel>> versions,
                std::string problem);
   void release_unused();
-  void note_once(std::string& last, const Status& status) const;
+  void note_once(std::string& last, const Status& status,
+                 std::string_view outcome = "the server goes on as it is") const;
 
   const ServerOptions& options_;
   TraceKeeper* traces_;
