@@ -2,8 +2,6 @@
 
 #include <malloc.h>
 
-#include <ranges>
-
 #include "cuelight/actors/worker/link_meter.h"
 #include "cuelight/actors/worker/process_memory.h"
 #include "cuelight/actors/worker/status_wire.h"
@@ -187,7 +185,7 @@ class WorkerActor final : public LinkedActor {
                                 ? !message.isStagePart() && !message.isMeasureLink()
                                 : message.isHello() || message.isAskStatus();
     if (is_allowed) return {};
-    const Status refusal = invalid("it is no worker, but a program that has published one model");
+    Status refusal = invalid("it is no worker, but a program that has published one model");
     peer.actor.send(make_frame({}, [&](auto out) {
       message.isStagePart() ? write_status(out.initPartFailed(), refusal)
                             : write_status(out.initModelKept(), refusal);
@@ -327,7 +325,7 @@ class WorkerActor final : public LinkedActor {
       if (part.phase() == Phase::kAwaitingRoom) close_predecessors(part_id, part.token());
     }
     // A kept part can go once its connections have, which are younger.
-    for (auto& [part_id, part] : std::views::reverse(parts_)) part.advance();
+    for (auto entry = parts_.rbegin(); entry != parts_.rend(); ++entry) entry->second.advance();
     remove_parts_that_have_gone();
     for (auto& [part_id, part] : parts_) {
       if (part.phase() == Phase::kAwaitingRoom && !has_predecessor(part_id, part.token())) part.load();

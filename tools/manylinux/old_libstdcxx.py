@@ -17,6 +17,8 @@ def accept_old_libstdcxx(path: Path) -> None:
     with path.open("r+b") as file:
         elf = ELFFile(file)
         needs = elf.get_section_by_name(".gnu.version_r")
+        if needs is None:
+            return
         versions = {version.name: version.entry for _, listed in needs.iter_versions() for version in listed}
         if _OLD not in versions or _NEW not in versions:
             return

@@ -70,7 +70,7 @@ void infer_over_grpc(const Service& service, GrpcMessage message, bool is_stream
   std::string id;
   Result<InferRequest> request = [&]() -> Result<InferRequest> {
     inference::ModelInferRequest parsed;
-    CUELIGHT_TRY(parse_grpc_request(std::exchange(message.bytes, {}), parsed));
+    CUELIGHT_TRY(parse_grpc_request(std::exchange(message.bytes, {}), parsed, *charge));
     id = parsed.id();
     return read_grpc_request(parsed, *charge);
   }();
@@ -98,8 +98,7 @@ void change_over_grpc(const Service& service, const GrpcMessage& message, bool i
 }
 
 GrpcReply answer_question(const Service& service, std::string_view method, const std::string& bytes) {
-  if (method == "ServerLive") return flag_reply(true);
-  if (method == "ServerReady") return flag_reply(service.is_ready());
+  if (method.find("SharedMemory") != std::string_view::npos) return {};  // There are no regions.
   if (method == "ServerMetadata") return reply_with(Service::metadata());
   inference::IndexRequest index;
   inference::ModelName model;
@@ -121,17 +120,32 @@ GrpcReply answer_question(const Service& service, std::string_view method, const
 
 void route_grpc(const Service& service, const Access& access, GrpcSettings& settings) {
   settings.streaming_method = fmt::format("{}{}", kGrpcService, kStreamingMethod);
-  settings.screen = [&access](const std::string& path, std::string_view authorization) -> GrpcReply {
-    static const std::set<std::string_view> methods = {
-        "ServerLive",     "ServerReady",     "ServerMetadata",      "ModelReady",
-        "ModelMetadata",  "ModelConfig",     "ModelStatistics",     "ModelInfer",
-        kStreamingMethod, "RepositoryIndex", "RepositoryModelLoad", "RepositoryModelUnload"};
+  settings.screen = [&](const std::string& path, std::string_view authorization) -> std::optional<GrpcReply> {
+    static const std::set<std::string_view> methods = {"ServerMetadata",
+                                                       "ModelReady",
+                                                       "ModelMetadata",
+                                                       "ModelConfig",
+                                                       "ModelStatistics",
+                                                       "ModelInfer",
+                                                       kStreamingMethod,
+                                                       "RepositoryIndex",
+                                                       "RepositoryModelLoad",
+                                                       "RepositoryModelUnload",
+                                                       "SystemSharedMemoryStatus",
+                                                       "SystemSharedMemoryUnregister",
+                                                       "CudaSharedMemoryStatus",
+                                                       "CudaSharedMemoryUnregister"};
     const std::string_view method = method_of(path);
-    if (method != "ServerLive" && method != "ServerReady" && !access.accepts(authorization))
-      return {GrpcCode::kUnauthenticated, std::string(kTokenIsNeeded)};
+    // Probes need no token, so their messages are never read.
+    if (method == "ServerLive") return flag_reply(true);
+    if (method == "ServerReady") return flag_reply(service.is_ready());
+    if (path == "/grpc.health.v1.Health/Check")  // Field 1 is SERVING, or NOT_SERVING.
+      return GrpcReply{.bytes = service.is_ready() ? "\x08\x01" : "\x08\x02"};
+    if (!access.accepts(authorization))
+      return GrpcReply{GrpcCode::kUnauthenticated, std::string(kTokenIsNeeded)};
     if (!methods.contains(method))
-      return {GrpcCode::kUnimplemented, fmt::format("there is no method '{}'", printable(path))};
-    return {};
+      return GrpcReply{GrpcCode::kUnimplemented, fmt::format("there is no method '{}'", printable(path))};
+    return std::nullopt;
   };
   settings.handle = [&service](GrpcMessage message) {
     const std::string method(method_of(message.method));

@@ -120,6 +120,10 @@ void route_http(const Service& service, Path path, HttpRequest request, const Re
   path = path.subspan(is_ours);
   std::optional<HttpResponse> response =
       is_ours && !request.is_post ? get_server(service, path) : std::nullopt;
+  // Clients clear their regions as a matter of course, and there are none.
+  if (is_ours && path.size() >= 2 && path[0].ends_with("sharedmemory") &&
+      path.back() == (request.is_post ? "unregister" : "status"))
+    response = HttpResponse{.body = request.is_post ? "" : "[]"};
   if (!response && is_ours && path.size() >= 2 && path[0] == "models") {
     const bool has_version = path.size() >= 4 && path[2] == "versions";
     const std::string version = has_version ? path[3] : "";

@@ -14,6 +14,7 @@ constexpr int kMostJsonDepth = 40;
 // Of a request's JSON outside its tensors' data, which takes many times its text. A thousand inputs fit.
 constexpr size_t kMostJsonValues = 65536;
 constexpr size_t kMostTensorsInARequest = 4096;
+constexpr size_t kMostGrpcFields = size_t{1} << 18;  // Each string of typed contents is one.
 
 constexpr std::chrono::seconds kIdleConnectionTime{75};  // Longer than the 60 s of most load balancers.
 // A request or a response may take this long, and then longer by its size at the least speed.

@@ -1,7 +1,5 @@
 #include "cuelight/runtime/compiler/parts/node_groups.h"
 
-#include <ranges>
-
 #include "cuelight/runtime/compiler/fusion/fusions.h"
 #include "cuelight/runtime/compiler/parts/branch_order.h"
 #include "cuelight/runtime/ops/control/bodies.h"
@@ -97,8 +95,10 @@ class ComponentSearch {
         entered_(constraints.graph().nodes.size(), kUnnumbered),
         groups_{Table<NodeId, uint32_t>(entered_.size(), kUnnumbered), 0} {
     for (const auto& [owner, branches] : cut_ifs) {
-      for (const NodeId id : std::views::join(branches))
-        conditions_[id] = constraints.producer(constraints.graph().nodes[owner].inputs[0]);
+      const NodeId condition = constraints.producer(constraints.graph().nodes[owner].inputs[0]);
+      for (const std::vector<NodeId>& branch : branches) {
+        for (const NodeId id : branch) conditions_[id] = condition;
+      }
     }
   }
 

@@ -90,6 +90,14 @@ def test_only_independent_rows_are_joined(start, tmp_path, name):
         assert not was_joined(server, "model")
 
 
+def test_a_flat_convolution_in_three_dimensions_keeps_its_bits(start, tmp_path):
+    graph = "(float[n, 32, 1, 8, 8] x) => (float[] y) { y = Conv <pads = [0, 1, 1, 0, 1, 1]> (x, w) }"
+    model = save_model(tmp_path / "m.onnx", graph, {"w": RANDOM.random((32, 32, 1, 3, 3), np.float32)})
+    feeds = [{"x": RANDOM.standard_normal((1, 32, 1, 8, 8), np.float32)} for _ in range(64)]
+    server = start(Server(model))
+    check_bits(server, model, feeds, "y", lambda: "not batched" in server.errors)
+
+
 def test_minilm_is_joined_and_one_bad_request_fails_alone(start, minilm):
     server, output = start(Server(minilm)), "last_hidden_state"
     feeds = [models.minilm_inputs(1, 3 + it % 3 * 8) for it in range(48)]

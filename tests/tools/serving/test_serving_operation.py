@@ -1,10 +1,12 @@
 """Access, limits, reloading, draining, metrics, traces and workers of `cuelight serve`."""
 
+import contextlib
 import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
@@ -124,10 +126,54 @@ def test_a_request_with_a_priority_passes_those_that_wait(start, tmp_path):
         for _ in range(5):
             pool.submit(fetch, server.http, INFER, request_json([ENDLESS], timeout=5000000))
         wait_for_queue(server, 1)  # Four run at once.
-        for _ in range(5):  # Without a priority, it would never get past these.
-            send_endless()
+        waiting = [send_endless() for _ in range(5)]  # Without a priority, it would never get past these.
         wait_for_queue(server, 6)
         assert caller.infer("model", X, priority=1, client_timeout=100)["y"].tolist() == [-1]
+        for call in waiting:
+            call.cancel()
+
+
+def test_a_stream_answers_in_order_and_ends_at_a_drain(start, tmp_path):
+    server = start(Server(save_counting(tmp_path / "model.onnx"), "--drain-timeout=1000"))
+    caller, answers = Caller(server), []
+
+    def send(value):
+        caller.client.async_stream_infer("model", caller.inputs({"x": floats(value)}))
+
+    def send_next(result, error):
+        answers.append(error or result.as_numpy("y")[0])
+        if not error:
+            with contextlib.suppress(InferenceServerException):
+                send(2)
+
+    caller.client.start_stream(send_next)
+    with caller.client:
+        for value in (200000, 4, 6):
+            send(value)
+        wait_until(lambda: len(answers) > 10)
+        assert [answer for answer in answers if answer != 2] == [200000, 4, 6]
+        server.signal(signal.SIGTERM)
+        assert server.wait() == 0
+
+
+def test_runs_whose_clients_have_gone_make_way(start, tmp_path):
+    caller = Caller(start(Server(save_counting(tmp_path / "model.onnx"))))
+    for _ in range(4):
+        with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
+            caller.infer("model", {"x": floats(ENDLESS)}, client_timeout=0.2)
+    assert caller.infer("model", X, client_timeout=100)["y"].tolist() == [-1]
+
+
+def test_probes_pass_a_full_server_and_carry_no_body(start, model, tmp_path):
+    (tmp_path / "tokens").write_text(TOKEN)
+    server = start(Server(model, "--max-connections=1", "--token-file", tmp_path / "tokens"))
+    assert fetch(server.http, "/v2/health/live", "body")[0] == 401
+    host, port = server.http.split(":")
+    with socket.create_connection((host, int(port))):
+        assert fetch(server.http, INFER, request_json([1]))[0] == 503
+        assert fetch(server.http, "/v2/health/live")[0] == 200
+    with grpc.insecure_channel(server.grpc) as channel:
+        assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
 
 
 def test_sigterm_finishes_the_requests_in_hand(start, tmp_path):

@@ -4,9 +4,11 @@ import json
 import queue
 import subprocess
 
+import grpc
 import numpy as np
 import pytest
 import tritonclient.http
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
 import cuelight as package
@@ -15,7 +17,7 @@ from benchmarks.processes import Server
 from benchmarks.real_files import converted_minilm
 from builders import floats, save_model, save_scaling
 from programs import cuelight, failure, run_ort
-from serving import PROTOCOLS, Caller, fetch, request_json
+from serving import COUNTING, PROTOCOLS, Caller, fetch, request_json
 
 TYPES = {
     "bool": np.bool_,
@@ -213,6 +215,52 @@ def test_max_batch_size_and_reshape(start, tmp_path):
             caller.infer("model", {"x": refused})
 
 
+def test_lists_in_ignored_settings_and_a_timeout_for_the_queue(start, tmp_path):
+    config = """instance_group [{ gpus: [] rate_limiter { resources [{ name: "r" count: 1 }] } }]
+        model_warmup [{ inputs [{ key: "x" value { dims: [1] zero_data: true } }] }]
+        dynamic_batching { default_queue_policy { default_timeout_microseconds: 1000 } }"""
+    caller = Caller(serve_with_config(start, tmp_path, COUNTING, config))
+    assert caller.infer("model", {"x": floats(100000)})["y"].tolist() == [100000]
+    assert caller.client.get_model_config("model").config.max_batch_size == 0
+
+
+def test_a_state_may_be_listed_as_an_output(start, tmp_path):
+    config = """output [{ name: "y" }, { name: "now" }]
+        sequence_batching { state { input_name: "past" output_name: "now" data_type: TYPE_FP32 dims: 2 } }"""
+    caller = Caller(serve_with_config(start, tmp_path, ACCUMULATE, config))
+    assert caller.infer("model", {"x": floats(1, 2)}, sequence_id=1, sequence_start=True)["y"][1] == 2
+
+
+def test_a_state_whose_batch_is_its_second_axis(start, tmp_path):
+    graph = "(float[n, 4] x, float[2, n, 4] h) => (float[2, n, 4] y, float[2, n, 4] g) "
+    model = save_model(tmp_path / "model.onnx", graph + "{ y = Add(x, h) g = Identity(y) }")
+    caller, feed = Caller(start(Server(model, "--state=h=g"))), {"x": np.ones((1, 4), np.float32)}
+    assert caller.infer("model", feed, sequence_id=1, sequence_start=True)["y"].shape == (2, 1, 4)
+
+
+@pytest.mark.parametrize("protocol", ["json", "grpc"])
+def test_there_is_no_shared_memory_to_clear(server, protocol):
+    client = Caller(server, protocol).client
+    client.unregister_system_shared_memory()
+    client.unregister_cuda_shared_memory()
+    status = client.get_system_shared_memory_status()
+    assert len(status.regions if protocol == "grpc" else status) == 0
+
+
+def test_typed_contents_and_their_limit(server):
+    def send(count):
+        request = service_pb2.ModelInferRequest(model_name="twice")
+        request.inputs.add(name="x", datatype="BYTES", shape=[count]).contents.bytes_contents[:] = [
+            b"a"
+        ] * count
+        with grpc.insecure_channel(server.grpc) as channel:
+            return service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(request)
+
+    assert send(1).raw_output_contents == [b"\2\0\0\0aa"]
+    with pytest.raises(grpc.RpcError, match="raw contents"):
+        send(300000)
+
+
 def test_control_inputs_describe_the_sequence(start, tmp_path):
     graph = """(float[1] x, float[1] first, int32[1] last, uint64[1] id) => (float[4] y) {
         b = Cast <to = 1> (last)  c = Cast <to = 1> (id)  y = Concat <axis = 0> (x, first, b, c) }"""
@@ -231,7 +279,7 @@ def test_control_inputs_describe_the_sequence(start, tmp_path):
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ("ensemble_scheduling { }", "ensemble_scheduling"),
+        ('ensemble_scheduling { step [{ input_map [{ key: "a" value: "b" }] }] }', "ensemble_scheduling"),
         ('backend: "python"', "python"),
         ("max_bach_size: 4", "max_bach_size"),
         ('name: "other"', "other"),

@@ -75,14 +75,16 @@ def save_certificate(folder):
     return files
 
 
-def save_counting(path):
-    """It takes as many rounds as `x` says, so a request can keep it busy."""
-    graph = """(float[1] x) => (float[1] y) <bool go = {1}> {
+COUNTING = """(float[1] x) => (float[1] y) <bool go = {1}> {
         rounds = Cast <to = 7> (x)
         y = Loop(rounds, go, x) <body = step (int64 i, bool on, float[1] a) => (bool still, float[1] b) {
             still = Identity(on)
             b = Neg(a) }> }"""
-    return save_model(path, graph)
+
+
+def save_counting(path):
+    """It takes as many rounds as `x` says, so a request can keep it busy."""
+    return save_model(path, COUNTING)
 
 
 class Traffic:

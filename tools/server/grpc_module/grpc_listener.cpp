@@ -70,13 +70,13 @@ class Call : public std::enable_shared_from_this<Call> {
     const std::string_view authorization = found == context_.client_metadata().end()
                                                ? ""
                                                : std::string_view(found->second.data(), found->second.size());
-    GrpcReply screened =
-        is_one_too_many ? GrpcReply{GrpcCode::kUnavailable, "the server is overloaded: it has too many calls"}
-                        : shared_.settings.screen(context_.method(), authorization);
+    std::optional<GrpcReply> screened = shared_.settings.screen(context_.method(), authorization);
+    if (!screened && is_one_too_many)
+      screened = GrpcReply{GrpcCode::kUnavailable, "the server is overloaded: it has too many calls"};
     const std::lock_guard lock(mutex_);
     has_begun_ = true;
     is_stream_ = context_.method() == shared_.settings.streaming_method;
-    if (screened.code != GrpcCode::kOk) replies_.push_back(std::move(screened));
+    if (screened) replies_.push_back(std::move(screened));
     // The size of a message is not known until it is whole.
     constexpr size_t kAssumedBytes = size_t{4} << 20;
     if (!is_stream_) deadline_ = Clock::now() + shared_.settings.time_to_transfer(kAssumedBytes);
@@ -99,15 +99,17 @@ class Call : public std::enable_shared_from_this<Call> {
       return shared_.call_ended.notify_all();
     }
     if (has_ended_ || is_finishing_) return;
-    if (!is_writing_ && !replies_.empty()) write_next();
+    if (!is_writing_ && !replies_.empty() && replies_.front()) write_next();
     if (is_finishing_) return;
     const bool is_quiet = unanswered_ == 0 && !is_writing_;
     if (is_quiet && has_read_all_)
       return finish(is_stream_ ? grpc::Status::OK
                                : grpc::Status(grpc::INVALID_ARGUMENT, "the call has no request"));
-    if (is_quiet && is_stream_ && shared_.is_draining)
-      return finish({grpc::UNAVAILABLE, "the server is stopping"});
-    if (!is_reading_ && !has_read_all_ && unanswered_ + replies_.size() < kMostRequestsOnAStream) {
+    if (is_stream_ && shared_.is_draining) {
+      if (is_quiet) finish({grpc::UNAVAILABLE, "the server is stopping"});
+      return;
+    }
+    if (!is_reading_ && !has_read_all_ && replies_.size() < kMostRequestsOnAStream) {
       is_reading_ = true;
       stream_.Read(&incoming_, tag_for([self = shared_from_this()](bool ok) { self->take_message(ok); }));
     }
@@ -118,13 +120,14 @@ class Call : public std::enable_shared_from_this<Call> {
     has_read_all_ = !ok || !is_stream_;
     if (ok && !is_finishing_ && !has_ended_) {
       ++unanswered_;
+      std::optional<GrpcReply>* const place = &replies_.emplace_back();
       if (!is_writing_) deadline_ = Clock::time_point::max();
       lock.unlock();
       const auto self = shared_from_this();
       GrpcMessage message{context_.method(),
                           {},
                           [self] { return self->is_abandoned_.load(); },
-                          [self](GrpcReply reply) { self->take_reply(std::move(reply)); }};
+                          [self, place](GrpcReply reply) { self->take_reply(*place, std::move(reply)); }};
       std::vector<grpc::Slice> slices;
       std::ignore = incoming_.Dump(&slices);
       message.bytes.reserve(incoming_.Length());
@@ -138,15 +141,15 @@ class Call : public std::enable_shared_from_this<Call> {
     advance();
   }
 
-  void take_reply(GrpcReply reply) {
+  void take_reply(std::optional<GrpcReply>& place, GrpcReply reply) {
     const std::lock_guard lock(mutex_);
     --unanswered_;
-    replies_.push_back(std::move(reply));
+    place = std::move(reply);
     advance();
   }
 
   void write_next() {
-    auto reply = std::make_unique<GrpcReply>(std::move(replies_.front()));
+    auto reply = std::make_unique<GrpcReply>(std::move(*replies_.front()));
     replies_.pop_front();
     constexpr size_t kLongestError =
         2048;  // It is a header, and clients take 8 KiB of those once it is escaped.
@@ -182,7 +185,7 @@ class Call : public std::enable_shared_from_this<Call> {
   std::atomic<bool> is_abandoned_ = false;
 
   std::mutex mutex_;
-  std::deque<GrpcReply> replies_;
+  std::deque<std::optional<GrpcReply>> replies_;           // In the order of the requests, as clients expect.
   Clock::time_point deadline_ = Clock::time_point::max();  // For its client to send or to take a message.
   size_t unanswered_ = 0;
   bool has_begun_ = false;
@@ -294,7 +297,7 @@ class Listener final : public GrpcListener {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] GrpcListener* cuelight_open_grpc_listener_1(
+extern "C" [[gnu::visibility("default")]] GrpcListener* cuelight_open_grpc_listener_2(
     const GrpcSettings* settings) {
   auto listener = std::make_unique<Listener>(*settings);
   return listener->is_listening() ? listener.release() : nullptr;

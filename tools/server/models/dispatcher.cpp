@@ -7,6 +7,8 @@
 namespace cuelight::server {
 namespace {
 
+constexpr std::chrono::milliseconds kAbandonCheckInterval{100};
+
 Failure stopping() { return unavailable("the server is stopping"); }
 
 }  // namespace
@@ -38,7 +40,7 @@ bool Dispatcher::is_idle() const {
 Status Dispatcher::submit(Job job) {
   const std::lock_guard lock(mutex_);
   if (is_closed_) return stopping();
-  if (waiting_.empty() && running_ < settings_.most_running) {
+  if (waiting_.empty() && may_start(job)) {
     Batch batch;
     const Inputs& inputs = batch.emplace_back(std::move(job)).inputs;
     ++running_;
@@ -54,8 +56,8 @@ Status Dispatcher::submit(Job job) {
 }
 
 void Dispatcher::enqueue(Job job, bool goes_first) {
-  if (job.deadline < next_deadline_) changed_.notify_all();
-  next_deadline_ = std::min(next_deadline_, job.deadline);
+  if (job.start_by < next_deadline_ || waiting_.empty() || may_start(job)) changed_.notify_all();
+  next_deadline_ = std::min(next_deadline_, job.start_by);
   const uint64_t priority = job.priority;
   waiting_.emplace_hint(goes_first ? waiting_.lower_bound(priority) : waiting_.upper_bound(priority),
                         priority, std::move(job));
@@ -74,25 +76,38 @@ Dispatcher::Batch Dispatcher::take_overdue() {
   next_deadline_ = Clock::time_point::max();
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto place = next++;
-    if (place->second.deadline <= now) {
+    if (place->second.start_by <= now) {
       overdue.push_back(take(place));
     } else {
-      next_deadline_ = std::min(next_deadline_, place->second.deadline);
+      next_deadline_ = std::min(next_deadline_, place->second.start_by);
     }
   }
   return overdue;
 }
 
-// The first job, and those that could run with it. Their number is a power of two, so that few shapes recur.
-std::vector<Dispatcher::Queue::iterator> Dispatcher::find_mates() {
-  std::vector<Queue::iterator> mates = {waiting_.begin()};
-  const Job& first = waiting_.begin()->second;
+bool Dispatcher::may_start(const Job& job) const {
+  const auto is_before_it = [&](const Run& run) { return run.jobs.front().conversation == job.conversation; };
+  return running_ < settings_.most_running &&
+         (!job.conversation || std::ranges::none_of(runs_, is_before_it));
+}
+
+void Dispatcher::cancel_abandoned_runs() const {
+  const auto is_abandoned = [](const Job& job) { return job.is_abandoned && job.is_abandoned(); };
+  for (const Run& run : runs_) {
+    if (std::ranges::all_of(run.jobs, is_abandoned)) run.pending->cancel();
+  }
+}
+
+// That job, and those that could run with it. Their number is a power of two, so that few shapes recur.
+std::vector<Dispatcher::Queue::iterator> Dispatcher::find_mates(Queue::iterator first_place) {
+  std::vector<Queue::iterator> mates = {first_place};
+  const Job& first = first_place->second;
   if (first.goes_alone || !proofs_.is_worth_trying()) return mates;
   size_t bytes = 1;
   for (const NamedTensor& input : first.inputs) bytes += input.tensor.bytes().size();
   const size_t most = std::min<size_t>(settings_.most_rows / std::max<int64_t>(rows_of(first.inputs), 1),
                                        kMostJoinedBytes / bytes);
-  for (auto place = std::next(waiting_.begin());
+  for (auto place = std::next(first_place);
        place != waiting_.end() && place->first == first.priority && mates.size() < most; ++place) {
     if (!place->second.goes_alone && are_alike(first.inputs, place->second.inputs)) mates.push_back(place);
   }
@@ -102,6 +117,7 @@ std::vector<Dispatcher::Queue::iterator> Dispatcher::find_mates() {
 
 void Dispatcher::dispatch() {
   std::unique_lock lock(mutex_);
+  Clock::time_point next_check;
   while (!is_closed_ || running_ > 0 || !waiting_.empty()) {
     if (Batch overdue = take_overdue(); !overdue.empty()) {
       const Failure why =
@@ -111,22 +127,29 @@ void Dispatcher::dispatch() {
       lock.unlock();
       for (Job& job : std::exchange(overdue, {})) job.done(job.inputs, {why});
       lock.lock();
-    } else if (!waiting_.empty() && running_ < settings_.most_running) {
-      start_next(lock);
+    } else if (const auto next = std::ranges::find_if(
+                   waiting_, [this](const auto& entry) { return may_start(entry.second); });
+               next != waiting_.end()) {
+      start_next(next, lock);
     } else {
-      changed_.wait_until(lock, next_deadline_);
+      const Clock::time_point now = Clock::now();
+      if (!waiting_.empty() && now >= next_check) {
+        cancel_abandoned_runs();
+        next_check = now + kAbandonCheckInterval;
+      }
+      changed_.wait_until(lock, waiting_.empty() ? next_deadline_ : std::min(next_deadline_, next_check));
     }
   }
 }
 
-void Dispatcher::start_next(std::unique_lock<std::mutex>& lock) {
-  if (const Job& first = waiting_.begin()->second; first.is_abandoned && first.is_abandoned()) {
-    Job job = take(waiting_.begin());
+void Dispatcher::start_next(Queue::iterator first, std::unique_lock<std::mutex>& lock) {
+  if (first->second.is_abandoned && first->second.is_abandoned()) {
+    Job job = take(first);
     lock.unlock();
     std::exchange(job, {}).done({}, {failure(ErrorKind::kCancelled, "the client has gone")});
     return lock.lock();
   }
-  std::vector<Queue::iterator> mates = find_mates();
+  std::vector<Queue::iterator> mates = find_mates(first);
   const std::optional<bool> is_proven =
       mates.size() > 1 ? proofs_.find(mates.front()->second.inputs, mates.size()) : false;
   if (!is_proven) {
@@ -157,9 +180,14 @@ void Dispatcher::start(Batch batch, const Inputs& inputs) {
   const RunOptions options{.timeout = std::max(deadline - now, Clock::duration(1)),
                            .cancel = cancel_.get_token(),
                            .states = batch.front().states};
-  model_.submit(inputs, options,
-                [this, now, jobs = std::make_shared<Batch>(std::move(batch))](
-                    const Result<Outputs>& outputs) { end(*jobs, now, outputs); });
+  const auto run = runs_.insert(runs_.end(), {std::move(batch)});
+  run->pending = model_.submit(inputs, options, [this, now, run](const Result<Outputs>& outputs) {
+    std::unique_lock lock(mutex_);
+    Run ended = std::move(*run);
+    runs_.erase(run);
+    lock.unlock();
+    end(ended.jobs, now, outputs);
+  });
 }
 
 void Dispatcher::end(Batch& batch, Clock::time_point began, const Result<Outputs>& outputs) {

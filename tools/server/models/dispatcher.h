@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <list>
 #include <thread>
 
 #include "server/models/joining.h"
@@ -22,7 +23,9 @@ class Dispatcher {
     std::optional<StateSet> states;
     uint64_t priority = 0;  // The least goes first, and equal ones in the order that they came.
     Clock::time_point deadline;
+    Clock::time_point start_by;  // No later than the deadline.
     std::function<bool()> is_abandoned;
+    const void* conversation = nullptr;  // Jobs that share one run in turn.
     bool goes_alone = false;
     std::function<void(const Inputs&, Ended)> done;  // Called once, on any thread, but never within submit().
   };
@@ -45,16 +48,22 @@ class Dispatcher {
  private:
   using Queue = std::multimap<uint64_t, Job>;
   using Batch = std::vector<Job>;
+  struct Run {
+    Batch jobs;
+    std::optional<PendingRun> pending;
+  };
 
   // These need the mutex.
   void enqueue(Job job, bool goes_first);
   Job take(Queue::iterator place);
   Batch take_overdue();
-  std::vector<Queue::iterator> find_mates();
+  bool may_start(const Job& job) const;
+  void cancel_abandoned_runs() const;
+  std::vector<Queue::iterator> find_mates(Queue::iterator first_place);
   void start(Batch batch, const Inputs& inputs);
 
   void dispatch();
-  void start_next(std::unique_lock<std::mutex>& lock);
+  void start_next(Queue::iterator first, std::unique_lock<std::mutex>& lock);
   void end(Batch& batch, Clock::time_point began, const Result<Outputs>& outputs);
 
   const Model& model_;
@@ -67,7 +76,8 @@ class Dispatcher {
   std::condition_variable changed_;
   Queue waiting_;
   Clock::time_point next_deadline_ = Clock::time_point::max();
-  size_t running_ = 0;
+  std::list<Run> runs_;  // Those that the runtime has.
+  size_t running_ = 0;   // Also those that are being joined or answered.
   bool is_closed_ = false;
   std::thread thread_;
 };

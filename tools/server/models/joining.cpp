@@ -56,7 +56,8 @@ void JoiningProofs::prove(const Inputs& inputs, size_t count) {
   if (proofs_.size() == kMostProofs) proofs_.clear();
   proofs_[proof_key(inputs, count)] = proof.has_value();
   has_succeeded_ |= proof.has_value();
-  if (!has_succeeded_ && --failures_left_ == 0)
+  // Any other failure is that of the request, and says nothing about the model.
+  if (!has_succeeded_ && proof.error().kind == ErrorKind::kUnsupported && failures_left_-- == kMostFailures)
     note_("its requests are not batched: " + proof.error().message);
 }
 

@@ -26,6 +26,19 @@ std::optional<std::string_view> match_pattern(std::string_view pattern, std::str
   return name.substr(star, name.size() + 1 - pattern.size());
 }
 
+// The first is. So is one whose name the state's output keeps and another input shares, as in an LSTM.
+bool is_batch_axis(const ModelInfo& model, const Port& state, const std::string& output_name, size_t axis) {
+  const std::string& symbol = (*state.dims)[axis].symbol;
+  const auto output = std::ranges::find(model.outputs, output_name, &Port::name);
+  const bool is_kept = !symbol.empty() && output != model.outputs.end() && output->dims &&
+                       axis < output->dims->size() && (*output->dims)[axis].symbol == symbol;
+  const auto shares_it = [&](const Port& input) {
+    return input.dims && std::ranges::count(*input.dims, symbol, &Dim::symbol) > 0 &&
+           type_text(input) != type_text(state);
+  };
+  return axis == 0 || (is_kept && std::ranges::any_of(model.inputs, shares_it));
+}
+
 template <class T>
 Result<Tensor> one_of_two(const google::protobuf::RepeatedField<T>& false_true, bool is_true,
                           const Shape& shape) {
@@ -96,10 +109,11 @@ Result<size_t> configure_states(std::span<const std::string> patterns, const Mod
       state.set_input_name(input.name);
       state.set_output_name(output);
       state.set_data_type(config_type_of(*input.dtype));
-      // An open first axis is the batch, and any other is the length of a cache that is still empty.
+      // An open axis is the batch, or else the length of a cache that is still empty.
       for (size_t axis = config.max_batch_size() > 0; axis < input.dims->size(); ++axis)
         state.add_dims(
-            std::max<int64_t>((*input.dims)[axis].min, axis == 0 && !input.dims->front().is_fixed()));
+            std::max<int64_t>((*input.dims)[axis].min,
+                              !(*input.dims)[axis].is_fixed() && is_batch_axis(model, input, output, axis)));
       ++count;
     }
   }
@@ -160,6 +174,7 @@ Status Sequences::submit(const InferRequest& request, Dispatcher::Job job, Dispa
   sequence.last_use = Clock::now();
   if (!is_new) sequence.use = found->second.use;
   job.goes_alone = true;
+  job.conversation = sequence.use.get();
   job.done = [use = sequence.use, done = std::move(job.done)](const Inputs& inputs, Dispatcher::Ended ended) {
     done(inputs, std::move(ended));
   };

@@ -31,7 +31,7 @@ Dispatcher::Settings dispatcher_settings(const ServedModel::Source& source, cons
   const size_t own_limit = source.config.dynamic_batching().default_queue_policy().max_queue_size();
   const int64_t most_rows = source.config.max_batch_size();
   return {.most_running = most_running,
-          .most_waiting = own_limit > 0 ? own_limit : options.limits.waiting_requests,
+          .most_waiting = std::min(own_limit > 0 ? own_limit : SIZE_MAX, options.limits.waiting_requests),
           .most_rows = !options.joins_requests ? 1
                        : most_rows > 0         ? std::min(most_rows, kMostJoinedRows)
                                                : kMostJoinedRows,
@@ -45,6 +45,14 @@ Dispatcher::Settings dispatcher_settings(const ServedModel::Source& source, cons
 Result<std::shared_ptr<ServedModel>> ServedModel::load(const Runtime& runtime, Source source,
                                                        const Context& context) {
   CUELIGHT_ASSIGN(Model model, load_with_states(runtime, source, context));
+  for (const auto& state : source.config.sequence_batching().state()) {
+    auto& listed = *source.config.mutable_output();
+    const auto found = std::ranges::find(listed, state.output_name(), &inference::OutputConfig::name);
+    if (found == listed.end()) continue;
+    listed.erase(found);
+    context.options.note(fmt::format("model '{}': output '{}' is left out, as it goes to a state",
+                                     printable(source.name), printable(state.output_name())));
+  }
   std::vector<Port> outputs = model.info().outputs;
   if (std::ranges::any_of(outputs, [](const Port& output) { return !output.dtype || !output.dims; })) {
     CUELIGHT_ASSIGN(outputs, model.infer_outputs());
@@ -97,20 +105,22 @@ Status ServedModel::submit(InferRequest& request, const InferCallback& done) {
   CUELIGHT_TRY(ports_.adapt(request));
   const inference::DynamicBatching& batching = source_.config.dynamic_batching();
   const auto& policy = batching.default_queue_policy();
-  const uint64_t own_default = policy.timeout_action() == inference::DynamicBatching::QueuePolicy::REJECT
-                                   ? policy.default_timeout_microseconds()
-                                   : 0;
-  const std::chrono::duration<double, std::micro> asked(
-      request.timeout_microseconds > 0 ? request.timeout_microseconds : own_default);
-  const auto timeout = asked.count() > 0 && asked < options_.timeout
-                           ? std::chrono::ceil<Clock::duration>(asked)
-                           : options_.timeout;
+  const auto after = [&](uint64_t microseconds) {
+    const std::chrono::duration<double, std::micro> asked(microseconds);
+    return request.arrival + (microseconds > 0 && asked < options_.timeout
+                                  ? std::chrono::ceil<Clock::duration>(asked)
+                                  : options_.timeout);
+  };
+  const Clock::time_point deadline = after(request.timeout_microseconds);
+  const bool rejects = policy.timeout_action() == inference::DynamicBatching::QueuePolicy::REJECT;
   const uint64_t priority = request.priority > 0 ? request.priority : batching.default_priority_level();
 
-  Dispatcher::Job job{.inputs = std::move(request.inputs),
-                      .priority = priority > 0 ? priority : UINT64_MAX,
-                      .deadline = request.arrival + timeout,
-                      .is_abandoned = std::move(request.is_abandoned)};
+  Dispatcher::Job job{
+      .inputs = std::move(request.inputs),
+      .priority = priority > 0 ? priority : UINT64_MAX,
+      .deadline = deadline,
+      .start_by = std::min(deadline, after(rejects ? policy.default_timeout_microseconds() : 0)),
+      .is_abandoned = std::move(request.is_abandoned)};
   job.done = [this, done, arrival = request.arrival, id = std::move(request.id),
               wanted = std::move(request.outputs),
               are_binary = request.are_outputs_binary](const Inputs& inputs, const Dispatcher::Ended& ended) {

@@ -71,6 +71,8 @@ Result<ServedPorts> ServedPorts::create(std::span<const Port> inputs, std::span<
                                         const std::filesystem::path& folder, inference::ModelConfig& config) {
   ServedPorts ports;
   ports.most_rows_ = config.max_batch_size();
+  const bool says_nothing = config.platform().empty() && config.backend().empty() && config.name().empty() &&
+                            config.input().empty() && config.output().empty();
   const auto add = [&](const auto& given, std::string_view role, std::span<const Port> own,
                        std::vector<Served>& to) -> Status {
     Result<Served> served =
@@ -99,7 +101,6 @@ Result<ServedPorts> ServedPorts::create(std::span<const Port> inputs, std::span<
   const auto has_batch = [](const Served& port) {
     return port.shape && port.shape->size() > 1 && port.shape->front() == kAnySize;
   };
-  const bool says_nothing = config.platform().empty() && config.backend().empty() && config.name().empty();
   ports.has_rows_ = ports.most_rows_ > 0 || (says_nothing && std::ranges::all_of(ports.inputs_, has_batch) &&
                                              std::ranges::all_of(ports.outputs_, has_batch));
   ports.complete(config);

@@ -72,17 +72,46 @@ Result<Tensor> read_grpc_input(const inference::InferTensor& input, const std::s
   return raw ? read_raw(type, *raw) : read_contents(type, input.contents());
 }
 
+// Parsed, a field of two bytes may take a hundred, so they are counted first.
+struct FieldCount {
+  // The fields that nest are inputs or outputs, and then their parameters or contents.
+  void add(google::protobuf::io::CodedInputStream& stream, int depth) {
+    using Format = google::protobuf::internal::WireFormatLite;
+    constexpr int kFirstNested = inference::ModelInferRequest::kInputsFieldNumber;
+    for (uint32_t tag = 0; fields <= kMostGrpcFields && (tag = stream.ReadTag()) != 0; ++fields) {
+      top_fields += depth == 0;
+      const int number = Format::GetTagFieldNumber(tag);
+      const bool nests = depth < 2 && (number == kFirstNested || (depth == 0 && number == kFirstNested + 1));
+      if (!nests || Format::GetTagWireType(tag) != Format::WIRETYPE_LENGTH_DELIMITED) {
+        if (!Format::SkipField(&stream, tag)) return;
+        continue;
+      }
+      const auto limit = stream.ReadLengthAndPushLimit();
+      if (depth == 1) contents_bytes += std::max(stream.BytesUntilLimit(), 0);
+      add(stream, depth + 1);
+      stream.PopLimit(limit);
+    }
+  }
+
+  size_t top_fields = 0;
+  size_t fields = 0;
+  size_t contents_bytes = 0;
+};
+
 }  // namespace
 
-Status parse_grpc_request(std::string_view bytes, inference::ModelInferRequest& request) {
+Status parse_grpc_request(std::string_view bytes, inference::ModelInferRequest& request,
+                          ByteBudget::Charge& charge) {
   google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
                                                 static_cast<int>(bytes.size()));
-  size_t fields = 0;
-  for (uint32_t tag = 0; (tag = stream.ReadTag()) != 0 &&
-                         google::protobuf::internal::WireFormatLite::SkipField(&stream, tag);) {
-    if (++fields > 4 * kMostTensorsInARequest)
-      return invalid("it has more than {} inputs or outputs", kMostTensorsInARequest);
-  }
+  FieldCount count;
+  count.add(stream, 0);
+  if (count.top_fields > 4 * kMostTensorsInARequest)
+    return invalid("it has more than {} inputs or outputs", kMostTensorsInARequest);
+  if (count.fields > kMostGrpcFields)
+    return invalid("it has more than {} fields; send so many strings as raw contents", kMostGrpcFields);
+  // A byte of contents may be a whole int64.
+  if (count.contents_bytes > 0) CUELIGHT_TRY(charge.grow(sizeof(int64_t) * count.contents_bytes));
   if (!request.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
     return invalid("the message is not a ModelInferRequest");
   return {};

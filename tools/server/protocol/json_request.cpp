@@ -225,8 +225,7 @@ Result<RepositoryRequest> read_repository_request(std::string_view json) {
   if (json.empty()) return request;
   rapidjson::Document document;
   CUELIGHT_TRY(read_outline(json, document));
-  const auto ready = document.FindMember("ready");
-  request.only_ready = ready != document.MemberEnd() && ready->value.IsTrue();
+  request.only_ready = document.HasMember("ready") && document["ready"].IsTrue();
   CUELIGHT_TRY(for_each_parameter(document, [&](std::string_view key, const ParameterValue&) {
     request.parameters.emplace_back(key);
     return Status();

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 // What the gRPC module offers. It carries messages as bytes, and knows no schema and nothing else of
@@ -48,8 +49,8 @@ struct GrpcSettings {
   // How long a call may wait for its client to send or take a message of that size.
   std::function<std::chrono::steady_clock::duration(size_t bytes)> time_to_transfer;
   std::string streaming_method;  // All others have one request.
-  // Before any of a call's messages is read.
-  std::function<GrpcReply(const std::string& method, std::string_view authorization)> screen;
+  // Before any of a call's messages is read. A reply ends the call.
+  std::function<std::optional<GrpcReply>(const std::string& method, std::string_view authorization)> screen;
   // It gets a stream's messages in order.
   std::function<void(GrpcMessage)> handle;
 };
@@ -66,6 +67,6 @@ class GrpcListener {
 
 // Null if it cannot listen. The number changes with this file.
 using OpenGrpcListener = GrpcListener*(const GrpcSettings*);
-constexpr const char* kOpenGrpcListener = "cuelight_open_grpc_listener_1";
+constexpr const char* kOpenGrpcListener = "cuelight_open_grpc_listener_2";
 
 }  // namespace cuelight::server

@@ -176,11 +176,12 @@ class HttpSession : public std::enable_shared_from_this<HttpSession> {
   std::optional<HttpResponse> screen() {
     const auto& header = parser_->get();
     is_head_ = header.method() == http::verb::head;
-    if (is_one_too_many_)
+    const bool only_asks = (is_head_ || header.method() == http::verb::get) && parser_->is_done();
+    const bool is_probe = only_asks && header.target().starts_with("/v2/health/");
+    if (is_one_too_many_ && !is_probe && !(only_asks && header.target() == "/metrics"))
       return http_error(
           503, fmt::format("the server is overloaded: it has {} connections", context_.limits.connections));
-    if (!header.target().starts_with("/v2/health/") &&
-        !context_.access.accepts(header_text(header[http::field::authorization])))
+    if (!is_probe && !context_.access.accepts(header_text(header[http::field::authorization])))
       return http_error(401, kTokenIsNeeded);
     if (context_.access.refuses_web_pages() && header.count(http::field::origin) > 0)
       return http_error(403, "requests from web pages need a server that has a token, or that is --open");
@@ -191,7 +192,7 @@ class HttpSession : public std::enable_shared_from_this<HttpSession> {
 
   void handle() {
     auto& message = parser_->get();
-    keeps_alive_ = message.keep_alive();
+    keeps_alive_ = message.keep_alive() && !is_one_too_many_;
     deadline_ = Clock::time_point::max();  // The request has one of its own.
     HttpRequest request{.is_post = message.method() == http::verb::post,
                         .target = header_text(message.target()),
