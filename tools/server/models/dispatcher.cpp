@@ -9,6 +9,14 @@ namespace {
 
 constexpr std::chrono::milliseconds kAbandonCheckInterval{100};
 
+// Handing a run to other threads and back takes some 25 us, so a shorter one is computed by the thread that
+// read its request. That thread has other connections, so it gives up after the patience.
+constexpr std::chrono::microseconds kQuickRun{40};
+constexpr std::chrono::microseconds kQuickWithHandovers{400};
+constexpr std::chrono::milliseconds kPatienceOfCaller{2};
+constexpr size_t kMostSlowInARow = 4;
+constexpr size_t kRunsBetweenTries = 64;
+
 Failure stopping() { return unavailable("the server is stopping"); }
 
 }  // namespace
@@ -38,7 +46,10 @@ bool Dispatcher::is_idle() const {
 }
 
 Status Dispatcher::submit(Job job) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (!is_closed_ && quick_runs_needed_ == 0 && !job.conversation && waiting_.empty() && may_start(job) &&
+      try_on_this_thread(job, lock))
+    return {};
   if (is_closed_) return stopping();
   if (waiting_.empty() && may_start(job)) {
     Batch batch;
@@ -53,6 +64,26 @@ Status Dispatcher::submit(Job job) {
   }
   enqueue(std::move(job), false);
   return {};
+}
+
+// If it has not answered the job, it holds the lock again.
+bool Dispatcher::try_on_this_thread(Job& job, std::unique_lock<std::mutex>& lock) {
+  ++running_;
+  lock.unlock();
+  const Clock::time_point began = Clock::now();
+  const Result<Outputs> outputs = model_.run(job.inputs, {.timeout = kPatienceOfCaller});
+  const Clock::time_point ended = Clock::now();
+  if (outputs && ended <= job.deadline) {
+    Batch batch;
+    batch.push_back(std::move(job));
+    end(batch, began, outputs, true);
+    return true;
+  }
+  lock.lock();
+  quick_runs_needed_ = kRunsBetweenTries;
+  --running_;
+  changed_.notify_all();
+  return false;
 }
 
 void Dispatcher::enqueue(Job job, bool goes_first) {
@@ -190,7 +221,7 @@ void Dispatcher::start(Batch batch, const Inputs& inputs) {
   });
 }
 
-void Dispatcher::end(Batch& batch, Clock::time_point began, const Result<Outputs>& outputs) {
+void Dispatcher::end(Batch& batch, Clock::time_point began, const Result<Outputs>& outputs, bool is_callers) {
   const Clock::duration computing = Clock::now() - began;
   if (outputs) {
     constexpr int64_t kMostCountedRows = 1024;  // Each size takes memory.
@@ -210,6 +241,13 @@ void Dispatcher::end(Batch& batch, Clock::time_point began, const Result<Outputs
   for (; !batch.empty(); batch.pop_back()) {
     batch.back().goes_alone = true;
     enqueue(std::move(batch.back()), true);
+  }
+  if (is_callers) {
+    // One slow run may be a new shape, or another process's doing.
+    slow_in_a_row_ = computing > kQuickRun ? slow_in_a_row_ + 1 : 0;
+    if (slow_in_a_row_ >= kMostSlowInARow) quick_runs_needed_ = kRunsBetweenTries;
+  } else if (quick_runs_needed_ > 0 && computing < kQuickWithHandovers) {
+    --quick_runs_needed_;
   }
   --running_;
   if (!waiting_.empty() || is_closed_) changed_.notify_all();

@@ -27,7 +27,8 @@ class Dispatcher {
     std::function<bool()> is_abandoned;
     const void* conversation = nullptr;  // Jobs that share one run in turn.
     bool goes_alone = false;
-    std::function<void(const Inputs&, Ended)> done;  // Called once, on any thread, but never within submit().
+    // Called once, on any thread. For a conversation, that is never within submit().
+    std::function<void(const Inputs&, Ended)> done;
   };
   struct Settings {
     size_t most_running = 1;
@@ -62,9 +63,10 @@ class Dispatcher {
   std::vector<Queue::iterator> find_mates(Queue::iterator first_place);
   void start(Batch batch, const Inputs& inputs);
 
+  bool try_on_this_thread(Job& job, std::unique_lock<std::mutex>& lock);
   void dispatch();
   void start_next(Queue::iterator first, std::unique_lock<std::mutex>& lock);
-  void end(Batch& batch, Clock::time_point began, const Result<Outputs>& outputs);
+  void end(Batch& batch, Clock::time_point began, const Result<Outputs>& outputs, bool is_callers = false);
 
   const Model& model_;
   Statistics& statistics_;
@@ -79,6 +81,8 @@ class Dispatcher {
   std::list<Run> runs_;  // Those that the runtime has.
   size_t running_ = 0;   // Also those that are being joined or answered.
   bool is_closed_ = false;
+  size_t slow_in_a_row_ = 0;
+  size_t quick_runs_needed_ = 1;  // Before a run is tried on its caller's thread.
   std::thread thread_;
 };
 
