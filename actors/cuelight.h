@@ -53,6 +53,10 @@ struct ReplayedRun {
   Result<std::vector<Tensor>> outputs;
 };
 
+// What Model::replay() would find, for a run of the recorded inputs that was made in another way.
+ReplayedRun judge_replay(const TracedRun& recorded, Result<std::vector<Tensor>> outputs,
+                         const ModelInfo& model);
+
 // A run that goes on without its caller, whether or not this is kept. Copies share it.
 class PendingRun {
  public:
@@ -154,7 +158,7 @@ class Runtime {
   int threads() const;
 
   Result<Model> load(const ModelSource& source, const ModelOptions& options = {}) const;
-  Result<Model> load(const Trace& trace, size_t model) const;
+  Result<Model> load(const Trace& trace, size_t model, const ModelOptions& options = {}) const;
 
   // Has each of its workers load all of the model, and keep it under that name after this runtime has ended.
   // It replaces a model of that name. The error lists the workers that do not keep it; the others do.

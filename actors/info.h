@@ -9,6 +9,7 @@
 
 #include "cuelight/runtime/graph/attributes.h"
 #include "cuelight/runtime/graph/port.h"
+#include "cuelight/runtime/plan/options.h"
 #include "cuelight/runtime/plan/part_info.h"
 #include "cuelight/runtime/plan/schedule_info.h"
 
@@ -45,6 +46,10 @@ struct ModelInfo {
   bool has_stages = false;               // Some shapes, or the way through it, depend on what it computes.
   std::vector<NodeName> between_stages;  // The CPU runs these, whatever the device.
   std::vector<std::string> data_files;   // The paths that its external data was read from.
+  // The options that decide its bits, which may be a plan's.
+  bool fuse = true;
+  bool round_each_node = false;
+  Precision precision = Precision::kOfModel;
 };
 
 struct NodeInfo {

@@ -67,6 +67,29 @@ class Publication {
   Worker listener_;
 };
 
+// Lets the holders of its keys watch these models of this program as they would a worker's, and do nothing
+// else. They get the weights, and the tensors of runs. Copies share it, and keep the models; the last one
+// cuts all links at once.
+class WatchPort {
+ public:
+  struct Options {
+    std::string listen;          // As a worker's.
+    std::filesystem::path keys;  // As in ClusterOptions.
+  };
+  // The models must run in this process.
+  static Result<WatchPort> open(std::span<const Model> models, const Options& options);
+
+  // "HOST:PORT", with the port that it got.
+  const std::string& address() const { return listener_.address(); }
+  // Takes no more links, and returns when its watchers have all their reports and have left, or on `give_up`.
+  void drain(const std::stop_token& give_up = {}) const { listener_.drain(give_up); }
+
+ private:
+  explicit WatchPort(Worker listener) : listener_(std::move(listener)) {}
+
+  Worker listener_;
+};
+
 // A model, or a part of one, on a worker.
 struct HostedModel {
   uint64_t id = 0;  // Unique on the worker. A model that is placed again gets a new one.

@@ -29,6 +29,8 @@ void compare_elements(const Tensor& first, const Tensor& second, TensorDifferenc
   const double first_scale = scale_for(first_magnitude);
   const double second_scale = scale_for(second_magnitude);
   const bool are_floats = is_floating(first.dtype());
+  const double common_scale = scale_for(difference.largest_value);
+  double error_squares = 0;
   double product = 0;
   double first_squares = 0;
   double second_squares = 0;
@@ -52,11 +54,16 @@ void compare_elements(const Tensor& first, const Tensor& second, TensorDifferenc
         difference.largest_error = error;
         difference.index = index;
       }
+      const double scaled_error = a * common_scale - b * common_scale;
+      error_squares += scaled_error * scaled_error;
       product += (a * first_scale) * (b * second_scale);
       first_squares += (a * first_scale) * (a * first_scale);
       second_squares += (b * second_scale) * (b * second_scale);
     }
   }
+  const double norm = std::max(std::sqrt(first_squares) * (common_scale / first_scale),
+                               std::sqrt(second_squares) * (common_scale / second_scale));
+  if (norm > 0) difference.distance = std::sqrt(error_squares) / norm;
   if (first_squares == 0 || second_squares == 0) {
     difference.cosine = first_squares == second_squares ? 1 : 0;
   } else {
@@ -81,22 +88,7 @@ Result<TensorDifference> compare_listed(const ListedTensor& first, const ListedT
                                         double tolerance) {
   CUELIGHT_ASSIGN(const NamedTensor first_read, read_tensor(first.file));
   CUELIGHT_ASSIGN(const NamedTensor second_read, read_tensor(second.file));
-  const Tensor& a = first_read.tensor;
-  const Tensor& b = second_read.tensor;
-  const bool are_floats = is_floating(a.dtype()) && is_floating(b.dtype());
-  TensorDifference difference;
-  if (a.type() == b.type() && a.dtype() == DType::kString) {
-    compare_texts(a, b, difference);
-  } else if (a.shape() == b.shape() && (are_floats || a.dtype() == b.dtype())) {
-    compare_elements(a, b, difference);
-  } else {
-    difference.mismatch =
-        fmt::format("it is {} in the first and {} in the second", to_string(a.type()), to_string(b.type()));
-    difference.cosine = 0;
-  }
-  const double allowed = are_floats ? tolerance * difference.largest_value : 0;
-  difference.differs = !difference.mismatch.empty() || difference.largest_error > allowed;
-  return difference;
+  return diff_tensors(first_read.tensor, second_read.tensor, tolerance);
 }
 
 bool has_several_runs(const TensorListing& listing) {
@@ -127,6 +119,24 @@ std::string sample_of_folder(const std::filesystem::path& folder, const TensorLi
 }
 
 }  // namespace
+
+TensorDifference diff_tensors(const Tensor& first, const Tensor& second, double tolerance) {
+  const bool are_floats = is_floating(first.dtype()) && is_floating(second.dtype());
+  TensorDifference difference;
+  if (first.type() == second.type() && first.dtype() == DType::kString) {
+    compare_texts(first, second, difference);
+  } else if (first.shape() == second.shape() && (are_floats || first.dtype() == second.dtype())) {
+    compare_elements(first, second, difference);
+  } else {
+    difference.mismatch = fmt::format("it is {} in the first and {} in the second", to_string(first.type()),
+                                      to_string(second.type()));
+    difference.cosine = 0;
+  }
+  const double allowed = are_floats ? tolerance * difference.largest_value : 0;
+  difference.differs = !difference.mismatch.empty() || difference.largest_error > allowed;
+  if (!difference.mismatch.empty()) difference.distance = 1;
+  return difference;
+}
 
 Result<FolderDifference> diff_folders(const std::filesystem::path& first, const std::filesystem::path& second,
                                       double tolerance) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cuelight/messages/result.h"
+#include "cuelight/runtime/tensor/tensor.h"
 
 namespace cuelight {
 
@@ -20,6 +20,7 @@ struct TensorDifference {
   int64_t index = 0;         // Flat, of the largest error.
   double cosine = 1;
   bool differs = false;  // Beyond the tolerance.
+  double distance = 0;   // The L2 norm of the errors over the larger norm of the two; 1 for a mismatch.
 };
 
 struct FolderDifference {
@@ -30,8 +31,11 @@ struct FolderDifference {
 
 constexpr double kDefaultDiffTolerance = 1e-4;
 
-// Each folder is a dump, or holds <tensor>.npy files. Floats differ where the largest error is more than
-// `tolerance` times the largest value; other types must be equal. Having no tensor in common is an error.
+// Floats differ where the largest error is more than `tolerance` times the largest value; other types must be
+// equal. It leaves the names and the run empty.
+TensorDifference diff_tensors(const Tensor& first, const Tensor& second, double tolerance);
+
+// Each folder is a dump, or holds <tensor>.npy files. Having no tensor in common is an error.
 Result<FolderDifference> diff_folders(const std::filesystem::path& first, const std::filesystem::path& second,
                                       double tolerance = kDefaultDiffTolerance);
 

@@ -69,6 +69,12 @@ std::string overflow_text(const Overflow& overflow) {
                   overflow.index, overflow.tensor, name_of(overflow.dtype));
   if (overflow.op == kModelInputOp)
     return line_of(fmt::format("Overflow in run {}: the model was given {}", overflow.run, where));
+  if (overflow.op == kEarlierPartOp)
+    return line_of(fmt::format("Overflow in run {}: an earlier part sent {}; watch its worker too",
+                               overflow.run, where));
+  if (overflow.op == kWeightOp)
+    return line_of(fmt::format("Overflow in run {}: a weight holds {}, which node '{}' reads", overflow.run,
+                               where, overflow.reader));
   const std::string when = overflow.iteration.empty() ? "" : ", iteration " + to_string(overflow.iteration);
   std::string text = line_of(fmt::format("Overflow in run {}{}: node '{}' ({}) made {}", overflow.run, when,
                                          overflow.node, overflow.op, where));

@@ -6,6 +6,11 @@
 
 namespace cuelight {
 
+// What Overflow::op is where the origin is no node. A watcher of one part may see only what that was sent.
+constexpr std::string_view kModelInputOp = "Input";
+constexpr std::string_view kWeightOp = "Weight";
+constexpr std::string_view kEarlierPartOp = "EarlierPart";
+
 // Where a NaN or an infinity came into a run.
 struct Overflow {
   struct InputRange {
@@ -15,14 +20,15 @@ struct Overflow {
   };
 
   uint64_t run = 0;                // The first in which it did.
-  std::string node;                // For a model input, the input's name,
-  std::string op;                  // and "Input".
+  std::string node;                // For an input or a weight, its name,
+  std::string op;                  // and one of the names above.
   std::vector<int64_t> iteration;  // Of each loop that the node is in.
   std::string tensor;
   DType dtype = DType::kFloat32;
   int64_t index = 0;  // Flat, of the first such element.
   double value = 0;
   std::vector<InputRange> inputs;
+  std::string reader;  // Of a weight: the node that it spoilt.
 };
 
 // Whole lines, for a person.

@@ -48,8 +48,12 @@ auto read_flat(std::span<const std::byte> bytes, Read read) -> decltype(read(typ
 
 Result<TracedModel> read_traced_model(traced::Model::Reader in) {
   if (in.getCores() < 1) return invalid("a model is said to have had {} cores", in.getCores());
-  return TracedModel{from_wire(in.getName()), from_wire(in.getDevice()), from_wire(in.getInstructionSet()),
-                     from_wire(in.getVersion()), in.getCores()};
+  TracedModel model{from_wire(in.getName()), from_wire(in.getDevice()), from_wire(in.getInstructionSet()),
+                    from_wire(in.getVersion()), in.getCores()};
+  for (const auto state : in.getStates())
+    model.states.push_back(
+        {from_wire(state.getInput()), from_wire(state.getOutput()), state.getOutputIndex()});
+  return model;
 }
 
 Result<TracedMessage> read_delivery(traced::Run::Delivery::Reader in) {
@@ -102,6 +106,7 @@ struct Trace::State {
       CUELIGHT_ASSIGN(models.emplace_back(), read_flat<traced::Model>(message->bytes(), read_traced_model));
       CUELIGHT_ASSIGN(Tensor header, file->read(record.blob_offset(),
                                                 std::min<uint64_t>(record.blob_bytes, sizeof(PlanHeader))));
+      models.back().plan_hash = trace_checksum(header.bytes());
       sections.push_back({record, std::move(header)});
       return {};
     }
@@ -114,11 +119,7 @@ struct Trace::State {
     });
   }
 
-  Result<TracedRun> read_run(traced::Run::Reader in, const RunRecord& place) const {
-    TracedRun run{.model = place.model,
-                  .run = in.getNumber(),
-                  .seconds = static_cast<double>(in.getNanoseconds()) / 1e9,
-                  .outcome = read_status(in)};
+  Status read_inputs(traced::Run::Reader in, const RunRecord& place, TracedRun& run) const {
     CUELIGHT_ASSIGN(Tensor all_blobs, file->read(place.record.blob_offset(), place.record.blob_bytes));
     const auto owner = std::make_shared<const Tensor>(std::move(all_blobs));
     std::span<const std::byte> blobs = owner->bytes();
@@ -128,7 +129,23 @@ struct Trace::State {
     }
     if (std::ranges::count(run.known_inputs, true) == 0) run.known_inputs.clear();
     if (!blobs.empty()) return invalid("it has {} bytes that belong to no input", blobs.size());
-    run.output_hashes = read_numbers<uint64_t>(in.getOutputHashes());
+    return {};
+  }
+
+  Result<TracedRun> read_run(traced::Run::Reader in, const RunRecord& place, Detail detail) const {
+    TracedRun run{.model = place.model,
+                  .run = in.getNumber(),
+                  .seconds = static_cast<double>(in.getNanoseconds()) / 1e9,
+                  .outcome = read_status(in),
+                  .output_hashes = read_numbers<uint64_t>(in.getOutputHashes())};
+    if (in.getStartNanoseconds() != 0)
+      run.start_seconds = static_cast<double>(in.getStartNanoseconds()) / 1e9;
+    for (const auto input : in.getInputs()) {
+      run.input_hashes.push_back(input.getHash());
+      if (detail == Detail::kSummary) run.inputs.push_back({from_wire(input.getName())});
+    }
+    if (detail == Detail::kSummary) return run;
+    CUELIGHT_TRY(read_inputs(in, place, run));
 
     TraceSection::ScheduleFacts schedule;
     if (in.getSchedule() != 0) {
@@ -142,19 +159,20 @@ struct Trace::State {
       if (launch >= schedule.launches) return invalid("its schedule has no launch {}", launch);
       run.launch_order.push_back(launch);
     }
+    if (detail == Detail::kInputs) return run;
     for (const auto delivery : in.getMessages()) {
       CUELIGHT_ASSIGN(run.messages.emplace_back(), read_delivery(delivery));
     }
     return run;
   }
 
-  Result<TracedRun> read_run(size_t index) const {
+  Result<TracedRun> read_run(size_t index, Detail detail) const {
     if (index >= runs.size()) return invalid("the trace has only {}", runs.size());
     const RunRecord& place = runs[index];
     CUELIGHT_ASSIGN(const std::optional<Tensor> message, place.record.read_message(*file));
     if (!message)
       return invalid("its output hashes, outcome or messages have changed since they were recorded");
-    return read_flat<traced::Run>(message->bytes(), [&](auto in) { return read_run(in, place); });
+    return read_flat<traced::Run>(message->bytes(), [&](auto in) { return read_run(in, place, detail); });
   }
 
   Result<std::shared_ptr<const Plan>> read_model(size_t index) const {
@@ -197,8 +215,8 @@ size_t Trace::run_count() const { return state_->runs.size(); }
 const std::string& Trace::early_end() const { return state_->early_end; }
 bool Trace::is_damaged() const { return state_->is_damaged; }
 
-Result<TracedRun> Trace::run(size_t index) const {
-  return naming_file(fmt::format("read run {} of", index), state_->path, state_->read_run(index));
+Result<TracedRun> Trace::run(size_t index, Detail detail) const {
+  return naming_file(fmt::format("read run {} of", index), state_->path, state_->read_run(index, detail));
 }
 
 Result<std::shared_ptr<const Plan>> Trace::plan(size_t model) const {

@@ -121,7 +121,7 @@ struct Port {
   hasDefault @3 :Bool;
   isSequence @4 :Bool;  # Of such tensors.
   isOptional @5 :Bool;
-  isInternal @6 :Bool;  # An output that a later part of a model reads, unrounded.
+  isInternal @6 :Bool;  # It passes, unrounded, between the parts of a model.
   mapKeys @7 :UInt8;  # Their element type, for a map or a sequence of maps, and else 0. `dtype` is then the values'.
 
   struct Dim {

@@ -38,6 +38,13 @@ struct Model {
   instructionSet @2 :Text;  # With the version, it decides the bits.
   version @3 :Text;  # Of cuelight.
   cores @4 :Int32;
+  states @5 :List(State);  # A run records their values like any other inputs and outputs.
+
+  struct State {
+    input @0 :Text;
+    output @1 :Text;
+    outputIndex @2 :UInt32;  # Into a run's `outputHashes`.
+  }
 }
 
 struct Run {
@@ -52,6 +59,7 @@ struct Run {
   outputHashes @5 :List(UInt64);  # Made like an input's, in the order of the model's outputs. None if it failed.
   launchOrder @6 :List(UInt32);  # Indices into the schedule's launches, as they got their cores. None without one.
   messages @7 :List(Delivery);  # In an order that respects cause and effect.
+  startNanoseconds @8 :UInt64;  # Since the recorder was attached, and at least 1. 0 if that is not known.
 
   struct Input {
     name @0 :Text;

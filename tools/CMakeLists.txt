@@ -2,6 +2,7 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CUELIGHT_PHOTOS REQUIRED IMPORTED_TARGET stb libexif)
 
+add_subdirectory(diagnosis)
 add_subdirectory(server)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
@@ -10,7 +11,7 @@ add_executable(cuelight::command ALIAS cuelight)
 target_include_directories(cuelight PRIVATE cli)
 cuelight_group_by_folder(cuelight ${cli_sources})
 cuelight_use_precompiled_headers(cuelight)
-target_link_libraries(cuelight PRIVATE cuelight::cuelight cuelight_server CLI11::CLI11 Threads::Threads)
+target_link_libraries(cuelight PRIVATE cuelight::cuelight cuelight_diagnosis cuelight_server CLI11::CLI11 Threads::Threads)
 target_link_libraries(cuelight PRIVATE PkgConfig::CUELIGHT_PHOTOS)
 # Optimising CLI11's templates takes long, and they run once.
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS $<${CUELIGHT_IS_RELEASE}:-O1>)

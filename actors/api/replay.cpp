@@ -56,18 +56,9 @@ bool depends_on_circumstances(const Status& outcome) {
 
 }  // namespace
 
-ReplayedRun Model::replay(const TracedRun& recorded, const RunOptions& options) const {
-  bool has_streams = false;
-  const auto order_for = [&](const Schedule& schedule) {
-    has_streams = schedule.placement.stream_count > 1;
-    return launch_order_for(schedule, *state_->plan, recorded);
-  };
-  ReplayedRun replayed{.outputs = guarded([&]() -> Result<std::vector<Tensor>> {
-                         Call call(*state_);
-                         CUELIGHT_TRY(call.prepare(recorded.inputs, options));
-                         call.take_as_known(recorded.known_inputs);
-                         return call.run(order_for);
-                       })};
+ReplayedRun judge_replay(const TracedRun& recorded, Result<std::vector<Tensor>> outputs,
+                         const ModelInfo& model) {
+  ReplayedRun replayed{.outputs = std::move(outputs)};
   if (depends_on_circumstances(recorded.outcome)) {
     replayed.finding = ReplayedRun::Finding::kIncomparable;
     replayed.detail = "the recorded run did not finish: " + recorded.outcome.error().message;
@@ -75,16 +66,33 @@ ReplayedRun Model::replay(const TracedRun& recorded, const RunOptions& options) 
     replayed.finding = ReplayedRun::Finding::kIncomparable;
     replayed.detail = "the replay did not finish: " + replayed.outputs.error().message;
   } else {
-    replayed.detail = difference_between(recorded, replayed.outputs, info());
+    replayed.detail = difference_between(recorded, replayed.outputs, model);
     // A worker's part may give these, and callers know only ONNX's types.
     for (Tensor& output : replayed.outputs ? std::span(*replayed.outputs) : std::span<Tensor>()) {
       if (is_unrounded(output.dtype())) output = output.reinterpreted(DType::kFloat32);
     }
-    if (replayed.detail.empty()) return replayed;
-    // Where steps on two streams can fail, the quicker one ends the run.
-    const bool may_be_a_race = has_streams && !recorded.outcome && !replayed.outputs;
-    replayed.finding = may_be_a_race ? ReplayedRun::Finding::kIncomparable : ReplayedRun::Finding::kDifferent;
+    if (!replayed.detail.empty()) replayed.finding = ReplayedRun::Finding::kDifferent;
   }
+  return replayed;
+}
+
+ReplayedRun Model::replay(const TracedRun& recorded, const RunOptions& options) const {
+  bool has_streams = false;
+  const auto order_for = [&](const Schedule& schedule) {
+    has_streams = schedule.placement.stream_count > 1;
+    return launch_order_for(schedule, *state_->plan, recorded);
+  };
+  auto outputs = guarded([&]() -> Result<std::vector<Tensor>> {
+    Call call(*state_);
+    CUELIGHT_TRY(call.prepare(recorded.inputs, options));
+    call.take_as_known(recorded.known_inputs);
+    return call.run(order_for);
+  });
+  ReplayedRun replayed = judge_replay(recorded, std::move(outputs), info());
+  // Where steps on two streams can fail, the quicker one ends the run.
+  if (replayed.finding == ReplayedRun::Finding::kDifferent && has_streams && !recorded.outcome &&
+      !replayed.outputs)
+    replayed.finding = ReplayedRun::Finding::kIncomparable;
   return replayed;
 }
 

@@ -98,6 +98,9 @@ Result<std::shared_ptr<Model::State>> Model::State::create(const std::shared_ptr
   model->file_stem = path.stem();
   model->info = info_of(plan, path);
   model->info.device = runtime->device->name();
+  model->info.fuse = plan.options.fuse;
+  model->info.round_each_node = plan.options.round_each_node;
+  model->info.precision = plan.options.precision;
   model->seed_input = find_seed_input(*plan.graph);
   if (options.seed) model->first_seed = std::mt19937_64(*options.seed)();  // Seeds 1 and 2 share no run.
   if (use != Use::kRunHere && use != Use::kCompile) {
@@ -132,20 +135,23 @@ Result<Model> Runtime::load(const ModelSource& source, const ModelOptions& optio
   });
 }
 
-Result<Model> Runtime::load(const Trace& trace, size_t model) const {
-  return guarded([&]() -> Result<Model> {
-    CUELIGHT_ASSIGN(const auto recorded, trace.plan(model));
+Result<Model> Runtime::load(const Trace& trace, size_t model, const ModelOptions& options) const {
+  CUELIGHT_ASSIGN(const auto recorded, guarded([&] { return trace.plan(model); }));
+  const std::string& name = trace.models()[model].name;
+  const fs::path path = name + ".plan";
+  return within_deadline(path, options, [&](const LoadDeadline& deadline) -> Result<Model> {
     const auto prepare = [&]() -> Result<Plan> {
       Plan resolved = *recorded;
-      CUELIGHT_ASSIGN(resolved.graph,
-                      naming(trace.models()[model].name, state_->custom_operators.resolve(recorded->graph)));
+      CUELIGHT_ASSIGN(resolved.graph, naming(name, state_->custom_operators.resolve(recorded->graph)));
       const LimitScope limits({.free_bytes = state_->memory.claimable_bytes({})});
-      return prepare_plan(std::move(resolved), {}, true, state_->device->target(), state_->log);
+      return prepare_plan(std::move(resolved), options, true, state_->device->target(), state_->log);
     };
+    CUELIGHT_TRY(naming(path, check_blocks(options, *state_)));
     CUELIGHT_ASSIGN(Plan plan, prepare());
     CUELIGHT_ASSIGN(auto state,
-                    Model::State::create(state_, std::move(plan), trace.models()[model].name + ".plan", {}));
-    return Model(std::move(state));
+                    create_in_time(state_, std::move(plan), path, options, use_of(*state_), deadline));
+    // Here it schedules nothing ahead, as the recorded failure may be that of a schedule.
+    return state_->cluster ? make_ready(std::move(state), path, options, deadline) : Model(std::move(state));
   });
 }
 

@@ -130,6 +130,7 @@ Result<Plan> prepare_plan(Plan plan, const ModelOptions& options, bool spill, co
   CUELIGHT_TRY(simplify(graph, target.evaluate, rounding_of(plan.options, target),
                         plan.options.fuse && target.kind == DeviceKind::kCpu));
   CUELIGHT_TRY(keep_last_rows(graph, options.last_rows));
+  label_marked_scopes(graph, plan.options.schedule);
   if (!options.outputs.empty()) drop_unmatched_patterns(graph, plan.options.schedule);
   if (override_options(plan.options.schedule, options.schedule)) plan.schedules.clear();
   return ready_weights(std::move(plan), std::move(graph), spill, target, log,

@@ -19,11 +19,7 @@ void WatchSession::Watched::unsubscribe_all() const {
 Status WatchSession::handle(const LinkMessage& incoming) {
   const wire::Message::Reader message = incoming.message;
   if (message.isUnwatch()) {
-    is_leaving_ = true;
-    for (auto& [part_id, part] : parts_) {
-      part.unsubscribe_all();
-      send_counts(part_id, part, false);
-    }
+    leave();
     return {};
   }
   if (!message.isPartWatched() && !message.isSubscribe() && !message.isUnsubscribe() &&
@@ -45,9 +41,17 @@ Status WatchSession::handle(const LinkMessage& incoming) {
   return part.subscriptions.handle(incoming, *part.graph, budget_);
 }
 
-void WatchSession::announce(uint64_t part_id, const HostedPart& part) {
+void WatchSession::leave() {
+  if (std::exchange(is_leaving_, true)) return;
+  for (auto& [part_id, part] : parts_) {
+    part.unsubscribe_all();
+    send_counts(part_id, part, false);
+  }
+}
+
+void WatchSession::announce(const HostedModel& summary, const Model::State& model) {
+  const uint64_t part_id = summary.id;
   if (is_leaving_ || parts_.contains(part_id)) return;
-  const Model::State& model = *part.runs()->model();
   Watched& watched = parts_[part_id];
   watched.graph = model.plan->graph;
   watched.subscribers = model.subscriber_list;
@@ -61,7 +65,7 @@ void WatchSession::announce(uint64_t part_id, const HostedPart& part) {
   }
   const auto fill = [&](auto out) {
     auto added = out.initPartAdded();
-    write_hosted_model(added.initModel(), *part.summary());
+    write_hosted_model(added.initModel(), summary);
     describe_device(added.initDevice(), *model.runtime->device);
     added.setVersion(to_wire(std::string(version())));
   };

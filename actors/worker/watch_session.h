@@ -14,7 +14,9 @@ class WatchSession {
   Status handle(const LinkMessage& incoming);
 
   // Tells of a part that is loaded, unless it has before.
-  void announce(uint64_t part_id, const HostedPart& part);
+  void announce(const HostedModel& summary, const Model::State& model);
+  // It sees no further run, and ends when those that it sees have.
+  void leave();
   bool is_ready_for(uint64_t part_id) const;
   // So many of the part's runs have just begun.
   void count_runs(uint64_t part_id, size_t runs);

@@ -20,15 +20,15 @@ constexpr std::chrono::milliseconds kDeadlineNoteInterval{100};
 
 class WorkerActor final : public LinkedActor {
  public:
-  WorkerActor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
-              const std::shared_ptr<const NamedModel>& published,
+  WorkerActor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes, const ProgramModels& own,
               const std::shared_ptr<WorkerProgress>& progress)
       : LinkedActor("worker", runtime->services),
         on_end_(nullptr, [progress](void*) { progress->set(&WorkerProgress::has_ended, true); }),
         progress_(progress),
-        context_(*this, published ? published->model->runtime : runtime, cache_bytes),
-        is_publication_(published) {
-    if (published) named_.add(published);
+        context_(*this, own.first() ? own.first()->runtime : runtime, cache_bytes),
+        is_publication_(own.published),
+        watched_(own.watched) {
+    if (own.published) named_.add(own.published);
   }
 
  private:
@@ -63,6 +63,7 @@ class WorkerActor final : public LinkedActor {
       case wire::Message::QUIT:
         for (auto& [part_id, part] : parts_) part.close();
         named_.clear();
+        watched_.clear();
         watch_sessions_.clear();
         meters_.clear();
         peers_.clear();
@@ -118,6 +119,9 @@ class WorkerActor final : public LinkedActor {
       if (runs) runs->stop_waiting_for_subscribers();
       return {};
     }
+    if (!watched_.empty() && peer.role != Peer::Role::kWatcher && !incoming.message.isWatch() &&
+        !incoming.message.isAskStatus())
+      return invalid("it is no worker, but a program that may only be watched");
     if (incoming.message.isOpenModel()) return open_model(peer, incoming);
     if (is_publication_) CUELIGHT_TRY(check_request_to_publisher(peer, incoming));
     if (incoming.message.isMeasureLink()) {
@@ -288,6 +292,7 @@ class WorkerActor final : public LinkedActor {
 
   void write_worker_status(wire::WorkerStatus::Builder out, wire::DeviceStatus::Reader device) const {
     std::vector<HostedModel> models;
+    for (uint64_t id = 1; id <= watched_.size(); ++id) models.push_back(watched_summary(id));
     size_t links = peers_.size();
     for (const auto& [part_id, part] : parts_) {
       if (const std::optional<HostedModel> summary = part.summary()) models.push_back(*summary);
@@ -332,6 +337,7 @@ class WorkerActor final : public LinkedActor {
       if (part.phase() == Phase::kServing || part.is_kept()) begin_runs(part_id, part);
     }
     keep_deadlines();
+    show_watched_models();
     const bool has_drained = is_draining_ && parts_.empty();
     for (auto& [key, session] : watch_sessions_) session.advance(has_drained);
     // Watchers leave once they have all their reports.
@@ -339,11 +345,34 @@ class WorkerActor final : public LinkedActor {
       progress_->set(&WorkerProgress::has_drained, true);
   }
 
+  HostedModel watched_summary(uint64_t id) const {
+    const Model::State& model = *watched_[id - 1];
+    return {.id = id,
+            .name = model.file_stem,
+            .client = "the program",
+            .nodes = model.info.nodes,
+            .weight_bytes = model.info.weight_bytes,
+            .is_loaded = true};
+  }
+
+  // The program's runs send this actor nothing, so it looks for itself when they have ended.
+  void show_watched_models() {
+    if (watched_.empty() || watch_sessions_.empty()) return;
+    for (auto& [key, session] : watch_sessions_) {
+      if (is_draining_) session.leave();
+      for (uint64_t id = 1; id <= watched_.size(); ++id) {
+        const Model::State& model = *watched_[id - 1];
+        if (const auto is_loaded = model.calls.enter()) session.announce(watched_summary(id), model);
+      }
+    }
+    wake_by(std::chrono::steady_clock::now() + kDeadlineNoteInterval);
+  }
+
   void begin_runs(uint64_t own_id, HostedPart& part) {
     const uint64_t part_id = part.connected() ? part.connected()->part_id : own_id;  // As watchers know it.
     bool is_watched = true;
     for (auto& [key, session] : watch_sessions_) {
-      if (!part.connected()) session.announce(part_id, part);
+      if (!part.connected()) session.announce(*part.summary(), *part.runs()->model());
       is_watched &= session.is_ready_for(part_id);
     }
     const PartRuns::Begun begun = part.runs()->begin_ready_runs(is_watched);
@@ -398,6 +427,7 @@ class WorkerActor final : public LinkedActor {
   std::shared_ptr<WorkerProgress> progress_;
   WorkerContext context_;
   const bool is_publication_;
+  std::vector<std::shared_ptr<Model::State>> watched_;  // Of a watch port. Their ids count from 1.
   NamedModels named_;
   const uint64_t epoch_ = random_token();
   uint64_t last_part_id_ = 0;
@@ -413,9 +443,9 @@ class WorkerActor final : public LinkedActor {
 }  // namespace
 
 std::unique_ptr<Actor> make_worker_actor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
-                                         const std::shared_ptr<const NamedModel>& published,
+                                         const ProgramModels& own,
                                          const std::shared_ptr<WorkerProgress>& progress) {
-  return std::make_unique<WorkerActor>(runtime, cache_bytes, published, progress);
+  return std::make_unique<WorkerActor>(runtime, cache_bytes, own, progress);
 }
 
 }  // namespace cuelight

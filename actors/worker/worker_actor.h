@@ -21,9 +21,19 @@ struct WorkerProgress {
   bool has_ended = false;  // It holds the runtime no more.
 };
 
+// What a program offers of its own models, which have a runtime of their own. A worker has neither.
+struct ProgramModels {
+  const Model::State* first() const {
+    return published ? published->model.get() : watched.empty() ? nullptr : watched.front().get();
+  }
+
+  std::shared_ptr<const NamedModel> published;
+  std::vector<std::shared_ptr<Model::State>> watched;
+};
+
 // Owns a worker's links and parts. It takes `draining`, `restarted` and `quit` from its own process.
 std::unique_ptr<Actor> make_worker_actor(const std::shared_ptr<Runtime::State>& runtime, size_t cache_bytes,
-                                         const std::shared_ptr<const NamedModel>& published,
+                                         const ProgramModels& own,
                                          const std::shared_ptr<WorkerProgress>& progress);
 
 }  // namespace cuelight

@@ -6,15 +6,14 @@
 namespace cuelight {
 
 struct Worker::State {
-  // `runtime` has links. Given a model, which has a runtime of its own, it serves only that.
+  // `runtime` has links. Given a program's models, it offers only those.
   static Result<std::shared_ptr<State>> create(std::shared_ptr<Runtime::State> runtime,
-                                               const WorkerOptions& options,
-                                               std::shared_ptr<const NamedModel> published = {});
+                                               const WorkerOptions& options, ProgramModels own = {});
   ~State();
 
   void stop_listening();
 
-  std::shared_ptr<const NamedModel> published;  // So that the actor is not the last to hold it.
+  ProgramModels own;  // So that the actor is not the last to hold them.
   std::shared_ptr<Runtime::State> runtime;
   std::shared_ptr<WorkerProgress> progress = std::make_shared<WorkerProgress>();
   ActorRef actor;

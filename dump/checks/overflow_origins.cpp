@@ -69,6 +69,26 @@ std::optional<int64_t> earlier_element(const FirstNonFinite& first) {
   return first.nan ? first.nan : first.infinity;
 }
 
+// NaN or +inf. -inf is how masks are written.
+std::optional<int64_t> first_beyond_masks(const Tensor& tensor) {
+  for (int64_t index = 0, size = tensor.size(); index < size; ++index) {
+    if (!(tensor.as_double(index) < std::numeric_limits<double>::infinity())) return index;
+  }
+  return std::nullopt;
+}
+
+// A constant that is meant to be infinite, a mask or a bound, has no variety among its finite values, or is
+// added rather than multiplied by.
+std::optional<int64_t> fault_in_weight(const Node& reader, const Tensor& weight) {
+  constexpr std::array<std::string_view, 8> kMultiplying = {"Conv", "ConvTranspose",      "Einsum", "Gather",
+                                                            "Gemm", "LayerNormalization", "MatMul", "Mul"};
+  const FirstNonFinite first = find_non_finite(weight);
+  if (first.nan || !first.infinity) return earlier_element(first);
+  const TensorStatistics finite = measure_tensor(weight);
+  if (!(finite.min < finite.max)) return std::nullopt;
+  return std::ranges::count(kMultiplying, reader.op) > 0 ? first.infinity : first_beyond_masks(weight);
+}
+
 Overflow::InputRange input_range_of(const std::string& name, const Tensor& tensor) {
   const TensorStatistics statistics = measure_tensor(tensor);
   Overflow::InputRange range{name, statistics.min, statistics.max};
@@ -92,17 +112,36 @@ OverflowOrigins::OverflowOrigins(std::shared_ptr<const Graph> graph) : graph_(st
 }
 
 bool OverflowOrigins::check_input(uint64_t run, const Operand& input) {
-  const std::optional<int64_t> index = earlier_element(find_non_finite(input.tensor));
+  const bool is_sent = input.slot < graph_->inputs.size() && graph_->inputs[input.slot].is_internal;
+  const std::optional<int64_t> index =
+      is_sent ? first_beyond_masks(input.tensor) : earlier_element(find_non_finite(input.tensor));
   if (!index || input.is_constant) return false;
   faulty_[run].insert(input.value);
   if (Overflow* origin = note_origin({false, input.slot}, run, input, *index)) {
     origin->node = origin->tensor;
-    origin->op = kModelInputOp;
+    origin->op = is_sent ? kEarlierPartOp : kModelInputOp;
   }
   return true;
 }
 
+bool OverflowOrigins::check_weights(const NodeReport& report) {
+  const Node& node = graph_->nodes[report.node];
+  for (const Operand& input : report.inputs) {
+    if (!input.is_constant || !graph_->values[input.value].constant) continue;
+    const std::optional<int64_t> index = fault_in_weight(node, input.tensor);
+    if (!index || !faulty_[report.run].insert(input.value).second) continue;
+    if (Overflow* origin = note_origin({true, index_of(report.node)}, report.run, input, *index)) {
+      origin->node = origin->tensor;
+      origin->op = kWeightOp;
+      origin->reader = node.name;
+    }
+    return true;
+  }
+  return false;
+}
+
 bool OverflowOrigins::check_node(const NodeReport& report) {
+  bool is_origin = check_weights(report);
   const Node& node = graph_->nodes[report.node];
   std::set<ValueId>& faulty = faulty_[report.run];
   const bool passes_on = std::ranges::any_of(report.inputs, [&](const Operand& input) {
@@ -111,7 +150,6 @@ bool OverflowOrigins::check_node(const NodeReport& report) {
         faulty.contains(input.value) || (!faulty.empty() && between_stages_.contains(input.value));
     return may_have_fault && earlier_element(find_non_finite(input.tensor));
   });
-  bool is_origin = false;
   for (const Operand& output : report.outputs) {
     FirstNonFinite first = find_non_finite(output.tensor);
     if (first.infinity && !passes_on)

@@ -6,14 +6,12 @@
 
 namespace cuelight {
 
-constexpr std::string_view kModelInputOp = "Input";
-
 // Tells where a NaN or an infinity came in from where one was only passed on, or meant.
 class OverflowOrigins {
  public:
   explicit OverflowOrigins(std::shared_ptr<const Graph> graph);
 
-  // Both return whether it is an origin in this run.
+  // Both return whether it is an origin in this run, or for a node whether one of its weights is.
   bool check_input(uint64_t run, const Operand& input);
   bool check_node(const NodeReport& report);
   void forget(uint64_t run) { faulty_.erase(run); }
@@ -23,8 +21,10 @@ class OverflowOrigins {
   std::vector<Overflow> origins() const;
 
  private:
-  // Whether it is a node, and its index among the model's nodes or else its inputs.
+  // Whether it is a node or its weight, and its index among the model's nodes or else its inputs.
   using Place = std::pair<bool, size_t>;
+
+  bool check_weights(const NodeReport& report);
 
   // Null if an earlier run had it too.
   Overflow* note_origin(Place place, uint64_t run, const Operand& operand, int64_t index);

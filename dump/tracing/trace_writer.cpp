@@ -62,6 +62,13 @@ Status TraceWriter::append(RecordHead::Type type, std::span<const std::byte> mes
   return file_failure("record to", path_, written.error());
 }
 
+Status TraceWriter::cut_back_to(uint64_t size) {
+  // The header first, as a file that is longer than it says is still whole.
+  Status cut = write_header(size_ = size);
+  if (cut && ::ftruncate(file_.number(), static_cast<off_t>(size)) != 0) cut = system_failure();
+  return naming_file("record to", path_, cut);
+}
+
 Status TraceWriter::write_header(uint64_t file_bytes) const {
   TraceHeader header{.file_bytes = file_bytes};
   header.checksum = header.expected_checksum();

@@ -23,6 +23,9 @@ class TraceWriter {
   // `message` fills a multiple of 64 bytes, and so do `blobs` together. The kernel has the record when this
   // returns. After an error the file is as it was before, and the writer is of no more use.
   Status append(RecordHead::Type type, std::span<const std::byte> message, Pieces blobs = {});
+  uint64_t size() const { return size_; }
+  // Drops the records from `size` on, which it had before.
+  Status cut_back_to(uint64_t size);
 
  private:
   Status lock_and_repair();

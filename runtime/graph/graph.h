@@ -74,6 +74,7 @@ struct Node {
   // Of a custom operator, from the registry of the runtime that read the node. It is in no plan file.
   std::shared_ptr<const OpRule> custom_rule;
   NodeShares shares;  // In no plan file.
+  std::string scope;  // That its metadata marks it with. A plan keeps that among its options.
 
   // Without its bodies' outputs.
   std::span<const ValueId> own_inputs() const;
@@ -83,7 +84,7 @@ struct Node {
 struct GraphPort {
   ValueId value = kNoValue;
   Port port;
-  bool is_internal = false;  // An output for a later stage or part, which gets it unrounded.
+  bool is_internal = false;  // It passes, unrounded, between stages or parts.
 };
 
 struct Graph {

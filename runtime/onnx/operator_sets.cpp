@@ -12,6 +12,7 @@ namespace {
 
 // Fields that are newer than some generated classes.
 constexpr int kOverloadOfNode = 8;
+constexpr int kMetadataOfNode = 9;
 constexpr int kOverloadOfFunction = 13;
 constexpr int kDefaultsOfFunction = 11;
 
@@ -39,6 +40,14 @@ std::vector<std::string> field_contents(const google::protobuf::Message& message
 std::string overload_in(const google::protobuf::Message& message, int number) {
   const std::vector<std::string> contents = field_contents(message, number);
   return contents.empty() ? "" : contents.back();
+}
+
+std::string marked_scope(const onnx::NodeProto& node) {
+  for (const std::string& bytes : field_contents(node, kMetadataOfNode)) {
+    onnx::StringStringEntryProto entry;
+    if (entry.ParseFromString(bytes) && entry.key() == "cuelight.scope") return entry.value();
+  }
+  return "";
 }
 
 std::string domain_key(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
@@ -110,7 +119,7 @@ LocalFunction* OperatorSets::function_of(const onnx::NodeProto& node) {
 }
 
 Result<Node> OperatorSets::outline(const onnx::NodeProto& proto, const Opsets& opsets) const {
-  Node node{.name = proto.name(), .op = proto.op_type()};
+  Node node{.name = proto.name(), .op = proto.op_type(), .scope = marked_scope(proto)};
   if (node.op.empty()) return invalid("node '{}' has no operator", printable(node.name));
   const std::string domain = domain_key(proto.domain());
   if (const auto found = opsets.find(domain); found != opsets.end()) node.opset = found->second;

@@ -32,7 +32,7 @@ class OperatorSets {
   const Opsets& opsets() const { return opsets_; }
   // Null for an operator.
   LocalFunction* function_of(const onnx::NodeProto& node);
-  // With only its name, operator, opset and custom rule.
+  // With only its name, operator, opset, scope and custom rule.
   Result<Node> outline(const onnx::NodeProto& node, const Opsets& opsets) const;
 
  private:

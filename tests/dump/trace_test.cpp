@@ -346,7 +346,7 @@ TEST_F(TraceFile, TakesOneRecorderAtATime) {
 
 TEST_F(TraceFile, RecordsOnlyFailuresIfAskedTo) {
   const auto recorder = make_recorder(path_, Interest::Record::kOnFailure);
-  EXPECT_EQ(must(recorder->attach(observed_by_hand(plan_))).record, Interest::Record::kOnFailure);
+  EXPECT_EQ(must(recorder->attach(observed_by_hand(plan_))).scan, Interest::Scan::kSteps);
   must(recorder->run_ended({.run = 0}));
   EXPECT_EQ(folder_.entry_count(), 0);
   must(recorder->run_ended(failed_report(1)));

@@ -78,9 +78,22 @@ struct VerifyArguments {
 };
 Result<Exit> verify(const VerifyArguments& arguments);
 
+// What a trace's runs are compared with.
+struct AgainstArguments {
+  std::string model;  // Empty, or the trace itself, for the recorded model.
+  double tolerance = kDefaultDiffTolerance;
+};
+
 struct ReplayArguments {
+  bool compares() const {
+    return !against.model.empty() || !options.fuse || options.round_each_node || options.precision;
+  }
+
   std::string trace;
   RuntimeOptions runtime;  // With no count of threads, the recorded one.
+  ModelOptions options;
+  AgainstArguments against;
+  double pace = 0;  // 0 is one run at a time.
   OutputFiles files;
   ObserverArguments observers;
   double timeout_seconds = default_timeout_seconds();
@@ -88,6 +101,33 @@ struct ReplayArguments {
   bool json = false;
 };
 Result<Exit> replay(const ReplayArguments& arguments);
+Result<Exit> replay_against(const ReplayArguments& arguments, const Trace& trace);
+
+struct ReduceArguments {
+  ModelArguments model;  // Or a trace.
+  InputArguments inputs;
+  std::string folder;
+  bool checks_overflow = false;
+  AgainstArguments against;
+  std::string test;
+  int64_t run = -1;
+  double timeout_seconds = default_timeout_seconds();
+  bool json = false;
+};
+Result<Exit> reduce(const ReduceArguments& arguments);
+
+// Of a command that reads a trace and writes one file.
+struct TraceFileArguments {
+  std::string trace;
+  std::string output;
+  RuntimeOptions runtime;
+  double timeout_seconds = default_timeout_seconds();
+};
+struct UpcastArguments : TraceFileArguments {
+  bool json = false;
+};
+Result<Exit> upcast(const UpcastArguments& arguments);
+Result<Exit> report(const TraceFileArguments& arguments);
 
 struct DiffArguments {
   std::string first;
@@ -116,7 +156,7 @@ struct WorkerArguments {
 Result<Exit> worker(const WorkerArguments& arguments);
 
 struct WatchArguments {
-  std::string address;
+  std::vector<std::string> addresses;
   RuntimeOptions runtime;
   ObserverArguments observers;
   double seconds = 0;  // 0 is no limit.

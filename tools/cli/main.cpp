@@ -320,20 +320,8 @@ void add_options(CLI::App& command, VerifyArguments& arguments) {
   add_json(command, arguments.json);
 }
 
-void add_options(CLI::App& command, ReplayArguments& arguments) {
-  command.add_option("TRACE", arguments.trace, "A file from --record or an exception dump")->required();
-  add_output_files(command, arguments.files);
-  command.add_flag("--messages", arguments.messages, "List the actors' recorded messages");
-  add_timeout(command, arguments.timeout_seconds, "Seconds that each run may take")->capture_default_str();
-  add_device_options(command, arguments.runtime, "Threads that compute; by default, as many as recorded");
-  add_observers(command, arguments.observers);
-  add_json(command, arguments.json);
-}
-
-void add_options(CLI::App& command, DiffArguments& arguments) {
-  command.add_option("FIRST", arguments.first, "A dump, or a folder of <tensor>.npy files")->required();
-  command.add_option("SECOND", arguments.second, "Another")->required();
-  command.add_option("--tolerance", arguments.tolerance, "The error allowed, over a tensor's largest value")
+CLI::Option* add_tolerance(CLI::App& command, double& tolerance) {
+  return command.add_option("--tolerance", tolerance, "The error allowed, over a tensor's largest value")
       ->check([](const std::string& text) {
         const double value = std::strtod(text.c_str(), nullptr);
         const bool is_valid = !text.empty() && value >= 0 && std::isfinite(value);
@@ -341,6 +329,77 @@ void add_options(CLI::App& command, DiffArguments& arguments) {
       })
       ->type_name("T")
       ->capture_default_str();
+}
+
+CLI::Option* add_against(CLI::App& command, AgainstArguments& against, const char* help) {
+  add_tolerance(command, against.tolerance);
+  return add_path(command, "--against", "MODEL", against.model, help);
+}
+
+void add_trace(CLI::App& command, std::string& trace, double& timeout_seconds) {
+  command.add_option("TRACE", trace, "A file from --record or an exception dump")->required();
+  add_timeout(command, timeout_seconds, "Seconds that each run may take")->capture_default_str();
+}
+
+void add_options(CLI::App& command, ReplayArguments& arguments) {
+  add_trace(command, arguments.trace, arguments.timeout_seconds);
+  add_output_files(command, arguments.files);
+  command.add_flag("--messages", arguments.messages, "List the actors' recorded messages");
+  add_against(command, arguments.against,
+              "Compare with this model or plan; give the trace itself to change only the options");
+  constexpr double kMostPace = 1e9;
+  add_number(command, "--pace", arguments.pace, kMostPace,
+             "Keep the runs' recorded times and overlap, at this multiple of their speed");
+  add_runtime_options(command, arguments.runtime, arguments.options);
+  command.get_option("--threads")->description("Threads that compute; by default, as many as recorded");
+  add_observers(command, arguments.observers);
+  add_json(command, arguments.json);
+  for (const char* name : {"--against", "--no-fuse", "--round-each-node", "--precision"}) {
+    command.get_option(name)->excludes("--pace", "--output", "--messages", "--dump", "--dump-dir",
+                                       "--check-overflow", "--profile", "--record");
+  }
+  // These number the runs as they begin, which is then in no fixed order.
+  command.get_option("--pace")->excludes("--dump", "--dump-dir", "--check-overflow");
+}
+
+void add_options(CLI::App& command, ReduceArguments& arguments) {
+  add_path(command, "-o,--output", "DIR", arguments.folder, "A new folder, for model.onnx and its inputs")
+      ->required();
+  command.add_flag("--check-overflow", arguments.checks_overflow,
+                   "Keep the first overflow, in place of the error");
+  add_against(command, arguments.against,
+              "Keep the difference of this model under these options; it may be the same file")
+      ->excludes("--check-overflow");
+  add_path(command, "--test", "COMMAND", arguments.test,
+           "Keep whatever makes this shell command exit with 0; a case's folder is added to it")
+      ->excludes("--check-overflow", "--against");
+  command.add_option("--run", arguments.run, "The trace's run; by default, one that shows the failure")
+      ->check(CLI::NonNegativeNumber)
+      ->type_name("N");
+  add_timeout(command, arguments.timeout_seconds, "Seconds that each run or test may take")
+      ->capture_default_str();
+  add_inputs(command, arguments.inputs);
+  add_model_options(command, arguments.model);
+  command.get_option("MODEL")->description("A trace; or an ONNX file or a plan, with its inputs");
+  add_json(command, arguments.json);
+}
+
+void add_options(CLI::App& command, TraceFileArguments& arguments) {
+  add_trace(command, arguments.trace, arguments.timeout_seconds);
+  add_path(command, "-o,--output", "FILE", arguments.output, "The file to write")->required();
+  add_device_options(command, arguments.runtime,
+                     "Threads that compute; by default, all that this process may use");
+}
+
+void add_options(CLI::App& command, UpcastArguments& arguments) {
+  add_options(command, static_cast<TraceFileArguments&>(arguments));
+  add_json(command, arguments.json);
+}
+
+void add_options(CLI::App& command, DiffArguments& arguments) {
+  command.add_option("FIRST", arguments.first, "A dump, or a folder of <tensor>.npy files")->required();
+  command.add_option("SECOND", arguments.second, "Another")->required();
+  add_tolerance(command, arguments.tolerance);
   add_json(command, arguments.json);
 }
 
@@ -440,7 +499,8 @@ void add_options(CLI::App& command, WorkerArguments& arguments) {
 }
 
 void add_options(CLI::App& command, WatchArguments& arguments) {
-  add_parsed(command, "WORKER", "HOST:PORT", into(arguments.address, parse_address), "A live worker")
+  add_parsed(command, "WORKER", "HOST:PORT,...", into(arguments.addresses, parse_addresses),
+             "Live workers, or a program's watch port")
       ->required();
   add_observers(command, arguments.observers);
   // Options are checked in this order, so the observers are known by then.
@@ -530,6 +590,11 @@ Exit parse_and_run(int count, char** words) {
   add_command(app, action, "check", check, "Compare models' outputs with the expected ones");
   add_command(app, action, "verify", verify, "Split the scopes of task graphs until none can deadlock");
   add_command(app, action, "replay", replay, "Run a trace's runs again, and compare the bits");
+  add_command(app, action, "reduce", reduce, "Cut a failure down to the fewest nodes that show it");
+  add_command(app, action, "upcast", upcast,
+              "Make those nodes of a float16 model float32 that overflow on a trace");
+  add_command(app, action, "report", report,
+              "Write a page about a trace's runs, costs, values and first fault");
   add_command(app, action, "diff", diff, "Find the first tensor that differs between two dumps");
   add_command(app, action, "serve", serve, "Serve models to the clients of Triton and KServe");
   add_command(app, action, "worker", worker,

@@ -13,7 +13,7 @@ file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
 nanobind_add_module(cuelight_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN cuelight ${sources})
 cuelight_group_by_folder(cuelight_python ${sources})
 set_target_properties(cuelight_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
-target_link_libraries(cuelight_python PRIVATE cuelight::cuelight Python::NumPy Threads::Threads)
+target_link_libraries(cuelight_python PRIVATE cuelight::cuelight cuelight_diagnosis Python::NumPy Threads::Threads)
 # Other modules in the process bring their own fmt, protobuf and Highway.
 target_link_options(cuelight_python PRIVATE LINKER:--exclude-libs,ALL)
 # See binding/static_guards.cpp.

@@ -167,7 +167,7 @@ class Extraction {
       builder.graph.inputs.push_back({own, whole_.inputs[*source.input].port});
       partition_.crossings.push_back({{Terminal::kCaller, *source.input}, to});
     } else if (source.part) {
-      builder.graph.inputs.push_back({own, {builder.graph.values[own].name = port_name(value)}});
+      builder.graph.inputs.push_back({own, {builder.graph.values[own].name = port_name(value)}, true});
       partition_.crossings.push_back({offer(value, *source.part), to});
     }
     return own;

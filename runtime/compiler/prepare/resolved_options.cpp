@@ -118,6 +118,22 @@ Result<ResolvedOptions> resolve_options(const Graph& graph, const ScheduleOption
   return resolved;
 }
 
+void label_marked_scopes(Graph& graph, ScheduleOptions& options) {
+  constexpr size_t kLongestPattern = 16 << 10;  // Far below what RE2 compiles.
+  std::map<std::string, size_t> last_of_scope;
+  for (Node& node : graph.nodes) {
+    if (node.scope.empty()) continue;
+    const auto [last, is_new] = last_of_scope.try_emplace(node.scope);
+    if (is_new || options.scopes[last->second].pattern.size() > kLongestPattern) {
+      last->second = options.scopes.size();
+      options.scopes.push_back({node.scope});
+    }
+    std::string& pattern = options.scopes[last->second].pattern;
+    pattern += fmt::format("{}^{}$", pattern.empty() ? "" : "|", RE2::QuoteMeta(node.name));
+    node.scope.clear();
+  }
+}
+
 void drop_unmatched_patterns(const Graph& graph, ScheduleOptions& options) {
   const auto is_unmatched = [&](const auto& rule) { return !matching_nodes(graph, rule.pattern); };
   std::erase_if(options.scopes, is_unmatched);

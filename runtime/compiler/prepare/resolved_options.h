@@ -36,4 +36,7 @@ Plan plan_of_piece(const Plan& whole, Graph graph);
 // Replaces the fields of `options` that `given` sets. Whether that changed any.
 bool override_options(ScheduleOptions& options, const ScheduleOptions& given);
 
+// Moves the scopes that nodes are marked with into the options.
+void label_marked_scopes(Graph& graph, ScheduleOptions& options);
+
 }  // namespace cuelight

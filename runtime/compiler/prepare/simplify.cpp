@@ -129,7 +129,9 @@ class ConstantFolder {
     const auto is_fault = [&](ValueId value) {
       return value != kNoValue && looks_like_a_fault(*facts_[value].data);
     };
-    return std::ranges::any_of(node.outputs, is_fault) && std::ranges::none_of(node.inputs, is_fault);
+    // A faulty weight keeps its name, while a number may be a bound.
+    const auto is_bound = [&](ValueId value) { return is_fault(value) && facts_[value].type.size() == 1; };
+    return std::ranges::any_of(node.outputs, is_fault) && std::ranges::none_of(node.inputs, is_bound);
   }
 
   bool try_to_keep(const Node& node) {

@@ -1,4 +1,4 @@
-"""The examples of the README and of the getting-started page run as shown, and the manual's links resolve."""
+"""The examples of the README and of two guides run as shown, and the manual's links resolve."""
 
 import os
 import re
@@ -47,18 +47,32 @@ def shell_code(language, code, name):
     return f"c++ -xc++ - {options} -o {name} <<'END'\n{code}END\nLD_LIBRARY_PATH=build ./{name}\n"
 
 
-def follow(page, folder):
-    """Runs a page's blocks in one shell. A `text` block is all that the block before it must print."""
+def follow(page, folder, skipped=()):
+    """Runs a page's blocks in one shell. A `text` block is all that the block before it must print.
+
+    In a `console` block, each command after "$ " must print the lines below it, whatever its status.
+    """
     for name in ("build", "tools"):
         (folder / name).symlink_to(ROOT / name)
     script, shown = prelude(), {}
     for index, (language, code) in enumerate(CODE_BLOCK.findall((ROOT / page).read_text())):
         if language == "text":
             shown[folder / f"block{index - 1}.out"] = code
-        else:
-            script += f"{{\n{shell_code(language, code, f'block{index}')}}} >block{index}.out\n"
+        elif language == "console":
+            for step, transcript in enumerate(re.split(r"^\$ ", code, flags=re.MULTILINE)[1:]):
+                output = folder / f"block{index}.{step}.out"
+                command, shown[output] = transcript.split("\n", 1)
+                script += f"set +x; {{ {command}; }} >{output} 2>&1 || true; set -x\n"
+        elif language not in skipped:
+            script += f"{{\n{shell_code(language, code, f'block{index}')}}} >{folder}/block{index}.out\n"
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    call("bash", "-c", script, cwd=folder, env=os.environ | {"PATH": path, "PYTHONPATH": ""})
+    call(
+        "bash",
+        "-c",
+        script,
+        cwd=folder,
+        env=os.environ | {"PATH": path, "PYTHONPATH": "", "TMPDIR": str(folder)},
+    )
 
     assert shown
     for output, text in shown.items():
@@ -74,6 +88,10 @@ def test_the_readme_runs(tmp_path):
 @pytest.mark.usefixtures("minilm")  # It skips the test where the hub cannot be reached.
 def test_getting_started_runs(tmp_path):
     follow("docs/getting-started.md", tmp_path)
+
+
+def test_the_debugging_guide_runs(tmp_path):
+    follow("docs/debugging.md", tmp_path, skipped=["cpp"])  # That is a fragment.
 
 
 def test_ci_has_the_stages_that_cover_the_commands_left_out():

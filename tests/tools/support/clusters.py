@@ -23,9 +23,12 @@ def loaded_models(worker):
 
 
 def start_watch(start, worker, *options):
-    """A `cuelight watch` that will miss no run from now on."""
-    watch = start(Process(CUELIGHT, "watch", worker.address, *options))
-    wait_until(lambda: f"Watching {worker.address}\n" in watch.errors or watch.child.poll() is not None)
+    """A `cuelight watch` of one worker or a list of them, which will miss no run from now on."""
+    wanted = [it.address for it in (worker if isinstance(worker, list) else [worker])]
+    watch = start(Process(CUELIGHT, "watch", ",".join(wanted), *options))
+    wait_until(
+        lambda: all(f"Watching {it}\n" in watch.errors for it in wanted) or watch.child.poll() is not None
+    )
     assert "Watching" in watch.errors
     return watch
 

@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "diagnosis/replay_runs.h"
 #include "output/tensor_report.h"
 #include "output/terminal.h"
 
@@ -58,7 +59,8 @@ class Replayer {
     // One model is loaded at a time, though the runs of several may be mixed.
     std::map<size_t, std::vector<size_t>> runs_of_model;
     for (size_t index = 0; index < trace_.run_count(); ++index) {
-      if (const Result<TracedRun> recorded = trace_.run(index)) {
+      progress_.show(0, 1);
+      if (const Result<TracedRun> recorded = trace_.run(index, Trace::Detail::kInputs)) {
         runs_of_model[recorded->model].push_back(index);
       } else {
         findings_.push_back({index, "changed", recorded.error().message});
@@ -89,9 +91,13 @@ class Replayer {
   Status replay_model(size_t index, std::span<const size_t> runs) {
     const TracedModel& recorded = trace_.models()[index];
     RuntimeOptions options = arguments_.runtime;
-    if (options.threads == 0) options.threads = recorded.cores;
-    CUELIGHT_ASSIGN(const Runtime runtime, Runtime::create(options));
-    const Result<Model> loaded = runtime.load(trace_, index);
+    if (options.threads == 0 && !options.cluster.is_used()) options.threads = recorded.cores;
+    if (std::exchange(threads_, options.threads) != options.threads) {
+      runtime_.reset();
+      CUELIGHT_ASSIGN(runtime_, Runtime::create(options));
+    }
+    const Result<Model> loaded =
+        diagnosis::load_for_replay(*runtime_, trace_, runs.front(), arguments_.options, is_load_test());
     if (!loaded) {  // The trace's other models may be sound.
       seen_.errors.push_back(loaded.error());
       return {};
@@ -104,20 +110,33 @@ class Replayer {
     Observers observers;
     CUELIGHT_TRY(files_of_replay(arguments_.trace, wanted));
     CUELIGHT_TRY(observers.attach(model, wanted));
-    const RunOptions run_options{.timeout = from_seconds(arguments_.timeout_seconds),
-                                 .cancel = observers.cancel()};
-    for (const size_t run : runs) {
-      if (run_options.cancel.stop_requested()) break;
-      CUELIGHT_ASSIGN(const TracedRun traced, trace_.run(run));
-      if (arguments_.messages) list_messages(run, traced);
-      record_finding(run, model, model.replay(traced, run_options), other_build);
+    const diagnosis::Work work{.timeout = from_seconds(arguments_.timeout_seconds),
+                               .cancel = observers.cancel()};
+    const auto visit = [&](size_t run, const ReplayedRun& again) {
+      if (arguments_.messages) list_messages(run);
+      record_finding(run, model, again, other_build);
       progress_.show(static_cast<double>(++replayed_), static_cast<double>(trace_.run_count()));
-    }
+    };
+    const Status replayed =
+        diagnosis::replay_runs(*runtime_, model, trace_, runs, arguments_.pace, work, visit, latencies_);
     const size_t earlier = seen_.overflows.size();
     observers.detach(seen_);
     // Subscribers count the runs that they saw, and the report counts those of the trace.
     for (Overflow& overflow : std::span(seen_.overflows).subspan(earlier)) overflow.run = runs[overflow.run];
-    return {};
+    return replayed;
+  }
+
+  bool is_load_test() const { return arguments_.pace > 0 || arguments_.runtime.cluster.is_used(); }
+
+  Json latency_json() {
+    const auto milliseconds = [](std::span<double> seconds, double share) {
+      return diagnosis::quantile(seconds, share) * 1e3;
+    };
+    return Json::object({{"median_ms", milliseconds(latencies_.replayed, 0.5)},
+                         {"p99_ms", milliseconds(latencies_.replayed, 0.99)},
+                         {"recorded_median_ms", milliseconds(latencies_.recorded, 0.5)},
+                         {"recorded_p99_ms", milliseconds(latencies_.recorded, 0.99)},
+                         {"most_in_flight", latencies_.most_in_flight}});
   }
 
   void record_finding(size_t run, const Model& model, const ReplayedRun& again,
@@ -140,7 +159,10 @@ class Replayer {
     }
   }
 
-  void list_messages(size_t run, const TracedRun& traced) {
+  void list_messages(size_t run) {
+    const Result<TracedRun> read = trace_.run(run);
+    if (!read) return seen_.errors.push_back(read.error());
+    const TracedRun& traced = *read;
     progress_.clear();
     if (!arguments_.json) print_line("Run {}, {}:", run, count_text(traced.messages.size(), "message"));
     for (const auto& [actor, kind, text] : traced.messages) {
@@ -152,13 +174,14 @@ class Replayer {
     }
   }
 
-  void print_json(const Status& work) const {
+  void print_json(const Status& work) {
     const std::string& end = trace_.early_end();
     Json::Members members = {
         {"runs", completed_},
         {"recorded", trace_.run_count()},
         {"same", same_},
         {"findings", Json::list(findings_, finding_json)},
+        {"latency", latency_json()},
         {"early_end", text_or_null(end)},
         {"damaged", trace_.is_damaged()},
         {"models", Json::list(trace_.models(), traced_model_json)},
@@ -167,7 +190,7 @@ class Replayer {
     print_indented(seen_.json(std::move(members), work));
   }
 
-  void print_text() const {
+  void print_text() {
     if (outputs_) {
       for (const NamedTensor& output : *outputs_) fmt::print("{}", summary_text(output));
     } else if (!arguments_.files.folder.empty()) {
@@ -180,12 +203,23 @@ class Replayer {
     std::string tally = same_ > 0 || failed == 0 ? fmt::format(", {} with the recorded bits", same_) : "";
     if (failed > 0) tally += fmt::format(", {} with the recorded failure", failed);
     print_line("Replayed {} of {}{}", replayed_, count_text(trace_.run_count(), "run"), tally);
+    if (is_load_test() && replayed_ > 0) {
+      const auto text = [](std::span<double> seconds, double share) {
+        return time_text(diagnosis::quantile(seconds, share));
+      };
+      print_line("Median {}, p99 {}, up to {} in flight; recorded were {} and {}",
+                 text(latencies_.replayed, 0.5), text(latencies_.replayed, 0.99), latencies_.most_in_flight,
+                 text(latencies_.recorded, 0.5), text(latencies_.recorded, 0.99));
+    }
     fmt::print("{}", seen_.text(first_failure_));
   }
 
   const ReplayArguments& arguments_;
   const Trace trace_;
   Progress progress_{"Replaying"};
+  std::optional<Runtime> runtime_;
+  std::optional<int> threads_;  // That it was asked for.
+  diagnosis::Latencies latencies_;
   size_t replayed_ = 0;
   size_t completed_ = 0;
   size_t same_ = 0;
@@ -205,6 +239,7 @@ Result<Exit> replay(const ReplayArguments& arguments) {
     return invalid("'{}' holds no whole run{}{}", arguments.trace, trace.early_end().empty() ? "" : ": ",
                    trace.early_end());
   }
+  if (arguments.compares()) return replay_against(arguments, trace);
   CUELIGHT_ASSIGN(const FilesInUse used, files_of_replay(arguments.trace, arguments.observers));
   CUELIGHT_TRY(arguments.files.prepare(used));
   return Replayer(arguments, std::move(trace)).replay();

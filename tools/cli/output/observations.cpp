@@ -17,6 +17,7 @@ Json range_json(const Overflow::InputRange& range) {
 Json overflow_json(const Overflow& overflow) {
   return Json::object({{"node", overflow.node},
                        {"op", overflow.op},
+                       {"reader", text_or_null(overflow.reader)},
                        {"tensor", overflow.tensor},
                        {"index", overflow.index},
                        {"run", overflow.run},

@@ -43,6 +43,8 @@ ForkAware<Runtime> make_runtime(const nb::dict& given) {
                             [create](const Runtime&) { return inherited(create()); });
 }
 
+}  // namespace
+
 ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   ModelOptions options;
   read_option(given, "input_shape", options.input_shape);
@@ -86,6 +88,8 @@ ModelOptions model_options(const nb::dict& given, ArrayViews& views) {
   }
   return options;
 }
+
+namespace {
 
 // Gives use(runtime, options), which Ctrl-C cancels.
 template <class Use>
@@ -354,7 +358,8 @@ void bind_module(nb::module_& module) {
       .def("copy_states", copy_states)
       .def("make_state", make_state_tensor, nb::arg(), nb::arg().none());
   bind_runs(module, runtime, model);
-  bind_observers(module, runtime, model);
+  bind_observers(module, model);
+  bind_diagnosis(module, runtime);
   bind_operators(module);
 }
 

@@ -27,6 +27,9 @@ auto interruptible_result(const std::stop_token& callers, Call call) {
   return unwrap(std::move(result));
 }
 
+// They may point into `views`.
+ModelOptions model_options(const nb::dict& given, ArrayViews& views);
+
 // A tensor is copied.
 nb::object attribute_value(const AttributeValue& value);
 
@@ -36,7 +39,7 @@ void read_operators(nb::handle given, RuntimeOptions& options);
 void bind_operators(nb::module_& module);
 void bind_runs(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
                nb::class_<ForkAware<Model>>& model);
-void bind_observers(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
-                    nb::class_<ForkAware<Model>>& model);
+void bind_observers(nb::module_& module, nb::class_<ForkAware<Model>>& model);
+void bind_diagnosis(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime);
 
 }  // namespace cuelight::python

@@ -1,3 +1,4 @@
+#include "cuelight/actors/workers.h"
 #include "cuelight/dump/checks/collector.h"
 #include "cuelight/dump/files/index.h"
 #include "module.h"
@@ -7,7 +8,7 @@ namespace {
 
 // A subscriber on a model, and how to tell what it found.
 struct Attached {
-  Subscription subscription;
+  std::function<Status()> detach;
   std::function<nb::object()> findings;
 };
 using Observer = ForkAware<Attached>;
@@ -15,17 +16,18 @@ using Observer = ForkAware<Attached>;
 template <class Kind, class Tell>
 Observer attach(const ForkAware<Model>& wrapper, std::shared_ptr<Kind> subscriber, Tell tell) {
   const Model& model = wrapper.get();
-  return Observer({unwrap(result_or_abandon([model, subscriber] { return model.attach(subscriber); })),
-                   [subscriber, tell]() -> nb::object { return tell(*subscriber); }},
-                  Teardown::kSlow);
+  return Observer(
+      {std::bind_front(&Subscription::detach,
+                       unwrap(result_or_abandon([model, subscriber] { return model.attach(subscriber); }))),
+       [subscriber, tell]() -> nb::object { return tell(*subscriber); }},
+      Teardown::kSlow);
 }
 
 // Whether it has ended in that time. If not, it goes on, and may be called again.
 bool detach(const Observer& observer, std::optional<double> seconds) {
   const auto status = std::make_shared<Status>();
-  const bool has_ended = await_or_abandon(
-      [status, subscription = observer.get().subscription] { *status = subscription.detach(); },
-      seconds ? WaitLimit(timeout_of(seconds)) : WaitLimit());
+  const bool has_ended = await_or_abandon([status, end = observer.get().detach] { *status = end(); },
+                                          seconds ? WaitLimit(timeout_of(seconds)) : WaitLimit());
   if (has_ended) unwrap(*status);
   return has_ended;
 }
@@ -35,7 +37,7 @@ nb::tuple overflow_tuple(const Overflow& origin) {
     return nb::make_tuple(input.tensor, input.min, input.max);
   });
   return nb::make_tuple(origin.run, origin.node, origin.op, origin.tensor, std::string(name_of(origin.dtype)),
-                        origin.index, origin.value, inputs, nb::cast(origin.iteration));
+                        origin.index, origin.value, inputs, nb::cast(origin.iteration), origin.reader);
 }
 
 Observer collect(const ForkAware<Model>& model, std::vector<std::string> names) {
@@ -63,10 +65,27 @@ Observer profile(const ForkAware<Model>& model, const std::string& path) {
   });
 }
 
-Observer record(const ForkAware<Model>& model, const std::string& path, bool only_failures) {
+Observer record(const ForkAware<Model>& model, const std::string& path, bool only_failures,
+                size_t ring_bytes) {
   return attach(model,
-                make_recorder(path, only_failures ? Interest::Record::kOnFailure : Interest::Record::kAlways),
+                make_recorder(path, only_failures ? Interest::Record::kOnFailure : Interest::Record::kAlways,
+                              ring_bytes),
                 [](const Subscriber&) { return nb::none(); });
+}
+
+// Its result is its address.
+Observer open_watch_port(const ForkAware<Model>& wrapper, const std::string& listen,
+                         const std::string& keys) {
+  const auto open = [model = wrapper.get(), listen, keys] {
+    return WatchPort::open({&model, 1}, {listen, keys});
+  };
+  const WatchPort port = unwrap(result_or_abandon(open));
+  const auto held = std::make_shared<std::optional<WatchPort>>(port);
+  const auto close = [held, once = std::make_shared<std::once_flag>()] {
+    std::call_once(*once, [&] { std::exchange(*held, std::nullopt)->drain(); });
+    return Status();
+  };
+  return Observer({close, [address = port.address()] { return nb::cast(address); }}, Teardown::kSlow);
 }
 
 Observer dump(const ForkAware<Model>& model, const std::string& path, bool is_configuration) {
@@ -88,8 +107,9 @@ nb::list list_dump(const std::string& folder) {
                  });
 }
 
-nb::object read_array(const std::string& path) {
-  return array_of(unwrap(result_or_abandon([path] { return read_tensor(path); })).tensor, Access::kReadOnly);
+nb::tuple read_named_array(const std::string& path) {
+  const NamedTensor read = unwrap(result_or_abandon([path] { return read_tensor(path); }));
+  return nb::make_tuple(read.name, array_of(read.tensor, Access::kReadOnly));
 }
 
 template <class T>
@@ -113,14 +133,6 @@ nb::tuple traced_run(const Trace& trace, size_t index) {
   return nb::make_tuple(run.model, run.seconds, read_only_arrays(run.inputs), error_of(run.outcome));
 }
 
-ForkAware<Model> load_traced(const ForkAware<Runtime>& wrapper, const Trace& trace, size_t model) {
-  const auto load = [&wrapper, kept = nb::find(wrapper), trace, model] {
-    return result_or_abandon([runtime = wrapper.get(), trace, model] { return runtime.load(trace, model); });
-  };
-  return ForkAware<Model>(unwrap(load()), Teardown::kQuick,
-                          [load](const Model&) { return inherited(load()); });
-}
-
 nb::tuple replay(const ForkAware<Model>& wrapper, const Trace& trace, size_t index,
                  std::optional<double> timeout) {
   constexpr std::array kFindings = {"same", "different", "incomparable"};
@@ -141,8 +153,7 @@ nb::tuple replay(const ForkAware<Model>& wrapper, const Trace& trace, size_t ind
 
 }  // namespace
 
-void bind_observers(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime,
-                    nb::class_<ForkAware<Model>>& model) {
+void bind_observers(nb::module_& module, nb::class_<ForkAware<Model>>& model) {
   nb::class_<Observer>(module, "Observer")
       .def("detach", detach, nb::arg().none())
       .def("findings", [](const Observer& self) { return self.get().findings(); })
@@ -160,10 +171,10 @@ void bind_observers(nb::module_& module, nb::class_<ForkAware<Runtime>>& runtime
       .def("check_overflow", check_overflow)
       .def("profile", profile)
       .def("record", record)
+      .def("open_watch_port", open_watch_port)
       .def("dump", dump)
       .def("replay", replay, nb::arg("trace"), nb::arg("index"), nb::arg("timeout").none());
-  runtime.def("load_traced", load_traced);
-  module.def("list_dump", list_dump).def("read_array", read_array);
+  module.def("list_dump", list_dump).def("read_named_array", read_named_array);
 }
 
 }  // namespace cuelight::python

@@ -21,6 +21,7 @@ from cuelight._defaults import (
     set_seed,
 )
 from cuelight._descriptions import ModelMetadata, NodeArg
+from cuelight._diagnoses import Comparison, Difference, Reduction, Replays, Upcast
 from cuelight._errors import (
     CancelledError,
     ContextFullError,
@@ -34,7 +35,7 @@ from cuelight._errors import (
 from cuelight._io_binding import IOBinding
 from cuelight._language_model import Conversation, GenerationOptions, LanguageModel, generate
 from cuelight._named_models import connect, forget, keep
-from cuelight._observers import DumpSummary, InputRange, Observer, Overflow, StepCost, read_dump
+from cuelight._observers import DumpSummary, InputRange, Observer, Overflow, StepCost, WatchPort, read_dump
 from cuelight._operators import CustomOperator
 from cuelight._ort_values import (
     OrtAllocatorType,
@@ -54,9 +55,11 @@ from cuelight._traces import Replay, Trace, TracedModel, TracedRun
 
 __all__ = [
     "CancelledError",
+    "Comparison",
     "ContextFullError",
     "Conversation",
     "CustomOperator",
+    "Difference",
     "DumpSummary",
     "Error",
     "ExecutionMode",
@@ -84,7 +87,9 @@ __all__ = [
     "OrtValue",
     "Overflow",
     "Part",
+    "Reduction",
     "Replay",
+    "Replays",
     "RunOptions",
     "SessionOptions",
     "SparseTensor",
@@ -97,6 +102,8 @@ __all__ = [
     "TracedRun",
     "UnavailableError",
     "UnsupportedError",
+    "Upcast",
+    "WatchPort",
     "__version__",
     "compile",
     "connect",

@@ -86,7 +86,7 @@ class _Observation:
             return Observer(model.profile(path_bytes(path)), len), path
         only_failures = variable == "RECORD_FAILURES"
         path = Path(value, f"{self._name}{'-failures' * only_failures}.trace")
-        return Observer(model.record(path_bytes(path), only_failures), bool), path
+        return Observer(model.record(path_bytes(path), only_failures, 0), bool), path
 
     def close(self, seconds: float | None = None) -> None:
         observers, self._observers = self._observers, []

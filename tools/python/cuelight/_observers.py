@@ -58,6 +58,14 @@ class Observer(Generic[Findings]):
         self._close(_INTERRUPTED_CLOSE_SECONDS if isinstance(error, KeyboardInterrupt) else None)
 
 
+class WatchPort(Observer[str]):
+    """`cuelight watch` can attach at its `address` until its `with` block ends, or close()."""
+
+    def __init__(self, attached: _core.Observer) -> None:
+        super().__init__(attached, str)
+        self.address: str = attached.findings()
+
+
 class InputRange(NamedTuple):
     tensor: str
     min: float
@@ -65,7 +73,7 @@ class InputRange(NamedTuple):
 
 
 class Overflow(NamedTuple):
-    """Where a NaN or an infinity came into a run. For a model input, `op` is "Input"."""
+    """Where a NaN or an infinity came into a run. `op` is "Input" or "Weight" where that is no node."""
 
     run: int
     node: str
@@ -76,6 +84,7 @@ class Overflow(NamedTuple):
     value: float
     inputs: list[InputRange]
     iteration: list[int]
+    reader: str = ""  # Of a weight.
 
 
 class StepCost(NamedTuple):
@@ -97,8 +106,8 @@ class DumpSummary(NamedTuple):
 
 def read_overflows(rows: Any) -> list[Overflow]:
     return [
-        Overflow._make((*fields, list(map(InputRange._make, inputs)), iteration))
-        for *fields, inputs, iteration in rows
+        Overflow._make((*fields, list(map(InputRange._make, inputs)), iteration, reader))
+        for *fields, inputs, iteration, reader in rows
     ]
 
 
@@ -114,7 +123,7 @@ class _DumpedRun(Mapping[str, Array]):
         self.files: dict[str, str] = {}
 
     def __getitem__(self, name: str) -> Array:
-        return _core.read_array(self.files[name])
+        return _core.read_named_array(self.files[name])[1]
 
     def __contains__(self, name: object) -> bool:
         return name in self.files

@@ -16,9 +16,17 @@ from cuelight._compatible import GraphOptimizationLevel, RunOptions, SessionOpti
 from cuelight._defaults import defaults
 from cuelight._descriptions import ModelMetadata, NodeArg, model_metadata, node_arg, output_args
 from cuelight._environment import observe_as_environment_says
-from cuelight._errors import BindingError, Error, UnsupportedError, UnsupportedModelError
+from cuelight._errors import BindingError, Error, InvalidError, UnsupportedError, UnsupportedModelError
 from cuelight._io_binding import IOBinding
-from cuelight._observers import DumpSummary, Observer, Overflow, StepCost, read_overflows, read_summary
+from cuelight._observers import (
+    DumpSummary,
+    Observer,
+    Overflow,
+    StepCost,
+    WatchPort,
+    read_overflows,
+    read_summary,
+)
 from cuelight._ort_values import OrtValue
 from cuelight._providers import CUDA_PROVIDER, ProviderOptions, Providers, choose_device, providers_of
 from cuelight._runtimes import (
@@ -377,9 +385,15 @@ class InferenceSession:
         """Writes Chrome trace JSON. Its result has the costliest step first."""
         return Observer(self._model.profile(path_bytes(path)), lambda rows: list(map(StepCost._make, rows)))
 
-    def record(self, path: PathName, *, only_failures: bool = False) -> Observer[None]:
-        """Appends the model and its runs to a trace."""
-        return Observer(self._model.record(path_bytes(path), only_failures), lambda _: None)
+    def record(self, path: PathName, *, only_failures: bool = False, ring_bytes: int = 0) -> Observer[None]:
+        """Appends the model and its runs to a trace. A NaN counts as a failure. A ring drops the oldest."""
+        if ring_bytes < 0:
+            raise InvalidError(f"ring_bytes is {ring_bytes}, but must be 0 or more")
+        return Observer(self._model.record(path_bytes(path), only_failures, ring_bytes), lambda _: None)
+
+    def watch_port(self, listen: str = "127.0.0.1:0", *, keys: PathName | None = None) -> WatchPort:
+        """Lets the holders of the keys see this session's weights and runs, with `cuelight watch`."""
+        return WatchPort(self._model.open_watch_port(listen, path_bytes(keys or "")))
 
     def dump(self, folder: PathName) -> Observer[DumpSummary]:
         """Writes every node's outputs, for read_dump() and `cuelight diff`."""

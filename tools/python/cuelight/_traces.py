@@ -1,13 +1,26 @@
 """Recorded runs."""
 
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Unpack
 
 from cuelight import _core
 from cuelight._arrays import Array
-from cuelight._errors import Error
-from cuelight._runtimes import Operators, PathName, held_operators, path_bytes, shared_runtime
+from cuelight._diagnoses import Comparison, Reduction, Replays, Upcast, read_comparison
+from cuelight._errors import Error, InvalidError
+from cuelight._other_runtimes import differs_in, loader_for
+from cuelight._runtimes import (
+    ModelOptions,
+    Operators,
+    PathName,
+    held_operators,
+    model_settings,
+    path_bytes,
+    shared_runtime,
+)
 from cuelight._session import InferenceSession
+
+_TOLERANCE = 1e-4  # As the command's.
 
 
 class TracedModel(NamedTuple):
@@ -67,3 +80,68 @@ class Trace:
         """Runs the recorded inputs again, in the recorded order of launches, and compares the bits."""
         session = self.session(self[run].model)
         return Replay._make(session._model.replay(self._trace, range(len(self))[run], session.timeout))
+
+    def replay_all(self, *, pace: float = 0, **options: Unpack[ModelOptions]) -> Replays:
+        """Here or on workers. With a pace, the runs keep their recorded times and overlap, so much faster."""
+        runtime, _, settings, _ = self._side(None, options)
+        return Replays._make(_core.replay_all(runtime, self._trace, settings, pace))
+
+    def compare(
+        self,
+        against: PathName | None = None,
+        *,
+        runtime: Any = None,
+        tolerance: float = _TOLERANCE,
+        **options: Unpack[ModelOptions],
+    ) -> Comparison:
+        """With another model, or this one under these options. `runtime` may be the module onnxruntime."""
+        other = self._side(against, options, runtime and loader_for(runtime))
+        return read_comparison(_core.compare(self._runtime(options), self._trace, other, tolerance))
+
+    def reduce(
+        self,
+        folder: PathName,
+        *,
+        check_overflow: bool = False,
+        against: PathName | Literal[True] | None = None,
+        runtime: Any = None,
+        test: Callable[[Path], bool] | None = None,
+        run: int | None = None,
+        tolerance: float = _TOLERANCE,
+        **options: Unpack[ModelOptions],
+    ) -> Reduction:
+        """Writes the fewest nodes that show a run's error, or the failure that a keyword names.
+
+        `against` is another model, or True for this one under the options. With `runtime`, the failure is a
+        difference from that. `test` gets the folder of a case, and says whether that still shows it.
+        """
+        if runtime is not None:
+            if test or against or check_overflow:
+                raise InvalidError("only one failure can be kept, and `runtime` names one already")
+            test = differs_in(runtime, tolerance)
+            if run is None:
+                run = self.compare(runtime=runtime, tolerance=tolerance, **options).worst_run
+        subject = self._side(None if against is True else against, options)
+        shows = test and (lambda case: bool(test(Path(case))))
+        failure = check_overflow, against is not None, shows, tolerance, run and range(len(self))[run]
+        return Reduction._make(
+            _core.reduce(self._runtime(options), self._trace, subject, failure, path_bytes(folder))
+        )
+
+    def upcast(self, path: PathName) -> Upcast:
+        """Writes the model as ONNX, with those nodes in float32 that overflow in float16 on these runs."""
+        return Upcast._make(_core.upcast(self._runtime({}), self._trace, path_bytes(path)))
+
+    def report(self, path: PathName) -> None:
+        """Writes an HTML page about the runs, the costliest nodes, their values and the first bad node."""
+        _core.write_report(self._runtime({}), self._trace, path_bytes(path))
+
+    def _runtime(self, options: ModelOptions) -> _core.Runtime:
+        return shared_runtime({"threads": options.get("threads"), "operators": self._operators})
+
+    def _side(
+        self, model: PathName | None, options: ModelOptions, load: object = None
+    ) -> tuple[_core.Runtime, bytes, dict[str, object], object]:
+        settings = model_settings(options)
+        runtime = shared_runtime({"operators": self._operators, **options})
+        return runtime, b"" if model is None else path_bytes(model), settings, load

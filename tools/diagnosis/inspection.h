@@ -1,0 +1,32 @@
+#pragma once
+
+#include "diagnosis/work.h"
+
+// Looking inside one run.
+
+namespace cuelight::diagnosis {
+
+using Inputs = std::vector<NamedTensor>;
+using TensorsByName = std::unordered_map<std::string, Tensor>;
+
+Result<std::shared_ptr<const Graph>> graph_of(const Model& model);
+// The options under which another graph is computed as this model is.
+ModelOptions arithmetic_of(const ModelInfo& model);
+
+// These give the outcome of the run inside, and fail only if it could not be observed or was cancelled.
+
+// `visit` gets each node's outputs, on another thread.
+Result<Status> visit_outputs(const Model& model, const Inputs& inputs, const Work& work,
+                             const std::function<void(const NodeReport&)>& visit);
+// Adds the outputs of the nodes that are in no body.
+Result<Status> collect_outputs(const Model& model, const Inputs& inputs, const Work& work, TensorsByName& to);
+// Up to its failure, if it has one.
+Result<std::vector<Overflow>> find_overflows(const Model& model, const Inputs& inputs, const Work& work,
+                                             Interest::Scan scan = Interest::Scan::kNodes);
+
+// Between types of floats. Any other tensor stays as it is.
+Result<Tensor> cast_floats(const Runtime& runtime, const Tensor& tensor, std::optional<DType> dtype);
+// The node whose name an error gives, or kNoNode.
+NodeId node_named_in(const Error& error, const Graph& graph);
+
+}  // namespace cuelight::diagnosis
