@@ -80,8 +80,8 @@ std::optional<int64_t> first_beyond_masks(const Tensor& tensor) {
 // A constant that is meant to be infinite, a mask or a bound, has no variety among its finite values, or is
 // added rather than multiplied by.
 std::optional<int64_t> fault_in_weight(const Node& reader, const Tensor& weight) {
-  constexpr std::array<std::string_view, 8> kMultiplying = {"Conv", "ConvTranspose",      "Einsum", "Gather",
-                                                            "Gemm", "LayerNormalization", "MatMul", "Mul"};
+  constexpr std::array<std::string_view, 7> kMultiplying = {
+      "Conv", "ConvTranspose", "Einsum", "Gemm", "LayerNormalization", "MatMul", "Mul"};
   const FirstNonFinite first = find_non_finite(weight);
   if (first.nan || !first.infinity) return earlier_element(first);
   const TensorStatistics finite = measure_tensor(weight);

@@ -203,6 +203,8 @@ class OnnxWriter {
   Status write_node(const Node& node, onnx::NodeProto& out) {
     if (node.op.starts_with(kOwnPrefix) || node.attributes.find<int64_t>(kIsPiece))
       return unsupported("cuelight has added it to the model, and ONNX has nothing like it");
+    if (node.op == "Optional" && node.inputs.empty())
+      return unsupported("the type of an empty optional is not kept");
     out.set_name(node.name);
     out.set_domain(domain_of(node));
     out.set_op_type(node.op.substr(node.op.rfind('.') + 1));

@@ -33,7 +33,7 @@ TEST_F(OverflowOrigins, AreNotWhereAFaultIsPassedOnOrAnInfinityMeant) {
   const NodeReport masked = at(0, 0, {1}, -kPlusInf, {-kPlusInf});
   EXPECT_EQ(origins_after({masked, at(0, 1, {-kPlusInf}, 1, {kPlusInf})}), "");
   EXPECT_EQ(origins_after({masked, at(0, 1, {-kPlusInf}, 0, {-kPlusInf, 0, kQuietNan})}), "0:b[2]");
-  EXPECT_EQ(origins_after({at(0, 0, {1}, kQuietNan, {kQuietNan})}), "0:a[0]");
+  EXPECT_EQ(origins_after({at(0, 0, {1}, kQuietNan, {kQuietNan})}), "0:w[0]");
   // The middle node hides the first fault, so the last is another.
   EXPECT_EQ(origins_after({at(0, 0, {1}, 1, {kPlusInf}), at(0, 2, {1}, 1, {kPlusInf})}), "0:a[0] 0:c[0]");
   // One run's fault excuses nothing in another, and the earliest run counts whenever it comes.

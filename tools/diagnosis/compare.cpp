@@ -49,7 +49,8 @@ class ModelComparer {
     for (const size_t index : runs) {
       CUELIGHT_TRY(work_.advance(result_.runs++, trace_.run_count()));
       CUELIGHT_ASSIGN(const TracedRun recorded, trace_.run(index, Trace::Detail::kInputs));
-      CUELIGHT_ASSIGN(const Inputs inputs, inputs_for_rival(index, recorded));
+      CUELIGHT_ASSIGN(Inputs inputs, other_.adapt(recorded.inputs, own_.info(), rival_.info()));
+      feed_states(states_, index, inputs);
       if (index == runs.front()) {  // The first run packs the weights.
         std::ignore = own_.replay(recorded, work_.run_options());
         std::ignore = run_rival_(inputs);
@@ -61,8 +62,7 @@ class ModelComparer {
       CUELIGHT_TRY(work_.advance(result_.runs, trace_.run_count()));
       result_.not_as_recorded += own.finding == ReplayedRun::Finding::kDifferent;
       if (!own.outputs || !theirs) {
-        if (own.outputs || theirs)
-          note_failure(index, own.outputs ? theirs.error() : own.outputs.error(), !theirs);
+        note_failure(index, own.outputs.map([](const auto&) {}), theirs.map([](const auto&) {}));
         continue;
       }
       times.own.push_back(own_time);
@@ -127,16 +127,6 @@ class ModelComparer {
     return other_.foreign(path);
   }
 
-  Result<Inputs> inputs_for_rival(size_t index, const TracedRun& recorded) {
-    CUELIGHT_ASSIGN(Inputs inputs, other_.adapt(recorded.inputs, own_.info(), rival_.info()));
-    const auto carried = states_.extract(index);
-    for (const NamedTensor& state : carried ? carried.mapped() : Inputs()) {
-      const auto input = std::ranges::find(inputs, state.name, &NamedTensor::name);
-      if (input != inputs.end()) *input = state;
-    }
-    return inputs;
-  }
-
   const Tensor* output_for(const std::string& own_name, const std::vector<NamedTensor>& theirs) const {
     const Port* port = partner_of(own_name, own_.info().outputs, rival_.info().outputs);
     const auto found = port ? std::ranges::find(theirs, port->name, &NamedTensor::name) : theirs.end();
@@ -151,11 +141,15 @@ class ModelComparer {
     }
   }
 
-  void note_failure(size_t run, const Error& error, bool is_others) {
-    ++result_.differing;
-    if (result_.failed) return;
-    result_.failed = {
-        run, fmt::format("only the {} model failed: {}", is_others ? "other" : "recorded", error.message)};
+  void note_failure(size_t run, const Status& own, const Status& other) {
+    const bool is_same = !own && !other &&
+                         judge_replay({.outcome = own}, Failure(other.error()), own_.info()).finding ==
+                             ReplayedRun::Finding::kSame;
+    result_.differing += !is_same;
+    if (is_same || result_.failed) return;
+    result_.failed = {run, own     ? "only the other model failed: " + other.error().message
+                           : other ? "only the recorded model failed: " + own.error().message
+                                   : "the other model failed in another way: " + other.error().message};
   }
 
   // The largest distance, if any differs.
@@ -279,7 +273,7 @@ class ModelComparer {
   Comparison& result_;
   std::vector<std::unique_ptr<ScratchFolder>> folders_;
   ForeignRun run_rival_;
-  std::map<size_t, Inputs> states_;  // The rival's, by the run that goes on with them.
+  CarriedStates states_;
   std::optional<std::pair<Inputs, Inputs>> worst_inputs_;
 };
 
@@ -314,6 +308,12 @@ Result<Comparison> compare(const Runtime& runtime, const Trace& trace, const Oth
     CUELIGHT_TRY(ModelComparer(trace, std::move(own), std::move(rival), other, tolerance, work, result)
                      .compare_runs(group.runs, times, worst));
   }
+  const auto has_moved = [](const TensorDifference& output) { return output.distance > 0; };
+  if (other.options.precision == Precision::kBfloat16 && result.differing == 0 &&
+      std::ranges::none_of(result.outputs, has_moved))
+    return unsupported(
+        "bf16 changed no bit, so this says nothing about it: the processor has no instructions for it, or "
+        "the model no products that take it");
   result.seconds = quantile(times.own, 0.5);
   result.other_seconds = quantile(times.other, 0.5);
   result.time_ratio = quantile(times.ratios, 0.5);

@@ -31,7 +31,7 @@ struct Comparison {
   size_t not_as_recorded = 0;             // Runs in which the recorded model itself gave other bits here.
   std::vector<TensorDifference> outputs;  // For each that both have, its run with the largest distance.
   std::vector<std::string> unmatched;     // Inputs and outputs that only one has.
-  std::optional<Failed> failed;           // The first run in which only one side failed.
+  std::optional<Failed> failed;           // The first run whose outcomes differ.
 
   // Inside the worst run, among the tensors that have the same name on both sides. The nodes are the other's.
   std::optional<size_t> worst_run;

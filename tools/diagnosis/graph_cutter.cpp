@@ -112,7 +112,8 @@ TestCase GraphCutter::cut(const NodeSet& nodes, const TensorsByName& known, bool
         piece.outputs.push_back({value, port_for(name, answer->second)});
         test.expected.push_back({name, answer->second});
       } else if (!needs_answers) {
-        piece.outputs.push_back({value, {name}});
+        const auto declared = std::ranges::find(graph_.outputs, value, &GraphPort::value);
+        piece.outputs.push_back({value, declared == graph_.outputs.end() ? Port{name} : declared->port});
       }
     }
   }

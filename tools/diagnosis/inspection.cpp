@@ -26,15 +26,6 @@ class OutputVisitor final : public Subscriber {
   std::function<void(const NodeReport&)> visit_;
 };
 
-Result<Status> run_observed(const Model& model, const Inputs& inputs, const Work& work,
-                            std::shared_ptr<Subscriber> subscriber) {
-  CUELIGHT_ASSIGN(const Subscription subscription, model.attach(std::move(subscriber)));
-  const Result<Outputs> outputs = model.run(inputs, work.run_options());
-  CUELIGHT_TRY(subscription.detach());
-  if (!outputs && work.cancel.stop_requested()) return Failure(outputs.error());
-  return Result<Status>(tl::in_place, outputs ? Status() : Failure(outputs.error()));
-}
-
 }  // namespace
 
 Result<std::shared_ptr<const Graph>> graph_of(const Model& model) {
@@ -49,7 +40,11 @@ ModelOptions arithmetic_of(const ModelInfo& model) {
 
 Result<Status> visit_outputs(const Model& model, const Inputs& inputs, const Work& work,
                              const std::function<void(const NodeReport&)>& visit) {
-  return run_observed(model, inputs, work, std::make_shared<OutputVisitor>(visit));
+  CUELIGHT_ASSIGN(const Subscription subscription, model.attach(std::make_shared<OutputVisitor>(visit)));
+  const Result<Outputs> outputs = model.run(inputs, work.run_options());
+  CUELIGHT_TRY(subscription.detach());
+  if (!outputs && work.cancel.stop_requested()) return Failure(outputs.error());
+  return Result<Status>(tl::in_place, outputs ? Status() : Failure(outputs.error()));
 }
 
 Result<Status> collect_outputs(const Model& model, const Inputs& inputs, const Work& work,
@@ -63,11 +58,16 @@ Result<Status> collect_outputs(const Model& model, const Inputs& inputs, const W
   });
 }
 
-Result<std::vector<Overflow>> find_overflows(const Model& model, const Inputs& inputs, const Work& work,
-                                             Interest::Scan scan) {
-  const std::shared_ptr<OverflowCheck> check = make_overflow_check(scan);
-  CUELIGHT_TRY(run_observed(model, inputs, work, check));
-  return check->origins();
+Result<std::vector<Overflow>> OverflowFinder::find(const Inputs& inputs, const Work& work) {
+  if (!subscription_) {
+    CUELIGHT_ASSIGN(subscription_, model_.attach(check_ = make_overflow_check()));
+  }
+  outputs_ = model_.run(inputs, work.run_options());
+  CUELIGHT_TRY(subscription_->flush());
+  if (!outputs_ && work.cancel.stop_requested()) return Failure(outputs_.error());
+  std::vector<Overflow> origins = check_->origins();
+  if (!origins.empty()) subscription_.reset();
+  return origins;
 }
 
 Result<Tensor> cast_floats(const Runtime& runtime, const Tensor& tensor, std::optional<DType> dtype) {

@@ -20,9 +20,22 @@ Result<Status> visit_outputs(const Model& model, const Inputs& inputs, const Wor
                              const std::function<void(const NodeReport&)>& visit);
 // Adds the outputs of the nodes that are in no body.
 Result<Status> collect_outputs(const Model& model, const Inputs& inputs, const Work& work, TensorsByName& to);
-// Up to its failure, if it has one.
-Result<std::vector<Overflow>> find_overflows(const Model& model, const Inputs& inputs, const Work& work,
-                                             Interest::Scan scan = Interest::Scan::kNodes);
+
+// Checks one run after another. Attaching takes longer than a small run, so it does that only after a find.
+class OverflowFinder {
+ public:
+  explicit OverflowFinder(Model model) : model_(std::move(model)) {}
+
+  // Up to the run's failure, if it has one.
+  Result<std::vector<Overflow>> find(const Inputs& inputs, const Work& work);
+  const Result<Outputs>& last_outputs() const { return outputs_; }
+
+ private:
+  Model model_;
+  std::shared_ptr<OverflowCheck> check_;
+  std::optional<Subscription> subscription_;
+  Result<Outputs> outputs_;
+};
 
 // Between types of floats. Any other tensor stays as it is.
 Result<Tensor> cast_floats(const Runtime& runtime, const Tensor& tensor, std::optional<DType> dtype);

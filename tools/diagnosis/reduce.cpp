@@ -32,10 +32,11 @@ Result<size_t> first_overflowing_run(const Trace& trace, const OtherSide& subjec
   std::string fed;
   for (const ModelRuns& group : groups) {
     CUELIGHT_ASSIGN(const Model model, subject.load(trace, group.model));
+    OverflowFinder finder(model);
     for (const size_t index : group.runs) {
       CUELIGHT_TRY(work.advance(index, trace.run_count()));
       CUELIGHT_ASSIGN(const TracedRun run, trace.run(index, Trace::Detail::kInputs));
-      CUELIGHT_ASSIGN(const std::vector<Overflow> origins, find_overflows(model, run.inputs, work));
+      CUELIGHT_ASSIGN(const std::vector<Overflow> origins, finder.find(run.inputs, work));
       if (std::ranges::any_of(origins, is_inside_model)) return index;
       if (!origins.empty())
         fed = fmt::format(", though the input '{}' of run {} is not finite", origins[0].tensor, index);
@@ -102,7 +103,8 @@ class Reducer {
     if (!is_found) {
       CUELIGHT_ASSIGN(const bool shows_at_all, shows(nodes));
       if (!shows_at_all)
-        return invalid("the whole model does not show the failure of run {} as a test case", result_.run);
+        return invalid("the whole model does not show the failure of run {} as a test case{}", result_.run,
+                       options_.compares ? "; it may build up only over the runs of a conversation" : "");
     }
     for (size_t pieces = 2; nodes.size() > 1;) {
       CUELIGHT_ASSIGN(const std::optional<size_t> next, try_pieces(nodes, std::min(pieces, nodes.size())));
@@ -129,7 +131,7 @@ class Reducer {
   }
 
   Status find_origin(const Inputs& inputs) {
-    CUELIGHT_ASSIGN(const std::vector<Overflow> origins, find_overflows(model_, inputs, work_));
+    CUELIGHT_ASSIGN(const std::vector<Overflow> origins, OverflowFinder(model_).find(inputs, work_));
     const auto origin = std::ranges::find_if(origins, is_inside_model);
     if (origin == origins.end()) return invalid("no node overflows in run {}", result_.run);
     origin_ = *origin;
@@ -200,7 +202,7 @@ class Reducer {
     const Result<Model> model = load_trial(*folder);
     if (options_.checks_overflow) {
       if (!model) return false;
-      CUELIGHT_ASSIGN(const std::vector<Overflow> origins, find_overflows(*model, test.inputs, work_));
+      CUELIGHT_ASSIGN(const std::vector<Overflow> origins, OverflowFinder(*model).find(test.inputs, work_));
       return std::ranges::count(origins, origin_.tensor, &Overflow::tensor) > 0;
     }
     const auto outputs =

@@ -124,6 +124,8 @@ class RunReplayer {
     size_t bytes = 0;
     for (const NamedTensor& input : run.recorded.inputs) bytes += input.tensor.bytes().size();
     held_bytes_ += bytes;
+    latencies_.most_late =
+        std::max(latencies_.most_late, std::chrono::duration<double>(Clock::now() - due).count());
     latencies_.most_in_flight = std::max(latencies_.most_in_flight, ++*running_);
     const auto end = std::make_shared<std::promise<Clock::time_point>>();
     std::future<Clock::time_point> ended = end->get_future();

@@ -13,6 +13,7 @@ struct Latencies {
   std::vector<double> recorded;  // In seconds.
   std::vector<double> replayed;  // Under a pace, from when each was due.
   size_t most_in_flight = 0;
+  double most_late = 0;  // By which the replay itself began a run after it was due.
 };
 
 // Gets a run's place in the trace, on the caller's thread, in the order that the runs began.

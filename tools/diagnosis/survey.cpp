@@ -39,10 +39,11 @@ Status survey_latencies(const Trace& trace, std::span<const size_t> runs, const 
 
 Status find_fault(const Model& model, const Trace& trace, std::span<const size_t> runs, const Work& work,
                   Survey& out) {
+  OverflowFinder finder(model);
   for (size_t done = 0; const size_t index : runs) {
     CUELIGHT_TRY(work.advance(done++, runs.size()));
     CUELIGHT_ASSIGN(const TracedRun run, trace.run(index, Trace::Detail::kInputs));
-    CUELIGHT_ASSIGN(std::vector<Overflow> origins, find_overflows(model, run.inputs, work));
+    CUELIGHT_ASSIGN(std::vector<Overflow> origins, finder.find(run.inputs, work));
     const Graph& graph = *out.graph;
     if (!origins.empty()) {
       Overflow& origin = origins.front();

@@ -10,12 +10,18 @@ Result<std::vector<ModelRuns>> runs_by_model(const Trace& trace, const Work& wor
   std::map<uint64_t, size_t> group_of_plan;
   for (size_t index = 0; index < trace.run_count(); ++index) {
     CUELIGHT_TRY(work.advance(index, trace.run_count()));
-    CUELIGHT_ASSIGN(const TracedRun run, trace.run(index, Trace::Detail::kSummary));
+    const Result<TracedRun> run = trace.run(index, Trace::Detail::kInputs);
+    if (!run && !work.skip) return Failure(run.error());
+    if (!run) {
+      work.skip(run.error());
+      continue;
+    }
     const auto [group, is_new] =
-        group_of_plan.try_emplace(trace.models()[run.model].plan_hash, groups.size());
-    if (is_new) groups.push_back({run.model});
+        group_of_plan.try_emplace(trace.models()[run->model].plan_hash, groups.size());
+    if (is_new) groups.push_back({run->model});
     groups[group->second].runs.push_back(index);
   }
+  if (groups.empty()) return invalid("none of the trace's runs can be read");
   return groups;
 }
 
@@ -47,6 +53,15 @@ Result<Conversations> Conversations::find(const Trace& trace, std::span<const si
 std::optional<size_t> Conversations::next(size_t run) const {
   const auto found = next_.find(run);
   return found == next_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void feed_states(CarriedStates& states, size_t run, std::vector<NamedTensor>& inputs) {
+  const auto carried = states.extract(run);
+  if (!carried) return;
+  for (const NamedTensor& state : carried.mapped()) {
+    const auto input = std::ranges::find(inputs, state.name, &NamedTensor::name);
+    if (input != inputs.end()) *input = state;
+  }
 }
 
 }  // namespace cuelight::diagnosis

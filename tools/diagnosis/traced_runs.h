@@ -25,4 +25,9 @@ class Conversations {
   std::unordered_map<size_t, size_t> next_;
 };
 
+// The states that another model has computed, by the run that goes on with them.
+using CarriedStates = std::map<size_t, std::vector<NamedTensor>>;
+// Moves that run's states into the place of its recorded ones.
+void feed_states(CarriedStates& states, size_t run, std::vector<NamedTensor>& inputs);
+
 }  // namespace cuelight::diagnosis

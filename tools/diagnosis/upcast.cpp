@@ -10,6 +10,7 @@ namespace cuelight::diagnosis {
 namespace {
 
 constexpr std::string_view kWideSuffix = "/float32";
+constexpr std::string_view kHalfSuffix = "/float16";
 
 // Puts casts around some nodes. Each float16 tensor keeps its name, and gets a float32 twin where it needs
 // one.
@@ -18,9 +19,14 @@ class Widening {
   Widening(const Graph& graph, const std::set<ValueId>& halves, const std::set<NodeId>& wide)
       : whole_(graph), halves_(halves), wide_(wide), result_(graph) {
     for (const GraphPort& output : graph.outputs) needed_as_half_.insert(output.value);
+    const Table<ValueId, NodeId> makers = find_producers(graph);
     for (const NodeId id : graph.nodes.ids()) {
-      if (!wide.contains(id))
-        needed_as_half_.insert(graph.nodes[id].inputs.begin(), graph.nodes[id].inputs.end());
+      const Node& node = graph.nodes[id];
+      for (const ValueId input : node.inputs) {
+        if (wide.contains(id) || input == kNoValue || makers[input] == kNoNode) continue;
+        if (!node.bodies.empty() || graph.nodes[makers[input]].within == node.within)
+          needed_as_half_.insert(input);
+      }
     }
     for (const Value& value : graph.values) names_.insert(value.name);
   }
@@ -28,11 +34,23 @@ class Widening {
   Graph rewrite() && {
     result_.nodes.clear();
     for (const NodeId id : whole_.nodes.ids())
-      wide_.contains(id) ? widen(whole_.nodes[id]) : void(result_.nodes.add(whole_.nodes[id]));
+      wide_.contains(id) ? widen(whole_.nodes[id]) : keep(whole_.nodes[id]);
     return std::move(result_);
   }
 
  private:
+  // A body has its own casts to float16, so that a branch which is not taken overflows nowhere.
+  void keep(Node node) {
+    for (ValueId& input : node.inputs) {
+      if (!made_wide_.contains(input) || needed_as_half_.contains(input)) continue;
+      const auto [cast, is_new] = cast_in_.try_emplace({node.within, input});
+      if (is_new)
+        add_cast(made_wide_.at(input), cast->second = add_twin(input, kHalfSuffix), DType::kFloat16, node);
+      input = cast->second;
+    }
+    result_.nodes.add(std::move(node));
+  }
+
   void widen(const Node& original) {
     Node node = original;
     for (ValueId& input : node.inputs) {
@@ -64,9 +82,9 @@ class Widening {
     return cast->second;
   }
 
-  ValueId add_twin(ValueId half) {
+  ValueId add_twin(ValueId half, std::string_view suffix = kWideSuffix) {
     std::string name = whole_.values[half].name;
-    do name += kWideSuffix;
+    do name += suffix;
     while (!names_.insert(name).second);
     return result_.values.add({name});
   }
@@ -135,23 +153,32 @@ class UpcastSearch {
       trial_.reset();
       CUELIGHT_ASSIGN(const auto folder, ScratchFolder::create());
       CUELIGHT_TRY(export_onnx(rewritten(), folder->path() / "model.onnx"));
-      CUELIGHT_ASSIGN(trial_, runtime_.load(folder->path() / "model.onnx",
-                                            {.round_each_node = true, .cancel = work_.cancel}));
+      CUELIGHT_ASSIGN(Model model, runtime_.load(folder->path() / "model.onnx",
+                                                 {.round_each_node = true, .cancel = work_.cancel}));
+      trial_.emplace(std::move(model));
       wide_of_trial_ = wide_;
     }
-    const auto check = make_overflow_check();
-    CUELIGHT_ASSIGN(const Subscription subscription, trial_->attach(check));
-    const Result<Outputs> outputs = trial_->run(inputs, work_.run_options());
-    CUELIGHT_TRY(subscription.detach());
+    CUELIGHT_ASSIGN(std::vector<Overflow> origins, trial_->find(inputs, work_));
     // A run that was cut short verifies nothing.
-    if (!outputs && (check->origins().empty() || work_.cancel.stop_requested()))
-      return Failure(outputs.error());
-    return check->origins();
+    if (origins.empty()) CUELIGHT_TRY(trial_->last_outputs().map([](const Outputs&) {}));
+    return origins;
+  }
+
+  // What a run that has been mended leaves. The recorded states may have the overflow in them.
+  Result<Inputs> states_after(const Inputs& inputs, std::span<const TracedState> states) {
+    CUELIGHT_TRY(overflows(inputs));
+    CUELIGHT_ASSIGN(const Outputs outputs, trial_->last_outputs());
+    Inputs next;
+    for (const TracedState& state : states) {
+      if (state.output_index < outputs.size()) next.push_back({state.input, outputs[state.output_index]});
+    }
+    return next;
   }
 
  private:
   Status learn_types(const Inputs& inputs) {
     CUELIGHT_TRY(visit_outputs(recorded_, inputs, work_, [this](const NodeReport& report) {
+      have_run_.insert(report.node);
       for (const Operand& output : report.outputs) {
         if (output.tensor.dtype() == DType::kFloat16) halves_.insert(output.value);
       }
@@ -172,8 +199,8 @@ class UpcastSearch {
   bool can_widen(NodeId id) const {
     const Node& node = graph_.nodes[id];
     const auto is_half = [this](ValueId value) { return halves_.contains(value); };
-    return node.bodies.empty() && !wide_.contains(id) && !node.op.starts_with("Sequence") &&
-           !node.attributes.find<Tensor>("value") &&
+    return have_run_.contains(id) && node.bodies.empty() && !wide_.contains(id) &&
+           !node.op.starts_with("Sequence") && !node.attributes.find<Tensor>("value") &&
            (std::ranges::any_of(node.inputs, is_half) || std::ranges::any_of(node.outputs, is_half));
   }
 
@@ -183,7 +210,8 @@ class UpcastSearch {
       return fmt::format("the {} '{}' is not finite", origin.op == kWeightOp ? "weight" : "input",
                          printable(origin.tensor));
     std::string_view name = origin.tensor;
-    while (!ids_.contains(name) && name.ends_with(kWideSuffix)) name.remove_suffix(kWideSuffix.size());
+    while (!ids_.contains(name) && (name.ends_with(kWideSuffix) || name.ends_with(kHalfSuffix)))
+      name = name.substr(0, name.rfind('/'));
     const auto value = ids_.find(name);
     const NodeId maker = value == ids_.end() ? kNoNode : producers_[value->second];
     if (maker != kNoNode && can_widen(maker)) {
@@ -236,9 +264,10 @@ class UpcastSearch {
   const Work& work_;
   const Table<ValueId, NodeId> producers_ = find_producers(graph_);
   std::map<std::string, ValueId, std::less<>> ids_;
-  std::set<ValueId> halves_;  // Known to be float16.
+  std::set<ValueId> halves_;   // Known to be float16.
+  std::set<NodeId> have_run_;  // Only their types are known.
   std::set<NodeId> wide_;
-  std::optional<Model> trial_;
+  std::optional<OverflowFinder> trial_;
   std::set<NodeId> wide_of_trial_;
 };
 
@@ -256,17 +285,23 @@ Result<Upcast> upcast(const Runtime& runtime, const Trace& trace, const std::fil
   CUELIGHT_ASSIGN(const Model recorded, runtime.load(trace, groups[0].model, {.round_each_node = true}));
   CUELIGHT_ASSIGN(const auto graph, graph_of(recorded));
   UpcastSearch search(runtime, recorded, *graph, work);
+  CUELIGHT_ASSIGN(const Conversations conversations, Conversations::find(trace, groups[0].runs, work));
+  CarriedStates states;
   Upcast result{.node_count = graph->nodes.size()};
   // A node that is widened for one run changes the others, so only a pass that changes nothing verifies.
   for (std::optional<size_t> size; std::exchange(size, search.wide().size()) != search.wide().size();) {
     result = {.node_count = result.node_count};
     for (const size_t index : groups[0].runs) {
       CUELIGHT_TRY(work.advance(result.runs++, groups[0].runs.size()));
-      CUELIGHT_ASSIGN(const TracedRun run, trace.run(index, Trace::Detail::kInputs));
+      CUELIGHT_ASSIGN(TracedRun run, trace.run(index, Trace::Detail::kInputs));
+      feed_states(states, index, run.inputs);
       Result<std::string> why = search.mend(run.inputs);
       if (!why && !run.outcome && !work.cancel.stop_requested())
         why = "it fails, as it did then: " + why.error().message;
       if (!why) return Failure(why.error());
+      if (const std::optional<size_t> next = conversations.next(index); next && why->empty()) {
+        CUELIGHT_ASSIGN(states[*next], search.states_after(run.inputs, trace.models()[run.model].states));
+      }
       result.verified_runs += why->empty();
       if (!why->empty() && !result.remaining) result.remaining = {index, std::move(*why)};
     }

@@ -11,6 +11,8 @@ struct Work {
   std::chrono::nanoseconds timeout = RunOptions().timeout;  // Of each run.
   std::stop_token cancel;
   std::function<void(double done, double total)> progress;
+  // If set, a run that cannot be read is left out and told of here. Otherwise it is an error.
+  std::function<void(const Error&)> skip;
 
   RunOptions run_options() const { return {.timeout = timeout, .cancel = cancel}; }
   // Fails once it is cancelled.

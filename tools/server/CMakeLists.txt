@@ -19,6 +19,10 @@ target_include_directories(cuelight_server SYSTEM PUBLIC ${generated} PRIVATE ${
 target_link_libraries(cuelight_server
   PUBLIC cuelight::cuelight protobuf::libprotobuf
   PRIVATE Boost::headers OpenSSL::SSL OpenSSL::Crypto ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+if(CUELIGHT_SANITIZE MATCHES fuzzer)
+  # RapidJSON 1.1 adds to a null pointer to find that a stack is full.
+  target_compile_options(cuelight_server PRIVATE -fno-sanitize=pointer-overflow)
+endif()
 
 # A module, so that only `serve` loads gRPC's fifty libraries.
 pkg_check_modules(CUELIGHT_GRPC QUIET IMPORTED_TARGET grpc++)

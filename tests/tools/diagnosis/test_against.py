@@ -130,3 +130,16 @@ def test_the_recorded_pace_and_overlap(tmp_path):
     assert (replays.same, len(replays.seconds)) == (17, 17)
     assert trace.replay_all(pace=1e6).most_in_flight > 1
     assert trace.replay_all(local_workers=1).most_in_flight == 1
+
+
+def test_failures_must_be_the_same_and_a_changed_run_is_left_out(tmp_path):
+    graph = "(int64[1] x) => (float[1] y) { y = Gather(w, x) }"
+    model = save_model(tmp_path / "m.onnx", graph, {"w": floats(1)})
+    marked = np.array([0x0123456789ABCDEF])
+    trace = record(model, [{"x": marked}, {"x": np.array([5])}])
+    assert report("replay", trace, "--against", model)["differing"] == 0
+    other = save_scaling(tmp_path / "other.onnx", 2)
+    assert "another way" in report("replay", trace, "--against", other, status=3)["failed"]["detail"]
+    assert "changed no bit" in failure("replay", trace, "--precision=bf16")
+    trace.write_bytes(trace.read_bytes().replace(marked.tobytes(), bytes(8)))
+    assert report("replay", trace, "--against", model, status=3)["runs"] == 1

@@ -121,3 +121,10 @@ def test_scopes_in_a_nodes_metadata_travel_with_the_model(tmp_path):
 
     assert scopes(tmp_path / "m.onnx") == scopes(tmp_path / "m.plan")
     assert [it for it in scopes(tmp_path / "m.plan") if it[0]] == [("marked", [0, 1])]
+
+
+def test_a_mask_with_biases_in_it_is_no_fault(tmp_path):
+    graph = "(int64[2] at) => (float[2, 3] y) { m = Gather(w, at) y = Softmax(m) }"
+    model = save_model(tmp_path / "m.onnx", graph, {"w": floats([0, -np.inf, -np.inf], [-1, 0, -np.inf])})
+    at = save_tensor(tmp_path / "at.npy", np.array([0, 1]))
+    assert report("run", model, "-i", at, "--check-overflow")["overflows"] == []

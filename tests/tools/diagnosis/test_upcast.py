@@ -64,3 +64,25 @@ def test_what_float32_cannot_mend(tmp_path, nodes, scale, words):
     done = report("upcast", record(model, feeds(scale)), "-o", tmp_path / "mended.onnx", status=3)
     assert words in done["remaining"]["detail"]
     assert not (tmp_path / "mended.onnx").exists()
+
+
+@pytest.mark.parametrize("flags", [[True], [True, False]])
+def test_a_branch_that_is_not_taken_stays_valid(tmp_path, flags):
+    graph = """(float16[1, 4] x, bool c) => (float16[1, 4] y) { s = Mul(x, x)
+        y = If(c) <then_branch = t () => (float16[1, 4] a) { a = Sqrt(s) },
+                   else_branch = e () => (float16[1, 4] b) { m = Abs(x) b = Div(s, m) }> }"""
+    runs = [feeds(100)[0] | {"c": np.array(flag)} for flag in flags]
+    report("upcast", record(save_model(tmp_path / "m.onnx", graph), runs), "-o", tmp_path / "mended.onnx")
+    onnx.checker.check_model(tmp_path / "mended.onnx", full_check=True)
+    for feed in runs:
+        assert run_ort(tmp_path / "mended.onnx", feed)[0].tolist() == [[100, 200, 300, 400]]
+
+
+def test_states_that_the_overflow_has_spoilt(tmp_path):
+    graph = """(float16[1, 4] x, float16[1, 4] past) => (float16[1, 4] y, float16[1, 4] now) {
+        s = Mul(x, x) r = Sqrt(s) now = Add(r, past) y = Neg(now) }"""
+    states = {"past": ("now", np.zeros((1, 4), np.float16))}
+    trace = record(
+        save_model(tmp_path / "m.onnx", graph), feeds(100, 1, 1), round_each_node=True, states=states
+    )
+    assert report("upcast", trace, "-o", tmp_path / "mended.onnx")["verified_runs"] == 3

@@ -136,6 +136,7 @@ class Replayer {
                          {"p99_ms", milliseconds(latencies_.replayed, 0.99)},
                          {"recorded_median_ms", milliseconds(latencies_.recorded, 0.5)},
                          {"recorded_p99_ms", milliseconds(latencies_.recorded, 0.99)},
+                         {"most_late_ms", latencies_.most_late * 1e3},
                          {"most_in_flight", latencies_.most_in_flight}});
   }
 
@@ -211,6 +212,8 @@ class Replayer {
                  text(latencies_.replayed, 0.5), text(latencies_.replayed, 0.99), latencies_.most_in_flight,
                  text(latencies_.recorded, 0.5), text(latencies_.recorded, 0.99));
     }
+    if (arguments_.pace > 0)
+      print_line("The replay itself began runs up to {} late", time_text(latencies_.most_late));
     fmt::print("{}", seen_.text(first_failure_));
   }
 

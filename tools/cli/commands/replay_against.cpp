@@ -64,7 +64,8 @@ Result<Exit> replay_against(const ReplayArguments& arguments, const Trace& trace
   CUELIGHT_ASSIGN(const diagnosis::Comparison found, compare());
   arguments.json ? print_comparison_json(found, tolerance) : print_comparison(found, tolerance);
   if (!trace.early_end().empty()) print_note("No more runs: " + trace.early_end());
-  return found.differing > 0 || trace.is_damaged() ? Exit::kFound : Exit::kDone;
+  return found.differing > 0 || found.runs < trace.run_count() || trace.is_damaged() ? Exit::kFound
+                                                                                     : Exit::kDone;
 }
 
 }  // namespace cuelight::cli

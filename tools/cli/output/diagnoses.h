@@ -11,7 +11,8 @@ class ShownWork {
   ShownWork(std::string_view label, double timeout_seconds)
       : progress_(label),
         work_{from_seconds(timeout_seconds), interrupts_.token(),
-              std::bind_front(&Progress::show, &progress_)} {}
+              std::bind_front(&Progress::show, &progress_),
+              [](const Error& error) { print_error("warning: " + error.message); }} {}
 
   const diagnosis::Work& get() const { return work_; }
 

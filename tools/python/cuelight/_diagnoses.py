@@ -31,7 +31,7 @@ class Difference(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """`first` and `largest_jump` are inside `worst_run`. `failed` is the first run that fails on one side."""
+    """`first` and `largest_jump` are inside `worst_run`. `failed` is the first run whose outcomes differ."""
 
     outputs: list[Difference]
     first: Difference | None

@@ -22,6 +22,8 @@ def loader_for(runtime: Any) -> Callable[[str], Run]:
         session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
         inputs = {it.name for it in (*session.get_inputs(), *session.get_overridable_initializers())}
         outputs = [it.name for it in session.get_outputs() if "map(" not in it.type]
+        if not outputs:
+            raise InvalidError("all the outputs are maps, which are not compared with another runtime's")
 
         def run(feed: Mapping[str, Array]) -> dict[str, Any] | str:
             try:

@@ -121,6 +121,8 @@ class Trace:
             test = differs_in(runtime, tolerance)
             if run is None:
                 run = self.compare(runtime=runtime, tolerance=tolerance, **options).worst_run
+            if run is None:
+                raise InvalidError(f"no output differs by more than the tolerance of {tolerance}")
         subject = self._side(None if against is True else against, options)
         shows = test and (lambda case: bool(test(Path(case))))
         failure = check_overflow, against is not None, shows, tolerance, run and range(len(self))[run]

@@ -4,6 +4,7 @@
 #include <rapidjson/reader.h>
 
 #include <charconv>
+#include <cmath>
 
 #include "cuelight/runtime/support/printable.h"
 #include "server/protocol/tensors.h"
