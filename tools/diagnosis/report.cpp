@@ -48,7 +48,9 @@ std::string html_text(std::string_view text) {
 std::string name_cell(std::string_view text) {
   return fmt::format(R"(<td class="name">{}</td>)", html_text(text));
 }
-std::string milliseconds_text(double seconds) { return fmt::format("{:.4g} ms", seconds * 1e3); }
+std::string duration_text(double seconds) {
+  return seconds < 1e-3 ? fmt::format("{:.3g} µs", seconds * 1e6) : fmt::format("{:.2f} ms", seconds * 1e3);
+}
 std::string value_text(double value) { return std::isnan(value) ? "none" : fmt::format("{:.4g}", value); }
 
 // Bars from left to right. Heights are shares of the chart's.
@@ -86,23 +88,23 @@ std::string runs_table(std::string_view title, std::span<const Survey::Run> runs
   if (runs.empty()) return "";
   std::string html = fmt::format("<details><summary>{}</summary><table><tr><th>run<th>time<th>error", title);
   for (const auto& [index, seconds, error] : runs)
-    html += fmt::format("<tr><td>{}<td>{}{}", index, milliseconds_text(seconds), name_cell(error));
+    html += fmt::format("<tr><td>{}<td>{}{}", index, duration_text(seconds), name_cell(error));
   return html + "</table></details>\n";
 }
 
 std::string runs_section(const Survey& survey) {
   const double most = std::max(survey.slowest.front().seconds, 1e-9);
   BarChart chart(survey.buckets.size(), "The time of each run");
-  for (const double height : {0.0, 0.5, 1.0}) chart.add_level(height, milliseconds_text(most * height));
+  for (const double height : {0.0, 0.5, 1.0}) chart.add_level(height, duration_text(most * height));
   for (size_t place = 0; const Survey::Bucket& bucket : survey.buckets) {
     const std::string tip = fmt::format("from run {}: median {}, most {}", bucket.first_run,
-                                        milliseconds_text(bucket.median), milliseconds_text(bucket.most));
+                                        duration_text(bucket.median), duration_text(bucket.most));
     chart.add_bar(place, bucket.most / most, "pale", tip);
     chart.add_bar(place++, bucket.median / most, bucket.has_failure ? "bad" : "", tip);
   }
   return fmt::format(
       R"(<h2>Runs</h2><p class="runs">Runs: {}. Failed: {}. As recorded, the median took {}, and the 99th percentile {}.{}</p>{}{}{})",
-      survey.runs, survey.failures, milliseconds_text(survey.median), milliseconds_text(survey.p99),
+      survey.runs, survey.failures, duration_text(survey.median), duration_text(survey.p99),
       survey.runs > survey.buckets.size() ? " Each bar shows the median and the slowest of several runs."
                                           : "",
       chart.finish(), runs_table("The slowest runs", survey.slowest),
@@ -119,8 +121,8 @@ std::string costs_section(const Survey& survey) {
        std::span(survey.costs).first(std::min(survey.costs.size(), kMostListedCosts))) {
     html += fmt::format(R"(<tr>{}{}<td>{}<td>{}<td><meter value="{:.3f}"></meter> {:.1f}%)",
                         name_cell(cost.node), name_cell(cost.kernel), cost.fused_nodes,
-                        milliseconds_text(cost.seconds / static_cast<double>(cost.calls)),
-                        cost.seconds / total, 100 * cost.seconds / total);
+                        duration_text(cost.seconds / static_cast<double>(cost.calls)), cost.seconds / total,
+                        100 * cost.seconds / total);
   }
   return html + "</table>\n";
 }
