@@ -2,6 +2,10 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <array>
+#include <set>
+#include <unordered_map>
+
 #include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/onnx/tensor_proto.h"
 #include "cuelight/runtime/ops/control/bodies.h"

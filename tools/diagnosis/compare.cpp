@@ -1,5 +1,7 @@
 #include "diagnosis/compare.h"
 
+#include <cmath>
+
 #include "cuelight/runtime/onnx/export.h"
 #include "cuelight/runtime/support/printable.h"
 #include "diagnosis/traced_runs.h"

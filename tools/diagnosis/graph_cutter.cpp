@@ -1,5 +1,7 @@
 #include "diagnosis/graph_cutter.h"
 
+#include <set>
+
 #include "cuelight/runtime/onnx/export.h"
 
 namespace cuelight::diagnosis {

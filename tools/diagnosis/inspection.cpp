@@ -1,5 +1,7 @@
 #include "diagnosis/inspection.h"
 
+#include <array>
+
 namespace cuelight::diagnosis {
 namespace {
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "diagnosis/work.h"
 
 // Looking inside one run.

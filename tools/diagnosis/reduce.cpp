@@ -1,5 +1,7 @@
 #include "diagnosis/reduce.h"
 
+#include <set>
+
 #include "diagnosis/graph_cutter.h"
 #include "diagnosis/traced_runs.h"
 

@@ -1,6 +1,9 @@
 #include "diagnosis/replay_runs.h"
 
+#include <condition_variable>
+#include <deque>
 #include <future>
+#include <mutex>
 
 #include "diagnosis/traced_runs.h"
 

@@ -1,6 +1,9 @@
 #include "diagnosis/report.h"
 
+#include <array>
+#include <cmath>
 #include <fstream>
+#include <set>
 #include <sstream>
 
 #include "cuelight/runtime/support/file.h"

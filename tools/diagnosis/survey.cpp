@@ -1,5 +1,8 @@
 #include "diagnosis/survey.h"
 
+#include <cmath>
+#include <set>
+
 #include "diagnosis/inspection.h"
 
 namespace cuelight::diagnosis {

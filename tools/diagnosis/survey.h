@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "cuelight/dump/files/statistics.h"
 #include "diagnosis/traced_runs.h"
 

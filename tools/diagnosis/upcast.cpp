@@ -1,5 +1,8 @@
 #include "diagnosis/upcast.h"
 
+#include <deque>
+#include <set>
+
 #include "cuelight/runtime/graph/topology.h"
 #include "cuelight/runtime/onnx/export.h"
 #include "cuelight/runtime/support/printable.h"

@@ -1,5 +1,7 @@
 #include "diagnosis/work.h"
 
+#include <cmath>
+
 #include "cuelight/runtime/support/descriptor.h"
 
 namespace cuelight::diagnosis {

@@ -34,7 +34,7 @@ def reduced(source, folder, *options):
     found = report("reduce", source, "-o", folder, *options)
     onnx.checker.check_model(folder / "model.onnx")
     names = [node.name for node in onnx.load(folder / "model.onnx").graph.node]
-    assert [node["name"] for node in found["nodes"]] == names
+    assert [node["node"] for node in found["nodes"]] == names
     return names
 
 
@@ -72,7 +72,7 @@ def test_an_error(tmp_path, planted, weights):
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
     onnx.save(model, tmp_path / "m.onnx")
     found = report("reduce", record(tmp_path / "m.onnx", [X]), "-o", tmp_path / "case")
-    assert [node["name"] for node in found["nodes"]] == ["culprit"]
+    assert [node["node"] for node in found["nodes"]] == ["culprit"]
     with pytest.raises(Exception, match="culprit"):
         run_ort(tmp_path / "case/model.onnx", read_case(tmp_path / "case", "input"))
 

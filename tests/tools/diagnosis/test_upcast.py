@@ -29,7 +29,7 @@ def test_just_the_nodes_that_overflow_become_float32(tmp_path, scale, nodes):
     model, mended = save_model(tmp_path / "m.onnx", NORM, WEIGHTS), tmp_path / "mended.onnx"
     trace = record(model, feeds(1, scale, 2))
     done = report("upcast", trace, "-o", mended)
-    assert ([it["name"] for it in done["nodes"]], done["verified_runs"]) == (nodes, 3)
+    assert ([it["node"] for it in done["nodes"]], done["verified_runs"]) == (nodes, 3)
     onnx.checker.check_model(mended, full_check=True)
     (feed,) = feeds(scale)
     x = feed["x"].astype(np.float64)

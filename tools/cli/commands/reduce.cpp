@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
+
 #include "commands.h"
 #include "cuelight/runtime/support/descriptor.h"
 #include "output/diagnoses.h"

@@ -117,7 +117,7 @@ class Replayer {
       record_finding(run, model, again, other_build);
       progress_.show(static_cast<double>(++replayed_), static_cast<double>(trace_.run_count()));
     };
-    const Status replayed =
+    Status replayed =
         diagnosis::replay_runs(*runtime_, model, trace_, runs, arguments_.pace, work, visit, latencies_);
     const size_t earlier = seen_.overflows.size();
     observers.detach(seen_);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "diagnosis/compare.h"
+#include "output/tensor_report.h"
 #include "output/terminal.h"
 
 namespace cuelight::cli {
@@ -32,10 +33,6 @@ inline Result<Runtime> runtime_for_recorded(const RuntimeOptions& given) {
 inline std::filesystem::path unless_same_file(const std::string& model, const std::string& trace) {
   std::error_code absent;
   return std::filesystem::equivalent(model, trace, absent) ? "" : model;
-}
-
-inline Json node_name_json(const NodeName& node) {
-  return Json::object({{"name", node.name}, {"op", node.op}});
 }
 
 inline void print_nodes(std::span<const NodeName> nodes) {

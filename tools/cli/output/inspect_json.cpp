@@ -34,8 +34,6 @@ std::vector<Json> gears_json(const ModelInfo& model) {
   return gears;
 }
 
-Json node_name_json(const NodeName& node) { return Json::object({{"node", node.name}, {"op", node.op}}); }
-
 Json step_json(const StepInfo& step) {
   return Json::object({{"kernel", step.kernel},
                        {"nodes", step.nodes},

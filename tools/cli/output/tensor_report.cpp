@@ -175,4 +175,6 @@ Json types_json(std::span<const NamedTensor> tensors) {
   return list;
 }
 
+Json node_name_json(const NodeName& node) { return Json::object({{"node", node.name}, {"op", node.op}}); }
+
 }  // namespace cuelight::cli

@@ -26,4 +26,6 @@ std::string gear_line(const ModelInfo& model, size_t gear);
 // A list of {name, dtype, shape}.
 Json types_json(std::span<const NamedTensor> tensors);
 
+Json node_name_json(const NodeName& node);
+
 }  // namespace cuelight::cli

@@ -1,3 +1,6 @@
+#include <array>
+#include <mutex>
+
 #include "cuelight/actors/workers.h"
 #include "cuelight/dump/checks/collector.h"
 #include "cuelight/dump/files/index.h"
