@@ -57,7 +57,7 @@ def test_a_planted_overflow_is_blamed_on_its_node(dtype, kind, seed, tmp_path):
     with np.errstate(all="ignore"):
         truth = ReferenceEvaluator(str(model)).run(None, inputs, intermediate=True)
     index = np.flatnonzero(~np.isfinite(truth[node.output[0]]))[0]
-    expected = {"node": victim, "op": node.op_type, "tensor": node.output[0], "index": index}
+    expected = {"node": victim, "op": node.op_type, "tensor": node.output[0], "index": index, "reader": None}
     expected |= {"run": 0, "iteration": [], "dtype": np.dtype(dtype).name, "value": str(sign * math.inf)}
     ranges = [bound(truth[name]).item() for name in node.input for bound in (np.min, np.max)]
     is_hidden_by_relu = sign < 0 and kind != "scale"

@@ -215,12 +215,12 @@ def test_a_sequence_and_an_optional_as_states():
     assert session.states["s"].read() == [1, 2]
 
 
-def test_a_nan_in_a_weight_is_blamed_on_the_node_between_stages_that_reads_it(tmp_path):
+def test_a_nan_in_a_weight_is_found_where_a_node_between_stages_reads_it(tmp_path):
     text = """(float[1] x) => (float[3] y) <float[2] w = {1, nan}> {
         [list] s = SequenceConstruct(x, w)  j = ConcatFromSequence <axis = 0> (s)  y = Neg(j) }"""
     inputs = input_arguments({"x": ONE}, tmp_path)
     found = report("run", save(tmp_path, text), *inputs, "--check-overflow", status=3)["overflows"]
-    assert [(origin["node"], origin["index"]) for origin in found] == [("list", 1)]
+    assert [(it["node"], it["reader"], it["index"]) for it in found] == [("w", "list", 1)]
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ nb::tuple overflow_tuple(const Overflow& origin) {
     return nb::make_tuple(input.tensor, input.min, input.max);
   });
   return nb::make_tuple(origin.run, origin.node, origin.op, origin.tensor, std::string(name_of(origin.dtype)),
-                        origin.index, origin.value, inputs, nb::cast(origin.iteration), origin.reader);
+                        origin.index, origin.value, inputs, nb::cast(origin.iteration));
 }
 
 Observer collect(const ForkAware<Model>& model, std::vector<std::string> names) {

@@ -84,7 +84,6 @@ class Overflow(NamedTuple):
     value: float
     inputs: list[InputRange]
     iteration: list[int]
-    reader: str = ""  # Of a weight.
 
 
 class StepCost(NamedTuple):
@@ -106,8 +105,8 @@ class DumpSummary(NamedTuple):
 
 def read_overflows(rows: Any) -> list[Overflow]:
     return [
-        Overflow._make((*fields, list(map(InputRange._make, inputs)), iteration, reader))
-        for *fields, inputs, iteration, reader in rows
+        Overflow._make((*fields, list(map(InputRange._make, inputs)), iteration))
+        for *fields, inputs, iteration in rows
     ]
 
 
