@@ -167,9 +167,8 @@ class UpcastSearch {
     return origins;
   }
 
-  // What a run that has been mended leaves. The recorded states may have the overflow in them.
-  Result<Inputs> states_after(const Inputs& inputs, std::span<const TracedState> states) {
-    CUELIGHT_TRY(overflows(inputs));
+  // What the run that has just been mended leaves. The recorded states may have the overflow in them.
+  Result<Inputs> last_states(std::span<const TracedState> states) const {
     CUELIGHT_ASSIGN(const Outputs outputs, trial_->last_outputs());
     Inputs next;
     for (const TracedState& state : states) {
@@ -258,6 +257,7 @@ class UpcastSearch {
       CUELIGHT_ASSIGN(const std::vector<Overflow> origins, overflows(inputs));
       if (!origins.empty()) wide_.insert(id);
     }
+    CUELIGHT_TRY(overflows(inputs));  // So that the last run is one of the set that stays.
     return "";
   }
 
@@ -303,7 +303,7 @@ Result<Upcast> upcast(const Runtime& runtime, const Trace& trace, const std::fil
         why = "it fails, as it did then: " + why.error().message;
       if (!why) return Failure(why.error());
       if (const std::optional<size_t> next = conversations.next(index); next && why->empty()) {
-        CUELIGHT_ASSIGN(states[*next], search.states_after(run.inputs, trace.models()[run.model].states));
+        CUELIGHT_ASSIGN(states[*next], search.last_states(trace.models()[run.model].states));
       }
       result.verified_runs += why->empty();
       if (!why->empty() && !result.remaining) result.remaining = {index, std::move(*why)};

@@ -122,6 +122,11 @@ bool Dispatcher::may_start(const Job& job) const {
          (!job.conversation || std::ranges::none_of(runs_, is_before_it));
 }
 
+Dispatcher::Queue::iterator Dispatcher::first_to_start() {
+  if (running_ >= settings_.most_running) return waiting_.end();
+  return std::ranges::find_if(waiting_, [this](const auto& entry) { return may_start(entry.second); });
+}
+
 void Dispatcher::cancel_abandoned_runs() const {
   const auto is_abandoned = [](const Job& job) { return job.is_abandoned && job.is_abandoned(); };
   for (const Run& run : runs_) {
@@ -158,9 +163,7 @@ void Dispatcher::dispatch() {
       lock.unlock();
       for (Job& job : std::exchange(overdue, {})) job.done(job.inputs, {why});
       lock.lock();
-    } else if (const auto next = std::ranges::find_if(
-                   waiting_, [this](const auto& entry) { return may_start(entry.second); });
-               next != waiting_.end()) {
+    } else if (const auto next = first_to_start(); next != waiting_.end()) {
       start_next(next, lock);
     } else {
       const Clock::time_point now = Clock::now();

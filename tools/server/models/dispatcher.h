@@ -59,6 +59,7 @@ class Dispatcher {
   Job take(Queue::iterator place);
   Batch take_overdue();
   bool may_start(const Job& job) const;
+  Queue::iterator first_to_start();
   void cancel_abandoned_runs() const;
   std::vector<Queue::iterator> find_mates(Queue::iterator first_place);
   void start(Batch batch, const Inputs& inputs);
